@@ -1,0 +1,3 @@
+//! The `rclink` tool.
+
+fn main() {}

@@ -1,0 +1,98 @@
+//! The checks that refuse a configuration which could not work.
+
+use core::time::Duration;
+
+use super::{Config, FlushMode};
+use crate::device::{DeviceFeatures, DeviceInfo};
+use crate::{SetupError, SetupErrorKind};
+
+/// The highest `u16` is kept to mean "no slot".
+const MAX_SLOTS: u64 = u16::MAX as u64 - 1;
+
+pub(crate) fn within(name: &'static str, value: u64, min: u64, max: u64) -> Result<(), SetupError> {
+    let (remedy, limit) = match value {
+        _ if value < min => ("too small; raise it to the limit or above", min),
+        _ if value > max => ("too large; lower it to the limit or below", max),
+        _ => return Ok(()),
+    };
+    Err(SetupError::invalid(name, remedy).with_value(value, "").with_limit(limit))
+}
+
+impl Config {
+    /// Checks the settings that do not depend on a device.
+    ///
+    /// # Errors
+    /// Names the first setting that is out of range, and its limit.
+    pub fn validate(&self) -> Result<(), SetupError> {
+        let endpoints = u64::from(self.max_endpoints);
+        within("max_endpoints", endpoints, 1, 16_384)?;
+        within("max_completions", self.max_completions.into(), 2, MAX_SLOTS)?;
+        // Each endpoint has two nodes of its own in the same pool.
+        within("max_pending", self.max_pending.into(), 0, MAX_SLOTS - 2 * endpoints)?;
+        within("max_registrations", self.max_registrations.into(), 0, MAX_SLOTS - 1)?;
+        within("segment_size", self.segment_size.into(), 64, 1 << 24)?;
+        within("max_am_header", self.max_am_header.into(), 1, self.segment_size.into())?;
+        // A put that notifies takes two slots, and sequence numbers are 16 bits.
+        within("tx_queue_len", self.tx_queue_len.into(), 2, 16_384)?;
+        within("tx_cq_len", self.tx_cq_len.into(), 2, 1 << 22)?;
+        within("tx_buffers", self.tx_buffers.into(), 2, MAX_SLOTS)?;
+        within("tx_max_poll", self.tx_max_poll.into(), 1, 1024)?;
+        within("tx_min_sge", self.tx_min_sge.into(), 1, 255)?;
+        within("tx_get_bytes", self.tx_get_bytes.unwrap_or(1), 1, i64::MAX as u64)?;
+        within("max_get_zcopy", self.max_get_zcopy.unwrap_or(1).into(), 1, u64::MAX)?;
+        within("max_rd_atomic", self.max_rd_atomic.unwrap_or(1).into(), 1, 255)?;
+        within("rx_queue_len", self.rx_queue_len.into(), 1, MAX_SLOTS)?;
+        within("max_kept", self.max_kept.into(), 0, MAX_SLOTS - u64::from(self.rx_queue_len))?;
+        within("rx_max_poll", self.rx_max_poll.into(), 1, 1024)?;
+        within("rx_max_batch", self.rx_max_batch.into(), 1, 1024)?;
+        within("fc_window", self.fc_window.into(), 1, i16::MAX as u64)?;
+        within("fc_soft_percent", self.fc_soft_percent.into(), 2, 99)?;
+        within(
+            "fc_hard_percent",
+            self.fc_hard_percent.into(),
+            1,
+            (self.fc_soft_percent - 1).into(),
+        )?;
+        within("retry_count", self.retry_count.into(), 0, 7)?;
+        within("rnr_retry_count", self.rnr_retry_count.into(), 0, 7)?;
+        within("service_level", self.service_level.unwrap_or(0).into(), 0, 15)?;
+        within("log_ack_req_freq", self.log_ack_req_freq.unwrap_or(0).into(), 0, 8)?;
+        for (name, period) in [("keepalive", self.keepalive), ("stall_timeout", self.stall_timeout)]
+        {
+            if period.is_some_and(|period| period < Duration::from_millis(1)) {
+                return Err(SetupError::invalid(name, "use 1 ms or more, or turn it off"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses what `device` would otherwise have to ignore.
+    pub(crate) fn validate_for(&self, device: &DeviceInfo) -> Result<(), SetupError> {
+        const NO_DEVX: &str = "only mlx5's DEVX interface can apply it; leave it at its default";
+        const NOT_HERE: &str = "this device cannot apply it; leave it at its default";
+        use DeviceFeatures as Has;
+        let demands = [
+            ("ooo_rw", self.ooo_rw, Has::DEVX, NO_DEVX),
+            ("log_ack_req_freq", self.log_ack_req_freq.is_some(), Has::DEVX, NO_DEVX),
+            ("exp_backoff", self.exp_backoff != 0, Has::DEVX, NO_DEVX),
+            ("tx_inline_resp", self.tx_inline_resp.is_some(), Has::DEVX, NO_DEVX),
+            ("rx_inline", self.rx_inline.is_some(), Has::DEVX, NO_DEVX),
+            ("relaxed_ordering", self.relaxed_ordering, Has::RELAXED_ORDERING, NOT_HERE),
+            ("flush_mode", self.flush_mode == FlushMode::EmptyWrite, Has::EMPTY_WRITE, NOT_HERE),
+            ("gid_index", self.gid_index.is_some(), Has::ROUTING, NOT_HERE),
+            ("pkey", self.pkey.is_some(), Has::ROUTING, NOT_HERE),
+            ("service_level", self.service_level.is_some(), Has::ROUTING, NOT_HERE),
+            ("traffic_class", self.traffic_class.is_some(), Has::ROUTING, NOT_HERE),
+        ];
+        for (name, demanded, feature, remedy) in demands {
+            if demanded && !device.features.contains(feature) {
+                return Err(SetupError::new(SetupErrorKind::Unsupported, name, remedy));
+            }
+        }
+        let read_depth = self.max_rd_atomic.unwrap_or(0);
+        within("max_rd_atomic", read_depth.into(), 0, device.max_read_depth.into())?;
+        within("segment_size", self.segment_size.into(), 0, device.max_message.into())?;
+        let mtu = self.path_mtu.unwrap_or(device.mtu);
+        within("path_mtu", mtu.bytes() as u64, 0, device.mtu.bytes() as u64)
+    }
+}

@@ -1,0 +1,210 @@
+//! What a device and its iface tell each other at set-up.
+
+use core::ptr::NonNull;
+
+use super::{DeviceAddress, DeviceKey, QpIdentity, ReceiveSlot};
+use crate::{AtomicKinds, Config, Mtu};
+
+flags! {
+    /// What a device has, beyond sends.
+    pub struct DeviceFeatures: u32 {
+        /// Writes to a peer's memory.
+        const WRITE = 1 << 0;
+        /// Reads from a peer's memory.
+        const READ = 1 << 1;
+        /// A write with no spans succeeds, whatever its address and key.
+        const EMPTY_WRITE = 1 << 2;
+        /// Messages are read where the sender wrote them, so no receive buffers are posted.
+        const RECEIVES_IN_PLACE = 1 << 3;
+        /// Its atomics are atomic against the CPU's.
+        const CPU_ATOMICS = 1 << 4;
+        /// An atomic's old value arrives big-endian, instead of in the host's order.
+        const BIG_ENDIAN_ATOMIC_REPLY = 1 << 5;
+        /// It applies `relaxed_ordering`.
+        const RELAXED_ORDERING = 1 << 6;
+        /// It applies `gid_index`, `pkey`, `service_level`, `traffic_class` and `hop_limit`.
+        const ROUTING = 1 << 7;
+        /// It applies the settings that need mlx5's DEVX interface.
+        const DEVX = 1 << 8;
+    }
+}
+
+/// What a device can do. Start from [`DeviceInfo::new`], and assign fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The backend's name.
+    pub backend: &'static str,
+    /// What it has.
+    pub features: DeviceFeatures,
+    /// Its 32-bit atomics.
+    pub atomics32: AtomicKinds,
+    /// Its 64-bit atomics.
+    pub atomics64: AtomicKinds,
+    /// The most bytes for [`post_inline`](super::DeviceOps::post_inline). It may be zero.
+    pub max_inline: u32,
+    /// The most spans in one work.
+    pub max_spans: u8,
+    /// The most bytes in one work.
+    pub max_message: u32,
+    /// The most reads and atomics that one QP keeps on the wire, in either direction.
+    pub max_read_depth: u8,
+    /// The largest MTU of its port.
+    pub mtu: Mtu,
+    /// What it costs to use.
+    pub performance: Performance,
+}
+
+impl DeviceInfo {
+    /// A device that only sends, from one span.
+    pub const fn new(backend: &'static str) -> Self {
+        Self {
+            backend,
+            features: DeviceFeatures::empty(),
+            atomics32: AtomicKinds::empty(),
+            atomics64: AtomicKinds::empty(),
+            max_inline: 0,
+            max_spans: 1,
+            max_message: 1 << 30,
+            max_read_depth: 1,
+            mtu: Mtu::Bytes4096,
+            performance: Performance::new(),
+        }
+    }
+}
+
+/// Estimates of what a device costs, from which protocols are chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Performance {
+    /// The one-way time of an empty message, in nanoseconds.
+    pub latency_ns: u32,
+    /// The CPU time to post or to receive one work, in nanoseconds.
+    pub overhead_ns: u32,
+    /// The rate of a long transfer, in megabytes (10^6) a second.
+    pub bandwidth_mb_s: u32,
+    /// The time to register and deregister a small range, in nanoseconds.
+    pub registration_ns: u32,
+    /// The further time for each KiB registered, in nanoseconds.
+    pub registration_ns_per_kib: u32,
+}
+
+impl Performance {
+    /// Figures typical of a 100 Gb/s NIC.
+    pub const fn new() -> Self {
+        Self {
+            latency_ns: 800,
+            overhead_ns: 75,
+            bandwidth_mb_s: 11_500,
+            registration_ns: 16_000,
+            registration_ns_per_kib: 60,
+        }
+    }
+}
+
+impl Default for Performance {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The sizes of a device's queues and tables. The iface never exceeds them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Queues {
+    /// QPs.
+    pub qps: usize,
+    /// Registrations.
+    pub registrations: usize,
+    /// Works on one QP, each counted until it or a later one has been reported.
+    pub send_depth: usize,
+    /// Works on all QPs, counted likewise.
+    pub send_completions: usize,
+    /// Posted receive buffers, each counted until it has been reported.
+    pub receive_depth: usize,
+}
+
+impl Queues {
+    /// What an iface with `config` asks for: one more work for each QP than the settings give to
+    /// data, kept for control traffic, and one more registration, for its own buffers.
+    pub const fn of(config: &Config) -> Self {
+        let qps = config.max_endpoints as usize;
+        Self {
+            qps,
+            registrations: config.max_registrations as usize + 1,
+            send_depth: config.tx_queue_len as usize + 1,
+            send_completions: config.tx_cq_len as usize + qps,
+            receive_depth: config.rx_queue_len as usize,
+        }
+    }
+}
+
+/// The peer of a QP, and the limits that both sides have settled on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Path {
+    /// The peer's device.
+    pub device: DeviceAddress,
+    /// The peer's QP.
+    pub qp: QpIdentity,
+    /// The MTU.
+    pub mtu: Mtu,
+    /// The reads and atomics on the wire, in each direction.
+    pub read_depth: u8,
+}
+
+impl Path {
+    /// Builds it from its fields.
+    pub const fn new(device: DeviceAddress, qp: QpIdentity, mtu: Mtu, read_depth: u8) -> Self {
+        Self { device, qp, mtu, read_depth }
+    }
+}
+
+/// Equal receive buffers, evenly spaced within one registration.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ReceivePool {
+    /// The first buffer.
+    pub start: NonNull<u8>,
+    /// The bytes from one buffer to the next.
+    pub stride: usize,
+    /// The bytes in each buffer.
+    pub buffer_len: usize,
+    /// The number of buffers.
+    pub count: usize,
+    /// The local key of the registration.
+    pub key: DeviceKey,
+}
+
+impl ReceivePool {
+    /// Builds it from its fields.
+    pub const fn new(
+        start: NonNull<u8>,
+        stride: usize,
+        buffer_len: usize,
+        count: usize,
+        key: DeviceKey,
+    ) -> Self {
+        Self { start, stride, buffer_len, count, key }
+    }
+
+    /// Where a buffer starts.
+    #[inline(always)]
+    pub const fn buffer(&self, slot: ReceiveSlot) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(slot.index().wrapping_mul(self.stride))
+    }
+}
+
+/// A pool with no buffers.
+impl Default for ReceivePool {
+    fn default() -> Self {
+        Self::new(NonNull::dangling(), 0, 0, 0, DeviceKey::default())
+    }
+}
+
+// SAFETY: a pool only describes memory; touching it takes `unsafe` and a promise of its own.
+unsafe impl Send for ReceivePool {}

@@ -1,0 +1,216 @@
+//! What a backend implements.
+//!
+//! A device moves bytes and reports completions. Credits, signalling, flow control, flush, fence
+//! and failure belong to [`RcIface`](crate::RcIface), which drives a device in this order:
+//!
+//! 1. [`info`](DeviceOps::info), [`open`](DeviceOps::open), and `info` again for what was granted.
+//! 2. [`register`](DeviceOps::register) for its own buffers, then
+//!    [`attach_receive_pool`](DeviceOps::attach_receive_pool).
+//! 3. For each endpoint, [`create_qp`](DeviceOps::create_qp), [`connect_qp`](DeviceOps::connect_qp)
+//!    and posts; later [`stop_qp`](DeviceOps::stop_qp), polls until
+//!    [`is_drained`](DeviceOps::is_drained), and [`destroy_qp`](DeviceOps::destroy_qp).
+//! 4. [`close`](DeviceOps::close).
+
+mod info;
+mod names;
+mod rdma_address;
+mod work;
+
+use core::ptr::NonNull;
+
+pub use info::{DeviceFeatures, DeviceInfo, Path, Performance, Queues, ReceivePool};
+pub use names::{
+    DeviceAddress, DeviceKey, LinkKind, MemoryKeys, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot,
+    ReceiveSlot, RemoteAddress, WorkId,
+};
+pub use rdma_address::{Gid, RdmaAddress, RdmaLink, RoceVersion};
+pub use work::{
+    Arrival, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Span, Wakeups, Work, WorkFlags,
+};
+
+pub use crate::config::{AckTimeout, RnrTimer};
+pub use crate::memory::{Arena, AtomicRequest, Lease, Ledger, Table};
+use crate::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
+
+/// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
+/// queue.
+///
+/// The work on a QP reaches the peer once and in order, and completes in order. A later write or
+/// send may take effect before an earlier read or atomic does, unless it has
+/// [`WorkFlags::FENCE`]. Work that succeeds completes only if [`WorkFlags::SIGNALED`]. The first
+/// failure puts the QP in its error state, and all later work completes as
+/// [`Fault::Flushed`](crate::Fault::Flushed).
+///
+/// No method blocks, and none that posts or polls allocates.
+///
+/// # Safety
+/// The iface hands memory back to safe code on the device's word, so an implementation promises:
+///
+/// - It touches only registered memory: the spans of posted work, posted receive buffers, and
+///   what a peer addresses within the bounds and rights of a registration.
+/// - It has finished with a work's spans once it reports that work or a later one of the QP, with
+///   any status, or once `destroy_qp` succeeds. It reports only ids that were posted.
+/// - Neither it nor a peer touches a registration's memory once `deregister` or `close` succeeds,
+///   even if work that names it is unfinished.
+/// - An [`Arrival`]'s bytes are readable and unchanging: until the buffer is posted again or, with
+///   [`DeviceFeatures::RECEIVES_IN_PLACE`], until the next `poll_receive`, `arm`, `destroy_qp` or
+///   `close`. Each posted buffer is reported at most once.
+/// - The safe methods are safe in any order, with any arguments.
+#[doc(alias = "uct_rc_iface_ops")]
+pub unsafe trait DeviceOps: Send {
+    /// What the device can do. `max_inline`, `max_spans` and `mtu` are final only after `open`.
+    fn info(&self) -> DeviceInfo;
+
+    /// Creates the queues. `config` has passed the checks that [`info`](Self::info) allows.
+    ///
+    /// # Errors
+    /// Names the step or setting that failed. Nothing is left behind.
+    fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError>;
+
+    /// Releases whatever is left of every QP, queue and registration. Dropping does the same.
+    ///
+    /// # Errors
+    /// If the device may still touch memory, which the iface then leaks.
+    fn close(&mut self) -> Result<(), SetupError>;
+
+    /// How peers find this device.
+    fn address(&self) -> DeviceAddress;
+
+    /// Whether QPs here can connect to a device at `peer`.
+    fn reaches(&self, peer: &DeviceAddress) -> bool;
+
+    /// Registers `memory`, which is not empty, in a free `slot`: for the device's own reads and
+    /// writes, and for `access` by peers.
+    ///
+    /// # Errors
+    /// Names the limit that was reached.
+    ///
+    /// # Safety
+    /// The memory stays valid until it is deregistered. If `access` is not empty, no reference
+    /// covers it meanwhile, other than shared ones where the access is only to read.
+    unsafe fn register(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError>;
+
+    /// Ends all access to the memory registered in `slot`.
+    ///
+    /// # Errors
+    /// If the device or a peer may still touch it.
+    fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError>;
+
+    /// Allocates zeroed memory that this device serves better than any other.
+    ///
+    /// # Errors
+    /// [`SetupErrorKind::Unsupported`] if it has no such memory.
+    fn allocate(&mut self, _len: usize) -> Result<Buffer, SetupError> {
+        let remedy = "this device has no memory of its own; use another method";
+        Err(SetupError::new(SetupErrorKind::Unsupported, "allocating device memory", remedy))
+    }
+
+    /// Says where the receive buffers lie. Not called with [`DeviceFeatures::RECEIVES_IN_PLACE`].
+    ///
+    /// # Errors
+    /// If the pool is not within its registration.
+    ///
+    /// # Safety
+    /// The pool stays registered until `close`.
+    unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError>;
+
+    /// Creates a QP in a free `slot`. Its number differs from that of every other QP here.
+    ///
+    /// # Errors
+    /// Names the limit that was reached.
+    fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError>;
+
+    /// Connects a new QP to its peer.
+    ///
+    /// # Errors
+    /// If it cannot. The QP is then as new.
+    fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError>;
+
+    /// Puts a QP in its error state, if it is not there already.
+    fn stop_qp(&mut self, slot: QpSlot);
+
+    /// Whether a stopped QP has handed back every receive buffer that it took. This must come
+    /// true in bounded time, with [`next_deadline`](Self::next_deadline) saying when to ask.
+    fn is_drained(&self, _slot: QpSlot) -> bool {
+        true
+    }
+
+    /// Destroys a QP. Its completions may still be reported afterwards.
+    ///
+    /// # Errors
+    /// If the device may still touch the spans of its work.
+    fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError>;
+
+    /// Posts a send or a write of at most `max_inline` bytes, which `fill` writes into a slice of
+    /// that length in the device's own memory.
+    ///
+    /// # Errors
+    /// Nothing has been posted.
+    fn post_inline(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError>;
+
+    /// Posts all of `batch` or none of it.
+    ///
+    /// # Errors
+    /// After [`PostError::Full`] nothing has been posted. After [`PostError::Failed`] some may
+    /// have been, but its spans will not be touched: a device that cannot take work back returns
+    /// `Ok`, and reports [`DeviceEvent::QpFailed`].
+    ///
+    /// # Safety
+    /// Until the device has finished with a span, nothing else writes it, nor reads one that the
+    /// device writes.
+    unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError>;
+
+    /// Lets the device collect posts instead of starting each, until
+    /// [`ring_doorbell`](Self::ring_doorbell) or the next poll or `arm`.
+    fn hold_doorbell(&mut self) {}
+
+    /// Starts the collected posts. A failure is reported as [`DeviceEvent::QpFailed`].
+    fn ring_doorbell(&mut self) {}
+
+    /// Posts buffers of the receive pool, and returns how many of the first it took.
+    ///
+    /// # Safety
+    /// The buffers are in the attached pool, and nothing else touches one until it is reported.
+    unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize;
+
+    /// Takes the next received message.
+    fn poll_receive(&mut self) -> Option<Arrival>;
+
+    /// Takes the next send completion.
+    fn poll_send(&mut self) -> Option<SendCompletion>;
+
+    /// Tells the device the time, and takes its next event. It is called until it gives `None`:
+    /// at least once in 256 polls, and before the first poll after each `arm`.
+    fn tick(&mut self, _now: Instant) -> Option<DeviceEvent> {
+        None
+    }
+
+    /// When the device next needs a [`tick`](Self::tick), even if its descriptor stays quiet.
+    fn next_deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// What a program can sleep on, if anything.
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        None
+    }
+
+    /// Clears the descriptor, and has it become readable at the next of `wakeups`, the next
+    /// [`DeviceEvent`], or when a QP that was [`PostError::Full`] has room.
+    ///
+    /// # Errors
+    /// [`Error::TryAgain`] if one of those is waiting already, however long ago it came.
+    fn arm(&mut self, _wakeups: Wakeups) -> Result<(), Error> {
+        Err(Error::Unsupported)
+    }
+}

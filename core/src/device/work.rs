@@ -1,0 +1,194 @@
+//! What is posted to a device, and what comes back.
+
+use core::ptr::NonNull;
+
+use super::{AtomicRequest, DeviceKey, QpNumber, QpSlot, ReceiveSlot, RemoteAddress, WorkId};
+use crate::Fault;
+
+flags! {
+    /// How a work is carried out. The bits are those of `ibv_send_flags`.
+    pub struct WorkFlags: u8 {
+        /// Start only when earlier reads and atomics have completed.
+        const FENCE = 1 << 0;
+        /// Report its completion, even if it succeeds.
+        const SIGNALED = 1 << 1;
+        /// Wake a receiver that is armed for [`Wakeups::SOLICITED`].
+        const SOLICITED = 1 << 2;
+    }
+}
+
+/// Registered local memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Span {
+    /// The first byte.
+    pub start: NonNull<u8>,
+    /// The number of bytes, never zero.
+    pub len: u32,
+    /// The local key of the registration.
+    pub key: DeviceKey,
+}
+
+impl Span {
+    /// Builds it from its fields.
+    pub const fn new(start: NonNull<u8>, len: u32, key: DeviceKey) -> Self {
+        Self { start, len, key }
+    }
+}
+
+// SAFETY: a span only describes memory; touching it takes `unsafe` and a promise of its own.
+unsafe impl Send for Span {}
+
+/// What a work does with its spans. A device is given only those that its features promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Opcode {
+    /// Sends them as one message.
+    Send,
+    /// Writes them to the peer's memory.
+    Write(RemoteAddress),
+    /// Fills them from the peer's memory.
+    Read(RemoteAddress),
+    /// Updates a word of the peer's memory. The one span, of the word's width, gets the old value.
+    Atomic(RemoteAddress, AtomicRequest),
+}
+
+/// A request to a QP's send queue.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Work<'a> {
+    /// Comes back in the completion.
+    pub id: WorkId,
+    /// How it is carried out.
+    pub flags: WorkFlags,
+    /// What it does.
+    pub opcode: Opcode,
+    /// Its local memory, in order.
+    pub spans: &'a [Span],
+}
+
+impl<'a> Work<'a> {
+    /// Builds it from its fields.
+    pub const fn new(id: WorkId, flags: WorkFlags, opcode: Opcode, spans: &'a [Span]) -> Self {
+        Self { id, flags, opcode, spans }
+    }
+}
+
+/// A send or a write whose bytes the device takes while it is posted.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Inline {
+    /// Comes back in the completion.
+    pub id: WorkId,
+    /// How it is carried out.
+    pub flags: WorkFlags,
+    /// Where a write goes, or `None` for a send.
+    pub target: Option<RemoteAddress>,
+    /// The number of bytes, never zero.
+    pub len: usize,
+}
+
+impl Inline {
+    /// Builds it from its fields.
+    pub const fn new(
+        id: WorkId,
+        flags: WorkFlags,
+        target: Option<RemoteAddress>,
+        len: usize,
+    ) -> Self {
+        Self { id, flags, target, len }
+    }
+}
+
+/// Why a device did not take a work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum PostError {
+    /// It has no room now, though the iface kept within its [`Queues`](super::Queues).
+    Full,
+    /// The QP cannot be used again.
+    Failed(Fault),
+}
+
+/// The end of a work, and of all earlier ones on its QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct SendCompletion {
+    /// The work's id.
+    pub id: WorkId,
+    /// How it ended.
+    pub status: Result<(), Fault>,
+}
+
+impl SendCompletion {
+    /// Builds it from its fields.
+    pub const fn new(id: WorkId, status: Result<(), Fault>) -> Self {
+        Self { id, status }
+    }
+}
+
+/// A received message, or a receive buffer handed back by a QP that failed.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Arrival {
+    /// The local QP that it came to.
+    pub qp: QpNumber,
+    /// The posted buffer that it used, or `None` on a device that receives in place.
+    pub buffer: Option<ReceiveSlot>,
+    /// The message. It is empty if there is a fault.
+    pub bytes: NonNull<[u8]>,
+    /// Why the receive failed.
+    pub fault: Option<Fault>,
+    /// Whether another poll is likely to find more at once. The iface polls again either way
+    /// in its next `progress`.
+    pub more: bool,
+}
+
+impl Arrival {
+    /// A received message.
+    #[inline(always)]
+    pub const fn message(
+        qp: QpNumber,
+        buffer: Option<ReceiveSlot>,
+        bytes: NonNull<[u8]>,
+        more: bool,
+    ) -> Self {
+        Self { qp, buffer, bytes, fault: None, more }
+    }
+
+    /// A receive that failed.
+    pub const fn failed(qp: QpNumber, buffer: Option<ReceiveSlot>, fault: Fault) -> Self {
+        let bytes = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
+        Self { qp, buffer, bytes, fault: Some(fault), more: true }
+    }
+}
+
+// SAFETY: an arrival only describes memory; reading it takes `unsafe` and the device's promise.
+unsafe impl Send for Arrival {}
+
+/// A failure that no completion may report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum DeviceEvent {
+    /// The QP that is now in this slot has failed.
+    QpFailed(QpSlot, Fault),
+    /// Every QP has failed.
+    DeviceFailed,
+}
+
+flags! {
+    /// What makes an armed descriptor readable.
+    pub struct Wakeups: u8 {
+        /// A send completion.
+        const SEND_COMPLETION = 1 << 0;
+        /// An arrival that was sent with [`WorkFlags::SOLICITED`], or that failed.
+        const SOLICITED = 1 << 1;
+        /// Any arrival.
+        const ANY_ARRIVAL = 1 << 2;
+    }
+}

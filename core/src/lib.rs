@@ -1,0 +1,59 @@
+//! A reliable-connection RDMA transport with no `std` and no allocator.
+//!
+//! ```text
+//! IfaceOps, EndpointOps, MemoryOps   what a program calls
+//! RcIface<D>                         credits, flow control, pending queues, flush, fence, failure
+//! device::DeviceOps                  what a backend implements: post and poll
+//! ```
+//!
+//! An [`RcIface`] is opened on a device with a [`Config`], a block of storage and a [`Clock`]. It
+//! never allocates, starts no thread and keeps no global state: work advances when the program
+//! calls [`progress`](IfaceOps::progress) with a [`Handler`]. On a host, `rclink-host` opens one in
+//! a single call.
+//!
+//! Every pool is fixed. When one is empty an operation is refused with [`Error::TryAgain`], having
+//! sent nothing, and every operation that is accepted ends exactly once.
+//!
+//! Safe code cannot corrupt memory through a device. A [`Buffer`] moves into a zero-copy operation
+//! and comes back in its [`Outcome`], and a [`Region`] that peers can write lends no references.
+//!
+//! # Features
+//! - `log`: log through the `log` crate.
+//! - `defmt`: log through `defmt`, and implement `defmt::Format` on the public types.
+
+#![cfg_attr(not(test), no_std)]
+
+#[macro_use]
+mod macros;
+
+mod collections;
+mod config;
+pub mod device;
+mod error;
+mod memory;
+mod ops;
+#[cfg(target_has_atomic = "8")]
+mod shared;
+#[cfg(test)]
+mod testing;
+mod time;
+
+pub use config::{Config, FenceMode, FlushMode, LogLevel, Mtu};
+pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
+pub use memory::{
+    Access, Atomic, AtomicKinds, AtomicMode, Buffer, Gather, MAX_DEVICES, MAX_GATHER, Region,
+    RemoteKey, Storage, Word,
+};
+pub use ops::{
+    Address, AmHandlers, AmId, Capabilities, Completion, Context, Descriptor, Direction, Endpoint,
+    EndpointOps, Events, Handler, IfaceOps, Kept, MemoryOps, Message, Operations, Outcome, Pending,
+    Progress, Resume, Trace, Tracer, Wait,
+};
+#[cfg(target_has_atomic = "8")]
+pub use shared::Shared;
+pub use time::{Clock, Instant};
+
+/// The traits whose methods a program calls.
+pub mod prelude {
+    pub use crate::{EndpointOps, IfaceOps, MemoryOps};
+}

@@ -1,0 +1,40 @@
+//! The private shims over `log`, `defmt` and `bitflags`.
+
+/// Logs at a [`LogLevel`](crate::LogLevel) through whichever of `log` and `defmt` is enabled.
+/// Arguments implement both `Display` and `defmt::Format`.
+macro_rules! log {
+    ($level:expr, $format:literal $(, $argument:expr)* $(,)?) => {{
+        let level: $crate::LogLevel = $level;
+        #[cfg(feature = "log")]
+        if let Some(level) = level.to_log() {
+            ::log::log!(target: "rclink", level, $format $(, $argument)*);
+        }
+        #[cfg(feature = "defmt")]
+        match level {
+            $crate::LogLevel::Off => {}
+            $crate::LogLevel::Error => ::defmt::error!($format $(, $argument)*),
+            $crate::LogLevel::Warn => ::defmt::warn!($format $(, $argument)*),
+            $crate::LogLevel::Info => ::defmt::info!($format $(, $argument)*),
+            $crate::LogLevel::Debug => ::defmt::debug!($format $(, $argument)*),
+        }
+        let _ = (level, $(&$argument),*);
+    }};
+}
+
+/// `bitflags!` with the derives that every flag set here has.
+macro_rules! flags {
+    ($(#[$meta:meta])* $vis:vis struct $name:ident: $bits:ty { $($body:tt)* }) => {
+        ::bitflags::bitflags! {
+            $(#[$meta])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+            $vis struct $name: $bits { $($body)* }
+        }
+
+        #[cfg(feature = "defmt")]
+        impl ::defmt::Format for $name {
+            fn format(&self, formatter: ::defmt::Formatter<'_>) {
+                ::defmt::write!(formatter, "{:#b}", self.bits());
+            }
+        }
+    };
+}

@@ -1,0 +1,212 @@
+//! Atomic operations: what they are, and how a CPU carries them out.
+
+use core::ptr::NonNull;
+
+/// An integer that atomic operations work on: `u32` or `u64`.
+pub trait Word: sealed::Word {}
+
+impl Word for u32 {}
+impl Word for u64 {}
+
+pub(crate) mod sealed {
+    pub trait Word: Copy + Into<u64> {
+        fn truncate(value: u64) -> Self;
+    }
+
+    impl Word for u32 {
+        fn truncate(value: u64) -> Self {
+            value as u32
+        }
+    }
+
+    impl Word for u64 {
+        fn truncate(value: u64) -> Self {
+            value
+        }
+    }
+}
+
+/// An atomic operation with its operands. The word's type gives the width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[doc(alias = "uct_atomic_op_t")]
+pub enum Atomic<W> {
+    /// Adds, wrapping.
+    Add(W),
+    /// Bitwise and.
+    And(W),
+    /// Bitwise or.
+    Or(W),
+    /// Bitwise exclusive or.
+    Xor(W),
+    /// Stores the operand.
+    Swap(W),
+    /// Stores `new` if the word equals `expected`.
+    #[allow(missing_docs)]
+    CompareSwap { expected: W, new: W },
+}
+
+flags! {
+    /// A set of atomic operations.
+    pub struct AtomicKinds: u8 {
+        /// [`Atomic::Add`].
+        const ADD = 1 << 0;
+        /// [`Atomic::And`].
+        const AND = 1 << 1;
+        /// [`Atomic::Or`].
+        const OR = 1 << 2;
+        /// [`Atomic::Xor`].
+        const XOR = 1 << 3;
+        /// [`Atomic::Swap`].
+        const SWAP = 1 << 4;
+        /// [`Atomic::CompareSwap`].
+        const COMPARE_SWAP = 1 << 5;
+    }
+}
+
+/// Who performs the atomic operations on a region. A NIC's atomics are not atomic against a
+/// CPU's, so a region has one or the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum AtomicMode {
+    /// The device does. The region's owner can load and store words, but not update them.
+    Device,
+    /// A CPU does. A device takes part only if its atomics are a CPU's.
+    Cpu,
+}
+
+/// An [`Atomic`] of either width, as a device receives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct AtomicRequest {
+    operation: Atomic<u64>,
+    width: u8,
+}
+
+impl<W: Word> From<Atomic<W>> for AtomicRequest {
+    #[inline]
+    fn from(atomic: Atomic<W>) -> Self {
+        let operation = match atomic {
+            Atomic::Add(operand) => Atomic::Add(operand.into()),
+            Atomic::And(operand) => Atomic::And(operand.into()),
+            Atomic::Or(operand) => Atomic::Or(operand.into()),
+            Atomic::Xor(operand) => Atomic::Xor(operand.into()),
+            Atomic::Swap(operand) => Atomic::Swap(operand.into()),
+            Atomic::CompareSwap { expected, new } => {
+                Atomic::CompareSwap { expected: expected.into(), new: new.into() }
+            }
+        };
+        Self { operation, width: size_of::<W>() as u8 }
+    }
+}
+
+impl AtomicRequest {
+    /// The operation, with its operands zero-extended.
+    pub const fn operation(self) -> Atomic<u64> {
+        self.operation
+    }
+
+    /// The width in bytes: 4 or 8.
+    pub const fn width(self) -> usize {
+        self.width as usize
+    }
+
+    /// Which operation it is.
+    pub const fn kind(self) -> AtomicKinds {
+        match self.operation {
+            Atomic::Add(_) => AtomicKinds::ADD,
+            Atomic::And(_) => AtomicKinds::AND,
+            Atomic::Or(_) => AtomicKinds::OR,
+            Atomic::Xor(_) => AtomicKinds::XOR,
+            Atomic::Swap(_) => AtomicKinds::SWAP,
+            Atomic::CompareSwap { .. } => AtomicKinds::COMPARE_SWAP,
+        }
+    }
+
+    /// What the operation makes of `old`, before truncation to the width.
+    pub(crate) const fn apply(self, old: u64) -> u64 {
+        match self.operation {
+            Atomic::Add(operand) => old.wrapping_add(operand),
+            Atomic::And(operand) => old & operand,
+            Atomic::Or(operand) => old | operand,
+            Atomic::Xor(operand) => old ^ operand,
+            Atomic::Swap(operand) => operand,
+            Atomic::CompareSwap { expected, new } if old == expected => new,
+            Atomic::CompareSwap { .. } => old,
+        }
+    }
+
+    /// Performs the operation on `target` with the CPU, and returns the old value.
+    ///
+    /// Where the CPU has no atomic instructions of this width, it is a plain read and write, and
+    /// so atomic only against code on the same thread.
+    ///
+    /// # Safety
+    /// `target` is valid for reads and writes of [`width`](Self::width) bytes, is aligned to that,
+    /// and is not covered by a reference.
+    #[inline]
+    pub unsafe fn execute(self, target: NonNull<u8>) -> u64 {
+        // SAFETY: the caller's promise, at the width that each arm takes.
+        unsafe {
+            match self.width {
+                4 => word32::update(target.cast(), |old| self.apply(old.into()) as u32).into(),
+                _ => word64::update(target.cast(), |old| self.apply(old)),
+            }
+        }
+    }
+}
+
+/// Defines the accesses to a word that others may be using. Each needs a valid, aligned pointer.
+macro_rules! shared_word {
+    ($module:ident, $word:ty, $atomic:ident, $bits:literal) => {
+        #[cfg(target_has_atomic = $bits)]
+        pub(crate) mod $module {
+            use core::ptr::NonNull;
+            use core::sync::atomic::{Ordering, $atomic};
+
+            pub unsafe fn load(word: NonNull<$word>) -> $word {
+                // SAFETY: the caller's promise.
+                unsafe { $atomic::from_ptr(word.as_ptr()) }.load(Ordering::Acquire)
+            }
+
+            pub unsafe fn store(word: NonNull<$word>, value: $word) {
+                // SAFETY: the caller's promise.
+                unsafe { $atomic::from_ptr(word.as_ptr()) }.store(value, Ordering::Release);
+            }
+
+            pub unsafe fn update(word: NonNull<$word>, new: impl Fn($word) -> $word) -> $word {
+                // SAFETY: the caller's promise.
+                let word = unsafe { $atomic::from_ptr(word.as_ptr()) };
+                word.update(Ordering::AcqRel, Ordering::Acquire, new)
+            }
+        }
+
+        #[cfg(not(target_has_atomic = $bits))]
+        pub(crate) mod $module {
+            use core::ptr::NonNull;
+
+            pub unsafe fn load(word: NonNull<$word>) -> $word {
+                // SAFETY: the caller's promise.
+                unsafe { word.read_volatile() }
+            }
+
+            pub unsafe fn store(word: NonNull<$word>, value: $word) {
+                // SAFETY: the caller's promise.
+                unsafe { word.write_volatile(value) }
+            }
+
+            pub unsafe fn update(word: NonNull<$word>, new: impl Fn($word) -> $word) -> $word {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let old = load(word);
+                    store(word, new(old));
+                    old
+                }
+            }
+        }
+    };
+}
+
+shared_word!(word32, u32, AtomicU32, "32");
+shared_word!(word64, u64, AtomicU64, "64");

@@ -1,0 +1,162 @@
+//! Shared ownership of memory that somebody else allocated.
+//!
+//! The core has no allocator, yet a host wants its buffers freed, whichever of a buffer and the
+//! iface it is registered with is dropped first. So the allocator supplies a counter and a
+//! function to call at zero. Static memory needs neither.
+
+use core::ptr::NonNull;
+
+use count::Count;
+
+/// The reference counts of one allocation. An allocator embeds it in its own record, and passes
+/// it to [`Lease::new`].
+#[derive(Debug)]
+pub struct Ledger {
+    leases: Count,
+    /// The anchors, plus one for all the leases together.
+    anchors: Count,
+    free: unsafe fn(NonNull<Ledger>),
+}
+
+impl Ledger {
+    /// A ledger that calls `free` once, on any thread, when nothing refers to the memory.
+    #[cfg(target_has_atomic = "ptr")]
+    pub const fn new(free: unsafe fn(NonNull<Ledger>)) -> Self {
+        Self { leases: Count::one(), anchors: Count::one(), free }
+    }
+}
+
+/// Keeps an allocation alive.
+#[derive(Debug)]
+pub struct Lease(Option<NonNull<Ledger>>);
+
+impl Lease {
+    /// The lease of memory that is never freed.
+    pub const STATIC: Self = Self(None);
+
+    /// The first lease of an allocation.
+    ///
+    /// # Safety
+    /// `ledger` is new, is passed here once, and stays valid until its `free` is called with it.
+    pub const unsafe fn new(ledger: NonNull<Ledger>) -> Self {
+        Self(Some(ledger))
+    }
+
+    pub(crate) fn anchor(&self) -> Anchor {
+        if let Some(ledger) = self.ledger() {
+            ledger.anchors.increment();
+        }
+        Anchor(self.0)
+    }
+
+    fn ledger(&self) -> Option<&Ledger> {
+        // SAFETY: this lease keeps the ledger from being freed.
+        self.0.map(|ledger| unsafe { ledger.as_ref() })
+    }
+}
+
+impl Clone for Lease {
+    fn clone(&self) -> Self {
+        if let Some(ledger) = self.ledger() {
+            ledger.leases.increment();
+        }
+        Self(self.0)
+    }
+}
+
+impl Drop for Lease {
+    #[inline]
+    fn drop(&mut self) {
+        if self.ledger().is_some_and(|ledger| ledger.leases.decrement()) {
+            drop(Anchor(self.0));
+        }
+    }
+}
+
+/// Keeps an allocation alive for a device, and can tell when the program has let go of it.
+#[derive(Debug)]
+pub(crate) struct Anchor(Option<NonNull<Ledger>>);
+
+impl Anchor {
+    pub fn is_abandoned(&self) -> bool {
+        // SAFETY: this anchor keeps the ledger from being freed.
+        self.0.is_some_and(|ledger| unsafe { ledger.as_ref() }.leases.is_zero())
+    }
+}
+
+impl Drop for Anchor {
+    fn drop(&mut self) {
+        let Some(ledger) = self.0 else { return };
+        // SAFETY: this anchor keeps the ledger alive up to the decrement, and only the last one
+        // goes on to free it.
+        unsafe {
+            if ledger.as_ref().anchors.decrement() {
+                (ledger.as_ref().free)(ledger);
+            }
+        }
+    }
+}
+
+// SAFETY: the counts are atomic, and `free` may be called on any thread.
+unsafe impl Send for Lease {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Lease {}
+// SAFETY: as for `Lease`.
+unsafe impl Send for Anchor {}
+
+#[cfg(target_has_atomic = "ptr")]
+mod count {
+    use core::sync::atomic::{AtomicUsize, Ordering};
+
+    /// A count that forgotten clones cannot wrap: past half its range it sticks, and leaks.
+    #[derive(Debug)]
+    pub struct Count(AtomicUsize);
+
+    impl Count {
+        pub const fn one() -> Self {
+            Self(AtomicUsize::new(1))
+        }
+
+        pub fn increment(&self) {
+            self.stick_if_huge(self.0.fetch_add(1, Ordering::Relaxed));
+        }
+
+        /// Returns whether the count reached zero.
+        pub fn decrement(&self) -> bool {
+            let before = self.0.fetch_sub(1, Ordering::AcqRel);
+            self.stick_if_huge(before);
+            before == 1
+        }
+
+        pub fn is_zero(&self) -> bool {
+            self.0.load(Ordering::Acquire) == 0
+        }
+
+        fn stick_if_huge(&self, count: usize) {
+            if count > usize::MAX / 2 {
+                self.0.store(usize::MAX / 4 * 3, Ordering::Relaxed);
+            }
+        }
+    }
+}
+
+/// Without atomic instructions no ledger can be made, and all memory is static.
+#[cfg(not(target_has_atomic = "ptr"))]
+mod count {
+    #[derive(Debug)]
+    pub enum Count {}
+
+    impl Count {
+        pub fn increment(&self) {
+            match *self {}
+        }
+
+        pub fn decrement(&self) -> bool {
+            match *self {}
+        }
+
+        pub fn is_zero(&self) -> bool {
+            match *self {}
+        }
+    }
+}

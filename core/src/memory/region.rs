@@ -1,0 +1,162 @@
+//! Memory that peers can reach.
+
+use core::ptr::NonNull;
+use core::sync::atomic::{Ordering, fence};
+
+use super::atomic::{word32, word64};
+use super::{Atomic, AtomicMode, AtomicRequest, Buffer, MAX_DEVICES, Word};
+use crate::collections::Slot;
+use crate::{Error, Invalid};
+
+/// Memory that may be exposed to peers with [`MemoryOps::expose`](crate::MemoryOps::expose).
+///
+/// A peer can change it at any moment, so it lends no slice: bytes are copied in and out, and
+/// words are accessed atomically. A copy that races with a peer may see part of its write.
+///
+/// ```compile_fail,E0608
+/// fn peek(region: &rclink::Region) -> u8 {
+///     region[0]
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Region {
+    /// Never dereferenced while the region exists.
+    pub(crate) buffer: Buffer,
+    mode: AtomicMode,
+    /// A registry slot for each iface that exposes the region.
+    pub(crate) exposures: [Option<Slot>; MAX_DEVICES],
+}
+
+impl Region {
+    /// A region over `buffer`'s bytes, on which the device performs atomic operations.
+    pub const fn new(buffer: Buffer) -> Self {
+        Self::with_atomic_mode(buffer, AtomicMode::Device)
+    }
+
+    /// A region over `buffer`'s bytes, with this atomic mode for life.
+    pub const fn with_atomic_mode(buffer: Buffer, mode: AtomicMode) -> Self {
+        Self { buffer, mode, exposures: [None; MAX_DEVICES] }
+    }
+
+    /// Turns the region back into a buffer.
+    ///
+    /// # Errors
+    /// Returns the region unless every iface that exposed it has revoked it.
+    pub fn into_buffer(self) -> Result<Buffer, Self> {
+        if self.exposures.iter().any(Option::is_some) { Err(self) } else { Ok(self.buffer) }
+    }
+
+    /// The size in bytes.
+    pub const fn len(&self) -> usize {
+        self.buffer.raw().len()
+    }
+
+    /// Whether the size is zero.
+    pub const fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Who performs atomic operations on it.
+    pub const fn atomic_mode(&self) -> AtomicMode {
+        self.mode
+    }
+
+    /// Copies bytes out, from `offset`.
+    ///
+    /// # Errors
+    /// [`Invalid::OutOfBounds`].
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
+        let source = self.locate(offset, into.len())?;
+        // Also stops the compiler from lifting the copy out of a polling loop.
+        fence(Ordering::Acquire);
+        // SAFETY: the range is in bounds, and no reference covers a region, `into` included.
+        unsafe { source.as_ptr().copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    /// Copies bytes in, at `offset`.
+    ///
+    /// # Errors
+    /// [`Invalid::OutOfBounds`].
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        let target = self.locate(offset, bytes.len())?;
+        // SAFETY: as in `read`.
+        unsafe { target.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        fence(Ordering::Release);
+        Ok(())
+    }
+
+    /// Loads the word at `offset`, with acquire ordering.
+    ///
+    /// # Errors
+    /// [`Invalid::OutOfBounds`] or [`Invalid::Misaligned`].
+    #[inline]
+    pub fn load<W: Word>(&self, offset: usize) -> Result<W, Error> {
+        let word = self.locate_word::<W>(offset)?;
+        // SAFETY: the word is in bounds and aligned.
+        Ok(W::truncate(unsafe {
+            if size_of::<W>() == 4 {
+                word32::load(word.cast()).into()
+            } else {
+                word64::load(word.cast())
+            }
+        }))
+    }
+
+    /// Stores the word at `offset`, with release ordering.
+    ///
+    /// # Errors
+    /// [`Invalid::OutOfBounds`] or [`Invalid::Misaligned`].
+    #[inline]
+    pub fn store<W: Word>(&mut self, offset: usize, value: W) -> Result<(), Error> {
+        let word = self.locate_word::<W>(offset)?;
+        // SAFETY: the word is in bounds and aligned.
+        unsafe {
+            if size_of::<W>() == 4 {
+                word32::store(word.cast(), value.into() as u32);
+            } else {
+                word64::store(word.cast(), value.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Performs `atomic` on the word at `offset`, and returns the old value.
+    ///
+    /// # Errors
+    /// As for [`load`](Self::load), or [`Invalid::AtomicMode`] unless the mode is
+    /// [`AtomicMode::Cpu`].
+    pub fn update<W: Word>(&mut self, offset: usize, atomic: Atomic<W>) -> Result<W, Error> {
+        if self.mode != AtomicMode::Cpu {
+            return Err(Invalid::AtomicMode.into());
+        }
+        let word = self.locate_word::<W>(offset)?;
+        // SAFETY: the word is in bounds and aligned, and no reference covers a region.
+        Ok(W::truncate(unsafe { AtomicRequest::from(atomic).execute(word) }))
+    }
+
+    #[inline]
+    fn locate(&self, offset: usize, len: usize) -> Result<NonNull<u8>, Invalid> {
+        if offset > self.len() || len > self.len() - offset {
+            return Err(Invalid::OutOfBounds);
+        }
+        // SAFETY: `offset` is within the buffer.
+        Ok(unsafe { self.buffer.raw().cast::<u8>().add(offset) })
+    }
+
+    #[inline]
+    fn locate_word<W>(&self, offset: usize) -> Result<NonNull<u8>, Invalid> {
+        let word = self.locate(offset, size_of::<W>())?;
+        let aligned = word.addr().get().is_multiple_of(size_of::<W>());
+        if aligned { Ok(word) } else { Err(Invalid::Misaligned) }
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Region {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        defmt::write!(f, "Region({} bytes, {})", self.len(), self.mode);
+    }
+}

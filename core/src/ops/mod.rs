@@ -1,0 +1,35 @@
+//! The transport's interface: what a program, or a protocol layer, can ask of an iface.
+
+mod address;
+mod am_handlers;
+mod capabilities;
+mod completion;
+mod context;
+mod endpoint;
+mod format;
+mod handler;
+mod handles;
+mod iface;
+mod memory;
+mod wait;
+
+pub use address::Address;
+pub use am_handlers::AmHandlers;
+pub use capabilities::{Capabilities, Operations};
+pub use completion::Outcome;
+pub use context::Context;
+pub use endpoint::EndpointOps;
+pub(crate) use format::Format;
+pub use handler::{Direction, Handler, Message, Resume, Trace, Tracer};
+pub use handles::{AmId, Completion, Endpoint, Kept, Pending};
+pub(crate) use iface::Internal;
+pub use iface::{Descriptor, Events, IfaceOps, Progress};
+pub use memory::MemoryOps;
+pub use wait::Wait;
+pub(crate) use wait::Waiting;
+
+/// The traits here are sealed. Memory safety rests on when they hand buffers back, and sealing
+/// lets them grow. A new transport implements [`DeviceOps`](crate::device::DeviceOps) instead.
+pub(crate) mod sealed {
+    pub trait Sealed {}
+}
