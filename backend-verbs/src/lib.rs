@@ -1,1 +1,33 @@
-//! backend-verbs
+//! rclink on InfiniBand and RoCE NICs, through libibverbs.
+//!
+//! [`Verbs`] is a device for an `RcIface`. The library is opened at run time, so a program builds
+//! and starts without it.
+//!
+//! ```no_run
+//! use rclink::device::DeviceOps;
+//!
+//! for name in rclink_verbs::device_names()? {
+//!     let device = rclink_verbs::Verbs::new(Some(&name))?;
+//!     println!("{name}: {} MB/s", device.info().performance.bandwidth_mb_s);
+//! }
+//! # Ok::<(), rclink::SetupError>(())
+//! ```
+
+mod device;
+mod error;
+mod owned;
+mod port;
+mod queues;
+mod sender;
+mod sys;
+
+pub use device::Verbs;
+use rclink::SetupError;
+
+/// The names of the active InfiniBand and RoCE ports, such as `mlx5_0:1`.
+///
+/// # Errors
+/// If there is none, or no libibverbs. The error says what to install.
+pub fn device_names() -> Result<Vec<String>, SetupError> {
+    port::active_names(&sys::Functions::load()?)
+}

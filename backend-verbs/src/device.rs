@@ -1,0 +1,257 @@
+//! The device that an iface drives.
+
+use core::fmt;
+use core::ptr::NonNull;
+
+use rclink::device::{
+    Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, LinkKind, MemoryKeys,
+    MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
+    SendCompletion, Wakeups, Work, WorkId,
+};
+use rclink::{Access, Config, Descriptor, Error, Fault, Instant, SetupError};
+
+use crate::error::{invalid, send_fault};
+use crate::port::{self, Port};
+use crate::queues::OpenQueues;
+use crate::sender::Sender;
+use crate::sys::{Functions, IBV_WC_SUCCESS};
+
+const NOT_OPEN: SetupError = invalid("using the verbs device", "it is not open");
+
+/// A port of an InfiniBand or RoCE device.
+///
+/// Each one has its own context, protection domain and queues, so several can share a port.
+#[doc(alias = "uct_rc_verbs_iface_t")]
+pub struct Verbs {
+    // The fields are in the order in which they must be dropped.
+    sender: Sender,
+    queues: Option<OpenQueues>,
+    port: Port,
+    /// Why `close` left something behind.
+    leak: Option<SetupError>,
+}
+
+// SAFETY: libibverbs' objects belong to no thread, and every pointer here is owned.
+unsafe impl Send for Verbs {}
+
+impl Verbs {
+    /// Finds a port by a name such as `mlx5_0:1`. With `mlx5_0` it takes that device's first
+    /// active port, and with `None` the system's.
+    ///
+    /// # Errors
+    /// If libibverbs or the device is missing, or the port is down. The error says what to do.
+    pub fn new(name: Option<&str>) -> Result<Self, SetupError> {
+        Self::with_library(&Functions::load()?, name)
+    }
+
+    pub(crate) fn with_library(
+        library: &Functions,
+        name: Option<&str>,
+    ) -> Result<Self, SetupError> {
+        let port = port::find(library, name)?;
+        Ok(Self { sender: Sender::closed(port.provider.post_send), queues: None, port, leak: None })
+    }
+
+    /// The port's full name, such as `mlx5_0:1`.
+    pub fn name(&self) -> &str {
+        &self.port.name
+    }
+
+    fn queues(&mut self) -> Result<&mut OpenQueues, SetupError> {
+        self.queues.as_mut().ok_or(NOT_OPEN)
+    }
+
+    /// Starts collected work, and fails the QPs that lost any. Whatever changes a QP or a
+    /// registration goes through here, so that no request waits across the change.
+    fn settled(&mut self) -> Result<&mut OpenQueues, SetupError> {
+        self.sender.start_collected();
+        let queues = self.queues.as_mut().ok_or(NOT_OPEN)?;
+        while let Some(slot) = self.sender.take_broken() {
+            queues.qps.fail(slot, Fault::LocalOperation);
+        }
+        Ok(queues)
+    }
+}
+
+impl fmt::Debug for Verbs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Verbs")
+            .field("name", &self.name())
+            .field("open", &self.queues.is_some())
+            .finish_non_exhaustive()
+    }
+}
+
+// SAFETY: the NIC checks every access against a registration, and verbs promises that it has
+// finished with a work once that or a later one completes, or once the QP or the region is
+// destroyed. Each slot and each reported length is checked here.
+unsafe impl DeviceOps for Verbs {
+    fn info(&self) -> DeviceInfo {
+        let mut info = self.port.info();
+        if let Some(queues) = &self.queues {
+            let template = &queues.qps.template;
+            info.max_inline = template.limits.inline;
+            info.max_spans = template.limits.spans;
+            info.mtu = template.route.address.mtu;
+        }
+        info
+    }
+
+    fn open(&mut self, config: &Config, sizes: &Queues) -> Result<(), SetupError> {
+        self.leak.map_or(Ok(()), Err)?;
+        if self.queues.is_some() {
+            return Err(invalid("opening the verbs device", "it is open already"));
+        }
+        self.port.refresh()?;
+        // SAFETY: the queues are dropped before the port.
+        let queues = unsafe { OpenQueues::new(&self.port, config, sizes) }?;
+        self.sender =
+            Sender::new(self.port.provider.post_send, sizes.qps, queues.qps.template.limits);
+        self.queues = Some(queues);
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<(), SetupError> {
+        if let Some(queues) = self.queues.take() {
+            self.sender.close();
+            self.leak = queues.close().err();
+        }
+        self.leak.map_or(Ok(()), Err)
+    }
+
+    /// Until the device is open it has chosen no GID, and gives an address that nothing reaches.
+    fn address(&self) -> DeviceAddress {
+        match &self.queues {
+            Some(queues) => queues.qps.template.route.address.pack(),
+            None => DeviceAddress::new(LinkKind::RDMA, []),
+        }
+    }
+
+    fn reaches(&self, peer: &DeviceAddress) -> bool {
+        self.queues.as_ref().is_some_and(|queues| queues.qps.template.route.to(peer).is_ok())
+    }
+
+    unsafe fn register(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.queues()?.registrations.register(slot, memory, access) }
+    }
+
+    fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
+        self.settled()?.registrations.deregister(slot)
+    }
+
+    unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
+        let queues = self.queues()?;
+        if !queues.registrations.covers(&pool) {
+            return Err(invalid("attaching the receive pool", "it is not within its registration"));
+        }
+        queues.receives.attach(pool)
+    }
+
+    fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        self.queues()?.qps.create(slot)
+    }
+
+    fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
+        let qp = self.queues()?.qps.connect(slot, path)?;
+        // SAFETY: it has the template's limits, and `destroy_qp` and `close` detach it first.
+        unsafe { self.sender.attach(slot, qp) };
+        Ok(())
+    }
+
+    fn stop_qp(&mut self, slot: QpSlot) {
+        if let Ok(queues) = self.settled() {
+            queues.qps.stop(slot);
+        }
+    }
+
+    fn is_drained(&self, slot: QpSlot) -> bool {
+        self.queues.as_ref().is_none_or(|queues| queues.qps.is_drained(slot))
+    }
+
+    fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        self.settled()?;
+        self.sender.detach(slot);
+        self.queues()?.qps.destroy(slot)
+    }
+
+    #[inline(always)]
+    fn post_inline(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        self.sender.post_inline(slot, work, fill)
+    }
+
+    #[inline]
+    unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.sender.post(slot, batch) }
+    }
+
+    #[inline]
+    fn hold_doorbell(&mut self) {
+        self.sender.hold();
+    }
+
+    #[inline]
+    fn ring_doorbell(&mut self) {
+        self.sender.ring();
+    }
+
+    #[inline]
+    unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
+        // SAFETY: the caller's promise.
+        self.queues.as_mut().map_or(0, |queues| unsafe { queues.receives.post(buffers) })
+    }
+
+    #[inline(always)]
+    fn poll_receive(&mut self) -> Option<Arrival> {
+        self.sender.ring();
+        let queues = self.queues.as_mut()?;
+        let (entry, more) = queues.receive_cq.take()?;
+        Some(queues.receives.arrival(entry, more))
+    }
+
+    #[inline(always)]
+    fn poll_send(&mut self) -> Option<SendCompletion> {
+        self.sender.ring();
+        let (entry, _) = self.queues.as_mut()?.send_cq.take()?;
+        let status =
+            if entry.status == IBV_WC_SUCCESS { Ok(()) } else { Err(send_fault(entry.status)) };
+        Some(SendCompletion::new(WorkId::new(entry.wr_id), status))
+    }
+
+    fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
+        self.settled().ok()?.tick(now)
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        if self.sender.has_broken() {
+            return Some(Instant::default());
+        }
+        self.queues.as_ref()?.next_deadline()
+    }
+
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        self.queues.as_ref().map(|queues| queues.events.descriptor())
+    }
+
+    fn arm(&mut self, mut wakeups: Wakeups) -> Result<(), Error> {
+        self.sender.ring();
+        if self.sender.was_full {
+            // Only a completion makes room in a send queue.
+            wakeups |= Wakeups::SEND_COMPLETION;
+        }
+        self.settled().map_err(|_| Error::Unsupported)?.arm(wakeups)?;
+        self.sender.was_full = false;
+        Ok(())
+    }
+}

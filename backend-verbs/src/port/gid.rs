@@ -1,0 +1,102 @@
+//! Choosing the entry of a port's GID table to send from.
+
+use core::net::Ipv6Addr;
+
+use rclink::device::{Gid, RoceVersion};
+use rclink::{SetupError, SetupErrorKind};
+
+use super::Port;
+use crate::error::invalid;
+use crate::sys::*;
+
+/// An entry that is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GidEntry {
+    pub index: u8,
+    pub gid: Gid,
+    /// `None` on InfiniBand.
+    pub version: Option<RoceVersion>,
+}
+
+impl GidEntry {
+    /// The entry at `index`, or else the best one.
+    pub fn choose(port: &Port, index: Option<u8>) -> Result<Self, SetupError> {
+        if let Some(index) = index {
+            let remedy = "the port has no such GID; `ibv_devinfo -v` lists them";
+            return Self::query(port, index)
+                .ok_or(invalid("gid_index", remedy).with_value(index.into(), ""));
+        }
+        let remedy = "the port has none; on RoCE, give its network interface an IP address";
+        // An address handle has eight bits for the index, though a table may be longer.
+        best((0..=u8::MAX).filter_map(|index| Self::query(port, index))).ok_or(SetupError::new(
+            SetupErrorKind::Unavailable,
+            "choosing a GID",
+            remedy,
+        ))
+    }
+
+    /// `None` for a hole, which is also how another network namespace's entry appears.
+    fn query(port: &Port, index: u8) -> Option<Self> {
+        if i32::from(index) >= port.attributes.gid_tbl_len {
+            return None;
+        }
+        let mut entry = ibv_gid_entry::default();
+        let (context, size) = (port.context.as_ptr(), size_of::<ibv_gid_entry>());
+        // SAFETY: the context is open, and the size is the entry's. Any bytes are a valid `raw`.
+        let (status, gid) = unsafe {
+            let query = port.library._ibv_query_gid_ex;
+            (query(context, port.number.into(), index.into(), &mut entry, 0, size), entry.gid.raw)
+        };
+        let version = port.is_ethernet().then_some(match entry.gid_type {
+            IBV_GID_TYPE_ROCE_V2 => RoceVersion::V2,
+            _ => RoceVersion::V1,
+        });
+        (status == 0 && gid != [0; 16]).then_some(Self { index, gid: Gid(gid), version })
+    }
+
+    fn is_link_local(&self) -> bool {
+        let ip = Ipv6Addr::from_octets(self.gid.0);
+        ip.to_ipv4_mapped().map_or(ip.is_unicast_link_local(), |ip| ip.is_link_local())
+    }
+}
+
+/// On RoCE: v2 before v1, then routable before link-local, then IPv4 before IPv6. Ties, and all
+/// InfiniBand entries, go by index.
+fn best(entries: impl Iterator<Item = GidEntry>) -> Option<GidEntry> {
+    entries.min_by_key(|entry| {
+        let drawbacks =
+            |version| (version != RoceVersion::V2, entry.is_link_local(), !entry.gid.is_ipv4());
+        (entry.version.map(drawbacks), entry.index)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use RoceVersion::{V1, V2};
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_entry_beats_all_worse_ones_wherever_it_lies() {
+        let best_first = [
+            (V2, "::ffff:192.0.2.1"),
+            (V2, "2001:db8::1"),
+            (V2, "::ffff:169.254.0.1"),
+            (V2, "fe80::1"),
+            (V1, "::ffff:192.0.2.1"),
+            (V1, "2001:db8::1"),
+            (V1, "fe80::1"),
+        ];
+        for start in 0..best_first.len() {
+            let mut table = best_first[start..].to_vec();
+            for winner in 0..table.len() as u8 {
+                let entries = table.iter().zip(0..).map(|(&(version, ip), index)| {
+                    let gid = Gid(ip.parse::<Ipv6Addr>().unwrap().octets());
+                    GidEntry { index, gid, version: Some(version) }
+                });
+                assert_eq!(best(entries).unwrap().index, winner, "{table:?}");
+                table.rotate_right(1);
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The life of each queue pair: new, connected, draining, drained.
+//!
+//! A QP that is destroyed too early takes buffers of the shared receive queue with it, because
+//! providers discard its completions. So a stopped QP first waits until it takes no more buffers,
+//! and then until the receive completions that exist at that moment have been handed out.
+
+use core::hash::BuildHasher;
+use core::time::Duration;
+use std::collections::VecDeque;
+use std::hash::RandomState;
+
+use rclink::device::{DeviceEvent, Path, Psn, QpIdentity, QpNumber, QpSlot};
+use rclink::{Fault, Instant, SetupError};
+
+use super::completions::{CompletionQueue, Position};
+use super::qp::QpTemplate;
+use crate::error::{Errno, invalid};
+use crate::owned::Owned;
+use crate::sys::*;
+
+/// How long to wait for `IBV_EVENT_QP_LAST_WQE_REACHED`, which Soft-RoCE on Linux 6.1 never sends.
+const GRACE: Duration = Duration::from_millis(10);
+/// How soon a sleeping program looks again at completions that it has yet to take.
+const SWEEP_PERIOD: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    New,
+    Connected,
+    /// In its error state since the last tick.
+    Stopped,
+    /// It may take receive buffers until then.
+    Settling(Instant),
+    /// Its receive completions all lie before this point.
+    Sweeping(Position),
+    Drained,
+}
+
+struct Qp {
+    handle: Owned<ibv_qp>,
+    first_psn: Psn,
+    state: State,
+    /// The device can say so before it is stopped, if the QP fails by itself.
+    took_last_receive: bool,
+}
+
+pub struct QpTable {
+    slots: Box<[Option<Qp>]>,
+    pub template: QpTemplate,
+    /// The QPs that are stopped but not drained.
+    draining: Vec<QpSlot>,
+    /// Failures to report, at most one for each QP.
+    failures: VecDeque<(QpSlot, Fault)>,
+    last_tick: Instant,
+}
+
+impl QpTable {
+    pub fn new(template: QpTemplate, slots: usize) -> Self {
+        Self {
+            slots: (0..slots).map(|_| None).collect(),
+            template,
+            draining: Vec::with_capacity(slots),
+            failures: VecDeque::with_capacity(slots),
+            last_tick: Instant::default(),
+        }
+    }
+
+    fn get(&self, slot: QpSlot) -> Option<&Qp> {
+        self.slots.get(slot.index())?.as_ref()
+    }
+
+    pub fn create(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        let Some(place @ None) = self.slots.get_mut(slot.index()) else {
+            return Err(invalid(
+                "creating a queue pair",
+                "the slot is in use, or beyond max_endpoints",
+            ));
+        };
+        let handle = self.template.create(slot)?;
+        // SAFETY: the QP is live.
+        let number = unsafe { (*handle.as_ptr()).qp_num };
+        // Packets of an earlier QP with this number then fall outside the new one's window.
+        let first_psn = Psn::new(RandomState::new().hash_one(number) as u32);
+        *place = Some(Qp { handle, first_psn, state: State::New, took_last_receive: false });
+        Ok(QpIdentity::new(QpNumber::new(number), first_psn))
+    }
+
+    /// Connects a new QP, which then lives until [`destroy`](Self::destroy) or the table's end.
+    pub fn connect(&mut self, slot: QpSlot, path: &Path) -> Result<*mut ibv_qp, SetupError> {
+        let Some(Some(qp @ Qp { state: State::New, .. })) = self.slots.get_mut(slot.index()) else {
+            return Err(invalid("connecting a queue pair", "the slot holds no new queue pair"));
+        };
+        self.template.connect(&qp.handle, qp.first_psn, path)?;
+        qp.state = State::Connected;
+        Ok(qp.handle.as_ptr())
+    }
+
+    pub fn stop(&mut self, slot: QpSlot) {
+        let Some(Some(qp)) = self.slots.get_mut(slot.index()) else { return };
+        match qp.state {
+            // It has had no work and no buffers, and a QP in reset cannot enter its error state.
+            State::New => qp.state = State::Drained,
+            State::Connected => {
+                // If the device refuses, the grace runs out and destroying the QP ends its work.
+                let _ = self.template.enter(&qp.handle, IBV_QPS_ERR);
+                qp.state = State::Stopped;
+                self.draining.push(slot);
+            }
+            _ => {}
+        }
+    }
+
+    /// Stops a connected QP, and has that reported.
+    pub fn fail(&mut self, slot: QpSlot, fault: Fault) {
+        if self.get(slot).is_some_and(|qp| qp.state == State::Connected) {
+            self.stop(slot);
+            self.failures.push_back((slot, fault));
+        }
+    }
+
+    pub fn has_failure(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    pub fn take_failure(&mut self) -> Option<DeviceEvent> {
+        self.failures.pop_front().map(|(slot, fault)| DeviceEvent::QpFailed(slot, fault))
+    }
+
+    /// This is not reported as a failure, or it would hide the cause that a completion gives.
+    pub fn last_receive_taken(&mut self, slot: QpSlot) {
+        if let Some(Some(qp)) = self.slots.get_mut(slot.index()) {
+            qp.took_last_receive = true;
+        }
+    }
+
+    pub fn advance_drains(&mut self, now: Instant, receive_cq: &mut CompletionQueue) {
+        self.last_tick = now;
+        self.draining.retain(|slot| {
+            let Some(qp) = &mut self.slots[slot.index()] else { return false };
+            if qp.state == State::Stopped {
+                qp.state = State::Settling(now + GRACE);
+            }
+            if matches!(qp.state, State::Settling(until) if qp.took_last_receive || now >= until) {
+                qp.state = State::Sweeping(receive_cq.horizon());
+            }
+            if matches!(qp.state, State::Sweeping(horizon) if receive_cq.has_passed(horizon)) {
+                qp.state = State::Drained;
+            }
+            qp.state != State::Drained
+        });
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let deadline = |qp: &Qp| match qp.state {
+            State::Settling(until) if !qp.took_last_receive => until,
+            State::Sweeping(_) => self.last_tick + SWEEP_PERIOD,
+            _ => self.last_tick,
+        };
+        self.draining.iter().filter_map(|&slot| self.get(slot)).map(deadline).min()
+    }
+
+    pub fn is_drained(&self, slot: QpSlot) -> bool {
+        self.get(slot).is_none_or(|qp| qp.state == State::Drained)
+    }
+
+    /// After a failure the slot stays in use, and the call can be repeated.
+    pub fn destroy(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        const STEP: &str = "destroying a queue pair";
+        let qp = self.slots.get_mut(slot.index()).and_then(Option::take);
+        let qp = qp.ok_or(invalid(STEP, "the slot holds none"))?;
+        if let Err((handle, errno)) = qp.handle.try_destroy() {
+            self.slots[slot.index()] = Some(Qp { handle, ..qp });
+            return Err(errno.during(STEP));
+        }
+        self.draining.retain(|&other| other != slot);
+        self.failures.retain(|&(other, _)| other != slot);
+        Ok(())
+    }
+
+    pub fn close(self) -> Result<(), Errno> {
+        self.slots.into_iter().flatten().map(|qp| qp.handle.destroy()).fold(Ok(()), Result::and)
+    }
+}
