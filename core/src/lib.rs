@@ -32,6 +32,7 @@ pub mod device;
 mod error;
 mod memory;
 mod ops;
+mod rc;
 #[cfg(target_has_atomic = "8")]
 mod shared;
 #[cfg(test)]
@@ -49,6 +50,7 @@ pub use ops::{
     EndpointOps, Events, Handler, IfaceOps, Kept, MemoryOps, Message, Operations, Outcome, Pending,
     Progress, Resume, Trace, Tracer, Wait,
 };
+pub use rc::{EndpointCounters, EndpointSnapshot, IfaceCounters, RcIface, Snapshot};
 #[cfg(target_has_atomic = "8")]
 pub use shared::Shared;
 pub use time::{Clock, Instant};

@@ -10,7 +10,7 @@ use crate::memory::{Arena, Table};
 /// Names an item for one stay in a pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub(crate) struct Token {
+pub struct Token {
     index: u16,
     /// Odd, whereas a slot's generation is even between stays.
     generation: u32,
@@ -50,7 +50,7 @@ struct Entry<T> {
 
 /// Up to a fixed number of items. A vacant slot holds `T::default()`.
 #[derive(Debug)]
-pub(crate) struct Pool<T> {
+pub struct Pool<T> {
     entries: Table<Entry<T>>,
     free: Option<Slot>,
     available: usize,
@@ -82,6 +82,12 @@ impl<T: Default> Pool<T> {
         self.available -= 1;
         entry.generation = entry.generation.wrapping_add(1);
         Some((Token { index: slot.index() as u16, generation: entry.generation }, &mut entry.item))
+    }
+
+    /// The slot that the next claim or insertion takes.
+    #[inline]
+    pub fn next_vacant(&self) -> Option<Slot> {
+        self.free
     }
 
     /// Adds an item, or drops it and gives `None` when full.
@@ -172,7 +178,7 @@ impl<T> IndexMut<Slot> for Pool<T> {
 
 /// A first-in, first-out list of a pool's items. An item is in at most one.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Queue {
+pub struct Queue {
     head: Option<Slot>,
     tail: Slot,
 }

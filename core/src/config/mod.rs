@@ -112,7 +112,7 @@ pub struct Config {
     pub rnr_timeout: Duration,
     /// Retries when the peer has no receive buffer posted, up to 7, which is no limit.
     pub rnr_retry_count: u8,
-    /// How often each endpoint checks that its peer is there. `None` is never.
+    /// The longest time between an endpoint's checks that its peer is there. `None` is never.
     pub keepalive: Option<Duration>,
     /// Fail an endpoint whose peer is alive but takes nothing for this long. `None` is never.
     pub stall_timeout: Option<Duration>,

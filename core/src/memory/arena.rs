@@ -97,14 +97,34 @@ impl Arena {
         len: usize,
         mut item: impl FnMut(usize) -> T,
     ) -> Result<Table<T>, SetupError> {
+        self.place(len, |items: NonNull<T>, last| {
+            for index in 0..=last {
+                // SAFETY: the memory has room for `last + 1` items.
+                unsafe { items.add(index).write(item(index)) };
+            }
+        })
+    }
+
+    /// Takes a table of just `item`, which then stays in place.
+    ///
+    /// # Errors
+    /// If too little is left.
+    pub fn single<T>(&mut self, item: T) -> Result<Table<T>, SetupError> {
+        // SAFETY: the memory has room for one item.
+        self.place(1, |items: NonNull<T>, _| unsafe { items.write(item) })
+    }
+
+    /// Takes aligned memory for a table, and has `fill` initialise it up to the index it is given.
+    fn place<T>(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(NonNull<T>, usize),
+    ) -> Result<Table<T>, SetupError> {
         let last = len.saturating_sub(1);
         let bytes = size_of::<T>().saturating_mul(last + 1);
         let (memory, lease) = self.bytes(bytes, align_of::<T>())?.into_raw();
         let items = memory.cast::<T>();
-        for index in 0..=last {
-            // SAFETY: the memory is ours, is aligned, and has room for `last + 1` items.
-            unsafe { items.add(index).write(item(index)) };
-        }
+        fill(items, last);
         Ok(Table { items, len, last, _lease: lease })
     }
 }

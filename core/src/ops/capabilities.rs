@@ -63,3 +63,11 @@ pub struct Capabilities {
     /// What the device costs to use.
     pub performance: Performance,
 }
+
+impl Capabilities {
+    /// The atomics that work on words of `width` bytes.
+    #[inline]
+    pub(crate) const fn atomics(&self, width: usize) -> AtomicKinds {
+        if width == 4 { self.atomics32 } else { self.atomics64 }
+    }
+}

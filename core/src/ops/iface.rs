@@ -126,7 +126,7 @@ pub trait IfaceOps: EndpointOps + Send + Sized {
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>);
 
     /// Destroys everything. Unfinished operations end as [`Error::Canceled`], and `handler` gets
-    /// a last chance to take every outcome. Dropping does the same, with no handler.
+    /// a last chance to take their outcomes. Dropping does the same, with no handler.
     ///
     /// # Errors
     /// If the device would not let go. The memory that it could reach is then leaked.

@@ -6,8 +6,8 @@ use crate::{Access, Buffer, Region, RemoteKey, SetupError};
 /// Makes memory usable by a device, and by peers.
 ///
 /// Each registered buffer and exposed region takes one of `max_registrations`. If a heap-backed
-/// one is simply dropped, the iface releases its registration and its memory: within a second of
-/// progress, or when the slot is needed.
+/// one is simply dropped, the iface releases its registration and its memory: within a
+/// keepalive period, or when the slot is needed.
 #[doc(alias = "uct_md_h")]
 pub trait MemoryOps: Sealed {
     /// Allocates zeroed memory that the device serves better than any other.

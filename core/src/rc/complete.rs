@@ -1,0 +1,190 @@
+//! Send completions, and the operations that they end.
+
+use core::task::Waker;
+
+use super::RcIface;
+use super::state::{Cleanup, Operation, Reply, Seq};
+use crate::collections::Slot;
+use crate::device::{DeviceOps, SendCompletion};
+use crate::{Completion, Context, Error, Handler, Invalid, Outcome};
+
+impl<D: DeviceOps> RcIface<D> {
+    #[inline]
+    pub(super) fn poll_sends(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        let mut events = 0;
+        for _ in 0..self.settings.tx_max_poll {
+            let Some(completion) = self.device.poll_send() else {
+                self.send_horizon.saw_empty();
+                break;
+            };
+            self.counters.tx_completion += 1;
+            events += 1 + self.on_send_completion(completion, handler);
+        }
+        events
+    }
+
+    #[inline(never)]
+    fn on_send_completion(
+        &mut self,
+        done: SendCompletion,
+        handler: &mut impl Handler<Self>,
+    ) -> usize {
+        let (token, seq) = Seq::of_work(done.id);
+        let slot = token.slot();
+        let connection = &self.connections[slot];
+        let is_current = connection.handle_bits == token.to_bits()
+            && (1..=connection.outstanding()).contains(&(seq - connection.completed))
+            && connection.cleanup != Cleanup::Stuck;
+        if !is_current {
+            return 0;
+        }
+        let status = done.status.map_err(|fault| self.fail(slot, fault));
+        self.retire(slot, seq, status, handler);
+        if !self.connections[slot].owed.is_empty() {
+            self.post_owed(slot);
+        }
+        self.arbiter.schedule(slot);
+        self.dispatch(handler)
+    }
+
+    /// Ends all the work of an endpoint that has ended, once the device is done with it.
+    pub(super) fn retire_all(&mut self, slot: Slot, handler: &mut impl Handler<Self>) {
+        let connection = &self.connections[slot];
+        self.retire(slot, connection.posted, connection.status, handler);
+    }
+
+    /// Ends the works up to `last`. The shared resources come back only after the handlers have
+    /// run, so that requests which were queued for them get them first.
+    fn retire(
+        &mut self,
+        slot: Slot,
+        last: Seq,
+        status: Result<(), Error>,
+        handler: &mut impl Handler<Self>,
+    ) {
+        let connection = &mut self.connections[slot];
+        self.credits.park_cq(last - connection.completed);
+        connection.completed = last;
+        connection.reserved.take_if(|seq| seq.is_up_to(last));
+        connection.sweeps_unanswered = 0;
+        // This includes operations that await a marker which will now never be posted.
+        let ends_all = status.is_err() && last == connection.posted;
+
+        while let Some(operation) = self.connections[slot].operations.front()
+            && (ends_all || self.operations[operation].seq.is_up_to(last))
+        {
+            self.finish(slot, operation, status, handler);
+        }
+
+        let connection = &mut self.connections[slot];
+        while let Some(buffer) = connection.send_buffers.front()
+            && self.send_buffers[buffer].is_up_to(last)
+        {
+            connection.send_buffers.pop_front(&mut self.send_buffers);
+            connection.send_buffers_held -= 1;
+            self.send_buffers.remove(buffer);
+        }
+        self.credits.release_parked();
+        self.arbiter.encourage();
+    }
+
+    /// Ends the endpoint's first operation.
+    fn finish(
+        &mut self,
+        slot: Slot,
+        first: Slot,
+        status: Result<(), Error>,
+        handler: &mut impl Handler<Self>,
+    ) {
+        let connection = &mut self.connections[slot];
+        connection.operations.pop_front(&mut self.operations);
+        connection.completions_held -= self.operations.entries(first);
+        let operation = &mut self.operations[first];
+        operation.status = Some(status);
+        self.credits.park_reads(operation.read_credits);
+        match operation.reply {
+            Reply::SendBuffer { .. } => connection.send_buffers_held -= 1,
+            Reply::Atomic { width } if self.settings.big_endian_replies => {
+                let word = self.pinned.scratch(first, width as usize);
+                if cfg!(target_endian = "little") {
+                    // SAFETY: the work has ended, and the outcome has not been lent yet.
+                    unsafe { self.pinned.bytes(word) }.reverse();
+                }
+            }
+            _ => {}
+        }
+
+        if operation.abandoned {
+            drop(self.claim(first, status));
+            return;
+        }
+        if let Some(waker) = operation.waker.take() {
+            waker.wake();
+        }
+        if let Some(token) = self.operations.token(first) {
+            handler.on_completion(&mut Context::new(self), Completion(token));
+        }
+    }
+
+    /// Frees an operation that has ended.
+    fn claim(&mut self, slot: Slot, status: Result<(), Error>) -> Outcome<'_> {
+        let buffers = self.operations.take_buffers(slot);
+        let Operation { reply, user_data, .. } = self.operations[slot];
+        let fetched = match reply {
+            Reply::None | Reply::Leaked => self.pinned.scratch(slot, 0),
+            Reply::Scratch { len } | Reply::Atomic { width: len } => {
+                self.pinned.scratch(slot, len as usize)
+            }
+            Reply::SendBuffer { slot, len } => {
+                self.send_buffers.remove(slot);
+                self.pinned.send_buffer(slot, len as usize)
+            }
+        };
+        if reply == Reply::Leaked {
+            self.operations.invalidate(slot);
+        } else {
+            self.operations.remove(slot);
+        }
+        self.arbiter.encourage();
+        // SAFETY: the work has ended, and nothing can reuse its memory while `self` is borrowed.
+        Outcome { status, user_data, fetched: unsafe { self.pinned.bytes(fetched) }, buffers }
+    }
+
+    #[inline]
+    pub(super) fn operation(&mut self, completion: Completion) -> Result<&mut Operation, Invalid> {
+        self.operations.get_mut(completion.0).ok_or(Invalid::StaleHandle)
+    }
+
+    #[inline]
+    pub(super) fn take_outcome(
+        &mut self,
+        completion: Completion,
+    ) -> Result<Option<Outcome<'_>>, Error> {
+        let status = self.operation(completion)?.status;
+        Ok(status.map(|status| self.claim(completion.0.slot(), status)))
+    }
+
+    pub(super) fn abandon_outcome(&mut self, completion: Completion) -> Result<(), Error> {
+        if self.take_outcome(completion)?.is_none() {
+            let operation = self.operation(completion)?;
+            operation.abandoned = true;
+            operation.waker = None;
+            self.operations.invalidate(completion.0.slot());
+        }
+        Ok(())
+    }
+
+    pub(super) fn wake_on_end(
+        &mut self,
+        completion: Completion,
+        waker: &Waker,
+    ) -> Result<(), Error> {
+        let operation = self.operation(completion)?;
+        match &mut operation.waker {
+            _ if operation.status.is_some() => waker.wake_by_ref(),
+            Some(stored) => stored.clone_from(waker),
+            vacant => *vacant = Some(waker.clone()),
+        }
+        Ok(())
+    }
+}

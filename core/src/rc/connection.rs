@@ -1,0 +1,130 @@
+//! Creating, connecting and destroying endpoints.
+
+use super::RcIface;
+use super::state::flow_control::Window;
+use super::state::{Cleanup, Fence};
+use crate::collections::Slot;
+use crate::device::{DeviceOps, Path};
+use crate::{Address, Capabilities, Endpoint, Error, Invalid, SetupError, SetupErrorKind};
+
+impl<D: DeviceOps> RcIface<D> {
+    /// The slot of an endpoint that has not been destroyed.
+    #[inline]
+    pub(super) fn existing(&self, endpoint: Endpoint) -> Result<Slot, Error> {
+        self.connections.get(endpoint.0).ok_or(Invalid::StaleHandle)?;
+        Ok(endpoint.0.slot())
+    }
+
+    /// The slot of an endpoint that can send.
+    #[inline]
+    pub(super) fn connected(&self, endpoint: Endpoint) -> Result<Slot, Error> {
+        self.connections.get(endpoint.0).ok_or(Invalid::StaleHandle)?.status?;
+        Ok(endpoint.0.slot())
+    }
+
+    /// The slot of an endpoint that has not ended.
+    fn unended(&self, endpoint: Endpoint) -> Result<Slot, Error> {
+        let slot = self.existing(endpoint)?;
+        let connection = &self.connections[slot];
+        if connection.has_ended() { connection.status.map(|()| slot) } else { Ok(slot) }
+    }
+
+    pub(super) fn create(&mut self) -> Result<Endpoint, SetupError> {
+        let Some((token, connection)) = self.connections.claim() else {
+            return Err(self.no_endpoint_left());
+        };
+        match self.device.create_qp(token.slot().into()) {
+            Ok(qp) => {
+                connection.qp = qp;
+                connection.handle_bits = token.to_bits();
+                self.qp_table.insert(qp.number, Endpoint(token));
+                Ok(Endpoint(token))
+            }
+            Err(error) => {
+                self.connections.remove(token.slot());
+                Err(error)
+            }
+        }
+    }
+
+    fn no_endpoint_left(&self) -> SetupError {
+        let mut closing = self.closing.iter(&self.connections);
+        let (kind, remedy) = if closing.any(|slot| self.connections.token(slot).is_none()) {
+            (SetupErrorKind::TryAgain, "a destroyed one is being cleaned up; progress and retry")
+        } else {
+            (SetupErrorKind::Exhausted, "all are in use; destroy one, or raise max_endpoints")
+        };
+        let limit = self.connections.capacity() as u64;
+        SetupError::new(kind, "creating an endpoint", remedy).with_value(limit, "endpoints")
+    }
+
+    pub(super) fn address_of(&self, endpoint: Endpoint) -> Result<Address, Error> {
+        Ok(Address {
+            qp: self.connections[self.unended(endpoint)?].qp,
+            device: self.device.address(),
+            segment_size: self.settings.segment_size,
+            mtu: self.settings.mtu,
+            read_depth: self.settings.read_depth,
+            grants: true,
+        })
+    }
+
+    pub(super) fn connect_to(
+        &mut self,
+        endpoint: Endpoint,
+        peer: &Address,
+    ) -> Result<(), SetupError> {
+        const STEP: &str = "connecting an endpoint";
+        let slot = self.unended(endpoint).map_err(|error| SetupError::for_endpoint(STEP, error))?;
+        if self.connections[slot].status.is_ok() {
+            return Err(SetupError::invalid(STEP, "it is connected already; create another"));
+        }
+        if !self.device.reaches(&peer.device) {
+            let remedy = "the peer is on another backend, fabric, subnet or partition";
+            return Err(SetupError::new(SetupErrorKind::Unreachable, STEP, remedy));
+        }
+        let settings = &self.settings;
+        let (mtu, read_depth) =
+            (settings.mtu.min(peer.mtu), settings.read_depth.min(peer.read_depth));
+        self.device.connect_qp(slot.into(), &Path::new(peer.device, peer.qp, mtu, read_depth))?;
+
+        let connection = &mut self.connections[slot];
+        connection.status = Ok(());
+        connection.segment_size = settings.segment_size.min(peer.segment_size);
+        connection.fast_len = connection.segment_size.min(settings.max_inline as u32);
+        connection.window = Window::new(settings.window, settings.fc_enable && peer.grants);
+        connection.fence = Fence::new(self.fence_beat);
+        Ok(())
+    }
+
+    pub(super) fn capabilities_of(&self, endpoint: Endpoint) -> Result<Capabilities, Error> {
+        let (slot, own) = (self.connected(endpoint)?, self.capabilities);
+        let within = |limit| self.am_limit(slot, limit);
+        Ok(Capabilities {
+            max_am_short: within(own.max_am_short),
+            max_am_bcopy: within(own.max_am_bcopy),
+            max_am_zcopy: within(own.max_am_zcopy),
+            max_am_header: within(own.max_am_header),
+            ..own
+        })
+    }
+
+    /// One of our limits on an active message, lowered to what the peer can receive.
+    #[inline]
+    pub(super) fn am_limit(&self, slot: Slot, limit: usize) -> usize {
+        limit.min(self.connections[slot].segment_size as usize - 1)
+    }
+
+    pub(super) fn destroy(&mut self, endpoint: Endpoint) -> Result<(), Error> {
+        let slot = self.existing(endpoint)?;
+        if self.arbiter.queued(slot) > self.arbiter.is_running(slot).into() {
+            return Err(Invalid::RequestsQueued.into());
+        }
+        self.end_endpoint(slot, Error::Canceled);
+        self.connections.invalidate(slot);
+        if self.connections[slot].cleanup == Cleanup::Done {
+            self.connections.remove(slot);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! [`IfaceOps`] for [`RcIface`].
+
+use super::RcIface;
+use crate::device::{DeviceAddress, DeviceOps, Wakeups};
+use crate::ops::Internal;
+use crate::{
+    Descriptor, Error, Events, Handler, IfaceOps, Instant, Kept, Message, Progress, Resource,
+    SetupError, Tracer,
+};
+
+impl<D: DeviceOps> IfaceOps for RcIface<D> {
+    #[inline(always)]
+    fn progress(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        if self.timers.is_due() {
+            self.tick();
+        }
+        let arrivals = if self.receives_enabled() { self.poll_receives(handler) } else { 0 };
+        if arrivals == 0 || self.sends_due {
+            arrivals + self.progress_sends(handler)
+        } else {
+            arrivals
+        }
+    }
+
+    fn enable_progress(&mut self, directions: Progress) {
+        self.enabled |= directions;
+        self.sends_due = true;
+        if self.receives_enabled() && self.receives.needs_refill() {
+            self.refill();
+        }
+    }
+
+    fn disable_progress(&mut self, directions: Progress) {
+        self.enabled -= directions;
+    }
+
+    #[inline]
+    fn batch<R>(&mut self, post: impl FnOnce(&mut Self) -> R) -> R {
+        self.device.hold_doorbell();
+        let result = post(self);
+        self.device.ring_doorbell();
+        result
+    }
+
+    fn poll_flush_all(&mut self) -> bool {
+        let mut is_done = true;
+        for slot in self.connections.slots() {
+            let connection = &self.connections[slot];
+            is_done &= match connection.status {
+                Ok(()) => self.flush_step(slot),
+                Err(_) => connection.operations.is_empty(),
+            };
+        }
+        *(if is_done { &mut self.counters.flush } else { &mut self.counters.flush_wait }) += 1;
+        is_done
+    }
+
+    fn fence_all(&mut self) {
+        self.counters.fence += 1;
+        if self.settings.fences {
+            self.fence_beat.advance();
+        }
+    }
+
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        self.device.event_descriptor()
+    }
+
+    fn arm(&mut self, events: Events) -> Result<(), Error> {
+        self.event_descriptor().ok_or(Error::Unsupported)?;
+        self.timers.expire();
+        let sends = self.enabled.contains(Progress::SEND);
+        if sends && (self.arbiter.is_promising() || self.is_cleanup_ready()) {
+            return Err(Error::TryAgain(Resource::Events));
+        }
+        // What the iface owes to its peers and its queues must go on, whatever the program wants.
+        let is_sending =
+            events.contains(Events::SEND) || self.owing > 0 || self.arbiter.total_queued() > 0;
+        // Grants are arrivals too: a sender waits for them, and they take up receive buffers.
+        let is_receiving = is_sending || events.contains(Events::RECEIVE);
+        let mut wakeups = Wakeups::empty();
+        wakeups.set(Wakeups::SEND_COMPLETION, sends && is_sending);
+        wakeups.set(Wakeups::ANY_ARRIVAL, self.receives_enabled() && is_receiving);
+        self.device.arm(wakeups)
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        Instant::earliest(self.device.next_deadline(), self.sweep_deadline())
+    }
+
+    fn now(&self) -> Instant {
+        self.timers.clock.now()
+    }
+
+    fn device_address(&self) -> DeviceAddress {
+        self.device.address()
+    }
+
+    fn is_reachable(&self, peer: &DeviceAddress) -> bool {
+        self.device.reaches(peer)
+    }
+
+    fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>) {
+        self.tracer = tracer;
+        self.connections.slots().for_each(|slot| self.connections[slot].fast_sends = 0);
+    }
+
+    fn close(mut self, handler: &mut impl Handler<Self>) -> Result<(), SetupError> {
+        self.shut_down(handler)
+    }
+
+    fn keep_message(&mut self, message: &Message<'_>, _: Internal) -> Result<Kept, Error> {
+        self.receives.keep(message.payload).map(Kept)
+    }
+
+    fn discard_message(&mut self, message: &Message<'_>, _: Internal) {
+        self.on_unhandled(message);
+    }
+}
+
+impl<D: DeviceOps> RcIface<D> {
+    #[inline(never)]
+    fn progress_sends(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        if !self.enabled.contains(Progress::SEND) {
+            self.sends_due = false;
+            return 0;
+        }
+        let mut events = self.poll_sends(handler);
+        if !self.closing.is_empty() {
+            events += self.clean_up(handler);
+        }
+        events += self.dispatch(handler);
+        self.sends_due = self.settings.poll_always
+            || self.arbiter.total_queued() + self.owing > 0
+            || !self.closing.is_empty();
+        events
+    }
+}

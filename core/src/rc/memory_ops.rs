@@ -1,0 +1,142 @@
+//! [`MemoryOps`] for [`RcIface`].
+
+use core::ptr::NonNull;
+
+use super::RcIface;
+use super::state::Registration;
+use crate::collections::Slot;
+use crate::device::{DeviceOps, MemoryKeys};
+use crate::memory::Anchor;
+use crate::{
+    Access, AtomicMode, Buffer, MemoryOps, Operations, Region, RemoteKey, SetupError,
+    SetupErrorKind,
+};
+
+impl<D: DeviceOps> MemoryOps for RcIface<D> {
+    fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
+        self.device.allocate(len)
+    }
+
+    fn register(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
+        if buffer.capacity() == 0 || self.registry.covering(buffer).is_some() {
+            return Ok(());
+        }
+        let anchor = buffer.lease().anchor();
+        // SAFETY: the anchor keeps the memory alive, and peers get no access to it.
+        let (slot, _) = unsafe { self.enroll(buffer.whole(), anchor, Access::empty(), false) }?;
+        let [a, b, c, _] = buffer.registrations;
+        buffer.registrations = [Some(slot), a, b, c];
+        Ok(())
+    }
+
+    fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
+        let refuse = |remedy| Err(SetupError::invalid("deregistering a buffer", remedy));
+        let slot = match self.registry.covering(buffer) {
+            _ if buffer.capacity() == 0 => return Ok(()),
+            // Only the whole shows that no part is in flight.
+            Some((slot, entry)) if entry.range == Registration::range_of(buffer.whole()) => slot,
+            Some(_) => return refuse("it is part of a larger registration; drop all the parts"),
+            None => return refuse("it is not registered with this iface"),
+        };
+        self.withdraw(slot)?;
+        forget_slot(&mut buffer.registrations, slot);
+        Ok(())
+    }
+
+    fn expose(&mut self, region: &mut Region, access: Access) -> Result<RemoteKey, SetupError> {
+        let refuse = |remedy| Err(SetupError::invalid("exposing a region", remedy));
+        if region.is_empty() {
+            return refuse("it is empty");
+        }
+        if self.registry.exposing(region).is_some() {
+            return refuse("this iface exposes it already; revoke it first");
+        }
+        let (mode, memory) = (region.atomic_mode(), region.buffer.raw());
+        let Some(vacant) = region.exposures.iter_mut().find(|slot| slot.is_none()) else {
+            return refuse("four ifaces expose it already; revoke it on one");
+        };
+        let has_cpu_atomics = self.capabilities.operations.contains(Operations::CPU_ATOMICS);
+        let mut by_device = access;
+        if mode == AtomicMode::Cpu && !has_cpu_atomics {
+            by_device -= Access::ATOMIC;
+        }
+        // SAFETY: the anchor keeps the memory alive, and the region lends no reference until
+        // this exposure has been revoked.
+        let (slot, keys) =
+            unsafe { self.enroll(memory, region.buffer.lease().anchor(), by_device, true) }?;
+        *vacant = Some(slot);
+        let address = memory.cast::<u8>().expose_provenance().get() as u64;
+        Ok(RemoteKey::new(address, memory.len() as u64, keys, access, mode))
+    }
+
+    fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {
+        let not_exposed = SetupError::invalid("revoking a region", "this iface does not expose it");
+        let slot = self.registry.exposing(region).ok_or(not_exposed)?;
+        self.withdraw(slot)?;
+        forget_slot(&mut region.exposures, slot);
+        Ok(())
+    }
+}
+
+/// Removes one `slot`, and keeps the others at the front. Two ifaces may use the same number.
+fn forget_slot(slots: &mut [Option<Slot>], slot: Slot) {
+    let mut found = false;
+    for index in 0..slots.len() {
+        found |= slots[index] == Some(slot);
+        if found {
+            slots[index] = slots.get(index + 1).copied().flatten();
+        }
+    }
+}
+
+impl<D: DeviceOps> RcIface<D> {
+    /// Registers `memory` with the device, and records it.
+    ///
+    /// # Safety
+    /// As for [`DeviceOps::register`], given that `anchor` is held until the end.
+    pub(super) unsafe fn enroll(
+        &mut self,
+        memory: NonNull<[u8]>,
+        anchor: Anchor,
+        access: Access,
+        exposed: bool,
+    ) -> Result<(Slot, MemoryKeys), SetupError> {
+        if self.registry.available() == 0 {
+            self.release_abandoned_memory();
+        }
+        let limit = self.registry.capacity() as u64 - 1;
+        let Some((token, entry)) = self.registry.claim() else {
+            let remedy = "all are in use; deregister or revoke one, or raise max_registrations";
+            let error = SetupError::new(SetupErrorKind::Exhausted, "registering memory", remedy);
+            return Err(error.with_value(limit, "registrations"));
+        };
+        // SAFETY: the caller's promise.
+        match unsafe { self.device.register(token.slot().into(), memory, access) } {
+            Ok(keys) => {
+                let (range, anchor) = (Registration::range_of(memory), Some(anchor));
+                *entry = Registration { range, local_key: keys.local, exposed, anchor };
+                Ok((token.slot(), keys))
+            }
+            Err(error) => {
+                self.registry.remove(token.slot());
+                Err(error)
+            }
+        }
+    }
+
+    fn withdraw(&mut self, slot: Slot) -> Result<(), SetupError> {
+        self.device.deregister(slot.into())?;
+        self.registry.remove(slot);
+        Ok(())
+    }
+
+    /// Deregisters, and so frees, the memory that the program has dropped.
+    pub(super) fn release_abandoned_memory(&mut self) {
+        for slot in self.registry.slots() {
+            if self.registry[slot].anchor.as_ref().is_some_and(Anchor::is_abandoned) {
+                // If the device refuses, the memory stays anchored until the next try.
+                let _ = self.withdraw(slot);
+            }
+        }
+    }
+}

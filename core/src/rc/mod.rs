@@ -1,0 +1,100 @@
+//! The reliable-connection engine, written once for every device.
+//!
+//! `state/` holds the mechanisms, each a plain data structure that knows nothing of the device.
+//! The other modules drive them: `send/` posts, `receive` and `complete` poll, `pending` serves
+//! the queues, `timers` keeps time, and `connection` and `teardown` begin and end endpoints.
+//!
+//! # Why fixed pools cannot deadlock
+//! - Each endpoint has one work, beyond those for data, that only control traffic can use.
+//! - An endpoint takes from a shared pool only while it holds less than is free.
+//! - Work that asks for no completion uses only the first half of a shared pool, and never the
+//!   last slot of its queue, so whatever is missing is always on its way back.
+
+mod complete;
+mod connection;
+mod endpoint_ops;
+mod iface_ops;
+mod memory_ops;
+mod open;
+mod pending;
+mod receive;
+mod send;
+mod settings;
+mod snapshot;
+mod state;
+mod teardown;
+mod timers;
+
+use core::fmt;
+
+pub use snapshot::{EndpointSnapshot, Snapshot};
+pub use state::counters::{EndpointCounters, IfaceCounters};
+
+use self::settings::Settings;
+use self::state::{
+    Arbiter, Connection, Credits, FenceBeat, Horizon, Operations, Pinned, QpTable, ReceiveQueue,
+    Registry, Seq,
+};
+use self::timers::Timers;
+use crate::collections::{Pool, Queue, Slot};
+use crate::device::DeviceOps;
+use crate::{Capabilities, Progress, Resource, Tracer};
+
+/// The reliable-connection transport on one device.
+///
+/// Its methods are those of [`IfaceOps`](crate::IfaceOps), [`EndpointOps`](crate::EndpointOps) and
+/// [`MemoryOps`](crate::MemoryOps).
+#[doc(alias = "uct_rc_iface_t")]
+pub struct RcIface<D: DeviceOps> {
+    device: D,
+    settings: Settings,
+    capabilities: Capabilities,
+    enabled: Progress,
+    /// Something on the send side should not wait for a `progress` that finds no messages.
+    sends_due: bool,
+    closed: bool,
+
+    connections: Pool<Connection>,
+    qp_table: QpTable,
+    /// Endpoints that have ended, and whose QPs are being cleaned up.
+    closing: Queue,
+    /// How many endpoints owe control traffic.
+    owing: usize,
+
+    pinned: Pinned,
+    credits: Credits,
+    /// For each send buffer in flight, the work that frees it.
+    send_buffers: Pool<Seq>,
+    operations: Operations,
+    arbiter: Arbiter,
+    /// The latest "try again", which tells a blocked pending request what to wait for.
+    last_refusal: Option<(Slot, Resource)>,
+    fence_beat: FenceBeat,
+    send_horizon: Horizon,
+
+    receives: ReceiveQueue,
+    receive_horizon: Horizon,
+
+    registry: Registry,
+    timers: Timers,
+    tracer: Option<&'static dyn Tracer>,
+    counters: IfaceCounters,
+}
+
+impl<D: DeviceOps> RcIface<D> {
+    /// The device.
+    pub const fn device(&self) -> &D {
+        &self.device
+    }
+}
+
+impl<D: DeviceOps> crate::ops::sealed::Sealed for RcIface<D> {}
+
+impl<D: DeviceOps> fmt::Debug for RcIface<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RcIface")
+            .field("backend", &self.capabilities.backend)
+            .field("endpoints", &self.connections.in_use())
+            .finish_non_exhaustive()
+    }
+}

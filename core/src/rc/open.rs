@@ -1,0 +1,120 @@
+//! Opening and closing an iface.
+
+use super::state::{
+    Arbiter, Connection, Credits, FenceBeat, Horizon, Operations, Pinned, QpTable, ReceiveQueue,
+    Registry, Seq,
+};
+use super::{IfaceCounters, RcIface, Settings, Timers, settings};
+use crate::collections::{Pool, Queue};
+use crate::device::{Arena, DeviceFeatures, DeviceOps, Queues};
+use crate::{Access, Buffer, Clock, Config, Error, Handler, IfaceOps, Progress, SetupError};
+
+impl Config {
+    /// The bytes of storage that [`RcIface::open`] needs for these settings, on this target.
+    pub const fn storage_bytes(&self) -> usize {
+        let queues = Queues::of(self);
+        let tables = Pool::<Connection>::storage_bytes(queues.qps)
+            + QpTable::storage_bytes(queues.qps)
+            + Pool::<Seq>::storage_bytes(self.tx_buffers as usize)
+            + Operations::storage_bytes(self.max_completions as usize)
+            + Arbiter::storage_bytes(self)
+            + ReceiveQueue::storage_bytes(self)
+            + Registry::storage_bytes(queues.registrations);
+        tables.saturating_add(Pinned::storage_bytes(self))
+    }
+}
+
+impl<D: DeviceOps> RcIface<D> {
+    /// Opens an iface on `device`. It keeps all its state in `storage`, which needs
+    /// [`Config::storage_bytes`], and allocates nothing.
+    ///
+    /// # Errors
+    /// Names the setting or the step that failed.
+    #[doc(alias = "uct_iface_open")]
+    pub fn open(
+        mut device: D,
+        config: &Config,
+        storage: Buffer,
+        clock: &'static dyn Clock,
+    ) -> Result<Self, SetupError> {
+        config.validate()?;
+        config.validate_for(&device.info())?;
+        let arena = &mut Arena::new(storage, config.storage_bytes())?;
+        let queues = Queues::of(config);
+        device.open(config, &queues)?;
+
+        let info = device.info();
+        let in_place = info.features.contains(DeviceFeatures::RECEIVES_IN_PLACE);
+        let has_events = device.event_descriptor().is_some();
+        let pinned = Pinned::new(arena, config)?;
+        let mut iface = Self {
+            device,
+            settings: Settings::new(config, &info),
+            capabilities: settings::capabilities(config, &info, pinned.scratch_len(), has_events),
+            enabled: Progress::empty(),
+            sends_due: false,
+            closed: false,
+            connections: Pool::new(arena, queues.qps)?,
+            qp_table: QpTable::new(arena, queues.qps)?,
+            closing: Queue::default(),
+            owing: 0,
+            pinned,
+            credits: Credits::new(config),
+            send_buffers: Pool::new(arena, config.tx_buffers.into())?,
+            operations: Operations::new(arena, config.max_completions.into())?,
+            arbiter: Arbiter::new(arena, config)?,
+            last_refusal: None,
+            fence_beat: FenceBeat::default(),
+            send_horizon: Horizon::new(queues.send_completions),
+            receives: ReceiveQueue::new(arena, config, in_place)?,
+            receive_horizon: Horizon::new(queues.receive_depth),
+            registry: Registry::new(arena, queues.registrations)?,
+            timers: Timers::new(config, clock),
+            tracer: None,
+            counters: IfaceCounters::default(),
+        };
+
+        let own = iface.pinned.buffer();
+        let (memory, anchor) = (own.whole(), own.lease().anchor());
+        // SAFETY: the anchor keeps the storage alive, and peers get no access to it.
+        iface.pinned.key = unsafe { iface.enroll(memory, anchor, Access::empty(), false) }?.1.local;
+        iface.receives.pool = iface.pinned.receive_pool(config.segment_size as usize);
+        if !in_place {
+            // SAFETY: the iface holds a lease on its own buffers, so they stay registered.
+            unsafe { iface.device.attach_receive_pool(iface.receives.pool) }?;
+        }
+        iface.enable_progress(config.progress);
+        Ok(iface)
+    }
+
+    /// Closes the device, and then ends every operation.
+    pub(super) fn shut_down(&mut self, handler: &mut impl Handler<Self>) -> Result<(), SetupError> {
+        if core::mem::replace(&mut self.closed, true) {
+            return Ok(());
+        }
+        for slot in self.connections.slots() {
+            if self.connections.token(slot).is_some() {
+                self.end_endpoint(slot, Error::Canceled);
+            }
+        }
+        let closed = self.device.close();
+        if let Err(error) = closed {
+            log!(crate::LogLevel::Error, "leaking the memory of a device: {}", error);
+            for slot in self.registry.slots() {
+                core::mem::forget(self.registry[slot].anchor.take());
+            }
+            self.connections.slots().for_each(|slot| self.leak_in_flight(slot));
+        }
+        for slot in self.connections.slots() {
+            self.retire_all(slot, handler);
+        }
+        closed
+    }
+}
+
+impl<D: DeviceOps> Drop for RcIface<D> {
+    fn drop(&mut self) {
+        // A failure has been logged, and made safe by leaking.
+        let _ = self.shut_down(&mut ());
+    }
+}

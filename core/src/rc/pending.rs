@@ -1,0 +1,91 @@
+//! Queueing requests that were told to try again, and running them.
+
+use super::RcIface;
+use super::state::{Request, Verdict};
+use crate::collections::Slot;
+use crate::device::DeviceOps;
+use crate::{Context, Endpoint, Error, Handler, Pending, Resource, Resume};
+
+/// Requests that get somewhere in one pass: twice what one completion frees by default.
+const DISPATCH_BUDGET: usize = 128;
+
+impl<D: DeviceOps> RcIface<D> {
+    pub(super) fn enqueue(&mut self, endpoint: Endpoint, user_data: u64) -> Result<Pending, Error> {
+        let slot = self.connected(endpoint)?;
+        let Some(token) = self.arbiter.push_user(slot, user_data) else {
+            return Err(self.refuse(slot, Resource::PendingRequests));
+        };
+        let connection = &mut self.connections[slot];
+        connection.counters.pending += 1;
+        connection.fast_sends = 0;
+        // Behind others it changes nothing. If it is first, its turn finds out what it lacks.
+        if self.arbiter.queued(slot) == 1 {
+            self.schedule(slot);
+        }
+        Ok(Pending(token))
+    }
+
+    pub(super) fn schedule(&mut self, slot: Slot) {
+        self.arbiter.schedule(slot);
+        self.sends_due = true;
+    }
+
+    pub(super) fn purge(&mut self, slot: Slot, mut purged: impl FnMut(u64)) {
+        let is_user = |_, request| request != Request::Control;
+        while let Some(Request::User(user_data)) = self.arbiter.remove_waiting(slot, is_user) {
+            purged(user_data);
+        }
+    }
+
+    /// Runs a pass of the arbiter, and returns how many requests got somewhere.
+    #[inline(always)]
+    pub(super) fn dispatch(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        if self.arbiter.is_scheduled() { self.run_pass(handler) } else { 0 }
+    }
+
+    #[inline(never)]
+    fn run_pass(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        let mut advanced = 0;
+        self.arbiter.begin(DISPATCH_BUDGET);
+        while let Some((slot, request)) = self.arbiter.offer() {
+            let verdict = match request {
+                Request::Control if self.post_owed(slot) => Verdict::Remove,
+                Request::Control => Verdict::Reschedule,
+                Request::User(user_data) => self.run(slot, user_data, handler),
+            };
+            advanced += usize::from(matches!(verdict, Verdict::Remove | Verdict::NextGroup));
+            self.arbiter.settle(verdict);
+        }
+        advanced
+    }
+
+    fn run(&mut self, slot: Slot, user_data: u64, handler: &mut impl Handler<Self>) -> Verdict {
+        let connection = &self.connections[slot];
+        if connection.has_ended() {
+            return Verdict::Deschedule;
+        }
+        let endpoint = connection.handle();
+        self.last_refusal = None;
+        match handler.on_pending(&mut Context::new(self), endpoint, user_data) {
+            _ if self.existing(endpoint).is_err() => Verdict::Remove,
+            Resume::Done => Verdict::Remove,
+            Resume::More => Verdict::NextGroup,
+            Resume::Blocked => self.wait_for_refusal(slot),
+        }
+    }
+
+    /// How a blocked request waits for what it was last refused.
+    fn wait_for_refusal(&self, slot: Slot) -> Verdict {
+        let connection = &self.connections[slot];
+        match self.last_refusal.filter(|&(refused, _)| refused == slot).map(|(_, lacked)| lacked) {
+            // The endpoint's own completion or grant is on its way, and schedules it.
+            Some(Resource::SendQueue | Resource::Window) => Verdict::Deschedule,
+            Some(Resource::CqCredits) if connection.outstanding() > 0 => Verdict::Deschedule,
+            Some(Resource::SendBuffers) if connection.send_buffers_held > 0 => Verdict::Deschedule,
+            Some(Resource::Completions) if connection.completions_held > 0 => Verdict::Deschedule,
+            // Nobody can send. Control requests may be waiting behind this one, though.
+            Some(Resource::CqCredits | Resource::ReadCredits) if self.owing == 0 => Verdict::Stop,
+            _ => Verdict::Reschedule,
+        }
+    }
+}

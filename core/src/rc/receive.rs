@@ -1,0 +1,170 @@
+//! Arrivals: flow control first, then the handler.
+
+use core::fmt;
+
+use super::RcIface;
+use super::state::Owed;
+use super::state::flow_control::{GRANT, HARD_REQUEST, PURE_GRANT, SOFT_REQUEST};
+use crate::collections::Slot;
+use crate::device::{DeviceOps, QpNumber};
+use crate::{
+    AmId, Context, Direction, Endpoint, Fault, Handler, LogLevel, Message, Progress, Trace,
+};
+
+impl<D: DeviceOps> RcIface<D> {
+    #[inline(always)]
+    pub(super) fn receives_enabled(&self) -> bool {
+        self.enabled.contains(Progress::RECEIVE)
+    }
+
+    /// All the arrivals so far. The busy path counts a message only in `rx_am`, so the stored
+    /// `rx_completion` has just the others.
+    pub(super) const fn arrivals(&self) -> u64 {
+        self.counters.rx_am + self.counters.rx_completion
+    }
+
+    #[inline(always)]
+    pub(super) fn poll_receives(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        let mut arrivals = 0;
+        loop {
+            let Some(arrival) = self.device.poll_receive() else {
+                self.receive_horizon.saw_empty();
+                break;
+            };
+            arrivals += 1;
+            // Before the handler, so that the buffer is not lost if that unwinds.
+            if let Some(buffer) = arrival.buffer {
+                self.receives.recycle(buffer);
+            }
+            // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or
+            // closed, or a QP is destroyed, and a `Context` can do none of those.
+            let bytes = unsafe { arrival.bytes.as_ref() };
+            match (bytes.split_first(), self.qp_table.find(arrival.qp)) {
+                (Some((&header, payload)), Some(source)) => {
+                    self.deliver(source, header, payload, handler);
+                }
+                _ => self.on_bad_arrival(arrival.qp, arrival.fault),
+            }
+            if !arrival.more || arrivals == self.settings.rx_max_poll {
+                break;
+            }
+        }
+        if self.receives.needs_refill() {
+            self.refill();
+        }
+        arrivals
+    }
+
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        source: Endpoint,
+        header: u8,
+        payload: &[u8],
+        handler: &mut impl Handler<Self>,
+    ) {
+        let is_plain = header < SOFT_REQUEST && self.tracer.is_none();
+        if is_plain || self.inspect(source, header, payload) {
+            self.counters.rx_am += 1;
+            self.counters.rx_am_bytes += payload.len() as u64;
+            let message = Message { source, id: AmId::from_low_bits(header), payload };
+            handler.on_message(&mut Context::new(self), message);
+        }
+    }
+
+    /// Acts on an arrival's flow-control bits and traces it. Returns whether it is a message.
+    #[cold]
+    fn inspect(&mut self, source: Endpoint, header: u8, payload: &[u8]) -> bool {
+        if let Ok(slot) = self.connected(source) {
+            self.on_flow_control(slot, header & PURE_GRANT);
+        }
+        if header & PURE_GRANT == PURE_GRANT {
+            self.counters.rx_completion += 1;
+            return false;
+        }
+        self.trace(Direction::Received, source, AmId::from_low_bits(header), &[payload]);
+        true
+    }
+
+    fn on_flow_control(&mut self, slot: Slot, bits: u8) {
+        let connection = &mut self.connections[slot];
+        let counters = &mut connection.counters;
+        connection.fast_sends = 0;
+        if bits & GRANT != 0 {
+            match bits {
+                PURE_GRANT => counters.fc_rx_pure_grant += 1,
+                _ => counters.fc_rx_grant += 1,
+            }
+            connection.window.granted(self.settings.window);
+            connection.sweeps_blocked = 0;
+            self.arbiter.schedule(slot);
+            self.sends_due = true;
+        }
+        if bits == PURE_GRANT {
+            return;
+        }
+        if bits & HARD_REQUEST != 0 {
+            counters.fc_rx_hard_request += 1;
+            self.owe(slot, Owed::GRANT);
+        } else if bits & SOFT_REQUEST != 0 {
+            counters.fc_rx_soft_request += 1;
+            connection.window.owe_grant();
+        }
+    }
+
+    /// A failed receive, an empty message, or one for a QP that is gone.
+    #[cold]
+    fn on_bad_arrival(&mut self, qp: QpNumber, fault: Option<Fault>) {
+        self.counters.rx_completion += 1;
+        if let Some(endpoint) = self.qp_table.find(qp) {
+            self.fail(endpoint.0.slot(), fault.unwrap_or(Fault::Protocol));
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn refill(&mut self) {
+        // SAFETY: the buffers are idle ones of the attached pool, and no handler is running.
+        self.receives.refill(|buffers| unsafe { self.device.post_receives(buffers) });
+    }
+
+    pub(super) fn trace(
+        &self,
+        direction: Direction,
+        endpoint: Endpoint,
+        id: AmId,
+        parts: &[&[u8]],
+    ) {
+        if let Some(tracer) = self.tracer {
+            tracer.trace(&Trace { direction, endpoint, id, parts });
+        }
+    }
+
+    #[cold]
+    pub(super) fn on_unhandled(&mut self, message: &Message<'_>) {
+        self.counters.rx_unhandled += 1;
+        let Message { source, id, payload } = *message;
+        log!(
+            LogLevel::Warn,
+            "no handler for active message {} on endpoint {}, {} bytes:{}",
+            id.get(),
+            source.index(),
+            payload.len(),
+            HexDump(payload.get(..64).unwrap_or(payload)),
+        );
+    }
+}
+
+struct HexDump<'a>(&'a [u8]);
+
+impl fmt::Display for HexDump<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, " {byte:02x}"))
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for HexDump<'_> {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        defmt::write!(f, " {=[u8]:02x}", self.0);
+    }
+}

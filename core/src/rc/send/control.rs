@@ -1,0 +1,127 @@
+//! Control traffic: grants, and the markers behind flush, check and keepalive.
+//!
+//! It is never refused, and passes queued data. When the ordinary slots are taken it uses the
+//! endpoint's reserved one, always signalled. When that is taken too it is owed, and goes out on
+//! the completion that is then sure to come.
+
+use crate::collections::{Slot, Token};
+use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Work, WorkFlags};
+use crate::rc::RcIface;
+use crate::rc::state::Owed;
+use crate::{Completion, Endpoint, Error, Resource};
+
+impl<D: DeviceOps> RcIface<D> {
+    /// Sends control traffic on a connected endpoint, now or as soon as it can.
+    pub(in crate::rc) fn owe(&mut self, slot: Slot, more: Owed) {
+        self.set_owed(slot, self.connections[slot].owed | more);
+        self.post_owed(slot);
+    }
+
+    pub(in crate::rc) fn set_owed(&mut self, slot: Slot, owed: Owed) {
+        let before = core::mem::replace(&mut self.connections[slot].owed, owed);
+        self.owing = self.owing + usize::from(!owed.is_empty()) - usize::from(!before.is_empty());
+    }
+
+    /// Posts what is owed, as one work, if there is a slot. Returns `false` if the device was
+    /// full, in which case the arbiter retries, since no completion may be coming.
+    pub(in crate::rc) fn post_owed(&mut self, slot: Slot) -> bool {
+        let connection = &self.connections[slot];
+        let needs_reserve = self.queue_shortage(slot, 1).is_some();
+        if connection.owed.is_empty() || (needs_reserve && connection.reserved.is_some()) {
+            return true;
+        }
+        let is_grant = connection.owed.contains(Owed::GRANT) || !self.settings.write_markers;
+        let signal =
+            needs_reserve || connection.owed.contains(Owed::MARKER) || self.must_signal(slot, 1);
+        let flags = if signal { WorkFlags::SIGNALED } else { WorkFlags::empty() };
+        let (id, grant) = (connection.work_id(connection.posted + 1), [self.pinned.grant()]);
+        let work = match is_grant {
+            true => Work::new(id, flags, Opcode::Send, &grant),
+            false => Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[]),
+        };
+        // SAFETY: the grant byte is never written after opening.
+        match unsafe { self.device.post(slot.into(), &[work]) } {
+            Ok(()) => {
+                let seq = self.posted(slot, 1, flags);
+                let connection = &mut self.connections[slot];
+                connection.counters.fc_tx_pure_grant += u64::from(is_grant);
+                connection.reserved = connection.reserved.or(needs_reserve.then_some(seq));
+                self.set_owed(slot, Owed::empty());
+            }
+            Err(PostError::Failed(fault)) => _ = self.fail(slot, fault),
+            Err(PostError::Full) => {
+                if !self.arbiter.has_control(slot) {
+                    self.arbiter.push_control(slot);
+                    self.schedule(slot);
+                }
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Makes sure that a completion will come for everything posted so far.
+    pub(super) fn request_acknowledgement(&mut self, slot: Slot) {
+        if self.connections[slot].unsignaled() > 0 {
+            self.owe(slot, Owed::MARKER);
+        }
+    }
+
+    /// An operation that posts no work of its own. It ends with the endpoint's latest or, if none
+    /// is in flight, with the marker that the caller sees to.
+    fn track_latest(&mut self, slot: Slot, entries: usize) -> Result<Token, Error> {
+        let held = self.connections[slot].completions_held;
+        if self.is_behind_queue(slot) {
+            return Err(self.refuse(slot, Resource::QueuedRequests));
+        }
+        if !self.settings.share.allows(held, entries, self.operations.available()) {
+            return Err(self.refuse(slot, Resource::Completions));
+        }
+        let connection = &self.connections[slot];
+        let seq = connection.posted + u16::from(connection.outstanding() == 0);
+        Ok(self.track(slot, entries, |_, _| Ok(seq))?.0)
+    }
+
+    /// An empty put or get, which ends in its turn like any other.
+    pub(super) fn track_nothing(&mut self, slot: Slot, entries: usize) -> Result<Token, Error> {
+        let token = self.track_latest(slot, entries)?;
+        self.owe(slot, Owed::MARKER);
+        Ok(token)
+    }
+
+    pub(in crate::rc) fn start_flush(
+        &mut self,
+        endpoint: Endpoint,
+    ) -> Result<Option<Completion>, Error> {
+        let slot = self.connected(endpoint)?;
+        let is_idle = self.is_idle(slot) && !self.is_behind_queue(slot);
+        let token = if is_idle { None } else { Some(self.track_latest(slot, 1)?) };
+        self.count_flush(slot, is_idle);
+        self.acknowledge_all(slot);
+        Ok(token.map(Completion))
+    }
+
+    /// Flushes a connected endpoint, and returns whether that is done.
+    pub(in crate::rc) fn flush_step(&mut self, slot: Slot) -> bool {
+        let is_running = u16::from(self.arbiter.is_running(slot));
+        let is_done = self.is_idle(slot) && self.arbiter.queued(slot) <= is_running;
+        self.acknowledge_all(slot);
+        is_done
+    }
+
+    /// An empty put or get may be waiting with no work outstanding, for a marker that is owed.
+    fn is_idle(&self, slot: Slot) -> bool {
+        let connection = &self.connections[slot];
+        connection.outstanding() == 0 && !connection.owed.contains(Owed::MARKER)
+    }
+
+    fn acknowledge_all(&mut self, slot: Slot) {
+        self.request_acknowledgement(slot);
+        self.sends_due = true;
+    }
+
+    pub(in crate::rc) fn count_flush(&mut self, slot: Slot, is_done: bool) {
+        let counters = &mut self.connections[slot].counters;
+        *(if is_done { &mut counters.flush } else { &mut counters.flush_wait }) += 1;
+    }
+}

@@ -1,0 +1,202 @@
+//! Short and copied messages and puts: the caller's bytes are free when the call returns.
+
+use super::{Needs, check_len};
+use crate::collections::Slot;
+use crate::device::{DeviceOps, Inline, Opcode, QpSlot, RemoteAddress, Span, WorkFlags};
+use crate::rc::RcIface;
+use crate::rc::state::counters::EndpointCounters;
+use crate::{AmId, Direction, Endpoint, Error, RemoteKey, Resource};
+
+/// The two forms differ only in their limit and their counter: each goes inline if it fits, and
+/// through a send buffer if not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Short,
+    Bcopy,
+}
+
+impl Form {
+    #[inline(always)]
+    const fn bytes(self, counters: &mut EndpointCounters) -> &mut u64 {
+        match self {
+            Self::Short => &mut counters.bytes_short,
+            Self::Bcopy => &mut counters.bytes_bcopy,
+        }
+    }
+}
+
+/// What is being sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Copied {
+    pub form: Form,
+    pub len: usize,
+}
+
+/// Writes the header byte, and has `fill` write the rest.
+#[inline(always)]
+fn frame(header: u8, fill: impl FnOnce(&mut [u8])) -> impl FnOnce(&mut [u8]) {
+    move |bytes| {
+        if let Some((first, payload)) = bytes.split_first_mut() {
+            *first = header;
+            fill(payload);
+        }
+    }
+}
+
+impl<D: DeviceOps> RcIface<D> {
+    /// Sends an active message. Most take the path here, on which nothing is left to decide.
+    #[inline(always)]
+    pub(in crate::rc) fn send_message(
+        &mut self,
+        to: Endpoint,
+        id: AmId,
+        Copied { form, len }: Copied,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Error> {
+        let Some(connection) = self.connections.get_mut(to.0).filter(|connection| {
+            connection.fast_sends > 0
+                && len < connection.fast_len as usize
+                && connection.fence.beat == self.fence_beat
+                && self.credits.is_plentiful()
+        }) else {
+            return self.send_message_slowly(to, id, Copied { form, len }, fill);
+        };
+        let seq = connection.posted + 1;
+        let work = Inline::new(connection.work_id(seq), WorkFlags::SOLICITED, None, len + 1);
+        if let Err(error) =
+            self.device.post_inline(QpSlot::new(to.0.index()), work, frame(id.get(), fill))
+        {
+            return Err(self.on_post_error(to.0.slot(), error));
+        }
+        connection.posted = seq;
+        connection.fast_sends -= 1;
+        connection.window.sent_plain();
+        connection.counters.am += 1;
+        *form.bytes(&mut connection.counters) += len as u64;
+        self.credits.take_cq(1);
+        Ok(())
+    }
+
+    /// Erases the closure's type, so that each call site adds little code.
+    #[cold]
+    #[inline(never)]
+    fn send_message_slowly(
+        &mut self,
+        to: Endpoint,
+        id: AmId,
+        copied: Copied,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Error> {
+        let mut fill = Some(fill);
+        self.send_any_message(to, id, copied, &mut |bytes| {
+            fill.take().map_or((), |fill| fill(bytes))
+        })
+    }
+
+    fn send_any_message(
+        &mut self,
+        to: Endpoint,
+        id: AmId,
+        Copied { form, len }: Copied,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<(), Error> {
+        let slot = self.connected(to)?;
+        let limit = match form {
+            Form::Short => self.capabilities.max_am_short,
+            Form::Bcopy => self.capabilities.max_am_bcopy,
+        };
+        check_len(len, self.am_limit(slot, limit))?;
+        // A tracer reads the message once it is posted, which takes a send buffer.
+        let send_buffer = len >= self.settings.max_inline || self.tracer.is_some();
+        let flags = self.admit(slot, Needs { window: true, send_buffer, ..Needs::ONE_WORK })?;
+        let header = self.am_header(slot, id);
+        let sent = self.post_copy(slot, flags, None, len + 1, send_buffer, frame(header, fill))?;
+
+        self.sent_message(slot, header);
+        *form.bytes(&mut self.connections[slot].counters) += len as u64;
+        match sent {
+            Some(span) if self.tracer.is_some() => {
+                // SAFETY: the device only reads the buffer, which is held until its work ends.
+                let payload =
+                    unsafe { core::slice::from_raw_parts(span.start.as_ptr().add(1), len) };
+                self.trace(Direction::Sent, to, id, &[payload]);
+            }
+            _ => self.open_fast_path(slot),
+        }
+        Ok(())
+    }
+
+    /// Works out how many messages can follow before one needs a decision.
+    #[inline]
+    fn open_fast_path(&mut self, slot: Slot) {
+        let (connection, settings) = (&mut self.connections[slot], &self.settings);
+        if self.arbiter.queued(slot) == 0 {
+            // The work that fills the queue must be signalled.
+            let room = settings.send_queue_len.saturating_sub(connection.outstanding() + 1);
+            let until_signal = settings.moderation.saturating_sub(connection.unsignaled());
+            let until_request = connection.window.plain_messages(settings.window);
+            connection.fast_sends = room.min(until_signal).min(until_request);
+        }
+    }
+
+    #[inline]
+    pub(in crate::rc) fn send_put(
+        &mut self,
+        to: Endpoint,
+        key: &RemoteKey,
+        Copied { form, len }: Copied,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Error> {
+        let slot = self.connected(to)?;
+        let limit = match form {
+            Form::Short => self.capabilities.max_put_short,
+            Form::Bcopy => self.capabilities.max_put_bcopy,
+        };
+        self.check_put(key, len, limit)?;
+        if len == 0 {
+            return Ok(());
+        }
+        let send_buffer = len > self.settings.max_inline;
+        let flags = self.admit(slot, Needs { send_buffer, ..Needs::ONE_WORK })?;
+        self.post_copy(slot, flags, Some(self.put_target(slot, key)), len, send_buffer, fill)?;
+        self.sent_put(slot);
+        *form.bytes(&mut self.connections[slot].counters) += len as u64;
+        Ok(())
+    }
+
+    /// Posts an admitted send or write, and returns the send buffer if it used one.
+    #[inline]
+    fn post_copy(
+        &mut self,
+        slot: Slot,
+        flags: WorkFlags,
+        target: Option<RemoteAddress>,
+        len: usize,
+        send_buffer: bool,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Option<Span>, Error> {
+        if !send_buffer {
+            let connection = &self.connections[slot];
+            let work = Inline::new(connection.work_id(connection.posted + 1), flags, target, len);
+            let posted = self.device.post_inline(slot.into(), work, fill);
+            posted.map_err(|error| self.on_post_error(slot, error))?;
+            self.posted_data(slot, 1, flags);
+            return Ok(None);
+        }
+        // The buffer is claimed only once it is posted, so an unwinding `fill` leaks nothing.
+        let buffer =
+            self.send_buffers.next_vacant().ok_or(Error::TryAgain(Resource::SendBuffers))?;
+        let span = self.pinned.send_buffer(buffer, len);
+        // SAFETY: nothing uses a vacant buffer.
+        fill(unsafe { self.pinned.bytes(span) });
+        // SAFETY: the buffer is claimed below, until the work ends.
+        let seq = unsafe {
+            self.post(slot, flags, [(target.map_or(Opcode::Send, Opcode::Write), &[span])])
+        }?;
+        self.send_buffers.insert(seq);
+        let connection = &mut self.connections[slot];
+        connection.send_buffers.push_back(&mut self.send_buffers, buffer);
+        connection.send_buffers_held += 1;
+        Ok(Some(span))
+    }
+}

@@ -1,0 +1,268 @@
+//! Posting work.
+//!
+//! Every data operation checks its arguments, is [admitted](RcIface::admit), is posted, and only
+//! then changes any count, so a refusal leaves nothing half done.
+
+mod control;
+mod copied;
+mod fetch;
+mod zero_copy;
+
+pub(super) use copied::{Copied, Form};
+pub(super) use zero_copy::ZeroCopy;
+
+use super::RcIface;
+use super::state::flow_control::{GRANT, HARD_REQUEST, SOFT_REQUEST};
+use super::state::{Operation, Seq};
+use crate::collections::{Slot, Token};
+use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Span, Work, WorkFlags};
+use crate::{Access, AmId, Error, Operations, RemoteKey, Resource};
+
+/// What a data operation takes.
+#[derive(Clone, Copy, Debug)]
+struct Needs {
+    works: u16,
+    window: bool,
+    send_buffer: bool,
+    completions: usize,
+}
+
+impl Needs {
+    const ONE_WORK: Self = Self { works: 1, window: false, send_buffer: false, completions: 0 };
+}
+
+#[inline]
+fn check_len(len: usize, limit: usize) -> Result<(), Error> {
+    if len <= limit { Ok(()) } else { Err(Error::too_long(limit)) }
+}
+
+impl<D: DeviceOps> RcIface<D> {
+    #[inline]
+    fn require(&self, operation: Operations) -> Result<(), Error> {
+        self.capabilities.operations.contains(operation).then_some(()).ok_or(Error::Unsupported)
+    }
+
+    /// Checks that the endpoint can have all of `needs` now, and returns the flags for its work.
+    #[inline]
+    fn admit(&mut self, slot: Slot, needs: Needs) -> Result<WorkFlags, Error> {
+        if let Some(resource) = self.shortage(slot, needs) {
+            return Err(self.refuse(slot, resource));
+        }
+        let buffers = &self.send_buffers;
+        let buffers_are_scarce = buffers.available() <= buffers.capacity() / 2 + 1;
+        let signal = needs.completions > 0
+            || (needs.send_buffer && buffers_are_scarce)
+            || self.must_signal(slot, needs.works);
+        let fence = &mut self.connections[slot].fence;
+        fence.follow(self.fence_beat);
+        let mut flags = WorkFlags::empty();
+        flags.set(WorkFlags::SIGNALED, signal);
+        flags.set(WorkFlags::FENCE, fence.holds_next);
+        flags.set(WorkFlags::SOLICITED, needs.window);
+        Ok(flags)
+    }
+
+    #[inline]
+    fn shortage(&self, slot: Slot, needs: Needs) -> Option<Resource> {
+        let (connection, share) = (&self.connections[slot], self.settings.share);
+        let (buffers, completions) = (self.send_buffers.available(), self.operations.available());
+        if self.is_behind_queue(slot) {
+            Some(Resource::QueuedRequests)
+        } else if self.credits.reads() <= 0 {
+            // Everything waits, so that nothing overtakes a get that is queued for these.
+            Some(Resource::ReadCredits)
+        } else if let Some(resource) = self.queue_shortage(slot, needs.works) {
+            Some(resource)
+        } else if needs.window && connection.window.is_closed() {
+            Some(Resource::Window)
+        } else if needs.send_buffer && !share.allows(connection.send_buffers_held, 1, buffers) {
+            Some(Resource::SendBuffers)
+        } else if needs.completions > 0
+            && !share.allows(connection.completions_held, needs.completions, completions)
+        {
+            Some(Resource::Completions)
+        } else {
+            None
+        }
+    }
+
+    /// Whether sending now would overtake a pending request.
+    #[inline]
+    fn is_behind_queue(&self, slot: Slot) -> bool {
+        self.arbiter.queued(slot) > 0 && !self.arbiter.is_running(slot)
+    }
+
+    /// What is missing for `works` more in the device's queues, not counting the reserve.
+    #[inline]
+    fn queue_shortage(&self, slot: Slot, works: u16) -> Option<Resource> {
+        let outstanding = self.connections[slot].outstanding();
+        if outstanding + works > self.settings.send_queue_len {
+            Some(Resource::SendQueue)
+        } else if !self.settings.share.allows(outstanding, works.into(), self.credits.free_cq()) {
+            Some(Resource::CqCredits)
+        } else {
+            None
+        }
+    }
+
+    #[inline]
+    fn must_signal(&self, slot: Slot, works: u16) -> bool {
+        let connection = &self.connections[slot];
+        connection.unsignaled() + works > self.settings.moderation
+            || connection.outstanding() + works >= self.settings.send_queue_len
+            || self.credits.is_scarce(works)
+    }
+
+    /// Counts a refusal, and sees to it that what is missing will come back.
+    #[cold]
+    pub(super) fn refuse(&mut self, slot: Slot, resource: Resource) -> Error {
+        let counters = &mut self.connections[slot].counters;
+        counters.no_res += 1;
+        match resource {
+            Resource::Window => counters.fc_no_credit += 1,
+            Resource::CqCredits => self.counters.no_cqe += 1,
+            Resource::ReadCredits => self.counters.no_reads += 1,
+            Resource::SendBuffers => self.counters.tx_no_desc += 1,
+            _ => {}
+        }
+        if let Resource::SendBuffers | Resource::Completions | Resource::PendingRequests = resource
+        {
+            self.warn_pool_empty(resource);
+        }
+        if let Resource::SendQueue | Resource::CqCredits | Resource::SendBuffers = resource {
+            self.request_acknowledgement(slot);
+        }
+        self.last_refusal = Some((slot, resource));
+        // The sender is waiting now, so completions should not wait for a lull in messages.
+        self.sends_due = true;
+        Error::TryAgain(resource)
+    }
+
+    #[cold]
+    fn on_post_error(&mut self, slot: Slot, error: PostError) -> Error {
+        match error {
+            PostError::Full => {
+                let connection = &mut self.connections[slot];
+                connection.device_full = true;
+                connection.fast_sends = 0;
+                self.refuse(slot, Resource::Device)
+            }
+            PostError::Failed(fault) => self.fail(slot, fault),
+        }
+    }
+
+    /// Posts admitted works as one. The first takes the fence, and the last the other flags.
+    ///
+    /// # Safety
+    /// As for [`DeviceOps::post`]: the caller keeps the spans' memory until the last work ends.
+    #[inline]
+    unsafe fn post<const N: usize>(
+        &mut self,
+        slot: Slot,
+        flags: WorkFlags,
+        works: [(Opcode, &[Span]); N],
+    ) -> Result<Seq, Error> {
+        let connection = &self.connections[slot];
+        let batch: [Work<'_>; N] = core::array::from_fn(|index| {
+            let first = if index == 0 { WorkFlags::FENCE } else { WorkFlags::empty() };
+            let last = if index == N - 1 { !WorkFlags::FENCE } else { WorkFlags::empty() };
+            let id = connection.work_id(connection.posted + (index as u16 + 1));
+            Work::new(id, flags & (first | last), works[index].0, works[index].1)
+        });
+        // SAFETY: the caller's promise.
+        match unsafe { self.device.post(slot.into(), &batch) } {
+            Ok(()) => Ok(self.posted_data(slot, N as u16, flags)),
+            Err(error) => Err(self.on_post_error(slot, error)),
+        }
+    }
+
+    #[inline]
+    fn posted_data(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
+        let connection = &mut self.connections[slot];
+        connection.fence.holds_next = false;
+        connection.device_full = false;
+        if !connection.window.is_closed() {
+            connection.sweeps_blocked = 0;
+        }
+        self.posted(slot, works, flags)
+    }
+
+    /// Accounts for works that the device has taken, and returns the number of the last.
+    #[inline]
+    fn posted(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
+        self.credits.take_cq(works);
+        let connection = &mut self.connections[slot];
+        connection.fast_sends = 0;
+        connection.posted = connection.posted + works;
+        if flags.contains(WorkFlags::SIGNALED) {
+            connection.last_signaled = connection.posted;
+        }
+        connection.posted
+    }
+
+    /// The first byte of the endpoint's next message.
+    #[inline]
+    fn am_header(&self, slot: Slot, id: AmId) -> u8 {
+        id.get() | self.connections[slot].window.next_bits(self.settings.window)
+    }
+
+    #[inline]
+    fn sent_message(&mut self, slot: Slot, header: u8) {
+        let connection = &mut self.connections[slot];
+        connection.window.sent();
+        let counters = &mut connection.counters;
+        counters.am += 1;
+        if header >= SOFT_REQUEST {
+            counters.fc_tx_soft_request += u64::from(header & SOFT_REQUEST != 0);
+            counters.fc_tx_hard_request += u64::from(header & HARD_REQUEST != 0);
+            counters.fc_tx_grant += u64::from(header & GRANT != 0);
+        }
+    }
+
+    #[inline]
+    fn check_put(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
+        self.require(Operations::PUT)?;
+        check_len(len, limit)?;
+        Ok(key.permit(Access::WRITE, len)?)
+    }
+
+    #[inline]
+    fn check_get(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
+        self.require(Operations::GET)?;
+        check_len(len, limit)?;
+        Ok(key.permit(Access::READ, len)?)
+    }
+
+    /// Where an admitted put goes.
+    #[inline]
+    fn put_target(&self, slot: Slot, key: &RemoteKey) -> RemoteAddress {
+        key.target(self.connections[slot].fence.orders_put)
+    }
+
+    #[inline]
+    fn sent_put(&mut self, slot: Slot) {
+        let connection = &mut self.connections[slot];
+        connection.fence.orders_put = false;
+        connection.counters.put += 1;
+    }
+
+    /// Runs `post` for a new operation that was admitted with `entries` completions, and queues
+    /// the operation to end with the work that it returns.
+    #[inline]
+    fn track(
+        &mut self,
+        slot: Slot,
+        entries: usize,
+        post: impl FnOnce(&mut Self, Slot) -> Result<Seq, Error>,
+    ) -> Result<(Token, &mut Operation), Error> {
+        let (token, _) = self.operations.claim().ok_or(Error::TryAgain(Resource::Completions))?;
+        let seq =
+            post(self, token.slot()).inspect_err(|_| drop(self.operations.remove(token.slot())))?;
+        let connection = &mut self.connections[slot];
+        connection.operations.push_back(&mut self.operations, token.slot());
+        connection.completions_held += entries as u16;
+        let operation = &mut self.operations[token.slot()];
+        operation.seq = seq;
+        Ok((token, operation))
+    }
+}

@@ -1,0 +1,98 @@
+//! What a configuration comes to on a given device.
+
+use super::state::Share;
+use super::state::flow_control::Policy;
+use crate::device::{DeviceFeatures, DeviceInfo};
+use crate::{Capabilities, Config, FenceMode, FlushMode, LogLevel, MAX_GATHER, Mtu, Operations};
+
+/// Short operations take this much even from a device that inlines less, through a send buffer.
+const MIN_SHORT: usize = 64;
+
+#[derive(Debug)]
+pub struct Settings {
+    pub share: Share,
+    pub window: Policy,
+    pub fc_enable: bool,
+    pub segment_size: u32,
+    pub max_inline: usize,
+    pub send_queue_len: u16,
+    pub moderation: u16,
+    pub tx_max_poll: usize,
+    pub rx_max_poll: usize,
+    pub poll_always: bool,
+    pub fences: bool,
+    /// Markers are empty writes, not grants.
+    pub write_markers: bool,
+    pub big_endian_replies: bool,
+    pub mtu: Mtu,
+    pub read_depth: u8,
+    pub failure_log_level: LogLevel,
+}
+
+impl Settings {
+    pub fn new(config: &Config, device: &DeviceInfo) -> Self {
+        Self {
+            share: Share::new(config),
+            window: Policy::new(config),
+            fc_enable: config.fc_enable,
+            segment_size: config.segment_size,
+            max_inline: device.max_inline.min(config.segment_size) as usize,
+            send_queue_len: config.tx_queue_len,
+            moderation: config.tx_cq_moderation.min(config.tx_queue_len / 4),
+            tx_max_poll: config.tx_max_poll.into(),
+            rx_max_poll: config.rx_max_poll.into(),
+            poll_always: config.tx_poll_always,
+            fences: config.fence != FenceMode::None,
+            write_markers: config.flush_mode != FlushMode::Grant
+                && device.features.contains(DeviceFeatures::EMPTY_WRITE),
+            big_endian_replies: device.features.contains(DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY),
+            mtu: config.path_mtu.unwrap_or(device.mtu),
+            read_depth: config.max_rd_atomic.unwrap_or(device.max_read_depth),
+            failure_log_level: config.failure_log_level,
+        }
+    }
+}
+
+pub fn capabilities(
+    config: &Config,
+    device: &DeviceInfo,
+    max_get_short: usize,
+    has_events: bool,
+) -> Capabilities {
+    let has = |feature| device.features.contains(feature);
+    let (put, get) = (has(DeviceFeatures::WRITE), has(DeviceFeatures::READ));
+    // The header takes a span of its own.
+    let am_zcopy = device.max_spans > 1;
+    let mut operations = Operations::empty();
+    operations.set(Operations::AM_ZCOPY, am_zcopy);
+    operations.set(Operations::PUT, put);
+    operations.set(Operations::GET, get);
+    operations.set(Operations::CPU_ATOMICS, has(DeviceFeatures::CPU_ATOMICS));
+    operations.set(Operations::EVENTS, has_events);
+
+    let only = |present, limit| if present { limit } else { 0 };
+    let segment = config.segment_size as usize;
+    let short = (device.max_inline as usize).max(MIN_SHORT).min(segment);
+    let gather = MAX_GATHER.min(config.max_completions.into());
+    let get_zcopy = device.max_message.min(config.max_get_zcopy.unwrap_or(u32::MAX));
+    Capabilities {
+        backend: device.backend,
+        operations,
+        atomics32: device.atomics32,
+        atomics64: device.atomics64,
+        max_am_short: short - 1,
+        max_am_bcopy: segment - 1,
+        max_am_zcopy: only(am_zcopy, segment - 1),
+        max_am_header: usize::from(config.max_am_header) - 1,
+        max_am_gather: gather.min(device.max_spans.saturating_sub(1).into()),
+        max_put_short: only(put, short),
+        max_put_bcopy: only(put, segment),
+        max_put_zcopy: only(put, device.max_message as usize),
+        max_get_short: only(get, max_get_short.min(segment)),
+        max_get_bcopy: only(get, segment),
+        max_get_zcopy: only(get, get_zcopy as usize),
+        max_gather: only(put || get, gather.min(device.max_spans.into())),
+        max_endpoints: config.max_endpoints.into(),
+        performance: device.performance,
+    }
+}

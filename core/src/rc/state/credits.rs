@@ -1,0 +1,109 @@
+//! What the endpoints of an iface draw on together.
+
+use crate::Config;
+
+/// The rule by which endpoints share a pool: one may take more only while it holds less than is
+/// free. A greedy one stops at half, a second at a quarter, and a newcomer finds something left.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    /// With one endpoint there is nobody to leave anything for.
+    contended: bool,
+}
+
+impl Share {
+    pub const fn new(config: &Config) -> Self {
+        Self { contended: config.max_endpoints > 1 }
+    }
+
+    #[inline]
+    pub const fn allows(self, held: u16, wanted: usize, free: usize) -> bool {
+        wanted <= free && (!self.contended || (held as usize) < free)
+    }
+}
+
+/// Entries of the send completion queue, and bytes of gets.
+///
+/// Credits that a completion frees are parked while its handlers run, so that requests which were
+/// queued for them get them first.
+#[derive(Debug)]
+pub struct Credits {
+    /// Every work takes one, since any may complete in error. Reserved control work can take the
+    /// count below zero.
+    cq: i32,
+    cq_len: i32,
+    /// The fast path runs only above this many CQ credits.
+    fast_floor: i32,
+    /// A get needs only a positive balance, so this can go below zero.
+    reads: i64,
+    parked_cq: i32,
+    parked_reads: i64,
+}
+
+impl Credits {
+    pub fn new(config: &Config) -> Self {
+        let cq = config.tx_cq_len as i32;
+        let reads = config.tx_get_bytes.map_or(i64::MAX, |bytes| bytes as i64);
+        let mut credits =
+            Self { cq, cq_len: cq, fast_floor: 0, reads, parked_cq: 0, parked_reads: 0 };
+        credits.set_reads(reads);
+        credits
+    }
+
+    pub const fn cq(&self) -> i32 {
+        self.cq
+    }
+
+    #[inline]
+    pub fn free_cq(&self) -> usize {
+        self.cq.max(0) as usize
+    }
+
+    pub const fn reads(&self) -> i64 {
+        self.reads
+    }
+
+    /// Whether no work is in flight on any endpoint.
+    pub const fn is_idle(&self) -> bool {
+        self.cq == self.cq_len
+    }
+
+    /// Whether `works` more would reach the half of the queue where each must be signalled.
+    #[inline]
+    pub const fn is_scarce(&self, works: u16) -> bool {
+        self.cq - works as i32 <= self.cq_len / 2
+    }
+
+    /// Whether one unsignalled work can go, on both counts at once.
+    #[inline(always)]
+    pub const fn is_plentiful(&self) -> bool {
+        self.cq > self.fast_floor
+    }
+
+    #[inline(always)]
+    pub const fn take_cq(&mut self, works: u16) {
+        self.cq -= works as i32;
+    }
+
+    pub fn take_reads(&mut self, bytes: u32) {
+        self.set_reads(self.reads - i64::from(bytes));
+    }
+
+    pub fn park_cq(&mut self, works: u16) {
+        self.parked_cq += i32::from(works);
+    }
+
+    pub fn park_reads(&mut self, bytes: u32) {
+        self.parked_reads += i64::from(bytes);
+    }
+
+    pub fn release_parked(&mut self) {
+        self.cq += core::mem::take(&mut self.parked_cq);
+        let reads = core::mem::take(&mut self.parked_reads);
+        self.set_reads(self.reads + reads);
+    }
+
+    fn set_reads(&mut self, reads: i64) {
+        self.reads = reads;
+        self.fast_floor = if reads > 0 { self.cq_len / 2 + 1 } else { i32::MAX };
+    }
+}

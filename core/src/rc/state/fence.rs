@@ -1,0 +1,42 @@
+//! Fences. They post nothing, and instead mark the operations that follow.
+
+/// The count of an iface's fences. An endpoint whose copy differs has one due. It is too wide to
+/// come all the way round while an endpoint idles.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FenceBeat(u64);
+
+impl FenceBeat {
+    pub const fn advance(&mut self) {
+        self.0 = self.0.wrapping_add(1);
+    }
+}
+
+/// What one endpoint's fences still ask for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fence {
+    pub beat: FenceBeat,
+    /// The next operation, of any kind, waits for earlier gets and atomics.
+    pub holds_next: bool,
+    /// The next put uses the strictly ordered key.
+    pub orders_put: bool,
+}
+
+impl Fence {
+    pub const fn new(beat: FenceBeat) -> Self {
+        Self { beat, holds_next: false, orders_put: false }
+    }
+
+    pub const fn raise(&mut self) {
+        self.holds_next = true;
+        self.orders_put = true;
+    }
+
+    /// Takes up any fence of the whole iface since the last call.
+    #[inline]
+    pub fn follow(&mut self, beat: FenceBeat) {
+        if self.beat != beat {
+            self.beat = beat;
+            self.raise();
+        }
+    }
+}

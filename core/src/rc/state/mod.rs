@@ -1,0 +1,27 @@
+//! The engine's mechanisms, as data structures that know nothing of the device.
+
+mod arbiter;
+mod connection;
+pub mod counters;
+mod credits;
+mod fence;
+pub mod flow_control;
+mod horizon;
+mod operations;
+mod pinned;
+mod qp_table;
+mod receive_queue;
+mod registry;
+mod sequence;
+
+pub use arbiter::{Arbiter, Request, Verdict};
+pub use connection::{Cleanup, Connection, Owed};
+pub use credits::{Credits, Share};
+pub use fence::{Fence, FenceBeat};
+pub use horizon::{Horizon, Mark};
+pub use operations::{Operation, Operations, Reply};
+pub use pinned::Pinned;
+pub use qp_table::QpTable;
+pub use receive_queue::ReceiveQueue;
+pub use registry::{Registration, Registry};
+pub use sequence::Seq;

@@ -1,0 +1,129 @@
+//! The part of the iface's storage that its device can reach.
+//!
+//! ```text
+//! | discard | grant | receive buffers ... | send buffers ... | a scratch for each completion ... |
+//! ```
+
+use core::ptr::NonNull;
+
+use super::flow_control::PURE_GRANT;
+use crate::collections::Slot;
+use crate::device::{Arena, DeviceKey, ReceivePool, Span};
+use crate::{Buffer, Config, SetupError};
+
+const ALIGN: usize = 64;
+const GRANT: usize = 8;
+/// One byte short of a multiple of eight, so that payloads are aligned.
+const RECEIVE_BUFFERS: usize = ALIGN + 7;
+
+/// Equal pieces, one after another.
+#[derive(Clone, Copy, Debug)]
+struct Row {
+    offset: usize,
+    stride: usize,
+    count: usize,
+}
+
+impl Row {
+    const fn new(offset: usize, len: usize, count: usize) -> Self {
+        Self { offset, stride: len.next_multiple_of(8), count }
+    }
+
+    /// Saturates, so that a configuration too large to address is refused as too large to store.
+    const fn end(self) -> usize {
+        self.offset.saturating_add(self.stride.saturating_mul(self.count)).saturating_add(7) & !7
+    }
+}
+
+#[derive(Debug)]
+pub struct Pinned {
+    /// Never dereferenced as a whole: the device uses parts of it at any time.
+    memory: Buffer,
+    pub key: DeviceKey,
+    receive: Row,
+    send: Row,
+    scratch: Row,
+}
+
+impl Pinned {
+    const fn rows(config: &Config) -> [Row; 3] {
+        let segment = config.segment_size as usize;
+        let receive_buffers = config.rx_queue_len as usize + config.max_kept as usize;
+        let receive = Row::new(RECEIVE_BUFFERS, segment, receive_buffers);
+        let send = Row::new(receive.end(), segment, config.tx_buffers as usize);
+        let scratch =
+            Row::new(send.end(), config.max_am_header as usize, config.max_completions as usize);
+        [receive, send, scratch]
+    }
+
+    pub const fn storage_bytes(config: &Config) -> usize {
+        Self::rows(config)[2].end().saturating_add(ALIGN - 1)
+    }
+
+    pub fn new(arena: &mut Arena, config: &Config) -> Result<Self, SetupError> {
+        let [receive, send, scratch] = Self::rows(config);
+        let mut memory = arena.bytes(scratch.end(), ALIGN)?;
+        if let Some(grant) = memory.get_mut(GRANT) {
+            *grant = PURE_GRANT;
+        }
+        Ok(Self { memory, key: DeviceKey::default(), receive, send, scratch })
+    }
+
+    pub const fn buffer(&self) -> &Buffer {
+        &self.memory
+    }
+
+    pub fn receive_pool(&self, buffer_len: usize) -> ReceivePool {
+        let Row { offset, stride, count } = self.receive;
+        ReceivePool::new(self.span(offset, 0).start, stride, buffer_len, count, self.key)
+    }
+
+    /// Where the old values of posted atomics go. Nothing reads it.
+    pub fn discard(&self, width: usize) -> Span {
+        self.span(0, width)
+    }
+
+    /// A pure grant.
+    pub fn grant(&self) -> Span {
+        self.span(GRANT, 1)
+    }
+
+    /// The first `len` bytes of a send buffer.
+    #[inline]
+    pub fn send_buffer(&self, slot: Slot, len: usize) -> Span {
+        self.piece(self.send, slot, len)
+    }
+
+    /// The first `len` bytes of a completion's scratch, which holds a header or a reply.
+    #[inline]
+    pub fn scratch(&self, slot: Slot, len: usize) -> Span {
+        self.piece(self.scratch, slot, len)
+    }
+
+    pub const fn scratch_len(&self) -> usize {
+        self.scratch.stride
+    }
+
+    /// Clamps rather than trusts, so that no span ever leaves the memory.
+    #[inline]
+    fn piece(&self, row: Row, slot: Slot, len: usize) -> Span {
+        debug_assert!(slot.index() < row.count && len <= row.stride);
+        self.span(row.offset + slot.index().min(row.count - 1) * row.stride, len.min(row.stride))
+    }
+
+    #[inline]
+    fn span(&self, offset: usize, len: usize) -> Span {
+        // SAFETY: every offset comes from the rows, from which the memory was sized.
+        Span::new(unsafe { self.memory.whole().cast::<u8>().add(offset) }, len as u32, self.key)
+    }
+
+    /// The bytes of a span from here.
+    ///
+    /// # Safety
+    /// For as long as the slice is used, the device and every other reference leave it alone.
+    #[inline]
+    pub unsafe fn bytes(&mut self, span: Span) -> &mut [u8] {
+        // SAFETY: the span lies within the initialised memory, and the caller has it to itself.
+        unsafe { NonNull::slice_from_raw_parts(span.start, span.len as usize).as_mut() }
+    }
+}

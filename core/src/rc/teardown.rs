@@ -1,0 +1,135 @@
+//! Ending an endpoint, and getting back all that its QP held.
+//!
+//! The QP is stopped at once, but destroyed later, in `progress`: a handler may be reading one of
+//! its messages, and the device may still report work under its number. Nothing here waits for
+//! flushed completions, which a device may never send; destroying the QP ends the rest.
+
+use super::RcIface;
+use super::state::{Cleanup, Owed, Reply, Request};
+use crate::collections::Slot;
+use crate::device::DeviceOps;
+use crate::{Context, Error, Fault, Handler, LogLevel};
+
+/// Endpoints whose clean-up one `progress` looks at.
+const CLEANUP_BUDGET: usize = 16;
+
+impl<D: DeviceOps> RcIface<D> {
+    /// Fails an endpoint, unless it has ended already. Returns the error that it now gives.
+    #[cold]
+    pub(super) fn fail(&mut self, slot: Slot, fault: Fault) -> Error {
+        let error = Error::ConnectionLost(fault);
+        if !self.connections[slot].has_ended() {
+            log!(self.settings.failure_log_level, "endpoint {} failed: {}", slot.index(), fault);
+            self.end_endpoint(slot, error);
+            self.connections[slot].failure_unreported = true;
+        }
+        self.connections[slot].status.err().unwrap_or(error)
+    }
+
+    /// Makes an endpoint refuse everything with `error`, unless it has ended already. Either way,
+    /// the handler hears no more of it.
+    pub(super) fn end_endpoint(&mut self, slot: Slot, error: Error) {
+        let connection = &mut self.connections[slot];
+        connection.failure_unreported = false;
+        if connection.has_ended() {
+            return;
+        }
+        connection.status = Err(error);
+        connection.fast_sends = 0;
+        connection.cleanup = Cleanup::Stopped;
+        self.set_owed(slot, Owed::empty());
+        self.arbiter.remove_waiting(slot, |_, request| request == Request::Control);
+        self.device.stop_qp(slot.into());
+        self.closing.push_back(&mut self.connections, slot);
+        self.sends_due = true;
+    }
+
+    /// Takes each of the first few closing endpoints a step further.
+    #[cold]
+    pub(super) fn clean_up(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        let mut events = 0;
+        for _ in 0..self.closing.iter(&self.connections).take(CLEANUP_BUDGET).count() {
+            let Some(slot) = self.closing.front() else { break };
+            let connection = &mut self.connections[slot];
+            if let (true, Err(error)) = (connection.failure_unreported, connection.status) {
+                connection.failure_unreported = false;
+                let endpoint = connection.handle();
+                handler.on_error(&mut Context::new(self), endpoint, error);
+                events += 1;
+            }
+            if self.can_advance(slot) {
+                self.advance(slot, handler);
+                events += 1;
+            }
+
+            self.closing.pop_front(&mut self.connections);
+            match self.connections[slot].cleanup {
+                Cleanup::Done if self.connections.token(slot).is_none() => {
+                    self.connections.remove(slot);
+                }
+                Cleanup::Done | Cleanup::Stuck => {}
+                _ => self.closing.push_back(&mut self.connections, slot),
+            }
+        }
+        events
+    }
+
+    /// Whether some closing endpoint needs only more calls of `progress`.
+    pub(super) fn is_cleanup_ready(&self) -> bool {
+        self.closing.iter(&self.connections).any(|slot| {
+            let connection = &self.connections[slot];
+            connection.failure_unreported
+                || match connection.cleanup {
+                    Cleanup::Stopped => self.device.is_drained(slot.into()),
+                    Cleanup::Drained(_) => self.receives_enabled() || self.can_advance(slot),
+                    _ => true,
+                }
+        })
+    }
+
+    fn can_advance(&self, slot: Slot) -> bool {
+        match self.connections[slot].cleanup {
+            Cleanup::Stopped => self.device.is_drained(slot.into()),
+            Cleanup::Drained(mark) => self.receive_horizon.has_passed(mark, self.arrivals()),
+            Cleanup::Destroyed(mark) => {
+                self.send_horizon.has_passed(mark, self.counters.tx_completion)
+            }
+            Cleanup::NotBegun | Cleanup::Done | Cleanup::Stuck => false,
+        }
+    }
+
+    fn advance(&mut self, slot: Slot, handler: &mut impl Handler<Self>) {
+        self.connections[slot].cleanup = match self.connections[slot].cleanup {
+            Cleanup::Stopped => Cleanup::Drained(self.receive_horizon.mark(self.arrivals())),
+            Cleanup::Drained(_) => match self.device.destroy_qp(slot.into()) {
+                Ok(()) => {
+                    self.qp_table.remove(self.connections[slot].qp.number);
+                    Cleanup::Destroyed(self.send_horizon.mark(self.counters.tx_completion))
+                }
+                Err(error) => {
+                    log!(LogLevel::Error, "leaking endpoint {}: {}", slot.index(), error);
+                    self.leak_in_flight(slot);
+                    self.retire_all(slot, handler);
+                    Cleanup::Stuck
+                }
+            },
+            _ => {
+                self.retire_all(slot, handler);
+                Cleanup::Done
+            }
+        };
+    }
+
+    /// Gives up the memory of the endpoint's unfinished work, which the device may still touch.
+    pub(super) fn leak_in_flight(&mut self, slot: Slot) {
+        let connection = &mut self.connections[slot];
+        connection.send_buffers = Default::default();
+        let mut running = core::mem::take(&mut connection.operations);
+        while let Some(operation) = running.pop_front(&mut self.operations) {
+            connection.completions_held -= self.operations.entries(operation) - 1;
+            core::mem::forget(self.operations.take_buffers(operation));
+            self.operations[operation].reply = Reply::Leaked;
+            connection.operations.push_back(&mut self.operations, operation);
+        }
+    }
+}
