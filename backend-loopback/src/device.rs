@@ -1,0 +1,414 @@
+//! A port of a fabric, as a device.
+
+use core::fmt;
+use core::ptr::NonNull;
+
+use rclink::device::{
+    Arena, Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline,
+    LinkKind, MemoryKeys, MemorySlot, Opcode, Path, PostError, Psn, QpIdentity, QpSlot, Queues,
+    ReceivePool, ReceiveSlot, SendCompletion, Table, Wakeups, Work,
+};
+use rclink::{
+    Access, AtomicKinds, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError,
+    SetupErrorKind,
+};
+
+use crate::Fabric;
+use crate::bell::{Bell, PlacedBell};
+use crate::fabric::Switch;
+use crate::link::Link;
+use crate::port::{Port, PortId, Registration, Retries};
+use crate::queue_pair::{MAX_INLINE, MAX_SPANS, QueuePair, Remote, Request, Retry, Shape, State};
+
+/// What a NIC does with a work that it was never meant to be given.
+const MISUSE: PostError = PostError::Failed(Fault::LocalOperation);
+
+const fn invalid(step: &'static str, remedy: &'static str) -> SetupError {
+    SetupError::new(SetupErrorKind::Invalid, step, remedy)
+}
+
+/// A port on a [`Fabric`].
+pub struct Loopback {
+    fabric: Fabric,
+    /// Read and changed only under the fabric's lock, since other ports link to it.
+    port: Table<Port>,
+    /// The request that the next inline work is written into. It is ours alone, so the caller's
+    /// closure runs outside the lock.
+    spare: Link<Request>,
+    arena: Arena,
+    bell: Option<PlacedBell>,
+}
+
+impl Loopback {
+    /// The bytes of storage that [`new`](Self::new) needs for an iface with `config`.
+    pub const fn storage_bytes(config: &Config) -> usize {
+        Port::storage_bytes(&Queues::of(config)) + PlacedBell::STORAGE_BYTES
+    }
+
+    /// Joins `fabric` with a port that is large enough for an iface with `config`.
+    ///
+    /// # Errors
+    /// If `config` is invalid or `storage` is too small.
+    pub fn new(fabric: &Fabric, config: &Config, storage: Buffer) -> Result<Self, SetupError> {
+        config.validate()?;
+        let mut arena = Arena::new(storage, Self::storage_bytes(config))?;
+        let id = PortId(fabric.lock().next_serial());
+        let new = Port::new(&mut arena, id, Queues::of(config))?;
+        let port = arena.single(new)?;
+        let own = port.at(0);
+        // SAFETY: the tables never move, and `close`, which `drop` calls, removes the links that
+        // others hold.
+        let spare = unsafe {
+            own.qps.iter().for_each(|qp| qp.port.set(Some(Link::new(own))));
+            own.requests
+                .iter()
+                .skip(1)
+                .for_each(|request| own.free_requests.push(Link::new(request)));
+            fabric.lock().ports.push(Link::new(own));
+            Link::new(own.requests.at(0))
+        };
+        Ok(Self { fabric: fabric.clone(), port, spare, arena, bell: None })
+    }
+
+    /// Gives the port an event descriptor. The bell may take up to 32 bytes.
+    ///
+    /// # Errors
+    /// If the port has one already.
+    pub fn set_bell(&mut self, bell: impl Bell) -> Result<(), SetupError> {
+        if self.bell.is_some() {
+            return Err(invalid("setting a bell", "the port has one already"));
+        }
+        let bell = self.bell.insert(PlacedBell::new(&mut self.arena, bell)?);
+        // SAFETY: the bell stays in the arena until `drop` has closed the port.
+        let link = unsafe { Link::new(bell.get()) };
+        self.locked(|_, port| port.bell.set(Some(link)));
+        Ok(())
+    }
+
+    /// Has this port's sends and writes overtake its earlier reads and atomics whenever no fence
+    /// forbids it, as verbs allows. It shows up a missing fence.
+    pub fn set_reordering(&mut self, reorders: bool) {
+        self.locked(|_, port| port.reorders.set(reorders));
+    }
+
+    #[inline(always)]
+    fn locked<R>(&self, action: impl FnOnce(&Switch, &Port) -> R) -> R {
+        action(&self.fabric.lock(), self.port.at(0))
+    }
+
+    fn port_id(&self, address: &DeviceAddress) -> Option<PortId> {
+        let (fabric, port) = address.bytes().split_first_chunk()?;
+        let is_here =
+            address.kind() == LinkKind::LOOPBACK && *fabric == self.fabric.id().to_le_bytes();
+        is_here.then_some(PortId(u32::from_le_bytes(port.try_into().ok()?)))
+    }
+}
+
+/// Destroys a QP, and drops its work with no completions.
+fn vacate(switch: &Switch, port: &Port, qp: &QueuePair) {
+    if qp.state.get() == State::Vacant {
+        return;
+    }
+    switch.sort_wire();
+    switch.active.retain(|active| !core::ptr::eq(&*active, qp));
+    while let Some(request) = qp.backlog.pop() {
+        port.free_requests.push(request);
+    }
+    switch.fail(qp);
+    qp.state.set(State::Vacant);
+    qp.remote.set(None);
+    qp.retry.set(None);
+    qp.room.set(0);
+    qp.unreported.set(0);
+}
+
+// SAFETY: work is carried out under the fabric's lock, which deregistering, destroying and closing
+// also take, and every address is checked against the registrations at that moment.
+unsafe impl DeviceOps for Loopback {
+    fn info(&self) -> DeviceInfo {
+        let mut info = DeviceInfo::new("loopback");
+        info.features = DeviceFeatures::WRITE | DeviceFeatures::READ | DeviceFeatures::EMPTY_WRITE;
+        info.atomics32 = AtomicKinds::all();
+        info.atomics64 = AtomicKinds::all();
+        info.max_inline = MAX_INLINE as u32;
+        info.max_spans = MAX_SPANS as u8;
+        info.max_read_depth = 16;
+        info.performance.latency_ns = 20;
+        info.performance.overhead_ns = 30;
+        info.performance.bandwidth_mb_s = 20_000;
+        info.performance.registration_ns = 100;
+        info.performance.registration_ns_per_kib = 0;
+        info
+    }
+
+    fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
+        self.locked(|_, port| {
+            port.retries.set(Retries::new(config));
+            let remedy = "it was made for other queue sizes; give it the iface's configuration";
+            (port.queues == *queues).then_some(()).ok_or(invalid("opening a loopback port", remedy))
+        })
+    }
+
+    fn close(&mut self) -> Result<(), SetupError> {
+        self.locked(|switch, port| {
+            port.qps.iter().for_each(|qp| vacate(switch, port, qp));
+            port.registrations.iter().for_each(|registration| registration.set(None));
+            port.posted_len.set(0);
+            port.set_armed(switch, None);
+            switch.ports.retain(|other| other.id != port.id);
+            switch.run_for_sleepers();
+        });
+        Ok(())
+    }
+
+    fn address(&self) -> DeviceAddress {
+        let bits =
+            u128::from(self.locked(|_, port| port.id.0)) << 64 | u128::from(self.fabric.id());
+        let [bytes @ .., _, _, _, _] = bits.to_le_bytes();
+        DeviceAddress::new(LinkKind::LOOPBACK, bytes)
+    }
+
+    fn reaches(&self, peer: &DeviceAddress) -> bool {
+        self.port_id(peer).is_some()
+    }
+
+    unsafe fn register(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        self.locked(|switch, port| {
+            let entry = port.registrations.get(slot.index()).filter(|entry| entry.get().is_none());
+            let key = Registration::key(slot, switch.next_serial());
+            entry
+                .ok_or(invalid("registering memory", "the slot is taken or out of range"))?
+                .set(Some(Registration { memory, access, key }));
+            Ok(MemoryKeys::new(key, key))
+        })
+    }
+
+    fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
+        self.locked(|_, port| {
+            let ended = port.registrations.get(slot.index()).and_then(|entry| entry.take());
+            if ended.is_some_and(|ended| ended.key == port.pool.get().key) {
+                port.pool.take();
+                port.posted_len.set(0);
+            }
+        });
+        Ok(())
+    }
+
+    unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
+        self.locked(|_, port| {
+            let (address, len) =
+                (pool.start.addr().get() as u64, pool.stride.saturating_mul(pool.count));
+            let is_sound = (MAX_INLINE..=pool.stride).contains(&pool.buffer_len)
+                && port.resolve(pool.key, address, len, Access::empty()).is_some();
+            let remedy = "its buffers are under 64 bytes, or lie outside their registration";
+            is_sound
+                .then(|| port.pool.set(pool))
+                .ok_or(invalid("attaching the receive pool", remedy))
+        })
+    }
+
+    fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        self.locked(|switch, port| {
+            let is_open = switch.port(port.id).is_some();
+            let qp =
+                port.qps.get(slot.index()).filter(|qp| is_open && qp.state.get() == State::Vacant);
+            let qp =
+                qp.ok_or(invalid("creating a QP", "the port is closed, or the slot is taken"))?;
+            qp.identity
+                .set(QpIdentity::new(QueuePair::number_of(slot), Psn::new(switch.next_serial())));
+            qp.state.set(State::Created);
+            Ok(qp.identity.get())
+        })
+    }
+
+    fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
+        const STEP: &str = "connecting a QP";
+        let peer =
+            self.port_id(&path.device).ok_or(invalid(STEP, "the peer is on another fabric"))?;
+        self.locked(|switch, port| {
+            let qp = port.qps.get(slot.index()).filter(|qp| qp.state.get() == State::Created);
+            let qp = qp.ok_or(invalid(STEP, "it is not new"))?;
+            qp.remote.set(Some(Remote::new(peer, path)));
+            qp.room.set(port.queues.send_depth);
+            qp.state.set(State::Connected);
+            switch.run_for_sleepers();
+            Ok(())
+        })
+    }
+
+    fn stop_qp(&mut self, slot: QpSlot) {
+        self.locked(|switch, port| {
+            let qp = port.qps.get(slot.index()).filter(|qp| qp.state.get() != State::Vacant);
+            qp.inspect(|qp| switch.fail(qp));
+            switch.run_for_sleepers();
+        });
+    }
+
+    fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        self.locked(|switch, port| {
+            port.qps.get(slot.index()).inspect(|qp| vacate(switch, port, qp));
+            switch.run_for_sleepers();
+        });
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_inline(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        let request = self.spare;
+        // SAFETY: the spare request is in no list, so nothing else reads it.
+        fill(unsafe { &mut *request.inline.get() }.get_mut(..work.len).ok_or(MISUSE)?);
+        request.id.set(work.id);
+        request.flags.set(work.flags);
+        request.shape.set(work.target.map_or(Shape::InlineSend(work.len as u8), |target| {
+            request.opcode.set(Opcode::Write(target));
+            Shape::InlineWrite(work.len as u8)
+        }));
+        self.spare = self.locked(|switch, port| {
+            let qp = port.qps.get(slot.index()).filter(|qp| qp.room.get() > 0).ok_or(MISUSE)?;
+            let spare = port.free_requests.pop().ok_or(MISUSE)?;
+            transmit(switch, qp, request);
+            switch.run_for_sleepers();
+            Ok(spare)
+        })?;
+        Ok(())
+    }
+
+    unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
+        let max_message = u64::from(self.info().max_message);
+        let is_sound = |work: &Work<'_>| {
+            let len: u64 = work.spans.iter().map(|span| u64::from(span.len)).sum();
+            work.spans.len() <= MAX_SPANS && len <= max_message
+        };
+        self.locked(|switch, port| {
+            let qp = port.qps.get(slot.index()).ok_or(MISUSE)?;
+            let has_room = qp.room.get() >= batch.len() && port.free_requests.has(batch.len());
+            if !has_room || !batch.iter().all(is_sound) {
+                return Err(MISUSE);
+            }
+            for work in batch {
+                let request = port.free_requests.pop().ok_or(MISUSE)?;
+                request.id.set(work.id);
+                request.flags.set(work.flags);
+                request.shape.set(Shape::Spans);
+                request.opcode.set(work.opcode);
+                request.spans.set(core::array::from_fn(|index| work.spans.get(index).copied()));
+                transmit(switch, qp, request);
+            }
+            switch.run_for_sleepers();
+            Ok(())
+        })
+    }
+
+    #[inline]
+    unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
+        self.locked(|switch, port| {
+            let places = port.posted.len() - port.arrivals.len();
+            let vacant = port.posted.get(port.posted_len.get()..places).unwrap_or_default();
+            vacant.iter().zip(buffers).for_each(|(place, &buffer)| place.set(buffer));
+            let taken = vacant.len().min(buffers.len());
+            port.posted_len.update(|len| len + taken);
+            switch.run_for_sleepers();
+            taken
+        })
+    }
+
+    #[inline(always)]
+    fn poll_receive(&mut self) -> Option<Arrival> {
+        let (switch, port) = (self.fabric.lock(), self.port.at(0));
+        if let Some(arrival) = switch.deliver_directly(port) {
+            return Some(arrival);
+        }
+        switch.run();
+        let mut arrival = port.arrivals.pop()?;
+        arrival.more = port.arrivals.len() > 0;
+        Some(arrival)
+    }
+
+    #[inline]
+    fn poll_send(&mut self) -> Option<SendCompletion> {
+        self.locked(|switch, port| {
+            switch.run();
+            let report = port.reports.pop()?;
+            let qp = port.qps.at(QueuePair::slot_of(report.qp.number).index());
+            if qp.identity.get() == report.qp && qp.state.get() != State::Vacant {
+                qp.room.update(|room| room + report.works);
+            }
+            Some(report.completion)
+        })
+    }
+
+    fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
+        self.locked(|switch, port| {
+            port.now.set(now);
+            port.set_armed(switch, None);
+            if !switch.active.is_empty() {
+                switch.expire_retries(port, now);
+            }
+            port.overrun.take().then_some(DeviceEvent::DeviceFailed)
+        })
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.locked(|switch, port| {
+            let retries =
+                switch.active.iter().filter(|qp| qp.is_on(port)).filter_map(|qp| qp.retry.get());
+            let limited = retries.filter(|retry: &Retry| retry.patience.is_some());
+            limited.map(|retry| retry.deadline.unwrap_or(port.now.get())).min()
+        })
+    }
+
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        self.locked(|_, port| port.bell.get().map(|bell| bell.descriptor()))
+    }
+
+    fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
+        self.locked(|switch, port| {
+            port.set_armed(switch, None);
+            port.bell.get().ok_or(Error::Unsupported)?.clear();
+            switch.run();
+            let mut waiting = Wakeups::empty();
+            waiting.set(Wakeups::SEND_COMPLETION, port.reports.len() > 0);
+            waiting.set(Wakeups::ANY_ARRIVAL, port.arrivals.len() > 0);
+            if waiting.intersects(wakeups) || port.overrun.get() {
+                return Err(Error::TryAgain(Resource::Events));
+            }
+            port.set_armed(switch, Some(wakeups));
+            Ok(())
+        })
+    }
+}
+
+/// Puts a filled request on the wire. The QP has room for it.
+#[inline(always)]
+fn transmit(switch: &Switch, qp: &QueuePair, request: Link<Request>) {
+    qp.room.update(|room| room - 1);
+    // SAFETY: the QP is in its port's table, and `vacate` takes back its requests.
+    request.qp.set(Some(unsafe { Link::new(qp) }));
+    switch.wire.push(request);
+}
+
+impl Drop for Loopback {
+    fn drop(&mut self) {
+        // Closing a loopback port cannot fail.
+        let _ = self.close();
+    }
+}
+
+// SAFETY: whatever other ports can reach is used only under the fabric's lock.
+unsafe impl Send for Loopback {}
+
+impl fmt::Debug for Loopback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Loopback(port {} of {:?})", self.locked(|_, port| port.id.0), self.fabric)
+    }
+}

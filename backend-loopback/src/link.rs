@@ -1,0 +1,105 @@
+//! Pointers between the ports of a fabric, and lists made of them.
+
+use core::cell::Cell;
+use core::ops::Deref;
+use core::ptr::NonNull;
+
+/// A shared reference into the storage of some port.
+///
+/// Ports come and go independently, so no lifetime describes it. Two rules stand in for one: a
+/// link is followed only under the fabric's lock, and a port removes every link to itself, under
+/// that lock, before its storage goes. What it leads to changes only through `Cell`s.
+pub struct Link<T: ?Sized>(NonNull<T>);
+
+impl<T: ?Sized> Link<T> {
+    /// # Safety
+    /// `target` stays in place, and the link and its copies are used by the rules above.
+    pub const unsafe fn new(target: &T) -> Self {
+        Self(NonNull::from_ref(target))
+    }
+}
+
+impl<T: ?Sized> Deref for Link<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the promise made to `new`.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T: ?Sized> Clone for Link<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized> Copy for Link<T> {}
+
+impl<T> PartialEq for Link<T> {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+pub type Next<T> = Cell<Option<Link<T>>>;
+
+/// Something that can be in one [`List`] at a time.
+pub trait Node: Sized {
+    fn next(&self) -> &Next<Self>;
+}
+
+/// A first-in, first-out list.
+pub struct List<T> {
+    head: Next<T>,
+    tail: Next<T>,
+}
+
+impl<T: Node> List<T> {
+    pub const fn new() -> Self {
+        Self { head: Cell::new(None), tail: Cell::new(None) }
+    }
+
+    #[inline(always)]
+    pub fn front(&self) -> Option<Link<T>> {
+        self.head.get()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.front().is_none()
+    }
+
+    #[inline(always)]
+    pub fn push(&self, node: Link<T>) {
+        node.next().set(None);
+        match self.tail.get() {
+            Some(tail) if !self.is_empty() => tail.next().set(Some(node)),
+            _ => self.head.set(Some(node)),
+        }
+        self.tail.set(Some(node));
+    }
+
+    #[inline(always)]
+    pub fn pop(&self) -> Option<Link<T>> {
+        let node = self.front()?;
+        self.head.set(node.next().get());
+        Some(node)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Link<T>> + use<T> {
+        core::iter::successors(self.front(), |node| node.next().get())
+    }
+
+    /// Keeps the nodes that `keep` accepts, in order. `keep` must not change the list.
+    pub fn retain(&self, mut keep: impl FnMut(Link<T>) -> bool) {
+        let all = Self { head: Cell::new(self.head.take()), tail: Cell::new(None) };
+        while let Some(node) = all.pop() {
+            if keep(node) {
+                self.push(node);
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! One device's side of the fabric: its tables and queues.
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+use core::time::Duration;
+
+use rclink::device::{
+    AckTimeout, Arena, Arrival, DeviceKey, MemorySlot, QpIdentity, Queues, ReceivePool,
+    ReceiveSlot, RnrTimer, SendCompletion, Table, Wakeups,
+};
+use rclink::{Access, Config, Instant, SetupError};
+
+use crate::Bell;
+use crate::fabric::Switch;
+use crate::link::{Link, Next, Node};
+use crate::queue_pair::{FreeRequests, QueuePair, Request};
+use crate::ring::Ring;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortId(pub u32);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Registration {
+    pub memory: NonNull<[u8]>,
+    pub access: Access,
+    pub key: DeviceKey,
+}
+
+impl Registration {
+    pub const fn key(slot: MemorySlot, serial: u32) -> DeviceKey {
+        DeviceKey::new(serial << 16 | slot.get() as u32)
+    }
+}
+
+/// A send completion, with the places in a QP that it frees when it is polled.
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    pub completion: SendCompletion,
+    pub qp: QpIdentity,
+    pub works: usize,
+}
+
+/// How long a port's work is retried, as the hardware timers would have it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retries {
+    /// For a peer that does not answer. `None` is for ever.
+    pub unanswered: Option<Duration>,
+    /// How often for a peer with no receive buffer. `None` is for ever.
+    pub not_ready_count: Option<u8>,
+    /// What this port asks a peer to wait between those.
+    pub not_ready_delay: Duration,
+}
+
+impl Retries {
+    pub fn new(config: &Config) -> Self {
+        let tries = u32::from(config.retry_count) + 1;
+        let timeout = AckTimeout::nearest(config.timeout).duration();
+        Self {
+            unanswered: timeout.map(|timeout| timeout.saturating_mul(tries)),
+            not_ready_count: Some(config.rnr_retry_count).filter(|&count| count < 7),
+            not_ready_delay: RnrTimer::nearest(config.rnr_timeout).duration(),
+        }
+    }
+}
+
+pub struct Port {
+    pub id: PortId,
+    pub queues: Queues,
+    pub retries: Cell<Retries>,
+    pub reorders: Cell<bool>,
+    pub now: Cell<Instant>,
+
+    pub qps: Table<QueuePair>,
+    pub requests: Table<Request>,
+    pub free_requests: FreeRequests,
+    pub reports: Ring<Report>,
+    /// A completion found its queue full, which is fatal to a NIC.
+    pub overrun: Cell<bool>,
+    pub registrations: Table<Cell<Option<Registration>>>,
+
+    pub pool: Cell<ReceivePool>,
+    /// A stack of the posted buffers.
+    pub posted: Table<Cell<ReceiveSlot>>,
+    pub posted_len: Cell<usize>,
+    pub arrivals: Ring<Arrival>,
+
+    pub bell: Cell<Option<Link<dyn Bell>>>,
+    armed: Cell<Option<Wakeups>>,
+    next: Next<Self>,
+}
+
+impl Port {
+    pub const fn storage_bytes(queues: &Queues) -> usize {
+        Arena::table_bytes::<Self>(1)
+            + Arena::table_bytes::<QueuePair>(queues.qps)
+            + Arena::table_bytes::<Request>(queues.send_completions + 1)
+            + Ring::<Report>::storage_bytes(queues.send_completions)
+            + Arena::table_bytes::<Option<Registration>>(queues.registrations)
+            + Arena::table_bytes::<ReceiveSlot>(queues.receive_depth)
+            + Ring::<Arrival>::storage_bytes(queues.receive_depth)
+    }
+
+    pub fn new(arena: &mut Arena, id: PortId, queues: Queues) -> Result<Self, SetupError> {
+        Ok(Self {
+            id,
+            queues,
+            retries: Cell::default(),
+            reorders: Cell::new(false),
+            now: Cell::default(),
+            qps: arena.table(queues.qps, |_| QueuePair::new())?,
+            // One more than can be posted, for the next inline work to be written into.
+            requests: arena.table(queues.send_completions + 1, |_| Request::new())?,
+            free_requests: FreeRequests::new(),
+            reports: Ring::new(arena, queues.send_completions)?,
+            overrun: Cell::new(false),
+            registrations: arena.table(queues.registrations, |_| Cell::new(None))?,
+            pool: Cell::default(),
+            posted: arena.table(queues.receive_depth, |_| Cell::default())?,
+            posted_len: Cell::new(0),
+            arrivals: Ring::new(arena, queues.receive_depth)?,
+            bell: Cell::new(None),
+            armed: Cell::new(None),
+            next: Cell::new(None),
+        })
+    }
+
+    /// The `len` bytes at `address`, if `key` is this port's and grants `access` to them.
+    pub fn resolve(
+        &self,
+        key: DeviceKey,
+        address: u64,
+        len: usize,
+        access: Access,
+    ) -> Option<NonNull<u8>> {
+        let found = self.registrations.get(key.get() as usize & 0xffff)?.get()?;
+        let offset =
+            usize::try_from(address.checked_sub(found.memory.addr().get() as u64)?).ok()?;
+        let is_allowed = found.key == key
+            && found.access.contains(access)
+            && len <= found.memory.len().checked_sub(offset)?;
+        // SAFETY: the offset is within the registered memory.
+        is_allowed.then(|| unsafe { found.memory.cast::<u8>().add(offset) })
+    }
+
+    #[inline(always)]
+    pub fn take_receive_buffer(&self) -> Option<ReceiveSlot> {
+        // With none posted, the index wraps out of range.
+        let top = self.posted_len.get().wrapping_sub(1);
+        let buffer = self.posted.get(top)?.get();
+        self.posted_len.set(top);
+        Some(buffer)
+    }
+
+    pub fn set_armed(&self, switch: &Switch, wakeups: Option<Wakeups>) {
+        let was_armed = self.armed.replace(wakeups).is_some();
+        switch
+            .armed_ports
+            .update(|armed| armed + usize::from(wakeups.is_some()) - usize::from(was_armed));
+    }
+
+    /// Rings the bell if the port is armed for one of `events`, or at all if there are none.
+    pub fn wake(&self, switch: &Switch, events: Wakeups) {
+        if self.armed.get().is_some_and(|armed| events.is_empty() || armed.intersects(events)) {
+            self.set_armed(switch, None);
+            self.bell.get().inspect(|bell| bell.ring());
+        }
+    }
+}
+
+impl Node for Port {
+    fn next(&self) -> &Next<Self> {
+        &self.next
+    }
+}

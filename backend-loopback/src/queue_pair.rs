@@ -1,0 +1,179 @@
+//! Queue pairs, and the work that is posted to them.
+
+use core::cell::{Cell, UnsafeCell};
+
+use rclink::device::{Opcode, Path, QpIdentity, QpNumber, QpSlot, Span, WorkFlags, WorkId};
+use rclink::{Fault, Instant, Mtu};
+
+use crate::link::{Link, List, Next, Node};
+use crate::port::{Port, PortId};
+
+pub const MAX_INLINE: usize = 64;
+pub const MAX_SPANS: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Vacant,
+    Created,
+    Connected,
+    /// Its work is flushed, and it does not answer.
+    Failed,
+}
+
+/// The QP that one is connected to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    pub port: PortId,
+    pub qp: QpIdentity,
+    pub mtu: Mtu,
+}
+
+impl Remote {
+    pub const fn new(port: PortId, path: &Path) -> Self {
+        Self { port, qp: path.qp, mtu: path.mtu }
+    }
+}
+
+/// Why the first work of a backlog is being retried, and until when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    /// What it fails with if the retries run out.
+    pub fault: Fault,
+    /// How long they last, or `None` for ever.
+    pub patience: Option<core::time::Duration>,
+    /// Set by the port's next tick, since the last may be long past.
+    pub deadline: Option<Instant>,
+}
+
+pub struct QueuePair {
+    pub port: Next<Port>,
+    pub state: Cell<State>,
+    pub identity: Cell<QpIdentity>,
+    pub remote: Cell<Option<Remote>>,
+    /// The peer's port, once both are known to be connected to each other and while they are.
+    pub route: Next<Port>,
+    /// How many more works it can take. Zero unless it is connected or has failed.
+    pub room: Cell<usize>,
+    /// Finished works that no completion has accounted for.
+    pub unreported: Cell<usize>,
+    pub backlog: List<Request>,
+    pub retry: Cell<Option<Retry>>,
+    next: Next<Self>,
+}
+
+impl QueuePair {
+    pub const fn new() -> Self {
+        Self {
+            port: Cell::new(None),
+            state: Cell::new(State::Vacant),
+            identity: Cell::new(QpIdentity::new(QpNumber::new(0), rclink::device::Psn::new(0))),
+            remote: Cell::new(None),
+            route: Cell::new(None),
+            room: Cell::new(0),
+            unreported: Cell::new(0),
+            backlog: List::new(),
+            retry: Cell::new(None),
+            next: Cell::new(None),
+        }
+    }
+
+    pub fn is_on(&self, port: &Port) -> bool {
+        self.port.get().is_some_and(|own| own.id == port.id)
+    }
+
+    /// A slot always has the same number, so numbers are reused as soon as a NIC ever could.
+    pub const fn number_of(slot: QpSlot) -> QpNumber {
+        QpNumber::new(slot.get() as u32 + 2)
+    }
+
+    pub const fn slot_of(number: QpNumber) -> QpSlot {
+        QpSlot::new(number.get().wrapping_sub(2) as u16)
+    }
+}
+
+impl Node for QueuePair {
+    fn next(&self) -> &Next<Self> {
+        &self.next
+    }
+}
+
+/// Where a work's local bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// A send of this many bytes of [`Request::inline`].
+    InlineSend(u8),
+    /// Likewise, a write.
+    InlineWrite(u8),
+    /// In [`Request::spans`].
+    Spans,
+    /// It took effect ahead of its turn, and only has to complete.
+    Done,
+}
+
+/// A posted work.
+pub struct Request {
+    pub qp: Next<QueuePair>,
+    pub id: Cell<WorkId>,
+    pub flags: Cell<WorkFlags>,
+    pub shape: Cell<Shape>,
+    /// Not set for an inline send.
+    pub opcode: Cell<Opcode>,
+    pub inline: UnsafeCell<[u8; MAX_INLINE]>,
+    pub spans: Cell<[Option<Span>; MAX_SPANS]>,
+    next: Next<Self>,
+}
+
+impl Request {
+    pub const fn new() -> Self {
+        Self {
+            qp: Cell::new(None),
+            id: Cell::new(WorkId::new(0)),
+            flags: Cell::new(WorkFlags::empty()),
+            shape: Cell::new(Shape::Done),
+            opcode: Cell::new(Opcode::Send),
+            inline: UnsafeCell::new([0; MAX_INLINE]),
+            spans: Cell::new([None; MAX_SPANS]),
+            next: Cell::new(None),
+        }
+    }
+
+    pub fn opcode(&self) -> Opcode {
+        match self.shape.get() {
+            Shape::InlineSend(_) => Opcode::Send,
+            _ => self.opcode.get(),
+        }
+    }
+}
+
+impl Node for Request {
+    #[inline(always)]
+    fn next(&self) -> &Next<Self> {
+        &self.next
+    }
+}
+
+/// The requests of a port that are not posted, most recently used first.
+pub struct FreeRequests(Next<Request>);
+
+impl FreeRequests {
+    pub const fn new() -> Self {
+        Self(Cell::new(None))
+    }
+
+    #[inline(always)]
+    pub fn push(&self, request: Link<Request>) {
+        request.next.set(self.0.replace(Some(request)));
+    }
+
+    #[inline(always)]
+    pub fn pop(&self) -> Option<Link<Request>> {
+        let request = self.0.get()?;
+        self.0.set(request.next.get());
+        Some(request)
+    }
+
+    pub fn has(&self, count: usize) -> bool {
+        core::iter::successors(self.0.get(), |request| request.next.get()).take(count).count()
+            == count
+    }
+}

@@ -1,0 +1,288 @@
+//! Carrying out work, with the checks that a NIC makes at both ends.
+
+use core::ptr::NonNull;
+use core::time::Duration;
+
+use rclink::device::{
+    Arrival, Opcode, QpNumber, RemoteAddress, SendCompletion, Wakeups, WorkFlags,
+};
+use rclink::{Access, Fault, Instant};
+
+use crate::fabric::Switch;
+use crate::link::Link;
+use crate::port::{Port, Report};
+use crate::queue_pair::{MAX_INLINE, MAX_SPANS, QueuePair, Remote, Request, Retry, Shape, State};
+
+/// Why a work did not take effect.
+enum Setback {
+    /// It fails with the fault unless things change within the time, where `None` is for ever.
+    Retry(Fault, Option<Duration>),
+    /// The QP fails.
+    Local(Fault),
+    /// The responder refuses it, and both QPs fail.
+    Refused(Fault),
+}
+
+/// A work's local memory.
+type Pieces = heapless::Vec<NonNull<[u8]>, MAX_SPANS>;
+
+impl Switch {
+    /// Hands the wire's first work straight to `port`, if it is an unsignalled inline send to it
+    /// and nothing stands in its way. This is [`run_backlog`](Self::run_backlog) and a poll in
+    /// one step, for the commonest case.
+    #[inline(always)]
+    pub(crate) fn deliver_directly(&self, port: &Port) -> Option<Arrival> {
+        let request = self.wire.front()?;
+        let (Shape::InlineSend(len), Some(qp)) = (request.shape.get(), request.qp.get()) else {
+            return None;
+        };
+        let is_direct = !request.flags.get().contains(WorkFlags::SIGNALED)
+            && qp.route.get().is_some_and(|route| core::ptr::eq(&*route, port))
+            && self.active.is_empty()
+            && port.arrivals.len() == 0;
+        let (true, Some(sender), Some(remote)) = (is_direct, qp.port.get(), qp.remote.get()) else {
+            return None;
+        };
+        let buffer = port.take_receive_buffer()?;
+        let start = port.pool.get().buffer(buffer);
+        // SAFETY: a posted buffer is ours, is not null, and has room for any inline send. Copying
+        // the whole array takes fewer instructions than copying the message would.
+        let bytes = unsafe {
+            start.cast::<[u8; MAX_INLINE]>().write(request.inline.get().read());
+            NonNull::slice_from_raw_parts(NonNull::new_unchecked(start), len.into())
+        };
+        self.wire.pop();
+        sender.free_requests.push(request);
+        qp.unreported.update(|works| works + 1);
+        Some(Arrival::message(remote.qp.number, Some(buffer), bytes, !self.wire.is_empty()))
+    }
+
+    /// Works through a QP's backlog, until it is empty or its first work must be retried.
+    pub(crate) fn run_backlog(&self, qp: Link<QueuePair>) {
+        let Some(port) = qp.port.get() else { return };
+        while let Some(request) = qp.backlog.front() {
+            if port.reorders.get() {
+                self.overtake_reads(&port, &qp);
+            }
+            let status = match self.attempt(&port, &qp, &request) {
+                Ok(()) => Ok(()),
+                Err(Setback::Retry(fault, patience)) if patience != Some(Duration::ZERO) => {
+                    return self.retry_later(&port, &qp, fault, patience);
+                }
+                Err(Setback::Retry(fault, _) | Setback::Local(fault)) => Err(fault),
+                Err(Setback::Refused(fault)) => {
+                    self.with_peer(&qp, |_, peer| self.fail(peer));
+                    Err(fault)
+                }
+            };
+            self.complete_first(&port, &qp, status);
+        }
+    }
+
+    fn retry_later(&self, port: &Port, qp: &QueuePair, fault: Fault, patience: Option<Duration>) {
+        if qp.retry.get().is_none_or(|retry| retry.fault != fault) {
+            qp.retry.set(Some(Retry { fault, patience, deadline: None }));
+            if patience.is_some() {
+                // A sleeping port has a deadline now that it does not know of.
+                port.wake(self, Wakeups::empty());
+            }
+        }
+    }
+
+    /// Fails the work of `port` whose retries have run out, after one last try.
+    pub(crate) fn expire_retries(&self, port: &Port, now: Instant) {
+        self.run();
+        self.active.retain(|qp| {
+            let Some(retry) = qp.retry.get().filter(|_| qp.is_on(port)) else { return true };
+            let deadline = retry.deadline.or(retry.patience.map(|patience| now + patience));
+            qp.retry.set(Some(Retry { deadline, ..retry }));
+            if deadline.is_some_and(|deadline| now >= deadline) {
+                self.complete_first(port, &qp, Err(retry.fault));
+                self.run_backlog(qp);
+            }
+            !qp.backlog.is_empty()
+        });
+    }
+
+    fn complete_first(&self, port: &Port, qp: &QueuePair, status: Result<(), Fault>) {
+        let Some(request) = qp.backlog.pop() else { return };
+        qp.retry.set(None);
+        qp.unreported.update(|works| works + 1);
+        if status.is_err() {
+            self.fail(qp);
+        }
+        if status.is_err() || request.flags.get().contains(WorkFlags::SIGNALED) {
+            let completion = SendCompletion::new(request.id.get(), status);
+            let report = Report { completion, qp: qp.identity.get(), works: qp.unreported.take() };
+            if !port.reports.push(report) {
+                port.overrun.set(true);
+            }
+            port.wake(self, Wakeups::SEND_COMPLETION);
+        }
+        port.free_requests.push(request);
+    }
+
+    /// Puts a QP in its error state.
+    pub(crate) fn fail(&self, qp: &QueuePair) {
+        self.with_peer(qp, |_, peer| peer.route.set(None));
+        qp.route.set(None);
+        qp.state.set(State::Failed);
+    }
+
+    /// Calls `action` with the QP that `qp` was connected to, if that still exists.
+    fn with_peer<R>(
+        &self,
+        qp: &QueuePair,
+        action: impl FnOnce(Link<Port>, &QueuePair) -> R,
+    ) -> Option<R> {
+        let remote = qp.remote.get()?;
+        let port = self.port(remote.port)?;
+        let peer = port.qps.get(QueuePair::slot_of(remote.qp.number).index())?;
+        let exists = peer.state.get() != State::Vacant && peer.identity.get() == remote.qp;
+        exists.then(|| action(port, peer))
+    }
+
+    /// The peer's port and QP number, if the peer would answer.
+    fn route(&self, port: &Port, qp: &QueuePair) -> Result<(Link<Port>, QpNumber), Setback> {
+        const UNREACHABLE: Setback = Setback::Local(Fault::Unreachable);
+        let remote = qp.remote.get().filter(|_| qp.state.get() == State::Connected);
+        let remote = remote.ok_or(Setback::Local(Fault::Flushed))?;
+        let us = Remote { port: port.id, qp: qp.identity.get(), mtu: remote.mtu };
+        let find = |peer_port, peer: &QueuePair| match peer.state.get() {
+            State::Created => {
+                Err(Setback::Retry(Fault::Unreachable, port.retries.get().unanswered))
+            }
+            State::Connected if peer.remote.get() == Some(us) => Ok(peer_port),
+            _ => Err(UNREACHABLE),
+        };
+        let route = match qp.route.get() {
+            Some(route) => route,
+            None => self.with_peer(qp, find).unwrap_or(Err(UNREACHABLE))?,
+        };
+        qp.route.set(Some(route));
+        Ok((route, remote.qp.number))
+    }
+
+    /// Lets the sends and writes behind a read or an atomic take effect before it, up to the first
+    /// that is fenced or has a setback.
+    fn overtake_reads(&self, port: &Port, qp: &QueuePair) {
+        let is_read =
+            |request: &Request| matches!(request.opcode(), Opcode::Read(_) | Opcode::Atomic(..));
+        if qp.backlog.front().is_none_or(|first| !is_read(&first)) {
+            return;
+        }
+        for request in qp.backlog.iter().skip(1) {
+            if request.flags.get().contains(WorkFlags::FENCE) {
+                return;
+            }
+            if !is_read(&request) {
+                let Ok(()) = self.attempt(port, qp, &request) else { return };
+                request.opcode.set(Opcode::Send);
+                request.shape.set(Shape::Done);
+            }
+        }
+    }
+
+    fn attempt(&self, port: &Port, qp: &QueuePair, request: &Request) -> Result<(), Setback> {
+        let (peer, peer_qp) = self.route(port, qp)?;
+        let pieces = match request.shape.get() {
+            Shape::Done => return Ok(()),
+            Shape::InlineSend(len) | Shape::InlineWrite(len) => {
+                let start = NonNull::from_ref(&request.inline).cast();
+                Pieces::from_array([NonNull::slice_from_raw_parts(start, len.into())])
+            }
+            Shape::Spans => {
+                local_pieces(port, request).ok_or(Setback::Local(Fault::LocalOperation))?
+            }
+        };
+        let len = pieces.iter().fold(0usize, |len, piece| len.saturating_add(piece.len()));
+        let remote = |at: RemoteAddress, access| match len {
+            0 => Ok(NonNull::dangling()),
+            _ => peer
+                .resolve(at.key, at.address, len, access)
+                .ok_or(Setback::Refused(Fault::RemoteAccess)),
+        };
+        match request.opcode() {
+            Opcode::Send => self.send(port, &peer, peer_qp, &pieces, len)?,
+            // SAFETY: both ends are registered, and the remote one has `len` bytes.
+            Opcode::Write(at) => unsafe { gather(&pieces, remote(at, Access::WRITE)?) },
+            // SAFETY: as for a write.
+            Opcode::Read(at) => unsafe { scatter(remote(at, Access::READ)?, &pieces) },
+            Opcode::Atomic(at, atomic) if len == atomic.width() => {
+                if !at.address.is_multiple_of(len as u64) {
+                    return Err(Setback::Refused(Fault::RemoteOperation));
+                }
+                // SAFETY: the word is registered for atomics, and is aligned.
+                let old = unsafe { atomic.execute(remote(at, Access::ATOMIC)?) };
+                let old = if cfg!(target_endian = "big") { old << (64 - 8 * len) } else { old };
+                // SAFETY: the pieces are registered, and have no more bytes than `old`.
+                unsafe { scatter(NonNull::from_ref(&old).cast(), &pieces) };
+            }
+            _ => return Err(Setback::Local(Fault::LocalOperation)),
+        }
+        Ok(())
+    }
+
+    fn send(
+        &self,
+        port: &Port,
+        peer: &Port,
+        qp: QpNumber,
+        pieces: &Pieces,
+        len: usize,
+    ) -> Result<(), Setback> {
+        let Some(buffer) = peer.take_receive_buffer() else {
+            let (count, delay) =
+                (port.retries.get().not_ready_count, peer.retries.get().not_ready_delay);
+            let patience = count.map(|count| delay.saturating_mul(count.into()));
+            return Err(Setback::Retry(Fault::ReceiverNotReady, patience));
+        };
+        let pool = peer.pool.get();
+        let start = NonNull::new(pool.buffer(buffer)).filter(|_| len <= pool.buffer_len);
+        let arrival =
+            start.map_or(Arrival::failed(qp, Some(buffer), Fault::LocalOperation), |start| {
+                // SAFETY: a posted buffer is ours, and this one has room.
+                unsafe { gather(pieces, start) };
+                Arrival::message(qp, Some(buffer), NonNull::slice_from_raw_parts(start, len), true)
+            });
+        // The queue has a place for every posted buffer.
+        peer.arrivals.push(arrival);
+        peer.wake(self, Wakeups::ANY_ARRIVAL);
+        start.map(drop).ok_or(Setback::Refused(Fault::RemoteOperation))
+    }
+}
+
+/// A work's spans, if they all still lie within their registrations.
+fn local_pieces(port: &Port, request: &Request) -> Option<Pieces> {
+    let mut pieces = Pieces::new();
+    for span in request.spans.get().into_iter().flatten() {
+        let (address, len) = (span.start.addr().get() as u64, span.len as usize);
+        port.resolve(span.key, address, len, Access::empty())?;
+        pieces.push(NonNull::slice_from_raw_parts(span.start, len)).ok()?;
+    }
+    Some(pieces)
+}
+
+/// # Safety
+/// The pieces are readable, and `to` is writable for their total length.
+unsafe fn gather(pieces: &Pieces, mut to: NonNull<u8>) {
+    for piece in pieces {
+        // SAFETY: the caller's promise.
+        unsafe {
+            to.copy_from(piece.cast(), piece.len());
+            to = to.add(piece.len());
+        }
+    }
+}
+
+/// # Safety
+/// The pieces are writable, and `from` is readable for their total length.
+unsafe fn scatter(mut from: NonNull<u8>, pieces: &Pieces) {
+    for piece in pieces {
+        // SAFETY: the caller's promise.
+        unsafe {
+            from.copy_to(piece.cast(), piece.len());
+            from = from.add(piece.len());
+        }
+    }
+}
