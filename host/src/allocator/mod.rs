@@ -1,0 +1,135 @@
+//! Buffers, from the first of a list of methods that works.
+
+mod block;
+
+use rclink::{Buffer, MemoryOps, SetupError, SetupErrorKind};
+
+use self::block::{Block, HUGE_PAGE};
+
+/// A way to get memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias = "uct_alloc_method_t")]
+pub enum AllocMethod {
+    /// Reserved huge pages. Passed over below 1 MiB, where it would waste most of one.
+    Huge,
+    /// A mapping that is aligned and marked for transparent huge pages. Likewise passed over.
+    Thp,
+    /// The device's own memory. Passed over when there is no iface, or its device has none.
+    #[doc(alias = "md")]
+    Device,
+    /// An anonymous mapping. Passed over below one page.
+    Mmap,
+    /// The global allocator.
+    Heap,
+}
+
+/// An ordered list of [`AllocMethod`]s. The memory is zeroed, is aligned to at least 64 bytes, and
+/// is freed when the last buffer and registration of it is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "ALLOC")]
+pub struct Allocator<'a> {
+    methods: &'a [AllocMethod],
+}
+
+impl<'a> Allocator<'a> {
+    /// The device's own memory, since it serves that best; then the largest pages to be had.
+    pub const DEFAULT: Allocator<'static> = {
+        use AllocMethod::{Device, Heap, Huge, Mmap, Thp};
+        Allocator::new(&[Device, Huge, Thp, Mmap, Heap])
+    };
+
+    /// Tries `methods` in this order.
+    pub const fn new(methods: &'a [AllocMethod]) -> Self {
+        Self { methods }
+    }
+
+    /// Allocates `len` bytes that are not registered anywhere.
+    ///
+    /// # Errors
+    /// If no method works.
+    pub fn allocate(&self, len: usize) -> Result<Buffer, SetupError> {
+        self.first_that_works(len, || None)
+    }
+
+    /// Allocates `len` bytes, and registers them with `iface`.
+    ///
+    /// # Errors
+    /// If no method works, or registering fails.
+    #[doc(alias = "uct_iface_mem_alloc")]
+    pub fn allocate_for(
+        &self,
+        iface: &mut impl MemoryOps,
+        len: usize,
+    ) -> Result<Buffer, SetupError> {
+        let mut buffer = self.first_that_works(len, || iface.allocate(len).ok())?;
+        iface.register(&mut buffer)?;
+        Ok(buffer)
+    }
+
+    fn first_that_works(
+        &self,
+        len: usize,
+        mut from_device: impl FnMut() -> Option<Buffer>,
+    ) -> Result<Buffer, SetupError> {
+        if len == 0 {
+            return Ok(Buffer::default());
+        }
+        let buffer = self.methods.iter().find_map(|method| {
+            let block = match method {
+                AllocMethod::Device => return from_device(),
+                AllocMethod::Huge if len >= HUGE_PAGE / 2 => Block::huge_pages(len),
+                AllocMethod::Thp if len >= HUGE_PAGE / 2 => Block::transparent_huge_pages(len),
+                AllocMethod::Mmap if len >= rustix::param::page_size() => Block::mapping(len),
+                AllocMethod::Heap => Block::heap(len),
+                _ => None,
+            };
+            block.map(Block::into_buffer)
+        });
+        let remedy = "no allocation method worked; ask for less, or allow more methods";
+        let error = SetupError::new(SetupErrorKind::Exhausted, "allocating memory", remedy);
+        buffer.ok_or(error.with_value(len as u64, "bytes"))
+    }
+}
+
+/// [`Allocator::allocate`] with the default methods.
+///
+/// # Errors
+/// If memory runs out.
+pub fn allocate(len: usize) -> Result<Buffer, SetupError> {
+    Allocator::DEFAULT.allocate(len)
+}
+
+/// [`Allocator::allocate_for`] with the default methods.
+///
+/// # Errors
+/// If memory runs out, or registering fails.
+pub fn allocate_for(iface: &mut impl MemoryOps, len: usize) -> Result<Buffer, SetupError> {
+    Allocator::DEFAULT.allocate_for(iface, len)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::AllocMethod::*;
+    use super::*;
+
+    #[test]
+    fn each_method_gives_zeroed_aligned_memory_of_the_exact_length() {
+        for (method, len, align) in
+            [(Thp, HUGE_PAGE + 1, HUGE_PAGE), (Mmap, 5000, 4096), (Heap, 1, 64)]
+        {
+            let mut buffer = Allocator::new(&[method]).allocate(len).unwrap();
+            assert_eq!((buffer.len(), buffer.as_ptr().addr() % align), (len, 0));
+            assert!(buffer.iter().all(|&byte| byte == 0));
+            buffer.fill(1);
+        }
+    }
+
+    #[test]
+    fn methods_that_do_not_suit_are_passed_over_and_the_error_gives_the_size() {
+        assert_eq!(Allocator::new(&[Huge, Thp, Device, Mmap, Heap]).allocate(8).unwrap().len(), 8);
+        let error = Allocator::new(&[Huge, Thp, Device, Mmap]).allocate(8).unwrap_err();
+        assert_eq!((error.kind(), error.value()), (SetupErrorKind::Exhausted, Some(8)));
+        assert_eq!(allocate(usize::MAX).unwrap_err().kind(), SetupErrorKind::Exhausted);
+    }
+}

@@ -1,0 +1,197 @@
+//! One type for the devices of every backend.
+
+use std::ptr::NonNull;
+
+use rclink::device::{
+    Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, MemoryKeys, MemorySlot,
+    Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, SendCompletion, Wakeups,
+    Work,
+};
+use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
+use rclink_loopback::Loopback;
+use rclink_verbs::Verbs;
+
+use crate::{Backend, loopback};
+
+/// A device of any backend. Each call costs one branch, and none goes through a pointer.
+#[derive(Debug)]
+#[non_exhaustive]
+#[repr(u8)]
+#[allow(missing_docs)]
+#[allow(clippy::large_enum_variant, reason = "a box would add a load to every post and poll")]
+pub enum Device {
+    Loopback(Loopback),
+    Verbs(Verbs),
+}
+
+impl Device {
+    /// The device of `backend` with this name, or its first, for an iface with `config`. A loopback
+    /// device gets a fabric of its own.
+    ///
+    /// # Errors
+    /// Says why the backend or the device is unavailable.
+    pub fn new(backend: Backend, name: Option<&str>, config: &Config) -> Result<Self, SetupError> {
+        match backend {
+            Backend::Loopback => {
+                check_only_name(backend, name)?;
+                loopback::port(&loopback::fabric()?, config).map(Self::Loopback)
+            }
+            Backend::Verbs => Verbs::new(name).map(Self::Verbs),
+        }
+    }
+}
+
+/// Checks the device name for a backend whose one device is named after it.
+pub(crate) fn check_only_name(backend: Backend, name: Option<&str>) -> Result<(), SetupError> {
+    if name.is_none_or(|name| name == backend.name()) {
+        return Ok(());
+    }
+    let remedy = "this backend has one device; leave the name out";
+    Err(SetupError::new(SetupErrorKind::Unavailable, "finding the device", remedy))
+}
+
+impl From<Loopback> for Device {
+    fn from(device: Loopback) -> Self {
+        Self::Loopback(device)
+    }
+}
+
+impl From<Verbs> for Device {
+    fn from(device: Verbs) -> Self {
+        Self::Verbs(device)
+    }
+}
+
+/// Evaluates the expression with `$device` bound to whichever device `$this` holds.
+macro_rules! each {
+    ($this:expr, $device:ident => $call:expr) => {
+        match $this {
+            Device::Loopback($device) => $call,
+            Device::Verbs($device) => $call,
+        }
+    };
+}
+
+// SAFETY: every call goes, unchanged, to a device that keeps the contract.
+unsafe impl DeviceOps for Device {
+    fn info(&self) -> DeviceInfo {
+        each!(self, device => device.info())
+    }
+
+    fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
+        each!(self, device => device.open(config, queues))
+    }
+
+    fn close(&mut self) -> Result<(), SetupError> {
+        each!(self, device => device.close())
+    }
+
+    fn address(&self) -> DeviceAddress {
+        each!(self, device => device.address())
+    }
+
+    fn reaches(&self, peer: &DeviceAddress) -> bool {
+        each!(self, device => device.reaches(peer))
+    }
+
+    unsafe fn register(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, device => device.register(slot, memory, access)) }
+    }
+
+    fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
+        each!(self, device => device.deregister(slot))
+    }
+
+    fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
+        each!(self, device => device.allocate(len))
+    }
+
+    unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, device => device.attach_receive_pool(pool)) }
+    }
+
+    fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        each!(self, device => device.create_qp(slot))
+    }
+
+    fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
+        each!(self, device => device.connect_qp(slot, path))
+    }
+
+    fn stop_qp(&mut self, slot: QpSlot) {
+        each!(self, device => device.stop_qp(slot))
+    }
+
+    fn is_drained(&self, slot: QpSlot) -> bool {
+        each!(self, device => device.is_drained(slot))
+    }
+
+    fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        each!(self, device => device.destroy_qp(slot))
+    }
+
+    #[inline(always)]
+    fn post_inline(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        each!(self, device => device.post_inline(slot, work, fill))
+    }
+
+    #[inline]
+    unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, device => device.post(slot, batch)) }
+    }
+
+    #[inline]
+    fn hold_doorbell(&mut self) {
+        each!(self, device => device.hold_doorbell())
+    }
+
+    #[inline]
+    fn ring_doorbell(&mut self) {
+        each!(self, device => device.ring_doorbell())
+    }
+
+    #[inline]
+    unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, device => device.post_receives(buffers)) }
+    }
+
+    #[inline(always)]
+    fn poll_receive(&mut self) -> Option<Arrival> {
+        each!(self, device => device.poll_receive())
+    }
+
+    #[inline]
+    fn poll_send(&mut self) -> Option<SendCompletion> {
+        each!(self, device => device.poll_send())
+    }
+
+    fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
+        each!(self, device => device.tick(now))
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        each!(self, device => device.next_deadline())
+    }
+
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        each!(self, device => device.event_descriptor())
+    }
+
+    fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
+        each!(self, device => device.arm(wakeups))
+    }
+}

@@ -1,0 +1,74 @@
+//! Opening an iface in one call.
+
+use rclink::device::DeviceOps;
+use rclink::{Config, Endpoint, EndpointOps, RcIface, SetupError, SetupErrorKind};
+
+use crate::device::check_only_name;
+use crate::{Backend, Device, SystemClock, allocate, loopback};
+
+/// An iface on any backend.
+pub type Iface = RcIface<Device>;
+
+/// Opens an iface on the device of `backend` with this name, or on its first.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn open(backend: Backend, device: Option<&str>, config: &Config) -> Result<Iface, SetupError> {
+    open_device(Device::new(backend, device, config)?, config)
+}
+
+/// Opens two ifaces, as [`open`] does. On loopback they share a fabric.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn open_pair(
+    backend: Backend,
+    [a, b]: [Option<&str>; 2],
+    config: &Config,
+) -> Result<[Iface; 2], SetupError> {
+    if backend != Backend::Loopback {
+        return Ok([open(backend, a, config)?, open(backend, b, config)?]);
+    }
+    let fabric = loopback::fabric()?;
+    let join = |name| {
+        check_only_name(backend, name)?;
+        open_device(loopback::port(&fabric, config)?.into(), config)
+    };
+    Ok([join(a)?, join(b)?])
+}
+
+/// Opens an iface on `device`, with allocated storage and the system's clock.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn open_device<D: DeviceOps>(device: D, config: &Config) -> Result<RcIface<D>, SetupError> {
+    config.validate()?;
+    RcIface::open(device, config, allocate(config.storage_bytes())?, &SystemClock)
+}
+
+/// Creates an endpoint on each of two ifaces of this process, and connects them.
+///
+/// # Errors
+/// Names the step that failed. Neither endpoint is left behind.
+pub fn connect(
+    a: &mut impl EndpointOps,
+    b: &mut impl EndpointOps,
+) -> Result<(Endpoint, Endpoint), SetupError> {
+    let on_a = a.create_endpoint()?;
+    let connected = b.create_endpoint().and_then(|on_b| {
+        let joined = join(a, on_a, b, on_b).and_then(|()| join(b, on_b, a, on_a));
+        joined.map(|()| (on_a, on_b)).inspect_err(|_| _ = b.destroy_endpoint(on_b))
+    });
+    connected.inspect_err(|_| _ = a.destroy_endpoint(on_a))
+}
+
+fn join(
+    iface: &mut impl EndpointOps,
+    endpoint: Endpoint,
+    peer: &impl EndpointOps,
+    peer_endpoint: Endpoint,
+) -> Result<(), SetupError> {
+    let failed =
+        SetupError::new(SetupErrorKind::Device, "connecting", "the new endpoint has failed");
+    iface.connect(endpoint, &peer.address(peer_endpoint).map_err(|_| failed)?)
+}
