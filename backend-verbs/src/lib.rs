@@ -20,6 +20,8 @@ mod port;
 mod queues;
 mod sender;
 mod sys;
+#[cfg(test)]
+mod tests;
 
 pub use device::Verbs;
 use rclink::SetupError;

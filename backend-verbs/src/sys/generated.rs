@@ -22,6 +22,8 @@ pub struct ibv_gid__bindgen_ty_1 {
     pub subnet_prefix: __be64,
     pub interface_id: __be64,
 }
+pub const IBV_GID_TYPE_IB: ibv_gid_type = 0;
+pub const IBV_GID_TYPE_ROCE_V1: ibv_gid_type = 1;
 pub const IBV_GID_TYPE_ROCE_V2: ibv_gid_type = 2;
 pub type ibv_gid_type = c_uint;
 #[repr(C)]
@@ -35,8 +37,10 @@ pub struct ibv_gid_entry {
 }
 pub type ibv_node_type = c_int;
 pub const IBV_TRANSPORT_IB: ibv_transport_type = 0;
+pub const IBV_TRANSPORT_IWARP: ibv_transport_type = 1;
 pub type ibv_transport_type = c_int;
 pub const IBV_ATOMIC_NONE: ibv_atomic_cap = 0;
+pub const IBV_ATOMIC_HCA: ibv_atomic_cap = 1;
 pub const IBV_ATOMIC_GLOB: ibv_atomic_cap = 2;
 pub type ibv_atomic_cap = c_uint;
 #[repr(C)]
@@ -83,9 +87,13 @@ pub struct ibv_device_attr {
     pub local_ca_ack_delay: u8,
     pub phys_port_cnt: u8,
 }
+pub const IBV_MTU_1024: ibv_mtu = 3;
+pub const IBV_MTU_4096: ibv_mtu = 5;
 pub type ibv_mtu = c_uint;
+pub const IBV_PORT_DOWN: ibv_port_state = 1;
 pub const IBV_PORT_ACTIVE: ibv_port_state = 4;
 pub type ibv_port_state = c_uint;
+pub const IBV_LINK_LAYER_INFINIBAND: _bindgen_ty_13 = 1;
 pub const IBV_LINK_LAYER_ETHERNET: _bindgen_ty_13 = 2;
 pub type _bindgen_ty_13 = c_uint;
 #[repr(C)]
@@ -119,6 +127,7 @@ pub const IBV_EVENT_QP_FATAL: ibv_event_type = 1;
 pub const IBV_EVENT_QP_REQ_ERR: ibv_event_type = 2;
 pub const IBV_EVENT_QP_ACCESS_ERR: ibv_event_type = 3;
 pub const IBV_EVENT_DEVICE_FATAL: ibv_event_type = 8;
+pub const IBV_EVENT_PORT_ERR: ibv_event_type = 10;
 pub const IBV_EVENT_SRQ_ERR: ibv_event_type = 14;
 pub const IBV_EVENT_QP_LAST_WQE_REACHED: ibv_event_type = 16;
 pub type ibv_event_type = c_uint;
@@ -152,7 +161,9 @@ pub const IBV_WC_RNR_RETRY_EXC_ERR: ibv_wc_status = 13;
 pub const IBV_WC_REM_ABORT_ERR: ibv_wc_status = 16;
 pub const IBV_WC_RESP_TIMEOUT_ERR: ibv_wc_status = 20;
 pub type ibv_wc_status = c_uint;
+pub const IBV_WC_SEND: ibv_wc_opcode = 0;
 pub const IBV_WC_RECV: ibv_wc_opcode = 128;
+pub const IBV_WC_RECV_RDMA_WITH_IMM: ibv_wc_opcode = 129;
 pub type ibv_wc_opcode = c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]

@@ -30,8 +30,12 @@ macro_rules! functions {
 }
 
 #[allow(non_camel_case_types)]
+#[cfg_attr(not(test), allow(dead_code, reason = "only the fake library uses some constants"))]
 #[rustfmt::skip]
 mod generated;
+
+#[cfg(test)]
+mod layout;
 
 pub use generated::*;
 

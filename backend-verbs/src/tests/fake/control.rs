@@ -1,0 +1,251 @@
+//! The fake's exported functions. Each trusts its pointers, as the real one does.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use core::ffi::c_void;
+use core::mem::zeroed;
+use core::ptr;
+use std::os::fd::AsRawFd;
+
+use super::{Cq, EventQueue, FakeQp, Nic, data, nic};
+use crate::error::Errno;
+use crate::sys::*;
+
+pub const FUNCTIONS: Functions = Functions {
+    ibv_get_device_list: get_device_list,
+    ibv_free_device_list: free_device_list,
+    ibv_open_device: open_device,
+    ibv_close_device: destroy,
+    ibv_query_device: query_device,
+    ibv_query_port: query_port,
+    _ibv_query_gid_ex: query_gid,
+    ibv_query_pkey: query_pkey,
+    ibv_alloc_pd: alloc_pd,
+    ibv_dealloc_pd: destroy,
+    ibv_reg_mr_iova2: reg_mr,
+    ibv_dereg_mr: dereg_mr,
+    ibv_create_comp_channel: create_comp_channel,
+    ibv_destroy_comp_channel: destroy,
+    ibv_create_cq: create_cq,
+    ibv_destroy_cq: destroy,
+    ibv_create_srq: create_srq,
+    ibv_destroy_srq: destroy,
+    ibv_create_qp: create_qp,
+    ibv_modify_qp: modify_qp,
+    ibv_destroy_qp: destroy_qp,
+    ibv_get_cq_event: data::get_cq_event,
+    ibv_ack_cq_events: data::ack_cq_events,
+    ibv_get_async_event: data::get_async_event,
+    ibv_ack_async_event: data::ack_async_event,
+};
+
+/// A call that returns 0 or an error number.
+pub fn status(name: &'static str, call: impl FnOnce(&mut Nic) -> Result<(), i32>) -> i32 {
+    nic(|nic| nic.enter(name).and_then(|()| call(nic))).err().unwrap_or(0)
+}
+
+/// A call that returns an object, or null with `errno` set.
+fn object<T>(name: &'static str, call: impl FnOnce(&mut Nic) -> Result<*mut T, i32>) -> *mut T {
+    let result = nic(|nic| nic.enter(name).and_then(|()| call(nic)));
+    result.inspect_err(|&errno| Errno(errno).raise()).unwrap_or(ptr::null_mut())
+}
+
+unsafe extern "C" fn destroy<T>(object: *mut T) -> i32 {
+    nic(|nic| nic.destroy(object)).err().unwrap_or(0)
+}
+
+#[repr(C)]
+struct DeviceList {
+    pointers: [*mut ibv_device; 8],
+    devices: Vec<ibv_device>,
+}
+
+unsafe extern "C" fn get_device_list(len: *mut i32) -> *mut *mut ibv_device {
+    object("get_device_list", |nic| {
+        let mut list = DeviceList { pointers: [ptr::null_mut(); _], devices: Vec::new() };
+        for (index, fake) in nic.devices.iter().enumerate() {
+            let mut device =
+                ibv_device { transport_type: fake.transport, node_type: index as i32, ..zeroed() };
+            device.name.iter_mut().zip(fake.name.bytes()).for_each(|(to, from)| *to = from as _);
+            list.devices.push(device);
+        }
+        list.pointers.iter_mut().zip(&mut list.devices).for_each(|(to, device)| *to = device);
+        *len = list.devices.len() as i32;
+        nic.create("list", list, &[], 0).map(<*mut _>::cast)
+    })
+}
+
+unsafe extern "C" fn free_device_list(list: *mut *mut ibv_device) {
+    destroy(list);
+}
+
+/// The context's `cmd_fd` is the index of its device.
+unsafe extern "C" fn open_device(device: *mut ibv_device) -> *mut ibv_context {
+    object("open_device", |nic| {
+        let ops = ibv_context_ops {
+            post_send: Some(data::post_send),
+            post_srq_recv: Some(data::post_srq_recv),
+            poll_cq: Some(data::poll_cq),
+            req_notify_cq: Some(data::req_notify_cq),
+            ..zeroed()
+        };
+        let (cmd_fd, async_fd) = ((*device).node_type, nic.async_events.fd.as_raw_fd());
+        nic.create("context", ibv_context { ops, cmd_fd, async_fd, ..zeroed() }, &[], 0)
+    })
+}
+
+unsafe extern "C" fn query_device(context: *mut ibv_context, out: *mut ibv_device_attr) -> i32 {
+    status("query_device", |nic| {
+        let phys_port_cnt = nic.devices[(*context).cmd_fd as usize].active_ports.len() as u8;
+        *out = ibv_device_attr { phys_port_cnt, ..nic.limits };
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn query_port(
+    context: *mut ibv_context,
+    port: u8,
+    out: *mut ibv_port_attr,
+) -> i32 {
+    status("query_port", |nic| {
+        let active = nic.devices[(*context).cmd_fd as usize].active_ports[usize::from(port) - 1];
+        let state = if active { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN };
+        *out = ibv_port_attr { state, pkey_tbl_len: nic.pkeys.len() as u16, ..nic.port };
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn query_gid(
+    _: *mut ibv_context,
+    _: u32,
+    index: u32,
+    out: *mut ibv_gid_entry,
+    _: u32,
+    _: usize,
+) -> i32 {
+    let Some((ip, gid_type)) = nic(|nic| nic.gids.get(&index).copied()) else {
+        return libc::ENODATA;
+    };
+    status("query_gid", |_| {
+        *out = ibv_gid_entry { gid: ibv_gid { raw: ip.octets() }, gid_type, ..zeroed() };
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn query_pkey(_: *mut ibv_context, _: u8, index: i32, out: *mut u16) -> i32 {
+    status("query_pkey", |nic| {
+        *out = nic.pkeys[index as usize].to_be();
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
+    object("alloc_pd", |nic| nic.create("pd", zeroed(), &[context.addr()], 0))
+}
+
+unsafe extern "C" fn reg_mr(
+    pd: *mut ibv_pd,
+    start: *mut c_void,
+    len: usize,
+    iova: u64,
+    rights: u32,
+) -> *mut ibv_mr {
+    object("reg_mr", |nic| {
+        nic.require(iova == start.addr() as u64, "a region that peers cannot address")?;
+        nic.last_number += 2;
+        let (lkey, rkey) = (nic.last_number - 1, nic.last_number);
+        let region = nic.create("mr", ibv_mr { lkey, rkey, ..zeroed() }, &[pd.addr()], len)?;
+        nic.rights.insert(rkey, rights);
+        Ok(region)
+    })
+}
+
+unsafe extern "C" fn dereg_mr(region: *mut ibv_mr) -> i32 {
+    status("dereg_mr", |nic| {
+        nic.require_live(region)?;
+        nic.rights.remove(&(*region).rkey);
+        nic.destroy(region)
+    })
+}
+
+unsafe extern "C" fn create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
+    object("create_comp_channel", |nic| {
+        nic.channel = EventQueue::default();
+        let channel = ibv_comp_channel { fd: nic.channel.fd.as_raw_fd(), ..zeroed() };
+        nic.create("channel", channel, &[context.addr()], 0)
+    })
+}
+
+unsafe extern "C" fn create_cq(
+    context: *mut ibv_context,
+    depth: i32,
+    _: *mut c_void,
+    channel: *mut ibv_comp_channel,
+    _: i32,
+) -> *mut ibv_cq {
+    object("create_cq", |nic| {
+        let cq =
+            nic.create("cq", zeroed(), &[context.addr(), channel.addr()], depth as usize * 64)?;
+        nic.cqs.insert(cq, Cq::default());
+        Ok(cq)
+    })
+}
+
+unsafe extern "C" fn create_srq(pd: *mut ibv_pd, request: *mut ibv_srq_init_attr) -> *mut ibv_srq {
+    object("create_srq", |nic| {
+        nic.create("srq", zeroed(), &[pd.addr()], (*request).attr.max_wr as usize * 64)
+    })
+}
+
+unsafe extern "C" fn create_qp(pd: *mut ibv_pd, request: *mut ibv_qp_init_attr) -> *mut ibv_qp {
+    object("create_qp", |nic| {
+        let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, .. } = *request;
+        if cap.max_send_sge > nic.max_cap.max_send_sge
+            || cap.max_inline_data > nic.max_cap.max_inline_data
+        {
+            return Err(libc::EINVAL);
+        }
+        let cap = nic.granted_cap.unwrap_or(cap);
+        nic.last_number += 1;
+        let qp = ibv_qp { qp_context, qp_num: nic.last_number, ..zeroed() };
+        let parents = [pd.addr(), send_cq.addr(), recv_cq.addr(), srq.addr()];
+        let pointer = nic.create("qp", qp, &parents, cap.max_send_wr as usize * 64)?;
+        nic.qps.insert(
+            nic.last_number,
+            FakeQp { pointer, cap, state: IBV_QPS_RESET, attributes: zeroed() },
+        );
+        (nic.send_cq, nic.receive_cq, (*request).cap) = (send_cq, recv_cq, cap);
+        Ok(pointer)
+    })
+}
+
+unsafe extern "C" fn modify_qp(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, _: i32) -> i32 {
+    status("modify_qp", |nic| {
+        nic.require_live(qp)?;
+        let (from, to) = (nic.qps[&(*qp).qp_num].state, (*attributes).qp_state);
+        let allowed =
+            to == IBV_QPS_RESET || to == from + 1 || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
+        nic.require(allowed, "a change of state that the specification forbids")?;
+        let wants_atomics = (*attributes).qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC != 0;
+        nic.require(
+            !wants_atomics || nic.limits.atomic_cap != IBV_ATOMIC_NONE,
+            "atomics that are absent",
+        )?;
+        let fake = nic.qps.get_mut(&(*qp).qp_num).unwrap();
+        fake.state = to;
+        if to == IBV_QPS_RTS {
+            fake.attributes = *attributes;
+        }
+        Ok(())
+    })
+}
+
+/// Like mlx5's, it discards the QP's completions, receive buffers and all.
+unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> i32 {
+    status("destroy_qp", |nic| {
+        nic.require_live(qp)?;
+        let number = (*qp).qp_num;
+        nic.qps.remove(&number);
+        nic.cqs.values_mut().for_each(|cq| cq.entries.retain(|entry| entry.qp_num != number));
+        nic.destroy(qp)
+    })
+}
