@@ -3,7 +3,7 @@
 mod chain;
 
 use core::ptr::{self, NonNull};
-use core::slice;
+use core::{mem, slice};
 
 use chain::Chain;
 use rclink::Fault;
@@ -160,11 +160,20 @@ impl Sender {
             {
                 return match (self.post_send)(qp.as_ptr(), request, &raw mut (*staging).refused) {
                     0 => Ok(()),
-                    status => Err(self.refusal(status)),
+                    status => Err(self.staged_refusal(status)),
                 };
             }
         }
         self.collect_staged(slot, work.target.is_some())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn staged_refusal(&mut self, status: i32) -> PostError {
+        // SAFETY: only this sender uses the staging area.
+        let refused = unsafe { mem::take(&mut (*self.staging.as_ptr()).refused) };
+        // A provider that names no request failed after queueing it, so a retry would repeat it.
+        if refused.is_null() { PostError::Failed(Fault::Device) } else { self.refusal(status) }
     }
 
     /// Copies the staged request to the chain. If the doorbell is not held, the slot is empty.

@@ -156,6 +156,18 @@ fn a_post_that_is_refused_whole_changes_nothing() {
 }
 
 #[test]
+fn work_that_was_queued_before_its_doorbell_failed_is_not_offered_for_retry() {
+    let _fake = Fake::install(|nic| nic.refusal = Some(("doorbell", libc::ENOMEM)));
+    let mut rig = Rig::new();
+    assert_eq!(rig.send(A, 0, b"x"), Err(PostError::Failed(Fault::Device)));
+    assert_eq!(rig.post(B, &[work(0, Opcode::Write(TARGET), &[])]), Ok(()));
+    assert_eq!(
+        rig.device.tick(at_micros(0)),
+        Some(DeviceEvent::QpFailed(B, Fault::LocalOperation))
+    );
+}
+
+#[test]
 fn a_batch_that_is_refused_in_part_fails_its_qp() {
     let _fake = Fake::install(unchanged);
     let mut rig = Rig::new();

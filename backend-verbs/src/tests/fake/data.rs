@@ -110,7 +110,8 @@ pub unsafe extern "C" fn post_send(
             nic.doorbells.last_mut().unwrap().push(Posted { qp, request, bytes });
             next = request.next;
         }
-        Ok(())
+        *refused = ptr::null_mut();
+        nic.enter("doorbell")
     })
 }
 
