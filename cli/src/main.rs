@@ -1,3 +1,47 @@
-//! The `rclink` tool.
+//! The `rclink` tool: a demonstration, device information and benchmarks.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod demo;
+mod devices;
+mod info;
+mod output;
+mod perf;
+mod wait;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Try, inspect and measure rclink, a reliable-connection RDMA transport.
+#[derive(Debug, Parser)]
+#[command(name = "rclink", version, propagate_version = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Move a file between two endpoints by active message, put and get, and count with atomics
+    Demo(demo::Options),
+    /// List the backends and their devices, with capabilities and limits
+    Info(info::Options),
+    /// Measure latency or bandwidth, between two processes or within one
+    Perf(perf::Options),
+}
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Demo(options) => demo::run(&options),
+        Command::Info(options) => info::run(&options),
+        Command::Perf(options) => perf::run(&options),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! `rclink info`: what this machine offers.
+
+use std::fmt::{self, Display, Formatter};
+
+use anyhow::Result;
+use clap::Args;
+use rclink::prelude::*;
+use rclink::{Capabilities, Config};
+use rclink_host::Backend;
+use serde::{Serialize, Serializer};
+
+use crate::output;
+
+#[derive(Debug, Args)]
+pub struct Options {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let machine = Machine {
+        version: env!("CARGO_PKG_VERSION"),
+        backends: Backend::ALL.iter().copied().map(BackendInfo::probe).collect(),
+    };
+    if options.json { output::print_json(&machine) } else { output::print(machine) }
+}
+
+#[derive(Serialize)]
+struct Machine {
+    version: &'static str,
+    backends: Vec<BackendInfo>,
+}
+
+#[derive(Serialize)]
+struct BackendInfo {
+    name: String,
+    available: bool,
+    reason: Option<String>,
+    devices: Vec<DeviceInfo>,
+}
+
+#[derive(Serialize)]
+struct DeviceInfo {
+    name: String,
+    available: bool,
+    reason: Option<String>,
+    capabilities: Option<Abilities>,
+}
+
+#[derive(Serialize)]
+struct Abilities {
+    operations: Vec<String>,
+    atomics32: Vec<String>,
+    atomics64: Vec<String>,
+    limits: Figures,
+    estimates: Figures,
+}
+
+/// Named numbers, in the order in which they are shown.
+struct Figures(Vec<(&'static str, u64)>);
+
+impl BackendInfo {
+    fn probe(backend: Backend) -> Self {
+        let (devices, reason) = match backend.devices() {
+            Ok(names) => {
+                let devices: Vec<_> =
+                    names.into_iter().map(|name| DeviceInfo::probe(backend, name)).collect();
+                let usable = devices.iter().any(|device| device.available);
+                (devices, (!usable).then(|| "it has no device that can be opened".to_owned()))
+            }
+            Err(error) => (Vec::new(), Some(error.to_string())),
+        };
+        Self { name: backend.to_string(), available: reason.is_none(), reason, devices }
+    }
+}
+
+impl DeviceInfo {
+    fn probe(backend: Backend, name: String) -> Self {
+        let opened = rclink_host::open(backend, Some(&name), &Config::new());
+        Self {
+            name,
+            available: opened.is_ok(),
+            reason: opened.as_ref().err().map(ToString::to_string),
+            capabilities: opened.ok().map(|iface| iface.capabilities().into()),
+        }
+    }
+}
+
+impl From<&Capabilities> for Abilities {
+    fn from(capabilities: &Capabilities) -> Self {
+        fn names<F>(flags: impl Iterator<Item = (&'static str, F)>) -> Vec<String> {
+            flags.map(|(name, _)| name.to_lowercase()).collect()
+        }
+        macro_rules! figures {
+            ($source:expr => $($field:ident),*) => {
+                Figures(vec![$((stringify!($field), $source.$field as u64)),*])
+            };
+        }
+        Self {
+            operations: names(capabilities.operations.iter_names()),
+            atomics32: names(capabilities.atomics32.iter_names()),
+            atomics64: names(capabilities.atomics64.iter_names()),
+            limits: figures!(capabilities =>
+                max_am_short, max_am_bcopy, max_am_zcopy, max_am_header, max_am_gather,
+                max_put_short, max_put_bcopy, max_put_zcopy,
+                max_get_short, max_get_bcopy, max_get_zcopy, max_gather, max_endpoints),
+            estimates: figures!(capabilities.performance =>
+                latency_ns, overhead_ns, bandwidth_mb_s, registration_ns, registration_ns_per_kib),
+        }
+    }
+}
+
+impl Serialize for Figures {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().copied())
+    }
+}
+
+impl Display for Machine {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let state = |reason: &Option<String>| match reason {
+            Some(reason) => format!("unavailable: {reason}"),
+            None => "available".to_owned(),
+        };
+        writeln!(f, "rclink {}", self.version)?;
+        for backend in &self.backends {
+            writeln!(f, "\nbackend {}: {}", backend.name, state(&backend.reason))?;
+            for device in &backend.devices {
+                writeln!(f, "  device {}: {}", device.name, state(&device.reason))?;
+                device.capabilities.iter().try_for_each(|abilities| abilities.fmt(f))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Display for Abilities {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (title, names) in [
+            ("operations", &self.operations),
+            ("32-bit atomics", &self.atomics32),
+            ("64-bit atomics", &self.atomics64),
+        ] {
+            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            writeln!(f, "    {title:<16}{names}")?;
+        }
+        for (title, figures) in
+            [("limits, with default settings", &self.limits), ("estimates", &self.estimates)]
+        {
+            writeln!(f, "    {title}")?;
+            for (name, value) in &figures.0 {
+                writeln!(f, "      {name:<24}{value:>11}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Running the tool, and reading what it prints.
+
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+/// The tool with these arguments, which are separated by spaces.
+pub fn rclink(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rclink"));
+    command.args(arguments.split_whitespace());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// The standard output of a run that must have succeeded.
+#[track_caller]
+pub fn success(output: Output) -> String {
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The standard error of a run that must have failed, without a panic or a result.
+#[track_caller]
+pub fn failure(output: Output) -> String {
+    assert!(matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(), "{output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[track_caller]
+pub fn run(arguments: &str) -> String {
+    success(rclink(arguments).output().unwrap())
+}
+
+#[track_caller]
+pub fn json(text: &str) -> Value {
+    serde_json::from_str(text).unwrap()
+}
+
+/// A limit of the backend's first device.
+pub fn limit(backend: &str, name: &str) -> u64 {
+    backend_info(backend)["devices"][0]["capabilities"]["limits"][name].as_u64().unwrap()
+}
+
+pub fn backend_info(name: &str) -> Value {
+    let info = json(&run("info --json"));
+    info["backends"].as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap().clone()
+}

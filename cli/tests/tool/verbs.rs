@@ -1,0 +1,187 @@
+//! The tool on two Soft-RoCE devices, rxe0 and rxe1, and two CPUs: `.ci/run guest`.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Output};
+use std::thread;
+
+use crate::demo::assert_moves;
+use crate::perf::{DATA_TESTS, LAYOUTS};
+use crate::support::{backend_info, failure, json, rclink, run, success};
+
+/// A process that does not outlive its test.
+struct Running(Option<Child>);
+
+impl Running {
+    fn start(arguments: &str) -> Self {
+        Self(Some(rclink(arguments).spawn().unwrap()))
+    }
+
+    fn output(mut self) -> Output {
+        self.0.take().unwrap().wait_with_output().unwrap()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            child.kill().and_then(|()| child.wait()).unwrap();
+        }
+    }
+}
+
+/// Starts a server on a free port.
+fn server(options: &str) -> (Running, u16) {
+    let mut server = Running::start(&format!("perf -b verbs -d rxe0 -c 0 -p 0 {options}"));
+    let mut line = String::new();
+    let stderr = server.0.as_mut().unwrap().stderr.as_mut().unwrap();
+    BufReader::new(stderr).read_line(&mut line).unwrap();
+    let port = line.trim().strip_prefix("Waiting for a client on 127.0.0.1:").expect(&line);
+    (server, port.parse().unwrap())
+}
+
+fn client(port: u16, options: &str) -> Running {
+    Running::start(&format!("perf 127.0.0.1 -b verbs -d rxe1 -c 1 -p {port} {options}"))
+}
+
+/// Gives both sides the same options, and checks that they report the same run.
+fn assert_runs_apart(test: &str, options: &str) {
+    let options = format!("-t {test} {options} --json");
+    let (server, port) = server(&options);
+    let report = success(client(port, &options).output());
+    assert_eq!(json(&report)["test"], test);
+    assert_eq!(success(server.output()), report);
+}
+
+/// Starts a client whose control connection goes through `edit`, line by line.
+fn relayed_client(
+    port: u16,
+    options: &str,
+    mut edit: impl FnMut(String) -> String + Send + 'static,
+) -> Running {
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = client(relay.local_addr().unwrap().port(), options);
+    thread::spawn(move || -> io::Result<()> {
+        let (client, server) = (relay.accept()?.0, TcpStream::connect(("127.0.0.1", port))?);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let _ = io::copy(&mut &server, &mut &client);
+                client.shutdown(std::net::Shutdown::Write)
+            });
+            for line in BufReader::new(&client).lines().map_while(Result::ok) {
+                let _ = (&server).write_all((edit(line) + "\n").as_bytes());
+            }
+            server.shutdown(std::net::Shutdown::Write)
+        })
+    });
+    client
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn info_lists_both_devices_without_32_bit_atomics() {
+    let verbs = backend_info("verbs");
+    for name in ["rxe0:1", "rxe1:1"] {
+        let device = verbs["devices"].as_array().unwrap().iter().find(|one| one["name"] == name);
+        assert_eq!(device.unwrap()["capabilities"]["atomics32"], json("[]"), "{verbs}");
+    }
+    let error = failure(rclink("perf -l -b verbs -t fadd -s 4").output().unwrap());
+    assert!(error.contains("no 4-byte fadd"), "{error}");
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn the_demo_moves_files_within_a_device_and_between_two() {
+    assert_moves("-b verbs", 20_000);
+    assert_moves("-b verbs -d rxe0,rxe1", 0);
+    assert_moves("-b verbs -d rxe0,rxe1", (1 << 20) + 5);
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn every_test_verifies_between_two_processes() {
+    for (test, operation) in DATA_TESTS {
+        let largest = if operation == "am" { 8000 } else { 100_000 };
+        for (layout, size, count) in
+            [(LAYOUTS[0], 8, 600), (LAYOUTS[1], 5001, 50), (LAYOUTS[2], largest, 20)]
+        {
+            assert_runs_apart(test, &format!("-D {layout} -s {size} -n {count} --verify"));
+        }
+    }
+    assert_runs_apart("fadd", "-n 300 --verify");
+    assert_runs_apart("cswap", "-n 300 --verify");
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn puts_run_without_the_notices_of_verification() {
+    assert_runs_apart("put_lat", "-n 300");
+    assert_runs_apart("put_bw", "-n 600");
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn one_process_runs_both_ends_on_one_cpu() {
+    for test in ["am_lat", "put_bw"] {
+        let table = run(&format!("perf -l -b verbs -d rxe0,rxe1 -c 0 -t {test} -n 300 --verify"));
+        assert!(table.starts_with(&format!("{test} on verbs")), "{table}");
+    }
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn a_server_needs_no_test_and_outlives_a_probe_of_its_port() {
+    let (server, port) = server("");
+    drop(TcpStream::connect(("127.0.0.1", port)).unwrap());
+    let table = success(client(port, "-t get -s 1K -n 10").output());
+    assert_eq!(success(server.output()), table);
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn a_client_waits_for_a_late_server_but_not_for_ever() {
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let error = failure(client(port, "-t am_lat").output());
+    assert!(error.contains("no server answered"), "{error}");
+
+    let early = client(port, "-t am_lat -n 10");
+    thread::sleep(std::time::Duration::from_secs(1));
+    let late = Running::start(&format!("perf -b verbs -d rxe0 -c 0 -p {port}"));
+    assert_eq!(success(early.output()), success(late.output()));
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn a_mismatch_fails_both_processes() {
+    // The first is found by the server, and the second by the client.
+    for test in ["put_bw", "get"] {
+        let (server, port) = server("");
+        let client = relayed_client(port, &format!("-t {test} -n 50 --verify"), |line| {
+            let Some((start, _)) = line.split_once("\"seed\":") else { return line };
+            format!("{start}\"seed\":0}}}}}}")
+        });
+        for error in [client, server].map(|process| failure(process.output())) {
+            assert!(error.contains("verification failed: byte"), "{test}: {error}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn a_peer_that_dies_in_the_middle_of_a_run_is_an_error() {
+    for (test, victim) in [("put_lat", 0), ("put_lat", 1), ("put_bw", 0), ("put_bw", 1)] {
+        let (server, port) = server("");
+        let (mut started, mut signal) = io::pipe().unwrap();
+        let client = relayed_client(port, &format!("-t {test} -n 1000000000"), move |line| {
+            if line == "\"alive\"" {
+                let _ = signal.write_all(&[0]);
+            }
+            line
+        });
+        started.read_exact(&mut [0]).unwrap();
+        let mut processes = vec![server, client];
+        drop(processes.remove(victim));
+        let error = failure(processes.remove(0).output());
+        assert!(error.contains("the peer"), "{test}: {error}");
+    }
+}
