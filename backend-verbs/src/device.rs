@@ -12,7 +12,7 @@ use rclink::{Access, Config, Descriptor, Error, Fault, Instant, SetupError};
 
 use crate::error::{invalid, send_fault};
 use crate::port::{self, Port};
-use crate::queues::OpenQueues;
+use crate::queues::{AT_ONCE, OpenQueues};
 use crate::sender::Sender;
 use crate::sys::{Functions, IBV_WC_SUCCESS};
 
@@ -235,7 +235,7 @@ unsafe impl DeviceOps for Verbs {
 
     fn next_deadline(&self) -> Option<Instant> {
         if self.sender.has_broken() {
-            return Some(Instant::default());
+            return Some(AT_ONCE);
         }
         self.queues.as_ref()?.next_deadline()
     }

@@ -11,21 +11,14 @@ use crate::owned::Owned;
 use crate::port::Port;
 use crate::sys::*;
 
-/// A point in the stream of a queue's completions.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position(u64);
-
 pub struct CompletionQueue {
     cq: Owned<ibv_cq>,
     poll: PollCq,
     notify: NotifyCq,
-    depth: usize,
     /// The entries from `next` up to `len` have been polled, but not handed out.
     batch: Box<[ibv_wc]>,
     next: usize,
     len: usize,
-    /// All the entries of earlier batches.
-    earlier: u64,
     /// Whether the provider has refused a call.
     pub failed: bool,
 }
@@ -52,11 +45,9 @@ impl CompletionQueue {
             cq: cq.map_err(|errno| errno.pinning(step, depth * ENTRY_BYTES))?,
             poll: port.provider.poll_cq,
             notify: port.provider.notify_cq,
-            depth,
             batch: vec![ibv_wc::default(); batch.max(1).into()].into(),
             next: 0,
             len: 0,
-            earlier: 0,
             failed: false,
         })
     }
@@ -87,23 +78,12 @@ impl CompletionQueue {
         let count =
             unsafe { (self.poll)(self.as_ptr(), self.batch.len() as i32, self.batch.as_mut_ptr()) };
         if count > 0 {
-            self.earlier += self.len as u64;
             (self.next, self.len) = (0, count as usize);
         } else if count < 0 {
             core::hint::cold_path();
             self.failed = true;
         }
         count > 0
-    }
-
-    /// A point that lies after every entry that exists now.
-    pub const fn horizon(&self) -> Position {
-        Position(self.earlier + (self.len + self.depth) as u64)
-    }
-
-    /// Whether every entry that existed when `horizon` was taken has been handed out.
-    pub fn has_passed(&mut self, horizon: Position) -> bool {
-        Position(self.earlier + self.next as u64) >= horizon || !self.has_entries()
     }
 
     /// Asks for one event on the channel, at the next entry that is added.

@@ -10,6 +10,7 @@ use rclink::device::QpSlot;
 use rclink::{Descriptor, Fault, Instant, SetupError};
 use rustix::event::epoll;
 
+use super::AT_ONCE;
 use crate::error::Errno;
 use crate::owned::Owned;
 use crate::port::Port;
@@ -55,7 +56,7 @@ impl Events {
         };
         let epoll =
             watch(sources).map_err(|errno| errno.during("creating the event descriptor"))?;
-        Ok(Self { library, context, epoll, channel, next_check: Instant::default(), failed: false })
+        Ok(Self { library, context, epoll, channel, next_check: AT_ONCE, failed: false })
     }
 
     pub const fn channel(&self) -> *mut ibv_comp_channel {
@@ -78,7 +79,7 @@ impl Events {
     /// Discards the channel's events before a sleep. The next check is due at once, since an
     /// asynchronous event may be what ends that sleep.
     pub fn clear_channel(&mut self) {
-        self.next_check = Instant::default();
+        self.next_check = AT_ONCE;
         let (mut cq, mut cq_context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is live, and so is a queue until its events are acknowledged.
         unsafe {

@@ -23,6 +23,8 @@ use crate::sys::*;
 
 /// The usual size of a queue's entry, to estimate the memory that a queue locks.
 const ENTRY_BYTES: usize = 64;
+/// A deadline that has always passed.
+pub const AT_ONCE: Instant = Instant::from_nanos(0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Health {
@@ -108,7 +110,7 @@ impl OpenQueues {
         if self.events.is_due(now) {
             self.read_async_events();
         }
-        self.qps.advance_drains(now, &mut self.receive_cq);
+        self.qps.advance_drains(now);
         self.check_health();
         if self.health == Health::Failed {
             self.health = Health::Reported;
@@ -118,7 +120,7 @@ impl OpenQueues {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        if self.has_event() { Some(Instant::default()) } else { self.qps.next_deadline() }
+        if self.has_event() { Some(AT_ONCE) } else { self.qps.next_deadline() }
     }
 
     pub fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {

@@ -1,8 +1,7 @@
 //! The life of each queue pair: new, connected, draining, drained.
 //!
-//! A QP that is destroyed too early takes buffers of the shared receive queue with it, because
-//! providers discard its completions. So a stopped QP first waits until it takes no more buffers,
-//! and then until the receive completions that exist at that moment have been handed out.
+//! A QP that is destroyed too early takes buffers of the shared receive queue with it. So a stopped
+//! QP counts as drained only when all of those that it took are in the completion queue.
 
 use core::hash::BuildHasher;
 use core::time::Duration;
@@ -12,7 +11,7 @@ use std::hash::RandomState;
 use rclink::device::{DeviceEvent, Path, Psn, QpIdentity, QpNumber, QpSlot};
 use rclink::{Fault, Instant, SetupError};
 
-use super::completions::{CompletionQueue, Position};
+use super::AT_ONCE;
 use super::qp::QpTemplate;
 use crate::error::{Errno, invalid};
 use crate::owned::Owned;
@@ -20,8 +19,6 @@ use crate::sys::*;
 
 /// How long to wait for `IBV_EVENT_QP_LAST_WQE_REACHED`, which Soft-RoCE on Linux 6.1 never sends.
 const GRACE: Duration = Duration::from_millis(10);
-/// How soon a sleeping program looks again at completions that it has yet to take.
-const SWEEP_PERIOD: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -31,8 +28,6 @@ enum State {
     Stopped,
     /// It may take receive buffers until then.
     Settling(Instant),
-    /// Its receive completions all lie before this point.
-    Sweeping(Position),
     Drained,
 }
 
@@ -51,7 +46,6 @@ pub struct QpTable {
     draining: Vec<QpSlot>,
     /// Failures to report, at most one for each QP.
     failures: VecDeque<(QpSlot, Fault)>,
-    last_tick: Instant,
 }
 
 impl QpTable {
@@ -61,7 +55,6 @@ impl QpTable {
             template,
             draining: Vec::with_capacity(slots),
             failures: VecDeque::with_capacity(slots),
-            last_tick: Instant::default(),
         }
     }
 
@@ -133,17 +126,13 @@ impl QpTable {
         }
     }
 
-    pub fn advance_drains(&mut self, now: Instant, receive_cq: &mut CompletionQueue) {
-        self.last_tick = now;
+    pub fn advance_drains(&mut self, now: Instant) {
         self.draining.retain(|slot| {
             let Some(qp) = &mut self.slots[slot.index()] else { return false };
             if qp.state == State::Stopped {
                 qp.state = State::Settling(now + GRACE);
             }
             if matches!(qp.state, State::Settling(until) if qp.took_last_receive || now >= until) {
-                qp.state = State::Sweeping(receive_cq.horizon());
-            }
-            if matches!(qp.state, State::Sweeping(horizon) if receive_cq.has_passed(horizon)) {
                 qp.state = State::Drained;
             }
             qp.state != State::Drained
@@ -153,8 +142,7 @@ impl QpTable {
     pub fn next_deadline(&self) -> Option<Instant> {
         let deadline = |qp: &Qp| match qp.state {
             State::Settling(until) if !qp.took_last_receive => until,
-            State::Sweeping(_) => self.last_tick + SWEEP_PERIOD,
-            _ => self.last_tick,
+            _ => AT_ONCE,
         };
         self.draining.iter().filter_map(|&slot| self.get(slot)).map(deadline).min()
     }
