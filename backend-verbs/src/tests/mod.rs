@@ -4,6 +4,7 @@ mod addressing;
 mod allocations;
 mod events;
 mod fake;
+mod iface;
 mod setup;
 mod traffic;
 
