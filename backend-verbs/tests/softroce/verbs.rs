@@ -1,4 +1,4 @@
-//! Real traffic between two devices, with no iface above them. Run it under `tools/softroce-run`.
+//! Real traffic between two devices, with no iface above them.
 
 use std::ptr::NonNull;
 use std::time::Duration;
