@@ -29,6 +29,7 @@
 mod bell;
 mod device;
 mod fabric;
+mod faulty;
 mod link;
 mod port;
 mod queue_pair;
@@ -38,3 +39,4 @@ mod transfer;
 pub use bell::Bell;
 pub use device::Loopback;
 pub use fabric::Fabric;
+pub use faulty::{Faulty, Feature, Odds, Tally};

@@ -1,0 +1,324 @@
+//! Where each fault meets the device's methods.
+
+use core::ptr::NonNull;
+
+use rclink::device::{
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
+    MemorySlot, Opcode, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
+    SendCompletion, Wakeups, Work, WorkFlags, WorkId,
+};
+use rclink::{
+    Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
+};
+
+use super::{Faulty, State};
+
+const fn injected(step: &'static str) -> SetupError {
+    SetupError::new(SetupErrorKind::Device, step, "the fault wrapper was told to fail this step")
+}
+
+/// What the wrapper needs to know of a work, however it is posted.
+#[derive(Clone, Copy)]
+struct Summary {
+    id: WorkId,
+    flags: WorkFlags,
+    is_send: bool,
+}
+
+impl State {
+    fn setup_step(&mut self, step: &'static str) -> Result<(), SetupError> {
+        self.tally.setup_steps += 1;
+        self.setup_failure.step().map_or(Ok(()), |()| Err(injected(step)))
+    }
+
+    const fn teardown_step(&self, step: &'static str) -> Result<(), SetupError> {
+        if self.teardown_refused { Err(injected(step)) } else { Ok(()) }
+    }
+
+    fn refuses_post(&mut self) -> bool {
+        let scripted = self.posts_to_refuse > 0;
+        self.posts_to_refuse -= u32::from(scripted);
+        let refuses = scripted || self.posts_blocked || self.dice.queue_is_full();
+        self.tally.refused += u64::from(refuses);
+        self.owes_retry |= refuses;
+        refuses
+    }
+
+    /// Whether the next `tick` or poll has something that the wrapped device knows nothing of.
+    fn has_news(&self) -> bool {
+        let completion = self.doomed.has_flushed() || self.stale.has_next();
+        self.owes_wakeup
+            || self.device_failure
+            || !self.qp_failures.is_empty()
+            || completion && !self.completions.held
+    }
+}
+
+impl<D: DeviceOps> Faulty<D> {
+    /// Decides the fate of `works`, and calls `post` if they are to reach the device.
+    fn intercept(
+        &mut self,
+        slot: QpSlot,
+        works: impl ExactSizeIterator<Item = Summary> + Clone,
+        post: impl FnOnce(&mut Self) -> Result<(), PostError>,
+    ) -> Result<(), PostError> {
+        let state = self.state.get_mut();
+        if state.refuses_post() {
+            return Err(PostError::Full);
+        }
+        if let Some(fault) = state.post_failure.step() {
+            self.inner.stop_qp(slot);
+            return Err(PostError::Failed(fault));
+        }
+        if !state.doomed.is(slot) {
+            post(self)?;
+        } else if !state.doomed.swallow(works.clone().map(|work| work.id)) {
+            return Err(PostError::Full);
+        }
+
+        let state = self.state.get_mut();
+        for work in works.clone() {
+            state.tally.works += 1;
+            state.tally.sends += u64::from(work.is_send);
+            state.tally.fenced += u64::from(work.flags.contains(WorkFlags::FENCE));
+            state.tally.signaled += u64::from(work.flags.contains(WorkFlags::SIGNALED));
+            state.stale.posted(slot, work.id);
+        }
+        if let Some(last) = works.last().filter(|last| last.flags.contains(WorkFlags::SIGNALED)) {
+            state.doomed.posted(slot, last.id);
+        }
+        if state.dice.qp_dies() {
+            // With so many deaths waiting already, one fewer does not matter.
+            let _ = state.qp_failures.push_back((slot, Fault::Unreachable));
+        }
+        Ok(())
+    }
+}
+
+// SAFETY: the wrapped device keeps the contract, and the wrapper adds nothing that breaks it.
+// - It touches memory only to rewrite an atomic's reply, before that work is reported.
+// - It reports a work only once the wrapped device has, or if the work never reached the device
+//   and all before it have been reported, or if its QP is destroyed and its id is not in use.
+// - It passes on each arrival once, and at most empties it.
+unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
+    fn info(&self) -> DeviceInfo {
+        self.mask(self.inner.info())
+    }
+
+    fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
+        self.state.get_mut().setup_step("opening the device")?;
+        self.inner.open(config, queues)?;
+        self.qps = queues.qps;
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<(), SetupError> {
+        let state = self.state.get_mut();
+        state.teardown_step("closing the device")?;
+        self.inner.close()?;
+        self.replies.closed();
+        (state.tally.qps, state.tally.registrations) = (0, 0);
+        Ok(())
+    }
+
+    fn address(&self) -> DeviceAddress {
+        self.inner.address()
+    }
+
+    fn reaches(&self, peer: &DeviceAddress) -> bool {
+        self.inner.reaches(peer)
+    }
+
+    unsafe fn register(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        let state = self.state.get_mut();
+        state.setup_step("registering memory")?;
+        // SAFETY: the caller's promise.
+        let keys = unsafe { self.inner.register(slot, memory, access) }?;
+        self.replies.registered(slot, keys.local);
+        state.tally.registrations += 1;
+        Ok(keys)
+    }
+
+    fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
+        let state = self.state.get_mut();
+        state.teardown_step("deregistering memory")?;
+        self.inner.deregister(slot)?;
+        self.replies.deregistered(slot);
+        state.tally.registrations = state.tally.registrations.saturating_sub(1);
+        Ok(())
+    }
+
+    fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
+        self.inner.allocate(len)
+    }
+
+    unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
+        self.state.get_mut().setup_step("attaching the receive pool")?;
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.attach_receive_pool(pool) }
+    }
+
+    fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        let state = self.state.get_mut();
+        state.setup_step("creating a queue pair")?;
+        let identity = self.inner.create_qp(slot)?;
+        state.spoiled.created(identity.number);
+        state.qp_failures.retain(|(failed, _)| *failed != slot);
+        state.tally.qps += 1;
+        Ok(identity)
+    }
+
+    fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
+        self.state.get_mut().setup_step("connecting a queue pair")?;
+        self.inner.connect_qp(slot, path)?;
+        self.last_path = Some(*path);
+        Ok(())
+    }
+
+    fn stop_qp(&mut self, slot: QpSlot) {
+        self.inner.stop_qp(slot);
+    }
+
+    fn is_drained(&self, slot: QpSlot) -> bool {
+        self.inner.is_drained(slot)
+    }
+
+    fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        let state = self.state.get_mut();
+        state.teardown_step("destroying a queue pair")?;
+        self.inner.destroy_qp(slot)?;
+        self.replies.destroyed(slot);
+        state.doomed.destroyed(slot);
+        state.stale.destroyed(slot);
+        state.qp_failures.retain(|(failed, _)| *failed != slot);
+        state.tally.qps = state.tally.qps.saturating_sub(1);
+        Ok(())
+    }
+
+    fn post_inline(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        let summary = Summary { id: work.id, flags: work.flags, is_send: work.target.is_none() };
+        self.intercept(slot, [summary].into_iter(), |this| this.inner.post_inline(slot, work, fill))
+    }
+
+    unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
+        let summaries = batch.iter().map(|work| Summary {
+            id: work.id,
+            flags: work.flags,
+            is_send: work.opcode == Opcode::Send,
+        });
+        self.intercept(slot, summaries, |Self { inner, replies, .. }| {
+            if !replies.concerns(batch)
+                || inner.info().features.contains(DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY)
+            {
+                // SAFETY: the caller's promise.
+                return unsafe { inner.post(slot, batch) };
+            }
+            let signaled = replies.signaled(batch)?;
+            // SAFETY: the caller's promise, for the same spans.
+            unsafe { inner.post(slot, &signaled) }?;
+            replies.posted(slot, batch);
+            Ok(())
+        })
+    }
+
+    fn hold_doorbell(&mut self) {
+        self.inner.hold_doorbell();
+    }
+
+    fn ring_doorbell(&mut self) {
+        self.inner.ring_doorbell();
+    }
+
+    unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.post_receives(buffers) }
+    }
+
+    fn poll_receive(&mut self) -> Option<Arrival> {
+        let state = self.state.get_mut();
+        if !state.arrivals.admits(&mut state.dice) {
+            // A poll starts collected posts, even one that finds nothing.
+            self.inner.ring_doorbell();
+            return None;
+        }
+        self.inner.poll_receive().map(|arrival| state.spoiled.filter(arrival))
+    }
+
+    fn poll_send(&mut self) -> Option<SendCompletion> {
+        let state = self.state.get_mut();
+        self.inner.ring_doorbell();
+        if !state.completions.admits(&mut state.dice) {
+            return None;
+        }
+        if let Some(stale) = state.stale.next() {
+            state.tally.replayed += 1;
+            return Some(stale);
+        }
+        if let Some(flushed) = state.doomed.next_flushed() {
+            return Some(flushed);
+        }
+        loop {
+            let mut completion = self.inner.poll_send()?;
+            if let Some(slot) = state.doomed.strike(&mut completion) {
+                self.inner.stop_qp(slot);
+            }
+            if self.replies.complete(&completion) {
+                return Some(completion);
+            }
+        }
+    }
+
+    fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
+        let state = self.state.get_mut();
+        state.owes_wakeup = false;
+        if core::mem::take(&mut state.device_failure) {
+            (0..self.qps).for_each(|slot| self.inner.stop_qp(QpSlot::new(slot as u16)));
+            return Some(DeviceEvent::DeviceFailed);
+        }
+        if let Some((slot, fault)) = state.qp_failures.pop_front() {
+            self.inner.stop_qp(slot);
+            return Some(DeviceEvent::QpFailed(slot, fault));
+        }
+        self.inner.tick(now)
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        if self.state.borrow().has_news() {
+            Some(Instant::from_nanos(0))
+        } else {
+            self.inner.next_deadline()
+        }
+    }
+
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        self.inner.event_descriptor()
+    }
+
+    fn arm(&mut self, mut wakeups: Wakeups) -> Result<(), Error> {
+        let state = self.state.get_mut();
+        // These completions make room in the wrapper's own queues.
+        if self.replies.any_awaited() || state.doomed.awaits_victim() {
+            wakeups |= Wakeups::SEND_COMPLETION;
+        }
+        // What is held must not keep a sleeper spinning.
+        if state.completions.held {
+            wakeups -= Wakeups::SEND_COMPLETION;
+        }
+        if state.arrivals.held {
+            wakeups -= Wakeups::SOLICITED | Wakeups::ANY_ARRIVAL;
+        }
+        self.inner.arm(wakeups)?;
+        let has_room = !state.posts_blocked && core::mem::take(&mut state.owes_retry);
+        if has_room || state.has_news() { Err(Error::TryAgain(Resource::Events)) } else { Ok(()) }
+    }
+}

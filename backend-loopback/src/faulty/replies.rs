@@ -1,0 +1,113 @@
+//! Turning the replies to atomics big-endian.
+
+use rclink::Fault;
+use rclink::device::{
+    DeviceKey, MemorySlot, Opcode, PostError, QpSlot, SendCompletion, Span, Work, WorkFlags, WorkId,
+};
+
+/// The most atomics in flight, and the most works in a batch that has one.
+const CAPACITY: usize = 32;
+
+/// The atomics whose replies have yet to be rewritten.
+///
+/// Each is posted signalled, so that its own completion says when the reply is in place.
+#[derive(Debug, Default)]
+pub struct Replies {
+    enabled: bool,
+    /// The first registration, which is the iface's own and takes all its replies.
+    home: Option<(MemorySlot, DeviceKey)>,
+    awaited: heapless::Vec<Reply, CAPACITY>,
+}
+
+#[derive(Debug)]
+struct Reply {
+    slot: QpSlot,
+    id: WorkId,
+    span: Span,
+    /// The iface asked for this completion.
+    wanted: bool,
+}
+
+fn reply_span(work: &Work<'_>) -> Option<Span> {
+    work.spans.first().copied().filter(|_| matches!(work.opcode, Opcode::Atomic(..)))
+}
+
+impl Replies {
+    pub const fn enable(&mut self) {
+        self.enabled = true;
+    }
+
+    pub const fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    pub fn any_awaited(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    pub fn concerns(&self, batch: &[Work<'_>]) -> bool {
+        self.enabled && batch.iter().any(|work| reply_span(work).is_some())
+    }
+
+    /// The batch to post instead of `batch`.
+    pub fn signaled<'a>(
+        &self,
+        batch: &[Work<'a>],
+    ) -> Result<heapless::Vec<Work<'a>, CAPACITY>, PostError> {
+        const REFUSED: PostError = PostError::Failed(Fault::LocalOperation);
+        let mut signaled = heapless::Vec::from_slice(batch).map_err(|_| REFUSED)?;
+        let mut room = CAPACITY - self.awaited.len();
+        for work in &mut signaled {
+            let Some(span) = reply_span(work) else { continue };
+            if self.home.is_none_or(|(_, key)| key != span.key) {
+                return Err(REFUSED);
+            }
+            room = room.checked_sub(1).ok_or(PostError::Full)?;
+            work.flags |= WorkFlags::SIGNALED;
+        }
+        Ok(signaled)
+    }
+
+    /// Notes that the device took what [`signaled`](Self::signaled) made of `batch`.
+    pub fn posted(&mut self, slot: QpSlot, batch: &[Work<'_>]) {
+        self.awaited.extend(batch.iter().filter_map(|work| {
+            let wanted = work.flags.contains(WorkFlags::SIGNALED);
+            Some(Reply { slot, id: work.id, span: reply_span(work)?, wanted })
+        }));
+    }
+
+    /// Rewrites the reply that `completion` announces, if any. Returns whether to report it.
+    pub fn complete(&mut self, completion: &SendCompletion) -> bool {
+        let Some(index) = self.awaited.iter().position(|reply| reply.id == completion.id) else {
+            return true;
+        };
+        let Reply { span, wanted, .. } = self.awaited.remove(index);
+        if completion.status.is_ok() && cfg!(target_endian = "little") {
+            // SAFETY: the wrapped device has just written this span, so it is in the home
+            // registration, which has not ended since. The work has not been reported and its QP
+            // exists, so nothing else touches the span yet.
+            unsafe { core::slice::from_raw_parts_mut(span.start.as_ptr(), span.len as usize) }
+                .reverse();
+        }
+        wanted || completion.status.is_err()
+    }
+
+    pub fn registered(&mut self, slot: MemorySlot, key: DeviceKey) {
+        self.home.get_or_insert((slot, key));
+    }
+
+    pub fn deregistered(&mut self, slot: MemorySlot) {
+        if self.home.is_some_and(|(home, _)| home == slot) {
+            self.closed();
+        }
+    }
+
+    pub fn destroyed(&mut self, slot: QpSlot) {
+        self.awaited.retain(|reply| reply.slot != slot);
+    }
+
+    pub fn closed(&mut self) {
+        self.home = None;
+        self.awaited.clear();
+    }
+}
