@@ -1,1 +1,45 @@
-//! tests
+//! The harness of rclink's conformance suite.
+//!
+//! A scenario is a function of a [`Rig`], which opens ifaces on some [`Backend`].
+//! [`on_every_backend!`] makes a test of it for each. Every scenario runs on the one type
+//! [`Iface`], so a new backend adds almost nothing to the time that the suite takes to compile.
+//!
+//! ```text
+//! cargo test -p rclink-tests --features log                    on loopback
+//! cargo test -p rclink-tests -- --ignored verbs::              between rxe0 and rxe1
+//! RCLINK_TEST_DEVICES=mlx5_0,mlx5_1 cargo test ...             between other devices
+//! ```
+
+pub mod backend;
+mod clock;
+mod drive;
+pub mod logs;
+mod node;
+mod rig;
+
+pub use backend::Backend;
+pub use clock::{Pace, TestClock};
+pub use drive::Drive;
+pub use node::{Context, Done, Free, ID, Iface, Node, Received, Recorder, pattern};
+pub use rig::{Link, Pair, Rig, Star, Wrapper, config, connect};
+
+/// Makes the tests `loopback::NAME` and `verbs::NAME` of each scenario `fn NAME(&Rig)`.
+#[macro_export]
+macro_rules! on_every_backend {
+    ($($scenario:ident),* $(,)?) => {
+        mod loopback {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(&$crate::Rig::new($crate::backend::Loopback::default()));
+            })*
+        }
+
+        mod verbs {
+            $(#[test]
+            #[ignore = "needs two verbs devices: rxe0 and rxe1, or RCLINK_TEST_DEVICES"]
+            fn $scenario() {
+                super::$scenario(&$crate::Rig::new($crate::backend::Verbs::default()));
+            })*
+        }
+    };
+}

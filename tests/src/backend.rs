@@ -1,0 +1,79 @@
+//! Where a scenario's devices come from.
+
+use std::env;
+
+use rclink::Config;
+use rclink_host::{Device, loopback};
+use rclink_loopback::Fabric;
+
+use crate::Pace;
+
+/// A source of devices that can reach one another.
+pub trait Backend {
+    /// The device of the scenario's node number `index`. Panics if there is none.
+    fn device(&self, index: usize, config: &Config) -> Device;
+
+    /// How time passes: in steps if the devices move only when polled, and otherwise for real.
+    fn pace(&self) -> Pace;
+}
+
+/// Ports on one loopback fabric.
+#[derive(Debug)]
+pub struct Loopback {
+    fabric: Fabric,
+    reordering: bool,
+}
+
+impl Loopback {
+    /// Ports that reorder all that verbs allows.
+    pub fn reordering() -> Self {
+        Self { reordering: true, ..Self::default() }
+    }
+}
+
+impl Default for Loopback {
+    fn default() -> Self {
+        Self { fabric: loopback::fabric().unwrap(), reordering: false }
+    }
+}
+
+impl Backend for Loopback {
+    fn device(&self, _index: usize, config: &Config) -> Device {
+        let mut port = loopback::port(&self.fabric, config).unwrap();
+        port.set_reordering(self.reordering);
+        port.into()
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::Stepped
+    }
+}
+
+/// Two verbs devices. The first node is on one and all others on the other, so that traffic
+/// crosses the wire.
+#[derive(Debug)]
+pub struct Verbs {
+    names: [String; 2],
+}
+
+impl Default for Verbs {
+    fn default() -> Self {
+        let names = env::var("RCLINK_TEST_DEVICES").unwrap_or_else(|_| "rxe0,rxe1".into());
+        let (first, second) = names.split_once(',').unwrap_or((&names, &names));
+        Self { names: [first.into(), second.into()] }
+    }
+}
+
+impl Backend for Verbs {
+    fn device(&self, index: usize, _config: &Config) -> Device {
+        let name = &self.names[index.min(1)];
+        match rclink_verbs::Verbs::new(Some(name)) {
+            Ok(device) => device.into(),
+            Err(error) => panic!("this test needs the verbs device {name}: {error}"),
+        }
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::Real
+    }
+}

@@ -1,0 +1,171 @@
+//! Nothing allocates after set-up, and all that set-up allocated is freed.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::task::Waker;
+use std::time::Duration;
+
+use rclink::prelude::*;
+use rclink::{Access, Atomic, Buffer, Completion, Endpoint, Error, Events, Handler, Kept};
+use rclink::{Message, RemoteKey, Resume};
+use rclink_tests::{Context, Drive, ID, Iface, Pair, Rig, TestClock, config, on_every_backend};
+
+on_every_backend!(no_operation_allocates, a_failed_or_finished_iface_leaves_no_allocation);
+
+/// Counts by thread, because tests run side by side.
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+}
+
+// SAFETY: every call goes to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// A handler that uses each callback, and allocates in none.
+#[derive(Debug, Default)]
+struct Counts {
+    messages: u64,
+    kept: Option<Kept>,
+    errors: u64,
+}
+
+impl Handler<Iface> for Counts {
+    fn on_message(&mut self, context: &mut Context<'_>, message: Message<'_>) {
+        self.messages += 1;
+        if let Some(earlier) = self.kept.replace(context.keep(&message).unwrap()) {
+            context.release(earlier).unwrap();
+        }
+    }
+
+    fn on_pending(&mut self, context: &mut Context<'_>, to: Endpoint, number: u64) -> Resume {
+        context.am_short(to, ID, number, &[]).map_or(Resume::Blocked, |()| Resume::Done)
+    }
+
+    fn on_error(&mut self, _: &mut Context<'_>, _: Endpoint, _: Error) {
+        self.errors += 1;
+    }
+}
+
+struct Quiet {
+    pair: Pair,
+    handlers: [Counts; 2],
+}
+
+impl Drive for Quiet {
+    fn poll(&mut self) -> usize {
+        self.pair.a.progress(&mut self.handlers[0]) + self.pair.b.progress(&mut self.handlers[1])
+    }
+
+    fn clock(&self) -> &'static TestClock {
+        self.pair.clock()
+    }
+
+    fn describe(&self) -> String {
+        format!("{}{:?}", self.pair.describe(), self.handlers)
+    }
+}
+
+impl Quiet {
+    /// Starts an operation when all is idle, waits for it, and gives its first buffer back.
+    fn run<E: Into<Error>>(
+        &mut self,
+        start: impl FnOnce(&mut Iface, Endpoint) -> Result<Completion, E>,
+    ) -> Option<Buffer> {
+        self.until("room", |q| q.pair.a.poll_flush_all() && q.pair.a.window(q.pair.ab) > 0);
+        let completion = start(&mut self.pair.a, self.pair.ab).map_err(E::into).unwrap();
+        self.pair.a.set_waker(completion, Waker::noop()).unwrap();
+        self.until("an operation", |q| q.pair.a.is_complete(completion).unwrap());
+        let outcome = self.pair.a.take(completion).unwrap().unwrap();
+        outcome.status().unwrap();
+        outcome.into_buffer()
+    }
+
+    /// Sends 25 messages among one of everything else.
+    fn do_everything(&mut self, key: RemoteKey, buffer: Buffer) -> Buffer {
+        let to = self.pair.ab;
+        self.retry(|q| q.pair.a.am_short(to, ID, 0, b"short"));
+        self.retry(|q| q.pair.a.am_short_iov(to, ID, &[b"i", b"ov"]));
+        self.retry(|q| q.pair.a.am_bcopy(to, ID, 500, |room| room.fill(1)));
+        self.retry(|q| q.pair.a.batch(|a| a.put_short(to, key, b"short")));
+        self.retry(|q| q.pair.a.put_bcopy(to, key, 500, |room| room.fill(2)));
+        self.pair.a.fence(to).unwrap();
+        self.retry(|q| q.pair.a.atomic_post(to, key, Atomic::Add(1_u64)));
+        let flush = self.pair.a.flush(to).unwrap().unwrap();
+        self.pair.a.abandon(flush).unwrap();
+        self.pair.a.check(to).unwrap();
+        (0..20).for_each(|number| _ = self.pair.a.pending_add(to, number).unwrap());
+
+        self.run(|a, to| a.get_short(to, key, 8));
+        self.run(|a, to| a.get_bcopy(to, key, 500));
+        self.run(|a, to| a.atomic_fetch(to, key, Atomic::CompareSwap { expected: 0_u64, new: 1 }));
+        let buffer = self.run(|a, to| a.am_zcopy(to, ID, b"header", buffer)).unwrap();
+        let buffer = self.run(|a, to| a.put_zcopy(to, key, [buffer])).unwrap();
+        let buffer = self.run(|a, to| a.put_notify(to, key, buffer, ID, b"notice")).unwrap();
+        let buffer = self.run(|a, to| a.get_zcopy(to, key, buffer)).unwrap();
+        self.retry(|q| q.pair.a.arm(Events::all()));
+        self.pass(Duration::from_secs(1));
+        buffer
+    }
+}
+
+fn no_operation_allocates(rig: &Rig) {
+    let before_setup = ALLOCATIONS.get();
+    let mut pair = rig.pair(&config(|c| {
+        (c.fc_window, c.tx_queue_len, c.keepalive) = (8, 8, Some(Duration::from_secs(1)));
+    }));
+    let (_region, key) = pair.b.region(&[0; 512], Access::all());
+    let mut buffer = pair.a.buffer(&[0; 512]);
+    let mut quiet = Quiet { pair, handlers: Default::default() };
+    let after_setup = ALLOCATIONS.get();
+    assert!(after_setup > before_setup, "allocations are not being counted");
+
+    for _ in 0..4 {
+        buffer = quiet.do_everything(key, buffer);
+    }
+    quiet.until("the messages", |q| q.handlers[1].messages == 100);
+    let Pair { a, ab, .. } = &mut quiet.pair;
+    a.device().fail_completion(0, rclink::Fault::Unreachable);
+    let _ = a.put_zcopy(*ab, key, buffer).unwrap();
+    quiet.until("the failure", |q| q.handlers[0].errors == 1);
+    quiet.pair.a.destroy_endpoint(quiet.pair.ab).unwrap();
+    quiet.until("the QP to go", |q| q.pair.a.device().tally().qps == 0);
+    assert_eq!(ALLOCATIONS.get(), after_setup);
+}
+
+fn a_failed_or_finished_iface_leaves_no_allocation(rig: &Rig) {
+    let config = config(|_| {});
+    let open_and_drop = || {
+        let mut pair = rig.pair(&config);
+        let (_region, key) = pair.b.region(&[0; 8], Access::all());
+        let buffer = pair.a.buffer(&[0; 8]);
+        let _ = pair.a.get_zcopy(pair.ab, key, buffer).unwrap();
+        for skip in 0..3 {
+            let device = rig.device(&config);
+            device.fail_setup_step(skip);
+            assert!(rig.open(device, &config).is_err());
+        }
+    };
+    // The first round may fill what the process keeps for good.
+    open_and_drop();
+    let before = LIVE_BYTES.get();
+    open_and_drop();
+    assert_eq!(LIVE_BYTES.get(), before);
+}

@@ -1,0 +1,126 @@
+//! Fences.
+//!
+//! In UCX only a get or a fetching atomic waits for a fence. Here whichever operation comes next
+//! does, so that get, fence, put works.
+
+use rclink::FenceMode;
+
+use crate::prelude::*;
+
+on_every_backend!(
+    a_fetching_add_after_a_fence_sees_the_posted_add,
+    only_the_next_operation_of_any_kind_pays_for_a_fence,
+    a_refused_operation_leaves_the_fence_for_the_next,
+    an_iface_fence_is_paid_once_by_each_endpoint,
+    an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap,
+    a_fence_does_nothing_in_mode_none,
+    a_get_does_not_see_a_put_that_follows_a_fence,
+);
+
+fn fenced(node: &Node) -> u64 {
+    node.device().tally().fenced
+}
+
+fn a_fetching_add_after_a_fence_sees_the_posted_add(rig: &Rig) {
+    let mut p = rig.pair(&config(|_| {}));
+    let (_region, key) = p.b.region(&[0; 8], Access::ATOMIC);
+    for round in 1..=20 {
+        p.a.atomic_post(p.ab, key, Atomic::Add(3_u64)).unwrap();
+        p.a.fence(p.ab).unwrap();
+        let fetch = p.a.atomic_fetch(p.ab, key, Atomic::Add(0_u64)).unwrap();
+        assert_eq!(p.finish(fetch).value, Ok(3 * round));
+    }
+}
+
+fn only_the_next_operation_of_any_kind_pays_for_a_fence(rig: &Rig) {
+    for mode in [FenceMode::Weak, FenceMode::Auto] {
+        let mut p = rig.pair(&config(|c| c.fence = mode));
+        let (_region, key) = p.b.region(&[0; 8], Access::all());
+        for (fences, operation) in (1..).zip(Operation::ALL) {
+            let _ = p.a.get_short(p.ab, key, 8).unwrap();
+            (0..2).for_each(|_| p.a.fence(p.ab).unwrap());
+            assert_eq!(fenced(&p.a), fences - 1);
+            for _ in 0..2 {
+                operation.post(&mut p.a, p.ab, key);
+                assert_eq!(fenced(&p.a), fences, "{operation:?}");
+            }
+            p.flush();
+        }
+    }
+}
+
+fn a_refused_operation_leaves_the_fence_for_the_next(rig: &Rig) {
+    let mut p = rig.pair(&config(|_| {}));
+    let (_region, key) = p.b.region(&[0; 8], Access::all());
+    p.a.atomic_post(p.ab, key, Atomic::Add(1_u64)).unwrap();
+    p.a.fence(p.ab).unwrap();
+    p.a.device().block_posts(true);
+    assert_refused(&mut p.a, Operation::ALL, p.ab, key, Error::TryAgain(Resource::Device));
+    p.a.device().block_posts(false);
+    // Nor does control traffic use it up.
+    p.a.check(p.ab).unwrap();
+    let before = fenced(&p.a);
+    p.a.put_short(p.ab, key, &[1]).unwrap();
+    assert_eq!(fenced(&p.a), before + 1);
+}
+
+fn an_iface_fence_is_paid_once_by_each_endpoint(rig: &Rig) {
+    let mut p = rig.pair(&config(|_| {}));
+    let endpoints = [p.ab, p.link().ab];
+    let (_region, key) = p.b.region(&[0; 8], Access::all());
+    endpoints.iter().for_each(|from| _ = p.a.get_short(*from, key, 8).unwrap());
+    p.a.fence_all();
+    for (fences, to) in (1..).zip(endpoints) {
+        (0..2).for_each(|number| p.a.send(to, number).unwrap());
+        assert_eq!(fenced(&p.a), fences);
+    }
+    // An endpoint's own fence is nothing to the others.
+    p.a.fence(endpoints[0]).unwrap();
+    p.a.send(endpoints[1], 2).unwrap();
+    assert_eq!(fenced(&p.a), 2);
+}
+
+fn an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap(rig: &Rig) {
+    let mut p = rig.pair(&config(|_| {}));
+    let (_region, key) = p.b.region(&[0; 8], Access::READ);
+    let _ = p.a.get_short(p.ab, key, 8).unwrap();
+    (0..1 << 16).for_each(|_| p.a.fence_all());
+    p.a.send(p.ab, 0).unwrap();
+    assert_eq!(fenced(&p.a), 1);
+}
+
+fn a_fence_does_nothing_in_mode_none(rig: &Rig) {
+    let mut p = rig.pair(&config(|c| c.fence = FenceMode::None));
+    let (_region, key) = p.b.region(&[0; 8], Access::all());
+    for operation in Operation::ALL {
+        p.a.fence(p.ab).unwrap();
+        p.a.fence_all();
+        operation.post(&mut p.a, p.ab, key);
+    }
+    assert_eq!(fenced(&p.a), 0);
+}
+
+/// What a get of a word finds when a put to it follows.
+fn get_then_put(rig: &Rig, fence: bool) -> Vec<u8> {
+    let mut p = rig.pair(&config(|_| {}));
+    let (region, key) = p.b.region(b"old", Access::all());
+    let got = p.a.get_short(p.ab, key, 3).unwrap();
+    if fence {
+        p.a.fence(p.ab).unwrap();
+    }
+    (0..2).for_each(|_| p.a.put_short(p.ab, key, b"new").unwrap());
+    p.flush();
+    assert_eq!((read(&region, 3), fenced(&p.a)), (b"new".into(), fence.into()));
+    p.finish(got).bytes
+}
+
+fn a_get_does_not_see_a_put_that_follows_a_fence(rig: &Rig) {
+    assert_eq!(get_then_put(rig, true), b"old");
+}
+
+#[test]
+fn a_fence_is_needed_and_is_enough_on_a_device_that_reorders() {
+    let rig = Rig::new(backend::Loopback::reordering());
+    assert_eq!(get_then_put(&rig, false), b"new");
+    assert_eq!(get_then_put(&rig, true), b"old");
+}

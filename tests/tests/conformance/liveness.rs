@@ -1,0 +1,140 @@
+//! Noticing a peer that is dead, or that takes nothing.
+
+use crate::prelude::*;
+
+on_every_backend!(
+    checks_raise_nothing_until_the_peer_dies_and_then_one_error,
+    a_check_that_cannot_be_posted_yet_still_finds_the_dead_peer,
+    a_check_needs_no_completion_credit,
+    keepalive_finds_a_dead_peer_of_an_idle_endpoint,
+    keepalive_spares_a_peer_that_is_alive_but_paused,
+    a_peer_that_dies_under_steady_sending_is_found,
+    a_sender_that_waits_for_a_grant_finds_its_peer_dead,
+    the_default_settings_notice_a_dead_peer,
+    a_peer_that_never_receives_is_stalled,
+    a_slow_peer_is_not_stalled,
+);
+
+const PERIOD: Duration = Duration::from_millis(50);
+const STALLED: Error = Error::ConnectionLost(Fault::Stalled);
+
+fn checks_raise_nothing_until_the_peer_dies_and_then_one_error(rig: &Rig) {
+    let mut p = rig.pair(&impatient(|_| {}));
+    for _ in 0..100 {
+        p.a.check(p.ab).unwrap();
+        p.poll();
+    }
+    p.flush();
+    p.b.destroy_and_wait(p.ba);
+    p.settle();
+    assert_eq!((&p.a.seen.errors[..], p.b.seen.messages.len()), (&[][..], 0));
+
+    p.a.check(p.ab).unwrap();
+    assert_eq!(failure_of_a(&mut p), UNREACHABLE);
+    p.settle();
+    assert_eq!(p.a.seen.errors.len(), 1);
+}
+
+fn a_check_that_cannot_be_posted_yet_still_finds_the_dead_peer(rig: &Rig) {
+    let mut p = rig.pair(&impatient(|_| {}));
+    p.b.destroy_and_wait(p.ba);
+    p.a.device().block_posts(true);
+    (0..3).for_each(|_| p.a.check(p.ab).unwrap());
+    p.settle();
+    assert_eq!((p.a.status(p.ab), p.a.device().tally().works), (Ok(()), 0));
+    p.a.device().block_posts(false);
+    assert_eq!(failure_of_a(&mut p), UNREACHABLE);
+    assert_eq!(p.a.device().tally().works, 1, "the checks did not merge");
+}
+
+/// UCX queues such a check. Here it goes at once, as the endpoint's reserved work.
+fn a_check_needs_no_completion_credit(rig: &Rig) {
+    let mut p = rig.pair(&impatient(|c| c.tx_cq_len = 2));
+    let others = [p.link(), p.link()];
+    p.b.destroy_and_wait(p.ba);
+    p.a.device().hold_completions(true);
+    others.iter().for_each(|link| _ = p.a.send_until_refused(link.ab, 0));
+    assert_eq!(p.a.send(p.ab, 0), Err(Error::TryAgain(Resource::CqCredits)));
+
+    let works = p.a.device().tally().works;
+    p.a.check(p.ab).unwrap();
+    assert_eq!(p.a.device().tally().works, works + 1);
+    p.a.device().hold_completions(false);
+    assert_eq!(failure_of_a(&mut p), UNREACHABLE);
+}
+
+fn keepalive_finds_a_dead_peer_of_an_idle_endpoint(rig: &Rig) {
+    let mut p = rig.pair(&impatient(|c| c.keepalive = Some(PERIOD)));
+    let other = p.link();
+    p.b.destroy_and_wait(p.ba);
+    assert_eq!(failure_of_a(&mut p), UNREACHABLE);
+    assert_eq!(p.a.status(other.ab), Ok(()));
+}
+
+fn keepalive_spares_a_peer_that_is_alive_but_paused(rig: &Rig) {
+    rig.clock.set_pace(Pace::Frozen);
+    let mut p = rig.pair(&config(|c| (c.keepalive, c.rx_queue_len) = (Some(PERIOD), 2)));
+    (0..10).for_each(|_| p.a.pass(PERIOD));
+    assert!((5..=10).contains(&p.a.device().tally().works), "{}", p.a.describe());
+    assert_works(&mut p);
+    assert_eq!(p.b.seen.messages, []);
+}
+
+fn a_peer_that_dies_under_steady_sending_is_found(rig: &Rig) {
+    let mut p = rig.pair(&impatient(|c| c.keepalive = Some(PERIOD)));
+    (0..100).for_each(|number| p.retry(|p| p.a.send(p.ab, number)));
+    let Pair { mut a, b, ab, .. } = p;
+    drop(b);
+    let error = a.until_some("the failure", |a| a.send(ab, 0).err().filter(|e| !e.is_try_again()));
+    assert_eq!(error, UNREACHABLE);
+}
+
+fn a_sender_that_waits_for_a_grant_finds_its_peer_dead(rig: &Rig) {
+    let mut p = rig.pair(&impatient(|c| (c.keepalive, c.fc_window) = (Some(PERIOD), 4)));
+    let (next, _) = p.a.send_until_refused(p.ab, 0);
+    p.a.until("the flush", |a| a.poll_flush(p.ab).unwrap());
+    p.a.pending_add(p.ab, next).unwrap();
+    let Pair { mut a, b, ab, .. } = p;
+    drop(b);
+    a.until("the failure", |a| a.seen.errors == [(ab, UNREACHABLE)]);
+}
+
+fn the_default_settings_notice_a_dead_peer(rig: &Rig) {
+    let Pair { mut a, b, ab, .. } = rig.pair(&Config::new());
+    drop(b);
+    (0..2).for_each(|_| a.pass(SECOND));
+    a.until("the failure", |a| a.seen.errors == [(ab, UNREACHABLE)]);
+}
+
+fn a_peer_that_never_receives_is_stalled(rig: &Rig) {
+    const TIMEOUT: Duration = Duration::from_secs(10);
+    rig.clock.set_pace(Pace::Frozen);
+    // It sends no grant, or it has no receive buffer left.
+    for (fc_window, rx_queue_len) in [(4, 128), (512, 2)] {
+        let sender = config(|c| (c.stall_timeout, c.fc_window) = (Some(TIMEOUT), fc_window));
+        let mut p = rig.unequal_pair(&sender, &config(|c| c.rx_queue_len = rx_queue_len));
+        let idle = p.link();
+        let (next, _) = p.a.send_until_refused(p.ab, 0);
+        p.a.pending_add(p.ab, next).unwrap();
+        (0..9).for_each(|_| p.a.pass(SECOND));
+        assert_eq!(p.a.status(p.ab), Ok(()));
+        (0..4).for_each(|_| p.a.pass(SECOND));
+        assert_eq!(p.a.seen.errors, [(p.ab, STALLED)], "{}", p.a.describe());
+        assert_eq!(p.a.status(idle.ab), Ok(()));
+    }
+}
+
+fn a_slow_peer_is_not_stalled(rig: &Rig) {
+    rig.clock.set_pace(Pace::Frozen);
+    let mut p = rig.pair(&config(|c| (c.stall_timeout, c.fc_window) = (Some(4 * SECOND), 4)));
+    (0..40).for_each(|number| _ = p.a.pending_add(p.ab, number).unwrap());
+    for round in 1..=10 {
+        p.a.pass(SECOND);
+        p.b.until("a window of messages", |b| b.seen.messages.len() >= 3 * round);
+        p.b.settle();
+    }
+    p.deliver_in_order(40);
+    // Nor is one to which there is nothing to send.
+    (0..8).for_each(|_| p.a.pass(SECOND));
+    assert_eq!(p.a.seen.errors, []);
+}
