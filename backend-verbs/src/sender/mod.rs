@@ -14,6 +14,9 @@ use crate::sys::*;
 
 /// The most inline bytes that are used, whatever a device grants.
 pub const MAX_INLINE: u32 = 1024;
+/// Only a device that grants this many inline bytes takes the direct path, so a length that is
+/// known to be within it costs no compare.
+const SMALL_INLINE: u32 = 32;
 
 const REFUSED: PostError = PostError::Failed(Fault::LocalOperation);
 
@@ -51,7 +54,7 @@ pub struct Sender {
     limits: SendLimits,
     /// The QP in each slot, while it is connected and has lost no work.
     qps: Box<[Option<NonNull<ibv_qp>>]>,
-    /// The length of `qps`, or zero while the doorbell is held: one compare checks both.
+    /// The length of `qps`, or zero while the direct path is shut: one compare checks both.
     direct_slots: usize,
     held: bool,
     /// Empty between calls, unless the doorbell is held.
@@ -85,17 +88,19 @@ impl Sender {
             (*this).write.sg_list = &raw mut (*this).span;
             (*this).span.addr = (&raw mut (*this).bytes).expose_provenance() as u64;
         }
-        Self {
+        let mut sender = Self {
             post_send,
             staging,
             limits,
             qps: vec![None; slots].into(),
-            direct_slots: slots,
+            direct_slots: 0,
             held: false,
             chain: Chain::new(limits),
             broken: Vec::with_capacity(slots),
             was_full: false,
-        }
+        };
+        sender.set_held(false);
+        sender
     }
 
     /// Forgets every QP and all collected work, without allocating.
@@ -134,7 +139,8 @@ impl Sender {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
         // Zero wraps round, and is refused too: some NICs read a length of zero as 2 GiB.
-        if work.len.wrapping_sub(1) >= self.limits.inline as usize {
+        let exceeds = |limit: u32| work.len.wrapping_sub(1) >= limit as usize;
+        if exceeds(SMALL_INLINE) && exceeds(self.limits.inline) {
             core::hint::cold_path();
             return Err(REFUSED);
         }
@@ -158,13 +164,26 @@ impl Sender {
             if slot.index() < self.direct_slots
                 && let Some(qp) = *qps.add(slot.index())
             {
-                return match (self.post_send)(qp.as_ptr(), request, &raw mut (*staging).refused) {
-                    0 => Ok(()),
-                    status => Err(self.staged_refusal(status)),
-                };
+                return self.post_staged(qp, request);
             }
         }
-        self.collect_staged(slot, work.target.is_some())
+        self.post_staged_indirectly(slot, work.target.is_some())
+    }
+
+    /// # Safety
+    /// `qp` is one of `qps`, and `request` is a staged one that is within the limits.
+    #[inline(always)]
+    unsafe fn post_staged(
+        &mut self,
+        qp: NonNull<ibv_qp>,
+        request: *mut ibv_send_wr,
+    ) -> Result<(), PostError> {
+        let staging = self.staging.as_ptr();
+        // SAFETY: the caller's promise.
+        match unsafe { (self.post_send)(qp.as_ptr(), request, &raw mut (*staging).refused) } {
+            0 => Ok(()),
+            status => Err(self.staged_refusal(status)),
+        }
     }
 
     #[cold]
@@ -176,16 +195,25 @@ impl Sender {
         if refused.is_null() { PostError::Failed(Fault::Device) } else { self.refusal(status) }
     }
 
-    /// Copies the staged request to the chain. If the doorbell is not held, the slot is empty.
+    /// For an empty slot, a held doorbell, or a device with few inline bytes.
     #[cold]
     #[inline(never)]
-    fn collect_staged(&mut self, slot: QpSlot, is_write: bool) -> Result<(), PostError> {
-        self.qp(slot)?;
-        self.make_room();
-        // SAFETY: only this sender uses the staging area.
-        let staging = unsafe { self.staging.as_ref() };
-        let request = if is_write { &staging.write } else { &staging.send };
-        self.chain.push_inline(slot, request, &staging.bytes[..staging.span.length as usize]);
+    fn post_staged_indirectly(&mut self, slot: QpSlot, is_write: bool) -> Result<(), PostError> {
+        let (qp, staging) = (self.qp(slot)?, self.staging.as_ptr());
+        // SAFETY: only this sender uses the staging area, and the length is checked before use.
+        unsafe {
+            let request =
+                if is_write { &raw mut (*staging).write } else { &raw mut (*staging).send };
+            let len = (*staging).span.length;
+            if len > self.limits.inline {
+                return Err(REFUSED);
+            }
+            if !self.held {
+                return self.post_staged(qp, request);
+            }
+            self.make_room();
+            self.chain.push_inline(slot, &*request, &(&(*staging).bytes)[..len as usize]);
+        }
         Ok(())
     }
 
@@ -240,15 +268,22 @@ impl Sender {
     }
 
     pub fn hold(&mut self) {
-        (self.held, self.direct_slots) = (true, 0);
+        self.set_held(true);
+    }
+
+    #[inline]
+    fn set_held(&mut self, held: bool) {
+        let is_direct = !held && self.limits.inline >= SMALL_INLINE;
+        (self.held, self.direct_slots) = (held, if is_direct { self.qps.len() } else { 0 });
     }
 
     /// Starts what was collected, and stops collecting.
     #[inline(always)]
     pub fn ring(&mut self) {
         if self.held {
+            core::hint::cold_path();
             self.start_collected();
-            (self.held, self.direct_slots) = (false, self.qps.len());
+            self.set_held(false);
         }
     }
 

@@ -63,12 +63,24 @@ fn a_device_with_no_shared_receive_queue_is_refused_by_name() {
 
 #[test]
 fn inline_bytes_and_spans_back_off_to_what_the_device_takes() {
-    for (inline, spans) in [(0, 1), (0, 5), (1, 2), (48, 3), (63, 5), (64, 4)] {
+    for (inline, spans) in [(0, 1), (0, 5), (1, 2), (31, 2), (32, 2), (48, 3), (63, 5), (64, 4)] {
         let _fake = Fake::install(|nic| {
             (nic.max_cap.max_inline_data, nic.max_cap.max_send_sge) = (inline, spans.into());
         });
-        let info = Rig::new().device.info();
+        let mut rig = Rig::new();
+        let info = rig.device.info();
         assert_eq!((info.max_inline, info.max_spans), (inline, spans));
+        for set_doorbell in [Verbs::ring_doorbell, Verbs::hold_doorbell] {
+            set_doorbell(&mut rig.device);
+            for len in 0..70 {
+                assert_eq!(
+                    rig.send(A, 0, &vec![0; len as usize]).is_ok(),
+                    (1..=inline).contains(&len)
+                );
+            }
+        }
+        rig.device.ring_doorbell();
+        assert_eq!(nic(|nic| nic.doorbells.concat().len()), 2 * inline as usize);
     }
 }
 
