@@ -42,6 +42,10 @@ impl Drop for Fake {
             let mut live: Vec<_> = nic.objects.values().map(|object| object.kind).collect();
             live.sort_unstable();
             assert_eq!(live, nic.expected_leaks);
+            for object in nic.objects.into_values() {
+                // SAFETY: `create` made the box, and the device that leaked it is gone.
+                drop(unsafe { Box::from_raw(object.pointer) });
+            }
         }
     }
 }
