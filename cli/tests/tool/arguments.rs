@@ -1,3 +1,5 @@
+use std::process::Command;
+
 use crate::support::{failure, rclink, run};
 
 #[test]
@@ -34,6 +36,17 @@ fn a_bad_argument_gets_an_error_that_names_the_cause() {
     ] {
         let error = failure(rclink(arguments).output().unwrap());
         assert!(error.contains(cause), "rclink {arguments}: {error}");
+    }
+}
+
+#[test]
+fn a_size_beyond_the_memory_available_is_an_error() {
+    // In 1 GB, the peer's region fits and one of the buffers that follow it does not.
+    for options in ["-t get -s 350M", "-t put_bw -s 200M --verify"] {
+        let script = format!("ulimit -v 1000000 && exec \"$0\" perf -l -n 1 {options}");
+        let output =
+            Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_rclink")]).output();
+        assert!(failure(output.unwrap()).contains("allocating memory"));
     }
 }
 

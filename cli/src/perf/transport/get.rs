@@ -65,7 +65,7 @@ pub struct Library {
 impl Library {
     pub fn new(mut end: End) -> Result<Self> {
         let slots = Slots::of(&end.plan);
-        let mut message = vec![0xa5; end.plan.size];
+        let mut message = source::allocate(&mut end)?;
         for index in 0..slots.count {
             if let Some(pattern) = &end.pattern {
                 pattern.fill(index, &mut message);

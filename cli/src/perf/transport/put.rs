@@ -4,10 +4,10 @@
 //! so in a verified run a notice follows each put, and the target waits for that.
 
 use anyhow::Result;
-use rclink::RemoteKey;
 use rclink::prelude::*;
+use rclink::{Buffer, RemoteKey};
 
-use super::source::{Source, marker};
+use super::source::{Source, allocate, marker};
 use super::{End, Slots};
 use crate::perf::roles::{Client, Peer, Server};
 
@@ -38,13 +38,13 @@ struct Watcher {
     seen: u64,
     slots: Slots,
     /// A region lends no slice, so a put is checked in this copy.
-    copy: Vec<u8>,
+    copy: Buffer,
 }
 
 impl Watcher {
-    fn new(end: &End) -> Self {
-        let copy = vec![0; if end.plan.verify { end.plan.size } else { 0 }];
-        Self { seen: 0, slots: Slots::of(&end.plan), copy }
+    fn new(end: &mut End) -> Result<Self> {
+        let copy = if end.plan.verify { allocate(end)? } else { Buffer::default() };
+        Ok(Self { seen: 0, slots: Slots::of(&end.plan), copy })
     }
 
     /// Counts the next put if it has arrived, and says whether it had.
@@ -77,7 +77,7 @@ pub struct Ping {
 
 impl Ping {
     pub fn new(mut end: End) -> Result<Self> {
-        Ok(Self { writer: Writer::new(&mut end)?, watcher: Watcher::new(&end), end })
+        Ok(Self { writer: Writer::new(&mut end)?, watcher: Watcher::new(&mut end)?, end })
     }
 }
 
@@ -99,7 +99,12 @@ pub struct Pong {
 
 impl Pong {
     pub fn new(mut end: End) -> Result<Self> {
-        Ok(Self { writer: Writer::new(&mut end)?, watcher: Watcher::new(&end), end, answered: 0 })
+        Ok(Self {
+            writer: Writer::new(&mut end)?,
+            watcher: Watcher::new(&mut end)?,
+            end,
+            answered: 0,
+        })
     }
 }
 
@@ -156,8 +161,8 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(end: End) -> Result<Self> {
-        Ok(Self { watcher: Watcher::new(&end), end })
+    pub fn new(mut end: End) -> Result<Self> {
+        Ok(Self { watcher: Watcher::new(&mut end)?, end })
     }
 }
 
