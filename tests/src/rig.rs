@@ -53,6 +53,11 @@ impl Rig {
         Faulty::new(self.backend.device(index, config))
     }
 
+    /// Makes the next node the first again.
+    pub fn restart(&self) {
+        self.devices.set(0);
+    }
+
     /// Opens a node on `device`.
     pub fn open(&self, device: Wrapper, config: &Config) -> Result<Node, SetupError> {
         self.open_in(device, config, rclink_host::allocate(config.storage_bytes())?)
@@ -81,20 +86,20 @@ impl Rig {
 
     /// Two connected nodes, on devices that `adapt` has changed.
     pub fn pair_on(&self, config: &Config, adapt: impl Fn(Wrapper) -> Wrapper) -> Pair {
-        self.devices.set(0);
+        self.restart();
         let [a, b] = [(); 2].map(|()| self.open(adapt(self.device(config)), config).unwrap());
         Pair::new(a, b)
     }
 
     /// Two connected nodes with different settings.
     pub fn unequal_pair(&self, a: &Config, b: &Config) -> Pair {
-        self.devices.set(0);
+        self.restart();
         Pair::new(self.node(a), self.node(b))
     }
 
     /// A hub, connected to `count` other nodes.
     pub fn star(&self, hub: &Config, spoke: &Config, count: usize) -> Star {
-        self.devices.set(0);
+        self.restart();
         let mut hub = self.node(hub);
         let mut spokes: Vec<_> = (0..count).map(|_| self.node(spoke)).collect();
         let links = spokes.iter_mut().map(|spoke| connect(&mut hub, spoke)).collect();

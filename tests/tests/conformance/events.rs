@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use rclink::{Events, Operations};
+use rclink_loopback::Odds;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::prelude::*;
@@ -16,6 +17,9 @@ on_every_backend!(
     work_that_only_the_iface_knows_of_prevents_sleep,
     an_idle_iface_sleeps_until_its_deadline,
     a_sleeper_learns_by_keepalive_that_its_peer_has_died,
+    two_sleepers_exchange_everything_through_full_queues_and_delays,
+    a_scripted_fault_neither_spins_a_sleeper_nor_loses_its_wakeup,
+    the_hosts_sleep_ends_at_a_message_a_timer_or_its_timeout,
 );
 
 const LONG: Duration = Duration::from_secs(30);
@@ -34,11 +38,15 @@ fn arm(node: &mut Node, events: Events) {
     node.retry(|node| node.arm(events));
 }
 
+/// Whether a node that has armed would be awake by now.
+fn is_woken(node: &Node) -> bool {
+    node.next_deadline().is_some_and(|due| due <= node.now()) || is_readable(node, Duration::ZERO)
+}
+
 /// Sleeps, after arming, while only `peer` makes progress.
 #[track_caller]
 fn sleep(node: &Node, peer: &mut Node) {
-    let is_due = node.next_deadline().is_some_and(|deadline| deadline <= node.now());
-    peer.until("the sleeper to be woken", |_| is_due || is_readable(node, Duration::ZERO));
+    peer.until("the sleeper to be woken", |_| is_woken(node));
 }
 
 /// Runs `node` as a program that sleeps would, until `done`.
@@ -215,4 +223,104 @@ fn a_sleeper_learns_by_keepalive_that_its_peer_has_died(rig: &Rig) {
         assert_eq!(a.seen.errors, [(ab, UNREACHABLE)]);
         assert!(a.now().since(died) <= 2 * period, "{events:?}: {:?}", a.now().since(died));
     }
+}
+
+/// Nodes that make progress only when they would be awake.
+struct Sleepers {
+    pair: Pair,
+    events: Events,
+    asleep: [bool; 2],
+}
+
+impl Drive for Sleepers {
+    fn poll(&mut self) -> usize {
+        let nodes = [&mut self.pair.a, &mut self.pair.b].into_iter().zip(&mut self.asleep);
+        let awake = nodes.filter(|(node, asleep)| !**asleep || is_woken(node));
+        let turn = |(node, asleep): (&mut Node, &mut bool)| {
+            let events = node.poll();
+            *asleep = node.arm(self.events).is_ok();
+            events
+        };
+        awake.map(turn).sum()
+    }
+
+    fn clock(&self) -> &'static TestClock {
+        self.pair.clock()
+    }
+
+    fn describe(&self) -> String {
+        format!("asleep: {:?}\n{}", self.asleep, self.pair.describe())
+    }
+}
+
+fn two_sleepers_exchange_everything_through_full_queues_and_delays(rig: &Rig) {
+    const EACH: u64 = 30;
+    // No sweep comes to the rescue.
+    rig.clock.set_pace(Pace::Frozen);
+    for seed in 0..if rig.clock.devices_run_alone() { 6 } else { 60 } {
+        println!("seed {seed}");
+        let size = |step: u64| 2 + (seed / step % 3) as u16;
+        let mut odds = Odds::NEVER;
+        (odds.full_queue, odds.delay) = (seed as u32 % 4 * 2, 4);
+        let config = config(|c| {
+            (c.tx_queue_len, c.tx_buffers, c.tx_cq_len) = (size(1), size(2), size(3).into());
+            (c.fc_window, c.rx_queue_len) = (size(5), size(7));
+        });
+        let mut pair = rig.pair_on(&config, |device| device.with_odds(seed, odds));
+        let links = [Link { ab: pair.ab, ba: pair.ba }, pair.link()];
+        for node in [&mut pair.a, &mut pair.b] {
+            node.on_pending(|context, to, number| resume(send_copy(context, to, number)));
+        }
+        for (link, number) in links.iter().flat_map(|link| (0..EACH).map(move |n| (link, n))) {
+            pair.a.pending_add(link.ab, number).unwrap();
+            pair.b.pending_add(link.ba, number).unwrap();
+        }
+
+        let events = if seed % 5 < 2 { Events::RECEIVE } else { Events::all() };
+        let mut sleepers = Sleepers { pair, events, asleep: [false; 2] };
+        sleepers.until("the messages, and sleep", |Sleepers { pair, asleep, .. }| {
+            let counts = [&pair.a, &pair.b].map(|node| node.seen.messages.len() as u64);
+            counts == [2 * EACH; 2] && *asleep == [true; 2]
+        });
+        for link in links {
+            let Pair { a, b, .. } = &sleepers.pair;
+            assert_eq!(a.numbers_from(link.ab), Vec::from_iter(0..EACH));
+            assert_eq!(b.numbers_from(link.ba), Vec::from_iter(0..EACH));
+        }
+    }
+}
+
+fn a_scripted_fault_neither_spins_a_sleeper_nor_loses_its_wakeup(rig: &Rig) {
+    rig.clock.set_pace(Pace::Frozen);
+    let switches: [fn(&Wrapper, bool); 3] =
+        [Faulty::hold_completions, Faulty::hold_arrivals, Faulty::block_posts];
+    for switch in switches {
+        let mut p = rig.pair(&config(|c| c.tx_cq_moderation = 0));
+        switch(p.a.device(), true);
+        p.a.pending_add(p.ab, 0).unwrap();
+        p.b.send(p.ba, 0).unwrap();
+        p.settle();
+        arm(&mut p.a, Events::all());
+        assert!(!is_woken(&p.a));
+
+        switch(p.a.device(), false);
+        assert!(is_woken(&p.a));
+        sleep_until(&mut p.a, &mut p.b, Events::all(), |a| {
+            a.numbers() == [0] && a.poll_flush_all()
+        });
+    }
+}
+
+fn the_hosts_sleep_ends_at_a_message_a_timer_or_its_timeout(rig: &Rig) {
+    rig.clock.set_pace(Pace::Frozen);
+    let brief = Duration::from_millis(5);
+    let mut p = rig.pair(&config(|_| {}));
+    p.settle();
+    assert_eq!(rclink_host::sleep(&mut *p.a, Events::all(), brief), Ok(false));
+    p.b.send(p.ba, 0).unwrap();
+    assert_eq!(rclink_host::sleep(&mut *p.a, Events::all(), LONG), Ok(true));
+
+    let mut p = rig.pair(&config(|c| c.keepalive = Some(brief)));
+    p.settle();
+    assert_eq!(rclink_host::sleep(&mut *p.a, Events::all(), LONG), Ok(true));
 }

@@ -15,6 +15,7 @@ on_every_backend!(
     an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap,
     a_fence_does_nothing_in_mode_none,
     a_get_does_not_see_a_put_that_follows_a_fence,
+    a_fenced_message_that_is_retransmitted_does_not_wait_for_a_later_get,
 );
 
 fn fenced(node: &Node) -> u64 {
@@ -116,6 +117,20 @@ fn get_then_put(rig: &Rig, fence: bool) -> Vec<u8> {
 
 fn a_get_does_not_see_a_put_that_follows_a_fence(rig: &Rig) {
     assert_eq!(get_then_put(rig, true), b"old");
+}
+
+/// Soft-RoCE never retransmits a fenced work once a later get or atomic has been started.
+fn a_fenced_message_that_is_retransmitted_does_not_wait_for_a_later_get(rig: &Rig) {
+    let mut p = rig.unequal_pair(&config(|_| {}), &config(|c| c.rx_queue_len = 1));
+    let (_region, key) = p.b.region(&[0; 8], Access::READ);
+    p.a.send(p.ab, 0).unwrap();
+    p.a.fence(p.ab).unwrap();
+    // It finds no receive buffer.
+    p.a.send(p.ab, 1).unwrap();
+    let got = p.a.get_short(p.ab, key, 8).unwrap();
+    p.a.settle();
+    p.deliver_in_order(2);
+    assert_eq!(p.finish(got).status, Ok(()));
 }
 
 #[test]

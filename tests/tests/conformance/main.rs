@@ -11,6 +11,7 @@ macro_rules! with {
 mod atomics;
 mod chaos;
 mod completions;
+mod device;
 mod endpoints;
 mod events;
 mod failure;

@@ -1,5 +1,6 @@
 //! Opening and closing, on devices that lack things and at the smallest sizes.
 
+use rclink::device::{DeviceFeatures, DeviceOps};
 use rclink::{AtomicKinds, FlushMode, Operations, RcIface};
 
 use crate::prelude::*;
@@ -9,6 +10,7 @@ on_every_backend!(
     the_smallest_settings_work_all_together,
     the_small_configuration_works,
     a_setting_that_needs_devx_is_refused_by_name,
+    relaxed_ordering_is_refused_by_name_or_works,
     storage_that_is_too_small_is_refused,
     a_device_that_lacks_a_feature_does_the_rest,
     each_set_up_step_can_fail_and_leaves_nothing_behind,
@@ -111,6 +113,25 @@ fn a_setting_that_needs_devx_is_refused_by_name(rig: &Rig) {
         let error = rig.open(rig.device(&config), &config).unwrap_err();
         assert_eq!((error.kind(), error.step()), (SetupErrorKind::Unsupported, name));
         assert!(error.to_string().contains("DEVX"), "{error}");
+    }
+}
+
+fn relaxed_ordering_is_refused_by_name_or_works(rig: &Rig) {
+    let config = config(|c| c.relaxed_ordering = true);
+    let device = rig.device(&config);
+    if device.info().features.contains(DeviceFeatures::RELAXED_ORDERING) {
+        let mut p = rig.pair(&config);
+        exercise(&mut p, &[]);
+        // The first put after a fence goes by the region's other key.
+        let (region, key) = p.b.region(&[0; 4], Access::WRITE);
+        p.a.put_short(p.ab, key, b"data").unwrap();
+        p.a.fence(p.ab).unwrap();
+        p.a.put_short(p.ab, key.at(3), b"!").unwrap();
+        p.flush();
+        assert_eq!(read(&region, 4), b"dat!");
+    } else {
+        let error = rig.open(device, &config).unwrap_err();
+        assert_eq!((error.kind(), error.step()), (SetupErrorKind::Unsupported, "relaxed_ordering"));
     }
 }
 
