@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use rclink::device::{
     Arena, Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline,
     LinkKind, MemoryKeys, MemorySlot, Opcode, Path, PostError, Psn, QpIdentity, QpSlot, Queues,
-    ReceivePool, ReceiveSlot, SendCompletion, Table, Wakeups, Work,
+    ReceivePool, ReceiveSlot, SendCompletion, Table, Wakeups, Work, WorkFlags,
 };
 use rclink::{
     Access, AtomicKinds, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError,
@@ -59,7 +59,7 @@ impl Loopback {
         // SAFETY: the tables never move, and `close`, which `drop` calls, removes the links that
         // others hold.
         let spare = unsafe {
-            own.qps.iter().for_each(|qp| qp.port.set(Some(Link::new(own))));
+            own.qps.iter().for_each(|qp| qp.port.set(Link::new(own)));
             own.requests
                 .iter()
                 .skip(1)
@@ -94,6 +94,12 @@ impl Loopback {
     #[inline(always)]
     fn locked<R>(&self, action: impl FnOnce(&Switch, &Port) -> R) -> R {
         action(&self.fabric.lock(), self.port.at(0))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn serve_sleepers(&self) {
+        self.locked(|switch, _| switch.run_for_sleepers());
     }
 
     fn port_id(&self, address: &DeviceAddress) -> Option<PortId> {
@@ -234,6 +240,7 @@ unsafe impl DeviceOps for Loopback {
             let qp = port.qps.get(slot.index()).filter(|qp| qp.state.get() == State::Created);
             let qp = qp.ok_or(invalid(STEP, "it is not new"))?;
             qp.remote.set(Some(Remote::new(peer, path)));
+qp.peer_number.set(path.qp.number);
             qp.room.set(port.queues.send_depth);
             qp.state.set(State::Connected);
             switch.run_for_sleepers();
@@ -244,6 +251,7 @@ unsafe impl DeviceOps for Loopback {
     fn stop_qp(&mut self, slot: QpSlot) {
         self.locked(|switch, port| {
             let qp = port.qps.get(slot.index()).filter(|qp| qp.state.get() != State::Vacant);
+switch.sort_wire();
             qp.inspect(|qp| switch.fail(qp));
             switch.run_for_sleepers();
         });
@@ -269,17 +277,22 @@ unsafe impl DeviceOps for Loopback {
         fill(unsafe { &mut *request.inline.get() }.get_mut(..work.len).ok_or(MISUSE)?);
         request.id.set(work.id);
         request.flags.set(work.flags);
-        request.shape.set(work.target.map_or(Shape::InlineSend(work.len as u8), |target| {
+        request.shape.set(work.target.map_or(Shape::InlineSend, |target| {
             request.opcode.set(Opcode::Write(target));
-            Shape::InlineWrite(work.len as u8)
+            Shape::InlineWrite
         }));
-        self.spare = self.locked(|switch, port| {
+        request.inline_len.set(work.len as u8);
+        let may_go_directly = work.target.is_none() && !work.flags.contains(WorkFlags::SIGNALED);
+        let has_sleepers;
+        (self.spare, has_sleepers) = self.locked(|switch, port| {
             let qp = port.qps.get(slot.index()).filter(|qp| qp.room.get() > 0).ok_or(MISUSE)?;
             let spare = port.free_requests.pop().ok_or(MISUSE)?;
-            transmit(switch, qp, request);
-            switch.run_for_sleepers();
-            Ok(spare)
+            transmit(switch, qp, request, may_go_directly);
+            Ok((spare, switch.has_sleepers()))
         })?;
+        if has_sleepers {
+            self.serve_sleepers();
+        }
         Ok(())
     }
 
@@ -302,7 +315,7 @@ unsafe impl DeviceOps for Loopback {
                 request.shape.set(Shape::Spans);
                 request.opcode.set(work.opcode);
                 request.spans.set(core::array::from_fn(|index| work.spans.get(index).copied()));
-                transmit(switch, qp, request);
+                transmit(switch, qp, request, false);
             }
             switch.run_for_sleepers();
             Ok(())
@@ -390,10 +403,11 @@ unsafe impl DeviceOps for Loopback {
 
 /// Puts a filled request on the wire. The QP has room for it.
 #[inline(always)]
-fn transmit(switch: &Switch, qp: &QueuePair, request: Link<Request>) {
+fn transmit(switch: &Switch, qp: &QueuePair, request: Link<Request>, may_go_directly: bool) {
+request.direct_to.set(qp.route.get().filter(|_| may_go_directly));
     qp.room.update(|room| room - 1);
     // SAFETY: the QP is in its port's table, and `vacate` takes back its requests.
-    request.qp.set(Some(unsafe { Link::new(qp) }));
+    request.qp.set(unsafe { Link::new(qp) });
     switch.wire.push(request);
 }
 

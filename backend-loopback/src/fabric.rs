@@ -96,7 +96,7 @@ impl Switch {
     /// Moves the work on the wire to its QPs' backlogs.
     pub fn sort_wire(&self) {
         while let Some(request) = self.wire.pop() {
-            let Some(qp) = request.qp.get() else { continue };
+            let qp = request.qp.get();
             if qp.backlog.is_empty() {
                 self.active.push(qp);
             }
@@ -121,11 +121,15 @@ impl Switch {
         });
     }
 
-    /// Runs the fabric on behalf of any port that is asleep.
     #[inline(always)]
+    pub fn has_sleepers(&self) -> bool {
+        self.armed_ports.get() > 0
+    }
+
+    /// Runs the fabric on behalf of any port that is asleep.
+    #[inline]
     pub fn run_for_sleepers(&self) {
-        if self.armed_ports.get() > 0 {
-            core::hint::cold_path();
+        if self.has_sleepers() {
             self.run_backlogs();
         }
     }

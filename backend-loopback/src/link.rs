@@ -19,6 +19,12 @@ impl<T: ?Sized> Link<T> {
     }
 }
 
+impl<T> Link<T> {
+    /// For a field that is always set before it is followed, where an `Option` would cost the
+    /// busy path a check.
+    pub const UNSET: Self = Self(NonNull::dangling());
+}
+
 impl<T: ?Sized> Deref for Link<T> {
     type Target = T;
 
@@ -37,13 +43,6 @@ impl<T: ?Sized> Clone for Link<T> {
 
 impl<T: ?Sized> Copy for Link<T> {}
 
-impl<T> PartialEq for Link<T> {
-    #[inline(always)]
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
-
 pub type Next<T> = Cell<Option<Link<T>>>;
 
 /// Something that can be in one [`List`] at a time.
@@ -54,12 +53,13 @@ pub trait Node: Sized {
 /// A first-in, first-out list.
 pub struct List<T> {
     head: Next<T>,
-    tail: Next<T>,
+    /// The last node, while there is a head.
+    tail: Cell<Link<T>>,
 }
 
 impl<T: Node> List<T> {
     pub const fn new() -> Self {
-        Self { head: Cell::new(None), tail: Cell::new(None) }
+        Self { head: Cell::new(None), tail: Cell::new(Link::UNSET) }
     }
 
     #[inline(always)]
@@ -75,18 +75,23 @@ impl<T: Node> List<T> {
     #[inline(always)]
     pub fn push(&self, node: Link<T>) {
         node.next().set(None);
-        match self.tail.get() {
-            Some(tail) if !self.is_empty() => tail.next().set(Some(node)),
-            _ => self.head.set(Some(node)),
+        if self.is_empty() {
+            self.head.set(Some(node));
+        } else {
+            self.tail.get().next().set(Some(node));
         }
-        self.tail.set(Some(node));
+        self.tail.set(node);
     }
 
     #[inline(always)]
     pub fn pop(&self) -> Option<Link<T>> {
-        let node = self.front()?;
-        self.head.set(node.next().get());
-        Some(node)
+        self.front().inspect(|&front| self.unlink_front(front))
+    }
+
+    /// As [`pop`](Self::pop), for a caller that has the front already.
+    #[inline(always)]
+    pub fn unlink_front(&self, front: Link<T>) {
+        self.head.set(front.next().get());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Link<T>> + use<T> {
@@ -95,7 +100,7 @@ impl<T: Node> List<T> {
 
     /// Keeps the nodes that `keep` accepts, in order. `keep` must not change the list.
     pub fn retain(&self, mut keep: impl FnMut(Link<T>) -> bool) {
-        let all = Self { head: Cell::new(self.head.take()), tail: Cell::new(None) };
+        let all = Self { head: Cell::new(self.head.take()), ..Self::new() };
         while let Some(node) = all.pop() {
             if keep(node) {
                 self.push(node);

@@ -144,11 +144,10 @@ impl Port {
 
     #[inline(always)]
     pub fn take_receive_buffer(&self) -> Option<ReceiveSlot> {
-        // With none posted, the index wraps out of range.
-        let top = self.posted_len.get().wrapping_sub(1);
-        let buffer = self.posted.get(top)?.get();
+        let top = self.posted_len.get().checked_sub(1)?;
         self.posted_len.set(top);
-        Some(buffer)
+        // SAFETY: `posted_len` never exceeds the table's length.
+        Some(unsafe { self.posted.get_unchecked(top) }.get())
     }
 
     pub fn set_armed(&self, switch: &Switch, wakeups: Option<Wakeups>) {

@@ -46,12 +46,15 @@ pub struct Retry {
 }
 
 pub struct QueuePair {
-    pub port: Next<Port>,
+    /// Set when the port is made.
+    pub port: Cell<Link<Port>>,
     pub state: Cell<State>,
     pub identity: Cell<QpIdentity>,
     pub remote: Cell<Option<Remote>>,
     /// The peer's port, once both are known to be connected to each other and while they are.
     pub route: Next<Port>,
+    /// The peer's number, once it is connected.
+    pub peer_number: Cell<QpNumber>,
     /// How many more works it can take. Zero unless it is connected or has failed.
     pub room: Cell<usize>,
     /// Finished works that no completion has accounted for.
@@ -64,11 +67,12 @@ pub struct QueuePair {
 impl QueuePair {
     pub const fn new() -> Self {
         Self {
-            port: Cell::new(None),
+            port: Cell::new(Link::UNSET),
             state: Cell::new(State::Vacant),
             identity: Cell::new(QpIdentity::new(QpNumber::new(0), rclink::device::Psn::new(0))),
             remote: Cell::new(None),
             route: Cell::new(None),
+peer_number: Cell::new(QpNumber::new(0)),
             room: Cell::new(0),
             unreported: Cell::new(0),
             backlog: List::new(),
@@ -78,7 +82,7 @@ impl QueuePair {
     }
 
     pub fn is_on(&self, port: &Port) -> bool {
-        self.port.get().is_some_and(|own| own.id == port.id)
+        self.port.get().id == port.id
     }
 
     /// A slot always has the same number, so numbers are reused as soon as a NIC ever could.
@@ -100,22 +104,27 @@ impl Node for QueuePair {
 /// Where a work's local bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// A send of this many bytes of [`Request::inline`].
-    InlineSend(u8),
-    /// Likewise, a write.
-    InlineWrite(u8),
+    /// A send of [`Request::inline`].
+    InlineSend,
+    /// A write of it.
+    InlineWrite,
     /// In [`Request::spans`].
     Spans,
     /// It took effect ahead of its turn, and only has to complete.
     Done,
 }
 
-/// A posted work.
+/// A posted work. The order of the fields lets one store set the three small ones.
+#[repr(C)]
 pub struct Request {
-    pub qp: Next<QueuePair>,
+    /// Set when it is posted.
+    pub qp: Cell<Link<QueuePair>>,
+    /// The QP's route, if this is an unsignalled inline send. Good only while it is on the wire.
+    pub direct_to: Next<Port>,
     pub id: Cell<WorkId>,
     pub flags: Cell<WorkFlags>,
     pub shape: Cell<Shape>,
+    pub inline_len: Cell<u8>,
     /// Not set for an inline send.
     pub opcode: Cell<Opcode>,
     pub inline: UnsafeCell<[u8; MAX_INLINE]>,
@@ -126,12 +135,14 @@ pub struct Request {
 impl Request {
     pub const fn new() -> Self {
         Self {
-            qp: Cell::new(None),
+            qp: Cell::new(Link::UNSET),
+direct_to: Cell::new(None),
             id: Cell::new(WorkId::new(0)),
             flags: Cell::new(WorkFlags::empty()),
             shape: Cell::new(Shape::Done),
             opcode: Cell::new(Opcode::Send),
             inline: UnsafeCell::new([0; MAX_INLINE]),
+inline_len: Cell::new(0),
             spans: Cell::new([None; MAX_SPANS]),
             next: Cell::new(None),
         }
@@ -139,7 +150,7 @@ impl Request {
 
     pub fn opcode(&self) -> Opcode {
         match self.shape.get() {
-            Shape::InlineSend(_) => Opcode::Send,
+            Shape::InlineSend => Opcode::Send,
             _ => self.opcode.get(),
         }
     }

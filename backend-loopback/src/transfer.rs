@@ -23,6 +23,9 @@ enum Setback {
     Refused(Fault),
 }
 
+/// What one vector move copies.
+const TINY: usize = 16;
+
 /// A work's local memory.
 type Pieces = heapless::Vec<NonNull<[u8]>, MAX_SPANS>;
 
@@ -33,33 +36,33 @@ impl Switch {
     #[inline(always)]
     pub(crate) fn deliver_directly(&self, port: &Port) -> Option<Arrival> {
         let request = self.wire.front()?;
-        let (Shape::InlineSend(len), Some(qp)) = (request.shape.get(), request.qp.get()) else {
-            return None;
-        };
-        let is_direct = !request.flags.get().contains(WorkFlags::SIGNALED)
-            && qp.route.get().is_some_and(|route| core::ptr::eq(&*route, port))
+        let is_direct = request.direct_to.get().is_some_and(|to| core::ptr::eq(&*to, port))
             && self.active.is_empty()
             && port.arrivals.len() == 0;
-        let (true, Some(sender), Some(remote)) = (is_direct, qp.port.get(), qp.remote.get()) else {
-            return None;
-        };
-        let buffer = port.take_receive_buffer()?;
-        let start = port.pool.get().buffer(buffer);
+        let buffer = is_direct.then(|| port.take_receive_buffer())??;
+        let (qp, len) = (request.qp.get(), usize::from(request.inline_len.get()));
         // SAFETY: a posted buffer is ours, is not null, and has room for any inline send. Copying
-        // the whole array takes fewer instructions than copying the message would.
-        let bytes = unsafe {
-            start.cast::<[u8; MAX_INLINE]>().write(request.inline.get().read());
-            NonNull::slice_from_raw_parts(NonNull::new_unchecked(start), len.into())
+        // a fixed size takes fewer instructions than copying just the message would.
+        let start = unsafe {
+            let start = NonNull::new_unchecked(port.pool.get().buffer(buffer));
+            let bytes = NonNull::from_ref(&request.inline).cast::<u8>();
+            start.copy_from_nonoverlapping(bytes, TINY);
+            if len > TINY {
+                start.add(TINY).copy_from_nonoverlapping(bytes.add(TINY), MAX_INLINE - TINY);
+            }
+            start
         };
-        self.wire.pop();
-        sender.free_requests.push(request);
+        self.wire.unlink_front(request);
+        let more = !self.wire.is_empty();
+        qp.port.get().free_requests.push(request);
         qp.unreported.update(|works| works + 1);
-        Some(Arrival::message(remote.qp.number, Some(buffer), bytes, !self.wire.is_empty()))
+        let bytes = NonNull::slice_from_raw_parts(start, len);
+        Some(Arrival::message(qp.peer_number.get(), Some(buffer), bytes, more))
     }
 
     /// Works through a QP's backlog, until it is empty or its first work must be retried.
     pub(crate) fn run_backlog(&self, qp: Link<QueuePair>) {
-        let Some(port) = qp.port.get() else { return };
+        let port = qp.port.get();
         while let Some(request) = qp.backlog.front() {
             if port.reorders.get() {
                 self.overtake_reads(&port, &qp);
@@ -122,7 +125,7 @@ impl Switch {
         port.free_requests.push(request);
     }
 
-    /// Puts a QP in its error state.
+    /// Puts a QP in its error state. The wire must be empty, since its work relies on routes.
     pub(crate) fn fail(&self, qp: &QueuePair) {
         self.with_peer(qp, |_, peer| peer.route.set(None));
         qp.route.set(None);
@@ -187,7 +190,8 @@ impl Switch {
         let (peer, peer_qp) = self.route(port, qp)?;
         let pieces = match request.shape.get() {
             Shape::Done => return Ok(()),
-            Shape::InlineSend(len) | Shape::InlineWrite(len) => {
+            Shape::InlineSend | Shape::InlineWrite => {
+let len = request.inline_len.get();
                 let start = NonNull::from_ref(&request.inline).cast();
                 Pieces::from_array([NonNull::slice_from_raw_parts(start, len.into())])
             }

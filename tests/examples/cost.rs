@@ -31,35 +31,45 @@ impl<I: IfaceOps> Handler<I> for Receiver {
     }
 }
 
-/// A function of its own, so that callgrind can count the whole send call.
-#[inline(never)]
-fn send<D: DeviceOps>(
-    iface: &mut RcIface<D>,
-    to: Endpoint,
-    value: u64,
-) -> Result<(), rclink::Error> {
+type Send<D> = fn(&mut RcIface<D>, Endpoint, u64) -> Result<(), rclink::Error>;
+
+#[inline(always)]
+fn send<D: DeviceOps>(iface: &mut RcIface<D>, to: Endpoint, value: u64) -> Result<(), rclink::Error> {
     iface.am_short(to, ID, value, &[])
 }
 
-/// Returns the sum of the values that arrived.
+/// On verbs the figure is the send alone, so it needs a function for callgrind to count. That
+/// charges it for a call that a program would inline.
 #[inline(never)]
-fn run_am<D: DeviceOps>(device: D, config: &Config, count: u64) -> Result<u64, Box<dyn Error>> {
+fn counted_send<D: DeviceOps>(iface: &mut RcIface<D>, to: Endpoint, value: u64) -> Result<(), rclink::Error> {
+    send(iface, to, value)
+}
+
+/// Returns the sum of the values that arrived.
+fn run_am<D: DeviceOps, const COUNT_SEND: bool>(device: D, config: &Config, count: u64) -> Result<u64, Box<dyn Error>> {
     let mut iface = rclink_host::open_device(device, config)?;
     let (to, from) = (iface.create_endpoint()?, iface.create_endpoint()?);
     iface.connect(to, &iface.address(from)?)?;
     iface.connect(from, &iface.address(to)?)?;
+    Ok(exchange::<D, COUNT_SEND>(&mut iface, to, count)?)
+}
 
-    let mut receiver = Receiver::default();
-    for value in 0..count {
-        while let Err(error) = send(&mut iface, to, value) {
-            if !error.is_try_again() {
-                return Err(error.into());
-            }
-            iface.progress(&mut receiver);
+#[inline(never)]
+fn exchange<D: DeviceOps, const COUNT_SEND: bool>(iface: &mut RcIface<D>, to: Endpoint, count: u64) -> Result<u64, rclink::Error> {
+    let send: Send<D> = if COUNT_SEND { counted_send } else { send };
+    let (mut sent, mut receiver) = (0, Receiver::default());
+    while sent < count {
+        match send(iface, to, sent) {
+            Ok(()) => sent += 1,
+            Err(error) if error.is_try_again() => {}
+            Err(error) => return Err(error),
         }
-        while receiver.received <= value {
+        loop {
             if iface.progress(&mut receiver) == 0 {
                 iface.status(to)?;
+            }
+            if receiver.received == sent {
+                break;
             }
         }
     }
@@ -71,11 +81,11 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     let (count, backend): (u32, Backend) = (count.parse()?, backend.parse()?);
     let (count, config) = (u64::from(count), Config::new());
     let sum = match (work.as_str(), rest) {
-        ("am", [] | [_]) => run_am(
-            Device::new(backend, rest.first().map(String::as_str), &config)?,
-            &config,
-            count,
-        )?,
+        ("am", [] | [_]) => match Device::new(backend, rest.first().map(String::as_str), &config)? {
+            Device::Loopback(device) => run_am::<_, false>(device, &config, count)?,
+            Device::Verbs(device) => run_am::<_, true>(device, &config, count)?,
+            _ => return Err(USAGE.into()),
+        },
         _ => return Err(USAGE.into()),
     };
     if sum != count * count.saturating_sub(1) / 2 {

@@ -1,6 +1,7 @@
 //! [`IfaceOps`] for [`RcIface`].
 
 use super::RcIface;
+use super::state::flow_control::SOFT_REQUEST;
 use crate::device::{DeviceAddress, DeviceOps, Wakeups};
 use crate::ops::Internal;
 use crate::{
@@ -11,10 +12,9 @@ use crate::{
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
     #[inline(always)]
     fn progress(&mut self, handler: &mut impl Handler<Self>) -> usize {
-        if self.timers.is_due() {
-            self.tick();
-        }
-        let arrivals = if self.receives_enabled() { self.poll_receives(handler) } else { 0 };
+        // While receives are disabled every call is due, so a busy one need not ask.
+        let receives = !self.timers.is_due() || self.tick();
+        let arrivals = if receives { self.poll_receives(handler) } else { 0 };
         if arrivals == 0 || self.sends_due {
             arrivals + self.progress_sends(handler)
         } else {
@@ -32,6 +32,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
 
     fn disable_progress(&mut self, directions: Progress) {
         self.enabled -= directions;
+self.timers.expire();
     }
 
     #[inline]
@@ -102,6 +103,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
 
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>) {
         self.tracer = tracer;
+self.plain_headers = if tracer.is_some() { 0 } else { SOFT_REQUEST };
         self.connections.slots().for_each(|slot| self.connections[slot].fast_sends = 0);
     }
 

@@ -78,6 +78,8 @@ pub struct RcIface<D: DeviceOps> {
     registry: Registry,
     timers: Timers,
     tracer: Option<&'static dyn Tracer>,
+    /// Messages whose first byte is below this go straight to the handler. A tracer makes it zero.
+    plain_headers: u8,
     counters: IfaceCounters,
 }
 

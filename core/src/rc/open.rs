@@ -1,5 +1,6 @@
 //! Opening and closing an iface.
 
+use super::state::flow_control::SOFT_REQUEST;
 use super::state::{
     Arbiter, Connection, Credits, FenceBeat, Horizon, Operations, Pinned, QpTable, ReceiveQueue,
     Registry, Seq,
@@ -71,6 +72,7 @@ impl<D: DeviceOps> RcIface<D> {
             registry: Registry::new(arena, queues.registrations)?,
             timers: Timers::new(config, clock),
             tracer: None,
+plain_headers: SOFT_REQUEST,
             counters: IfaceCounters::default(),
         };
 

@@ -39,11 +39,12 @@ impl<D: DeviceOps> RcIface<D> {
             // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or
             // closed, or a QP is destroyed, and a `Context` can do none of those.
             let bytes = unsafe { arrival.bytes.as_ref() };
-            match (bytes.split_first(), self.qp_table.find(arrival.qp)) {
-                (Some((&header, payload)), Some(source)) => {
-                    self.deliver(source, header, payload, handler);
-                }
-                _ => self.on_bad_arrival(arrival.qp, arrival.fault),
+            if let Some((&header, payload)) = bytes.split_first()
+                && let Some(source) = self.qp_table.find(arrival.qp)
+            {
+                self.deliver(source, header, payload, handler);
+            } else {
+                self.on_bad_arrival(arrival.qp, arrival.fault);
             }
             if !arrival.more || arrivals == self.settings.rx_max_poll {
                 break;
@@ -63,8 +64,7 @@ impl<D: DeviceOps> RcIface<D> {
         payload: &[u8],
         handler: &mut impl Handler<Self>,
     ) {
-        let is_plain = header < SOFT_REQUEST && self.tracer.is_none();
-        if is_plain || self.inspect(source, header, payload) {
+        if header < self.plain_headers || self.inspect(source, header, payload) {
             self.counters.rx_am += 1;
             self.counters.rx_am_bytes += payload.len() as u64;
             let message = Message { source, id: AmId::from_low_bits(header), payload };

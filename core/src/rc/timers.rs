@@ -79,8 +79,9 @@ impl Timers {
 }
 
 impl<D: DeviceOps> RcIface<D> {
+    /// Reads the clock and does what is due. Returns whether receives are enabled.
     #[cold]
-    pub(super) fn tick(&mut self) {
+    pub(super) fn tick(&mut self) -> bool {
         let now = self.timers.read_clock();
         // A flood of messages must not starve the send side.
         self.sends_due = true;
@@ -104,6 +105,10 @@ impl<D: DeviceOps> RcIface<D> {
             slots.by_ref().take(SWEEP_BUDGET).for_each(|slot| self.sweep(slot));
             self.timers.sweep_cursor = slots.next().inspect(|_| self.timers.expire());
         }
+        if !self.receives_enabled() {
+            self.timers.expire();
+        }
+        self.receives_enabled()
     }
 
     fn fail_if_live(&mut self, slot: Slot, fault: Fault) {

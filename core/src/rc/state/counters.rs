@@ -84,10 +84,10 @@ counters! {
     IfaceCounters {
         /// Active messages received.
         rx_am,
-        /// Their bytes.
-        rx_am_bytes,
         /// Those of them that had no handler.
         rx_unhandled,
+        /// The bytes of them all.
+        rx_am_bytes,
         /// Receive completions: messages, pure grants and failures.
         rx_completion,
         /// Send completions.

@@ -19,6 +19,8 @@ pub struct QpTable {
     entries: Table<Entry>,
     /// Leaves as many of a hash's top bits as an index has.
     shift: u32,
+    /// The last entry found. Arrivals come in runs from one peer.
+    latest: Entry,
 }
 
 impl QpTable {
@@ -33,21 +35,18 @@ impl QpTable {
     pub fn new(arena: &mut Arena, endpoints: usize) -> Result<Self, SetupError> {
         let vacant = Entry { number: VACANT, endpoint: Endpoint(Default::default()) };
         let len = Self::len(endpoints);
-        Ok(Self { entries: arena.table(len, |_| vacant)?, shift: 32 - len.trailing_zeros() })
+        Ok(Self { entries: arena.table(len, |_| vacant)?, shift: 32 - len.trailing_zeros(), latest: vacant })
     }
 
     #[inline(always)]
-    pub fn find(&self, qp: QpNumber) -> Option<Endpoint> {
-        match self.entries.get(self.home(qp.get())) {
-            Some(entry) if entry.number == qp.get() => Some(entry.endpoint),
-            _ => self.find_displaced(qp),
-        }
+    pub fn find(&mut self, qp: QpNumber) -> Option<Endpoint> {
+        (self.latest.number == qp.get() || self.look_up(qp)).then_some(self.latest.endpoint)
     }
 
-    #[cold]
-    fn find_displaced(&self, qp: QpNumber) -> Option<Endpoint> {
-        let entry = self.entries.at(self.probe(qp));
-        (entry.number != VACANT).then_some(entry.endpoint)
+    #[inline(never)]
+    fn look_up(&mut self, qp: QpNumber) -> bool {
+        self.latest = *self.entries.at(self.probe(qp));
+        self.latest.number != VACANT
     }
 
     pub fn insert(&mut self, qp: QpNumber, endpoint: Endpoint) {
@@ -56,6 +55,7 @@ impl QpTable {
 
     /// Closes the gap by moving later entries back, so that no tombstones build up.
     pub fn remove(&mut self, qp: QpNumber) {
+self.latest.number = VACANT;
         let mut gap = self.probe(qp);
         let mut index = self.wrap(gap + 1);
         while self.entries.at(index).number != VACANT {
@@ -71,7 +71,6 @@ impl QpTable {
     }
 
     /// Fibonacci hashing, which spreads the runs of numbers that NICs give out.
-    #[inline(always)]
     const fn home(&self, number: u32) -> usize {
         number.wrapping_mul(0x9e37_79b9).wrapping_shr(self.shift) as usize
     }
