@@ -240,7 +240,7 @@ unsafe impl DeviceOps for Loopback {
             let qp = port.qps.get(slot.index()).filter(|qp| qp.state.get() == State::Created);
             let qp = qp.ok_or(invalid(STEP, "it is not new"))?;
             qp.remote.set(Some(Remote::new(peer, path)));
-qp.peer_number.set(path.qp.number);
+            qp.peer_number.set(path.qp.number);
             qp.room.set(port.queues.send_depth);
             qp.state.set(State::Connected);
             switch.run_for_sleepers();
@@ -251,7 +251,7 @@ qp.peer_number.set(path.qp.number);
     fn stop_qp(&mut self, slot: QpSlot) {
         self.locked(|switch, port| {
             let qp = port.qps.get(slot.index()).filter(|qp| qp.state.get() != State::Vacant);
-switch.sort_wire();
+            switch.sort_wire();
             qp.inspect(|qp| switch.fail(qp));
             switch.run_for_sleepers();
         });
@@ -341,6 +341,7 @@ switch.sort_wire();
         if let Some(arrival) = switch.deliver_directly(port) {
             return Some(arrival);
         }
+        core::hint::cold_path();
         switch.run();
         let mut arrival = port.arrivals.pop()?;
         arrival.more = port.arrivals.len() > 0;
@@ -404,7 +405,7 @@ switch.sort_wire();
 /// Puts a filled request on the wire. The QP has room for it.
 #[inline(always)]
 fn transmit(switch: &Switch, qp: &QueuePair, request: Link<Request>, may_go_directly: bool) {
-request.direct_to.set(qp.route.get().filter(|_| may_go_directly));
+    request.direct_to.set(qp.route.get().filter(|_| may_go_directly));
     qp.room.update(|room| room - 1);
     // SAFETY: the QP is in its port's table, and `vacate` takes back its requests.
     request.qp.set(unsafe { Link::new(qp) });

@@ -41,7 +41,12 @@ impl Fabric {
     #[inline(always)]
     pub(crate) fn lock(&self) -> SpinMutexGuard<'_, Switch> {
         // SAFETY: the lease keeps the switch alive.
-        unsafe { self.switch.as_ref() }.lock()
+        let switch = unsafe { self.switch.as_ref() };
+        // Keeps the spinning loop out of the callers' straight line.
+        switch.try_lock().unwrap_or_else(|| {
+            core::hint::cold_path();
+            switch.lock()
+        })
     }
 
     /// Differs between any two fabrics that exist at once.

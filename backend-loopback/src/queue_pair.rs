@@ -72,7 +72,7 @@ impl QueuePair {
             identity: Cell::new(QpIdentity::new(QpNumber::new(0), rclink::device::Psn::new(0))),
             remote: Cell::new(None),
             route: Cell::new(None),
-peer_number: Cell::new(QpNumber::new(0)),
+            peer_number: Cell::new(QpNumber::new(0)),
             room: Cell::new(0),
             unreported: Cell::new(0),
             backlog: List::new(),
@@ -136,13 +136,13 @@ impl Request {
     pub const fn new() -> Self {
         Self {
             qp: Cell::new(Link::UNSET),
-direct_to: Cell::new(None),
+            direct_to: Cell::new(None),
             id: Cell::new(WorkId::new(0)),
             flags: Cell::new(WorkFlags::empty()),
             shape: Cell::new(Shape::Done),
             opcode: Cell::new(Opcode::Send),
             inline: UnsafeCell::new([0; MAX_INLINE]),
-inline_len: Cell::new(0),
+            inline_len: Cell::new(0),
             spans: Cell::new([None; MAX_SPANS]),
             next: Cell::new(None),
         }

@@ -27,7 +27,7 @@ enum Setback {
 const TINY: usize = 16;
 
 /// A work's local memory.
-type Pieces = heapless::Vec<NonNull<[u8]>, MAX_SPANS>;
+type Pieces = [NonNull<[u8]>];
 
 impl Switch {
     /// Hands the wire's first work straight to `port`, if it is an unsignalled inline send to it
@@ -48,6 +48,7 @@ impl Switch {
             let bytes = NonNull::from_ref(&request.inline).cast::<u8>();
             start.copy_from_nonoverlapping(bytes, TINY);
             if len > TINY {
+                core::hint::cold_path();
                 start.add(TINY).copy_from_nonoverlapping(bytes.add(TINY), MAX_INLINE - TINY);
             }
             start
@@ -148,6 +149,9 @@ impl Switch {
     /// The peer's port and QP number, if the peer would answer.
     fn route(&self, port: &Port, qp: &QueuePair) -> Result<(Link<Port>, QpNumber), Setback> {
         const UNREACHABLE: Setback = Setback::Local(Fault::Unreachable);
+        if let Some(route) = qp.route.get() {
+            return Ok((route, qp.peer_number.get()));
+        }
         let remote = qp.remote.get().filter(|_| qp.state.get() == State::Connected);
         let remote = remote.ok_or(Setback::Local(Fault::Flushed))?;
         let us = Remote { port: port.id, qp: qp.identity.get(), mtu: remote.mtu };
@@ -158,10 +162,7 @@ impl Switch {
             State::Connected if peer.remote.get() == Some(us) => Ok(peer_port),
             _ => Err(UNREACHABLE),
         };
-        let route = match qp.route.get() {
-            Some(route) => route,
-            None => self.with_peer(qp, find).unwrap_or(Err(UNREACHABLE))?,
-        };
+        let route = self.with_peer(qp, find).unwrap_or(Err(UNREACHABLE))?;
         qp.route.set(Some(route));
         Ok((route, remote.qp.number))
     }
@@ -188,15 +189,17 @@ impl Switch {
 
     fn attempt(&self, port: &Port, qp: &QueuePair, request: &Request) -> Result<(), Setback> {
         let (peer, peer_qp) = self.route(port, qp)?;
-        let pieces = match request.shape.get() {
+        let (inline, spans);
+        let pieces: &Pieces = match request.shape.get() {
             Shape::Done => return Ok(()),
             Shape::InlineSend | Shape::InlineWrite => {
-let len = request.inline_len.get();
                 let start = NonNull::from_ref(&request.inline).cast();
-                Pieces::from_array([NonNull::slice_from_raw_parts(start, len.into())])
+                inline = [NonNull::slice_from_raw_parts(start, request.inline_len.get().into())];
+                &inline
             }
             Shape::Spans => {
-                local_pieces(port, request).ok_or(Setback::Local(Fault::LocalOperation))?
+                spans = local_pieces(port, request).ok_or(Setback::Local(Fault::LocalOperation))?;
+                &spans
             }
         };
         let len = pieces.iter().fold(0usize, |len, piece| len.saturating_add(piece.len()));
@@ -207,11 +210,11 @@ let len = request.inline_len.get();
                 .ok_or(Setback::Refused(Fault::RemoteAccess)),
         };
         match request.opcode() {
-            Opcode::Send => self.send(port, &peer, peer_qp, &pieces, len)?,
+            Opcode::Send => self.send(port, &peer, peer_qp, pieces, len)?,
             // SAFETY: both ends are registered, and the remote one has `len` bytes.
-            Opcode::Write(at) => unsafe { gather(&pieces, remote(at, Access::WRITE)?) },
+            Opcode::Write(at) => unsafe { gather(pieces, remote(at, Access::WRITE)?) },
             // SAFETY: as for a write.
-            Opcode::Read(at) => unsafe { scatter(remote(at, Access::READ)?, &pieces) },
+            Opcode::Read(at) => unsafe { scatter(remote(at, Access::READ)?, pieces) },
             Opcode::Atomic(at, atomic) if len == atomic.width() => {
                 if !at.address.is_multiple_of(len as u64) {
                     return Err(Setback::Refused(Fault::RemoteOperation));
@@ -220,7 +223,7 @@ let len = request.inline_len.get();
                 let old = unsafe { atomic.execute(remote(at, Access::ATOMIC)?) };
                 let old = if cfg!(target_endian = "big") { old << (64 - 8 * len) } else { old };
                 // SAFETY: the pieces are registered, and have no more bytes than `old`.
-                unsafe { scatter(NonNull::from_ref(&old).cast(), &pieces) };
+                unsafe { scatter(NonNull::from_ref(&old).cast(), pieces) };
             }
             _ => return Err(Setback::Local(Fault::LocalOperation)),
         }
@@ -257,8 +260,8 @@ let len = request.inline_len.get();
 }
 
 /// A work's spans, if they all still lie within their registrations.
-fn local_pieces(port: &Port, request: &Request) -> Option<Pieces> {
-    let mut pieces = Pieces::new();
+fn local_pieces(port: &Port, request: &Request) -> Option<heapless::Vec<NonNull<[u8]>, MAX_SPANS>> {
+    let mut pieces = heapless::Vec::new();
     for span in request.spans.get().into_iter().flatten() {
         let (address, len) = (span.start.addr().get() as u64, span.len as usize);
         port.resolve(span.key, address, len, Access::empty())?;

@@ -31,22 +31,19 @@ impl<I: IfaceOps> Handler<I> for Receiver {
     }
 }
 
-type Send<D> = fn(&mut RcIface<D>, Endpoint, u64) -> Result<(), rclink::Error>;
-
-#[inline(always)]
-fn send<D: DeviceOps>(iface: &mut RcIface<D>, to: Endpoint, value: u64) -> Result<(), rclink::Error> {
-    iface.am_short(to, ID, value, &[])
-}
-
 /// On verbs the figure is the send alone, so it needs a function for callgrind to count. That
 /// charges it for a call that a program would inline.
 #[inline(never)]
-fn counted_send<D: DeviceOps>(iface: &mut RcIface<D>, to: Endpoint, value: u64) -> Result<(), rclink::Error> {
-    send(iface, to, value)
+fn counted_send<D: DeviceOps>(iface: &mut RcIface<D>, to: Endpoint, value: u64) -> bool {
+    iface.am_short(to, ID, value, &[]).is_ok()
 }
 
 /// Returns the sum of the values that arrived.
-fn run_am<D: DeviceOps, const COUNT_SEND: bool>(device: D, config: &Config, count: u64) -> Result<u64, Box<dyn Error>> {
+fn run_am<D: DeviceOps, const COUNT_SEND: bool>(
+    device: D,
+    config: &Config,
+    count: u64,
+) -> Result<u64, Box<dyn Error>> {
     let mut iface = rclink_host::open_device(device, config)?;
     let (to, from) = (iface.create_endpoint()?, iface.create_endpoint()?);
     iface.connect(to, &iface.address(from)?)?;
@@ -55,25 +52,35 @@ fn run_am<D: DeviceOps, const COUNT_SEND: bool>(device: D, config: &Config, coun
 }
 
 #[inline(never)]
-fn exchange<D: DeviceOps, const COUNT_SEND: bool>(iface: &mut RcIface<D>, to: Endpoint, count: u64) -> Result<u64, rclink::Error> {
-    let send: Send<D> = if COUNT_SEND { counted_send } else { send };
-    let (mut sent, mut receiver) = (0, Receiver::default());
-    while sent < count {
-        match send(iface, to, sent) {
-            Ok(()) => sent += 1,
-            Err(error) if error.is_try_again() => {}
-            Err(error) => return Err(error),
+fn exchange<D: DeviceOps, const COUNT_SEND: bool>(
+    iface: &mut RcIface<D>,
+    to: Endpoint,
+    count: u64,
+) -> Result<u64, rclink::Error> {
+    let mut receiver = Receiver::default();
+    for value in 0..count {
+        while !if COUNT_SEND {
+            counted_send(iface, to, value)
+        } else {
+            iface.am_short(to, ID, value, &[]).is_ok()
+        } {
+            progress(iface, to, &mut receiver)?;
         }
-        loop {
-            if iface.progress(&mut receiver) == 0 {
-                iface.status(to)?;
-            }
-            if receiver.received == sent {
-                break;
-            }
+        while receiver.received <= value {
+            progress(iface, to, &mut receiver)?;
         }
     }
     Ok(receiver.sum)
+}
+
+/// A failed endpoint ends the run, so that no loop here can spin for ever.
+#[inline(always)]
+fn progress<I: IfaceOps>(
+    iface: &mut I,
+    to: Endpoint,
+    receiver: &mut Receiver,
+) -> Result<(), rclink::Error> {
+    if iface.progress(receiver) == 0 { iface.status(to) } else { Ok(()) }
 }
 
 fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
@@ -81,11 +88,13 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     let (count, backend): (u32, Backend) = (count.parse()?, backend.parse()?);
     let (count, config) = (u64::from(count), Config::new());
     let sum = match (work.as_str(), rest) {
-        ("am", [] | [_]) => match Device::new(backend, rest.first().map(String::as_str), &config)? {
-            Device::Loopback(device) => run_am::<_, false>(device, &config, count)?,
-            Device::Verbs(device) => run_am::<_, true>(device, &config, count)?,
-            _ => return Err(USAGE.into()),
-        },
+        ("am", [] | [_]) => {
+            match Device::new(backend, rest.first().map(String::as_str), &config)? {
+                Device::Loopback(device) => run_am::<_, false>(device, &config, count)?,
+                Device::Verbs(device) => run_am::<_, true>(device, &config, count)?,
+                _ => return Err(USAGE.into()),
+            }
+        }
         _ => return Err(USAGE.into()),
     };
     if sum != count * count.saturating_sub(1) / 2 {

@@ -1,7 +1,7 @@
 //! Creating, connecting and destroying endpoints.
 
 use super::RcIface;
-use super::state::flow_control::Window;
+use super::state::flow_control::Flow;
 use super::state::{Cleanup, Fence};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, Path};
@@ -16,7 +16,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// The slot of an endpoint that can send.
-    #[inline]
+    #[inline(always)]
     pub(super) fn connected(&self, endpoint: Endpoint) -> Result<Slot, Error> {
         self.connections.get(endpoint.0).ok_or(Invalid::StaleHandle)?.status?;
         Ok(endpoint.0.slot())
@@ -92,7 +92,7 @@ impl<D: DeviceOps> RcIface<D> {
         connection.status = Ok(());
         connection.segment_size = settings.segment_size.min(peer.segment_size);
         connection.fast_len = connection.segment_size.min(settings.max_inline as u32);
-        connection.window = Window::new(settings.window, settings.fc_enable && peer.grants);
+        connection.flow = Flow::new(settings.window, settings.fc_enable && peer.grants);
         connection.fence = Fence::new(self.fence_beat);
         Ok(())
     }

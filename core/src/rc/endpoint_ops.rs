@@ -201,7 +201,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         connection.counters.fence += 1;
         if self.settings.fences {
             connection.fence.raise();
-            connection.fast_sends = 0;
+            connection.close_fast_path();
         }
         Ok(())
     }

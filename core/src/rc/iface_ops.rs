@@ -32,7 +32,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
 
     fn disable_progress(&mut self, directions: Progress) {
         self.enabled -= directions;
-self.timers.expire();
+        self.timers.expire();
     }
 
     #[inline]
@@ -103,8 +103,8 @@ self.timers.expire();
 
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>) {
         self.tracer = tracer;
-self.plain_headers = if tracer.is_some() { 0 } else { SOFT_REQUEST };
-        self.connections.slots().for_each(|slot| self.connections[slot].fast_sends = 0);
+        self.plain_headers = if tracer.is_some() { 0 } else { SOFT_REQUEST };
+        self.connections.slots().for_each(|slot| self.connections[slot].close_fast_path());
     }
 
     fn close(mut self, handler: &mut impl Handler<Self>) -> Result<(), SetupError> {

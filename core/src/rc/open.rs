@@ -72,7 +72,7 @@ impl<D: DeviceOps> RcIface<D> {
             registry: Registry::new(arena, queues.registrations)?,
             timers: Timers::new(config, clock),
             tracer: None,
-plain_headers: SOFT_REQUEST,
+            plain_headers: SOFT_REQUEST,
             counters: IfaceCounters::default(),
         };
 

@@ -17,7 +17,7 @@ impl<D: DeviceOps> RcIface<D> {
         };
         let connection = &mut self.connections[slot];
         connection.counters.pending += 1;
-        connection.fast_sends = 0;
+        connection.close_fast_path();
         // Behind others it changes nothing. If it is first, its turn finds out what it lacks.
         if self.arbiter.queued(slot) == 1 {
             self.schedule(slot);

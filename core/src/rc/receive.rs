@@ -46,7 +46,12 @@ impl<D: DeviceOps> RcIface<D> {
             } else {
                 self.on_bad_arrival(arrival.qp, arrival.fault);
             }
-            if !arrival.more || arrivals == self.settings.rx_max_poll {
+            if !arrival.more {
+                break;
+            }
+            // A lone message is the one whose latency shows.
+            core::hint::cold_path();
+            if arrivals >= self.settings.rx_max_poll {
                 break;
             }
         }
@@ -88,14 +93,14 @@ impl<D: DeviceOps> RcIface<D> {
 
     fn on_flow_control(&mut self, slot: Slot, bits: u8) {
         let connection = &mut self.connections[slot];
+        connection.close_fast_path();
         let counters = &mut connection.counters;
-        connection.fast_sends = 0;
         if bits & GRANT != 0 {
             match bits {
                 PURE_GRANT => counters.fc_rx_pure_grant += 1,
                 _ => counters.fc_rx_grant += 1,
             }
-            connection.window.granted(self.settings.window);
+            connection.flow.granted(self.settings.window, counters.am);
             connection.sweeps_blocked = 0;
             self.arbiter.schedule(slot);
             self.sends_due = true;
@@ -108,7 +113,7 @@ impl<D: DeviceOps> RcIface<D> {
             self.owe(slot, Owed::GRANT);
         } else if bits & SOFT_REQUEST != 0 {
             counters.fc_rx_soft_request += 1;
-            connection.window.owe_grant();
+            connection.flow.grant_owed = true;
         }
     }
 

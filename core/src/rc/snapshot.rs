@@ -102,7 +102,7 @@ impl Snapshot<'_> {
             qp_number: connection.qp.number,
             outstanding: outstanding.into(),
             unsignaled: connection.unsignaled().min(outstanding).into(),
-            window: connection.window.credits().map(usize::from),
+            window: connection.window().credits().map(usize::from),
             pending_requests: self.arbiter.queued(endpoint.0.slot()).into(),
             owes_control: !connection.owed.is_empty(),
             counters: connection.counters,

@@ -35,7 +35,7 @@ impl<D: DeviceOps> RcIface<D> {
             return;
         }
         connection.status = Err(error);
-        connection.fast_sends = 0;
+        connection.close_fast_path();
         connection.cleanup = Cleanup::Stopped;
         self.set_owed(slot, Owed::empty());
         self.arbiter.remove_waiting(slot, |_, request| request == Request::Control);

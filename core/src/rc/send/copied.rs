@@ -2,7 +2,7 @@
 
 use super::{Needs, check_len};
 use crate::collections::Slot;
-use crate::device::{DeviceOps, Inline, Opcode, QpSlot, RemoteAddress, Span, WorkFlags};
+use crate::device::{DeviceOps, Inline, Opcode, PostError, QpSlot, RemoteAddress, Span, WorkFlags};
 use crate::rc::RcIface;
 use crate::rc::state::counters::EndpointCounters;
 use crate::{AmId, Direction, Endpoint, Error, RemoteKey, Resource};
@@ -54,45 +54,50 @@ impl<D: DeviceOps> RcIface<D> {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
         let Some(connection) = self.connections.get_mut(to.0).filter(|connection| {
-            connection.fast_sends > 0
+            connection.posted != connection.fast_until
                 && len < connection.fast_len as usize
                 && connection.fence.beat == self.fence_beat
                 && self.credits.is_plentiful()
         }) else {
-            return self.send_message_slowly(to, id, Copied { form, len }, fill);
+            // Erasing the closure's type keeps each call site small.
+            let mut fill = Some(fill);
+            let fill = &mut |bytes: &mut [u8]| fill.take().map_or((), |fill| fill(bytes));
+            return self.send_any_message(to, id, Copied { form, len }, fill);
         };
-        let seq = connection.posted + 1;
-        let work = Inline::new(connection.work_id(seq), WorkFlags::SOLICITED, None, len + 1);
-        if let Err(error) =
-            self.device.post_inline(QpSlot::new(to.0.index()), work, frame(id.get(), fill))
-        {
-            return Err(self.on_post_error(to.0.slot(), error));
-        }
-        connection.posted = seq;
-        connection.fast_sends -= 1;
-        connection.window.sent_plain();
+        // Counting first leaves almost nothing to keep in registers across the device's call. If
+        // `fill` unwinds, the work is counted but never sent, and the next completion retires it.
+        connection.posted = connection.posted + 1;
+        let work = connection.work_id(connection.posted);
+        let work = Inline::new(work, WorkFlags::SOLICITED, None, len + 1);
         connection.counters.am += 1;
         *form.bytes(&mut connection.counters) += len as u64;
         self.credits.take_cq(1);
-        Ok(())
+        match self.device.post_inline(QpSlot::new(to.0.index()), work, frame(id.get(), fill)) {
+            Ok(()) => Ok(()),
+            Err(error) => self.uncount_message(to.0.index(), Copied { form, len }, error),
+        }
     }
 
-    /// Erases the closure's type, so that each call site adds little code.
     #[cold]
     #[inline(never)]
-    fn send_message_slowly(
+    fn uncount_message(
         &mut self,
-        to: Endpoint,
-        id: AmId,
+        index: u16,
         copied: Copied,
-        fill: impl FnOnce(&mut [u8]),
+        error: PostError,
     ) -> Result<(), Error> {
-        let mut fill = Some(fill);
-        self.send_any_message(to, id, copied, &mut |bytes| {
-            fill.take().map_or((), |fill| fill(bytes))
-        })
+        let slot = Slot::new(index.into());
+        let connection = &mut self.connections[slot];
+        connection.posted = connection.posted.previous();
+        connection.close_fast_path();
+        connection.counters.am -= 1;
+        *copied.form.bytes(&mut connection.counters) -= copied.len as u64;
+        self.credits.return_cq(1);
+        Err(self.on_post_error(slot, error))
     }
 
+    #[cold]
+    #[inline(never)]
     fn send_any_message(
         &mut self,
         to: Endpoint,
@@ -134,8 +139,8 @@ impl<D: DeviceOps> RcIface<D> {
             // The work that fills the queue must be signalled.
             let room = settings.send_queue_len.saturating_sub(connection.outstanding() + 1);
             let until_signal = settings.moderation.saturating_sub(connection.unsignaled());
-            let until_request = connection.window.plain_messages(settings.window);
-            connection.fast_sends = room.min(until_signal).min(until_request);
+            let until_request = connection.window().plain_messages(settings.window);
+            connection.fast_until = connection.posted + room.min(until_signal).min(until_request);
         }
     }
 

@@ -73,7 +73,7 @@ impl<D: DeviceOps> RcIface<D> {
             Some(Resource::ReadCredits)
         } else if let Some(resource) = self.queue_shortage(slot, needs.works) {
             Some(resource)
-        } else if needs.window && connection.window.is_closed() {
+        } else if needs.window && connection.window().is_closed() {
             Some(Resource::Window)
         } else if needs.send_buffer && !share.allows(connection.send_buffers_held, 1, buffers) {
             Some(Resource::SendBuffers)
@@ -144,7 +144,7 @@ impl<D: DeviceOps> RcIface<D> {
             PostError::Full => {
                 let connection = &mut self.connections[slot];
                 connection.device_full = true;
-                connection.fast_sends = 0;
+                connection.close_fast_path();
                 self.refuse(slot, Resource::Device)
             }
             PostError::Failed(fault) => self.fail(slot, fault),
@@ -181,7 +181,7 @@ impl<D: DeviceOps> RcIface<D> {
         let connection = &mut self.connections[slot];
         connection.fence.holds_next = false;
         connection.device_full = false;
-        if !connection.window.is_closed() {
+        if !connection.window().is_closed() {
             connection.sweeps_blocked = 0;
         }
         self.posted(slot, works, flags)
@@ -192,10 +192,12 @@ impl<D: DeviceOps> RcIface<D> {
     fn posted(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
         self.credits.take_cq(works);
         let connection = &mut self.connections[slot];
-        connection.fast_sends = 0;
         connection.posted = connection.posted + works;
+        connection.close_fast_path();
         if flags.contains(WorkFlags::SIGNALED) {
             connection.last_signaled = connection.posted;
+            // Get slots back before they run out, even while messages keep arriving.
+            self.sends_due |= connection.outstanding() > self.settings.send_queue_len / 2;
         }
         connection.posted
     }
@@ -203,13 +205,13 @@ impl<D: DeviceOps> RcIface<D> {
     /// The first byte of the endpoint's next message.
     #[inline]
     fn am_header(&self, slot: Slot, id: AmId) -> u8 {
-        id.get() | self.connections[slot].window.next_bits(self.settings.window)
+        id.get() | self.connections[slot].window().next_bits(self.settings.window)
     }
 
     #[inline]
     fn sent_message(&mut self, slot: Slot, header: u8) {
         let connection = &mut self.connections[slot];
-        connection.window.sent();
+        connection.flow.grant_owed = false;
         let counters = &mut connection.counters;
         counters.am += 1;
         if header >= SOFT_REQUEST {

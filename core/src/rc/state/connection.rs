@@ -1,7 +1,7 @@
 //! The state of one endpoint.
 
 use super::counters::EndpointCounters;
-use super::flow_control::Window;
+use super::flow_control::{Flow, Window};
 use super::{Fence, Mark, Seq};
 use crate::collections::{Queue, Token};
 use crate::device::{QpIdentity, WorkId};
@@ -38,10 +38,10 @@ pub enum Cleanup {
 
 #[derive(Debug)]
 pub struct Connection {
-    /// How many active messages can take the fast path: inline, unsignalled, with no
-    /// flow-control bits and nothing to wait behind. Whatever could change that sets it to zero,
+    /// The last work that can be an active message on the fast path: inline, unsignalled, with no
+    /// flow-control bits and nothing to wait behind. Whatever could change that closes the path,
     /// and the next message works it out again.
-    pub fast_sends: u16,
+    pub fast_until: Seq,
     /// The longest message for the fast path, with its first byte.
     pub fast_len: u32,
     /// The endpoint's handle, as the high bits of a work id.
@@ -53,7 +53,7 @@ pub struct Connection {
     /// The work in flight that uses the slot kept for control traffic.
     pub reserved: Option<Seq>,
     pub owed: Owed,
-    pub window: Window,
+    pub flow: Flow,
     pub fence: Fence,
 
     /// Its operations, in the order in which they end.
@@ -84,7 +84,7 @@ pub struct Connection {
 impl Default for Connection {
     fn default() -> Self {
         Self {
-            fast_sends: 0,
+            fast_until: Seq::default(),
             fast_len: 0,
             handle_bits: 0,
             posted: Seq::default(),
@@ -92,7 +92,7 @@ impl Default for Connection {
             completed: Seq::default(),
             reserved: None,
             owed: Owed::empty(),
-            window: Window::default(),
+            flow: Flow::default(),
             fence: Fence::default(),
             operations: Queue::default(),
             send_buffers: Queue::default(),
@@ -131,6 +131,16 @@ impl Connection {
     #[inline]
     pub fn unsignaled(&self) -> u16 {
         self.posted - self.last_signaled
+    }
+
+    #[inline]
+    pub const fn close_fast_path(&mut self) {
+        self.fast_until = self.posted;
+    }
+
+    #[inline]
+    pub const fn window(&self) -> Window {
+        self.flow.window(self.counters.am)
     }
 
     pub fn has_ended(&self) -> bool {

@@ -27,12 +27,13 @@ impl Share {
 /// queued for them get them first.
 #[derive(Debug)]
 pub struct Credits {
-    /// Every work takes one, since any may complete in error. Reserved control work can take the
-    /// count below zero.
-    cq: i32,
+    /// The free CQ credits are these two together, so that the fast path has only to test a sign.
+    /// Every work takes one, since any may complete in error, and reserved control work can take
+    /// the sum below zero.
+    above_floor: i32,
+    /// The fast path runs only above this many.
+    floor: i32,
     cq_len: i32,
-    /// The fast path runs only above this many CQ credits.
-    fast_floor: i32,
     /// A get needs only a positive balance, so this can go below zero.
     reads: i64,
     parked_cq: i32,
@@ -44,18 +45,19 @@ impl Credits {
         let cq = config.tx_cq_len as i32;
         let reads = config.tx_get_bytes.map_or(i64::MAX, |bytes| bytes as i64);
         let mut credits =
-            Self { cq, cq_len: cq, fast_floor: 0, reads, parked_cq: 0, parked_reads: 0 };
+            Self { above_floor: cq, floor: 0, cq_len: cq, reads, parked_cq: 0, parked_reads: 0 };
         credits.set_reads(reads);
         credits
     }
 
+    #[inline]
     pub const fn cq(&self) -> i32 {
-        self.cq
+        self.above_floor + self.floor
     }
 
     #[inline]
     pub fn free_cq(&self) -> usize {
-        self.cq.max(0) as usize
+        self.cq().max(0) as usize
     }
 
     pub const fn reads(&self) -> i64 {
@@ -64,24 +66,28 @@ impl Credits {
 
     /// Whether no work is in flight on any endpoint.
     pub const fn is_idle(&self) -> bool {
-        self.cq == self.cq_len
+        self.cq() == self.cq_len
     }
 
     /// Whether `works` more would reach the half of the queue where each must be signalled.
     #[inline]
     pub const fn is_scarce(&self, works: u16) -> bool {
-        self.cq - works as i32 <= self.cq_len / 2
+        self.cq() - works as i32 <= self.cq_len / 2
     }
 
     /// Whether one unsignalled work can go, on both counts at once.
     #[inline(always)]
     pub const fn is_plentiful(&self) -> bool {
-        self.cq > self.fast_floor
+        self.above_floor > 0
     }
 
     #[inline(always)]
     pub const fn take_cq(&mut self, works: u16) {
-        self.cq -= works as i32;
+        self.above_floor -= works as i32;
+    }
+
+    pub const fn return_cq(&mut self, works: u16) {
+        self.above_floor += works as i32;
     }
 
     pub fn take_reads(&mut self, bytes: u32) {
@@ -97,13 +103,14 @@ impl Credits {
     }
 
     pub fn release_parked(&mut self) {
-        self.cq += core::mem::take(&mut self.parked_cq);
+        self.above_floor += core::mem::take(&mut self.parked_cq);
         let reads = core::mem::take(&mut self.parked_reads);
         self.set_reads(self.reads + reads);
     }
 
     fn set_reads(&mut self, reads: i64) {
         self.reads = reads;
-        self.fast_floor = if reads > 0 { self.cq_len / 2 + 1 } else { i32::MAX };
+        let floor = if reads > 0 { self.cq_len / 2 + 1 } else { self.cq_len };
+        (self.above_floor, self.floor) = (self.cq() - floor, floor);
     }
 }

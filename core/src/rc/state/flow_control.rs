@@ -30,21 +30,43 @@ impl Policy {
     }
 }
 
-/// One endpoint's flow control, in both directions.
+/// One endpoint's flow control, in both directions. It counts no messages itself, but is told how
+/// many the endpoint has sent, which saves each of them a store.
 #[derive(Clone, Copy, Debug, Default)]
+pub struct Flow {
+    limited: bool,
+    /// The low bits of the count at which the window closes.
+    closes_at: u16,
+    /// The peer made a soft request, which our next message answers.
+    pub grant_owed: bool,
+}
+
+impl Flow {
+    /// For an endpoint that has sent nothing.
+    pub const fn new(policy: Policy, limited: bool) -> Self {
+        Self { limited, closes_at: policy.size, grant_owed: false }
+    }
+
+    pub const fn granted(&mut self, policy: Policy, sent: u64) {
+        self.closes_at = policy.size.wrapping_add(sent as u16);
+    }
+
+    #[inline]
+    pub const fn window(&self, sent: u64) -> Window {
+        let credits = self.closes_at.wrapping_sub(sent as u16);
+        Window { limited: self.limited, credits, grant_owed: self.grant_owed }
+    }
+}
+
+/// What flow control allows at one moment.
+#[derive(Clone, Copy, Debug)]
 pub struct Window {
-    /// Whether our messages are limited. If not, `credits` just wraps.
     limited: bool,
     credits: u16,
-    /// The peer made a soft request, which our next message answers.
     grant_owed: bool,
 }
 
 impl Window {
-    pub const fn new(policy: Policy, limited: bool) -> Self {
-        Self { limited, credits: policy.size, grant_owed: false }
-    }
-
     /// The messages that may be sent, or `None` for no limit.
     pub fn credits(&self) -> Option<u16> {
         self.limited.then_some(self.credits)
@@ -78,27 +100,6 @@ impl Window {
             credits => credits,
         }
     }
-
-    /// A message with no bits has gone.
-    #[inline(always)]
-    pub const fn sent_plain(&mut self) {
-        self.credits = self.credits.wrapping_sub(1);
-    }
-
-    /// A message with [`next_bits`](Self::next_bits) has gone.
-    #[inline]
-    pub const fn sent(&mut self) {
-        self.sent_plain();
-        self.grant_owed = false;
-    }
-
-    pub const fn granted(&mut self, policy: Policy) {
-        self.credits = policy.size;
-    }
-
-    pub const fn owe_grant(&mut self) {
-        self.grant_owed = true;
-    }
 }
 
 #[cfg(test)]
@@ -111,33 +112,28 @@ mod tests {
 
     #[test]
     fn by_default_message_257_asks_softly_385_asks_hard_and_513_waits() {
-        let (policy, mut requests) = (policy(512), vec![]);
-        let mut window = Window::new(policy, true);
-        for message in 1..=512 {
-            assert!(!window.is_closed());
-            requests.extend(Some((message, window.next_bits(policy))).filter(|sent| sent.1 != 0));
-            window.sent();
+        let policy = policy(512);
+        let mut flow = Flow::new(policy, true);
+        // The second start takes the window across the wrap of its count.
+        for start in [0, u64::from(u16::MAX) - 2] {
+            flow.granted(policy, start);
+            let bits = (0..512).map(|sent| (sent + 1, flow.window(start + sent).next_bits(policy)));
+            let requests: Vec<_> = bits.filter(|&(_, bits)| bits != 0).collect();
+            assert_eq!(requests, [(257, SOFT_REQUEST), (385, HARD_REQUEST)]);
+            assert!(!flow.window(start + 511).is_closed() && flow.window(start + 512).is_closed());
         }
-        assert_eq!(requests, [(257, SOFT_REQUEST), (385, HARD_REQUEST)]);
-        assert!(window.is_closed());
     }
 
     #[test]
     fn a_plain_run_ends_exactly_at_the_next_request_and_every_window_asks_hard() {
         for policy in (1..40).map(policy) {
-            let (mut window, mut asked_hard) = (Window::new(policy, true), false);
-            while !window.is_closed() {
-                for _ in 0..window.plain_messages(policy) {
-                    assert!(window.next_bits(policy) == 0 && !window.is_closed());
-                    window.sent_plain();
-                }
-                if !window.is_closed() {
-                    assert_ne!(window.next_bits(policy), 0);
-                    asked_hard |= window.next_bits(policy) == HARD_REQUEST;
-                    window.sent();
-                }
+            let flow = Flow::new(policy, true);
+            let windows: Vec<_> = (0..policy.size).map(|sent| flow.window(sent.into())).collect();
+            for (sent, window) in windows.iter().enumerate() {
+                let run = windows[sent..].iter().take_while(|next| next.next_bits(policy) == 0);
+                assert_eq!(usize::from(window.plain_messages(policy)), run.count());
             }
-            assert!(asked_hard);
+            assert!(windows.iter().any(|window| window.next_bits(policy) == HARD_REQUEST));
         }
     }
 }

@@ -35,7 +35,11 @@ impl QpTable {
     pub fn new(arena: &mut Arena, endpoints: usize) -> Result<Self, SetupError> {
         let vacant = Entry { number: VACANT, endpoint: Endpoint(Default::default()) };
         let len = Self::len(endpoints);
-        Ok(Self { entries: arena.table(len, |_| vacant)?, shift: 32 - len.trailing_zeros(), latest: vacant })
+        Ok(Self {
+            entries: arena.table(len, |_| vacant)?,
+            shift: 32 - len.trailing_zeros(),
+            latest: vacant,
+        })
     }
 
     #[inline(always)]
@@ -55,7 +59,7 @@ impl QpTable {
 
     /// Closes the gap by moving later entries back, so that no tombstones build up.
     pub fn remove(&mut self, qp: QpNumber) {
-self.latest.number = VACANT;
+        self.latest.number = VACANT;
         let mut gap = self.probe(qp);
         let mut index = self.wrap(gap + 1);
         while self.entries.at(index).number != VACANT {
