@@ -330,7 +330,10 @@ unsafe impl DeviceOps for Loopback {
             vacant.iter().zip(buffers).for_each(|(place, &buffer)| place.set(buffer));
             let taken = vacant.len().min(buffers.len());
             port.posted_len.update(|len| len + taken);
-            switch.run_for_sleepers();
+            // Sends that were waiting for a buffer go before any that would come directly.
+            if !switch.active.is_empty() {
+                switch.run();
+            }
             taken
         })
     }
@@ -405,7 +408,7 @@ unsafe impl DeviceOps for Loopback {
 /// Puts a filled request on the wire. The QP has room for it.
 #[inline(always)]
 fn transmit(switch: &Switch, qp: &QueuePair, request: Link<Request>, may_go_directly: bool) {
-    request.direct_to.set(qp.route.get().filter(|_| may_go_directly));
+    request.direct_to.set(qp.clear_route.get().filter(|_| may_go_directly));
     qp.room.update(|room| room - 1);
     // SAFETY: the QP is in its port's table, and `vacate` takes back its requests.
     request.qp.set(unsafe { Link::new(qp) });

@@ -104,6 +104,7 @@ impl Switch {
             let qp = request.qp.get();
             if qp.backlog.is_empty() {
                 self.active.push(qp);
+                qp.clear_route.set(None);
             }
             qp.backlog.push(request);
         }

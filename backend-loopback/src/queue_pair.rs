@@ -53,6 +53,8 @@ pub struct QueuePair {
     pub remote: Cell<Option<Remote>>,
     /// The peer's port, once both are known to be connected to each other and while they are.
     pub route: Next<Port>,
+    /// The route, while there is no backlog for new work to wait behind.
+    pub clear_route: Next<Port>,
     /// The peer's number, once it is connected.
     pub peer_number: Cell<QpNumber>,
     /// How many more works it can take. Zero unless it is connected or has failed.
@@ -72,6 +74,7 @@ impl QueuePair {
             identity: Cell::new(QpIdentity::new(QpNumber::new(0), rclink::device::Psn::new(0))),
             remote: Cell::new(None),
             route: Cell::new(None),
+            clear_route: Cell::new(None),
             peer_number: Cell::new(QpNumber::new(0)),
             room: Cell::new(0),
             unreported: Cell::new(0),
@@ -79,6 +82,11 @@ impl QueuePair {
             retry: Cell::new(None),
             next: Cell::new(None),
         }
+    }
+
+    pub fn forget_route(&self) {
+        self.route.set(None);
+        self.clear_route.set(None);
     }
 
     pub fn is_on(&self, port: &Port) -> bool {
@@ -119,7 +127,7 @@ pub enum Shape {
 pub struct Request {
     /// Set when it is posted.
     pub qp: Cell<Link<QueuePair>>,
-    /// The QP's route, if this is an unsignalled inline send. Good only while it is on the wire.
+    /// The QP's clear route, if this is an unsignalled inline send. Good only while it is on the wire.
     pub direct_to: Next<Port>,
     pub id: Cell<WorkId>,
     pub flags: Cell<WorkFlags>,

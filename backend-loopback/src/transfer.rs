@@ -37,7 +37,6 @@ impl Switch {
     pub(crate) fn deliver_directly(&self, port: &Port) -> Option<Arrival> {
         let request = self.wire.front()?;
         let is_direct = request.direct_to.get().is_some_and(|to| core::ptr::eq(&*to, port))
-            && self.active.is_empty()
             && port.arrivals.len() == 0;
         let buffer = is_direct.then(|| port.take_receive_buffer())??;
         let (qp, len) = (request.qp.get(), usize::from(request.inline_len.get()));
@@ -81,6 +80,7 @@ impl Switch {
             };
             self.complete_first(&port, &qp, status);
         }
+        qp.clear_route.set(qp.route.get());
     }
 
     fn retry_later(&self, port: &Port, qp: &QueuePair, fault: Fault, patience: Option<Duration>) {
@@ -128,8 +128,8 @@ impl Switch {
 
     /// Puts a QP in its error state. The wire must be empty, since its work relies on routes.
     pub(crate) fn fail(&self, qp: &QueuePair) {
-        self.with_peer(qp, |_, peer| peer.route.set(None));
-        qp.route.set(None);
+        self.with_peer(qp, |_, peer| peer.forget_route());
+        qp.forget_route();
         qp.state.set(State::Failed);
     }
 
