@@ -69,7 +69,11 @@ fn an_iface_fence_is_paid_once_by_each_endpoint(rig: &Rig) {
     let mut p = rig.pair(&config(|_| {}));
     let endpoints = [p.ab, p.link().ab];
     let (_region, key) = p.b.region(&[0; 8], Access::all());
-    endpoints.iter().for_each(|from| _ = p.a.get_short(*from, key, 8).unwrap());
+    for endpoint in endpoints {
+        let _ = p.a.get_short(endpoint, key, 8).unwrap();
+        // A message opens the fast path for the next.
+        p.a.send(endpoint, 0).unwrap();
+    }
     p.a.fence_all();
     for (fences, to) in (1..).zip(endpoints) {
         (0..2).for_each(|number| p.a.send(to, number).unwrap());
@@ -79,6 +83,8 @@ fn an_iface_fence_is_paid_once_by_each_endpoint(rig: &Rig) {
     p.a.fence(endpoints[0]).unwrap();
     p.a.send(endpoints[1], 2).unwrap();
     assert_eq!(fenced(&p.a), 2);
+    p.a.send(endpoints[0], 2).unwrap();
+    assert_eq!(fenced(&p.a), 3);
 }
 
 fn an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap(rig: &Rig) {

@@ -265,6 +265,10 @@ fn the_tracer_sees_every_form_in_both_directions(rig: &Rig) {
         let line = (trace.direction, trace.endpoint, trace.id, trace.parts.concat());
         traces.lock().unwrap().push(line);
     }));
+    // A message opens the fast path for the next.
+    p.a.send(p.ab, 0).unwrap();
+    p.deliver(1);
+    p.b.seen.messages.clear();
     p.a.set_tracer(Some(tracer));
     p.b.set_tracer(Some(tracer));
     let (_region, key) = p.b.region(&[0; 8], Access::WRITE);
