@@ -142,6 +142,8 @@ unsafe impl DeviceOps for Loopback {
         info.performance.latency_ns = 20;
         info.performance.overhead_ns = 30;
         info.performance.bandwidth_mb_s = 20_000;
+        info.performance.copy_mb_s = 20_000;
+        info.performance.rma_mb_s = 20_000;
         info.performance.registration_ns = 100;
         info.performance.registration_ns_per_kib = 0;
         info

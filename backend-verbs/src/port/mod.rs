@@ -128,6 +128,7 @@ impl Port {
             speed::payload_mb_s(active_speed, active_width, info.mtu, self.is_ethernet())
         {
             info.performance.bandwidth_mb_s = rate;
+            info.performance.rma_mb_s = rate;
         }
         info
     }

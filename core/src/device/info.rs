@@ -83,8 +83,17 @@ pub struct Performance {
     pub latency_ns: u32,
     /// The CPU time to post or to receive one work, in nanoseconds.
     pub overhead_ns: u32,
-    /// The rate of a long transfer, in megabytes (10^6) a second.
+    /// The rate of a long stream of messages, in megabytes (10^6) a second.
     pub bandwidth_mb_s: u32,
+    /// The rate at which the CPU copies into or out of the device's buffers.
+    pub copy_mb_s: u32,
+    /// The rate of a long read or write.
+    pub rma_mb_s: u32,
+    /// The further CPU time for each read or write, such as a system call, in nanoseconds.
+    pub rma_overhead_ns: u32,
+    /// The rate of a long read or write of memory that the device itself allocated. That has no
+    /// further overhead.
+    pub own_memory_mb_s: u32,
     /// The time to register and deregister a small range, in nanoseconds.
     pub registration_ns: u32,
     /// The further time for each KiB registered, in nanoseconds.
@@ -98,6 +107,10 @@ impl Performance {
             latency_ns: 800,
             overhead_ns: 75,
             bandwidth_mb_s: 11_500,
+            copy_mb_s: 10_000,
+            rma_mb_s: 11_500,
+            rma_overhead_ns: 0,
+            own_memory_mb_s: 11_500,
             registration_ns: 16_000,
             registration_ns_per_kib: 60,
         }

@@ -121,12 +121,14 @@ pub struct MemoryKeys {
     /// For peers, where an access must come after earlier writes. It is the same as `remote`,
     /// except under relaxed ordering.
     pub strict: DeviceKey,
+    /// The memory came from the device's own [`allocate`](super::DeviceOps::allocate).
+    pub is_own_memory: bool,
 }
 
 impl MemoryKeys {
     /// The keys of a strictly ordered registration.
     pub const fn new(local: DeviceKey, remote: DeviceKey) -> Self {
-        Self { local, remote, strict: remote }
+        Self { local, remote, strict: remote, is_own_memory: false }
     }
 }
 

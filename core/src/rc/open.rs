@@ -25,6 +25,9 @@ impl Config {
     }
 }
 
+// Four endpoints with 1 KiB messages take 13 KiB at most, buffers included, on any target.
+static_assertions::const_assert!(Config::small().storage_bytes() <= 13 * 1024);
+
 impl<D: DeviceOps> RcIface<D> {
     /// Opens an iface on `device`. It keeps all its state in `storage`, which needs
     /// [`Config::storage_bytes`], and allocates nothing.
