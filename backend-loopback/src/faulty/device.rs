@@ -315,7 +315,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
             wakeups -= Wakeups::SEND_COMPLETION;
         }
         if state.arrivals.held {
-            wakeups -= Wakeups::SOLICITED | Wakeups::ANY_ARRIVAL;
+            wakeups -= Wakeups::ANY_ARRIVAL;
         }
         self.inner.arm(wakeups)?;
         let has_room = !state.posts_blocked && core::mem::take(&mut state.owes_retry);

@@ -87,9 +87,10 @@ impl CompletionQueue {
     }
 
     /// Asks for one event on the channel, at the next entry that is added.
-    pub fn request_notification(&mut self, solicited_only: bool) {
+    pub fn request_notification(&mut self) {
+        let solicited_only = 0;
         // SAFETY: the queue is live.
-        self.failed |= unsafe { (self.notify)(self.as_ptr(), solicited_only.into()) } != 0;
+        self.failed |= unsafe { (self.notify)(self.as_ptr(), solicited_only) } != 0;
     }
 
     pub fn close(self) -> Result<(), Errno> {

@@ -132,12 +132,11 @@ impl OpenQueues {
         // A notification covers only later completions, so each queue is polled after its request.
         let mut waiting = false;
         if wakeups.contains(Wakeups::SEND_COMPLETION) {
-            self.send_cq.request_notification(false);
+            self.send_cq.request_notification();
             waiting |= self.send_cq.has_entries();
         }
-        if wakeups.intersects(Wakeups::SOLICITED | Wakeups::ANY_ARRIVAL) {
-            self.receive_cq.request_notification(!wakeups.contains(Wakeups::ANY_ARRIVAL));
-            // A completion does not say whether it was solicited.
+        if wakeups.contains(Wakeups::ANY_ARRIVAL) {
+            self.receive_cq.request_notification();
             waiting |= self.receive_cq.has_entries();
         }
         self.check_health();

@@ -12,7 +12,7 @@ flags! {
         const FENCE = 1 << 0;
         /// Report its completion, even if it succeeds.
         const SIGNALED = 1 << 1;
-        /// Wake a receiver that is armed for [`Wakeups::SOLICITED`].
+        /// Wake a peer that sleeps for solicited messages only, as UCX can.
         const SOLICITED = 1 << 2;
     }
 }
@@ -186,9 +186,7 @@ flags! {
     pub struct Wakeups: u8 {
         /// A send completion.
         const SEND_COMPLETION = 1 << 0;
-        /// An arrival that was sent with [`WorkFlags::SOLICITED`], or that failed.
-        const SOLICITED = 1 << 1;
-        /// Any arrival.
-        const ANY_ARRIVAL = 1 << 2;
+        /// An arrival: a message, a grant or a failed receive.
+        const ANY_ARRIVAL = 1 << 1;
     }
 }
