@@ -7,6 +7,9 @@ use crate::Error;
 ///
 /// Each method gets a [`Context`], through which it can do everything but make progress. A
 /// closure is a handler of messages alone, and `()` is a handler of nothing.
+///
+/// If a method unwinds, the iface stays usable. Its event counts as handled, except that a pending
+/// request stays queued.
 pub trait Handler<I: IfaceOps> {
     /// An active message has arrived. By default it is [discarded](Context::discard).
     #[doc(alias = "uct_am_callback_t")]

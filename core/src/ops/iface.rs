@@ -103,7 +103,8 @@ pub trait IfaceOps: EndpointOps + Send + Sized {
     /// [`next_deadline`](Self::next_deadline) comes. Then make progress, and arm again.
     ///
     /// # Errors
-    /// [`Error::TryAgain`] if `progress` has work to do first, or [`Error::Unsupported`].
+    /// [`Error::TryAgain`] if `progress` has work to do first, [`Error::Unsupported`], or
+    /// [`Error::ConnectionLost`] once the device itself has failed.
     #[doc(alias = "uct_iface_event_arm")]
     fn arm(&mut self, events: Events) -> Result<(), Error>;
 
@@ -126,7 +127,9 @@ pub trait IfaceOps: EndpointOps + Send + Sized {
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>);
 
     /// Destroys everything. Unfinished operations end as [`Error::Canceled`], and `handler` gets
-    /// a last chance to take their outcomes. Dropping does the same, with no handler.
+    /// a last chance to take their outcomes. Dropping does the same, with no handler. Pending
+    /// requests vanish, and a region that is still exposed can never become a buffer again, so
+    /// purge and revoke first.
     ///
     /// # Errors
     /// If the device would not let go. The memory that it could reach is then leaked.

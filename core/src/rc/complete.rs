@@ -3,7 +3,7 @@
 use core::task::Waker;
 
 use super::RcIface;
-use super::state::{Cleanup, Operation, Reply, Seq};
+use super::state::{Cleanup, Operation, Owed, Reply, Seq};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, SendCompletion};
 use crate::{Completion, Context, Error, Handler, Invalid, Outcome};
@@ -39,12 +39,25 @@ impl<D: DeviceOps> RcIface<D> {
             return 0;
         }
         let status = done.status.map_err(|fault| self.fail(slot, fault));
-        self.retire(slot, seq, status, handler);
+        self.guarded(
+            |iface| iface.retire(slot, seq, status, handler),
+            |iface| iface.retire_later(slot),
+        );
         if !self.connections[slot].owed.is_empty() {
             self.post_owed(slot);
         }
         self.arbiter.schedule(slot);
         self.dispatch(handler)
+    }
+
+    /// Leaves what a handler interrupted to a marker's completion, or to the endpoint's clean-up.
+    #[cold]
+    fn retire_later(&mut self, slot: Slot) {
+        self.credits.release_parked();
+        self.arbiter.encourage();
+        if self.connections[slot].status.is_ok() {
+            self.owe(slot, Owed::MARKER);
+        }
     }
 
     /// Ends all the work of an endpoint that has ended, once the device is done with it.

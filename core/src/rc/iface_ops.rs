@@ -25,9 +25,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
     fn enable_progress(&mut self, directions: Progress) {
         self.enabled |= directions;
         self.sends_due = true;
-        if self.receives_enabled() && self.receives.needs_refill() {
-            self.refill();
-        }
+        self.refill_if_due();
     }
 
     fn disable_progress(&mut self, directions: Progress) {
@@ -70,6 +68,8 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
     fn arm(&mut self, events: Events) -> Result<(), Error> {
         self.event_descriptor().ok_or(Error::Unsupported)?;
         self.timers.expire();
+        // A handler that unwound has skipped the refill.
+        self.refill_if_due();
         let sends = self.enabled.contains(Progress::SEND);
         if sends && (self.arbiter.is_promising() || self.is_cleanup_ready()) {
             return Err(Error::TryAgain(Resource::Events));

@@ -24,6 +24,7 @@ mod snapshot;
 mod state;
 mod teardown;
 mod timers;
+mod unwind;
 
 use core::fmt;
 

@@ -104,11 +104,12 @@ impl<D: DeviceOps> RcIface<D> {
         }
         let closed = self.device.close();
         if let Err(error) = closed {
-            log!(crate::LogLevel::Error, "leaking the memory of a device: {}", error);
             for slot in self.registry.slots() {
                 core::mem::forget(self.registry[slot].anchor.take());
             }
             self.connections.slots().for_each(|slot| self.leak_in_flight(slot));
+            // Last, since a logger may unwind.
+            log!(crate::LogLevel::Error, "leaking the memory of a device: {}", error);
         }
         for slot in self.connections.slots() {
             self.retire_all(slot, handler);

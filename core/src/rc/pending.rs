@@ -66,12 +66,24 @@ impl<D: DeviceOps> RcIface<D> {
         }
         let endpoint = connection.handle();
         self.last_refusal = None;
-        match handler.on_pending(&mut Context::new(self), endpoint, user_data) {
+        let resume = self.guarded(
+            |iface| handler.on_pending(&mut Context::new(iface), endpoint, user_data),
+            |iface| iface.end_interrupted_turn(endpoint),
+        );
+        match resume {
             _ if self.existing(endpoint).is_err() => Verdict::Remove,
             Resume::Done => Verdict::Remove,
             Resume::More => Verdict::NextGroup,
             Resume::Blocked => self.wait_for_refusal(slot),
         }
+    }
+
+    /// A request whose handler unwinds stays first, unless its endpoint is gone.
+    #[cold]
+    fn end_interrupted_turn(&mut self, endpoint: Endpoint) {
+        let exists = self.existing(endpoint).is_ok();
+        self.arbiter.settle(if exists { Verdict::Reschedule } else { Verdict::Remove });
+        self.arbiter.encourage();
     }
 
     /// How a blocked request waits for what it was last refused.

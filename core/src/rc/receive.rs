@@ -126,8 +126,14 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
+    pub(super) fn refill_if_due(&mut self) {
+        if self.receives_enabled() && self.receives.needs_refill() {
+            self.refill();
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn refill(&mut self) {
+    fn refill(&mut self) {
         // SAFETY: the buffers are idle ones of the attached pool, and no handler is running.
         self.receives.refill(|buffers| unsafe { self.device.post_receives(buffers) });
     }

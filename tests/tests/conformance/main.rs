@@ -30,3 +30,4 @@ mod read_credits;
 mod resources;
 mod rma;
 mod setup;
+mod unwinding;

@@ -53,11 +53,15 @@ impl<D: DeviceOps> RcIface<D> {
         let signal = needs.completions > 0
             || (needs.send_buffer && buffers_are_scarce)
             || self.must_signal(slot, needs.works);
-        let fence = &mut self.connections[slot].fence;
-        fence.follow(self.fence_beat);
+        let connection = &mut self.connections[slot];
+        if connection.fence.beat != self.fence_beat {
+            // Only the old beat kept the fast path shut, and this work may yet not be posted.
+            connection.close_fast_path();
+            connection.fence.follow(self.fence_beat);
+        }
         let mut flags = WorkFlags::empty();
         flags.set(WorkFlags::SIGNALED, signal);
-        flags.set(WorkFlags::FENCE, fence.holds_next);
+        flags.set(WorkFlags::FENCE, connection.fence.holds_next);
         flags.set(WorkFlags::SOLICITED, needs.window);
         Ok(flags)
     }

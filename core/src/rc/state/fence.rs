@@ -31,12 +31,10 @@ impl Fence {
         self.orders_put = true;
     }
 
-    /// Takes up any fence of the whole iface since the last call.
+    /// Takes up the fences of the whole iface that led to a new `beat`.
     #[inline]
-    pub fn follow(&mut self, beat: FenceBeat) {
-        if self.beat != beat {
-            self.beat = beat;
-            self.raise();
-        }
+    pub const fn follow(&mut self, beat: FenceBeat) {
+        self.beat = beat;
+        self.raise();
     }
 }
