@@ -37,6 +37,8 @@ pub struct Loopback {
     spare: Link<Request>,
     arena: Arena,
     bell: Option<PlacedBell>,
+    /// It has had a QP, whose completions an iface could take for its own.
+    is_used: bool,
 }
 
 impl Loopback {
@@ -67,7 +69,7 @@ impl Loopback {
             fabric.lock().ports.push(Link::new(own));
             Link::new(own.requests.at(0))
         };
-        Ok(Self { fabric: fabric.clone(), port, spare, arena, bell: None })
+        Ok(Self { fabric: fabric.clone(), port, spare, arena, bell: None, is_used: false })
     }
 
     /// Gives the port an event descriptor. The bell may take up to 32 bytes.
@@ -150,10 +152,14 @@ unsafe impl DeviceOps for Loopback {
     }
 
     fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
+        const STEP: &str = "opening a loopback port";
+        if self.is_used {
+            return Err(invalid(STEP, "it has been used already; make another"));
+        }
         self.locked(|_, port| {
             port.retries.set(Retries::new(config));
             let remedy = "it was made for other queue sizes; give it the iface's configuration";
-            (port.queues == *queues).then_some(()).ok_or(invalid("opening a loopback port", remedy))
+            (port.queues == *queues).then_some(()).ok_or(invalid(STEP, remedy))
         })
     }
 
@@ -221,6 +227,7 @@ unsafe impl DeviceOps for Loopback {
     }
 
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        self.is_used = true;
         self.locked(|switch, port| {
             let is_open = switch.port(port.id).is_some();
             let qp =

@@ -68,7 +68,8 @@ impl<T: Default> Pool<T> {
             next: (index + 1 < capacity).then(|| Slot::new(index + 1)),
         })?;
         // Each pool starts elsewhere, so that a token from another is almost surely refused.
-        let seed = (entries.as_ptr().addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let seed =
+            (entries.as_ptr().addr() as u64 ^ arena.salt).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         entries.iter_mut().for_each(|entry| entry.generation = seed as u32 & !1);
         Ok(Self { entries, free: (capacity > 0).then_some(Slot::FIRST), available: capacity })
     }

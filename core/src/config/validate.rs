@@ -83,6 +83,7 @@ impl Config {
             ("pkey", self.pkey.is_some(), Has::ROUTING, NOT_HERE),
             ("service_level", self.service_level.is_some(), Has::ROUTING, NOT_HERE),
             ("traffic_class", self.traffic_class.is_some(), Has::ROUTING, NOT_HERE),
+            ("hop_limit", self.hop_limit != Self::new().hop_limit, Has::ROUTING, NOT_HERE),
         ];
         for (name, demanded, feature, remedy) in demands {
             if demanded && !device.features.contains(feature) {

@@ -49,7 +49,7 @@ use crate::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, Setu
 /// - It touches only registered memory: the spans of posted work, posted receive buffers, and
 ///   what a peer addresses within the bounds and rights of a registration.
 /// - It has finished with a work's spans once it reports that work or a later one of the QP, with
-///   any status, or once `destroy_qp` succeeds. It reports only ids that were posted.
+///   any status, or once `destroy_qp` succeeds. It reports only ids that were posted since `open`.
 /// - Neither it nor a peer touches a registration's memory once `deregister` or `close` succeeds,
 ///   even if work that names it is unfinished.
 /// - An [`Arrival`]'s bytes are readable and unchanging: until the buffer is posted again or, with

@@ -50,19 +50,22 @@ impl<const BYTES: usize> fmt::Debug for Storage<BYTES> {
 #[derive(Debug)]
 pub struct Arena {
     rest: Buffer,
+    /// Tells this use of the storage from an earlier one.
+    pub(crate) salt: u64,
 }
 
 impl Arena {
-    /// An arena over `storage`.
+    /// An arena over the whole capacity of `storage`.
     ///
     /// # Errors
     /// If the storage has fewer than `needed` bytes.
-    pub fn new(storage: Buffer, needed: usize) -> Result<Self, SetupError> {
+    pub fn new(mut storage: Buffer, needed: usize) -> Result<Self, SetupError> {
         if storage.capacity() < needed {
             let offered = storage.capacity() as u64;
             return Err(Self::TOO_SMALL.with_value(offered, "bytes").with_limit(needed as u64));
         }
-        Ok(Self { rest: storage })
+        storage.set_len(storage.capacity()).map_err(|_| Self::TOO_SMALL)?;
+        Ok(Self { rest: storage, salt: 0 })
     }
 
     const TOO_SMALL: SetupError = SetupError::new(

@@ -84,6 +84,12 @@ impl<D: DeviceOps> RcIface<D> {
             return Err(SetupError::new(SetupErrorKind::Unreachable, STEP, remedy));
         }
         let settings = &self.settings;
+        if peer.read_depth == 0 && settings.read_depth > 0 {
+            // The device would hold the first get or atomic for ever.
+            let remedy =
+                "the peer's device serves no gets or atomics; use the same kind on both sides";
+            return Err(SetupError::new(SetupErrorKind::Unsupported, STEP, remedy));
+        }
         let (mtu, read_depth) =
             (settings.mtu.min(peer.mtu), settings.read_depth.min(peer.read_depth));
         self.device.connect_qp(slot.into(), &Path::new(peer.device, peer.qp, mtu, read_depth))?;

@@ -44,6 +44,8 @@ impl<D: DeviceOps> RcIface<D> {
         config.validate()?;
         config.validate_for(&device.info())?;
         let arena = &mut Arena::new(storage, config.storage_bytes())?;
+        // An allocator is likely to give a closed iface's storage to the next.
+        arena.salt = clock.now().as_nanos();
         let queues = Queues::of(config);
         device.open(config, &queues)?;
 

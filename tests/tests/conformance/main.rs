@@ -18,6 +18,7 @@ mod failure;
 mod fence;
 mod flow_control;
 mod flush;
+mod leftovers;
 mod liveness;
 mod memory;
 mod messages;
