@@ -149,7 +149,7 @@ impl Queues {
             qps,
             registrations: config.max_registrations as usize + 1,
             send_depth: config.tx_queue_len as usize + 1,
-            send_completions: config.tx_cq_len as usize + qps,
+            send_completions: (config.tx_cq_len as usize).saturating_add(qps),
             receive_depth: config.rx_queue_len as usize,
         }
     }

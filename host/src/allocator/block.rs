@@ -51,6 +51,8 @@ impl Block {
 
     /// Maps `mapped` bytes, which is enough for `len` at a multiple of `align`.
     fn map(len: usize, mapped: usize, align: usize, flags: MapFlags) -> Option<Self> {
+        // A 32-bit kernel can map more than a slice may hold.
+        isize::try_from(mapped).ok()?;
         let (rights, flags) = (ProtFlags::READ | ProtFlags::WRITE, flags | MapFlags::PRIVATE);
         // SAFETY: the kernel chooses an unused address.
         let start = unsafe { mm::mmap_anonymous(null_mut(), mapped, rights, flags) }.ok()?;

@@ -26,7 +26,7 @@ struct Row {
 
 impl Row {
     const fn new(offset: usize, len: usize, count: usize) -> Self {
-        Self { offset, stride: len.next_multiple_of(8), count }
+        Self { offset, stride: len.saturating_add(7) & !7, count }
     }
 
     /// Saturates, so that a configuration too large to address is refused as too large to store.
