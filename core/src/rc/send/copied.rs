@@ -62,7 +62,7 @@ impl<D: DeviceOps> RcIface<D> {
             // Erasing the closure's type keeps each call site small.
             let mut fill = Some(fill);
             let fill = &mut |bytes: &mut [u8]| fill.take().map_or((), |fill| fill(bytes));
-            return self.send_any_message(to, id, Copied { form, len }, fill);
+            return self.send_marked_message(to, id, Copied { form, len }, fill);
         };
         // Counting first leaves almost nothing to keep in registers across the device's call. If
         // `fill` unwinds, the work is counted but never sent, and the next completion retires it.
@@ -96,7 +96,50 @@ impl<D: DeviceOps> RcIface<D> {
         Err(self.on_post_error(slot, error))
     }
 
+    /// Sends the message that ends a run on the fast path. It may need a signal or flow-control
+    /// bits, but if it needs anything more it takes the general path.
     #[cold]
+    #[inline(never)]
+    fn send_marked_message(
+        &mut self,
+        to: Endpoint,
+        id: AmId,
+        Copied { form, len }: Copied,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<(), Error> {
+        let settings = &self.settings;
+        let Some(connection) = self.connections.get_mut(to.0).filter(|connection| {
+            len < connection.fast_len as usize
+                && connection.status.is_ok()
+                && connection.fence.beat == self.fence_beat
+                && !connection.fence.holds_next
+                && connection.outstanding() < settings.send_queue_len
+                && !connection.window().is_closed()
+                && self.credits.is_plentiful()
+                && self.tracer.is_none()
+                && self.arbiter.queued(to.0.slot()) == 0
+        }) else {
+            return self.send_any_message(to, id, Copied { form, len }, fill);
+        };
+        let mut flags = WorkFlags::SOLICITED;
+        flags.set(WorkFlags::SIGNALED, connection.needs_signal(1, settings));
+        let header = id.get() | connection.window().next_bits(settings.window);
+        let work = Inline::new(connection.work_id(connection.posted + 1), flags, None, len + 1);
+        if let Err(error) =
+            self.device.post_inline(QpSlot::new(to.0.index()), work, frame(header, fill))
+        {
+            return Err(self.on_post_error(to.0.slot(), error));
+        }
+
+        self.credits.take_cq(1);
+        connection.record_data();
+        self.sends_due |= connection.record_works(1, flags, settings);
+        connection.record_message(header);
+        *form.bytes(&mut connection.counters) += len as u64;
+        connection.open_fast_path(settings);
+        Ok(())
+    }
+
     #[inline(never)]
     fn send_any_message(
         &mut self,
@@ -117,8 +160,9 @@ impl<D: DeviceOps> RcIface<D> {
         let header = self.am_header(slot, id);
         let sent = self.post_copy(slot, flags, None, len + 1, send_buffer, frame(header, fill))?;
 
-        self.sent_message(slot, header);
-        *form.bytes(&mut self.connections[slot].counters) += len as u64;
+        let connection = &mut self.connections[slot];
+        connection.record_message(header);
+        *form.bytes(&mut connection.counters) += len as u64;
         match sent {
             Some(span) if self.tracer.is_some() => {
                 // SAFETY: the device only reads the buffer, which is held until its work ends.
@@ -126,22 +170,10 @@ impl<D: DeviceOps> RcIface<D> {
                     unsafe { core::slice::from_raw_parts(span.start.as_ptr().add(1), len) };
                 self.trace(Direction::Sent, to, id, &[payload]);
             }
-            _ => self.open_fast_path(slot),
+            _ if self.arbiter.queued(slot) == 0 => connection.open_fast_path(&self.settings),
+            _ => {}
         }
         Ok(())
-    }
-
-    /// Works out how many messages can follow before one needs a decision.
-    #[inline]
-    fn open_fast_path(&mut self, slot: Slot) {
-        let (connection, settings) = (&mut self.connections[slot], &self.settings);
-        if self.arbiter.queued(slot) == 0 {
-            // The work that fills the queue must be signalled.
-            let room = settings.send_queue_len.saturating_sub(connection.outstanding() + 1);
-            let until_signal = settings.moderation.saturating_sub(connection.unsignaled());
-            let until_request = connection.window().plain_messages(settings.window);
-            connection.fast_until = connection.posted + room.min(until_signal).min(until_request);
-        }
     }
 
     #[inline]

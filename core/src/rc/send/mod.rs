@@ -12,7 +12,6 @@ pub(super) use copied::{Copied, Form};
 pub(super) use zero_copy::ZeroCopy;
 
 use super::RcIface;
-use super::state::flow_control::{GRANT, HARD_REQUEST, SOFT_REQUEST};
 use super::state::{Operation, Seq};
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Span, Work, WorkFlags};
@@ -111,10 +110,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     #[inline]
     fn must_signal(&self, slot: Slot, works: u16) -> bool {
-        let connection = &self.connections[slot];
-        connection.unsignaled() + works > self.settings.moderation
-            || connection.outstanding() + works >= self.settings.send_queue_len
-            || self.credits.is_scarce(works)
+        self.connections[slot].needs_signal(works, &self.settings) || self.credits.is_scarce(works)
     }
 
     /// Counts a refusal, and sees to it that what is missing will come back.
@@ -182,12 +178,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     #[inline]
     fn posted_data(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
-        let connection = &mut self.connections[slot];
-        connection.fence.holds_next = false;
-        connection.device_full = false;
-        if !connection.window().is_closed() {
-            connection.sweeps_blocked = 0;
-        }
+        self.connections[slot].record_data();
         self.posted(slot, works, flags)
     }
 
@@ -196,13 +187,7 @@ impl<D: DeviceOps> RcIface<D> {
     fn posted(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
         self.credits.take_cq(works);
         let connection = &mut self.connections[slot];
-        connection.posted = connection.posted + works;
-        connection.close_fast_path();
-        if flags.contains(WorkFlags::SIGNALED) {
-            connection.last_signaled = connection.posted;
-            // Get slots back before they run out, even while messages keep arriving.
-            self.sends_due |= connection.outstanding() > self.settings.send_queue_len / 2;
-        }
+        self.sends_due |= connection.record_works(works, flags, &self.settings);
         connection.posted
     }
 
@@ -210,19 +195,6 @@ impl<D: DeviceOps> RcIface<D> {
     #[inline]
     fn am_header(&self, slot: Slot, id: AmId) -> u8 {
         id.get() | self.connections[slot].window().next_bits(self.settings.window)
-    }
-
-    #[inline]
-    fn sent_message(&mut self, slot: Slot, header: u8) {
-        let connection = &mut self.connections[slot];
-        connection.flow.grant_owed = false;
-        let counters = &mut connection.counters;
-        counters.am += 1;
-        if header >= SOFT_REQUEST {
-            counters.fc_tx_soft_request += u64::from(header & SOFT_REQUEST != 0);
-            counters.fc_tx_hard_request += u64::from(header & HARD_REQUEST != 0);
-            counters.fc_tx_grant += u64::from(header & GRANT != 0);
-        }
     }
 
     #[inline]

@@ -107,7 +107,7 @@ impl<D: DeviceOps> RcIface<D> {
             _ => {}
         }
         let header_len = message.map_or(0, |(first, rest)| {
-            self.sent_message(slot, first);
+            self.connections[slot].record_message(first);
             rest.len()
         });
         self.connections[slot].counters.bytes_zcopy += (header_len + len) as u64;

@@ -1,10 +1,11 @@
 //! The state of one endpoint.
 
 use super::counters::EndpointCounters;
-use super::flow_control::{Flow, Window};
+use super::flow_control::{Flow, GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
 use super::{Fence, Mark, Seq};
 use crate::collections::{Queue, Token};
-use crate::device::{QpIdentity, WorkId};
+use crate::device::{QpIdentity, WorkFlags, WorkId};
+use crate::rc::Settings;
 use crate::{Endpoint, Error, Invalid};
 
 flags! {
@@ -131,6 +132,60 @@ impl Connection {
     #[inline]
     pub fn unsignaled(&self) -> u16 {
         self.posted - self.last_signaled
+    }
+
+    /// Whether `works` more would make too long a run with no completion, or fill the queue.
+    #[inline]
+    pub fn needs_signal(&self, works: u16, settings: &Settings) -> bool {
+        self.unsignaled() + works > settings.moderation
+            || self.outstanding() + works >= settings.send_queue_len
+    }
+
+    /// Notes that the device has taken data, ahead of [`record_works`](Self::record_works).
+    #[inline]
+    pub const fn record_data(&mut self) {
+        self.fence.holds_next = false;
+        self.device_full = false;
+        if !self.window().is_closed() {
+            self.sweeps_blocked = 0;
+        }
+    }
+
+    /// Counts works that the device has taken. Returns whether their completion is urgent, so as
+    /// to get slots back before they run out, even while messages keep arriving.
+    #[inline]
+    pub fn record_works(&mut self, works: u16, flags: WorkFlags, settings: &Settings) -> bool {
+        self.posted = self.posted + works;
+        self.close_fast_path();
+        let is_signaled = flags.contains(WorkFlags::SIGNALED);
+        if is_signaled {
+            self.last_signaled = self.posted;
+        }
+        is_signaled && self.outstanding() > settings.send_queue_len / 2
+    }
+
+    /// Counts a message that was sent with this first byte.
+    #[inline]
+    pub fn record_message(&mut self, header: u8) {
+        self.flow.grant_owed = false;
+        let counters = &mut self.counters;
+        counters.am += 1;
+        if header >= SOFT_REQUEST {
+            counters.fc_tx_soft_request += u64::from(header & SOFT_REQUEST != 0);
+            counters.fc_tx_hard_request += u64::from(header & HARD_REQUEST != 0);
+            counters.fc_tx_grant += u64::from(header & GRANT != 0);
+        }
+    }
+
+    /// Works out how many messages can follow before one needs a decision. The caller has just
+    /// sent one, and no request is queued.
+    #[inline]
+    pub fn open_fast_path(&mut self, settings: &Settings) {
+        // The work that fills the queue must be signalled.
+        let room = settings.send_queue_len.saturating_sub(self.outstanding() + 1);
+        let until_signal = settings.moderation.saturating_sub(self.unsignaled());
+        let until_request = self.window().plain_messages(settings.window);
+        self.fast_until = self.posted + room.min(until_signal).min(until_request);
     }
 
     #[inline]
