@@ -40,11 +40,12 @@ impl<D: DeviceOps> RcIface<D> {
             // closed, or a QP is destroyed, and a `Context` can do none of those.
             let bytes = unsafe { arrival.bytes.as_ref() };
             if let Some((&header, payload)) = bytes.split_first()
-                && let Some(source) = self.qp_table.find(arrival.qp)
+                && let Some(source) = self.qp_table.latest(arrival.qp)
+                && header < self.plain_headers
             {
                 self.deliver(source, header, payload, handler);
             } else {
-                self.on_bad_arrival(arrival.qp, arrival.fault);
+                self.on_other_arrival(arrival.qp, bytes, arrival.fault, handler);
             }
             if !arrival.more {
                 break;
@@ -61,6 +62,26 @@ impl<D: DeviceOps> RcIface<D> {
         arrivals
     }
 
+    /// Anything but a plain message from the same peer as the last. One call for all of these
+    /// leaves the caller's loop almost nothing to keep in registers.
+    #[inline(never)]
+    fn on_other_arrival(
+        &mut self,
+        qp: QpNumber,
+        bytes: &[u8],
+        fault: Option<Fault>,
+        handler: &mut impl Handler<Self>,
+    ) {
+        let (Some((&header, payload)), Some(source)) =
+            (bytes.split_first(), self.qp_table.find(qp))
+        else {
+            return self.on_bad_arrival(qp, fault);
+        };
+        if header < self.plain_headers || self.inspect(source, header, payload) {
+            self.deliver(source, header, payload, handler);
+        }
+    }
+
     #[inline(always)]
     fn deliver(
         &mut self,
@@ -69,12 +90,10 @@ impl<D: DeviceOps> RcIface<D> {
         payload: &[u8],
         handler: &mut impl Handler<Self>,
     ) {
-        if header < self.plain_headers || self.inspect(source, header, payload) {
-            self.counters.rx_am += 1;
-            self.counters.rx_am_bytes += payload.len() as u64;
-            let message = Message { source, id: AmId::from_low_bits(header), payload };
-            handler.on_message(&mut Context::new(self), message);
-        }
+        self.counters.rx_am += 1;
+        self.counters.rx_am_bytes += payload.len() as u64;
+        let message = Message { source, id: AmId::from_low_bits(header), payload };
+        handler.on_message(&mut Context::new(self), message);
     }
 
     /// Acts on an arrival's flow-control bits and traces it. Returns whether it is a message.

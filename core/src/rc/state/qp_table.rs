@@ -42,15 +42,16 @@ impl QpTable {
         })
     }
 
+    /// The endpoint of `qp`, if it is the one that was found last.
     #[inline(always)]
-    pub fn find(&mut self, qp: QpNumber) -> Option<Endpoint> {
-        (self.latest.number == qp.get() || self.look_up(qp)).then_some(self.latest.endpoint)
+    pub fn latest(&self, qp: QpNumber) -> Option<Endpoint> {
+        (self.latest.number == qp.get()).then_some(self.latest.endpoint)
     }
 
-    #[inline(never)]
-    fn look_up(&mut self, qp: QpNumber) -> bool {
+    #[inline]
+    pub fn find(&mut self, qp: QpNumber) -> Option<Endpoint> {
         self.latest = *self.entries.at(self.probe(qp));
-        self.latest.number != VACANT
+        self.latest(qp)
     }
 
     pub fn insert(&mut self, qp: QpNumber, endpoint: Endpoint) {
