@@ -43,3 +43,8 @@ macro_rules! on_every_backend {
         }
     };
 }
+
+/// Runs the README's program as a doctest.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
