@@ -11,18 +11,21 @@ use rclink::SetupError;
 pub enum Backend {
     /// A fabric inside this process.
     Loopback,
+    /// The processes of one user on this host, through shared memory.
+    Shm,
     /// InfiniBand and RoCE NICs, through libibverbs.
     Verbs,
 }
 
 impl Backend {
     /// Every backend.
-    pub const ALL: &[Self] = &[Self::Loopback, Self::Verbs];
+    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs];
 
     /// The name that it prints as and parses from.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Loopback => "loopback",
+            Self::Shm => "shm",
             Self::Verbs => "verbs",
         }
     }
@@ -34,6 +37,7 @@ impl Backend {
     pub fn devices(self) -> Result<Vec<String>, SetupError> {
         match self {
             Self::Loopback => Ok(vec![self.name().to_owned()]),
+            Self::Shm => rclink_shm::Shm::new().map(|_| vec![self.name().to_owned()]),
             Self::Verbs => rclink_verbs::device_names(),
         }
     }

@@ -9,6 +9,7 @@ use rclink::device::{
 };
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
 use rclink_loopback::Loopback;
+use rclink_shm::Shm;
 use rclink_verbs::Verbs;
 
 use crate::{Backend, loopback};
@@ -21,6 +22,7 @@ use crate::{Backend, loopback};
 #[allow(clippy::large_enum_variant, reason = "a box would add a load to every post and poll")]
 pub enum Device {
     Loopback(Loopback),
+    Shm(Shm),
     Verbs(Verbs),
 }
 
@@ -35,6 +37,10 @@ impl Device {
             Backend::Loopback => {
                 check_only_name(backend, name)?;
                 loopback::port(&loopback::fabric()?, config).map(Self::Loopback)
+            }
+            Backend::Shm => {
+                check_only_name(backend, name)?;
+                Shm::new().map(Self::Shm)
             }
             Backend::Verbs => Verbs::new(name).map(Self::Verbs),
         }
@@ -56,6 +62,12 @@ impl From<Loopback> for Device {
     }
 }
 
+impl From<Shm> for Device {
+    fn from(device: Shm) -> Self {
+        Self::Shm(device)
+    }
+}
+
 impl From<Verbs> for Device {
     fn from(device: Verbs) -> Self {
         Self::Verbs(device)
@@ -67,6 +79,7 @@ macro_rules! each {
     ($this:expr, $device:ident => $call:expr) => {
         match $this {
             Device::Loopback($device) => $call,
+            Device::Shm($device) => $call,
             Device::Verbs($device) => $call,
         }
     };

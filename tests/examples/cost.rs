@@ -91,6 +91,7 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
         ("am", [] | [_]) => {
             match Device::new(backend, rest.first().map(String::as_str), &config)? {
                 Device::Loopback(device) => run_am::<_, false>(device, &config, count)?,
+                Device::Shm(device) => run_am::<_, false>(device, &config, count)?,
                 Device::Verbs(device) => run_am::<_, true>(device, &config, count)?,
                 _ => return Err(USAGE.into()),
             }

@@ -1,0 +1,262 @@
+//! The life of a QP: connecting, noticing that its peer has gone, and failing.
+
+use std::collections::VecDeque;
+
+use rclink::device::{DeviceEvent, Path, Psn, QpIdentity, QpNumber, QpSlot};
+use rclink::{Fault, Instant, SetupError, SetupErrorKind};
+use rustix::io::Errno;
+
+use super::inbox::Source;
+use super::send::Queued;
+use super::{Shm, parse_address};
+use crate::error::{failed, invalid};
+use crate::link::{Farewell, Host, LinkId};
+use crate::ring::{Consumer, Doorbell, Producer, Ring};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Vacant,
+    New,
+    /// The peer's QP has not been seen to connect. Messages go out, but nothing completes.
+    Connecting,
+    Ready,
+    /// The peer has gone. The QP fails once the messages that it left have been taken.
+    Ending(Fault),
+    /// The next work ends with this fault.
+    Failed(Fault),
+}
+
+#[derive(Debug, Default)]
+pub struct Qp {
+    pub phase: Phase,
+    pub number: QpNumber,
+    pub route: Option<Route>,
+    /// The work that could not end when it was posted, and all that came after.
+    pub backlog: VecDeque<Queued>,
+    /// How many of the backlog's first are wholly in the ring, or done.
+    pub issued: usize,
+    /// The length of the record for which it was last full.
+    pub wanted: Option<usize>,
+    pub is_busy: bool,
+    /// When it stops waiting for its peer to connect.
+    pub deadline: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub struct Route {
+    pub link: LinkId,
+    peer: QpNumber,
+    /// The peer's place on its doorbell.
+    button: usize,
+    outgoing: Ring,
+    incoming: Option<Ring>,
+    /// The peer has been told that `outgoing` is there.
+    is_announced: bool,
+}
+
+impl Route {
+    /// Whether the peer's QP has been seen to connect.
+    pub const fn has_met(&self) -> bool {
+        self.incoming.is_some()
+    }
+}
+
+impl Qp {
+    /// Whether the peer has stopped, if it ever connected.
+    #[inline]
+    pub fn farewell(&self) -> Option<Farewell> {
+        Farewell::heard(self.route.as_ref()?.incoming.as_ref()?, self.number)
+    }
+}
+
+impl Shm {
+    pub(super) fn phase(&self, slot: QpSlot) -> Phase {
+        self.qps.get(slot.index()).map_or(Phase::Vacant, |qp| qp.phase)
+    }
+
+    pub(super) fn slots(&self) -> impl Iterator<Item = QpSlot> + use<> {
+        (0..self.qps.len()).map(|index| QpSlot::new(index as u16))
+    }
+
+    pub(super) fn create(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        if self.qps.get(slot.index()).is_none_or(|qp| qp.phase != Phase::Vacant) {
+            return Err(invalid("creating a QP", "its slot is taken, or does not exist"));
+        }
+        let number = loop {
+            self.numbered += 1;
+            let number = QpNumber::new(self.numbered as u32);
+            let is_first_round = self.numbered == number.get().into();
+            if number.get() != 0
+                && (is_first_round || self.qps.iter().all(|qp| qp.number != number))
+            {
+                break number;
+            }
+        };
+        let backlog = VecDeque::with_capacity(self.send_depth);
+        self.qps[slot.index()] = Qp { phase: Phase::New, number, backlog, ..Qp::default() };
+        // There are no packets to number, so that field carries the QP's place on the doorbell.
+        Ok(QpIdentity::new(number, Psn::new(slot.get().into())))
+    }
+
+    pub(super) fn connect(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
+        const STEP: &str = "connecting a QP";
+        if self.phase(slot) != Phase::New {
+            return Err(invalid(STEP, "it is not new"));
+        }
+        let (peer, button) = (path.qp.number, path.qp.first_psn.get() as usize);
+        let name = parse_address(&path.device)
+            .filter(|_| peer.get() != 0 && button < Doorbell::BUTTONS)
+            .ok_or(invalid(STEP, "the address is not of this user's shared memory"))?;
+        let host = Host {
+            shape: self.shape,
+            has_barrier: self.inbox.has_barrier,
+            doorbell: &self.doorbell_segment,
+            table: &self.registry.segment,
+            heap: &self.heap.segment,
+        };
+        let link = self.links.join(name, &host)?;
+
+        let qp = &mut self.qps[slot.index()];
+        let own = self.links.get(link).and_then(|link| link.own.as_ref()).ok_or(Errno::PIPE);
+        let outgoing = own.and_then(|own| own.channels.open(qp.number, peer)).map_err(|errno| {
+            self.links.leave(link);
+            let remedy = "the peer still holds an old one of this number; create another";
+            match errno {
+                Errno::ADDRINUSE => SetupError::new(SetupErrorKind::Exhausted, STEP, remedy),
+                _ => failed(STEP)(errno),
+            }
+        })?;
+        self.producers[slot.index()] = Producer::new(outgoing.clone());
+        qp.route =
+            Some(Route { link, peer, button, outgoing, incoming: None, is_announced: false });
+        qp.phase = Phase::Connecting;
+        self.meet_peer(slot);
+        Ok(())
+    }
+
+    /// Takes a connecting QP as far as it can go now.
+    #[cold]
+    pub(super) fn meet_peer(&mut self, slot: QpSlot) {
+        let route = self.qps[slot.index()].route.as_ref();
+        if route.and_then(|route| self.links.get(route.link)).is_some_and(|to| to.peer.is_none()) {
+            self.poll_links();
+        }
+        self.look_at(slot);
+    }
+
+    /// Acts on whatever a QP's peer may have done.
+    pub(super) fn look_at(&mut self, slot: QpSlot) {
+        if self.phase(slot) == Phase::Connecting {
+            self.attach(slot);
+        }
+        let (Phase::Connecting | Phase::Ready | Phase::Ending(_)) = self.phase(slot) else {
+            return;
+        };
+        let qp = &mut self.qps[slot.index()];
+        let link = qp.route.as_ref().and_then(|route| self.links.get(route.link));
+        let is_dead = link.is_none_or(|link| link.is_dead);
+        match qp.farewell() {
+            Some(Farewell::Quiet) | None if is_dead => self.end(slot, Fault::Unreachable),
+            Some(Farewell::Quiet) | None => {}
+            Some(farewell) => self.end(slot, farewell.fault()),
+        }
+    }
+
+    fn attach(&mut self, slot: QpSlot) {
+        let qp = &mut self.qps[slot.index()];
+        let Some(route) = &mut qp.route else { return };
+        let Some(link) = self.links.get(route.link) else { return };
+        let Some(peer) = &link.peer else {
+            self.expects_greeting = true;
+            return;
+        };
+        if !std::mem::replace(&mut route.is_announced, true) {
+            link.ring(route.button);
+        }
+        match peer.channels.attach(route.peer, qp.number) {
+            Ok(None) => {}
+            Ok(Some(ring)) => {
+                let consumer = Consumer::new(ring.clone(), self.segment_size);
+                self.inbox.insert(slot, Source::new(consumer, qp.number, peer.has_barrier));
+                (route.incoming, qp.phase, qp.deadline) = (Some(ring), Phase::Ready, None);
+            }
+            Err(Errno::RANGE) => self.fail(slot, Fault::Protocol, Farewell::BadProtocol),
+            Err(_) => self.fail(slot, Fault::Device, Farewell::BadOperation),
+        }
+    }
+
+    pub(super) fn ring_peer(&mut self, slot: QpSlot) {
+        if let Some(route) = &self.qps[slot.index()].route
+            && let Some(link) = self.links.get(route.link)
+        {
+            link.ring(route.button);
+        }
+    }
+
+    /// Has a QP whose peer has gone fail, after that peer's last message.
+    #[cold]
+    pub(super) fn end(&mut self, slot: QpSlot, fault: Fault) {
+        if let phase @ (Phase::Connecting | Phase::Ready) = &mut self.qps[slot.index()].phase {
+            *phase = Phase::Ending(fault);
+            self.producers[slot.index()].close_quick_path();
+            self.inbox.promote(slot);
+            self.keep_busy(slot);
+        }
+    }
+
+    /// Puts a QP in its error state, and tells the iface.
+    #[cold]
+    pub(super) fn fail(&mut self, slot: QpSlot, fault: Fault, farewell: Farewell) {
+        if self.stop(slot, fault, farewell) && self.phase(slot) == Phase::Failed(fault) {
+            // No work was there to carry the fault.
+            self.events.push_back(DeviceEvent::QpFailed(slot, fault));
+            self.wake_self();
+        }
+    }
+
+    /// Puts a QP in its error state, and returns whether it was not there already.
+    pub(super) fn stop(&mut self, slot: QpSlot, fault: Fault, farewell: Farewell) -> bool {
+        if let Phase::Vacant | Phase::Failed(_) = self.phase(slot) {
+            return false;
+        }
+        let qp = &mut self.qps[slot.index()];
+        (qp.phase, qp.issued, qp.wanted, qp.deadline) = (Phase::Failed(fault), 0, None, None);
+        self.producers[slot.index()].close_quick_path();
+        self.inbox.remove(slot);
+        if let Some(route) = &qp.route {
+            farewell.say(&route.outgoing);
+        }
+        self.ring_peer(slot);
+        while let Some(queued) = self.qps[slot.index()].backlog.pop_front() {
+            self.flush(slot, queued.job.id);
+        }
+        true
+    }
+
+    pub(super) fn destroy(&mut self, slot: QpSlot) {
+        if self.phase(slot) == Phase::Vacant {
+            return;
+        }
+        self.stop(slot, Fault::Flushed, Farewell::Quiet);
+        self.events.retain(|event| !matches!(event, DeviceEvent::QpFailed(qp, _) if *qp == slot));
+        self.busy.retain(|busy| *busy != slot);
+        self.producers[slot.index()] = Producer::new(self.vacant.clone());
+        let Qp { number, route: Some(route), .. } = std::mem::take(&mut self.qps[slot.index()])
+        else {
+            return;
+        };
+        if let Some(link) = self.links.get(route.link) {
+            if let Some(own) = &link.own {
+                own.channels.leave_as_writer(number, &route.outgoing, route.has_met());
+            }
+            if let Some(peer) = &link.peer {
+                let unread = || peer.channels.attach(route.peer, number).ok().flatten();
+                if let Some(ring) = route.incoming.or_else(unread) {
+                    peer.channels.leave_as_reader(route.peer, &ring);
+                }
+            }
+        }
+        self.links.leave(route.link);
+    }
+}

@@ -1,0 +1,180 @@
+//! What goes on beside posts and polls: the doorbell, the sockets, waiting work, and sleep.
+
+use std::time::Duration;
+
+use rclink::device::{QpSlot, Wakeups};
+use rclink::{Fault, Instant};
+
+use super::Shm;
+use super::qp::Phase;
+use crate::link::Farewell;
+
+/// How often a device that does not sleep makes the system call that finds a dead peer.
+const CHECK_PERIOD: Duration = Duration::from_millis(100);
+/// The QPs that each such check looks at, in case a peer has scribbled on the doorbell.
+const PATROL: usize = 64;
+
+impl Shm {
+    #[inline]
+    pub(super) fn answer_doorbell(&mut self) {
+        if self.doorbell.has_rung() {
+            self.answer_buttons();
+        }
+    }
+
+    #[inline(never)]
+    fn answer_buttons(&mut self) {
+        let mut pressed = std::mem::take(&mut self.pressed);
+        self.doorbell.answer(|button| {
+            if button < self.qps.len() {
+                pressed.push(QpSlot::new(button as u16));
+            }
+        });
+        for slot in pressed.drain(..) {
+            if self.phase(slot) == Phase::Connecting {
+                self.meet_peer(slot);
+            }
+            self.look_at(slot);
+            if self.phase(slot) == Phase::Ready {
+                self.inbox.promote(slot);
+            }
+        }
+        self.pressed = pressed;
+    }
+
+    pub(super) fn poll_links(&mut self) {
+        if self.links.poll() {
+            self.expects_greeting = false;
+            self.slots().for_each(|slot| self.look_at(slot));
+        }
+    }
+
+    /// Has polls attend to a QP until it has nothing to wait for.
+    pub(super) fn keep_busy(&mut self, slot: QpSlot) {
+        if !std::mem::replace(&mut self.qps[slot.index()].is_busy, true) {
+            self.busy.push(slot);
+        }
+        self.wake_self();
+    }
+
+    /// Ends the sleep that has been prepared, because there is more to see to.
+    #[inline]
+    pub(super) fn wake_self(&mut self) {
+        if self.is_armed {
+            self.is_armed = false;
+            self.links.sound_alarm();
+        }
+    }
+
+    /// Advances the busy QPs. Unless the program `receives`, none waits for its last messages.
+    #[inline(never)]
+    pub(super) fn attend(&mut self, receives: bool) {
+        let mut index = 0;
+        while let Some(&slot) = self.busy.get(index) {
+            self.advance(slot);
+            if let Phase::Ending(fault) = self.phase(slot)
+                && (!receives || self.inbox.source(slot).ring.is_empty())
+            {
+                self.fail(slot, fault, Farewell::Quiet);
+            }
+            let qp = &self.qps[slot.index()];
+            if qp.wanted.is_some_and(|_| qp.issued == qp.backlog.len()) {
+                self.look_for_room(slot);
+            }
+            let qp = &mut self.qps[slot.index()];
+            let is_ending = matches!(qp.phase, Phase::Ending(_));
+            qp.is_busy = is_ending || qp.wanted.is_some() || !qp.backlog.is_empty();
+            if qp.is_busy {
+                index += 1;
+            } else {
+                self.busy.swap_remove(index);
+            }
+        }
+    }
+
+    fn look_for_room(&mut self, slot: QpSlot) {
+        let (wanted, producer) =
+            (&mut self.qps[slot.index()].wanted, &mut self.producers[slot.index()]);
+        match wanted.map(|len| producer.has_room(len)) {
+            Some(Ok(true)) => (*wanted, self.has_new_room) = (None, true),
+            Some(Err(fault)) => self.fail(slot, fault, Farewell::BadProtocol),
+            _ => {}
+        }
+    }
+
+    pub(super) const fn receives(&self) -> bool {
+        self.ticks_unpolled < 3
+    }
+
+    pub(super) fn keep_time(&mut self, now: Instant) {
+        (self.now, self.is_armed) = (now, false);
+        if now >= self.next_check {
+            self.next_check = now + CHECK_PERIOD;
+            self.poll_links();
+            self.patrol();
+        } else if self.expects_greeting {
+            self.poll_links();
+        }
+        self.answer_doorbell();
+        self.inbox.review();
+        // The next poll, if there is one, then goes the long way and resets the count.
+        self.inbox.current.ring.begin_turn(0);
+        self.ticks_unpolled = self.ticks_unpolled.saturating_add(1);
+        if !self.busy.is_empty() {
+            self.time_out(now);
+            self.attend(self.receives());
+        }
+    }
+
+    fn patrol(&mut self) {
+        for _ in 0..PATROL.min(self.qps.len()) {
+            self.patrolled = (self.patrolled + 1) % self.qps.len();
+            let slot = QpSlot::new(self.patrolled as u16);
+            self.look_at(slot);
+            if !self.inbox.source(slot).ring.is_empty() {
+                self.inbox.promote(slot);
+            }
+        }
+    }
+
+    /// Gives up on peers that have not connected, though work has been waiting for them.
+    fn time_out(&mut self, now: Instant) {
+        let Some(patience) = self.patience else { return };
+        for index in 0..self.busy.len() {
+            let slot = self.busy[index];
+            let qp = &mut self.qps[slot.index()];
+            if qp.phase == Phase::Connecting && now >= *qp.deadline.get_or_insert(now + patience) {
+                self.meet_peer(slot);
+                if self.phase(slot) == Phase::Connecting {
+                    self.end(slot, Fault::Unreachable);
+                }
+            }
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.patience?;
+        let busy = self.busy.iter().map(|slot| &self.qps[slot.index()]);
+        let waiting = busy.filter(|qp| qp.phase == Phase::Connecting);
+        waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min()
+    }
+
+    /// Returns whether the program may sleep.
+    pub(super) fn prepare_to_sleep(&mut self, wakeups: Wakeups) -> bool {
+        let receives = wakeups.intersects(!Wakeups::SEND_COMPLETION);
+        self.is_armed = false;
+        self.poll_links();
+        self.answer_doorbell();
+        if receives && self.inbox.has_records() {
+            return false;
+        }
+        self.busy.iter().for_each(|slot| self.producers[slot.index()].wait());
+        self.attend(receives);
+        self.is_armed = !std::mem::take(&mut self.has_new_room)
+            && self.events.is_empty()
+            && (self.completions.is_empty() || !wakeups.contains(Wakeups::SEND_COMPLETION))
+            && (!receives || self.inbox.demote_all())
+            && self.doorbell.fall_asleep();
+        self.is_armed
+    }
+}

@@ -1,0 +1,88 @@
+//! The one message that a device sends to each peer, with the files that the peer will map.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::{self, Errno};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::{Channels, Name, socket};
+use crate::memory::{Process, Remote};
+use crate::ring::{Doorbell, Shape};
+use crate::segment::{Rights, Segment, Shared};
+
+/// Changes with the layout of anything that is shared.
+pub const VERSION: u8 = 1;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Greeting {
+    name: [u8; 16],
+    /// Where the sender keeps its name, or 0 if the kernel is not to copy its memory.
+    name_address: u64,
+    ring_lines: u32,
+    version: u16,
+    has_barrier: u16,
+}
+
+/// What a device shows of itself.
+#[derive(Debug)]
+pub struct Host<'a> {
+    pub shape: Shape,
+    pub has_barrier: bool,
+    pub doorbell: &'a Segment,
+    pub table: &'a Segment,
+    pub heap: &'a Segment,
+}
+
+/// What a peer has shown of itself.
+#[derive(Debug)]
+pub struct Peer {
+    pub channels: Channels,
+    pub doorbell: Shared<Doorbell>,
+    pub memory: Remote,
+    /// A heavy barrier reaches its process.
+    pub has_barrier: bool,
+}
+
+/// `name` must stay where it is for as long as the device is open.
+pub fn send(
+    socket: &OwnedFd,
+    name: &Name,
+    host: &Host<'_>,
+    channels: &Channels,
+    kernel_copies: bool,
+) -> io::Result<()> {
+    let greeting = Greeting {
+        name: name.0,
+        name_address: if kernel_copies { name.0.as_ptr().expose_provenance() as u64 } else { 0 },
+        ring_lines: host.shape.lines() as u32,
+        version: VERSION.into(),
+        has_barrier: host.has_barrier.into(),
+    };
+    let files = [&channels.segment, host.doorbell, host.table, host.heap].map(AsFd::as_fd);
+    socket::send(socket, greeting.as_bytes(), &files)
+}
+
+/// Fails with `AGAIN` if the greeting has not come yet.
+pub fn receive(socket: &OwnedFd, kernel_copies: bool) -> io::Result<(Name, Peer)> {
+    let id = socket::process_of_same_user(socket).ok_or(Errno::ACCESS)?;
+    let mut greeting = Greeting::new_zeroed();
+    let files = socket::receive(socket, greeting.as_mut_bytes())?.map(Segment::adopt);
+    let ([Some(rings), Some(doorbell), Some(table), Some(heap)], Some(shape), true) =
+        (files, Shape::from_lines(greeting.ring_lines.into()), greeting.version == VERSION.into())
+    else {
+        return Err(Errno::PROTO);
+    };
+    let process = (kernel_copies && id != 0 && greeting.name_address != 0).then_some(Process {
+        id,
+        mark: greeting.name,
+        mark_address: greeting.name_address,
+    });
+    let peer = Peer {
+        memory: Remote::new(&table, &rings, heap, process).ok_or(Errno::PROTO)?,
+        channels: Channels::adopt(rings, shape),
+        doorbell: Shared::map(&doorbell, Rights::ReadWrite)?,
+        has_barrier: greeting.has_barrier != 0,
+    };
+    Ok((Name(greeting.name), peer))
+}

@@ -1,0 +1,93 @@
+//! A device's own record of its registrations.
+
+use std::ptr::NonNull;
+
+use rclink::Access;
+use rclink::device::{DeviceKey, MemorySlot, RemoteAddress, Span};
+use rustix::io;
+
+use super::table::{Grant, Table, Version, slot_of};
+use crate::segment::{Rights, Segment, Shared};
+
+#[derive(Debug)]
+pub struct Registry {
+    /// The table, which only this process can write.
+    pub segment: Segment,
+    table: Shared<Table>,
+    slots: Vec<Slot>,
+}
+
+#[derive(Debug)]
+struct Slot {
+    latest: Version,
+    grant: Option<Grant>,
+}
+
+impl Registry {
+    pub fn new() -> io::Result<Self> {
+        let segment = Segment::create(c"rclink-keys", size_of::<Table>() as u64)?;
+        let table = Shared::map(&segment, Rights::ReadWrite)?;
+        segment.seal(Rights::Read)?;
+        Ok(Self { segment, table, slots: Vec::new() })
+    }
+
+    pub fn open(&mut self, slots: usize) {
+        let vacant = |slot| Slot { latest: Version::before_first(slot), grant: None };
+        self.slots = (0..=u16::MAX).take(slots).map(vacant).collect();
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = MemorySlot> + use<> {
+        (0..self.slots.len()).map(|slot| MemorySlot::new(slot as u16))
+    }
+
+    /// Returns the key, unless the slot is taken or does not exist.
+    pub fn insert(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+        heap_offset: Option<u64>,
+    ) -> Option<DeviceKey> {
+        let slot = self.slots.get_mut(slot.index()).filter(|slot| slot.grant.is_none())?;
+        slot.latest = slot.latest.next();
+        let (version, len) = (slot.latest, memory.len() as u64);
+        let address = memory.cast::<u8>().expose_provenance().get() as u64;
+        let grant = slot.grant.insert(Grant { version, access, address, len, heap_offset });
+        if !access.is_empty() {
+            self.table.entry(version.key()).publish(grant);
+        }
+        Some(version.key())
+    }
+
+    /// Lets no peer start on the memory. Returns its key if one might be writing it still.
+    pub fn withdraw(&mut self, slot: MemorySlot) -> Option<DeviceKey> {
+        let grant = self.slots.get(slot.index())?.grant.as_ref()?;
+        if !grant.access.is_empty() {
+            self.table.entry(grant.version.key()).withdraw();
+        }
+        grant.access.intersects(Access::WRITE | Access::ATOMIC).then_some(grant.version.key())
+    }
+
+    pub fn remove(&mut self, slot: MemorySlot) {
+        if let Some(slot) = self.slots.get_mut(slot.index()) {
+            slot.grant = None;
+        }
+    }
+
+    /// The memory that a peer's request names, if it may have `access` to it.
+    #[inline]
+    pub fn resolve(&self, at: RemoteAddress, len: usize, access: Access) -> Option<NonNull<u8>> {
+        let grant = self.slots.get(slot_of(at.key))?.grant.as_ref()?;
+        grant.admit(at.address, len, access).filter(|_| grant.version.key() == at.key)?;
+        NonNull::new(std::ptr::with_exposed_provenance_mut(at.address as usize))
+    }
+
+    /// Whether all of `spans` are registered.
+    #[inline]
+    pub fn covers(&self, spans: &[Span]) -> bool {
+        spans.iter().all(|span| {
+            let at = RemoteAddress::new(span.start.addr().get() as u64, span.key);
+            self.resolve(at, span.len as usize, Access::empty()).is_some()
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! The reading end of a ring.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use rclink::Fault;
+
+use super::{FIRST, Position, Ring, Tag, attention, lines_for};
+use crate::sync::fence;
+
+/// A record, which stays as it is until the consumer's next `release`.
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub kind: u8,
+    pub body: NonNull<[u8]>,
+}
+
+#[derive(Debug)]
+pub struct Consumer {
+    ring: Ring,
+    position: Position,
+    /// `take_message` stops here.
+    turn_ends: Position,
+    /// What the producer was last told.
+    released: Position,
+    max_message: u32,
+    /// The producer has been told that it need not fence.
+    is_watched: bool,
+}
+
+impl Consumer {
+    /// The end of `ring` that takes messages of up to `max_message` bytes by the short way.
+    pub fn new(ring: Ring, max_message: usize) -> Self {
+        let max_message = max_message.min(ring.shape.max_body()) as u32;
+        Self { ring, position: FIRST, turn_ends: 0, released: 0, max_message, is_watched: false }
+    }
+
+    pub const fn position(&self) -> Position {
+        self.position
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.ring.line(self.position).stamp.load(Acquire) != self.position as u32
+    }
+
+    /// Lets `take_message` go on for this many lines.
+    pub const fn begin_turn(&mut self, lines: u64) {
+        self.turn_ends = self.position + lines;
+    }
+
+    #[inline(always)]
+    pub const fn has_turn(&self) -> bool {
+        self.position < self.turn_ends
+    }
+
+    /// Takes the next record, if the turn lasts and it is a message of a proper length.
+    #[inline(always)]
+    pub fn take_message(&mut self) -> Option<NonNull<[u8]>> {
+        let position = self.position;
+        let line = self.ring.line(position);
+        if !self.has_turn() || line.stamp.load(Acquire) != position as u32 {
+            return None;
+        }
+        // The tag of any other kind is larger than every length.
+        let len = line.tag.load(Relaxed);
+        if len > self.max_message {
+            return None;
+        }
+        self.position = position + lines_for(len as usize);
+        Some(self.ring.body(position, len as usize))
+    }
+
+    /// Takes the next record.
+    #[inline]
+    pub fn take(&mut self) -> Result<Option<Record>, Fault> {
+        if self.is_empty() {
+            return Ok(None);
+        }
+        let position = self.position;
+        let tag = Tag(self.ring.line(position).tag.load(Relaxed));
+        if tag.len() > self.ring.shape.max_body() {
+            return Err(Fault::Protocol);
+        }
+        self.position += lines_for(tag.len());
+        Ok(Some(Record { kind: tag.kind(), body: self.ring.body(position, tag.len()) }))
+    }
+
+    /// Whether enough has been taken to be worth a `release`. Until then there is room for the
+    /// largest record.
+    #[inline]
+    pub const fn should_release(&self) -> bool {
+        self.position - self.released >= self.ring.shape.lines.div_ceil(4)
+    }
+
+    /// Gives back every record taken so far. Returns whether to ring the producer's doorbell.
+    #[must_use]
+    pub fn release(&mut self) -> bool {
+        let control = self.ring.control();
+        self.released = self.position;
+        control.consumed.0.store(self.position, Release);
+        fence(SeqCst);
+        control.is_waiting.load(Relaxed) != 0 && control.is_waiting.swap(0, Relaxed) != 0
+    }
+
+    /// Says that the ring is being polled.
+    pub fn listen(&self) {
+        self.ring.control().attention.store(attention::FENCE, Relaxed);
+    }
+
+    /// Spares the producer its fence, at the price of a heavy barrier in the end.
+    pub fn watch(&mut self) {
+        self.is_watched = true;
+        self.ring.control().attention.store(attention::NONE, Relaxed);
+    }
+
+    pub const fn is_watched(&self) -> bool {
+        self.is_watched
+    }
+
+    /// Asks for the doorbell. Polling may stop if the ring is empty after a fence or, if this
+    /// returns `true`, after a heavy barrier.
+    #[must_use]
+    pub fn look_away(&mut self) -> bool {
+        self.ring.control().attention.store(attention::RING, Relaxed);
+        std::mem::take(&mut self.is_watched)
+    }
+}

@@ -1,0 +1,70 @@
+//! How any peer tells a device which of its QPs to look at, and learns whether it is asleep.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crate::segment::Atomics;
+use crate::sync::AtomicU64;
+
+const WORDS: usize = if cfg!(loom) { 2 } else { 256 };
+const GROUPS: usize = 32;
+const ASLEEP: u64 = 1 << 63;
+
+#[derive(Debug)]
+#[repr(C)]
+pub struct Doorbell {
+    /// `ASLEEP`, and bit `n` if a word whose index is `n` modulo `GROUPS` may not be zero.
+    summary: AtomicU64,
+    /// A bit for each QP.
+    words: [AtomicU64; WORDS],
+}
+
+// SAFETY: it has only atomic integers.
+unsafe impl Atomics for Doorbell {}
+
+impl Doorbell {
+    /// How many QPs it tells apart.
+    pub const BUTTONS: usize = WORDS * 64;
+
+    #[cfg(test)]
+    pub fn new() -> Self {
+        Self { summary: 0.into(), words: std::array::from_fn(|_| 0.into()) }
+    }
+
+    /// Returns whether the owner must be woken. Every caller is told so until the owner answers,
+    /// so one that is stopped here holds up no other.
+    #[must_use]
+    pub fn ring(&self, button: usize) -> bool {
+        let word = button / 64 % WORDS;
+        self.words[word].fetch_or(1 << (button % 64), Release);
+        self.summary.fetch_or(1 << (word % GROUPS), AcqRel) & ASLEEP != 0
+    }
+
+    #[inline(always)]
+    pub fn has_rung(&self) -> bool {
+        self.summary.load(Relaxed) & !ASLEEP != 0
+    }
+
+    /// Reports each button that has been pressed. The owner now counts as awake.
+    pub fn answer(&self, mut pressed: impl FnMut(usize)) {
+        let groups = bits(self.summary.swap(0, Acquire)).take_while(|group| *group < GROUPS);
+        for index in groups.flat_map(|group| (group..WORDS).step_by(GROUPS)) {
+            if self.words[index].load(Relaxed) != 0 {
+                bits(self.words[index].swap(0, Acquire)).for_each(|bit| pressed(index * 64 + bit));
+            }
+        }
+    }
+
+    /// Returns whether the owner may sleep: nobody has rung, and whoever does will wake it.
+    #[must_use]
+    pub fn fall_asleep(&self) -> bool {
+        self.summary.fetch_or(ASLEEP, AcqRel) & !ASLEEP == 0
+    }
+}
+
+fn bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros() as usize);
+        word &= word.wrapping_sub(1);
+        bit
+    })
+}
