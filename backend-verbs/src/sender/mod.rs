@@ -63,6 +63,8 @@ pub struct Sender {
     broken: Vec<QpSlot>,
     /// Whether a post has been [`PostError::Full`] since this was last cleared.
     pub was_full: bool,
+    /// The device keeps order without [`WorkFlags::FENCE`], and can hang with it.
+    pub omits_fences: bool,
 }
 
 impl Sender {
@@ -98,6 +100,7 @@ impl Sender {
             chain: Chain::new(limits),
             broken: Vec::with_capacity(slots),
             was_full: false,
+            omits_fences: false,
         };
         sender.set_held(false);
         sender
@@ -125,6 +128,11 @@ impl Sender {
         if let Some(entry) = self.qps.get_mut(slot.index()) {
             *entry = None;
         }
+    }
+
+    #[inline(always)]
+    fn flags_to_post(&self, flags: WorkFlags) -> WorkFlags {
+        if self.omits_fences { flags - WorkFlags::FENCE } else { flags }
     }
 
     fn qp(&self, slot: QpSlot) -> Result<NonNull<ibv_qp>, PostError> {
@@ -159,7 +167,8 @@ impl Sender {
                 }
             };
             (*request).wr_id = work.id.get();
-            (*request).send_flags = u32::from(work.flags.bits()) | IBV_SEND_INLINE;
+            (*request).send_flags =
+                u32::from(self.flags_to_post(work.flags).bits()) | IBV_SEND_INLINE;
             (*staging).span.length = work.len as u32;
             if slot.index() < self.direct_slots
                 && let Some(qp) = *qps.add(slot.index())
@@ -227,7 +236,8 @@ impl Sender {
         }
         for work in batch {
             self.make_room();
-            self.chain.push(slot, work);
+            let flags = self.flags_to_post(work.flags);
+            self.chain.push(slot, &Work::new(work.id, flags, work.opcode, work.spans));
         }
         if self.held {
             return Ok(());
