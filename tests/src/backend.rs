@@ -49,6 +49,20 @@ impl Backend for Loopback {
     }
 }
 
+/// Shared-memory devices.
+#[derive(Debug, Default)]
+pub struct Shm;
+
+impl Backend for Shm {
+    fn device(&self, _index: usize, _config: &Config) -> Device {
+        rclink_shm::Shm::new().unwrap().into()
+    }
+
+    fn pace(&self) -> Pace {
+        Pace::Stepped
+    }
+}
+
 /// Two verbs devices. The first node is on one and all others on the other, so that traffic
 /// crosses the wire.
 #[derive(Debug)]

@@ -5,7 +5,7 @@
 //! [`Iface`], so a new backend adds almost nothing to the time that the suite takes to compile.
 //!
 //! ```text
-//! cargo test -p rclink-tests --features log                    on loopback
+//! cargo test -p rclink-tests --features log                    on loopback and shm
 //! cargo test -p rclink-tests -- --ignored verbs::              between rxe0 and rxe1
 //! RCLINK_TEST_DEVICES=mlx5_0,mlx5_1 cargo test ...             between other devices
 //! ```
@@ -23,7 +23,7 @@ pub use drive::Drive;
 pub use node::{Context, Done, Free, ID, Iface, Node, Received, Recorder, pattern};
 pub use rig::{Link, Pair, Rig, Star, Wrapper, config, connect};
 
-/// Makes the tests `loopback::NAME` and `verbs::NAME` of each scenario `fn NAME(&Rig)`.
+/// Makes the tests `loopback::NAME`, `shm::NAME` and `verbs::NAME` of each scenario `fn NAME(&Rig)`.
 #[macro_export]
 macro_rules! on_every_backend {
     ($($scenario:ident),* $(,)?) => {
@@ -31,6 +31,13 @@ macro_rules! on_every_backend {
             $(#[test]
             fn $scenario() {
                 super::$scenario(&$crate::Rig::new($crate::backend::Loopback::default()));
+            })*
+        }
+
+        mod shm {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(&$crate::Rig::new($crate::backend::Shm));
             })*
         }
 

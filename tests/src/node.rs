@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
+use rclink::device::{DeviceFeatures, DeviceOps};
 use rclink::prelude::*;
 use rclink::{
     Access, AmId, Buffer, Completion, Endpoint, EndpointCounters, EndpointSnapshot, Error, Handler,
@@ -181,6 +182,12 @@ impl Node {
     /// Sets the hook for failed endpoints.
     pub fn on_error(&mut self, hook: impl FnMut(&mut Context<'_>, Endpoint) + 'static) {
         self.seen.error_hook = Some(Box::new(hook));
+    }
+
+    /// Whether its device keeps messages in a ring of its own, and so needs neither posted receive
+    /// buffers nor send buffers for them.
+    pub fn receives_in_place(&self) -> bool {
+        self.device().info().features.contains(DeviceFeatures::RECEIVES_IN_PLACE)
     }
 
     /// Sends a numbered message.

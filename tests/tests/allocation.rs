@@ -157,7 +157,8 @@ fn a_failed_or_finished_iface_leaves_no_allocation(rig: &Rig) {
         let (_region, key) = pair.b.region(&[0; 8], Access::all());
         let buffer = pair.a.buffer(&[0; 8]);
         let _ = pair.a.get_zcopy(pair.ab, key, buffer).unwrap();
-        for skip in 0..3 {
+        // Such a device has no receive pool to attach.
+        for skip in 0..if pair.a.receives_in_place() { 2 } else { 3 } {
             let device = rig.device(&config);
             device.fail_setup_step(skip);
             assert!(rig.open(device, &config).is_err());

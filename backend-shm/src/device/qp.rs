@@ -11,7 +11,7 @@ use super::send::Queued;
 use super::{Shm, parse_address};
 use crate::error::{failed, invalid};
 use crate::link::{Farewell, Host, LinkId};
-use crate::ring::{Consumer, Doorbell, Producer, Ring};
+use crate::ring::{Consumer, Doorbell, Holder, Producer, Ring};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -51,6 +51,7 @@ pub struct Route {
     button: usize,
     outgoing: Ring,
     incoming: Option<Ring>,
+    holder: Holder,
     /// The peer has been told that `outgoing` is there.
     is_announced: bool,
 }
@@ -128,8 +129,15 @@ impl Shm {
             }
         })?;
         self.producers[slot.index()] = Producer::new(outgoing.clone());
-        qp.route =
-            Some(Route { link, peer, button, outgoing, incoming: None, is_announced: false });
+        qp.route = Some(Route {
+            link,
+            peer,
+            button,
+            outgoing,
+            incoming: None,
+            holder: Holder::default(),
+            is_announced: false,
+        });
         qp.phase = Phase::Connecting;
         self.meet_peer(slot);
         Ok(())
@@ -174,7 +182,7 @@ impl Shm {
         if !std::mem::replace(&mut route.is_announced, true) {
             link.ring(route.button);
         }
-        match peer.channels.attach(route.peer, qp.number) {
+        match peer.channels.attach(route.peer, qp.number, &mut route.holder) {
             Ok(None) => {}
             Ok(Some(ring)) => {
                 let consumer = Consumer::new(ring.clone(), self.segment_size);
@@ -242,7 +250,7 @@ impl Shm {
         self.events.retain(|event| !matches!(event, DeviceEvent::QpFailed(qp, _) if *qp == slot));
         self.busy.retain(|busy| *busy != slot);
         self.producers[slot.index()] = Producer::new(self.vacant.clone());
-        let Qp { number, route: Some(route), .. } = std::mem::take(&mut self.qps[slot.index()])
+        let Qp { number, route: Some(mut route), .. } = std::mem::take(&mut self.qps[slot.index()])
         else {
             return;
         };
@@ -251,7 +259,8 @@ impl Shm {
                 own.channels.leave_as_writer(number, &route.outgoing, route.has_met());
             }
             if let Some(peer) = &link.peer {
-                let unread = || peer.channels.attach(route.peer, number).ok().flatten();
+                let unread =
+                    || peer.channels.attach(route.peer, number, &mut route.holder).ok().flatten();
                 if let Some(ring) = route.incoming.or_else(unread) {
                     peer.channels.leave_as_reader(route.peer, &ring);
                 }

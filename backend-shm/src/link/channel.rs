@@ -10,7 +10,7 @@ use rclink::Fault;
 use rclink::device::QpNumber;
 use rustix::io::{self, Errno};
 
-use crate::ring::{Ring, Shape};
+use crate::ring::{Holder, Ring, Shape};
 use crate::segment::{Rights, Segment};
 
 /// A ring's state has these flags, then why its writer stopped, and its reader's QP number.
@@ -90,7 +90,7 @@ impl Channels {
 
     /// Makes the ring from `writer`, which is here, to `reader`.
     pub fn open(&self, writer: QpNumber, reader: QpNumber) -> io::Result<Ring> {
-        let ring = self.map(writer)?;
+        let ring = self.map(writer, &mut Holder::default())?;
         // The numbers may have gone all the way round.
         match ring.state().load(Acquire) {
             0 => {}
@@ -102,11 +102,16 @@ impl Channels {
     }
 
     /// Takes the reading end of the peer's ring from `writer` to `reader`, if there is one yet.
-    pub fn attach(&self, writer: QpNumber, reader: QpNumber) -> io::Result<Option<Ring>> {
+    pub fn attach(
+        &self,
+        writer: QpNumber,
+        reader: QpNumber,
+        holder: &mut Holder,
+    ) -> io::Result<Option<Ring>> {
         if self.segment.is_blank(self.offset(writer)) {
             return Ok(None);
         }
-        let ring = self.map(writer)?;
+        let ring = self.map(writer, holder)?;
         let claim = |state| {
             (state & !FAREWELL & !WRITER_LEFT == opened_for(reader)).then_some(state | ATTACHED)
         };
@@ -129,9 +134,9 @@ impl Channels {
         }
     }
 
-    fn map(&self, writer: QpNumber) -> io::Result<Ring> {
+    fn map(&self, writer: QpNumber, holder: &mut Holder) -> io::Result<Ring> {
         let mapping = self.segment.map(self.offset(writer), stride(self.shape), Rights::ReadWrite);
-        Ok(Ring::new(mapping?, self.shape))
+        Ok(Ring::new(mapping?, self.shape, holder))
     }
 
     fn release(&self, writer: QpNumber) {

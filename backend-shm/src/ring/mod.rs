@@ -141,6 +141,10 @@ impl Shape {
     }
 }
 
+/// A place for a ring's mapping, made ahead of time so that a poll need not allocate.
+#[derive(Debug, Default)]
+pub struct Holder(Arc<Option<Mapping>>);
+
 /// The memory of a ring.
 #[derive(Clone, Debug)]
 pub struct Ring {
@@ -152,13 +156,18 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// The ring in `mapping`, which is writable and has at least `shape.bytes()`.
-    pub fn new(mapping: Mapping, shape: Shape) -> Self {
+    /// The ring in `mapping`, which is writable and has at least `shape.bytes()`. It takes over
+    /// `holder`, or allocates if another ring still has that.
+    pub fn new(mapping: Mapping, shape: Shape, holder: &mut Holder) -> Self {
         assert!(mapping.len() >= shape.bytes());
         let control = mapping.start().cast::<Control>();
         // SAFETY: the lines follow within the mapping.
         let lines = unsafe { control.add(1) }.cast();
-        Self { control, lines, mask: shape.lines - 1, shape, _memory: Arc::new(mapping) }
+        match Arc::get_mut(&mut holder.0) {
+            Some(place) => *place = Some(mapping),
+            None => holder.0 = Arc::new(Some(mapping)),
+        }
+        Self { control, lines, mask: shape.lines - 1, shape, _memory: holder.0.clone() }
     }
 
     /// A ring that leads nowhere. It stands in for a missing one, so the busy path need not ask.

@@ -127,6 +127,8 @@ fn destroying_an_endpoint_with_unfinished_sends_hands_their_buffers_back(rig: &R
     // The receiver has room for two, so the others cannot finish.
     let mut p = rig.unequal_pair(&config(|_| {}), &config(|c| c.rx_queue_len = 2));
     let free = p.a.free();
+    // A ring has room for many more, so it is filled first.
+    let ahead = fill_receiver(&mut p, 0) as usize;
     let mut send = |number| {
         let buffer = p.a.buffer(&pattern(number, 500));
         p.a.am_zcopy(p.ab, ID, &[], buffer).unwrap()
@@ -144,7 +146,7 @@ fn destroying_an_endpoint_with_unfinished_sends_hands_their_buffers_back(rig: &R
     assert_eq!((p.a.free(), p.a.device().tally().qps), (free, 0));
     p.settle();
     assert_eq!(p.a.seen.errors, []);
-    for (number, message) in (0..).zip(&p.b.seen.messages) {
+    for (number, message) in (0..).zip(&p.b.seen.messages[ahead..]) {
         assert!(message.payload == pattern(number, 500), "a buffer was read after it came back");
     }
 }
@@ -194,7 +196,7 @@ fn late_completions_of_a_destroyed_endpoint_do_not_touch_its_successor(rig: &Rig
         // could end it.
         p.b.settle();
         p.b.seen.messages.clear();
-        (0..16).for_each(|number| p.a.send(p.ab, number).unwrap());
+        let ahead = fill_receiver(&mut p, 16);
         let stuck = [(); 10].map(|()| Operation::AmZcopy.post(&mut p.a, p.ab, key).unwrap());
 
         p.a.device().replay_stale_completions(status);
@@ -203,7 +205,7 @@ fn late_completions_of_a_destroyed_endpoint_do_not_touch_its_successor(rig: &Rig
         assert_eq!(p.a.status(p.ab), Ok(()));
 
         stuck.into_iter().for_each(|send| assert_eq!(p.finish(send).status, Ok(())));
-        p.deliver(26);
+        p.deliver(ahead as usize + 10);
         p.flush();
         assert_eq!(p.a.free(), free);
     }

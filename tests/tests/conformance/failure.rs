@@ -164,7 +164,8 @@ fn a_failed_device_ends_every_endpoint(rig: &Rig) {
     let mut p = rig.unequal_pair(&config(|_| {}), &config(|c| c.rx_queue_len = 1));
     let idle = p.link();
     let (_region, key) = p.b.region(&[0; 8], Access::all());
-    let [_, stuck] = [(); 2].map(|()| Operation::AmZcopy.post(&mut p.a, p.ab, key).unwrap());
+    fill_receiver(&mut p, 1);
+    let stuck = Operation::AmZcopy.post(&mut p.a, p.ab, key).unwrap();
     p.a.device().fail_device();
     let error = Error::ConnectionLost(Fault::Device);
     assert_eq!(p.a.until_some("the send", |a| a.try_finish(stuck)).status, Err(error));
@@ -227,7 +228,15 @@ fn with_few_retries_a_paused_receiver_fails_only_the_endpoint_that_sent(rig: &Ri
     let mut p =
         rig.unequal_pair(&config(|c| c.rnr_retry_count = 2), &config(|c| c.rx_queue_len = 4));
     let other = p.link();
-    (0..5).for_each(|number| p.a.send(p.ab, number).unwrap());
+    let ahead = fill_receiver(&mut p, 4);
+    let stuck = send_stuck(&mut p);
+    if p.b.receives_in_place() {
+        // There are no retries to run out of: the sender sees the ring, and waits for room.
+        p.a.pass(SECOND);
+        assert_eq!((p.a.is_complete(stuck), p.a.status(p.ab)), (Ok(false), Ok(())));
+        assert_eq!(p.finish(stuck).status, Ok(()));
+        return p.deliver(ahead as usize + 1);
+    }
     p.a.until("the failure", |a| !a.seen.errors.is_empty());
     let error = Error::ConnectionLost(Fault::ReceiverNotReady);
     assert_eq!(p.a.seen.errors, [(p.ab, error)]);

@@ -53,7 +53,9 @@ fn a_full_window_refuses_messages_until_a_grant_comes(rig: &Rig) {
 
 fn a_full_window_does_not_hold_up_puts_gets_or_atomics(rig: &Rig) {
     let mut p = window_of_8(rig);
-    let (_region, key) = p.b.region(&[0; 8], Access::all());
+    // On shared memory, only the device's own takes atomics with no help from its program.
+    let mut region = rclink::Region::new(rclink_host::allocate_for(&mut *p.b, 8).unwrap());
+    let key = p.b.expose(&mut region, Access::all()).unwrap();
     p.a.send_until_refused(p.ab, 0);
     for operation in Operation::ALL.iter().filter(|op| !Operation::MESSAGES.contains(op)) {
         operation.post(&mut p.a, p.ab, key);

@@ -96,7 +96,12 @@ fn a_flush_queued_behind_messages_ends_after_them_all(rig: &Rig) {
 
 fn a_flush_does_not_end_before_the_peer_has_acknowledged(rig: &Rig) {
     let mut p = rig.unequal_pair(&config(|_| {}), &config(|c| c.rx_queue_len = 2));
-    (0..3).for_each(|number| p.a.send(p.ab, number).unwrap());
+    fill_receiver(&mut p, 2);
+    // A full ring would refuse a short message outright.
+    match p.b.receives_in_place() {
+        true => _ = send_stuck(&mut p),
+        false => p.a.send(p.ab, 2).unwrap(),
+    }
     let flush = p.a.flush(p.ab).unwrap().unwrap();
     p.a.settle();
     assert_eq!((p.a.is_complete(flush), p.a.poll_flush(p.ab)), (Ok(false), Ok(false)));
@@ -182,6 +187,10 @@ fn cancelling_ends_every_operation_and_the_endpoint(rig: &Rig) {
     let free = p.a.free();
     // The second message finds no receive buffer, and holds up all that follows.
     (0..2).for_each(|number| p.a.send(p.ab, number).unwrap());
+    // A ring takes it, so there it is an atomic on the program's memory that waits.
+    if p.b.receives_in_place() {
+        p.a.atomic_post(p.ab, key, Atomic::Add(1_u64)).unwrap();
+    }
     let operations = Operation::ALL.iter().filter_map(|op| op.post(&mut p.a, p.ab, key));
     let mut started: Vec<_> = operations.collect();
     started.extend(p.a.flush(p.ab).unwrap());

@@ -114,7 +114,8 @@ fn a_peer_that_never_receives_is_stalled(rig: &Rig) {
         let sender = config(|c| (c.stall_timeout, c.fc_window) = (Some(TIMEOUT), fc_window));
         let mut p = rig.unequal_pair(&sender, &config(|c| c.rx_queue_len = rx_queue_len));
         let idle = p.link();
-        let (next, _) = p.a.send_until_refused(p.ab, 0);
+        let ahead = if rx_queue_len == 2 { fill_receiver(&mut p, 2) } else { 0 };
+        let (next, _) = p.a.send_until_refused(p.ab, ahead);
         p.a.pending_add(p.ab, next).unwrap();
         (0..9).for_each(|_| p.a.pass(SECOND));
         assert_eq!(p.a.status(p.ab), Ok(()));

@@ -252,6 +252,11 @@ fn only_the_message_being_handled_can_be_kept(rig: &Rig) {
     p.a.send(p.ab, 0).unwrap();
     p.deliver(1);
     let attempts = attempts.take();
+    if p.b.receives_in_place() {
+        // Keeping is copying there, so each attempt gets its own copy of what it showed.
+        let kept = attempts.iter().map(|kept| p.b.kept(kept.unwrap()).unwrap());
+        return assert_eq!(Vec::from_iter(kept), [&b"somewhere else"[..], &[0; 8], &[0; 8]]);
+    }
     assert!(
         matches!(attempts[..], [Err(Error::Invalid(_)), Ok(_), Err(Error::Invalid(_))]),
         "{attempts:?}"

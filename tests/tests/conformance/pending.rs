@@ -34,7 +34,10 @@ fn requests_queued_for_any_shortage_are_all_sent_in_order(rig: &Rig) {
         (config(|c| c.fc_window = 4), Resource::Window),
     ];
     for (config, lacking) in shortages {
-        let mut p = rig.pair(&config);
+        let mut p = match lacking {
+            Resource::SendBuffers => rig.pair_on(&config, through_buffers),
+            _ => rig.pair(&config),
+        };
         let refusals = Shelf::default();
         p.a.on_pending(with!(refusals => move |context, to, number| {
             resume(send_copy(context, to, number).inspect_err(|error| refusals.push(*error)))
@@ -145,8 +148,13 @@ fn saturated_endpoints_all_get_to_send(rig: &Rig) {
     });
     links.iter().for_each(|link| queue(&mut p.a, link.ab, 0..1));
     p.until("the messages", |p| p.b.seen.messages.len() >= 16 * 20);
-    let shares = links.map(|link| p.b.numbers_from(link.ba).len());
-    assert!(shares.iter().all(|share| *share >= 10), "unequal shares: {shares:?}");
+    // Rings are read a run at a time, so there only the sender sees the order of sending.
+    let shares = links.map(|link| match p.b.receives_in_place() {
+        true => p.a.counters(link.ab).am as usize,
+        false => p.b.numbers_from(link.ba).len(),
+    });
+    let least = shares.iter().sum::<usize>() / 32;
+    assert!(shares.iter().all(|share| *share >= least.max(10)), "unequal shares: {shares:?}");
 }
 
 fn a_request_with_more_to_send_lets_other_endpoints_take_turns(rig: &Rig) {

@@ -165,3 +165,36 @@ pub fn resume(result: Result<(), Error>) -> Resume {
 pub fn send_copy(on: &mut impl EndpointOps, to: Endpoint, number: u64) -> Result<(), Error> {
     on.am_bcopy(to, ID, 1000, |room| room[..8].copy_from_slice(&number.to_le_bytes()))
 }
+
+/// Sends numbered messages until `b`, which makes no progress, has room for no more. That is
+/// `posted` of them, unless it receives in place. Returns how many.
+#[track_caller]
+pub fn fill_receiver(p: &mut Pair, posted: u64) -> u64 {
+    if !p.b.receives_in_place() {
+        (0..posted).for_each(|number| p.a.send(p.ab, number).unwrap());
+        return posted;
+    }
+    let mut count = 0;
+    for send in [send_copy, |a: &mut Iface, to, number| a.am_short(to, ID, number, &[])] {
+        while p.a.retry(|a| match send(&mut a.iface, p.ab, count) {
+            Err(Error::TryAgain(Resource::Device)) => Ok(false),
+            sent => sent.map(|()| true),
+        }) {
+            count += 1;
+        }
+    }
+    p.a.until("the flush", |a| a.poll_flush(p.ab).unwrap());
+    count
+}
+
+/// Sends a message that cannot end before a full receiver has made room.
+#[track_caller]
+pub fn send_stuck(p: &mut Pair) -> Completion {
+    let buffer = p.a.buffer(&[0; 8]);
+    p.a.am_zcopy(p.ab, ID, &[], buffer).unwrap()
+}
+
+/// Has a device send every message through a send buffer.
+pub fn through_buffers(device: Wrapper) -> Wrapper {
+    device.without(Feature::Inline)
+}

@@ -34,7 +34,9 @@ fn no_receive_buffer_is_posted_until_receive_progress_is_on(rig: &Rig) {
     p.a.send(p.ab, 0).unwrap();
     let flush = p.a.flush(p.ab).unwrap().unwrap();
     p.settle();
-    assert_eq!(p.a.is_complete(flush), Ok(false));
+    // A ring takes the message, and holds it meanwhile.
+    assert_eq!(p.a.is_complete(flush), Ok(p.b.receives_in_place()));
+    assert_eq!(p.b.seen.messages, []);
     p.b.enable_progress(Progress::RECEIVE);
     p.deliver_in_order(1);
     assert_eq!(p.finish(flush).status, Ok(()));

@@ -21,7 +21,8 @@ fn an_unsignalled_tail_keeps_its_slots_until_a_flush(rig: &Rig) {
     p.deliver_in_order(5);
     p.settle();
     assert_eq!((p.a.state(p.ab).outstanding, p.a.device().tally().signaled), (5, 0));
-    assert_eq!(p.a.free().send_buffers, free.send_buffers - 5);
+    let buffers = if p.a.receives_in_place() { 0 } else { 5 };
+    assert_eq!(p.a.free().send_buffers, free.send_buffers - buffers);
     p.flush();
     assert_eq!((p.a.state(p.ab).outstanding, p.a.free()), (0, free));
 }
@@ -82,10 +83,11 @@ fn no_endpoint_takes_all_of_a_shared_pool(rig: &Rig) {
 
 fn many_endpoints_share_few_send_buffers_and_return_them_all(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
-    let mut p = rig.pair(&config(|c| {
+    let config = config(|c| {
         (c.max_endpoints, c.tx_buffers, c.tx_cq_moderation) = (65, 32, 64);
         (c.tx_queue_len, c.tx_cq_len, c.rx_queue_len) = (256, 4096, 512);
-    }));
+    });
+    let mut p = rig.pair_on(&config, through_buffers);
     let free = p.a.free();
     let links = [(); 64].map(|()| p.link());
     for round in 0..6 {

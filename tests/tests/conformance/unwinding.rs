@@ -82,7 +82,9 @@ fn a_message_handler_that_unwinds_leaves_a_sleeper_its_buffers(rig: &Rig) {
     until_unwound(&mut p);
 
     p.b.arm(Events::RECEIVE).unwrap();
-    assert_eq!(p.b.snapshot().posted_receives, 1);
+    assert_eq!(p.b.snapshot().posted_receives, usize::from(!p.b.receives_in_place()));
+    p.b.on_message(|_, _| {});
+    assert_works(&mut p);
 }
 
 fn an_iface_fence_outlasts_a_fill_that_unwinds(rig: &Rig) {
