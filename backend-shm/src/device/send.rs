@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 
 use rclink::Fault;
 use rclink::device::{
-    DeviceKey, Inline, Opcode, PostError, QpSlot, SendCompletion, Span, Work, WorkFlags, WorkId,
+    DeviceKey, Inline, Opcode, PostError, QpSlot, RemoteAddress, SendCompletion, Span, Work, WorkFlags, WorkId,
 };
 
 use super::Shm;
@@ -59,11 +59,10 @@ impl Shm {
         if work.target.is_none()
             && !work.flags.contains(WorkFlags::SIGNALED)
             && let Some(producer) = self.producers.get_mut(slot.index())
-            && let Some(mut body) = producer.reserve_quickly(work.len)
+            && producer.is_quick(work.len)
         {
-            // SAFETY: a reserved body is the producer's alone.
-            fill(unsafe { body.as_mut() });
-            if producer.publish(Tag::MESSAGE, work.len) {
+            // SAFETY: a body is the producer's alone until it is published.
+            if producer.send_quickly(work.len, |mut body| fill(unsafe { body.as_mut() })) {
                 self.alert_peer(slot);
             }
             return Ok(());
@@ -73,7 +72,7 @@ impl Shm {
         let mut room = self.begin_inline(slot, len, target.is_some())?;
         // SAFETY: it is a reserved body or the staging buffer, and nothing else uses either now.
         fill(unsafe { room.as_mut() });
-        self.end_inline(slot, Inline::new(id, flags, target, len));
+        self.end_inline(slot, id, flags, target, len);
         Ok(())
     }
 
@@ -114,7 +113,7 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn end_inline(&mut self, slot: QpSlot, Inline { id, flags, target, len, .. }: Inline) {
+    fn end_inline(&mut self, slot: QpSlot, id: WorkId, flags: WorkFlags, target: Option<RemoteAddress>, len: usize) {
         let mut job = Job::new(id, flags, target.map_or(Opcode::Send, Opcode::Write), len);
         let phase = self.qps[slot.index()].phase;
         if let Phase::Connecting | Phase::Ready = phase {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Fault;
 
-use super::{FIRST, Position, Ring, Tag, attention, lines_for};
+use super::{FIRST, Line, Position, Ring, Tag, attention, lines_for};
 use crate::sync::fence;
 
 /// A record, which stays as it is until the consumer's next `release`.
@@ -57,7 +57,7 @@ impl Consumer {
     /// Takes the next record, if the turn lasts and it is a message of a proper length.
     #[inline(always)]
     pub fn take_message(&mut self) -> Option<NonNull<[u8]>> {
-        let position = self.position;
+        let (position, start) = (self.position, self.ring.start(self.position));
         let line = self.ring.line(position);
         if !self.has_turn() || line.stamp.load(Acquire) != position as u32 {
             return None;
@@ -68,7 +68,7 @@ impl Consumer {
             return None;
         }
         self.position = position + lines_for(len as usize);
-        Some(self.ring.body(position, len as usize))
+        Some(Line::body(start, len as usize))
     }
 
     /// Takes the next record.

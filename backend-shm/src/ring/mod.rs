@@ -72,6 +72,15 @@ struct Line {
     body: UnsafeCell<[u8; LINE - HEADER]>,
 }
 
+impl Line {
+    #[inline(always)]
+    fn body(start: NonNull<Self>, len: usize) -> NonNull<[u8]> {
+        let body = start.as_ptr().cast::<u8>().wrapping_add(HEADER);
+        // SAFETY: a line is aligned to more than the header's length, so this is not null.
+        NonNull::slice_from_raw_parts(unsafe { NonNull::new_unchecked(body) }, len)
+    }
+}
+
 /// What the producer must do after each record, for the consumer to see it.
 mod attention {
     /// Fence, and look again: the consumer polls, but may stop with no more than a fence.
@@ -212,8 +221,7 @@ impl Ring {
     /// `len` is at most the shape's `max_body`.
     #[inline(always)]
     fn body(&self, position: Position, len: usize) -> NonNull<[u8]> {
-        // SAFETY: the header is shorter than a line.
-        NonNull::slice_from_raw_parts(unsafe { self.start(position).cast().add(HEADER) }, len)
+        Line::body(self.start(position), len)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Fault;
 
-use super::{FIRST, HEADER, LINE, Position, Ring, Tag, attention, lines_for};
+use super::{FIRST, HEADER, LINE, Line, Position, Ring, Tag, attention, lines_for};
 use crate::sync::{barrier, fence};
 
 #[derive(Debug)]
@@ -33,14 +33,22 @@ impl Producer {
         self.position
     }
 
-    /// The body of the next record, if that is one line and nothing is in the way.
+    /// Whether a record of `len` bytes is one line, and nothing is in its way.
     #[inline(always)]
-    pub fn reserve_quickly(&self, len: usize) -> Option<NonNull<[u8]>> {
-        (len <= LINE - HEADER && self.position < self.quick_until)
-            .then(|| self.ring.body(self.position, len))
+    pub const fn is_quick(&self, len: usize) -> bool {
+        len <= LINE - HEADER && self.position < self.quick_until
     }
 
-    /// Has `reserve_quickly` refuse until the next `reserve`.
+    /// Reserves, fills and publishes a message for which `is_quick` holds.
+    #[inline(always)]
+    #[must_use]
+    pub fn send_quickly(&mut self, len: usize, fill: impl FnOnce(NonNull<[u8]>)) -> bool {
+        let (position, start) = (self.position, self.ring.start(self.position));
+        fill(Line::body(start, len));
+        self.stamp(start, position, Tag::new(Tag::MESSAGE, len))
+    }
+
+    /// Has `is_quick` refuse until the next `reserve`.
     pub const fn close_quick_path(&mut self) {
         self.quick_until = 0;
     }
@@ -98,13 +106,18 @@ impl Producer {
     #[inline(always)]
     #[must_use]
     pub fn publish(&mut self, kind: u8, len: usize) -> bool {
-        let (position, control) = (self.position, self.ring.control());
-        let line = self.ring.line(position);
-        self.position = position + lines_for(len);
-        line.tag.store(Tag::new(kind, len).0, Relaxed);
+        self.stamp(self.ring.start(self.position), self.position, Tag::new(kind, len))
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self, start: NonNull<Line>, position: Position, tag: Tag) -> bool {
+        // SAFETY: it is a line of the ring.
+        let line = unsafe { start.as_ref() };
+        self.position = position + lines_for(tag.len());
+        line.tag.store(tag.0, Relaxed);
         line.stamp.store(position as u32, Release);
         barrier::light();
-        control.attention.load(Relaxed) != attention::NONE
+        self.ring.control().attention.load(Relaxed) != attention::NONE
     }
 
     /// Whether the consumer will see what has been published only if its doorbell is rung.
