@@ -8,7 +8,7 @@ fn a_bad_argument_gets_an_error_that_names_the_cause() {
         ("", "Usage"),
         ("demo /no/such/file", "cannot read /no/such/file"),
         ("demo /", "cannot read /"),
-        ("demo -b pigeon", "loopback, verbs"),
+        ("demo -b pigeon", "loopback, shm, verbs"),
         ("demo -d a,b,c", "at most two"),
         ("demo -d a,", "cannot be empty"),
         ("demo -d nothing", "loopback device nothing"),
