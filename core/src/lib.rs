@@ -1,7 +1,8 @@
 //! A reliable-connection RDMA transport with no `std` and no allocator.
 //!
 //! ```text
-//! IfaceOps, EndpointOps, MemoryOps   what a program calls
+//! Worker<I>                          tags, remote memory and atomics of any size; picks a protocol
+//! IfaceOps, EndpointOps, MemoryOps   the transport: one segment at a time, or "try again"
 //! RcIface<D>                         credits, flow control, pending queues, flush, fence, failure
 //! device::DeviceOps                  what a backend implements: post and poll
 //! ```
@@ -9,7 +10,7 @@
 //! An [`RcIface`] is opened on a device with a [`Config`], a block of storage and a [`Clock`]. It
 //! never allocates, starts no thread and keeps no global state: work advances when the program
 //! calls [`progress`](IfaceOps::progress) with a [`Handler`]. On a host, `rclink-host` opens one in
-//! a single call.
+//! a single call. A [`Worker`] goes on top of up to four ifaces, and is what most programs want.
 //!
 //! Every pool is fixed. When one is empty an operation is refused with [`Error::TryAgain`], having
 //! sent nothing, and every operation that is accepted ends exactly once.
@@ -32,14 +33,18 @@ pub mod device;
 mod error;
 mod memory;
 mod ops;
+pub mod proto;
 mod rc;
 #[cfg(target_has_atomic = "8")]
 mod shared;
 #[cfg(test)]
 mod testing;
 mod time;
+mod worker;
 
-pub use config::{Config, FenceMode, FlushMode, LogLevel, Mtu};
+pub use config::{
+    Config, FenceMode, FlushMode, LogLevel, Mtu, RendezvousScheme, Threshold, WorkerConfig,
+};
 pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
 pub use memory::{
     Access, Atomic, AtomicKinds, AtomicMode, Buffer, Gather, MAX_DEVICES, MAX_GATHER, Region,
@@ -54,6 +59,11 @@ pub use rc::{EndpointCounters, EndpointSnapshot, IfaceCounters, RcIface, Snapsho
 #[cfg(target_has_atomic = "8")]
 pub use shared::Shared;
 pub use time::{Clock, Instant};
+pub use worker::{
+    Claimed, Envelope, Event, Filter, Finished, Label, Pack, Peer, PeerSnapshot, ReceiveError,
+    RegionKey, Request, Returned, Sink, Source, Tag, Unpack, Wanted, Worker, WorkerAddress,
+    WorkerSnapshot,
+};
 
 /// The traits whose methods a program calls.
 pub mod prelude {

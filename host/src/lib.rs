@@ -2,6 +2,25 @@
 //! any backend in one call.
 //!
 //! ```
+//! use std::time::Duration;
+//! use rclink::{Config, Tag};
+//!
+//! let mut pair = rclink_host::loopback::worker_pair(&Config::new())?;
+//! let (message, mut room) = (vec![7; 1 << 20], rclink_host::allocate(1 << 20)?);
+//! let receive = pair.b.start_receive(Tag(1), room)?;
+//!
+//! // On one thread, a blocking call drives the peer while it waits.
+//! let wait = (Duration::from_secs(5), || _ = pair.b.progress());
+//! pair.a.send(pair.a_to_b, Tag(1), &message, wait)?;
+//!
+//! room = pair.b.wait(receive, Duration::from_secs(5))?.into_result()?;
+//! assert_eq!(room[..], message[..]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The transport underneath is a complete interface too:
+//!
+//! ```
 //! use rclink::{AmId, Config, Context, Message, prelude::*};
 //!
 //! let mut pair = rclink_host::loopback::pair(&Config::new())?;
@@ -23,5 +42,7 @@ mod sleep;
 pub use allocator::{AllocMethod, Allocator, allocate, allocate_for};
 pub use backend::{Backend, UnknownBackend};
 pub use device::Device;
-pub use open::{Iface, connect, open, open_device, open_pair};
+pub use open::{
+    Iface, Worker, connect, connect_workers, open, open_device, open_pair, open_worker, worker_on,
+};
 pub use sleep::{SystemClock, sleep};

@@ -2,12 +2,12 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use rclink::{Config, Descriptor, Endpoint, RcIface, SetupError, SetupErrorKind};
+use rclink::{Config, Descriptor, Endpoint, Peer, RcIface, SetupError, SetupErrorKind, Worker};
 use rclink_loopback::Bell;
 pub use rclink_loopback::{Fabric, Loopback};
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::{allocate, connect, open_device};
+use crate::{allocate, connect, connect_workers, open_device, worker_on};
 
 /// Two ifaces on one fabric, and a connection between them.
 #[derive(Debug)]
@@ -32,6 +32,31 @@ pub fn pair(config: &Config) -> Result<Pair, SetupError> {
     let (mut a, mut b) = (open()?, open()?);
     let (a_to_b, b_to_a) = connect(&mut a, &mut b)?;
     Ok(Pair { a, b, a_to_b, b_to_a })
+}
+
+/// Two workers on one fabric, and a connection between them.
+#[derive(Debug)]
+pub struct WorkerPair {
+    /// One worker.
+    pub a: Worker<RcIface<Loopback>>,
+    /// The other.
+    pub b: Worker<RcIface<Loopback>>,
+    /// The peer on `a`.
+    pub a_to_b: Peer,
+    /// The peer on `b`.
+    pub b_to_a: Peer,
+}
+
+/// Opens two workers on a new fabric, and connects them.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn worker_pair(config: &Config) -> Result<WorkerPair, SetupError> {
+    let fabric = fabric()?;
+    let open = || worker_on([open_device(port(&fabric, config)?, config)?], config);
+    let (mut a, mut b) = (open()?, open()?);
+    let (a_to_b, b_to_a) = connect_workers(&mut a, &mut b)?;
+    Ok(WorkerPair { a, b, a_to_b, b_to_a })
 }
 
 /// A new fabric.

@@ -1,10 +1,13 @@
 //! Opening an iface in one call.
 
 use rclink::device::DeviceOps;
-use rclink::{Config, Endpoint, EndpointOps, RcIface, SetupError, SetupErrorKind};
+use rclink::{Config, Endpoint, EndpointOps, IfaceOps, Peer, RcIface, SetupError, SetupErrorKind};
 
 use crate::device::check_only_name;
 use crate::{Backend, Device, SystemClock, allocate, loopback};
+
+const FAILED_AT_ONCE: SetupError =
+    SetupError::new(SetupErrorKind::Device, "connecting", "the new endpoint has failed");
 
 /// An iface on any backend.
 pub type Iface = RcIface<Device>;
@@ -68,7 +71,51 @@ fn join(
     peer: &impl EndpointOps,
     peer_endpoint: Endpoint,
 ) -> Result<(), SetupError> {
-    let failed =
-        SetupError::new(SetupErrorKind::Device, "connecting", "the new endpoint has failed");
-    iface.connect(endpoint, &peer.address(peer_endpoint).map_err(|_| failed)?)
+    iface.connect(endpoint, &peer.address(peer_endpoint).map_err(|_| FAILED_AT_ONCE)?)
+}
+
+/// A worker on any backends.
+pub type Worker = rclink::Worker<Iface>;
+
+/// Opens a worker on the device of `backend` with this name, or on its first.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn open_worker(
+    backend: Backend,
+    device: Option<&str>,
+    config: &Config,
+) -> Result<Worker, SetupError> {
+    worker_on([open(backend, device, config)?], config)
+}
+
+/// Makes a worker, with allocated storage, on one to four ifaces that were opened with `config`.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn worker_on<I: IfaceOps, const N: usize>(
+    ifaces: [I; N],
+    config: &Config,
+) -> Result<rclink::Worker<I>, SetupError> {
+    config.validate()?;
+    rclink::Worker::new(ifaces, config, allocate(config.worker_storage_bytes::<I>(N))?)
+}
+
+/// Creates a peer on each of two workers of this process, and connects them.
+///
+/// # Errors
+/// Names the step that failed. Neither peer is left behind.
+pub fn connect_workers(
+    a: &mut rclink::Worker<impl IfaceOps>,
+    b: &mut rclink::Worker<impl IfaceOps>,
+) -> Result<(Peer, Peer), SetupError> {
+    let on_a = a.create_peer()?;
+    let connected = b.create_peer().and_then(|on_b| {
+        let addresses = a.address(on_a).and_then(|of_a| Ok((of_a, b.address(on_b)?)));
+        let joined = addresses
+            .map_err(|_| FAILED_AT_ONCE)
+            .and_then(|(of_a, of_b)| a.connect(on_a, &of_b).and_then(|()| b.connect(on_b, &of_a)));
+        joined.map(|()| (on_a, on_b)).inspect_err(|_| _ = b.abort(on_b))
+    });
+    connected.inspect_err(|_| _ = a.abort(on_a))
 }

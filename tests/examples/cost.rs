@@ -5,12 +5,16 @@
 
 use std::error::Error;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use rclink::device::DeviceOps;
-use rclink::{AmId, Config, Context, Endpoint, Handler, Message, RcIface, prelude::*};
+use rclink::{
+    AmId, Buffer, Config, Context, Endpoint, Handler, Message, Peer, RcIface, Tag, Worker,
+    prelude::*,
+};
 use rclink_host::{Backend, Device};
 
-const USAGE: &str = "usage: cost am N BACKEND [DEVICE]";
+const USAGE: &str = "usage: cost am N BACKEND [DEVICE] | cost tag N BACKEND [POSTED]";
 const ID: AmId = AmId::of::<1>();
 
 #[derive(Default)]
@@ -83,6 +87,40 @@ fn progress<I: IfaceOps>(
     if iface.progress(receiver) == 0 { iface.status(to) } else { Ok(()) }
 }
 
+/// Returns the sum of the values that arrived, behind `posted` receives that never match.
+fn run_tag<D: DeviceOps>(
+    device: D,
+    config: &Config,
+    count: u64,
+    posted: u64,
+) -> Result<u64, Box<dyn Error>> {
+    let mut worker = rclink_host::worker_on([rclink_host::open_device(device, config)?], config)?;
+    let (to, from) = (worker.create_peer()?, worker.create_peer()?);
+    worker.connect(to, &worker.address(from)?)?;
+    worker.connect(from, &worker.address(to)?)?;
+    for other in 0..posted {
+        let _waits_for_ever = worker.start_receive(Tag(1000 + other), rclink_host::allocate(8)?)?;
+    }
+    Ok(exchange_tagged(&mut worker, to, rclink_host::allocate(8)?, count)?)
+}
+
+#[inline(never)]
+fn exchange_tagged<I: IfaceOps>(
+    worker: &mut Worker<I>,
+    to: Peer,
+    mut buffer: Buffer,
+    count: u64,
+) -> Result<u64, rclink::Error> {
+    let mut sum = 0u64;
+    for value in 0..count {
+        let receive = worker.start_receive(Tag(7), buffer)?;
+        worker.send(to, Tag(7), &value.to_le_bytes(), Duration::MAX)?;
+        buffer = worker.wait(receive, Duration::MAX)?.into_result()?;
+        sum = sum.wrapping_add(buffer.first_chunk().map_or(0, |&value| u64::from_le_bytes(value)));
+    }
+    Ok(sum)
+}
+
 fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     let [work, count, backend, rest @ ..] = arguments else { return Err(USAGE.into()) };
     let (count, backend): (u32, Backend) = (count.parse()?, backend.parse()?);
@@ -94,6 +132,14 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
                 Device::Shm(device) => run_am::<_, false>(device, &config, count)?,
                 Device::Verbs(device) => run_am::<_, true>(device, &config, count)?,
                 _ => return Err(USAGE.into()),
+            }
+        }
+        ("tag", [] | [_]) => {
+            let posted = rest.first().map_or(Ok(0), |posted| posted.parse())?;
+            match Device::new(backend, None, &config)? {
+                Device::Loopback(device) => run_tag(device, &config, count, posted)?,
+                Device::Shm(device) => run_tag(device, &config, count, posted)?,
+                device => run_tag(device, &config, count, posted)?,
             }
         }
         _ => return Err(USAGE.into()),

@@ -48,7 +48,7 @@ struct Entry<T> {
     next: Option<Slot>,
 }
 
-/// Up to a fixed number of items. A vacant slot holds `T::default()`.
+/// Up to a fixed number of items. A vacant slot holds `T::default()`, unless it was released.
 #[derive(Debug)]
 pub struct Pool<T> {
     entries: Table<Entry<T>>,
@@ -74,7 +74,7 @@ impl<T: Default> Pool<T> {
         Ok(Self { entries, free: (capacity > 0).then_some(Slot::FIRST), available: capacity })
     }
 
-    /// Takes a vacant slot, whose item is the default, or gives `None` when full.
+    /// Takes a vacant slot with its item, or gives `None` when full.
     #[inline]
     pub fn claim(&mut self) -> Option<(Token, &mut T)> {
         let slot = self.free?;
@@ -102,11 +102,17 @@ impl<T: Default> Pool<T> {
     /// Takes an item out, and makes its slot available. The item must be in no queue.
     #[inline]
     pub fn remove(&mut self, slot: Slot) -> T {
+        mem::take(self.release(slot))
+    }
+
+    /// As [`remove`](Self::remove), but leaves the item in place for the slot's next claim.
+    #[inline(always)]
+    pub fn release(&mut self, slot: Slot) -> &mut T {
         self.invalidate(slot);
         let entry = self.entries.at_mut(slot.index());
         entry.next = self.free.replace(slot);
         self.available += 1;
-        mem::take(&mut entry.item)
+        &mut entry.item
     }
 }
 

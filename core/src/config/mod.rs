@@ -2,10 +2,13 @@
 
 mod timers;
 mod validate;
+mod worker;
 
 use core::time::Duration;
 
 pub use timers::{AckTimeout, RnrTimer};
+pub(crate) use validate::within;
+pub use worker::{RendezvousScheme, Threshold, WorkerConfig};
 
 use crate::Progress;
 
@@ -139,6 +142,9 @@ pub struct Config {
     pub log_ack_req_freq: Option<u8>,
     /// The exponent by which `timeout` grows on each retry, or 0. Needs mlx5's DEVX.
     pub exp_backoff: u8,
+
+    /// The settings of a [`Worker`](crate::Worker) on this iface.
+    pub worker: WorkerConfig,
 }
 
 impl Config {
@@ -192,6 +198,7 @@ impl Config {
             ooo_rw: false,
             log_ack_req_freq: None,
             exp_backoff: 0,
+            worker: WorkerConfig::DEFAULT,
         }
     }
 
@@ -209,6 +216,7 @@ impl Config {
             tx_cq_len: 16,
             tx_buffers: 4,
             rx_queue_len: 4,
+            worker: WorkerConfig::SMALL,
             ..Self::new()
         }
     }

@@ -53,6 +53,9 @@ impl Config {
             1,
             (self.fc_soft_percent - 1).into(),
         )?;
+        within("max_requests", self.worker.max_requests.into(), 2, MAX_SLOTS)?;
+        within("unexpected_messages", self.worker.unexpected_messages.into(), 1, u64::MAX)?;
+        within("protocol_tables", self.worker.protocol_tables.into(), 1, u64::MAX)?;
         within("retry_count", self.retry_count.into(), 0, 7)?;
         within("rnr_retry_count", self.rnr_retry_count.into(), 0, 7)?;
         within("service_level", self.service_level.unwrap_or(0).into(), 0, 15)?;

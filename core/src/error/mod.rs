@@ -27,6 +27,12 @@ pub enum Error {
     Canceled,
     /// The time allowed for the operation ran out.
     TimedOut,
+    /// The peer has closed the connection, or this side is closing it.
+    Closed,
+    /// The message was longer than the room for it. Its start has been received.
+    Truncated,
+    /// The program's own [`Unpack`](crate::Unpack) refused the bytes.
+    Unpack,
 }
 
 impl Error {
@@ -49,6 +55,9 @@ impl fmt::Display for Error {
             Self::ConnectionLost(fault) => write!(f, "connection lost: {fault}"),
             Self::Canceled => f.write_str("canceled"),
             Self::TimedOut => f.write_str("timed out"),
+            Self::Closed => f.write_str("the connection has been closed"),
+            Self::Truncated => f.write_str("the message was longer than the room for it"),
+            Self::Unpack => f.write_str("the message could not be unpacked"),
         }
     }
 }
@@ -82,6 +91,11 @@ pub enum Resource {
     KeptMessages,
     /// Events that `progress` must handle before it is safe to sleep.
     Events,
+    /// The peer's share of a worker's requests (`max_requests`). Take or abandon some.
+    Requests,
+    /// The peer to receive some of the messages that it has stored (`unexpected_messages` and
+    /// `unexpected_bytes`, on its side).
+    PeerStore,
 }
 
 impl fmt::Display for Resource {
@@ -98,6 +112,8 @@ impl fmt::Display for Resource {
             Self::Device => "the device's queue is full",
             Self::KeptMessages => "too many messages are kept; release some (max_kept)",
             Self::Events => "events are waiting for progress",
+            Self::Requests => "no request is free; take or abandon some (max_requests)",
+            Self::PeerStore => "the peer has not received enough of what it was sent",
         })
     }
 }
@@ -135,6 +151,10 @@ pub enum Invalid {
     AccessDenied,
     /// The region's atomic mode rules out this kind of atomic operation.
     AtomicMode,
+    /// No protocol serves this operation at this size on this device.
+    NoProtocol,
+    /// The receive has matched a message, which would be lost.
+    Matched,
     /// Packed bytes are truncated, or are not what they should be.
     Malformed,
     /// Packed bytes come from a release with a format that this one does not know.
@@ -155,6 +175,8 @@ impl fmt::Display for Invalid {
             Self::Misaligned => "the target is not aligned to the width of the atomic",
             Self::AccessDenied => "the key does not grant this access",
             Self::AtomicMode => "the region's atomic mode rules this out",
+            Self::NoProtocol => "no protocol serves this operation at this size on this device",
+            Self::Matched => "the receive has matched a message; take it instead",
             Self::Malformed => "the packed bytes are truncated or malformed",
             Self::UnknownVersion(version) => {
                 return write!(f, "format version {version} is unknown; upgrade this side");
@@ -181,6 +203,8 @@ pub enum Fault {
     ReceiverNotReady,
     /// The peer is alive, but took nothing for `stall_timeout`.
     Stalled,
+    /// The peer did not let a cancelled or overdue request end within `cancel_timeout`.
+    Unanswered,
     /// The peer refused a key, a range or a right.
     RemoteAccess,
     /// The peer could not carry out a request, such as a message too long for its buffers.
@@ -201,6 +225,7 @@ impl fmt::Display for Fault {
             Self::Unreachable => "the peer stopped answering",
             Self::ReceiverNotReady => "the receiver was not ready (RNR) for rnr_retry_count tries",
             Self::Stalled => "the peer took nothing for stall_timeout",
+            Self::Unanswered => "the peer did not let a request end within cancel_timeout",
             Self::RemoteAccess => "the peer refused a key, a range or a right",
             Self::RemoteOperation => "the peer could not carry out a request",
             Self::LocalOperation => "the device refused a local buffer or request",

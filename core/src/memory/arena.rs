@@ -117,6 +117,16 @@ impl Arena {
         self.place(1, |items: NonNull<T>, _| unsafe { items.write(item) })
     }
 
+    /// Takes a table of `items`, which is not empty.
+    pub(crate) fn array<T, const N: usize>(
+        &mut self,
+        items: [T; N],
+    ) -> Result<Table<T>, SetupError> {
+        const { assert!(N > 0) };
+        // SAFETY: the memory has room for `N` items.
+        self.place(N, |table: NonNull<T>, _| unsafe { table.cast().write(items) })
+    }
+
     /// Takes aligned memory for a table, and has `fill` initialise it up to the index it is given.
     fn place<T>(
         &mut self,

@@ -87,17 +87,24 @@ pub struct AtomicRequest {
 impl<W: Word> From<Atomic<W>> for AtomicRequest {
     #[inline]
     fn from(atomic: Atomic<W>) -> Self {
-        let operation = match atomic {
-            Atomic::Add(operand) => Atomic::Add(operand.into()),
-            Atomic::And(operand) => Atomic::And(operand.into()),
-            Atomic::Or(operand) => Atomic::Or(operand.into()),
-            Atomic::Xor(operand) => Atomic::Xor(operand.into()),
-            Atomic::Swap(operand) => Atomic::Swap(operand.into()),
-            Atomic::CompareSwap { expected, new } => {
-                Atomic::CompareSwap { expected: expected.into(), new: new.into() }
+        Self { operation: atomic.map(Into::into), width: size_of::<W>() as u8 }
+    }
+}
+
+impl<W> Atomic<W> {
+    /// The same operation, on operands of another type.
+    #[inline]
+    pub(crate) fn map<V>(self, convert: impl Fn(W) -> V) -> Atomic<V> {
+        match self {
+            Self::Add(operand) => Atomic::Add(convert(operand)),
+            Self::And(operand) => Atomic::And(convert(operand)),
+            Self::Or(operand) => Atomic::Or(convert(operand)),
+            Self::Xor(operand) => Atomic::Xor(convert(operand)),
+            Self::Swap(operand) => Atomic::Swap(convert(operand)),
+            Self::CompareSwap { expected, new } => {
+                Atomic::CompareSwap { expected: convert(expected), new: convert(new) }
             }
-        };
-        Self { operation, width: size_of::<W>() as u8 }
+        }
     }
 }
 

@@ -106,6 +106,23 @@ impl Buffer {
         Ok(rest)
     }
 
+    /// A second buffer over `len` of this one's bytes, from `offset`.
+    ///
+    /// # Safety
+    /// The range is within the capacity, and the two are not used in ways that conflict.
+    #[inline]
+    pub(crate) unsafe fn view(&self, offset: usize, len: usize) -> Self {
+        // SAFETY: the caller's promise.
+        let start = unsafe { self.start.add(offset) };
+        Self {
+            start,
+            len,
+            capacity: len,
+            lease: self.lease.clone(),
+            registrations: self.registrations,
+        }
+    }
+
     pub(crate) const fn lease(&self) -> &Lease {
         &self.lease
     }

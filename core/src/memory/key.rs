@@ -1,9 +1,10 @@
 //! Keys to a peer's memory.
 
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::AtomicMode;
+use crate::collections::Slot;
 use crate::device::{DeviceKey, MemoryKeys, RemoteAddress};
 use crate::ops::Format;
 use crate::{Error, Invalid};
@@ -34,6 +35,8 @@ pub struct RemoteKey {
     strict_key: DeviceKey,
     access: Access,
     mode: AtomicMode,
+    /// The region's place in its owner's registry, for atomics that the owner's CPU performs.
+    registration: Slot,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -42,6 +45,7 @@ struct Packed {
     format: Format,
     access: u8,
     cpu_atomics: u8,
+    registration: U16,
     key: U32,
     strict_key: U32,
     address: U64,
@@ -52,7 +56,7 @@ const FORMAT: Format = Format::new(b'K', 1);
 
 impl RemoteKey {
     /// The length of a packed key.
-    pub const PACKED_LEN: usize = 28;
+    pub const PACKED_LEN: usize = 30;
 
     pub(crate) const fn new(
         address: u64,
@@ -60,8 +64,9 @@ impl RemoteKey {
         keys: MemoryKeys,
         access: Access,
         mode: AtomicMode,
+        registration: Slot,
     ) -> Self {
-        Self { address, len, key: keys.remote, strict_key: keys.strict, access, mode }
+        Self { address, len, key: keys.remote, strict_key: keys.strict, access, mode, registration }
     }
 
     /// The key for the memory `offset` bytes further on. Past the end, it is empty.
@@ -99,6 +104,7 @@ impl RemoteKey {
             format: FORMAT,
             access: self.access.bits(),
             cpu_atomics: u8::from(self.mode == AtomicMode::Cpu),
+            registration: (self.registration.index() as u16).into(),
             key: self.key.get().into(),
             strict_key: self.strict_key.get().into(),
             address: self.address.into(),
@@ -119,6 +125,7 @@ impl RemoteKey {
         Ok(Self {
             address,
             len,
+            registration: Slot::new(packed.registration.get().into()),
             key: DeviceKey::new(packed.key.get()),
             strict_key: DeviceKey::new(packed.strict_key.get()),
             access: Access::from_bits(packed.access).ok_or(Invalid::Malformed)?,
@@ -128,6 +135,10 @@ impl RemoteKey {
                 _ => return Err(Invalid::Malformed.into()),
             },
         })
+    }
+
+    pub(crate) const fn registration(&self) -> Slot {
+        self.registration
     }
 
     /// Checks that the key allows `access` to `len` bytes.

@@ -121,11 +121,13 @@ impl<I: EndpointOps> EndpointOps for Context<'_, I> {
 }
 
 impl<I: MemoryOps> MemoryOps for Context<'_, I> {
+    type Key = I::Key;
+
     forward! {
         fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError>;
         fn register(&mut self, buffer: &mut Buffer) -> Result<(), SetupError>;
         fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError>;
-        fn expose(&mut self, region: &mut Region, access: Access) -> Result<RemoteKey, SetupError>;
+        fn expose(&mut self, region: &mut Region, access: Access) -> Result<I::Key, SetupError>;
         fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError>;
     }
 }

@@ -1,8 +1,11 @@
 //! The operations on a whole iface.
 
+use core::ptr::NonNull;
+
 use super::{Completion, EndpointOps, Handler, Kept, Message, Outcome, Tracer, Wait, Waiting};
-use crate::device::DeviceAddress;
-use crate::{Error, Instant, Invalid, SetupError};
+use crate::device::{DeviceAddress, RemoteAddress};
+use crate::proto::MemoryKind;
+use crate::{Buffer, Error, Instant, Invalid, MemoryOps, RemoteKey, SetupError};
 
 flags! {
     /// The directions that `progress` serves.
@@ -46,7 +49,7 @@ impl Descriptor {
 /// Nothing happens in the background: messages are delivered, operations end and timers run only
 /// in [`progress`](Self::progress).
 #[doc(alias = "uct_iface_ops")]
-pub trait IfaceOps: EndpointOps + Send + Sized {
+pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     /// Does a bounded amount of work, and returns how many events it handled.
     ///
     /// It reads the clock once in up to 256 calls, and on every call when they are 10 ms apart.
@@ -143,6 +146,24 @@ pub trait IfaceOps: EndpointOps + Send + Sized {
     /// Behind [`Context::discard`](super::Context::discard).
     #[doc(hidden)]
     fn discard_message(&mut self, message: &Message<'_>, _: Internal);
+
+    /// The latest reading of the clock by `progress`.
+    #[doc(hidden)]
+    fn recent_time(&self, _: Internal) -> Instant;
+
+    /// What the device knows of a buffer.
+    #[doc(hidden)]
+    fn memory_kind(&self, buffer: &Buffer, _: Internal) -> MemoryKind;
+
+    /// The word that a peer has named, if it is aligned and exposed for atomics by the CPU.
+    #[doc(hidden)]
+    fn cpu_atomic_target(
+        &self,
+        registration: u16,
+        word: RemoteAddress,
+        width: usize,
+        _: Internal,
+    ) -> Option<NonNull<u8>>;
 }
 
 /// An argument that only this crate can supply.

@@ -1,7 +1,7 @@
 //! Registering memory with a device.
 
 use super::sealed::Sealed;
-use crate::{Access, Buffer, Region, RemoteKey, SetupError};
+use crate::{Access, Buffer, Region, SetupError};
 
 /// Makes memory usable by a device, and by peers.
 ///
@@ -10,6 +10,9 @@ use crate::{Access, Buffer, Region, RemoteKey, SetupError};
 /// keepalive period, or when the slot is needed.
 #[doc(alias = "uct_md_h")]
 pub trait MemoryOps: Sealed {
+    /// What a peer needs in order to use an exposed region.
+    type Key;
+
     /// Allocates zeroed memory that the device serves better than any other.
     ///
     /// # Errors
@@ -36,7 +39,7 @@ pub trait MemoryOps: Sealed {
     ///
     /// # Errors
     /// If the region is empty or already exposed here, or a limit was reached.
-    fn expose(&mut self, region: &mut Region, access: Access) -> Result<RemoteKey, SetupError>;
+    fn expose(&mut self, region: &mut Region, access: Access) -> Result<Self::Key, SetupError>;
 
     /// Ends all access through this iface. A peer that still uses its key loses its connection.
     ///

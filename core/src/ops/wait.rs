@@ -71,9 +71,15 @@ impl<W: Wait> Waiting<W> {
                 return Err(Error::TimedOut);
             }
         }
+        self.rest(events);
+        Ok(())
+    }
+
+    /// As [`pause`](Self::pause), with no time limit.
+    #[inline]
+    pub fn rest(&mut self, events: usize) {
         if events == 0 {
             self.wait.idle();
         }
-        Ok(())
     }
 }

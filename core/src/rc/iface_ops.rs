@@ -1,12 +1,16 @@
 //! [`IfaceOps`] for [`RcIface`].
 
+use core::ptr::NonNull;
+
 use super::RcIface;
 use super::state::flow_control::SOFT_REQUEST;
-use crate::device::{DeviceAddress, DeviceOps, Wakeups};
+use crate::collections::Slot;
+use crate::device::{DeviceAddress, DeviceOps, RemoteAddress, Wakeups};
 use crate::ops::Internal;
+use crate::proto::MemoryKind;
 use crate::{
-    Descriptor, Error, Events, Handler, IfaceOps, Instant, Kept, Message, Progress, Resource,
-    SetupError, Tracer,
+    Buffer, Descriptor, Error, Events, Handler, IfaceOps, Instant, Kept, Message, Progress,
+    Resource, SetupError, Tracer,
 };
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
@@ -117,6 +121,30 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
 
     fn discard_message(&mut self, message: &Message<'_>, _: Internal) {
         self.on_unhandled(message);
+    }
+
+    #[inline]
+    fn recent_time(&self, _: Internal) -> Instant {
+        self.timers.now
+    }
+
+    #[inline]
+    fn memory_kind(&self, buffer: &Buffer, _: Internal) -> MemoryKind {
+        match self.registry.covering(buffer) {
+            None => MemoryKind::Unregistered,
+            Some((_, entry)) if entry.keys.is_own_memory => MemoryKind::Device,
+            Some(_) => MemoryKind::Registered,
+        }
+    }
+
+    fn cpu_atomic_target(
+        &self,
+        registration: u16,
+        word: RemoteAddress,
+        width: usize,
+        _: Internal,
+    ) -> Option<NonNull<u8>> {
+        self.registry.cpu_atomic_target(Slot::new(registration.into()), word, width)
     }
 }
 

@@ -13,6 +13,8 @@ use crate::{
 };
 
 impl<D: DeviceOps> MemoryOps for RcIface<D> {
+    type Key = RemoteKey;
+
     fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
         self.device.allocate(len)
     }
@@ -65,8 +67,10 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         let (slot, keys) =
             unsafe { self.enroll(memory, region.buffer.lease().anchor(), by_device, true) }?;
         *vacant = Some(slot);
+        self.registry[slot].takes_cpu_atomics =
+            mode == AtomicMode::Cpu && access.contains(Access::ATOMIC);
         let address = memory.cast::<u8>().expose_provenance().get() as u64;
-        Ok(RemoteKey::new(address, memory.len() as u64, keys, access, mode))
+        Ok(RemoteKey::new(address, memory.len() as u64, keys, access, mode, slot))
     }
 
     fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {
@@ -114,7 +118,7 @@ impl<D: DeviceOps> RcIface<D> {
         match unsafe { self.device.register(token.slot().into(), memory, access) } {
             Ok(keys) => {
                 let (range, anchor) = (Registration::range_of(memory), Some(anchor));
-                *entry = Registration { range, local_key: keys.local, exposed, anchor };
+                *entry = Registration { range, keys, takes_cpu_atomics: false, exposed, anchor };
                 Ok((token.slot(), keys))
             }
             Err(error) => {

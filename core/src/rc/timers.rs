@@ -24,7 +24,7 @@ pub struct Timers {
     countdown: u32,
     stride: u32,
     /// The latest reading.
-    now: Instant,
+    pub now: Instant,
     sweep_period: Duration,
     next_sweep: Instant,
     /// The next endpoint of a sweep that is under way.

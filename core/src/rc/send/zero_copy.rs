@@ -149,7 +149,7 @@ impl<D: DeviceOps> RcIface<D> {
         let mut spans = Spans::new();
         for buffer in buffers.iter().filter(|buffer| !buffer.is_empty()) {
             let (_, registration) = self.registry.covering(buffer).ok_or(Invalid::NotRegistered)?;
-            let span = Span::new(buffer.raw().cast(), buffer.len() as u32, registration.local_key);
+            let span = Span::new(buffer.raw().cast(), buffer.len() as u32, registration.keys.local);
             spans.push(span).map_err(|_| Invalid::TooManyBuffers { limit: MAX_GATHER as u8 })?;
         }
         Ok(spans)

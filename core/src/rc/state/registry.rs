@@ -4,7 +4,7 @@ use core::ops::{Deref, DerefMut, Range};
 use core::ptr::NonNull;
 
 use crate::collections::{Pool, Slot};
-use crate::device::{Arena, DeviceKey};
+use crate::device::{Arena, MemoryKeys, RemoteAddress};
 use crate::memory::Anchor;
 use crate::{Buffer, Region, SetupError};
 
@@ -12,7 +12,9 @@ use crate::{Buffer, Region, SetupError};
 pub struct Registration {
     /// The addresses of the memory. Empty in a vacant slot.
     pub range: Range<usize>,
-    pub local_key: DeviceKey,
+    pub keys: MemoryKeys,
+    /// Peers may have this side's CPU perform atomics on it.
+    pub takes_cpu_atomics: bool,
     /// It is a region's, not a buffer's.
     pub exposed: bool,
     /// Keeps the memory, and so its addresses, from being reused.
@@ -54,6 +56,24 @@ impl Registry {
         let wanted = Registration::range_of(region.buffer.raw());
         let mut entries = self.entries(&region.exposures);
         entries.find(|(_, entry)| entry.exposed && entry.range == wanted).map(|(slot, _)| slot)
+    }
+
+    /// The word that a peer has named, if it is aligned and exposed for atomics by the CPU.
+    pub fn cpu_atomic_target(
+        &self,
+        slot: Slot,
+        word: RemoteAddress,
+        width: usize,
+    ) -> Option<NonNull<u8>> {
+        let entry = self.get(self.token(slot)?)?;
+        let start = usize::try_from(word.address).ok()?;
+        let is_allowed = entry.takes_cpu_atomics
+            && entry.keys.remote == word.key
+            && entry.range.start <= start
+            && start.checked_add(width)? <= entry.range.end
+            && start.is_multiple_of(width);
+        // Exposing the region exposed its provenance too.
+        NonNull::new(core::ptr::with_exposed_provenance_mut(start)).filter(|_| is_allowed)
     }
 
     #[inline]

@@ -1,0 +1,153 @@
+//! The lower envelope of the protocols' costs, built one offer at a time.
+
+use core::cmp::Ordering;
+
+use super::offer::MAX_RANGES;
+use super::{Cost, Offer};
+use crate::Threshold;
+
+/// How the settings rank a protocol at some size. Cost decides only between equals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    LastResort,
+    Competing,
+    Forced { priority: u8 },
+}
+
+/// A protocol's terms at some size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bid {
+    /// Its place in the registry.
+    pub protocol: u8,
+    pub rank: Rank,
+    pub cost: Cost,
+    pub fragment: u32,
+}
+
+impl Offer {
+    /// The offer's bid at `size`, if it has one, and the last size for which that answer holds.
+    fn bid(&self, protocol: u8, pipelined: bool, size: u64) -> (Option<Bid>, u64) {
+        if size < self.min {
+            return (None, self.min - 1);
+        }
+        let Some(range) = self.ranges.iter().find(|range| size <= range.max) else {
+            return (None, u64::MAX);
+        };
+        let (rank, until) = match self.threshold {
+            Threshold::Auto => (Rank::Competing, u64::MAX),
+            Threshold::Never => (Rank::LastResort, u64::MAX),
+            Threshold::From(start) if size < start => (Rank::LastResort, start - 1),
+            Threshold::From(_) => (Rank::Forced { priority: self.priority }, u64::MAX),
+        };
+        let bid = Bid { protocol, rank, cost: range.cost(pipelined), fragment: self.fragment };
+        (Some(bid), until.min(range.max))
+    }
+}
+
+/// The best bid so far for every size: each entry holds from the end of the one before it.
+#[derive(Debug)]
+pub struct Envelope(heapless::Vec<(u64, Option<Bid>), MAX_RANGES>);
+
+impl Envelope {
+    pub fn new() -> Self {
+        Self(heapless::Vec::from_array([(u64::MAX, None)]))
+    }
+
+    /// Each range's largest size, and its bid.
+    pub fn ranges(&self) -> &[(u64, Option<Bid>)] {
+        &self.0
+    }
+
+    /// Lets one more protocol take the sizes at which it is better. If that would take more ranges
+    /// than a table has, it takes none, and this returns `false`.
+    pub fn add(&mut self, protocol: u8, offer: &Offer, pipelined: bool) -> bool {
+        let mut merged = heapless::Vec::<(u64, Option<Bid>), MAX_RANGES>::new();
+        let mut next = Some(0);
+        for &(held_until, held) in &self.0 {
+            while let Some(size) = next.filter(|&size| size <= held_until) {
+                let (new, new_until) = offer.bid(protocol, pipelined, size);
+                let (best, best_until) = better(held, new, size);
+                let max = held_until.min(new_until).min(best_until);
+                if let Some((end, _)) = merged.last_mut().filter(|(_, last)| *last == best) {
+                    *end = max;
+                } else if merged.push((max, best)).is_err() {
+                    return false;
+                }
+                next = max.checked_add(1);
+            }
+        }
+        self.0 = merged;
+        true
+    }
+}
+
+/// The better bid at `size`, and the last size at which it still is. A tie keeps `held`.
+fn better(held: Option<Bid>, new: Option<Bid>, size: u64) -> (Option<Bid>, u64) {
+    let (Some(old), Some(rival)) = (held, new) else { return (held.or(new), u64::MAX) };
+    let (wins, until) = match rival.rank.cmp(&old.rank) {
+        Ordering::Equal => rival.cost.undercuts(old.cost, size),
+        order => (order.is_gt(), u64::MAX),
+    };
+    (if wins { new } else { held }, until)
+}
+
+#[cfg(test)]
+mod tests {
+    use core::cmp::Reverse;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn offer() -> impl Strategy<Value = Offer> {
+        let cost = || (0..400u64, 0..8u64).prop_map(|(fixed, per_byte)| Cost { fixed, per_byte });
+        let max = prop_oneof![0..200u64, Just(u64::MAX)];
+        let threshold = prop_oneof![
+            4 => Just(Threshold::Auto),
+            1 => Just(Threshold::Never),
+            2 => (0..200u64).prop_map(Threshold::From),
+        ];
+        (0..20u64, vec((max, cost(), cost()), 1..4), threshold, 0..3u8).prop_map(
+            |(min, ranges, threshold, priority)| {
+                let empty = Offer { threshold, priority, ..Offer::new(min, 1) };
+                ranges
+                    .into_iter()
+                    .fold(empty, |offer, (max, one, many)| offer.up_to(max, one, many))
+            },
+        )
+    }
+
+    /// The rule, said directly: forced ones by priority, then automatic ones, then the rest; the
+    /// cheapest among equals; the first among those.
+    fn brute_force(offers: &[Offer], pipelined: bool, size: u64) -> Option<u8> {
+        let bids = offers.iter().zip(0..).filter_map(|(offer, protocol)| {
+            let range =
+                offer.ranges.iter().find(|range| (offer.min..=range.max).contains(&size))?;
+            let rank = match offer.threshold {
+                Threshold::From(start) if size >= start => 2 + offer.priority,
+                threshold => u8::from(threshold == Threshold::Auto),
+            };
+            Some((Reverse(rank), range.cost(pipelined).at(size), protocol))
+        });
+        bids.min().map(|(_, _, protocol)| protocol)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_envelope_is_the_minimum_at_every_size(offers in vec(offer(), 0..7), pipelined: bool) {
+            let mut envelope = Envelope::new();
+            for (offer, protocol) in offers.iter().zip(0..) {
+                prop_assert!(envelope.add(protocol, offer, pipelined));
+            }
+            for size in (0..500).chain([1 << 40, u64::MAX]) {
+                let (_, bid) = envelope.ranges().iter().find(|(max, _)| size <= *max).unwrap();
+                let expected = brute_force(&offers, pipelined, size);
+                prop_assert_eq!(bid.map(|bid| bid.protocol), expected, "at {}", size);
+            }
+        }
+    }
+}

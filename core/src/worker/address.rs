@@ -1,0 +1,176 @@
+//! What workers exchange in order to connect, and to reach each other's memory.
+
+use zerocopy::little_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::credits::{Allowance, Room};
+use crate::ops::Format;
+use crate::{Access, Address, AtomicMode, Error, Invalid, MAX_DEVICES, RemoteKey};
+
+/// One way to reach a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(super) struct Route {
+    /// Which of the worker's ifaces it is on.
+    pub iface: u8,
+    pub latency_ns: u32,
+    pub address: Address,
+}
+
+/// What a worker's [`Peer`](super::Peer) must learn of the other side before they connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(alias = "ucp_address_t")]
+pub struct WorkerAddress {
+    pub(super) allowance: Allowance,
+    pub(super) routes: [Option<Route>; MAX_DEVICES],
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Head {
+    /// Its version is also that of the workers' messages.
+    format: Format,
+    routes: u8,
+    atomics: u8,
+    messages: U16,
+    cells: U32,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RouteHead {
+    iface: u8,
+    address_len: u8,
+    latency_ns: U32,
+}
+
+const ADDRESS_FORMAT: Format = Format::new(b'W', 1);
+const KEY_FORMAT: Format = Format::new(b'R', 1);
+
+impl WorkerAddress {
+    /// The most bytes in a packed address.
+    pub const MAX_PACKED_LEN: usize =
+        size_of::<Head>() + MAX_DEVICES * (size_of::<RouteHead>() + Address::MAX_PACKED_LEN);
+
+    /// Packs the address, to be sent to the other side by any means.
+    pub fn to_bytes(&self) -> heapless::Vec<u8, { Self::MAX_PACKED_LEN }> {
+        let Allowance { room, atomics } = self.allowance;
+        let (routes, messages) = (self.routes().count() as u8, (room.messages as u16).into());
+        let head =
+            Head { format: ADDRESS_FORMAT, routes, atomics, messages, cells: room.cells.into() };
+        let mut bytes = heapless::Vec::new();
+        // The capacity is that of the longest address.
+        let mut append = |part: &[u8]| _ = bytes.extend_from_slice(part);
+        append(head.as_bytes());
+        for route in self.routes() {
+            let (address, latency_ns) = (route.address.to_bytes(), route.latency_ns.into());
+            append(
+                RouteHead { iface: route.iface, address_len: address.len() as u8, latency_ns }
+                    .as_bytes(),
+            );
+            append(&address);
+        }
+        bytes
+    }
+
+    /// Unpacks what [`to_bytes`](Self::to_bytes) made.
+    ///
+    /// # Errors
+    /// [`Invalid::Malformed`] or [`Invalid::UnknownVersion`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        ADDRESS_FORMAT.check(bytes)?;
+        let (head, mut rest) = Head::read_from_prefix(bytes).map_err(|_| Invalid::Malformed)?;
+        let mut routes = [None; MAX_DEVICES];
+        for route in routes.get_mut(..head.routes.into()).ok_or(Invalid::Malformed)? {
+            let (head, tail) = RouteHead::read_from_prefix(rest).map_err(|_| Invalid::Malformed)?;
+            let address;
+            (address, rest) =
+                tail.split_at_checked(head.address_len.into()).ok_or(Invalid::Malformed)?;
+            let address = Address::from_bytes(address)?;
+            *route = Some(Route { iface: head.iface, latency_ns: head.latency_ns.get(), address });
+        }
+        let room = Room { messages: head.messages.get().into(), cells: head.cells.get() };
+        if !rest.is_empty() || head.routes == 0 || head.atomics == 0 || room.messages == 0 {
+            return Err(Invalid::Malformed.into());
+        }
+        Ok(Self { allowance: Allowance { room, atomics: head.atomics }, routes })
+    }
+
+    pub(super) fn routes(&self) -> impl Iterator<Item = &Route> + Clone {
+        self.routes.iter().flatten()
+    }
+}
+
+/// The right to use a region that a worker has exposed, through any of its ifaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(alias = "ucp_rkey_h")]
+pub struct RegionKey {
+    /// For the owner's first iface.
+    pub(super) first: RemoteKey,
+    pub(super) others: [Option<RemoteKey>; MAX_DEVICES - 1],
+}
+
+impl RegionKey {
+    /// The most bytes in a packed key.
+    pub const MAX_PACKED_LEN: usize = size_of::<Format>() + 1 + MAX_DEVICES * RemoteKey::PACKED_LEN;
+
+    /// The size of the region in bytes.
+    pub const fn len(&self) -> u64 {
+        self.first.len()
+    }
+
+    /// Whether that is zero, which it never is for a region that was exposed.
+    pub const fn is_empty(&self) -> bool {
+        self.first.is_empty()
+    }
+
+    /// What the key allows.
+    pub const fn access(&self) -> Access {
+        self.first.access()
+    }
+
+    /// Who performs atomic operations on the region.
+    pub const fn atomic_mode(&self) -> AtomicMode {
+        self.first.atomic_mode()
+    }
+
+    /// Packs the key, to be sent to a peer by any means.
+    #[doc(alias = "ucp_rkey_pack")]
+    pub fn to_bytes(&self) -> heapless::Vec<u8, { Self::MAX_PACKED_LEN }> {
+        let keys = [&self.first].into_iter().chain(self.others.iter().flatten());
+        let head = KEY_FORMAT.as_bytes().iter().copied().chain([keys.clone().count() as u8]);
+        head.chain(keys.flat_map(RemoteKey::to_bytes)).collect()
+    }
+
+    /// Unpacks what [`to_bytes`](Self::to_bytes) made.
+    ///
+    /// # Errors
+    /// [`Invalid::Malformed`] or [`Invalid::UnknownVersion`].
+    #[doc(alias = "ucp_ep_rkey_unpack")]
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        KEY_FORMAT.check(bytes)?;
+        let [_, _, count, keys @ ..] = bytes else { return Err(Invalid::Malformed.into()) };
+        let (keys, padding) = keys.as_chunks::<{ RemoteKey::PACKED_LEN }>();
+        let is_whole =
+            padding.is_empty() && keys.len() == (*count).into() && keys.len() <= MAX_DEVICES;
+        let (first, rest) = keys.split_first().filter(|_| is_whole).ok_or(Invalid::Malformed)?;
+        let mut key = Self { first: RemoteKey::from_bytes(first)?, others: [None; _] };
+        for (other, bytes) in key.others.iter_mut().zip(rest) {
+            *other = Some(RemoteKey::from_bytes(bytes)?);
+        }
+        Ok(key)
+    }
+
+    /// The key for the owner's iface of this index.
+    #[inline]
+    pub(super) fn through(&self, iface: u8) -> Result<&RemoteKey, Invalid> {
+        match usize::from(iface).checked_sub(1) {
+            None => Ok(&self.first),
+            Some(other) => {
+                self.others.get(other).and_then(Option::as_ref).ok_or(Invalid::AccessDenied)
+            }
+        }
+    }
+}

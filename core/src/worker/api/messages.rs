@@ -1,0 +1,218 @@
+//! Sending and receiving without blocking.
+
+use crate::collections::{Slot, Token};
+use crate::worker::credits::Room;
+use crate::worker::label::Class;
+use crate::worker::matching::Place;
+use crate::worker::{
+    Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker,
+};
+use crate::{Error, IfaceOps, Invalid, Refused, Resource};
+
+/// # Messages
+impl<I: IfaceOps> Worker<I> {
+    /// Sends a message that fits in one segment, now or not at all. It is copied, so there is no
+    /// request: this is the fastest way to send a small one.
+    ///
+    /// # Errors
+    /// [`Error::TryAgain`] if the peer's store, or the transport, has no room or has earlier
+    /// operations waiting. [`Invalid::TooLong`] gives the limit, and a synchronous label is
+    /// [`Invalid::NoProtocol`].
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        to: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let label = label.into();
+        if self.send_short(to, label, bytes) { Ok(()) } else { self.send_lone(to, label, bytes) }
+    }
+
+    /// The fast path of every send. Returns whether the message has gone.
+    #[inline(always)]
+    pub(super) fn send_short(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
+        let cost = Room::of(bytes.len());
+        let Some(peer) = self.state.peers.get_mut(to.0) else { return false };
+        let is_short = bytes.len() < peer.short_limit && label.class != Class::Synchronous;
+        if let Some(endpoint) = peer.endpoint
+            && is_short
+            && peer.is_clear()
+            && peer.credit.holds(cost)
+            && self
+                .ifaces
+                .at_mut(peer.iface.into())
+                .am_short(endpoint, label.lone_id(), label.tag.0, bytes)
+                .is_ok()
+        {
+            peer.credit -= cost;
+            return true;
+        }
+        false
+    }
+
+    #[inline(never)]
+    fn send_lone(&mut self, to: Peer, label: Label, bytes: &[u8]) -> Result<(), Error> {
+        let (peer, cost) = (self.state.open_peer(to)?, Room::of(bytes.len()));
+        if label.class == Class::Synchronous {
+            return Err(Invalid::NoProtocol.into());
+        } else if bytes.len() > peer.lone_limit {
+            return Err(Error::too_long(peer.lone_limit));
+        } else if !peer.is_clear() {
+            return Err(Error::TryAgain(Resource::QueuedRequests));
+        } else if !peer.credit.holds(cost) {
+            return Err(Error::TryAgain(Resource::PeerStore));
+        }
+        let (iface, endpoint) =
+            (self.ifaces.at_mut(peer.iface.into()), peer.endpoint.ok_or(Invalid::NotConnected)?);
+        iface.am_bcopy(endpoint, label.lone_id(), size_of::<u64>() + bytes.len(), |message| {
+            if let Some((tag, payload)) = message.split_first_chunk_mut() {
+                *tag = label.tag.0.to_le_bytes();
+                payload.copy_from_slice(bytes);
+            }
+        })?;
+        peer.credit -= cost;
+        Ok(())
+    }
+
+    /// Starts to send `data`, of any size. The request ends when the data is no longer needed: a
+    /// small message may not have been matched by then, and a large one has.
+    ///
+    /// # Errors
+    /// If the peer is not open, or [`Error::TryAgain`] beyond its share of `max_requests`.
+    #[doc(alias = "ucp_tag_send_nbx")]
+    #[inline]
+    pub fn start_send<D: Source>(
+        &mut self,
+        to: Peer,
+        label: impl Into<Label>,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
+        let (token, task) = match self.state.new_task_for(to) {
+            Ok(new) => new,
+            Err(error) => return Err(Refused { error, returned: data }),
+        };
+        data.give(&mut task.data);
+        self.launch_send(token.slot(), to, label.into());
+        Ok(Request::new(token))
+    }
+
+    #[inline(never)]
+    fn launch_send(&mut self, slot: Slot, to: Peer, label: Label) {
+        let bytes = self.state.tasks[slot].data.contiguous().map(|buffer| buffer.raw());
+        // SAFETY: the request owns the buffer, and nothing else happens to it during the call.
+        if bytes.is_some_and(|bytes| self.send_short(to, label, unsafe { bytes.as_ref() })) {
+            self.state.complete(slot, Ok(()));
+        } else {
+            self.engine_for(to).start_send(slot, to, label, true);
+        }
+    }
+
+    /// Starts to receive into `data`. A message that is too long fills it, and ends the request
+    /// as [`Error::Truncated`]; its sender is not told.
+    ///
+    /// Receives match in the order in which they were started, and one peer's messages in the
+    /// order in which they were sent.
+    ///
+    /// # Errors
+    /// For a stale handle; the error of a named peer that has ended and left no such message; or
+    /// [`Error::TryAgain`] at `max_requests`.
+    #[doc(alias("ucp_tag_recv_nbx", "ucp_tag_msg_recv_nbx"))]
+    #[inline(always)]
+    pub fn start_receive<D: Sink>(
+        &mut self,
+        wanted: impl Into<Wanted>,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
+        let wanted = wanted.into();
+        let found = self.look_for(&wanted);
+        let (entry, (token, task)) =
+            match found.and_then(|entry| Ok((entry, self.state.new_task()?))) {
+                Ok(new) => new,
+                Err(error) => return Err(Refused { error, returned: data }),
+            };
+        data.give(&mut task.data);
+        self.launch_receive(token.slot(), &wanted, entry);
+        Ok(Request::new(token))
+    }
+
+    /// The stored message that a receive would take, or `None` if it would wait.
+    #[inline(always)]
+    pub(super) fn look_for(&self, wanted: &Wanted) -> Result<Option<Slot>, Error> {
+        let filter = match wanted {
+            Wanted::Matching(filter) => filter,
+            Wanted::Claimed(message) => return Ok(Some(self.claimed_entry(message.token)?)),
+        };
+        let entry = self.state.store.find(filter);
+        if let (None, Some(source)) = (entry, filter.source) {
+            let peer = self.state.peer(source)?;
+            peer.status.or_else(|error| if peer.has_ended { Err(error) } else { Ok(()) })?;
+        }
+        Ok(entry)
+    }
+
+    #[inline(always)]
+    pub(super) fn launch_receive(&mut self, slot: Slot, wanted: &Wanted, entry: Option<Slot>) {
+        match (entry, wanted) {
+            (Some(entry), _) => self.receive_stored(slot, entry),
+            (None, Wanted::Matching(filter)) => self.state.post(slot, *filter),
+            (None, Wanted::Claimed(_)) => {
+                self.state.complete(slot, Err(Invalid::StaleHandle.into()))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn receive_stored(&mut self, slot: Slot, entry: Slot) {
+        let source = self.state.store.entries[entry].envelope.source;
+        let mut engine = self.engine_for(source);
+        engine.consume(entry, slot);
+        engine.serve(source);
+    }
+
+    fn claimed_entry(&self, token: Token) -> Result<Slot, Invalid> {
+        let entry =
+            self.state.store.entries.get(token).filter(|entry| entry.place == Place::Claimed);
+        entry.map(|_| token.slot()).ok_or(Invalid::StaleHandle)
+    }
+
+    /// The earliest message that has arrived and that `filter` accepts. It makes no progress.
+    #[doc(alias = "ucp_tag_probe_nb")]
+    pub fn probe(&self, filter: impl Into<Filter>) -> Option<Envelope> {
+        self.state.store.find(&filter.into()).map(|entry| self.state.store.entries[entry].envelope)
+    }
+
+    /// As [`probe`](Self::probe), and sets the message aside for a receive of its own.
+    pub fn claim(&mut self, filter: impl Into<Filter>) -> Option<Claimed> {
+        self.state.store.find(&filter.into()).map(|entry| self.claim_entry(entry))
+    }
+
+    fn claim_entry(&mut self, entry: Slot) -> Claimed {
+        Claimed {
+            token: self.state.store.claim(entry),
+            envelope: self.state.store.entries[entry].envelope,
+        }
+    }
+
+    /// Drops a claimed message. To its sender, it has been received.
+    pub fn discard(&mut self, message: Claimed) -> Result<(), Error> {
+        let entry = self.claimed_entry(message.token)?;
+        let source = self.state.store.entries[entry].envelope.source;
+        let mut engine = self.engine_for(source);
+        engine.dismiss(entry, false);
+        engine.serve(source);
+        Ok(())
+    }
+
+    /// Takes the next event. Events wait, in bounded memory, until they are taken.
+    pub fn next_event(&mut self) -> Option<Event> {
+        if let Some(entry) = self.state.store.next_unannounced() {
+            return Some(Event::ActiveMessage(self.claim_entry(entry)));
+        }
+        let slot = self.state.ended.pop_front(&mut self.state.peers)?;
+        Some(Event::PeerEnded(
+            Peer(self.state.peers.token(slot)?),
+            self.state.peers[slot].status.err()?,
+        ))
+    }
+}

@@ -1,0 +1,130 @@
+//! Following a request to its end.
+
+use core::task::Waker;
+
+use crate::collections::{Slot, Token};
+use crate::ops::Waiting;
+use crate::worker::request::{Phase, Task};
+use crate::worker::{Finished, Request, Returned, Worker};
+use crate::{Error, IfaceOps, Instant, Invalid, Wait};
+
+/// # Requests
+///
+/// Each of these is refused as [`Invalid::StaleHandle`] once the request has been taken or
+/// abandoned.
+impl<I: IfaceOps> Worker<I> {
+    #[inline(always)]
+    fn task(&mut self, token: Token) -> Result<&mut Task, Invalid> {
+        self.state
+            .tasks
+            .get_mut(token)
+            .filter(|task| !task.is_abandoned)
+            .ok_or(Invalid::StaleHandle)
+    }
+
+    /// Whether the request has ended.
+    #[doc(alias = "ucp_request_check_status")]
+    #[inline(always)]
+    pub fn is_finished<T>(&self, request: Request<T>) -> Result<bool, Error> {
+        let task = self.state.tasks.get(request.0).filter(|task| !task.is_abandoned);
+        Ok(matches!(task.ok_or(Invalid::StaleHandle)?.phase, Phase::Done(_)))
+    }
+
+    /// Takes the request's result and data if it has ended, which also ends the handle.
+    #[doc(alias = "ucp_request_free")]
+    #[inline(always)]
+    pub fn take<T: Returned>(&mut self, request: Request<T>) -> Result<Option<Finished<T>>, Error> {
+        let task = self.task(request.0)?;
+        let Phase::Done(status) = task.phase else { return Ok(None) };
+        let data = T::take(&mut task.data).ok_or(Invalid::StaleHandle)?;
+        let finished = Finished { status, envelope: task.envelope, data };
+        self.state.free(request.0.slot());
+        Ok(Some(finished))
+    }
+
+    /// Makes progress until the request has ended, and takes it.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`], after which the request goes on and the handle is still good.
+    #[inline]
+    pub fn wait<T: Returned>(
+        &mut self,
+        request: Request<T>,
+        wait: impl Wait,
+    ) -> Result<Finished<T>, Error> {
+        let mut waiting = Waiting::new(wait);
+        let mut events = None;
+        loop {
+            if let Some(finished) = self.take(request)? {
+                return Ok(finished);
+            }
+            events.map_or(Ok(()), |events| waiting.pause(events, || self.now()))?;
+            events = Some(self.progress());
+        }
+    }
+
+    /// Stops the request if it still can be, so that it ends as [`Error::Canceled`]. Otherwise it
+    /// ends as it would have. Either way it must still be taken.
+    ///
+    /// A receive can be stopped until it has matched, and any other request until it has begun. A
+    /// send that is waiting to be matched is withdrawn from the receiver, and if it has not ended
+    /// within `cancel_timeout`, the peer is failed. A flush or an atomic stops at once, though the
+    /// atomic may take effect. A close becomes an [`abort`](Self::abort).
+    #[doc(alias = "ucp_request_cancel")]
+    pub fn cancel<T>(&mut self, request: Request<T>) -> Result<(), Error> {
+        self.task(request.0)?;
+        self.interrupt(request.0.slot(), Error::Canceled, false);
+        Ok(())
+    }
+
+    pub(super) fn interrupt(&mut self, slot: Slot, reason: Error, insists: bool) {
+        let task = &self.state.tasks[slot];
+        match task.phase {
+            Phase::Posted => self.state.unpost(slot, reason),
+            Phase::Running => self.engine(task.transfer.iface).interrupt(slot, reason, insists),
+            Phase::Idle | Phase::Done(_) => {}
+        }
+    }
+
+    /// Cancels the request at `deadline`, as [`Error::TimedOut`]. One that cannot be stopped then
+    /// has `cancel_timeout` more to end, after which its peer is failed; so it always ends.
+    pub fn set_deadline<T>(&mut self, request: Request<T>, deadline: Instant) -> Result<(), Error> {
+        let task = self.task(request.0)?;
+        // One that is being stopped already keeps the deadline of that.
+        if task.phase != Phase::Running || task.transfer.interruption.is_none() {
+            self.state.set_deadline(request.0.slot(), deadline);
+        }
+        Ok(())
+    }
+
+    /// Wakes `waker` when the request ends, or now if it has.
+    pub fn set_waker<T>(&mut self, request: Request<T>, waker: &Waker) -> Result<(), Error> {
+        let task = self.task(request.0)?;
+        match &mut task.waker {
+            _ if matches!(task.phase, Phase::Done(_)) => waker.wake_by_ref(),
+            Some(stored) => stored.clone_from(waker),
+            vacant => *vacant = Some(waker.clone()),
+        }
+        Ok(())
+    }
+
+    /// Gives up the request. A receive is cancelled, anything else goes on, and the data is dropped
+    /// when it ends.
+    ///
+    /// # Errors
+    /// [`Invalid::Matched`] for a receive that has matched a message, which would be lost. The
+    /// handle is then still good.
+    pub fn abandon<T>(&mut self, request: Request<T>) -> Result<(), Error> {
+        let (task, slot) = (self.task(request.0)?, request.0.slot());
+        if task.envelope.is_some() {
+            return Err(Invalid::Matched.into());
+        }
+        (task.is_abandoned, task.waker) = (true, None);
+        match task.phase {
+            Phase::Posted => self.state.unpost(slot, Error::Canceled),
+            Phase::Done(status) => self.state.complete(slot, status),
+            Phase::Idle | Phase::Running => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,244 @@
+//! The local data of a request.
+
+use core::any::TypeId;
+use core::ptr::NonNull;
+
+use super::datatype::overlaps;
+use super::{Pack, Unpack};
+use crate::proto::Datatype;
+use crate::{Buffer, Error, MAX_GATHER};
+
+pub type Buffers = heapless::Vec<Buffer, MAX_GATHER>;
+
+/// The program's own datatype.
+#[derive(Clone, Copy, Debug)]
+pub enum Custom {
+    Pack(NonNull<dyn Pack>),
+    Unpack(NonNull<dyn Unpack>),
+}
+
+/// Buffers, or a datatype, or neither.
+///
+/// The buffers may stand for a slice that a blocking call has lent, which can be read-only, and a
+/// device or a peer may be using parts of them. So they are never made into slices, and only a
+/// receive or a get writes to them.
+#[derive(Debug, Default)]
+pub struct Data {
+    buffers: Buffers,
+    /// The bytes that it has, or has room for.
+    len: usize,
+    custom: Option<Custom>,
+    /// The type behind `custom`, if that is to be handed back.
+    custom_type: Option<TypeId>,
+    needs_finish: bool,
+    /// It is borrowed, so leaking it would not make it safe.
+    is_lent: bool,
+    /// The old value of an atomic.
+    pub(super) word: u64,
+}
+
+// SAFETY: a datatype that is given is `Send`. One that is lent is gone again before the call that
+// borrows the worker returns.
+unsafe impl Send for Data {}
+
+impl Data {
+    #[inline(always)]
+    pub(super) const fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) const fn is_lent(&self) -> bool {
+        self.is_lent
+    }
+
+    #[inline]
+    pub(super) fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    /// The buffer, if the data is in one piece.
+    #[inline(always)]
+    pub(super) fn contiguous(&mut self) -> Option<&mut Buffer> {
+        if let [buffer] = &mut *self.buffers { Some(buffer) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn datatype(&self) -> Datatype {
+        match self.buffers.len() {
+            0 => Datatype::Packed,
+            1 => Datatype::Contiguous,
+            count => Datatype::Scatter(count as u8),
+        }
+    }
+
+    /// Adds one of at most [`MAX_GATHER`] buffers.
+    #[inline(always)]
+    pub(super) fn push(&mut self, buffer: Buffer) {
+        let len = buffer.len();
+        if self.buffers.push(buffer).is_ok() {
+            self.len += len;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&mut self) -> Option<Buffer> {
+        self.buffers.pop()
+    }
+
+    /// # Safety
+    /// Until [`clear`](Self::clear), `bytes` can be read, and written if this is to be.
+    #[inline]
+    pub(super) unsafe fn lend(&mut self, bytes: NonNull<[u8]>) {
+        self.is_lent = true;
+        // SAFETY: the buffer never leaves here, and is used only as the caller allows.
+        self.push(unsafe { Buffer::from_raw(bytes, crate::device::Lease::STATIC) });
+    }
+
+    /// # Safety
+    /// Until [`clear`](Self::clear), `custom` is valid and nothing else uses it. If it has a
+    /// `type_id`, it came from a `&'static mut` to that type, which is `Send`.
+    pub(super) unsafe fn start_custom(&mut self, custom: Custom, type_id: Option<TypeId>) {
+        // SAFETY: the caller's promise.
+        self.len = unsafe {
+            match custom {
+                Custom::Pack(mut source) => source.as_mut().start(),
+                Custom::Unpack(mut sink) => sink.as_mut().start(),
+            }
+        };
+        (self.custom, self.custom_type, self.needs_finish) = (Some(custom), type_id, true);
+    }
+
+    pub(super) fn take_custom(&mut self, type_id: TypeId) -> Option<NonNull<()>> {
+        self.finish();
+        self.custom_type.take_if(|stored| *stored == type_id)?;
+        self.custom.take().map(|custom| match custom {
+            Custom::Pack(source) => source.cast(),
+            Custom::Unpack(sink) => sink.cast(),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) const fn needs_finish(&self) -> bool {
+        self.needs_finish
+    }
+
+    /// Tells a datatype, once, that it is no longer needed.
+    #[inline(always)]
+    pub(super) fn finish(&mut self) {
+        if self.needs_finish {
+            self.finish_custom();
+        }
+    }
+
+    #[cold]
+    fn finish_custom(&mut self) {
+        self.needs_finish = false;
+        // It is out of reach meanwhile, in case a lent one unwinds.
+        let custom = self.custom.take();
+        // SAFETY: the promise made to `start_custom`.
+        unsafe {
+            match custom {
+                Some(Custom::Pack(mut source)) => source.as_mut().finish(),
+                Some(Custom::Unpack(mut sink)) => sink.as_mut().finish(),
+                None => {}
+            }
+        }
+        self.custom = custom;
+    }
+
+    /// Drops everything.
+    #[inline(always)]
+    pub(super) fn clear(&mut self) {
+        if !self.buffers.is_empty() {
+            self.buffers.clear();
+        }
+        (self.len, self.is_lent) = (0, false);
+        self.finish();
+        self.custom = None;
+    }
+
+    /// Gives up buffers that a device may still touch. Empty ones are handed back instead.
+    pub(super) fn leak(&mut self) {
+        self.buffers.iter_mut().for_each(|buffer| core::mem::forget(core::mem::take(buffer)));
+    }
+
+    /// Fills `into` with the bytes from `offset`.
+    #[inline]
+    pub(super) fn read(&mut self, offset: usize, into: &mut [u8]) {
+        if let Some(Custom::Pack(mut source)) = self.custom {
+            // SAFETY: the promise made to `start_custom`.
+            return unsafe { source.as_mut() }.pack(offset, into);
+        }
+        for (buffer, start, at, len) in self.parts(offset, into.len()) {
+            // SAFETY: the part lies within both, and the buffer's bytes are not the transport's.
+            unsafe {
+                let from = buffer.raw().cast::<u8>().add(start).as_ptr();
+                into.as_mut_ptr().add(at).copy_from_nonoverlapping(from, len);
+            }
+        }
+    }
+
+    /// Stores as much of `bytes` at `offset` as there is room for.
+    #[inline(always)]
+    pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        match self.contiguous().map(|buffer| buffer.raw()) {
+            Some(whole) if offset == 0 && bytes.len() <= whole.len() => {
+                // SAFETY: they fit, and no reference covers the buffer.
+                unsafe {
+                    whole
+                        .cast::<u8>()
+                        .as_ptr()
+                        .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+                };
+                Ok(())
+            }
+            _ => self.write_parts(offset, bytes),
+        }
+    }
+
+    fn write_parts(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        let bytes = bytes.get(..self.len.saturating_sub(offset)).unwrap_or(bytes);
+        if let (Some(Custom::Unpack(mut sink)), [_, ..]) = (self.custom, bytes) {
+            // SAFETY: the promise made to `start_custom`.
+            return unsafe { sink.as_mut() }.unpack(offset, bytes).inspect_err(|_| self.len = 0);
+        }
+        for (buffer, start, at, len) in self.parts(offset, bytes.len()) {
+            // SAFETY: the part lies within both, and no reference covers the buffer.
+            unsafe {
+                let to = buffer.raw().cast::<u8>().add(start).as_ptr();
+                to.copy_from_nonoverlapping(bytes.as_ptr().add(at), len);
+            }
+        }
+        Ok(())
+    }
+
+    /// Up to `count` buffers that alias the next `len` bytes from `offset`, and their total length.
+    ///
+    /// # Safety
+    /// They go only to the iface, and the data is kept until that has finished with them.
+    pub(super) unsafe fn views(&self, offset: usize, len: usize, count: usize) -> (Buffers, usize) {
+        let (mut views, mut total) = (Buffers::new(), 0);
+        for (buffer, start, _, len) in self.parts(offset, len).take(count) {
+            // SAFETY: the part is in bounds, and the caller sees to the rest.
+            if views.push(unsafe { buffer.view(start, len) }).is_ok() {
+                total += len;
+            }
+        }
+        (views, total)
+    }
+
+    #[inline]
+    fn parts(
+        &self,
+        offset: usize,
+        len: usize,
+    ) -> impl Iterator<Item = (&Buffer, usize, usize, usize)> {
+        overlaps(self.buffers.iter().map(|buffer| (buffer, buffer.raw().len())), offset, len)
+    }
+}
+
+impl Drop for Data {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}

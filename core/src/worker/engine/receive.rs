@@ -1,0 +1,334 @@
+//! The receiver's side of a message.
+
+use core::time::Duration;
+
+use zerocopy::IntoBytes;
+
+use super::{Engine, Step, VIOLATION};
+use crate::collections::Slot;
+use crate::ops::Internal;
+use crate::proto::{Stage, rma_fragment};
+use crate::worker::credits::Room;
+use crate::worker::label::Class;
+use crate::worker::matching::{Body, Entry, Place};
+use crate::worker::peer::{Assembly, Destination};
+use crate::worker::request::Transfer;
+use crate::worker::{Envelope, Peer, Tag, wire};
+use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations};
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The start of a message, however it is sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Opening {
+    pub envelope: Envelope,
+    pub class: Class,
+    pub sender: wire::RequestId,
+    /// Its body, if the data is still with the sender.
+    pub announced: Option<Body>,
+}
+
+impl Opening {
+    #[inline]
+    pub fn lone(source: Peer, tag: Tag, len: usize, class: Class) -> Self {
+        Self {
+            envelope: Envelope { source, tag, len },
+            class,
+            sender: Default::default(),
+            announced: None,
+        }
+    }
+
+    pub fn parse(source: Peer, header: &wire::First) -> Result<Self, Error> {
+        let classes = [Class::Tagged, Class::Synchronous, Class::Active];
+        let class = *classes.get(usize::from(header.class)).ok_or(VIOLATION)?;
+        // A length that this machine cannot hold is truncated like any other that is too long.
+        let len = usize::try_from(header.len.get()).unwrap_or(usize::MAX);
+        Ok(Self { sender: header.sender, ..Self::lone(source, Tag(header.tag.get()), len, class) })
+    }
+}
+
+#[inline(always)]
+const fn truncation(len: usize, room: usize) -> Result<(), Error> {
+    if len <= room { Ok(()) } else { Err(Error::Truncated) }
+}
+
+impl<I: IfaceOps> Engine<'_, I> {
+    /// A tagged message in one piece, which is most of them.
+    #[inline(always)]
+    pub(super) fn on_lone_message(&mut self, source: Peer, tag: Tag, payload: &[u8]) {
+        let (state, cost) = (&mut *self.state, Room::of(payload.len()));
+        let account = &mut state.peers[source.0.slot()].account;
+        if account.unspent.holds(cost)
+            && let Some(slot) = state.posted.take(&state.tasks, tag, source)
+        {
+            account.unspent -= cost;
+            account.owed += cost;
+            let owes_credit = account.is_due(state.batch);
+            let task = &mut state.tasks[slot];
+            task.envelope = Some(Envelope { source, tag, len: payload.len() });
+            let fits = truncation(payload.len(), task.data.len());
+            let status = task.data.write(0, payload).and(fits);
+            state.complete(slot, status);
+            if owes_credit {
+                self.serve(source);
+            }
+        } else {
+            self.on_lone_unexpected(source, tag, payload);
+        }
+    }
+
+    #[inline(never)]
+    fn on_lone_unexpected(&mut self, source: Peer, tag: Tag, payload: &[u8]) {
+        let handled =
+            self.on_opening(Opening::lone(source, tag, payload.len(), Class::Tagged), payload);
+        self.after_arrival(source, handled);
+    }
+
+    /// Matches or stores a new message, of which `bytes` have come so far.
+    pub(super) fn on_opening(&mut self, opening: Opening, bytes: &[u8]) -> Result<(), Error> {
+        let Opening { envelope, class, sender, announced } = opening;
+        let Envelope { source, tag, len } = envelope;
+        let (is_whole, cost) = match announced {
+            Some(_) => (false, Room::of(0)),
+            None => (bytes.len() == len, Room::of(len)),
+        };
+        let peer = &mut self.state.peers[source.0.slot()];
+        if peer.assembly.is_some() || bytes.len() > len || !peer.account.charge(cost) {
+            return Err(VIOLATION);
+        }
+        peer.entries += 1;
+        // What was sent before a failure is still delivered, in order, but nothing more will come.
+        let ending = peer.status.err().filter(|_| peer.has_ended);
+        let lost = ending.filter(|_| !is_whole).map(Body::Lost);
+        let wants_answer = ending.is_none() && (class == Class::Synchronous || announced.is_some());
+
+        let state = &mut *self.state;
+        let receive = (class != Class::Active)
+            .then(|| state.posted.take(&state.tasks, tag, source))
+            .flatten();
+        let place = match (receive, class) {
+            (Some(_), _) => Place::Claimed,
+            (None, Class::Active) => Place::Unannounced,
+            (None, _) => Place::Indexed,
+        };
+        let body = lost.or(announced).unwrap_or(Body::empty(len));
+        let entry = Entry { envelope, body, place, sender, wants_answer, cells: cost.cells };
+        let entry = state.store.insert(entry).ok_or(VIOLATION)?;
+        let has_payload = lost.or(announced).is_none() && len > 0;
+        if has_payload {
+            let destination = Destination::Store(entry);
+            self.peer(source).assembly = Some(Assembly { id: sender, offset: 0, len, destination });
+        }
+        match receive {
+            Some(slot) => self.consume(entry, slot),
+            None => self.warn_if_full(source),
+        }
+        if has_payload { self.on_fragment(source, sender, 0, bytes) } else { Ok(()) }
+    }
+
+    fn warn_if_full(&mut self, source: Peer) {
+        let now = self.iface.recent_time(Internal);
+        if self.peer(source).account.is_full() && now >= self.state.next_warning {
+            self.state.next_warning = now + WARNING_INTERVAL;
+            log!(
+                LogLevel::Warn,
+                "peer {} has filled its share of the store (unexpected_messages), and can send nothing more until one of those messages is received",
+                source.index(),
+            );
+        }
+    }
+
+    /// More of the message that a peer is sending unasked.
+    pub(super) fn on_fragment(
+        &mut self,
+        source: Peer,
+        id: wire::RequestId,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let peer = self.peer(source);
+        let follows = |assembly: &Assembly| {
+            assembly.id == id
+                && assembly.offset as u64 == offset
+                && bytes.len() <= assembly.len - assembly.offset
+        };
+        let assembly = peer.assembly.filter(follows).ok_or(VIOLATION)?;
+        let offset = assembly.offset + bytes.len();
+        peer.assembly = (offset < assembly.len).then_some(Assembly { offset, ..assembly });
+        match assembly.destination {
+            Destination::Receive(slot) => self.store_piece(slot, bytes),
+            Destination::Store(entry) => self.state.store.append(entry, bytes),
+            Destination::Nowhere => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn store_piece(&mut self, slot: Slot, bytes: &[u8]) {
+        let task = &mut self.state.tasks[slot];
+        let offset = task.transfer.offset;
+        task.transfer.offset += bytes.len();
+        task.transfer.status = task.data.write(offset, bytes).and(task.transfer.status);
+        self.resume(slot);
+    }
+
+    /// Gives a stored message to a receive. The caller serves its sender.
+    pub fn consume(&mut self, entry: Slot, slot: Slot) {
+        self.state.store.claim(entry);
+        self.redirect_assembly(entry, Destination::Receive(slot));
+        let Entry { envelope, body, sender, wants_answer, .. } = self.remove_entry(entry);
+        let iface = self.peer(envelope.source).iface;
+        let task = &mut self.state.tasks[slot];
+        task.envelope = Some(envelope);
+        let mut status = truncation(envelope.len, task.data.len());
+        let wanted = envelope.len.min(task.data.len());
+        self.state
+            .store
+            .drain(body, |offset, bytes| status = task.data.write(offset, bytes).and(status));
+
+        let new = || Transfer {
+            status,
+            remote: sender,
+            has_begun: true,
+            ..Transfer::new(envelope.source, iface, &[])
+        };
+        match body {
+            Body::Lost(error) => self.state.complete(slot, Err(error)),
+            Body::Announced { offers_put, window } => {
+                *self.transfer(slot) = Transfer { len: wanted, is_announced: true, ..new() };
+                self.plan_rendezvous(slot, offers_put, window);
+                self.run(slot);
+            }
+            _ if body.stored() == envelope.len && !wants_answer => {
+                self.state.complete(slot, status)
+            }
+            _ => {
+                let plan: &[_] = if wants_answer {
+                    &[Stage::AwaitData, Stage::Acknowledge]
+                } else {
+                    &[Stage::AwaitData]
+                };
+                *self.transfer(slot) =
+                    Transfer { plan, len: envelope.len, offset: body.stored(), ..new() };
+                self.run(slot);
+            }
+        }
+    }
+
+    /// Chooses how the data of an announced message comes: by get, by put, or as messages.
+    fn plan_rendezvous(&mut self, slot: Slot, offers_put: bool, window: wire::Window) {
+        let (len, can) = (self.transfer(slot).len, self.iface.capabilities());
+        let (can_get, fragment) =
+            (can.operations.contains(Operations::GET), rma_fragment(can.max_get_zcopy));
+        let key = window
+            .key(len, Access::READ)
+            .filter(|_| len > 0 && can_get && self.register_data(slot));
+        let exposure = (offers_put && key.is_none())
+            .then(|| self.expose_data(slot, len, Access::WRITE))
+            .flatten();
+        let transfer = self.transfer(slot);
+        (transfer.key, transfer.exposure, transfer.fragment) = (key, exposure, fragment);
+        transfer.plan = match key {
+            _ if len == 0 => &[Stage::Acknowledge],
+            Some(_) => &[Stage::Fetch, Stage::AwaitLocal, Stage::Acknowledge],
+            None => &[Stage::Invite, Stage::AwaitData],
+        };
+    }
+
+    /// Drops a stored message, and tells a sender that is waiting. The caller serves it.
+    pub fn dismiss(&mut self, entry: Slot, is_refusal: bool) {
+        self.redirect_assembly(entry, Destination::Nowhere);
+        let store = &mut self.state.store;
+        store.claim(entry);
+        store.replace_body(entry, Body::Answer { is_refusal });
+        let stored = &mut store.entries[entry];
+        if stored.wants_answer {
+            stored.place = Place::Replying;
+            self.state.peers[stored.envelope.source.0.slot()]
+                .replies
+                .push_back(&mut store.entries, entry);
+        } else {
+            self.remove_entry(entry);
+        }
+    }
+
+    fn redirect_assembly(&mut self, entry: Slot, destination: Destination) {
+        let source = self.state.store.entries[entry].envelope.source;
+        if let Some(assembly) = &mut self.peer(source).assembly
+            && assembly.destination == Destination::Store(entry)
+        {
+            assembly.destination = destination;
+        }
+    }
+
+    /// Frees an entry that is in no index or queue, and gives its peer the room back.
+    pub(super) fn remove_entry(&mut self, entry: Slot) -> Entry {
+        let entry = self.state.store.entries.remove(entry);
+        let peer = self.peer(entry.envelope.source);
+        peer.entries -= 1;
+        match entry.body {
+            Body::AtomicReply(_) => peer.atomics_received -= 1,
+            _ => peer.account.owed += entry.room(),
+        }
+        entry
+    }
+
+    pub(super) fn invite(&mut self, slot: Slot, to: Endpoint) -> Result<Step, Error> {
+        let Transfer { remote: sender, len, exposure, .. } = *self.transfer(slot);
+        let (receiver, window) = (self.id_of(slot), wire::Window::of(exposure));
+        let invite = wire::Invite { sender, receiver, len: (len as u64).into(), window };
+        self.send_header(to, wire::INVITE, invite.as_bytes()).map(|()| Step::Next)
+    }
+
+    pub(super) fn acknowledge(&mut self, slot: Slot, to: Endpoint) -> Result<Step, Error> {
+        let answer = wire::Answer { request: self.transfer(slot).remote, ..Default::default() };
+        self.send_header(to, wire::ANSWER, answer.as_bytes()).map(|()| Step::Next)
+    }
+
+    /// The receive of this id, if it has invited `source` and is waiting for the data.
+    fn invited(&mut self, source: Peer, id: wire::RequestId) -> Result<Slot, Error> {
+        let slot = self.running(source, id).ok_or(VIOLATION)?;
+        let transfer = self.transfer(slot);
+        (transfer.is_announced && transfer.stage() == Some(Stage::AwaitData))
+            .then_some(slot)
+            .ok_or(VIOLATION)
+    }
+
+    pub(super) fn on_data(
+        &mut self,
+        source: Peer,
+        header: &wire::Fragment,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let slot = self.invited(source, header.id)?;
+        let transfer = self.transfer(slot);
+        if header.offset.get() != transfer.offset as u64 || bytes.len() > transfer.remaining() {
+            return Err(VIOLATION);
+        }
+        self.store_piece(slot, bytes);
+        Ok(())
+    }
+
+    pub(super) fn on_delivered(
+        &mut self,
+        source: Peer,
+        receiver: wire::RequestId,
+    ) -> Result<(), Error> {
+        let slot = self.invited(source, receiver)?;
+        let transfer = self.transfer(slot);
+        transfer.exposure.ok_or(VIOLATION)?;
+        transfer.offset = transfer.len;
+        self.resume(slot);
+        Ok(())
+    }
+
+    /// A message that has been matched or claimed cannot be withdrawn: it ends as it would have.
+    pub(super) fn on_withdraw(&mut self, source: Peer, withdraw: &wire::Withdraw) {
+        if let Some(entry) =
+            self.state.store.find_request(source, Tag(withdraw.tag.get()), withdraw.sender)
+        {
+            self.dismiss(entry, true);
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! What messages are called, and how receives ask for them.
+
+use core::fmt;
+
+use crate::Error;
+use crate::collections::Token;
+
+/// The other end of a worker's connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(alias = "ucp_ep_h")]
+pub struct Peer(pub(super) Token);
+
+impl Peer {
+    /// A number below `max_endpoints` that no other live peer of the worker has.
+    pub const fn index(self) -> usize {
+        self.0.index() as usize
+    }
+}
+
+/// What a tagged message is matched by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(alias = "ucp_tag_t")]
+pub struct Tag(pub u64);
+
+impl Tag {
+    /// The label of a send that ends only once a receive has matched it.
+    #[doc(alias = "ucp_tag_send_sync_nbx")]
+    pub const fn synchronous(self) -> Label {
+        Label { tag: self, class: Class::Synchronous }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(super) enum Class {
+    #[default]
+    Tagged,
+    Synchronous,
+    Active,
+}
+
+/// How a message is sent: with a [`Tag`], [synchronously](Tag::synchronous), or as an
+/// [active message](Label::active).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Label {
+    pub(super) tag: Tag,
+    pub(super) class: Class,
+}
+
+impl Label {
+    /// The label of an active message. No receive matches it: it arrives as an
+    /// [`Event::ActiveMessage`], with `id` as its tag.
+    #[doc(alias = "ucp_am_send_nbx")]
+    pub const fn active(id: Tag) -> Self {
+        Self { tag: id, class: Class::Active }
+    }
+}
+
+impl From<Tag> for Label {
+    #[inline]
+    fn from(tag: Tag) -> Self {
+        Self { tag, class: Class::Tagged }
+    }
+}
+
+/// The tagged messages that a receive or a probe accepts. A [`Tag`] converts into the filter for
+/// just that tag, from any peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Filter {
+    pub(super) tag: Tag,
+    pub(super) mask: u64,
+    pub(super) source: Option<Peer>,
+}
+
+impl Filter {
+    /// Any tag, from any peer.
+    pub const ANY: Self = Self::masked(Tag(0), 0);
+
+    /// The tags that agree with `tag` on the bits of `mask`. With all bits set, matching takes
+    /// constant time; otherwise it goes through the queue in order.
+    pub const fn masked(tag: Tag, mask: u64) -> Self {
+        Self { tag, mask, source: None }
+    }
+
+    /// Just `tag`, from just `peer`.
+    pub const fn from_peer(peer: Peer, tag: Tag) -> Self {
+        Self::masked(tag, u64::MAX).only_from(peer)
+    }
+
+    /// The same tags, from just `peer`.
+    #[must_use]
+    pub const fn only_from(self, peer: Peer) -> Self {
+        Self { source: Some(peer), ..self }
+    }
+
+    #[inline]
+    pub(super) const fn is_exact(&self) -> bool {
+        self.mask == u64::MAX
+    }
+
+    #[inline]
+    pub(super) fn accepts(&self, tag: Tag, source: Peer) -> bool {
+        (self.tag.0 ^ tag.0) & self.mask == 0 && self.source.is_none_or(|wanted| wanted == source)
+    }
+}
+
+impl From<Tag> for Filter {
+    #[inline]
+    fn from(tag: Tag) -> Self {
+        Self::masked(tag, u64::MAX)
+    }
+}
+
+/// Who sent a message, with what tag, and how long it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[doc(alias = "ucp_tag_recv_info_t")]
+pub struct Envelope {
+    /// The sender.
+    pub source: Peer,
+    /// The sender's whole tag.
+    pub tag: Tag,
+    /// The length that was sent, even if less was received.
+    pub len: usize,
+}
+
+/// A message that no filter can match any more. Receive it, or
+/// [`discard`](super::Worker::discard) it: until then it takes up its sender's share of the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[must_use = "receive it or discard it, or its sender will be held up"]
+#[doc(alias = "ucp_tag_message_h")]
+pub struct Claimed {
+    /// What it is.
+    pub envelope: Envelope,
+    pub(super) token: Token,
+}
+
+/// What a receive is for. A [`Tag`], a [`Filter`] and a [`Claimed`] all convert into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Wanted {
+    /// The earliest message that the filter accepts.
+    Matching(Filter),
+    /// This message.
+    Claimed(Claimed),
+}
+
+impl<F: Into<Filter>> From<F> for Wanted {
+    #[inline]
+    fn from(filter: F) -> Self {
+        Self::Matching(filter.into())
+    }
+}
+
+impl From<Claimed> for Wanted {
+    fn from(message: Claimed) -> Self {
+        Self::Claimed(message)
+    }
+}
+
+/// Something that happened which no request was waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Event {
+    /// An active message has arrived. Those of one peer come in the order in which they were sent.
+    ActiveMessage(Claimed),
+    /// A peer has closed or failed. What it had sent in full can still be received, until the
+    /// peer is closed or aborted here.
+    PeerEnded(Peer, Error),
+}
+
+/// Why a blocking receive did not succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct ReceiveError {
+    /// The cause.
+    pub error: Error,
+    /// The message, if the receive had matched one.
+    pub envelope: Option<Envelope>,
+}
+
+impl fmt::Display for ReceiveError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)?;
+        let Some(Envelope { source, tag, len }) = self.envelope else { return Ok(()) };
+        write!(f, " ({len} bytes with tag {:#x} from peer {})", tag.0, source.index())
+    }
+}
+
+impl core::error::Error for ReceiveError {}
+
+impl From<ReceiveError> for Error {
+    fn from(failure: ReceiveError) -> Self {
+        failure.error
+    }
+}

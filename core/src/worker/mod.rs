@@ -1,0 +1,183 @@
+//! Tagged messages, remote memory and atomics of any size, on top of [`IfaceOps`].
+//!
+//! `api/` has the public methods, by topic. They set a request up and hand it to `engine/`, which
+//! runs the stages of the protocol that [`proto`](crate::proto) chose. `matching/` pairs messages
+//! with receives, `credits` bounds what a peer may send unasked, and `wire` has the formats.
+
+mod address;
+mod api;
+mod credits;
+mod data;
+mod datatype;
+mod engine;
+mod label;
+mod matching;
+mod peer;
+mod request;
+mod state;
+pub(crate) mod wire;
+
+use core::fmt;
+
+pub use address::{RegionKey, WorkerAddress};
+pub use api::{PeerSnapshot, WorkerSnapshot};
+pub use datatype::{Pack, Returned, Sink, Source, Unpack};
+pub use label::{Claimed, Envelope, Event, Filter, Label, Peer, ReceiveError, Tag, Wanted};
+pub use request::{Finished, Request};
+
+use self::engine::{Dispatcher, Engine};
+use self::request::Phase;
+use self::state::State;
+use crate::memory::{Arena, Table};
+use crate::ops::Internal;
+use crate::{Buffer, Config, Error, Events, IfaceOps, Instant, MAX_DEVICES, SetupError};
+
+/// Sends and receives messages of any size, and reaches into peers' memory, by whichever protocol
+/// is fastest.
+///
+/// Most operations come in two forms. A blocking one, such as [`send`](Self::send), borrows a
+/// plain slice and makes progress until it is over. A non-blocking one, such as
+/// [`start_send`](Self::start_send), takes its data and returns a [`Request`] that hands it back.
+/// Neither is ever refused for want of room in the transport: the worker queues them.
+///
+/// The operations to one peer start in the order in which they were made. Nothing happens in the
+/// background, so a peer's messages and software atomics advance only while it makes progress.
+#[doc(alias = "ucp_worker_h")]
+pub struct Worker<I> {
+    /// Before the state, so that the devices have let go before any request's data is dropped.
+    ifaces: Table<I>,
+    state: State,
+}
+
+impl Config {
+    /// The bytes of storage that [`Worker::new`] needs for these settings and this many ifaces.
+    pub const fn worker_storage_bytes<I>(&self, ifaces: usize) -> usize {
+        State::storage_bytes(self, ifaces).saturating_add(Arena::table_bytes::<I>(ifaces))
+    }
+}
+
+impl<I: IfaceOps> Worker<I> {
+    /// A worker on one to four new ifaces, which were opened with `config`. It keeps them and all
+    /// its state in `storage`, which needs [`Config::worker_storage_bytes`].
+    ///
+    /// # Errors
+    /// Names the setting that is wrong.
+    #[doc(alias = "ucp_worker_create")]
+    pub fn new<const N: usize>(
+        ifaces: [I; N],
+        config: &Config,
+        storage: Buffer,
+    ) -> Result<Self, SetupError> {
+        const { assert!(1 <= N && N <= MAX_DEVICES, "a worker has one to four ifaces") };
+        config.validate()?;
+        for iface in &ifaces {
+            let endpoints = iface.capabilities().max_endpoints as u64;
+            crate::config::within(
+                "max_endpoints",
+                config.max_endpoints.into(),
+                endpoints,
+                u64::MAX,
+            )?;
+        }
+        let arena = &mut Arena::new(storage, config.worker_storage_bytes::<I>(N))?;
+        let mut ifaces = arena.array(ifaces)?;
+        ifaces.iter_mut().for_each(|iface| iface.enable_progress(crate::Progress::all()));
+        Ok(Self { ifaces, state: State::new(arena, config, N)? })
+    }
+
+    /// Does a bounded amount of work on each iface, and returns how many events it handled.
+    #[doc(alias = "ucp_worker_progress")]
+    #[inline(always)]
+    pub fn progress(&mut self) -> usize {
+        let mut events =
+            self.ifaces.at_mut(0).progress(&mut Dispatcher { state: &mut self.state, iface: 0 });
+        if self.ifaces.len() > 1 || self.state.next_deadline.is_some() {
+            events += self.progress_rest();
+        }
+        events
+    }
+
+    #[inline(never)]
+    fn progress_rest(&mut self) -> usize {
+        let others = self.ifaces.iter_mut().zip(0..).skip(1);
+        let state = &mut self.state;
+        let events: usize = others
+            .map(|(iface, index)| iface.progress(&mut Dispatcher { state, iface: index }))
+            .sum();
+        let now = self.ifaces.at(0).recent_time(Internal);
+        if self.state.next_deadline.is_some_and(|deadline| now >= deadline) {
+            events + self.expire(now)
+        } else {
+            events
+        }
+    }
+
+    /// Acts on every deadline that has passed, and finds the next.
+    #[cold]
+    fn expire(&mut self, now: Instant) -> usize {
+        let mut expired = 0;
+        self.state.next_deadline = None;
+        for slot in self.state.tasks.slots() {
+            let task = &mut self.state.tasks[slot];
+            let (Some(deadline), phase @ (Phase::Posted | Phase::Running)) =
+                (task.deadline.take(), task.phase)
+            else {
+                continue;
+            };
+            let iface = task.transfer.iface;
+            match phase {
+                _ if now < deadline => self.state.set_deadline(slot, deadline),
+                Phase::Posted => self.state.unpost(slot, Error::TimedOut),
+                _ => self.engine(iface).expire(slot),
+            }
+            expired += usize::from(now >= deadline);
+        }
+        expired
+    }
+
+    /// The ifaces, in the order in which they were given.
+    pub fn ifaces(&self) -> &[I] {
+        &self.ifaces
+    }
+
+    /// Reads the first iface's clock, by which deadlines are set.
+    pub fn now(&self) -> Instant {
+        self.ifaces.at(0).now()
+    }
+
+    /// Prepares to sleep. After `Ok`, it is safe to sleep until the event descriptor of one of the
+    /// [`ifaces`](Self::ifaces) is readable, or [`next_deadline`](Self::next_deadline) comes.
+    ///
+    /// # Errors
+    /// As for [`IfaceOps::arm`].
+    #[doc(alias = "ucp_worker_arm")]
+    pub fn arm(&mut self) -> Result<(), Error> {
+        self.ifaces.iter_mut().try_for_each(|iface| iface.arm(Events::all()))
+    }
+
+    /// When `progress` must next run, even if nothing arrives.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.ifaces.iter().map(I::next_deadline).fold(self.state.next_deadline, Instant::earliest)
+    }
+
+    #[inline(always)]
+    fn engine(&mut self, iface: u8) -> Engine<'_, I> {
+        Engine { state: &mut self.state, iface: self.ifaces.at_mut(iface.into()) }
+    }
+
+    /// The engine for a peer that exists.
+    #[inline(always)]
+    fn engine_for(&mut self, peer: Peer) -> Engine<'_, I> {
+        self.engine(self.state.peers[peer.0.slot()].iface)
+    }
+}
+
+impl<I> fmt::Debug for Worker<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("ifaces", &self.ifaces.len())
+            .field("peers", &self.state.peers.in_use())
+            .field("requests", &self.state.tasks.in_use())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+//! All of a worker but its ifaces.
+
+use super::credits::{Allowance, Room};
+use super::matching::{Posted, Store};
+use super::peer::PeerState;
+use super::request::{Phase, Task};
+use super::{Filter, Peer};
+use crate::collections::{Pool, Queue, Slot, Token};
+use crate::memory::{Arena, Table};
+use crate::proto::Cache;
+use crate::{Config, Endpoint, Error, Instant, Invalid, Resource, SetupError, WorkerConfig};
+
+#[derive(Debug)]
+pub struct State {
+    pub config: WorkerConfig,
+    /// What each peer is promised, and how much of it is returned at a time.
+    pub allowance: Allowance,
+    pub batch: Room,
+    pub peers: Pool<PeerState>,
+    /// For each iface in turn, the peer of each of its endpoints.
+    directory: Table<Option<(Endpoint, Peer)>>,
+    /// Peers that have ended, which the program has not heard of.
+    pub ended: Queue,
+    pub(super) tasks: Pool<Task>,
+    pub posted: Posted,
+    pub store: Store,
+    pub cache: Cache,
+    /// No request's deadline is earlier than this.
+    pub next_deadline: Option<Instant>,
+    pub next_warning: Instant,
+}
+
+impl State {
+    pub const fn storage_bytes(config: &Config, ifaces: usize) -> usize {
+        let (peers, tasks) = (config.max_endpoints as usize, config.worker.max_requests as usize);
+        let tables = Pool::<PeerState>::storage_bytes(peers)
+            + Arena::table_bytes::<Option<(Endpoint, Peer)>>(ifaces * peers)
+            + Pool::<Task>::storage_bytes(tasks)
+            + Posted::storage_bytes(tasks)
+            + Cache::storage_bytes(config.worker.protocol_tables);
+        tables.saturating_add(Store::storage_bytes(peers, Allowance::of(config)))
+    }
+
+    pub fn new(arena: &mut Arena, config: &Config, ifaces: usize) -> Result<Self, SetupError> {
+        let (peers, tasks) = (config.max_endpoints.into(), config.worker.max_requests.into());
+        let allowance = Allowance::of(config);
+        Ok(Self {
+            config: config.worker.clone(),
+            allowance,
+            batch: allowance.batch(),
+            peers: Pool::new(arena, peers)?,
+            directory: arena.table(ifaces * peers, |_| None)?,
+            ended: Queue::default(),
+            tasks: Pool::new(arena, tasks)?,
+            posted: Posted::new(arena, tasks)?,
+            cache: Cache::new(arena, config.worker.protocol_tables)?,
+            store: Store::new(arena, peers, allowance)?,
+            next_deadline: None,
+            next_warning: Instant::default(),
+        })
+    }
+
+    #[inline(always)]
+    pub fn peer(&self, peer: Peer) -> Result<&PeerState, Invalid> {
+        self.peers.get(peer.0).ok_or(Invalid::StaleHandle)
+    }
+
+    /// A peer to which operations can be started.
+    #[inline(always)]
+    pub fn open_peer(&mut self, peer: Peer) -> Result<&mut PeerState, Error> {
+        let state = self.peers.get_mut(peer.0).ok_or(Invalid::StaleHandle)?;
+        state.status.map(|()| state)
+    }
+
+    #[inline(always)]
+    pub fn peer_of(&self, iface: u8, endpoint: Endpoint) -> Option<Peer> {
+        let (listed, peer) = (*self.directory.get(self.listing(iface, endpoint))?)?;
+        (listed == endpoint).then_some(peer)
+    }
+
+    pub fn list(&mut self, iface: u8, endpoint: Endpoint, peer: Option<Peer>) {
+        *self.directory.at_mut(self.listing(iface, endpoint)) = peer.map(|peer| (endpoint, peer));
+    }
+
+    #[inline(always)]
+    fn listing(&self, iface: u8, endpoint: Endpoint) -> usize {
+        usize::from(iface) * self.peers.capacity() + endpoint.index()
+    }
+
+    /// A new request, with no data yet.
+    #[inline(always)]
+    pub(super) fn new_task(&mut self) -> Result<(Token, &mut Task), Error> {
+        let (token, task) = self.tasks.claim().ok_or(Error::TryAgain(Resource::Requests))?;
+        task.envelope = None;
+        Ok((token, task))
+    }
+
+    /// A new request to `peer`, which cannot take all of them for itself.
+    #[inline]
+    pub(super) fn new_task_for(&mut self, peer: Peer) -> Result<(Token, &mut Task), Error> {
+        let running = usize::from(self.open_peer(peer)?.tasks);
+        if running >= self.tasks.available() && self.peers.capacity() > 1 {
+            return Err(Error::TryAgain(Resource::Requests));
+        }
+        self.new_task()
+    }
+
+    #[inline(always)]
+    pub fn post(&mut self, slot: Slot, filter: Filter) {
+        let order = self.posted.push(&self.tasks, slot, &filter);
+        let task = &mut self.tasks[slot];
+        (task.phase, task.filter, task.order) = (Phase::Posted, filter, order);
+    }
+
+    /// Ends a receive that has matched nothing.
+    pub fn unpost(&mut self, slot: Slot, error: Error) {
+        self.posted.remove(slot, &self.tasks[slot].filter);
+        self.complete(slot, Err(error));
+    }
+
+    /// Ends a request that is in no queue, and holds nothing of the iface's.
+    #[inline(always)]
+    pub fn complete(&mut self, slot: Slot, status: Result<(), Error>) {
+        let task = &mut self.tasks[slot];
+        task.phase = Phase::Done(status);
+        if task.is_abandoned | task.waker.is_some() | task.data.needs_finish() {
+            self.notify(slot);
+        }
+    }
+
+    #[inline(never)]
+    fn notify(&mut self, slot: Slot) {
+        let task = &mut self.tasks[slot];
+        task.data.finish();
+        if let Some(waker) = task.waker.take() {
+            waker.wake();
+        }
+        if core::mem::take(&mut task.is_abandoned) {
+            self.free(slot);
+        }
+    }
+
+    /// Frees a request that has ended, or never began.
+    #[inline(always)]
+    pub fn free(&mut self, slot: Slot) {
+        let task = &mut self.tasks[slot];
+        (task.phase, task.deadline) = (Phase::Idle, None);
+        task.data.clear();
+        self.tasks.release(slot);
+    }
+
+    pub fn set_deadline(&mut self, slot: Slot, deadline: Instant) {
+        self.tasks[slot].deadline = Some(deadline);
+        self.next_deadline = Instant::earliest(self.next_deadline, Some(deadline));
+    }
+}
