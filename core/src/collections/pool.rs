@@ -11,7 +11,7 @@ use crate::memory::{Arena, Table};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Token {
-    index: u16,
+    slot: Slot,
     /// Odd, whereas a slot's generation is even between stays.
     generation: u32,
 }
@@ -19,24 +19,28 @@ pub struct Token {
 impl Token {
     #[inline(always)]
     pub const fn slot(self) -> Slot {
-        Slot::new(self.index as usize)
+        self.slot
     }
 
     #[inline(always)]
     pub const fn index(self) -> u16 {
-        self.index
+        self.slot.index() as u16
     }
 
     /// The token in the high 48 bits.
     #[inline(always)]
     pub const fn to_bits(self) -> u64 {
-        (self.generation as u64) << 32 | (self.index as u64) << 16
+        (self.generation as u64) << 32 | (self.slot.0.get() as u64) << 16
     }
 
     /// Any bits give a token that can only match an item that is in the pool.
     #[inline(always)]
     pub const fn from_bits(bits: u64) -> Self {
-        Self { index: (bits >> 16) as u16, generation: (bits >> 32) as u32 | 1 }
+        let slot = match core::num::NonZeroU16::new((bits >> 16) as u16) {
+            Some(slot) => Slot(slot),
+            None => Slot::OUT_OF_RANGE,
+        };
+        Self { slot, generation: (bits >> 32) as u32 | 1 }
     }
 }
 
@@ -82,7 +86,7 @@ impl<T: Default> Pool<T> {
         self.free = entry.next.take();
         self.available -= 1;
         entry.generation = entry.generation.wrapping_add(1);
-        Some((Token { index: slot.index() as u16, generation: entry.generation }, &mut entry.item))
+        Some((Token { slot, generation: entry.generation }, &mut entry.item))
     }
 
     /// The slot that the next claim or insertion takes.
@@ -117,6 +121,25 @@ impl<T: Default> Pool<T> {
 }
 
 impl<T> Pool<T> {
+    /// Frees the slot of a token whose item `wanted` accepts, with one look-up. The item stays in
+    /// place, as after [`release`](Self::release).
+    #[inline(always)]
+    pub fn release_if<R>(
+        &mut self,
+        token: Token,
+        wanted: impl FnOnce(&mut T) -> Option<R>,
+    ) -> Option<R> {
+        let entry = self
+            .entries
+            .get_mut(token.slot.index())
+            .filter(|entry| entry.generation == token.generation)?;
+        let result = wanted(&mut entry.item)?;
+        entry.generation = token.generation.wrapping_add(1);
+        entry.next = self.free.replace(token.slot);
+        self.available += 1;
+        Some(result)
+    }
+
     /// Makes the item's token stale, ahead of its removal.
     #[inline]
     pub fn invalidate(&mut self, slot: Slot) {
@@ -126,13 +149,13 @@ impl<T> Pool<T> {
 
     #[inline(always)]
     pub fn get(&self, token: Token) -> Option<&T> {
-        let entry = self.entries.get(usize::from(token.index))?;
+        let entry = self.entries.get(token.slot.index())?;
         (entry.generation == token.generation).then_some(&entry.item)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, token: Token) -> Option<&mut T> {
-        let entry = self.entries.get_mut(usize::from(token.index))?;
+        let entry = self.entries.get_mut(token.slot.index())?;
         (entry.generation == token.generation).then_some(&mut entry.item)
     }
 
@@ -140,7 +163,7 @@ impl<T> Pool<T> {
     #[inline]
     pub fn token(&self, slot: Slot) -> Option<Token> {
         let generation = self.entries.get(slot.index())?.generation;
-        (generation & 1 == 1).then_some(Token { index: slot.index() as u16, generation })
+        (generation & 1 == 1).then_some(Token { slot, generation })
     }
 
     #[inline(always)]

@@ -88,7 +88,7 @@ impl Allowance {
 
     /// How much is worth a message to return.
     pub const fn batch(self) -> Room {
-        Room { messages: self.room.messages / 4 + 1, cells: self.room.cells / 4 + 1 }
+        Room { messages: self.room.messages / 2 + 1, cells: self.room.cells / 4 + 1 }
     }
 }
 
@@ -110,6 +110,26 @@ impl Account {
             self.unspent -= cost;
         }
         can_pay
+    }
+
+    /// Whether the peer can afford an arrival, and receiving it at once would leave nothing due.
+    #[inline(always)]
+    pub fn can_pass(&self, cost: Room, batch: Room) -> bool {
+        self.unspent.messages > 1
+            && self.owed.messages + 1 < batch.messages
+            && (cost.cells == 0
+                || (cost.cells <= self.unspent.cells && self.owed.cells + cost.cells < batch.cells))
+    }
+
+    /// Accounts for an arrival that the peer could afford, and that was received at once.
+    #[inline(always)]
+    pub fn pass(&mut self, cost: Room) {
+        self.unspent.messages -= 1;
+        self.owed.messages += 1;
+        if cost.cells > 0 {
+            self.unspent.cells -= cost.cells;
+            self.owed.cells += cost.cells;
+        }
     }
 
     /// Whether to return what is owed: when it is worth a message, or the peer is stuck without.

@@ -71,18 +71,26 @@ impl Data {
         }
     }
 
-    /// Adds one of at most [`MAX_GATHER`] buffers.
+    /// Makes `buffer` the data of a new request.
     #[inline(always)]
-    pub(super) fn push(&mut self, buffer: Buffer) {
-        let len = buffer.len();
-        if self.buffers.push(buffer).is_ok() {
-            self.len += len;
-        }
+    pub(super) fn set(&mut self, buffer: Buffer) {
+        self.len = buffer.len();
+        // SAFETY: a new request's list is empty, and if it were not this would only leak. Saying
+        // so lets the push go without a check.
+        unsafe { self.buffers.set_len(0) };
+        let _ = self.buffers.push(buffer);
     }
 
+    /// Makes up to [`MAX_GATHER`] buffers the data of a new request.
+    pub(super) fn set_list(&mut self, buffers: impl Iterator<Item = Buffer>) {
+        self.buffers = buffers.take(MAX_GATHER).collect();
+        self.len = self.buffers.iter().fold(0, |len, buffer| len.saturating_add(buffer.len()));
+    }
+
+    /// Takes the last buffer, if there are `count`.
     #[inline(always)]
-    pub(super) fn pop(&mut self) -> Option<Buffer> {
-        self.buffers.pop()
+    pub(super) fn pop_one_of(&mut self, count: usize) -> Option<Buffer> {
+        if self.buffers.len() == count { self.buffers.pop() } else { None }
     }
 
     /// # Safety
@@ -91,7 +99,7 @@ impl Data {
     pub(super) unsafe fn lend(&mut self, bytes: NonNull<[u8]>) {
         self.is_lent = true;
         // SAFETY: the buffer never leaves here, and is used only as the caller allows.
-        self.push(unsafe { Buffer::from_raw(bytes, crate::device::Lease::STATIC) });
+        self.set(unsafe { Buffer::from_raw(bytes, crate::device::Lease::STATIC) });
     }
 
     /// # Safety
@@ -178,25 +186,30 @@ impl Data {
         }
     }
 
-    /// Stores as much of `bytes` at `offset` as there is room for.
+    /// Stores `bytes` at the start, if the data is one buffer with room for them all.
     #[inline(always)]
-    pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        match self.contiguous().map(|buffer| buffer.raw()) {
-            Some(whole) if offset == 0 && bytes.len() <= whole.len() => {
-                // SAFETY: they fit, and no reference covers the buffer.
-                unsafe {
-                    whole
-                        .cast::<u8>()
-                        .as_ptr()
-                        .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-                };
-                Ok(())
+    pub(super) fn fill(&mut self, bytes: &[u8]) -> bool {
+        let Some(room) =
+            self.contiguous().map(|buffer| buffer.raw()).filter(|room| bytes.len() <= room.len())
+        else {
+            return false;
+        };
+        let (to, from, len) = (room.cast::<u8>().as_ptr(), bytes.as_ptr(), bytes.len());
+        // SAFETY: they fit, and no reference covers the buffer. The two words, which may overlap,
+        // lie within the length; they spare the smallest messages a call.
+        unsafe {
+            if (8..=16).contains(&len) {
+                to.copy_from_nonoverlapping(from, 8);
+                to.add(len - 8).copy_from_nonoverlapping(from.add(len - 8), 8);
+            } else {
+                to.copy_from_nonoverlapping(from, len);
             }
-            _ => self.write_parts(offset, bytes),
         }
+        true
     }
 
-    fn write_parts(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+    /// Stores as much of `bytes` at `offset` as there is room for.
+    pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         let bytes = bytes.get(..self.len.saturating_sub(offset)).unwrap_or(bytes);
         if let (Some(Custom::Unpack(mut sink)), [_, ..]) = (self.custom, bytes) {
             // SAFETY: the promise made to `start_custom`.

@@ -125,28 +125,28 @@ mod sealed {
 impl sealed::Source for Buffer {
     #[inline(always)]
     fn give(self, data: &mut Data) {
-        data.push(self);
+        data.set(self);
     }
 }
 
 impl sealed::Sink for Buffer {
     #[inline(always)]
     fn give(self, data: &mut Data) {
-        data.push(self);
+        data.set(self);
     }
 }
 
 impl sealed::Returned for Buffer {
     #[inline(always)]
     fn take(data: &mut Data) -> Option<Self> {
-        data.pop()
+        data.pop_one_of(1)
     }
 }
 
 impl<const N: usize> sealed::Source for [Buffer; N] {
     fn give(self, data: &mut Data) {
         const { assert!(N <= MAX_GATHER, "a scatter list has at most four buffers") };
-        self.into_iter().for_each(|buffer| data.push(buffer));
+        data.set_list(self.into_iter());
     }
 }
 
@@ -158,7 +158,8 @@ impl<const N: usize> sealed::Sink for [Buffer; N] {
 
 impl<const N: usize> sealed::Returned for [Buffer; N] {
     fn take(data: &mut Data) -> Option<Self> {
-        let mut buffers = core::array::from_fn(|_| data.pop().unwrap_or_default());
+        let mut buffers =
+            core::array::from_fn(|taken| data.pop_one_of(N - taken).unwrap_or_default());
         buffers.reverse();
         Some(buffers)
     }

@@ -63,6 +63,9 @@ pub struct PeerState {
 
     /// Messages shorter than this go short. It is zero unless `status` is `Ok`.
     pub short_limit: usize,
+    /// The same, while the peer is on the first iface and is known to be [clear](Self::is_clear).
+    /// Whatever could change that sets it to zero.
+    pub fast_limit: usize,
     /// The longest message of the transport.
     pub segment: usize,
     /// The longest message that goes unasked in one piece.
@@ -110,7 +113,7 @@ impl PeerState {
     /// Refuses new operations with `error`.
     pub const fn refuse_with(&mut self, error: Error) {
         self.status = Err(error);
-        self.short_limit = 0;
+        (self.short_limit, self.fast_limit) = (0, 0);
     }
 }
 
@@ -124,6 +127,7 @@ impl Default for PeerState {
             iface: 0,
             remote_iface: 0,
             short_limit: 0,
+            fast_limit: 0,
             segment: 0,
             lone_limit: 0,
             hint: Hint::default(),

@@ -104,7 +104,7 @@ pub struct Task {
     pub deadline: Option<Instant>,
     /// While it is posted.
     pub filter: Filter,
-    /// While it is posted, its place among all receives.
+    /// While it is posted and indexed, its place among the receives that are.
     pub order: u64,
     pub envelope: Option<Envelope>,
     /// While it is running.

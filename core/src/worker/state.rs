@@ -1,10 +1,10 @@
 //! All of a worker but its ifaces.
 
+use super::Peer;
 use super::credits::{Allowance, Room};
 use super::matching::{Posted, Store};
 use super::peer::PeerState;
 use super::request::{Phase, Task};
-use super::{Filter, Peer};
 use crate::collections::{Pool, Queue, Slot, Token};
 use crate::memory::{Arena, Table};
 use crate::proto::Cache;
@@ -91,7 +91,7 @@ impl State {
     #[inline(always)]
     pub(super) fn new_task(&mut self) -> Result<(Token, &mut Task), Error> {
         let (token, task) = self.tasks.claim().ok_or(Error::TryAgain(Resource::Requests))?;
-        task.envelope = None;
+        (task.envelope, task.deadline) = (None, None);
         Ok((token, task))
     }
 
@@ -103,13 +103,6 @@ impl State {
             return Err(Error::TryAgain(Resource::Requests));
         }
         self.new_task()
-    }
-
-    #[inline(always)]
-    pub fn post(&mut self, slot: Slot, filter: Filter) {
-        let order = self.posted.push(&self.tasks, slot, &filter);
-        let task = &mut self.tasks[slot];
-        (task.phase, task.filter, task.order) = (Phase::Posted, filter, order);
     }
 
     /// Ends a receive that has matched nothing.
@@ -141,10 +134,9 @@ impl State {
     }
 
     /// Frees a request that has ended, or never began.
-    #[inline(always)]
     pub fn free(&mut self, slot: Slot) {
         let task = &mut self.tasks[slot];
-        (task.phase, task.deadline) = (Phase::Idle, None);
+        task.phase = Phase::Idle;
         task.data.clear();
         self.tasks.release(slot);
     }

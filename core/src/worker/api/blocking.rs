@@ -157,6 +157,7 @@ impl<I: IfaceOps> Worker<I> {
         });
         let mut loan = loan.map_err(|error| ReceiveError { error, envelope: None })?;
         lend(loan.data());
+        loan.worker.state.tasks[loan.token.slot()].await_message(&wanted);
         loan.worker.launch_receive(loan.token.slot(), &wanted, entry);
         match loan.finish(waiting) {
             Finished { status: Ok(()), envelope: Some(envelope), .. } => Ok(envelope),

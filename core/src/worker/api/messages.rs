@@ -4,10 +4,38 @@ use crate::collections::{Slot, Token};
 use crate::worker::credits::Room;
 use crate::worker::label::Class;
 use crate::worker::matching::Place;
+use crate::worker::peer::PeerState;
+use crate::worker::request::{Phase, Task};
 use crate::worker::{
     Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker,
 };
 use crate::{Error, IfaceOps, Invalid, Refused, Resource};
+
+impl PeerState {
+    /// Sends a short message that has nothing to wait behind. Returns whether it has gone.
+    #[inline(always)]
+    fn send_short(&mut self, iface: &mut impl IfaceOps, label: Label, bytes: &[u8]) -> bool {
+        let cost = Room::of(bytes.len());
+        let has_gone = label.class != Class::Synchronous
+            && self.credit.holds(cost)
+            && self
+                .endpoint
+                .is_some_and(|to| iface.am_short(to, label.lone_id(), label.tag.0, bytes).is_ok());
+        if has_gone {
+            self.credit -= cost;
+        }
+        has_gone
+    }
+}
+
+impl Task {
+    #[inline(always)]
+    pub(super) fn await_message(&mut self, wanted: &Wanted) {
+        if let Wanted::Matching(filter) = wanted {
+            (self.phase, self.filter) = (Phase::Posted, *filter);
+        }
+    }
+}
 
 /// # Messages
 impl<I: IfaceOps> Worker<I> {
@@ -32,23 +60,23 @@ impl<I: IfaceOps> Worker<I> {
     /// The fast path of every send. Returns whether the message has gone.
     #[inline(always)]
     pub(super) fn send_short(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
-        let cost = Room::of(bytes.len());
-        let Some(peer) = self.state.peers.get_mut(to.0) else { return false };
-        let is_short = bytes.len() < peer.short_limit && label.class != Class::Synchronous;
-        if let Some(endpoint) = peer.endpoint
-            && is_short
-            && peer.is_clear()
-            && peer.credit.holds(cost)
-            && self
-                .ifaces
-                .at_mut(peer.iface.into())
-                .am_short(endpoint, label.lone_id(), label.tag.0, bytes)
-                .is_ok()
-        {
-            peer.credit -= cost;
-            return true;
+        match self.state.peers.get_mut(to.0) {
+            Some(peer) if bytes.len() < peer.fast_limit => {
+                peer.send_short(self.ifaces.at_mut(0), label, bytes)
+            }
+            _ => self.send_short_checked(to, label, bytes),
         }
-        false
+    }
+
+    /// Makes the checks that `fast_limit` stands for, and opens that path if they hold.
+    #[inline(never)]
+    fn send_short_checked(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
+        let is_short = |peer: &&mut PeerState| bytes.len() < peer.short_limit && peer.is_clear();
+        let Some(peer) = self.state.peers.get_mut(to.0).filter(is_short) else { return false };
+        if peer.iface == 0 {
+            peer.fast_limit = peer.short_limit;
+        }
+        peer.send_short(self.ifaces.at_mut(peer.iface.into()), label, bytes)
     }
 
     #[inline(never)]
@@ -132,6 +160,7 @@ impl<I: IfaceOps> Worker<I> {
                 Err(error) => return Err(Refused { error, returned: data }),
             };
         data.give(&mut task.data);
+        task.await_message(&wanted);
         self.launch_receive(token.slot(), &wanted, entry);
         Ok(Request::new(token))
     }
@@ -151,11 +180,14 @@ impl<I: IfaceOps> Worker<I> {
         Ok(entry)
     }
 
+    /// Starts a receive that has its data, and [awaits](Task::await_message) `wanted`.
     #[inline(always)]
     pub(super) fn launch_receive(&mut self, slot: Slot, wanted: &Wanted, entry: Option<Slot>) {
         match (entry, wanted) {
             (Some(entry), _) => self.receive_stored(slot, entry),
-            (None, Wanted::Matching(filter)) => self.state.post(slot, *filter),
+            (None, Wanted::Matching(filter)) => {
+                self.state.posted.push(&mut self.state.tasks, slot, filter)
+            }
             (None, Wanted::Claimed(_)) => {
                 self.state.complete(slot, Err(Invalid::StaleHandle.into()))
             }
@@ -164,6 +196,8 @@ impl<I: IfaceOps> Worker<I> {
 
     #[inline(never)]
     fn receive_stored(&mut self, slot: Slot, entry: Slot) {
+        // It never was in the queue.
+        self.state.tasks[slot].phase = Phase::Idle;
         let source = self.state.store.entries[entry].envelope.source;
         let mut engine = self.engine_for(source);
         engine.consume(entry, slot);

@@ -55,7 +55,7 @@ impl<I: IfaceOps> Worker<I> {
                 Ok(new) => new,
                 Err(error) => return Err(Refused { error, returned: buffer }),
             };
-        task.data.push(buffer);
+        task.data.set(buffer);
         self.launch_rma(token.slot(), operation, peer, key, true);
         Ok(Request::new(token))
     }
@@ -195,7 +195,7 @@ impl<I: IfaceOps> Worker<I> {
     #[doc(alias = "ucp_worker_fence")]
     pub fn fence(&mut self, peer: Peer) -> Result<(), Error> {
         let state = self.state.open_peer(peer)?;
-        state.is_fence_due = true;
+        (state.is_fence_due, state.fast_limit) = (true, 0);
         let endpoint = state.endpoint.ok_or(Invalid::NotConnected)?;
         self.engine_for(peer).apply_due_fence(peer, endpoint)
     }

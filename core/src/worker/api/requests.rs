@@ -8,6 +8,15 @@ use crate::worker::request::{Phase, Task};
 use crate::worker::{Finished, Request, Returned, Worker};
 use crate::{Error, IfaceOps, Instant, Invalid, Wait};
 
+impl Task {
+    /// Takes the result and the data, if the request has ended.
+    #[inline(always)]
+    fn finished<T: Returned>(&mut self) -> Option<Finished<T>> {
+        let Phase::Done(status) = self.phase else { return None };
+        Some(Finished { status, data: T::take(&mut self.data)?, envelope: self.envelope })
+    }
+}
+
 /// # Requests
 ///
 /// Each of these is refused as [`Invalid::StaleHandle`] once the request has been taken or
@@ -34,12 +43,20 @@ impl<I: IfaceOps> Worker<I> {
     #[doc(alias = "ucp_request_free")]
     #[inline(always)]
     pub fn take<T: Returned>(&mut self, request: Request<T>) -> Result<Option<Finished<T>>, Error> {
-        let task = self.task(request.0)?;
-        let Phase::Done(status) = task.phase else { return Ok(None) };
-        let data = T::take(&mut task.data).ok_or(Invalid::StaleHandle)?;
-        let finished = Finished { status, envelope: task.envelope, data };
-        self.state.free(request.0.slot());
-        Ok(Some(finished))
+        match self.state.tasks.release_if(request.0, Task::finished) {
+            None => self.check_unfinished(request.0).map(|()| None),
+            finished => Ok(finished),
+        }
+    }
+
+    /// Says why a request could not be taken, unless that is only because it has not ended.
+    #[inline(always)]
+    fn check_unfinished(&mut self, token: Token) -> Result<(), Error> {
+        match self.task(token)?.phase {
+            // Its data is of another type, so the handle is another worker's.
+            Phase::Done(_) => Err(Invalid::StaleHandle.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Makes progress until the request has ended, and takes it.
@@ -53,14 +70,17 @@ impl<I: IfaceOps> Worker<I> {
         wait: impl Wait,
     ) -> Result<Finished<T>, Error> {
         let mut waiting = Waiting::new(wait);
-        let mut events = None;
-        loop {
-            if let Some(finished) = self.take(request)? {
-                return Ok(finished);
+        if !self.is_finished(request)? {
+            loop {
+                let events = self.progress();
+                // Nothing in `progress` frees a request that has not been abandoned.
+                if matches!(self.state.tasks[request.0.slot()].phase, Phase::Done(_)) {
+                    break;
+                }
+                waiting.pause(events, || self.now())?;
             }
-            events.map_or(Ok(()), |events| waiting.pause(events, || self.now()))?;
-            events = Some(self.progress());
         }
+        self.state.tasks.release_if(request.0, Task::finished).ok_or(Invalid::StaleHandle.into())
     }
 
     /// Stops the request if it still can be, so that it ends as [`Error::Canceled`]. Otherwise it

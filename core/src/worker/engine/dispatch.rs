@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 use super::receive::Opening;
 use super::{Engine, VIOLATION};
 use crate::collections::{Slot, Token};
-use crate::worker::credits::Room;
+use crate::worker::credits::{Account, Room};
 use crate::worker::label::Class;
 use crate::worker::matching::Body;
 use crate::worker::request::Phase;
@@ -31,13 +31,18 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
     fn on_message(&mut self, context: &mut Context<'_, I>, message: Message<'_>) {
         // What still arrives for a peer that this side has removed is of no use to anyone.
         let Some(source) = self.state.peer_of(self.iface, message.source) else { return };
-        let mut engine = self.engine(context);
-        match message.payload.split_first_chunk() {
-            Some((&tag, payload)) if message.id == wire::ONLY => {
-                engine.on_lone_message(source, Tag(u64::from_le_bytes(tag)), payload);
-            }
-            _ => engine.on_other_message(source, message.id, message.payload),
+        if message.id == wire::ONLY
+            && let Some((&tag, payload)) = message.payload.split_first_chunk()
+            && self.state.receive_lone(
+                source,
+                Tag(u64::from_le_bytes(tag)),
+                payload,
+                Account::can_pass,
+            )
+        {
+            return;
         }
+        Engine::on_any_message(self.state, context.iface, source, message.id, message.payload);
     }
 
     fn on_completion(&mut self, context: &mut Context<'_, I>, completion: Completion) {
@@ -72,23 +77,23 @@ fn whole<H: FromBytes>(message: &[u8]) -> Result<H, Error> {
 }
 
 impl<I: IfaceOps> Engine<'_, I> {
+    /// It takes the engine in parts, so that the fast path need not build one.
     #[inline(never)]
-    fn on_other_message(&mut self, source: Peer, id: AmId, message: &[u8]) {
-        let handled = self.handle(source, id, message);
-        self.after_arrival(source, handled);
-    }
-
-    #[inline]
-    pub(super) fn after_arrival(&mut self, source: Peer, handled: Result<(), Error>) {
-        match handled {
-            Ok(()) => self.serve(source),
-            Err(error) => self.end_peer(source, error),
+    fn on_any_message(state: &mut State, iface: &mut I, source: Peer, id: AmId, message: &[u8]) {
+        let mut engine = Engine { state, iface };
+        match engine.handle(source, id, message) {
+            Ok(()) => engine.serve(source),
+            Err(error) => engine.end_peer(source, error),
         }
     }
 
     #[inline]
     fn handle(&mut self, source: Peer, id: AmId, message: &[u8]) -> Result<(), Error> {
         match id {
+            wire::ONLY => {
+                let (wire::Only { tag }, bytes) = split(message)?;
+                self.on_lone_message(source, Tag(tag.get()), bytes)
+            }
             wire::ACTIVE_ONLY => {
                 let (wire::Only { tag }, bytes) = split(message)?;
                 self.on_opening(

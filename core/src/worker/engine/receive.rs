@@ -8,11 +8,12 @@ use super::{Engine, Step, VIOLATION};
 use crate::collections::Slot;
 use crate::ops::Internal;
 use crate::proto::{Stage, rma_fragment};
-use crate::worker::credits::Room;
+use crate::worker::credits::{Account, Room};
 use crate::worker::label::Class;
 use crate::worker::matching::{Body, Entry, Place};
 use crate::worker::peer::{Assembly, Destination};
-use crate::worker::request::Transfer;
+use crate::worker::request::{Phase, Transfer};
+use crate::worker::state::State;
 use crate::worker::{Envelope, Peer, Tag, wire};
 use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations};
 
@@ -53,36 +54,58 @@ const fn truncation(len: usize, room: usize) -> Result<(), Error> {
     if len <= room { Ok(()) } else { Err(Error::Truncated) }
 }
 
-impl<I: IfaceOps> Engine<'_, I> {
-    /// A tagged message in one piece, which is most of them.
+impl State {
+    /// Gives a whole tagged message to the receive that is waiting for it, if there is one and
+    /// `allows` lets it. Returns whether it did; otherwise nothing has changed.
     #[inline(always)]
-    pub(super) fn on_lone_message(&mut self, source: Peer, tag: Tag, payload: &[u8]) {
-        let (state, cost) = (&mut *self.state, Room::of(payload.len()));
-        let account = &mut state.peers[source.0.slot()].account;
-        if account.unspent.holds(cost)
-            && let Some(slot) = state.posted.take(&state.tasks, tag, source)
-        {
-            account.unspent -= cost;
-            account.owed += cost;
-            let owes_credit = account.is_due(state.batch);
-            let task = &mut state.tasks[slot];
-            task.envelope = Some(Envelope { source, tag, len: payload.len() });
-            let fits = truncation(payload.len(), task.data.len());
-            let status = task.data.write(0, payload).and(fits);
-            state.complete(slot, status);
-            if owes_credit {
-                self.serve(source);
-            }
-        } else {
-            self.on_lone_unexpected(source, tag, payload);
+    pub(super) fn receive_lone(
+        &mut self,
+        source: Peer,
+        tag: Tag,
+        payload: &[u8],
+        allows: impl FnOnce(&Account, Room, Room) -> bool,
+    ) -> bool {
+        let (account, cost) = (&mut self.peers[source.0.slot()].account, Room::of(payload.len()));
+        if !allows(account, cost, self.batch) {
+            return false;
         }
+        let Some((slot, task)) = self.posted.take(&mut self.tasks, tag, source) else {
+            return false;
+        };
+        account.pass(cost);
+        task.envelope = Some(Envelope { source, tag, len: payload.len() });
+        if task.waker.is_none() && task.data.fill(payload) {
+            task.phase = Phase::Done(Ok(()));
+        } else {
+            self.finish_lone(slot, payload);
+        }
+        true
     }
 
     #[inline(never)]
-    fn on_lone_unexpected(&mut self, source: Peer, tag: Tag, payload: &[u8]) {
-        let handled =
-            self.on_opening(Opening::lone(source, tag, payload.len(), Class::Tagged), payload);
-        self.after_arrival(source, handled);
+    fn finish_lone(&mut self, slot: Slot, payload: &[u8]) {
+        let data = &mut self.tasks[slot].data;
+        let fits = truncation(payload.len(), data.len());
+        let status = data.write(0, payload).and(fits);
+        self.complete(slot, status);
+    }
+}
+
+impl<I: IfaceOps> Engine<'_, I> {
+    /// A tagged message in one piece.
+    pub(super) fn on_lone_message(
+        &mut self,
+        source: Peer,
+        tag: Tag,
+        payload: &[u8],
+    ) -> Result<(), Error> {
+        if self
+            .state
+            .receive_lone(source, tag, payload, |account, cost, _| account.unspent.holds(cost))
+        {
+            return Ok(());
+        }
+        self.on_opening(Opening::lone(source, tag, payload.len(), Class::Tagged), payload)
     }
 
     /// Matches or stores a new message, of which `bytes` have come so far.
@@ -105,7 +128,7 @@ impl<I: IfaceOps> Engine<'_, I> {
 
         let state = &mut *self.state;
         let receive = (class != Class::Active)
-            .then(|| state.posted.take(&state.tasks, tag, source))
+            .then(|| state.posted.take(&mut state.tasks, tag, source).map(|(slot, _)| slot))
             .flatten();
         let place = match (receive, class) {
             (Some(_), _) => Place::Claimed,

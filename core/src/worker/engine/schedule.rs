@@ -19,6 +19,7 @@ impl<I: IfaceOps> Engine<'_, I> {
     #[inline]
     pub fn submit(&mut self, slot: Slot, mut transfer: Transfer) {
         let peer = transfer.peer;
+        self.peer(peer).fast_limit = 0;
         transfer.is_fenced = core::mem::take(&mut self.peer(peer).is_fence_due);
         *self.transfer(slot) = transfer;
         self.run(slot);

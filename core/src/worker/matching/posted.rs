@@ -11,9 +11,13 @@ use crate::worker::{Filter, Peer, Tag};
 /// Receives for one tag queue under that tag and their source. Those with a mask share one queue.
 #[derive(Debug)]
 pub struct Posted {
+    /// The latest receive, if that is for one tag from anyone. It joins the index only when another
+    /// follows it, so a program that waits for each message in turn never touches that.
+    newest: Option<Slot>,
     index: Index,
+    indexed: usize,
     next_order: u64,
-    /// Receives that have a source or a mask. While there are none, one look-up decides.
+    /// Those in the index that have a source or a mask. While there are none, one look-up decides.
     particular: usize,
 }
 
@@ -42,32 +46,67 @@ impl Posted {
     }
 
     pub fn new(arena: &mut Arena, tasks: usize) -> Result<Self, SetupError> {
-        Ok(Self { index: Index::new(arena, tasks, 2 * tasks)?, next_order: 0, particular: 0 })
+        let index = Index::new(arena, tasks, 2 * tasks)?;
+        Ok(Self { newest: None, index, indexed: 0, next_order: 0, particular: 0 })
     }
 
-    /// Queues the task in `slot` under `filter`, and returns its order. The caller stores both.
+    /// Queues the task in `slot`, whose filter is `filter`.
     #[inline(always)]
-    pub fn push(&mut self, tasks: &Pool<Task>, slot: Slot, filter: &Filter) -> u64 {
-        self.index.push(hash_of(filter), slot, |other| share_a_queue(filter, &tasks[other].filter));
-        self.particular += usize::from(is_particular(filter));
+    pub fn push(&mut self, tasks: &mut Pool<Task>, slot: Slot, filter: &Filter) {
+        if let Some(earlier) = self.newest.take() {
+            self.add_to_index(tasks, earlier);
+        }
+        if is_particular(filter) {
+            self.add_to_index(tasks, slot)
+        } else {
+            self.newest = Some(slot)
+        }
+    }
+
+    #[inline(never)]
+    fn add_to_index(&mut self, tasks: &mut Pool<Task>, slot: Slot) {
         self.next_order += 1;
-        self.next_order
+        tasks[slot].order = self.next_order;
+        let filter = &tasks[slot].filter;
+        self.index.push(hash_of(filter), slot, |other| share_a_queue(filter, &tasks[other].filter));
+        self.indexed += 1;
+        self.particular += usize::from(is_particular(filter));
     }
 
     pub fn remove(&mut self, slot: Slot, filter: &Filter) {
-        self.index.remove(hash_of(filter), slot);
-        self.particular -= usize::from(is_particular(filter));
+        if self.newest.take_if(|newest| *newest == slot).is_none() {
+            self.index.remove(hash_of(filter), slot);
+            self.indexed -= 1;
+            self.particular -= usize::from(is_particular(filter));
+        }
     }
 
     /// Removes the earliest receive that accepts a message.
     #[inline(always)]
-    pub fn take(&mut self, tasks: &Pool<Task>, tag: Tag, source: Peer) -> Option<Slot> {
+    pub fn take<'a>(
+        &mut self,
+        tasks: &'a mut Pool<Task>,
+        tag: Tag,
+        source: Peer,
+    ) -> Option<(Slot, &'a mut Task)> {
+        if self.indexed > 0
+            && let Some(slot) = self.take_indexed(tasks, tag, source)
+        {
+            return Some((slot, &mut tasks[slot]));
+        }
+        let slot = self.newest?;
+        let task = Some(&mut tasks[slot]).filter(|task| task.filter.tag == tag)?;
+        self.newest = None;
+        Some((slot, task))
+    }
+
+    #[inline(always)]
+    fn take_indexed(&mut self, tasks: &Pool<Task>, tag: Tag, source: Peer) -> Option<Slot> {
         if self.particular > 0 {
             return self.take_earliest(tasks, tag, source);
         }
-        let hash = hash(tag, None);
-        let slot = self.index.first(hash, |slot| tasks[slot].filter.tag == tag)?;
-        self.index.remove(hash, slot);
+        let slot = self.index.first(hash(tag, None), |slot| tasks[slot].filter.tag == tag)?;
+        self.remove(slot, &tag.into());
         Some(slot)
     }
 

@@ -21,7 +21,7 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     // With as many keys as buckets, collisions are common.
     let tag = || (0..12u64).prop_map(Tag);
-    let peer = || (0..3u64).prop_map(|index| Peer(Token::from_bits(index << 16)));
+    let peer = || (1..4u64).prop_map(|index| Peer(Token::from_bits(index << 16)));
     let mask = prop_oneof![6 => Just(u64::MAX), 1 => Just(0), 2 => 1..8u64];
     let filter = (tag(), mask, proptest::option::of(peer()));
     prop_oneof![
@@ -53,7 +53,7 @@ proptest! {
                 Step::Arrive(tag, source) => {
                     let position = receives.iter().position(|(_, filter)| accepts(filter, tag, source));
                     let expected = position.map(|position| receives.remove(position).0);
-                    prop_assert_eq!(posted.take(&tasks, tag, source), expected);
+                    prop_assert_eq!(posted.take(&mut tasks, tag, source).map(|(slot, _)| slot), expected);
                     if let Some(slot) = expected {
                         tasks.remove(slot);
                     } else {
@@ -70,8 +70,8 @@ proptest! {
                         store.claim(slot);
                         store.entries.remove(slot);
                     } else if let Some(slot) = tasks.claim().map(|(token, _)| token.slot()) {
-                        tasks[slot].order = posted.push(&tasks, slot, &filter);
                         tasks[slot].filter = filter;
+                        posted.push(&mut tasks, slot, &filter);
                         receives.push((slot, filter));
                     }
                 }
