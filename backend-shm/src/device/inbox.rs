@@ -132,6 +132,11 @@ impl Inbox {
         }
     }
 
+    #[cfg(all(test, not(loom)))]
+    pub const fn polled_count(&self) -> usize {
+        self.polled.len()
+    }
+
     pub fn has_records(&mut self) -> bool {
         (0..self.polled.len()).any(|index| !self.source(self.polled[index].slot).ring.is_empty())
     }

@@ -1,9 +1,13 @@
 //! The device.
 
 mod inbox;
+#[cfg(all(test, loom))]
+mod models;
 mod qp;
 mod receive;
 mod send;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod watch;
 
 use std::collections::VecDeque;

@@ -8,7 +8,8 @@ use std::ptr::NonNull;
 
 use rclink::Fault;
 use rclink::device::{
-    DeviceKey, Inline, Opcode, PostError, QpSlot, RemoteAddress, SendCompletion, Span, Work, WorkFlags, WorkId,
+    DeviceKey, Inline, Opcode, PostError, QpSlot, RemoteAddress, SendCompletion, Span, Work,
+    WorkFlags, WorkId,
 };
 
 use super::Shm;
@@ -113,7 +114,14 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn end_inline(&mut self, slot: QpSlot, id: WorkId, flags: WorkFlags, target: Option<RemoteAddress>, len: usize) {
+    fn end_inline(
+        &mut self,
+        slot: QpSlot,
+        id: WorkId,
+        flags: WorkFlags,
+        target: Option<RemoteAddress>,
+        len: usize,
+    ) {
         let mut job = Job::new(id, flags, target.map_or(Opcode::Send, Opcode::Write), len);
         let phase = self.qps[slot.index()].phase;
         if let Phase::Connecting | Phase::Ready = phase {

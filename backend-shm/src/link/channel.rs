@@ -115,15 +115,16 @@ impl Channels {
         let claim = |state| {
             (state & !FAREWELL & !WRITER_LEFT == opened_for(reader)).then_some(state | ATTACHED)
         };
-        Ok(ring.state().try_update(AcqRel, Acquire, claim).is_ok().then_some(ring))
+        Ok(ring.state().fetch_update(AcqRel, Acquire, claim).is_ok().then_some(ring))
     }
 
     /// Gives up the writing end. If `is_expected`, a reader that has not come yet still will.
     pub fn leave_as_writer(&self, writer: QpNumber, ring: &Ring, is_expected: bool) {
         let is_unwanted =
             |state| state & READER_LEFT != 0 || (state & ATTACHED == 0 && !is_expected);
-        let leave = |state| if is_unwanted(state) { state & !FLAGS } else { state | WRITER_LEFT };
-        if is_unwanted(ring.state().update(AcqRel, Acquire, leave)) {
+        let leave =
+            |state| Some(if is_unwanted(state) { state & !FLAGS } else { state | WRITER_LEFT });
+        if ring.state().fetch_update(AcqRel, Acquire, leave).is_ok_and(is_unwanted) {
             self.release(writer);
         }
     }

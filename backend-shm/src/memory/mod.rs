@@ -5,7 +5,7 @@ mod registry;
 mod remote;
 pub mod request;
 pub mod spans;
-mod table;
+pub mod table;
 
 pub use heap::Heap;
 pub use registry::Registry;

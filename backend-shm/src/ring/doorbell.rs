@@ -25,7 +25,7 @@ impl Doorbell {
     /// How many QPs it tells apart.
     pub const BUTTONS: usize = WORDS * 64;
 
-    #[cfg(test)]
+    #[cfg(all(test, loom))]
     pub fn new() -> Self {
         Self { summary: 0.into(), words: std::array::from_fn(|_| 0.into()) }
     }

@@ -10,7 +10,7 @@
 mod consumer;
 mod doorbell;
 mod producer;
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests;
 
 use std::cell::UnsafeCell;
@@ -182,6 +182,11 @@ impl Ring {
     /// A ring that leads nowhere. It stands in for a missing one, so the busy path need not ask.
     pub fn vacant() -> Self {
         Self::private(Shape { lines: 1, record_lines: 1 })
+    }
+
+    #[cfg(test)]
+    pub fn with_lines(lines: u64, record_lines: u64) -> Self {
+        Self::private(Shape { lines, record_lines })
     }
 
     #[allow(clippy::arc_with_non_send_sync, reason = "the ring's protocol guards the bodies")]

@@ -1,0 +1,204 @@
+//! The ring, the wake-up protocol and the ending of access, under every order that loom allows.
+//!
+//! `RUSTFLAGS="--cfg loom" cargo test -p rclink-shm --lib`
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::cell::UnsafeCell;
+use loom::sync::Arc;
+use loom::thread;
+use rclink::Access;
+use rclink::device::{QpNumber, QpSlot};
+
+use super::inbox::{Inbox, Source};
+use crate::memory::table::{Entry, Grant, Intent, Version};
+use crate::ring::{Consumer, Doorbell, Producer, Ring, Tag};
+use crate::sync::{AtomicU64, barrier};
+
+/// Sends one line, as the device does. Returns `None` if the ring is full, and otherwise whether
+/// to ask `must_ring`.
+fn send(producer: &mut Producer, fill: impl FnOnce()) -> Option<bool> {
+    if producer.is_quick(8) {
+        return Some(producer.send_quickly(8, |_| fill()));
+    }
+    producer.reserve(8).unwrap()?;
+    fill();
+    Some(producer.publish(Tag::MESSAGE, 8))
+}
+
+#[test]
+fn a_ring_of_two_slots_delivers_in_order_and_reuses_none_too_early() {
+    const COUNT: usize = 3;
+    loom::model(|| {
+        let ring = Ring::with_lines(2, 1);
+        let (mut producer, mut consumer) = (Producer::new(ring.clone()), Consumer::new(ring, 8));
+        assert!(!consumer.release());
+        // Loom cannot see accesses through a pointer, so these stand for the two bodies.
+        let bodies = Arc::new([UnsafeCell::new(0), UnsafeCell::new(0)]);
+        let written = bodies.clone();
+        let sender = thread::spawn(move || {
+            for number in 1..=COUNT {
+                // SAFETY: loom checks it.
+                let fill = || written[number % 2].with_mut(|body| unsafe { *body = number });
+                while send(&mut producer, fill).is_none() {
+                    thread::yield_now();
+                }
+            }
+        });
+        for number in 1..=COUNT {
+            consumer.begin_turn(1);
+            // By turns, the short way and the long.
+            let body = loop {
+                let taken = match number % 2 {
+                    0 => consumer.take().unwrap().map(|record| record.body),
+                    _ => consumer.take_message(),
+                };
+                match taken {
+                    Some(body) => break body,
+                    None => thread::yield_now(),
+                }
+            };
+            // SAFETY: loom checks it.
+            assert_eq!((body.len(), bodies[number % 2].with(|body| unsafe { *body })), (8, number));
+            _ = consumer.release();
+        }
+        sender.join().unwrap();
+    });
+}
+
+/// Each sender sends once while the receiver tries to sleep. If it does, it must be woken, and
+/// find every message.
+fn check_no_lost_wakeup(senders: u16, is_watched: bool) {
+    loom::model(move || {
+        let (mut inbox, doorbell) = (Inbox::new(2, is_watched), Arc::new(Doorbell::new()));
+        let mut threads = Vec::new();
+        for slot in (0..senders).map(QpSlot::new) {
+            let (ring, doorbell) = (Ring::with_lines(2, 1), doorbell.clone());
+            let mut producer = Producer::new(ring.clone());
+            inbox.insert(slot, Source::new(Consumer::new(ring, 8), QpNumber::new(1), is_watched));
+            if is_watched {
+                inbox.source(slot).ring.watch();
+            }
+            threads.push(thread::spawn(move || {
+                send(&mut producer, || ()).unwrap()
+                    && producer.must_ring()
+                    && doorbell.ring(slot.index())
+            }));
+        }
+        let answer = |inbox: &mut Inbox| {
+            doorbell.answer(|button| inbox.promote(QpSlot::new(button as u16)));
+        };
+        let mut taken = 0;
+        let mut take_all = |inbox: &mut Inbox| {
+            while inbox.advance().is_some() {
+                taken += u16::from(inbox.current.ring.take().unwrap().is_some());
+            }
+            taken
+        };
+
+        let is_quiet = inbox.demote_all();
+        answer(&mut inbox);
+        let before = take_all(&mut inbox);
+        let sleeps = (is_quiet && before == 0) && inbox.demote_all() && doorbell.fall_asleep();
+        let wakers = threads.into_iter().map(|thread| thread.join().unwrap());
+        let is_woken = wakers.filter(|wakes| *wakes).count() > 0;
+        assert!(is_woken || !sleeps, "it sleeps through a message");
+        if doorbell.has_rung() {
+            answer(&mut inbox);
+        }
+        assert_eq!(take_all(&mut inbox), senders, "a ring with a message is not polled");
+    });
+}
+
+#[test]
+fn a_message_wakes_a_receiver_whose_senders_fence() {
+    check_no_lost_wakeup(1, false);
+}
+
+#[test]
+fn a_message_wakes_a_receiver_that_pays_with_a_heavy_barrier() {
+    barrier::enroll();
+    check_no_lost_wakeup(1, true);
+}
+
+#[test]
+fn two_peers_that_ring_at_once_are_both_heard() {
+    loom::model(|| {
+        let doorbell = Arc::new(Doorbell::new());
+        let threads = [0, 1].map(|button| {
+            let doorbell = doorbell.clone();
+            thread::spawn(move || doorbell.ring(button))
+        });
+        let mut heard = [false; 2];
+        doorbell.answer(|button| heard[button] = true);
+        let sleeps = doorbell.fall_asleep();
+        let wakes = threads.map(|thread| thread.join().unwrap());
+        assert!(!sleeps || wakes.contains(&true) || heard == [true; 2]);
+        doorbell.answer(|button| heard[button] = true);
+        assert_eq!(heard, [true; 2]);
+    });
+}
+
+#[test]
+fn a_sender_that_waits_for_room_sees_it_or_is_told() {
+    loom::model(|| {
+        let ring = Ring::with_lines(2, 1);
+        let (mut producer, mut consumer) = (Producer::new(ring.clone()), Consumer::new(ring, 8));
+        while send(&mut producer, || ()).is_some() {}
+        let receiver = thread::spawn(move || {
+            consumer.take().unwrap().unwrap();
+            consumer.release()
+        });
+        producer.wait();
+        let has_room = producer.has_room(8).unwrap();
+        assert!(receiver.join().unwrap() || has_room);
+    });
+}
+
+fn published() -> (Arc<Entry>, Grant) {
+    let (version, access) = (Version::before_first(0).next(), Access::all());
+    let grant = Grant { version, access, address: 8, len: 8, heap_offset: None };
+    let entry = Arc::new(Entry::default());
+    entry.publish(&grant);
+    (entry, grant)
+}
+
+#[test]
+fn a_read_that_races_with_withdrawal_never_succeeds_with_later_bytes() {
+    loom::model(|| {
+        let ((entry, grant), memory) = (published(), Arc::new(AtomicU64::new(1)));
+        let (owners_entry, owners_memory) = (entry.clone(), memory.clone());
+        let owner = thread::spawn(move || {
+            owners_entry.withdraw();
+            owners_memory.store(2, Relaxed);
+            owners_entry.publish(&Grant { version: grant.version.next(), address: 16, ..grant });
+        });
+        if let Some(seen) = entry.read(grant.version.key()) {
+            assert_eq!(seen, grant);
+            let value = memory.load(Relaxed);
+            assert!(value == 1 || !entry.still_is(seen.version));
+        }
+        owner.join().unwrap();
+    });
+}
+
+#[test]
+fn no_write_touches_memory_that_its_owner_has_taken_back() {
+    loom::model(|| {
+        let (entry, grant) = published();
+        let (key, shared) =
+            (grant.version.key(), Arc::new((Intent::default(), UnsafeCell::new(0))));
+        let (peers_entry, peers) = (entry.clone(), shared.clone());
+        let peer = thread::spawn(move || {
+            // SAFETY: loom checks it.
+            let write = |_| peers.1.with_mut(|word| unsafe { *word = 1 });
+            peers.0.during(key, || peers_entry.read(key).map(write));
+        });
+        entry.withdraw();
+        if !shared.0.is_on(key) {
+            // SAFETY: loom checks it.
+            shared.1.with_mut(|word| unsafe { *word = 2 });
+        }
+        peer.join().unwrap();
+    });
+}

@@ -1,0 +1,126 @@
+//! Who can connect, when, and what that leaves behind.
+
+use std::fs;
+use std::time::Duration;
+
+use rclink::prelude::*;
+use rclink::{Error, Fault, SetupErrorKind};
+use rclink_tests::{Drive, Pace, Rig, backend, config};
+
+use crate::process::{Role, node};
+
+const UNREACHABLE: Error = Error::ConnectionLost(Fault::Unreachable);
+
+#[test]
+fn messages_sent_before_the_peer_connects_arrive() {
+    let role = Role::new(|line| {
+        let mut node = node();
+        let (endpoint, peer) = line.swap_addresses(&mut node);
+        node.connect(endpoint, &peer).unwrap();
+        (0..100).for_each(|number| node.send(endpoint, number).unwrap());
+        line.say(&[]);
+        node.until("the flush", |node| node.poll_flush(endpoint).unwrap());
+    });
+    let (mut child, mut node) = (role.spawn(), node());
+    let (endpoint, peer) = child.line.swap_addresses(&mut node);
+    child.line.hear();
+    node.settle();
+    node.connect(endpoint, &peer).unwrap();
+    child.join();
+    node.until("the failure", |node| !node.seen.errors.is_empty());
+    assert_eq!(node.numbers(), Vec::from_iter(0..100));
+}
+
+#[test]
+fn work_for_a_peer_that_never_connects_fails_at_its_deadline() {
+    let rig = Rig::new(backend::Shm);
+    rig.clock.set_pace(Pace::Frozen);
+    let [mut a, mut b] = [(); 2].map(|()| rig.node(&config(|_| {})));
+    let (ab, ba) = (a.create_endpoint().unwrap(), b.create_endpoint().unwrap());
+    a.connect(ab, &b.address(ba).unwrap()).unwrap();
+    a.send(ab, 0).unwrap();
+    let flush = a.flush(ab).unwrap().unwrap();
+    a.settle();
+    a.pass(Duration::from_secs(6));
+    assert_eq!(a.is_complete(flush), Ok(false));
+    a.pass(Duration::from_secs(1));
+    assert_eq!(a.try_finish(flush).unwrap().status, Err(UNREACHABLE));
+}
+
+#[test]
+fn two_endpoints_of_one_iface_reach_each_other() {
+    let mut node = node();
+    let [x, y] = [(); 2].map(|()| node.create_endpoint().unwrap());
+    for (from, to) in [(x, y), (y, x)] {
+        let address = node.address(to).unwrap();
+        node.connect(from, &address).unwrap();
+        node.send(from, from.index() as u64).unwrap();
+    }
+    node.until("the messages", |node| node.seen.messages.len() == 2);
+    assert_eq!(node.numbers_from(x), [y.index() as u64]);
+    assert_eq!(node.numbers_from(y), [x.index() as u64]);
+}
+
+#[test]
+fn a_process_has_nothing_in_the_file_system_and_its_name_dies_with_it() {
+    let role = Role::new(|line| {
+        let mut node = node();
+        let _buffer = node.allocate(4096).unwrap();
+        line.connect(&mut node);
+        line.hear();
+    });
+    let (mut child, mut node) = (role.spawn(), node());
+    let (endpoint, peer) = child.line.swap_addresses(&mut node);
+    child.line.hear();
+    child.line.say(&[]);
+
+    let process = format!("/proc/{}", child.process.id());
+    let maps = fs::read_to_string(format!("{process}/maps")).unwrap();
+    let shared: Vec<_> = maps.lines().filter(|line| line.contains("-s ")).collect();
+    assert!(!shared.is_empty() && shared.iter().all(|line| line.contains("/memfd:")), "{maps}");
+    let sockets = fs::read_to_string("/proc/net/unix").unwrap();
+    for file in fs::read_dir(format!("{process}/fd")).unwrap().map(Result::unwrap).skip(3) {
+        let target = fs::read_link(file.path()).unwrap().display().to_string();
+        if let Some(inode) = target.strip_prefix("socket:[") {
+            let inode = format!(" {} /", inode.trim_end_matches(']'));
+            assert!(!sockets.contains(&inode), "a socket has a path");
+        }
+        assert!(!target.starts_with("/dev/shm") && !target.starts_with("/tmp"), "{target}");
+    }
+
+    drop(child);
+    assert_eq!(node.connect(endpoint, &peer).unwrap_err().kind(), SetupErrorKind::Unreachable);
+}
+
+#[test]
+#[ignore = "needs root, to become another user"]
+fn another_user_is_refused_in_both_directions() {
+    const NOBODY: libc::uid_t = 65534;
+    let role = Role::new(|line| {
+        let mut node = node();
+        let (endpoint, peer) = line.swap_addresses(&mut node);
+        line.hear();
+        // SAFETY: it only changes this process's credentials.
+        assert_eq!(unsafe { libc::seteuid(NOBODY) }, 0);
+        assert!(node.connect(endpoint, &peer).is_err());
+
+        // An address that lies about its user gets as far as the call.
+        let mut packed = peer.to_bytes();
+        let user = packed.len() - 20;
+        assert_eq!(packed[user..][..4], [0; 4]);
+        packed[user..][..4].copy_from_slice(&NOBODY.to_le_bytes());
+        let error = node.connect(endpoint, &rclink::Address::from_bytes(&packed).unwrap());
+        assert!(error.unwrap_err().to_string().contains("another user"));
+
+        // This hangs up on the call that came before.
+        node.settle();
+        line.say(&[]);
+        line.hear();
+    });
+    let (mut child, mut node) = (role.spawn(), node());
+    let (endpoint, peer) = child.line.swap_addresses(&mut node);
+    node.connect(endpoint, &peer).unwrap();
+    child.line.say(&[]);
+    child.line.hear();
+    node.until("the failure", |node| node.seen.errors == [(endpoint, UNREACHABLE)]);
+}
