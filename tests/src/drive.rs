@@ -86,7 +86,7 @@ pub trait Drive: Sized {
 }
 
 /// What is left of one wait.
-struct Patience {
+pub(crate) struct Patience {
     clock: &'static TestClock,
     started: Instant,
     rounds: u32,
@@ -94,12 +94,12 @@ struct Patience {
 }
 
 impl Patience {
-    fn new(clock: &'static TestClock) -> Self {
+    pub(crate) fn new(clock: &'static TestClock) -> Self {
         Self { clock, started: Instant::now(), rounds: 0, idle_rounds: 0 }
     }
 
     /// Ends a round in which there were `events`, and says whether there may be another.
-    fn lasts(&mut self, events: usize) -> bool {
+    pub(crate) fn lasts(&mut self, events: usize) -> bool {
         self.clock.step();
         self.rounds += 1;
         if !self.clock.devices_run_alone() {

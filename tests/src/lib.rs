@@ -16,12 +16,14 @@ mod drive;
 pub mod logs;
 mod node;
 mod rig;
+mod workers;
 
 pub use backend::Backend;
 pub use clock::{Pace, TestClock};
 pub use drive::Drive;
 pub use node::{Context, Done, Free, ID, Iface, Node, Received, Recorder, pattern};
 pub use rig::{Link, Pair, Rig, Star, Wrapper, config, connect};
+pub use workers::{Crowd, Duo, Station, Worker, driving, introduce, plain, worker_config};
 
 /// Makes the tests `loopback::NAME`, `shm::NAME` and `verbs::NAME` of each scenario `fn NAME(&Rig)`.
 #[macro_export]

@@ -1,0 +1,206 @@
+//! Which receive gets which message, and what it is told of it.
+
+use crate::prelude::*;
+
+on_every_backend!(
+    a_thousand_early_messages_match_a_mask_and_report_their_whole_tags,
+    a_mask_ignores_just_its_clear_bits,
+    receives_match_in_the_order_of_posting_whatever_their_filters,
+    messages_match_in_the_order_of_sending_whatever_their_protocols,
+    a_receive_that_names_its_source_passes_over_other_peers,
+    a_probe_leaves_a_message_and_a_claim_sets_it_aside,
+    a_discarded_message_counts_as_received,
+    active_messages_come_in_order_and_match_no_receive,
+    too_little_room_truncates_the_receive_and_not_the_send,
+    a_larger_buffer_reports_the_length_that_was_sent,
+    a_worker_can_send_to_itself,
+);
+
+fn a_thousand_early_messages_match_a_mask_and_report_their_whole_tags(rig: &Rig) {
+    let mut p = rig.duo(&worker_config(|config| config.worker.unexpected_messages = 1000));
+    let tag = |number: u64| Tag(number << 32 | 0x1337);
+    (0..1000)
+        .for_each(|number| p.retry(|p| p.a.try_send(p.ab, tag(number), &number.to_le_bytes())));
+    p.until_stored(1000);
+    for number in 0..1000 {
+        let (filter, mut room) = (Filter::masked(Tag(0xdead_0000_1337), 0xffff), [0; 8]);
+        let envelope = p.b.receive(filter, &mut room, driving(&mut p.a)).unwrap();
+        assert_eq!((envelope.tag, envelope.len, room), (tag(number), 8, number.to_le_bytes()));
+    }
+    p.until_idle();
+}
+
+fn a_mask_ignores_just_its_clear_bits(rig: &Rig) {
+    let mut p = rig.duo(&defaults());
+    p.a.try_send(p.ab, TAG, &[]).unwrap();
+    p.until_stored(1);
+    for bit in (0..64).map(|shift| 1 << shift) {
+        assert_eq!(p.b.probe(Tag(TAG.0 ^ bit)), None);
+        assert_eq!(p.b.probe(Filter::masked(Tag(TAG.0 ^ bit), bit)), None);
+        assert_eq!(p.b.probe(Filter::masked(Tag(TAG.0 ^ bit), !bit)).unwrap().tag, TAG);
+    }
+}
+
+fn receives_match_in_the_order_of_posting_whatever_their_filters(rig: &Rig) {
+    let mut p = rig.duo(&defaults());
+    let kinds = [TAG.into(), Filter::ANY, Filter::from_peer(p.ba, TAG), Filter::masked(TAG, 0xff)];
+    let bystander = p.b.ask(Tag(1), 1);
+    let receives = [0, 1, 2, 3, 2, 0, 0, 3, 1, 2].map(|kind| p.b.ask(kinds[kind], 1));
+    (0..10).for_each(|number| p.retry(|p| p.a.try_send(p.ab, TAG, &[number])));
+    (0..).zip(receives).for_each(|(number, receive)| assert_received(p.on_b(receive), &[number]));
+    assert_eq!(p.b.is_finished(bystander), Ok(false));
+}
+
+fn messages_match_in_the_order_of_sending_whatever_their_protocols(rig: &Rig) {
+    let mut p = rig.duo(&defaults());
+    let messages = [LARGE, 0, SEVERAL, 8, LARGE + 1, 500, 1].map(|len| pattern(len as u64, len));
+    for is_expected in [true, false] {
+        let ask = |p: &mut Duo| messages.each_ref().map(|_| p.b.ask(TAG, LARGE + 1));
+        let early = is_expected.then(|| ask(&mut p));
+        let sends = messages.each_ref().map(|bytes| p.a.offer(p.ab, TAG, bytes));
+        let receives = early.unwrap_or_else(|| {
+            p.until_stored(messages.len());
+            ask(&mut p)
+        });
+        for ((receive, send), bytes) in receives.into_iter().zip(sends).zip(&messages) {
+            assert_received(p.on_b(receive), bytes);
+            assert_eq!(p.on_a(send).status, Ok(()));
+        }
+    }
+}
+
+fn a_receive_that_names_its_source_passes_over_other_peers(rig: &Rig) {
+    let mut c = rig.crowd(&defaults(), 3);
+    let posted = c.hub.ask(Filter::from_peer(c.to_spoke[2], TAG), 1);
+    for spoke in 0..2 {
+        c.tell_hub(spoke, TAG, &[spoke as u8]);
+        c.until("the message", |c| c.hub.stored() == spoke + 1);
+    }
+    assert_eq!(c.hub.is_finished(posted), Ok(false));
+    c.tell_hub(2, TAG, &[2]);
+    let masked = c.hub.ask(Filter::ANY.only_from(c.to_spoke[1]), 1);
+    let any = c.hub.ask(TAG, 1);
+    for (spoke, receive) in [any, masked, posted].into_iter().enumerate() {
+        let received = c.on_hub(receive);
+        assert_eq!(received.envelope.unwrap().source, c.to_spoke[spoke]);
+        assert_received(received, &[spoke as u8]);
+    }
+}
+
+fn a_probe_leaves_a_message_and_a_claim_sets_it_aside(rig: &Rig) {
+    for protocol in Protocol::ALL {
+        let (mut p, len) = (protocol.duo(rig), protocol.typical_len());
+        assert_eq!((p.b.probe(Filter::ANY), p.b.claim(Filter::ANY)), (None, None));
+        let sends = [0, 1].map(|seed| p.a.offer(p.ab, TAG, &pattern(seed, len - seed as usize)));
+        p.until_stored(2);
+        let envelope = p.b.probe(Filter::ANY).unwrap();
+        assert_eq!((envelope.source, envelope.tag, envelope.len), (p.ba, TAG, len));
+        let claimed = p.b.claim(TAG).unwrap();
+        assert_eq!((claimed.envelope, p.b.probe(TAG).unwrap().len), (envelope, len - 1));
+
+        let (second, first) = (p.b.ask(TAG, len), p.b.ask(claimed, len));
+        assert_received(p.on_b(first), &pattern(0, len));
+        assert_received(p.on_b(second), &pattern(1, len - 1));
+        assert_eq!(p.b.start_receive(claimed, plain(&[])).unwrap_err().error, STALE);
+        assert_eq!(p.b.discard(claimed), Err(STALE));
+        assert_eq!(sends.map(|send| p.on_a(send).status), [Ok(()); 2]);
+        p.until_idle();
+    }
+}
+
+fn a_discarded_message_counts_as_received(rig: &Rig) {
+    for protocol in Protocol::ALL {
+        let mut p = protocol.duo(rig);
+        for label in [TAG.into(), TAG.synchronous(), Label::active(TAG)] {
+            let send = p.a.offer(p.ab, label, &pattern(0, protocol.typical_len()));
+            let message = match label == Label::active(TAG) {
+                true => next_active(&mut p),
+                false => p.until_some("the message", |p| p.b.claim(TAG)),
+            };
+            p.b.discard(message).unwrap();
+            assert_eq!(p.b.discard(message), Err(STALE));
+            assert_eq!(p.on_a(send).status, Ok(()));
+        }
+        assert_works(&mut p);
+    }
+}
+
+fn active_messages_come_in_order_and_match_no_receive(rig: &Rig) {
+    let mut p = rig.duo(&defaults());
+    let (wildcard, lens) = (p.b.ask(Filter::ANY, LARGE), [LARGE, 0, SEVERAL, 8]);
+    for len in lens {
+        let send = p.a.offer(p.ab, Label::active(Tag(len as u64)), &pattern(0, len));
+        p.a.abandon(send).unwrap();
+    }
+    p.until_stored(lens.len());
+    assert_eq!((p.b.probe(Filter::ANY), p.b.is_finished(wildcard)), (None, Ok(false)));
+    for len in lens {
+        let message = next_active(&mut p);
+        assert_eq!(message.envelope.tag, Tag(len as u64));
+        let receive = p.b.ask(message, len);
+        assert_received(p.on_b(receive), &pattern(0, len));
+    }
+    assert_eq!(p.b.next_event(), None);
+}
+
+fn too_little_room_truncates_the_receive_and_not_the_send(rig: &Rig) {
+    const GUARD: usize = 64;
+    for protocol in Protocol::ALL {
+        let mut p = protocol.duo(rig);
+        for (len, is_expected) in
+            [8, protocol.typical_len()].into_iter().flat_map(|len| [(len, true), (len, false)])
+        {
+            for room in [0, len - 1, len, len + 1] {
+                let bytes = pattern(room as u64, len);
+                let mut memory = vec![0xa5; GUARD + room + GUARD];
+                let send = p.a.offer(p.ab, TAG, &bytes);
+                // `b` sees nothing before it makes progress.
+                if !is_expected {
+                    p.until_stored(1);
+                }
+                let result = p.b.receive(TAG, &mut memory[GUARD..][..room], driving(&mut p.a));
+                let envelope = result.unwrap_or_else(|failure| failure.envelope.unwrap());
+                let expected = (room < len).then_some(Error::Truncated);
+                assert_eq!(result.err().map(|failure| failure.error), expected);
+                assert_eq!((envelope.source, envelope.tag, envelope.len), (p.ba, TAG, len));
+                assert_eq!(p.on_a(send).status, Ok(()));
+
+                let mut whole = vec![0xa5; memory.len()];
+                whole[GUARD..][..room.min(len)].copy_from_slice(&bytes[..room.min(len)]);
+                assert!(memory == whole, "{len} bytes into {room}");
+            }
+        }
+        assert_works(&mut p);
+    }
+}
+
+fn a_larger_buffer_reports_the_length_that_was_sent(rig: &Rig) {
+    for protocol in Protocol::RENDEZVOUS {
+        let mut p = protocol.duo(rig);
+        for (len, room) in [(1, 2), (1, LARGE), (LARGE, LARGE + 1), (LARGE, 3 * LARGE)] {
+            let (receive, send) = (p.b.ask(TAG, room), p.a.offer(p.ab, TAG, &pattern(0, len)));
+            let received = p.on_b(receive);
+            assert_eq!(received.data.len(), room);
+            assert_received(received, &pattern(0, len));
+            assert_eq!(p.on_a(send).status, Ok(()));
+        }
+    }
+}
+
+fn a_worker_can_send_to_itself(rig: &Rig) {
+    let mut w = rig.station(&defaults());
+    let (near, far) = (w.create_peer().unwrap(), w.create_peer().unwrap());
+    for (peer, other) in [(near, far), (far, near)] {
+        let address = w.address(other).unwrap();
+        w.connect(peer, &address).unwrap();
+    }
+    for len in [0, SEVERAL, LARGE] {
+        let send = w.offer(near, TAG.synchronous(), &pattern(0, len));
+        let receive = w.ask(Filter::from_peer(far, TAG), len);
+        assert_received(
+            w.until_some("the receive", |w| w.take(receive).unwrap()),
+            &pattern(0, len),
+        );
+        assert_eq!(w.until_some("the send", |w| w.take(send).unwrap()).status, Ok(()));
+    }
+}
