@@ -40,6 +40,7 @@ mod shared;
 #[cfg(test)]
 mod testing;
 mod time;
+mod unwind;
 mod worker;
 
 pub use config::{

@@ -6,6 +6,7 @@ use super::RcIface;
 use super::state::{Cleanup, Operation, Owed, Reply, Seq};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, SendCompletion};
+use crate::unwind::guarded;
 use crate::{Completion, Context, Error, Handler, Invalid, Outcome};
 
 impl<D: DeviceOps> RcIface<D> {
@@ -39,7 +40,8 @@ impl<D: DeviceOps> RcIface<D> {
             return 0;
         }
         let status = done.status.map_err(|fault| self.fail(slot, fault));
-        self.guarded(
+        guarded(
+            self,
             |iface| iface.retire(slot, seq, status, handler),
             |iface| iface.retire_later(slot),
         );

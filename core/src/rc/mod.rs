@@ -24,7 +24,6 @@ mod snapshot;
 mod state;
 mod teardown;
 mod timers;
-mod unwind;
 
 use core::fmt;
 

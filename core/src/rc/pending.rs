@@ -4,6 +4,7 @@ use super::RcIface;
 use super::state::{Request, Verdict};
 use crate::collections::Slot;
 use crate::device::DeviceOps;
+use crate::unwind::guarded;
 use crate::{Context, Endpoint, Error, Handler, Pending, Resource, Resume};
 
 /// Requests that get somewhere in one pass: twice what one completion frees by default.
@@ -66,7 +67,8 @@ impl<D: DeviceOps> RcIface<D> {
         }
         let endpoint = connection.handle();
         self.last_refusal = None;
-        let resume = self.guarded(
+        let resume = guarded(
+            self,
             |iface| handler.on_pending(&mut Context::new(iface), endpoint, user_data),
             |iface| iface.end_interrupted_turn(endpoint),
         );

@@ -212,8 +212,10 @@ impl Data {
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         let bytes = bytes.get(..self.len.saturating_sub(offset)).unwrap_or(bytes);
         if let (Some(Custom::Unpack(mut sink)), [_, ..]) = (self.custom, bytes) {
+            // One that fails or unwinds is left with no room, and so is not called again.
+            let room = core::mem::take(&mut self.len);
             // SAFETY: the promise made to `start_custom`.
-            return unsafe { sink.as_mut() }.unpack(offset, bytes).inspect_err(|_| self.len = 0);
+            return unsafe { sink.as_mut() }.unpack(offset, bytes).map(|()| self.len = room);
         }
         for (buffer, start, at, len) in self.parts(offset, bytes.len()) {
             // SAFETY: the part lies within both, and no reference covers the buffer.

@@ -8,7 +8,7 @@ use crate::{Buffer, Error, MAX_GATHER};
 
 /// Data that the program serialises on demand. A `&[&[u8]]` is one: a list of any length.
 ///
-/// Only bytes are sent, so the receiver may use any layout.
+/// Only bytes are sent, so the receiver may use any layout. If `pack` unwinds, the peer is failed.
 #[doc(alias = "ucp_generic_dt_ops")]
 pub trait Pack {
     /// Begins, and returns the packed length.
@@ -22,6 +22,8 @@ pub trait Pack {
 }
 
 /// Data that the program deserialises as it arrives. A `&mut [&mut [u8]]` is one.
+///
+/// If `unpack` unwinds, the receive ends as if it had given [`Error::Unpack`].
 pub trait Unpack {
     /// Begins, and returns the most bytes that it can take.
     fn start(&mut self) -> usize;

@@ -117,6 +117,13 @@ impl<I: IfaceOps> Worker<I> {
     fn expire(&mut self, now: Instant) -> usize {
         let mut expired = 0;
         self.state.next_deadline = None;
+        if core::mem::take(&mut self.state.has_unwound) {
+            for slot in self.state.peers.slots() {
+                if let Some(peer) = self.state.peers.token(slot).map(Peer) {
+                    self.engine_for(peer).serve(peer);
+                }
+            }
+        }
         for slot in self.state.tasks.slots() {
             let task = &mut self.state.tasks[slot];
             let (Some(deadline), phase @ (Phase::Posted | Phase::Running)) =

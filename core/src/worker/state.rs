@@ -8,6 +8,7 @@ use super::request::{Phase, Task};
 use crate::collections::{Pool, Queue, Slot, Token};
 use crate::memory::{Arena, Table};
 use crate::proto::Cache;
+use crate::unwind::guarded;
 use crate::{Config, Endpoint, Error, Instant, Invalid, Resource, SetupError, WorkerConfig};
 
 #[derive(Debug)]
@@ -27,6 +28,8 @@ pub struct State {
     pub cache: Cache,
     /// No request's deadline is earlier than this.
     pub next_deadline: Option<Instant>,
+    /// The program's code has unwound, perhaps past a call that would have served a peer.
+    pub has_unwound: bool,
     pub next_warning: Instant,
 }
 
@@ -56,6 +59,7 @@ impl State {
             cache: Cache::new(arena, config.worker.protocol_tables)?,
             store: Store::new(arena, peers, allowance)?,
             next_deadline: None,
+            has_unwound: false,
             next_warning: Instant::default(),
         })
     }
@@ -123,14 +127,34 @@ impl State {
 
     #[inline(never)]
     fn notify(&mut self, slot: Slot) {
-        let task = &mut self.tasks[slot];
-        task.data.finish();
-        if let Some(waker) = task.waker.take() {
-            waker.wake();
-        }
-        if core::mem::take(&mut task.is_abandoned) {
-            self.free(slot);
-        }
+        let steps = |state: &mut Self| {
+            let task = &mut state.tasks[slot];
+            task.data.finish();
+            if let Some(waker) = task.waker.take() {
+                waker.wake();
+            }
+            if core::mem::take(&mut task.is_abandoned) {
+                state.free(slot);
+            }
+        };
+        // No step is taken twice, so a second run takes just those that are left.
+        guarded(self, steps, |state| {
+            state.note_unwinding();
+            steps(state);
+        });
+    }
+
+    /// Has the next `progress` look at every peer and every deadline again.
+    #[cold]
+    pub fn note_unwinding(&mut self) {
+        (self.has_unwound, self.next_deadline) = (true, Some(Instant::default()));
+    }
+
+    /// Ends a receive whose datatype has unwound, and that is in no queue.
+    #[cold]
+    pub fn end_unwound(&mut self, slot: Slot) {
+        self.note_unwinding();
+        self.complete(slot, Err(Error::Unpack));
     }
 
     /// Frees a request that has ended, or never began.

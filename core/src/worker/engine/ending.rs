@@ -3,6 +3,7 @@
 use super::{Engine, Step};
 use crate::collections::Slot;
 use crate::proto::Stage;
+use crate::unwind::guarded;
 use crate::worker::matching::{Body, Place};
 use crate::worker::peer::{Line, PeerState};
 use crate::worker::request::{Phase, Transfer};
@@ -133,7 +134,7 @@ impl<I: IfaceOps> Engine<'_, I> {
     }
 
     /// Ends a peer, and stops its endpoint even if the peer had closed.
-    fn cut_off(&mut self, peer: Peer, error: Error) {
+    pub(super) fn cut_off(&mut self, peer: Peer, error: Error) {
         if let Some(endpoint) = self.state.peer(peer).ok().and_then(|peer| peer.endpoint) {
             let _ = self.iface.cancel(endpoint);
         }
@@ -181,7 +182,10 @@ impl<I: IfaceOps> Engine<'_, I> {
         self.state.ended.push_back(&mut self.state.peers, peer.0.slot());
         self.for_each_entry(peer, |engine, slot| engine.end_entry(slot, error));
         if self.state.tasks.in_use() > 0 {
-            self.state.tasks.slots().for_each(|slot| self.end_task(slot, peer, error));
+            let end_tasks = |engine: &mut Self| {
+                engine.state.tasks.slots().for_each(|slot| engine.end_task(slot, peer, error));
+            };
+            guarded(self, end_tasks, end_tasks);
         }
     }
 
@@ -238,6 +242,8 @@ impl<I: IfaceOps> Engine<'_, I> {
         self.for_each_entry(peer, |engine, slot| engine.dismiss(slot, false));
         if let Some(endpoint) = endpoint {
             self.state.list(iface, endpoint, None);
+            // A turn that was running when the peer ended may have stayed in the queue.
+            let _ = self.iface.pending_purge(endpoint, drop);
             let _ = self.iface.destroy_endpoint(endpoint);
         }
         self.state.ended.remove_first(&mut self.state.peers, |slot, _| slot == peer.0.slot());

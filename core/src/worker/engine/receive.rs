@@ -8,6 +8,7 @@ use super::{Engine, Step, VIOLATION};
 use crate::collections::Slot;
 use crate::ops::Internal;
 use crate::proto::{Stage, rma_fragment};
+use crate::unwind::guarded;
 use crate::worker::credits::{Account, Room};
 use crate::worker::label::Class;
 use crate::worker::matching::{Body, Entry, Place};
@@ -84,9 +85,9 @@ impl State {
 
     #[inline(never)]
     fn finish_lone(&mut self, slot: Slot, payload: &[u8]) {
-        let data = &mut self.tasks[slot].data;
-        let fits = truncation(payload.len(), data.len());
-        let status = data.write(0, payload).and(fits);
+        let fits = truncation(payload.len(), self.tasks[slot].data.len());
+        let write = |state: &mut Self| state.tasks[slot].data.write(0, payload);
+        let status = guarded(self, write, |state| state.end_unwound(slot)).and(fits);
         self.complete(slot, status);
     }
 }
@@ -192,23 +193,41 @@ impl<I: IfaceOps> Engine<'_, I> {
         let task = &mut self.state.tasks[slot];
         let offset = task.transfer.offset;
         task.transfer.offset += bytes.len();
-        task.transfer.status = task.data.write(offset, bytes).and(task.transfer.status);
+        let written = guarded(
+            self,
+            |engine| engine.state.tasks[slot].data.write(offset, bytes),
+            |engine| {
+                engine.state.note_unwinding();
+                engine.transfer(slot).status = Err(Error::Unpack);
+                engine.resume(slot);
+            },
+        );
+        let transfer = self.transfer(slot);
+        transfer.status = written.and(transfer.status);
         self.resume(slot);
     }
 
     /// Gives a stored message to a receive. The caller serves its sender.
     pub fn consume(&mut self, entry: Slot, slot: Slot) {
-        self.state.store.claim(entry);
-        self.redirect_assembly(entry, Destination::Receive(slot));
-        let Entry { envelope, body, sender, wants_answer, .. } = self.remove_entry(entry);
+        let Entry { envelope, body, sender, wants_answer, .. } = self.state.store.entries[entry];
         let iface = self.peer(envelope.source).iface;
         let task = &mut self.state.tasks[slot];
         task.envelope = Some(envelope);
         let mut status = truncation(envelope.len, task.data.len());
         let wanted = envelope.len.min(task.data.len());
-        self.state
-            .store
-            .drain(body, |offset, bytes| status = task.data.write(offset, bytes).and(status));
+        let copy = |engine: &mut Self| {
+            let State { store, tasks, .. } = &mut *engine.state;
+            let data = &mut tasks[slot].data;
+            store.read(body, |offset, bytes| status = data.write(offset, bytes).and(status));
+        };
+        guarded(self, copy, |engine| {
+            engine.dismiss(entry, false);
+            engine.state.end_unwound(slot);
+        });
+        self.state.store.claim(entry);
+        self.state.store.release(body);
+        self.redirect_assembly(entry, Destination::Receive(slot));
+        self.remove_entry(entry);
 
         let new = || Transfer {
             status,

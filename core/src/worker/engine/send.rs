@@ -5,6 +5,7 @@ use zerocopy::IntoBytes;
 use super::{Engine, Step, VIOLATION};
 use crate::collections::Slot;
 use crate::proto::{Operation, Restrictions, Stage, rma_fragment};
+use crate::unwind::guarded;
 use crate::worker::credits::Room;
 use crate::worker::label::Class;
 use crate::worker::request::Transfer;
@@ -94,14 +95,22 @@ impl<I: IfaceOps> Engine<'_, I> {
         header: &[u8],
         len: usize,
     ) -> Result<usize, Error> {
-        let task = &mut self.state.tasks[slot];
-        self.iface.am_bcopy(to, id, header.len() + len, |bytes| {
-            if let Some((head, body)) = bytes.split_at_mut_checked(header.len()) {
-                head.copy_from_slice(header);
-                task.data.read(task.transfer.offset, body);
-            }
-        })?;
-        Ok(len)
+        let send = |engine: &mut Self| {
+            let task = &mut engine.state.tasks[slot];
+            engine.iface.am_bcopy(to, id, header.len() + len, |bytes| {
+                if let Some((head, body)) = bytes.split_at_mut_checked(header.len()) {
+                    head.copy_from_slice(header);
+                    task.data.read(task.transfer.offset, body);
+                }
+            })
+        };
+        // A message whose datatype has unwound can be neither finished nor taken back.
+        let give_up = |engine: &mut Self| {
+            let peer = engine.transfer(slot).peer;
+            engine.state.note_unwinding();
+            engine.cut_off(peer, Error::Canceled);
+        };
+        guarded(self, send, give_up).map(|_| len)
     }
 
     /// If the data cannot be exposed, the announcement has no window and the receiver asks for it.

@@ -70,16 +70,21 @@ impl Cells {
         }
     }
 
-    /// Passes a chain's bytes to `sink` with their offsets, and frees it.
-    pub fn drain(&mut self, chain: Chain, mut sink: impl FnMut(usize, &[u8])) {
+    /// Passes a chain's bytes to `sink` with their offsets.
+    pub fn read(&mut self, chain: Chain, mut sink: impl FnMut(usize, &[u8])) {
         let mut cell = chain.first;
         for offset in (0..chain.len()).step_by(CELL_PAYLOAD) {
             let len = CELL_PAYLOAD.min(chain.len() - offset);
             sink(offset, self.cell(cell).and_then(|cell| cell.get(..len)).unwrap_or_default());
-            let next = self.next(cell).unwrap_or_default();
-            self.link(cell, self.free);
-            self.free = Some(core::mem::replace(&mut cell, next));
-            self.in_use -= 1;
+            cell = self.next(cell).unwrap_or_default();
+        }
+    }
+
+    pub fn release(&mut self, chain: Chain) {
+        if chain.len > 0 {
+            self.link(chain.last, self.free);
+            self.free = Some(chain.first);
+            self.in_use -= chain.len().div_ceil(CELL_PAYLOAD);
         }
     }
 

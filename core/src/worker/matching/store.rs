@@ -228,19 +228,26 @@ impl Store {
         }
     }
 
-    /// Passes the stored bytes of a body to `sink` with their offsets, and frees their cells.
-    pub fn drain(&mut self, body: Body, mut sink: impl FnMut(usize, &[u8])) {
+    /// Passes the stored bytes of a body to `sink` with their offsets.
+    pub fn read(&mut self, body: Body, mut sink: impl FnMut(usize, &[u8])) {
         match body {
             Body::Inline { bytes, len } => sink(0, bytes.get(..len.into()).unwrap_or_default()),
-            Body::Chained(chain) => self.cells.drain(chain, sink),
+            Body::Chained(chain) => self.cells.read(chain, sink),
             _ => {}
+        }
+    }
+
+    /// Frees the cells of a body.
+    pub fn release(&mut self, body: Body) {
+        if let Body::Chained(chain) = body {
+            self.cells.release(chain);
         }
     }
 
     /// Gives an entry another body, and frees the cells of the old one.
     pub fn replace_body(&mut self, slot: Slot, body: Body) {
         let old = core::mem::replace(&mut self.entries[slot].body, body);
-        self.drain(old, |_, _| {});
+        self.release(old);
     }
 }
 

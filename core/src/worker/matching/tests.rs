@@ -99,11 +99,12 @@ proptest! {
             }
             for (slot, expected) in messages {
                 let (body, mut found) = (store.entries.remove(slot).body, vec![]);
-                store.drain(body, |offset, bytes| {
+                store.read(body, |offset, bytes| {
                     assert_eq!(offset, found.len());
                     found.extend_from_slice(bytes);
                 });
                 prop_assert_eq!(found, expected);
+                store.release(body);
             }
             prop_assert_eq!(store.cells_in_use(), 0);
         }
