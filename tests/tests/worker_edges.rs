@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use rclink::{Config, Error, Filter, Finished, Pack, Request, Returned, Tag, Threshold, Unpack};
+use rclink::{
+    Config, Error, Event, Filter, Finished, Pack, Request, Returned, Tag, Threshold, Unpack,
+};
 use rclink_host::allocate;
 use rclink_host::loopback::{WorkerPair, worker_pair};
 
@@ -194,4 +196,28 @@ fn a_waker_that_unwinds_loses_no_other_deadline() {
     for receive in receives {
         assert_eq!(finished_on_b(&mut pair, receive).status, Err(Error::TimedOut));
     }
+}
+
+/// The receiver finds its peer's endpoint gone, with all the messages still unread.
+#[test]
+fn all_that_was_sent_before_a_close_is_received_however_late() {
+    const MESSAGES: u64 = 12;
+    let mut config = config();
+    config.rx_max_poll = 1;
+    let mut pair = worker_pair(&config).unwrap();
+    let receives = Vec::from_iter((0..MESSAGES).map(|tag| {
+        let wanted = Filter::from_peer(pair.b_to_a, Tag(tag));
+        pair.b.start_receive(wanted, allocate(FRAGMENTED).unwrap()).unwrap()
+    }));
+    (0..MESSAGES).for_each(|tag| send(&mut pair, Tag(tag), FRAGMENTED));
+    pair.a.close(pair.a_to_b, PATIENCE).unwrap();
+    (0..100).for_each(|_| _ = pair.a.progress());
+    pair.b.try_send(pair.b_to_a, Tag(0), b"too late").unwrap();
+    let flush = pair.b.start_flush(pair.b_to_a);
+
+    for receive in receives {
+        assert_eq!(finished_on_b(&mut pair, receive).into_result().unwrap()[..], [7; FRAGMENTED]);
+    }
+    assert!(flush.and_then(|flush| finished_on_b(&mut pair, flush).status).is_err());
+    assert_eq!(pair.b.next_event(), Some(Event::PeerEnded(pair.b_to_a, Error::Closed)));
 }

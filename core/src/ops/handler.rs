@@ -35,6 +35,10 @@ pub trait Handler<I: IfaceOps> {
     /// or destroyed it. Its pending requests stay queued, to be purged.
     #[doc(alias = "uct_error_handler_t")]
     fn on_error(&mut self, _context: &mut Context<'_, I>, _endpoint: Endpoint, _error: Error) {}
+
+    /// An endpoint that has failed or been cancelled has delivered the last of its messages. Those
+    /// that had arrived when it ended come between [`on_error`](Self::on_error) and this.
+    fn on_drained(&mut self, _context: &mut Context<'_, I>, _endpoint: Endpoint) {}
 }
 
 impl<I: IfaceOps> Handler<I> for () {}

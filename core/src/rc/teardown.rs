@@ -99,6 +99,12 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     fn advance(&mut self, slot: Slot, handler: &mut impl Handler<Self>) {
+        if let (Cleanup::Drained(_), Some(_)) =
+            (self.connections[slot].cleanup, self.connections.token(slot))
+        {
+            let endpoint = self.connections[slot].handle();
+            handler.on_drained(&mut Context::new(self), endpoint);
+        }
         self.connections[slot].cleanup = match self.connections[slot].cleanup {
             Cleanup::Stopped => Cleanup::Drained(self.receive_horizon.mark(self.arrivals())),
             Cleanup::Drained(_) => match self.device.destroy_qp(slot.into()) {

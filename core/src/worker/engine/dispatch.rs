@@ -60,6 +60,14 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
 
     fn on_error(&mut self, context: &mut Context<'_, I>, endpoint: Endpoint, error: Error) {
         if let Some(peer) = self.state.peer_of(self.iface, endpoint) {
+            self.engine(context).on_failure(peer, error);
+        }
+    }
+
+    fn on_drained(&mut self, context: &mut Context<'_, I>, endpoint: Endpoint) {
+        if let Some(peer) = self.state.peer_of(self.iface, endpoint)
+            && let Err(error) = context.iface.status(endpoint)
+        {
             self.engine(context).end_peer(peer, error);
         }
     }
@@ -168,7 +176,8 @@ impl<I: IfaceOps> Engine<'_, I> {
             (token.slot(), outcome.status(), outcome.value(), &mut task.transfer);
         let (peer, atomic) = (transfer.peer, transfer.atomic);
         transfer.in_flight -= 1;
-        if let Err(error) = status {
+        // A close fails only with its peer, whose farewell may be among the last arrivals.
+        if let (Err(error), false) = (status, transfer.is_close) {
             transfer.fail(error);
         }
         if transfer.has_lent_views {
@@ -184,7 +193,7 @@ impl<I: IfaceOps> Engine<'_, I> {
 
         match status {
             Err(error) if self.state.peer(peer).is_ok_and(|peer| !peer.has_ended) => {
-                self.end_peer(peer, error)
+                self.on_failure(peer, error)
             }
             _ => {
                 self.resume(slot);

@@ -161,6 +161,18 @@ impl<I: IfaceOps> Engine<'_, I> {
         Ok(Step::Next)
     }
 
+    /// The iface has failed an operation to `peer`. If the endpoint is lost, the peer ends only once
+    /// that has drained: what had arrived may be whole messages, and the farewell that explains it.
+    #[cold]
+    pub(super) fn on_failure(&mut self, peer: Peer, error: Error) {
+        let Some(state) = self.state.peers.get_mut(peer.0) else { return };
+        if state.endpoint.is_some_and(|endpoint| self.iface.status(endpoint).is_ok()) {
+            self.end_peer(peer, error);
+        } else if state.status.is_ok() {
+            state.refuse_with(error);
+        }
+    }
+
     /// Ends a peer and its requests with `error`, unless it has ended already. The messages that
     /// it has sent in full stay.
     #[cold]

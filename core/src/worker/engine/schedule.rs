@@ -100,7 +100,7 @@ impl<I: IfaceOps> Engine<'_, I> {
             // An endpoint's first pending request always fits.
             match self.iface.pending_add(endpoint, 0) {
                 Ok(_) => self.peer(peer).is_pending = true,
-                Err(error) => self.end_peer(peer, error),
+                Err(error) => self.on_failure(peer, error),
             }
         }
     }
@@ -111,7 +111,10 @@ impl<I: IfaceOps> Engine<'_, I> {
                 Ok(true) => {}
                 Ok(false) => return Resume::Done,
                 Err(Error::TryAgain(_)) => return Resume::Blocked,
-                Err(error) => self.end_peer(peer, error),
+                Err(error) => {
+                    self.on_failure(peer, error);
+                    return Resume::Done;
+                }
             }
         }
         Resume::More

@@ -202,10 +202,10 @@ impl<I: IfaceOps> Engine<'_, I> {
         if !(transfer.has_begun && transfer.awaits_answer && transfer.atomic.is_none()) {
             return Err(VIOLATION);
         }
-        transfer.awaits_answer = false;
         if answer.is_refusal != 0 {
             transfer.status = Err(transfer.interruption.ok_or(VIOLATION)?);
         }
+        transfer.awaits_answer = false;
         self.resume(slot);
         Ok(())
     }
