@@ -23,7 +23,7 @@ struct Arguments {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Move a file between two endpoints by active message, put and get, and count with atomics
+    /// Move a file between two endpoints by active message, put, get and tagged message
     Demo(demo::Options),
     /// List the backends and their devices, with capabilities and limits
     Info(info::Options),

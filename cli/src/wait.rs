@@ -9,14 +9,17 @@ use rclink::Error;
 /// How long the tool waits for anything that a peer owes it.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-/// Polls between system calls: enough that no round trip on an idle machine makes one.
-pub const POLLS_PER_REST: u32 = 1024;
+/// How long a wait spins before it makes a system call, which would delay the end of a short one.
+const SPIN_TIME: Duration = Duration::from_micros(200);
+
+/// Polls between readings of the clock.
+const POLLS_PER_READING: u32 = 512;
 
 /// One wait for one thing.
 #[derive(Debug, Default)]
 pub struct Spin {
     polls: u32,
-    first_rest: Option<Instant>,
+    first_reading: Option<Instant>,
 }
 
 impl Spin {
@@ -24,15 +27,19 @@ impl Spin {
     #[inline(always)]
     pub fn is_tired(&mut self) -> bool {
         self.polls = self.polls.wrapping_add(1);
-        self.polls.is_multiple_of(POLLS_PER_REST)
+        self.polls.is_multiple_of(POLLS_PER_READING) && self.waited() >= SPIN_TIME
+    }
+
+    #[cold]
+    fn waited(&mut self) -> Duration {
+        self.first_reading.get_or_insert_with(Instant::now).elapsed()
     }
 
     /// Yields, since the peer or the driver may need this CPU, and fails once out of patience.
     #[cold]
     pub fn rest(&mut self) -> Result<()> {
         thread::yield_now();
-        let waited = self.first_rest.get_or_insert_with(Instant::now).elapsed();
-        ensure!(waited < PATIENCE, "the peer has not answered for {PATIENCE:?}");
+        ensure!(self.waited() < PATIENCE, "the peer has not answered for {PATIENCE:?}");
         Ok(())
     }
 }

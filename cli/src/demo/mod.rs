@@ -1,5 +1,6 @@
 //! `rclink demo`: moves a file by every method, and checks what arrived.
 
+mod courier;
 mod link;
 
 use std::fmt::{self, Display, Formatter};
@@ -14,12 +15,18 @@ use sha2::{Digest, Sha256};
 
 use crate::devices::Devices;
 use crate::output;
+use courier::Courier;
 use link::Link;
 
 /// Moves one piece of the file, and appends what arrived to the vector.
-type Method = fn(&mut Link, &[u8], &mut Vec<u8>) -> Result<()>;
+type Method = fn(&mut Link, &mut Courier, &[u8], &mut Vec<u8>) -> Result<()>;
 
-const METHODS: [(&str, Method); 3] = [("am", Link::send), ("put", Link::put), ("get", Link::get)];
+const METHODS: [(&str, Method); 4] = [
+    ("am", |link, _, piece, arrived| link.send(piece, arrived)),
+    ("put", |link, _, piece, arrived| link.put(piece, arrived)),
+    ("get", |link, _, piece, arrived| link.get(piece, arrived)),
+    ("tag", |_, courier, piece, arrived| courier.send(piece, arrived)),
+];
 
 /// How far the remote atomics count.
 const COUNT: u64 = 1000;
@@ -41,6 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     let cannot_read = || format!("cannot read {}", path.display());
     let file = File::open(&path).with_context(cannot_read)?;
     let mut link = Link::new(options.devices.open_pair()?)?;
+    let mut courier = Courier::new(options.devices.open_pair()?, link.max_piece())?;
 
     // The file is read once, so it can be a pipe. An empty one still travels, as one empty piece.
     let mut summary = Summary::default();
@@ -52,7 +60,8 @@ pub fn run(options: &Options) -> Result<()> {
         for ((name, method), transfer) in METHODS.iter().zip(&mut summary.transfers) {
             arrived.clear();
             let start = Instant::now();
-            method(&mut link, &piece, &mut arrived).with_context(|| format!("moving by {name}"))?;
+            method(&mut link, &mut courier, &piece, &mut arrived)
+                .with_context(|| format!("moving by {name}"))?;
             transfer.time += start.elapsed();
             transfer.arrived.add(&arrived);
         }
@@ -133,7 +142,7 @@ impl Display for Summary {
 mod tests {
     use super::*;
 
-    fn summary(arrivals: [&str; 3], counted: u64) -> Summary {
+    fn summary(arrivals: [&str; 4], counted: u64) -> Summary {
         let mut summary = Summary { counted, ..Summary::default() };
         summary.original.add(b"abc");
         for (transfer, arrived) in summary.transfers.iter_mut().zip(arrivals) {
@@ -145,10 +154,11 @@ mod tests {
     #[test]
     fn a_differing_digest_or_count_fails_the_demo() {
         let failure = |summary: Summary| summary.verdict().unwrap_err().to_string();
-        assert!(summary(["abc"; 3], COUNT).verdict().is_ok());
-        assert!(failure(summary(["abd", "abc", "abc"], COUNT)).contains("by am"));
-        assert!(failure(summary(["abc", "ab", "abc"], COUNT)).contains("by put"));
-        assert!(failure(summary(["abc", "abc", ""], COUNT)).contains("by get"));
-        assert!(failure(summary(["abc"; 3], COUNT - 1)).contains("counted 999"));
+        assert!(summary(["abc"; 4], COUNT).verdict().is_ok());
+        assert!(failure(summary(["abd", "abc", "abc", "abc"], COUNT)).contains("by am"));
+        assert!(failure(summary(["abc", "ab", "abc", "abc"], COUNT)).contains("by put"));
+        assert!(failure(summary(["abc", "abc", "", "abc"], COUNT)).contains("by get"));
+        assert!(failure(summary(["abc", "abc", "abc", "cba"], COUNT)).contains("by tag"));
+        assert!(failure(summary(["abc"; 4], COUNT - 1)).contains("counted 999"));
     }
 }

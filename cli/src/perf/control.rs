@@ -3,8 +3,8 @@
 //! Each side sends a greeting with its version, and then one JSON [`Message`] a line:
 //!
 //! ```text
-//! client   Request            Card  Ready  Alive ...  Done
-//! server            Accepted  Card  Ready                   Confirmed
+//! client   Request            Card  Ready  Ready  Alive ...  Done
+//! server            Accepted  Card  Ready  Ready                   Confirmed
 //! ```
 //!
 //! Either may send `Failed` instead, at any point.
@@ -23,7 +23,7 @@ use crate::output;
 use crate::wait::PATIENCE;
 
 const GREETING: &str = "rclink-perf ";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
 const MAX_LINE: usize = 4096;
 
 /// How long a client keeps trying, so that both sides can be started together.
@@ -223,12 +223,12 @@ mod tests {
     fn a_stranger_or_another_version_is_refused() {
         assert!(failure(meet(b"GET / HTTP/1.1\r\n").0).contains(STRANGER));
         assert!(failure(meet(&[b'x'; MAX_LINE]).0).contains("exceeds 4096 bytes"));
-        assert!(failure(meet(b"rclink-perf 2\n").0).contains("version 2"));
+        assert!(failure(meet(b"rclink-perf 9\n").0).contains("version 9"));
     }
 
     #[test]
     fn a_message_in_parts_arrives_whole_and_silence_ends_a_wait() {
-        let (control, mut peer) = meet(b"rclink-perf 1\n\"rea");
+        let (control, mut peer) = meet(b"rclink-perf 2\n\"rea");
         let mut control = control.unwrap();
         assert!(control.poll().unwrap().is_none());
         assert!(control.receive_within(Duration::from_millis(10)).unwrap().is_none());
@@ -245,7 +245,7 @@ mod tests {
 
     #[test]
     fn the_peer_s_failure_nonsense_and_departure_are_errors() {
-        let (control, peer) = meet(b"rclink-perf 1\n{\"failed\":\"no memory\"}\n[]\n");
+        let (control, peer) = meet(b"rclink-perf 2\n{\"failed\":\"no memory\"}\n[]\n");
         let mut control = control.unwrap();
         assert_eq!(failure(control.receive()), "the peer failed: no memory");
         assert!(failure(control.receive()).contains("cannot understand"));

@@ -4,15 +4,19 @@
 //! `match` is compiled for the one test, so the measured loop has no dynamic dispatch.
 
 mod control;
+mod link;
 mod meter;
 mod options;
 mod pattern;
 mod plan;
+mod protocol;
 mod report;
 mod roles;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod word;
+mod worker;
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -21,12 +25,14 @@ use rclink::prelude::*;
 use rclink_host::{Backend, Iface};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use control::{Control, Message};
+use control::{Card, Control, Message};
+use link::{Link, Side};
 pub use options::Options;
 use plan::{Plan, Test};
 use report::Report;
 use roles::{Client, Local, Remote, Server};
-use transport::{End, Side, Unconnected, am, atomic, get, put};
+use transport::{am, atomic, get, put};
+use worker::{remote, tag};
 
 pub fn run(options: &Options) -> Result<()> {
     let backend = options.devices.backend;
@@ -46,7 +52,7 @@ pub fn run(options: &Options) -> Result<()> {
     } else {
         let iface = options.devices.open()?;
         // A plan that cannot work is refused before anybody waits for it.
-        plan.map(|plan| plan.fit(iface.capabilities())).transpose()?;
+        plan.map(|plan| plan.check(iface.capabilities())).transpose()?;
         let (mut control, plan) = match &options.host {
             Some(host) => (Control::connect(host, options.port)?, plan),
             None => (Control::accept((options.listen, options.port).into())?, None),
@@ -79,19 +85,17 @@ struct Session {
     show_progress: bool,
 }
 
-/// The connected ends that this process holds.
+/// The ends that this process holds.
 enum Ends<'a> {
-    Both(Box<[End; 2]>),
-    Client(End, &'a mut Control),
-    Server(End, &'a mut Control),
+    /// With the server's plan.
+    Both(Box<[Iface; 2]>, &'a Plan),
+    Client(Iface, &'a mut Control),
+    Server(Iface, &'a mut Control),
 }
 
 impl Session {
-    fn run_both(self, [client, server]: [Iface; 2], plans: [&Plan; 2]) -> Result<Report> {
-        let (client, client_card) = Unconnected::new(client, plans[0], Side::Client)?;
-        let (server, server_card) = Unconnected::new(server, plans[1], Side::Server)?;
-        let ends = [client.connect(&server_card)?, server.connect(&client_card)?];
-        self.run(plans[0], Ends::Both(ends.into()))
+    fn run_both(self, ifaces: [Iface; 2], [client, server]: [&Plan; 2]) -> Result<Report> {
+        self.run(client, Ends::Both(ifaces.into(), server))
     }
 
     fn run_client(self, iface: Iface, control: &mut Control, mut plan: Plan) -> Result<Report> {
@@ -100,8 +104,7 @@ impl Session {
             Message::Accepted { verify } => plan.verify |= verify,
             other => return Err(other.out_of_turn()),
         }
-        let end = connect(iface, &plan, Side::Client, control)?;
-        self.run(&plan, Ends::Client(end, control))
+        self.run(&plan, Ends::Client(iface, control))
     }
 
     fn run_server(self, iface: Iface, control: &mut Control, verify: bool) -> Result<Report> {
@@ -113,8 +116,7 @@ impl Session {
         ensure!(backend == ours, "the client's backend is {backend:?}, and the server's {ours:?}");
         plan.verify |= verify;
         control.send(&Message::Accepted { verify })?;
-        let end = connect(iface, &plan, Side::Server, control)?;
-        self.run(&plan, Ends::Server(end, control))
+        self.run(&plan, Ends::Server(iface, control))
     }
 
     fn run(self, plan: &Plan, ends: Ends<'_>) -> Result<Report> {
@@ -127,39 +129,51 @@ impl Session {
             Test::Fadd | Test::Cswap => {
                 self.run_test(plan, ends, atomic::Counter::new, atomic::Tally::new)
             }
+            Test::TagLat | Test::TagSyncLat => {
+                self.run_test(plan, ends, tag::Ping::new, tag::Pong::new)
+            }
+            Test::TagBw => self.run_test(plan, ends, tag::Stream::new, tag::Sink::new),
+            Test::UcpPutBw => self.run_test(plan, ends, remote::Writer::new, remote::Target::new),
+            Test::UcpGet => self.run_test(plan, ends, remote::Reader::new, remote::Library::new),
+            Test::UcpFadd => self.run_test(plan, ends, remote::Counter::new, remote::Tally::new),
         }
     }
 
-    fn run_test<C: Client, S: Server>(
+    fn run_test<L: Link, C: Client, S: Server>(
         self,
         plan: &Plan,
         ends: Ends<'_>,
-        new_client: fn(End) -> Result<C>,
-        new_server: fn(End) -> Result<S>,
+        new_client: fn(L) -> Result<C>,
+        new_server: fn(L) -> Result<S>,
     ) -> Result<Report> {
         match ends {
-            Ends::Both(ends) => {
-                let [client, server] = *ends;
-                let layout = client.layout();
+            Ends::Both(ifaces, server_plan) => {
+                let [client, server] = *ifaces;
+                let (client, client_card) = open::<L>(client, plan, Side::Client)?;
+                let (server, server_card) = open::<L>(server, server_plan, Side::Server)?;
+                let mut client = L::connect(client, &server_card)?;
+                let mut server = L::connect(server, &client_card)?;
+                let (method, _) = (client.settle()?, server.settle()?);
                 let (mut client, mut peer) = (new_client(client)?, Local(new_server(server)?));
                 let timing = roles::measure(&mut client, &mut peer, plan, self.show_progress)?;
                 peer.0.finish()?;
-                Ok(Report::new(plan, self.backend, layout, timing))
+                Ok(Report::new(plan, self.backend, method, timing))
             }
-            Ends::Client(end, control) => {
-                let layout = end.layout();
+            Ends::Client(iface, control) => {
+                let (end, method) = connect(iface, plan, Side::Client, control)?;
                 let mut client = new_client(end)?;
                 start_together(control)?;
                 let mut peer = Remote::new(control);
                 let timing = roles::measure(&mut client, &mut peer, plan, self.show_progress)?;
-                let report = Report::new(plan, self.backend, layout, timing);
+                let report = Report::new(plan, self.backend, method, timing);
                 control.send(&Message::Done(report.clone()))?;
                 match control.receive()? {
                     Message::Confirmed => Ok(report),
                     other => Err(other.out_of_turn()),
                 }
             }
-            Ends::Server(end, control) => {
+            Ends::Server(iface, control) => {
+                let (end, _) = connect(iface, plan, Side::Server, control)?;
                 let mut server = new_server(end)?;
                 start_together(control)?;
                 let report = roles::serve(&mut server, control)?;
@@ -170,13 +184,28 @@ impl Session {
     }
 }
 
-fn connect(iface: Iface, plan: &Plan, side: Side, control: &mut Control) -> Result<End> {
-    let (end, card) = Unconnected::new(iface, plan, side)?;
+fn open<L: Link>(iface: Iface, plan: &Plan, side: Side) -> Result<(L::Unconnected, Card)> {
+    plan.check(iface.capabilities())?;
+    L::open(iface, plan, side)
+}
+
+/// Returns the connected end, and the name of its layout or protocol.
+fn connect<L: Link>(
+    iface: Iface,
+    plan: &Plan,
+    side: Side,
+    control: &mut Control,
+) -> Result<(L, String)> {
+    let (end, card) = open::<L>(iface, plan, side)?;
     control.send(&Message::Card(card))?;
-    match control.receive()? {
-        Message::Card(card) => end.connect(&card),
-        other => Err(other.out_of_turn()),
-    }
+    let mut end = match control.receive()? {
+        Message::Card(card) => L::connect(end, &card)?,
+        other => return Err(other.out_of_turn()),
+    };
+    // If this side failed and left sooner, the other would report only that it cannot connect.
+    start_together(control)?;
+    let method = end.settle()?;
+    Ok((end, method))
 }
 
 fn start_together(control: &mut Control) -> Result<()> {

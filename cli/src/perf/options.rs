@@ -4,7 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use clap::{Args, value_parser};
 
-use super::plan::{Layout, MAX_ITERATIONS, Plan, Test};
+use super::plan::{Layout, MAX_ITERATIONS, MAX_WINDOW, Plan, Test};
+use super::protocol::Protocol;
 use crate::devices::Devices;
 
 const EXAMPLES: &str = "\
@@ -27,9 +28,22 @@ pub struct Options {
     #[command(flatten)]
     pub devices: Devices,
 
-    /// How the data is handed over [default: the first that fits the size]
+    /// How a test of the transport hands its data over [default: the first that fits the size]
     #[arg(short = 'D', long)]
     layout: Option<Layout>,
+
+    /// Force the protocol of a tag_ or ucp_ test [default: the cheapest]
+    #[arg(long, value_name = "NAME")]
+    protocol: Option<Protocol>,
+
+    /// Run a tag_ or ucp_ test on unregistered heap buffers, and not on the library's
+    #[arg(long)]
+    heap: bool,
+
+    /// Buffers in flight on each side of tag_bw or ucp_put_bw [default: 64 KiB's worth, up to 64]
+    #[arg(short = 'O', long, value_name = "COUNT", allow_negative_numbers = true)]
+    #[arg(value_parser = value_parser!(u16).range(1..=i64::from(MAX_WINDOW)))]
+    window: Option<u16>,
 
     /// Bytes in each operation; K, M and G are powers of 1024
     #[arg(short, long, default_value = "8", value_parser = parse_size, allow_negative_numbers = true)]
@@ -78,6 +92,9 @@ impl Options {
         Some(Plan {
             test: self.test?,
             layout: self.layout,
+            protocol: self.protocol,
+            heap: self.heap,
+            window: self.window,
             size: self.size,
             iterations,
             warmup: self.warmup.unwrap_or((iterations / 10).min(10_000)),

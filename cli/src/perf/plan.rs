@@ -2,13 +2,18 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use rclink::{AtomicKinds, Capabilities, Operations};
 use serde::{Deserialize, Serialize};
 
+use super::protocol::Protocol;
+
 /// The most iterations, measured or not. Their sum cannot overflow.
 pub const MAX_ITERATIONS: u64 = 1_000_000_000_000;
+
+/// The most operations that a stream can be told to keep in flight.
+pub const MAX_WINDOW: u16 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[value(rename_all = "snake_case")]
@@ -28,12 +33,34 @@ pub enum Test {
     Fadd,
     /// Atomic compare-swaps of 4 or 8 bytes, one at a time
     Cswap,
+    /// Tagged messages in a ping-pong; half a round trip
+    TagLat,
+    /// A stream of tagged messages
+    TagBw,
+    /// Synchronous tagged messages in a ping-pong; half a round trip
+    TagSyncLat,
+    /// A stream of a worker's puts
+    UcpPutBw,
+    /// A worker's gets, one at a time
+    UcpGet,
+    /// A worker's fetch-adds of 4 or 8 bytes, one at a time
+    UcpFadd,
 }
 
 impl Test {
     /// The messages in one iteration, among which its time is shared.
     pub fn legs(self) -> u32 {
-        if matches!(self, Self::AmLat | Self::PutLat) { 2 } else { 1 }
+        if matches!(self, Self::AmLat | Self::PutLat | Self::TagLat | Self::TagSyncLat) {
+            2
+        } else {
+            1
+        }
+    }
+
+    /// Whether it runs on a worker, and not straight on the transport.
+    pub fn uses_worker(self) -> bool {
+        use Test::*;
+        matches!(self, TagLat | TagBw | TagSyncLat | UcpPutBw | UcpGet | UcpFadd)
     }
 }
 
@@ -53,6 +80,9 @@ pub enum Layout {
 pub struct Plan {
     pub test: Test,
     pub layout: Option<Layout>,
+    pub protocol: Option<Protocol>,
+    pub heap: bool,
+    pub window: Option<u16>,
     pub size: usize,
     pub iterations: u64,
     pub warmup: u64,
@@ -67,12 +97,50 @@ impl Plan {
         self.warmup + self.iterations
     }
 
-    /// Checks the plan against a device, and settles its layout.
-    pub fn fit(&self, device: &Capabilities) -> Result<Layout> {
+    /// Fails unless the server has `seen` every iteration.
+    pub fn expect_all(&self, seen: u64) -> Result<()> {
+        let total = self.total();
+        ensure!(seen == total, "the server saw {seen} of {total} operations");
+        Ok(())
+    }
+
+    /// Checks all that can be checked before connecting.
+    pub fn check(&self, device: &Capabilities) -> Result<()> {
+        let Self { test, size, .. } = *self;
         ensure!(
             (1..=MAX_ITERATIONS).contains(&self.iterations) && self.warmup <= MAX_ITERATIONS,
             "the iterations must number from 1 to {MAX_ITERATIONS}"
         );
+        if let Some(window) = self.window {
+            ensure!(
+                matches!(test, Test::TagBw | Test::UcpPutBw),
+                "-O is for tag_bw and ucp_put_bw"
+            );
+            ensure!(
+                (1..=MAX_WINDOW).contains(&window),
+                "the window must be from 1 to {MAX_WINDOW}"
+            );
+        }
+        if matches!(test, Test::Fadd | Test::Cswap | Test::UcpFadd) {
+            ensure!(matches!(size, 4 | 8), "{test} needs a size of 4 or 8 bytes, not {size}");
+            ensure!(self.protocol.is_none(), "{test} has no protocol to force");
+        }
+        if test.uses_worker() {
+            ensure!(
+                self.layout.is_none(),
+                "{test} has no layouts; force a protocol with --protocol"
+            );
+            return Ok(());
+        }
+        ensure!(
+            !self.heap && self.protocol.is_none(),
+            "--heap and --protocol are for the tag_ and ucp_ tests, and not for {test}"
+        );
+        self.fit(device).map(drop)
+    }
+
+    /// Checks a test of the transport against a device, and settles its layout.
+    pub fn fit(&self, device: &Capabilities) -> Result<Layout> {
         let (needs, limits) = match self.test {
             Test::AmLat | Test::AmBw => {
                 let zcopy = self.layout == Some(Layout::Zcopy);
@@ -89,6 +157,7 @@ impl Plan {
             ),
             Test::Fadd => return self.fit_atomic(device, AtomicKinds::ADD),
             Test::Cswap => return self.fit_atomic(device, AtomicKinds::COMPARE_SWAP),
+            test => bail!("{test} has no layouts"),
         };
         let Self { test, size, .. } = *self;
         let backend = device.backend;
@@ -115,7 +184,6 @@ impl Plan {
             self.layout.is_none_or(|layout| layout == Layout::Short),
             "{test} has only the short layout"
         );
-        ensure!(matches!(size, 4 | 8), "{test} needs a size of 4 or 8 bytes, not {size}");
         let kinds = if size == 4 { device.atomics32 } else { device.atomics64 };
         ensure!(kinds.contains(kind), "this {} device has no {size}-byte {test}", device.backend);
         Ok(Layout::Short)

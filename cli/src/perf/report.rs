@@ -5,13 +5,14 @@ use rclink_host::Backend;
 use serde::{Deserialize, Serialize};
 
 use super::meter::Timing;
-use super::plan::{Layout, Plan, Test};
+use super::plan::{Plan, Test};
 use crate::output;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     figures: Figures,
-    layout: Layout,
+    /// The layout or the protocol.
+    method: String,
     pub verified: bool,
 }
 
@@ -30,7 +31,7 @@ struct Figures {
 }
 
 impl Report {
-    pub fn new(plan: &Plan, backend: Backend, layout: Layout, timing: Timing) -> Self {
+    pub fn new(plan: &Plan, backend: Backend, method: String, timing: Timing) -> Self {
         let figures = Figures {
             test: plan.test,
             backend: backend.to_string(),
@@ -42,7 +43,7 @@ impl Report {
             msg_per_s: 1.0 / timing.mean,
             bytes_per_s: plan.size as f64 / timing.mean,
         };
-        Self { figures, layout, verified: plan.verify }
+        Self { figures, method, verified: plan.verify }
     }
 
     pub fn print(&self, json: bool) -> Result<()> {
@@ -50,7 +51,7 @@ impl Report {
     }
 
     fn table(&self) -> String {
-        let Self { figures, layout, verified } = self;
+        let Self { figures, method, verified } = self;
         let Figures { test, backend, size, .. } = figures;
         let columns = [
             ("iterations", figures.iterations.to_string()),
@@ -71,7 +72,7 @@ impl Report {
         let halved = if test.legs() == 2 { ", half a round trip" } else { "" };
         let verified = if *verified { ", every byte verified" } else { "" };
         format!(
-            "{test} on {backend}: {size} bytes, {layout}{halved}{verified}\n\n{titles}\n{values}\n"
+            "{test} on {backend}: {size} bytes, {method}{halved}{verified}\n\n{titles}\n{values}\n"
         )
     }
 }

@@ -13,7 +13,7 @@ use super::control::{self, Control, Message};
 use super::meter::{Meter, Timing};
 use super::plan::Plan;
 use super::report::Report;
-use crate::wait::{PATIENCE, POLLS_PER_REST};
+use crate::wait::{PATIENCE, Spin};
 
 /// How often a client tells its server, which may see none of its traffic, that it is running.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -99,6 +99,7 @@ impl Peer for Remote<'_> {
 }
 
 /// Warms up, and then times the plan's iterations.
+#[inline(never)]
 pub fn measure(
     client: &mut impl Client,
     peer: &mut impl Peer,
@@ -124,13 +125,15 @@ pub fn measure(
 }
 
 /// Answers a client in another process until it reports its result.
+#[inline(never)]
 pub fn serve(server: &mut impl Server, control: &mut Control) -> Result<Report> {
     let mut last_heard = Instant::now();
+    let mut spin = Spin::default();
     loop {
-        let mut idle_steps = 0;
         for _ in 0..STEPS_PER_READ {
-            idle_steps = if server.step()? { 0 } else { idle_steps + 1 };
-            if idle_steps == POLLS_PER_REST {
+            if server.step()? {
+                spin = Spin::default();
+            } else if spin.is_tired() {
                 // The client may need this CPU.
                 thread::yield_now();
                 break;

@@ -18,10 +18,17 @@ fn pair() -> [Iface; 2] {
 /// Every test, in every layout that it has.
 fn plans() -> impl Iterator<Item = Plan> {
     Test::value_variants().iter().flat_map(|&test| {
-        let layouts = if matches!(test, Test::Fadd | Test::Cswap) { 1 } else { 3 };
-        Layout::value_variants()[..layouts].iter().map(move |&layout| Plan {
+        let layouts: &[_] = match test {
+            _ if test.uses_worker() => &[None],
+            Test::Fadd | Test::Cswap => &[Some(Layout::Short)],
+            _ => &[Some(Layout::Short), Some(Layout::Bcopy), Some(Layout::Zcopy)],
+        };
+        layouts.iter().map(move |&layout| Plan {
             test,
-            layout: Some(layout),
+            layout,
+            protocol: None,
+            heap: false,
+            window: None,
             size: 8,
             iterations: 20,
             warmup: 2,
@@ -55,7 +62,7 @@ fn every_test_fails_when_the_data_is_not_what_the_other_end_expects() {
 
 #[test]
 fn a_server_that_saw_too_few_operations_fails() {
-    for plan in plans().filter(|plan| plan.test != Test::Get) {
+    for plan in plans().filter(|plan| !matches!(plan.test, Test::Get | Test::UcpGet)) {
         let other = Plan { iterations: plan.iterations + 1, ..plan };
         let error = SESSION.run_both(pair(), [&plan, &other]).unwrap_err().to_string();
         assert!(error.contains("22 of 23"), "{plan:?}: {error}");
@@ -87,6 +94,7 @@ fn a_server_refuses_a_plan_beyond_its_limits() {
     for (plan, cause) in [
         (Plan { size: usize::MAX, ..sound }, "too large"),
         (Plan { warmup: u64::MAX, ..sound }, "iterations must number"),
+        (Plan { test: Test::TagBw, window: Some(0), ..sound }, "window must be"),
     ] {
         let [mut to_server, mut to_client] = Control::pair();
         to_server.send(&Message::Request { backend: "loopback".into(), plan }).unwrap();

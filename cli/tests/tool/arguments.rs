@@ -32,6 +32,16 @@ fn a_bad_argument_gets_an_error_that_names_the_cause() {
         ("perf -l -t put_lat -s 0", "at least 1"),
         ("perf -l -t fadd -s 16", "4 or 8"),
         ("perf -l -t cswap -D zcopy", "only the short layout"),
+        ("perf -l -t ucp_fadd -s 0", "4 or 8"),
+        ("perf -l -t ucp_fadd --protocol rndv_am", "no protocol to force"),
+        ("perf -l -t tag_lat -D short", "has no layouts"),
+        ("perf -l -t am_lat --heap", "for the tag_ and ucp_ tests"),
+        ("perf -l -t am_lat --protocol eager_short", "for the tag_ and ucp_ tests"),
+        ("perf -l -t tag_lat --protocol best", "eager_short, eager_bcopy"),
+        ("perf -l -t tag_lat --protocol eager_short -s 1M", "eager_short cannot serve tag_lat"),
+        ("perf -l -t tag_lat --protocol put_zcopy", "put_zcopy cannot serve tag_lat"),
+        ("perf -l -t tag_lat -O 2", "-O is for tag_bw"),
+        ("perf -l -t tag_bw -O 0", "1..=256"),
         ("perf -l -t am_lat -c 99999", "cannot run on CPU 99999"),
     ] {
         let error = failure(rclink(arguments).output().unwrap());

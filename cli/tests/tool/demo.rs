@@ -9,7 +9,7 @@ use crate::support::{rclink, success};
 #[track_caller]
 fn assert_arrived(report: &str, len: usize, digest: &str) {
     assert!(report.contains(&format!(": {len} bytes")), "{report}");
-    for row in ["file ", "am ", "put ", "get "] {
+    for row in ["file ", "am ", "put ", "get ", "tag "] {
         let line = report.lines().find(|line| line.starts_with(row));
         assert!(line.is_some_and(|line| line.ends_with(digest)), "{row}in {report}");
     }

@@ -6,3 +6,4 @@ mod info;
 mod perf;
 mod support;
 mod verbs;
+mod worker;

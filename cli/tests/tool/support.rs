@@ -1,6 +1,7 @@
 //! Running the tool, and reading what it prints.
 
-use std::process::{Command, Output, Stdio};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
 
@@ -10,6 +11,37 @@ pub fn rclink(arguments: &str) -> Command {
     command.args(arguments.split_whitespace());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
+}
+
+/// A process that does not outlive its test.
+pub struct Running(Option<Child>);
+
+impl Running {
+    pub fn start(arguments: &str) -> Self {
+        Self(Some(rclink(arguments).spawn().unwrap()))
+    }
+
+    /// Starts a perf server on a free port.
+    pub fn server(options: &str) -> (Self, u16) {
+        let mut server = Self::start(&format!("perf -p 0 {options}"));
+        let mut line = String::new();
+        let stderr = server.0.as_mut().unwrap().stderr.as_mut().unwrap();
+        BufReader::new(stderr).read_line(&mut line).unwrap();
+        let port = line.trim().strip_prefix("Waiting for a client on 127.0.0.1:").expect(&line);
+        (server, port.parse().unwrap())
+    }
+
+    pub fn output(mut self) -> Output {
+        self.0.take().unwrap().wait_with_output().unwrap()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            child.kill().and_then(|()| child.wait()).unwrap();
+        }
+    }
 }
 
 /// The standard output of a run that must have succeeded.

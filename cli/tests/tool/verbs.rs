@@ -2,42 +2,14 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Output};
 use std::thread;
 
 use crate::demo::assert_moves;
 use crate::perf::{DATA_TESTS, LAYOUTS};
-use crate::support::{backend_info, failure, json, rclink, run, success};
+use crate::support::{Running, backend_info, failure, json, rclink, run, success};
 
-/// A process that does not outlive its test.
-struct Running(Option<Child>);
-
-impl Running {
-    fn start(arguments: &str) -> Self {
-        Self(Some(rclink(arguments).spawn().unwrap()))
-    }
-
-    fn output(mut self) -> Output {
-        self.0.take().unwrap().wait_with_output().unwrap()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Some(mut child) = self.0.take() {
-            child.kill().and_then(|()| child.wait()).unwrap();
-        }
-    }
-}
-
-/// Starts a server on a free port.
 fn server(options: &str) -> (Running, u16) {
-    let mut server = Running::start(&format!("perf -b verbs -d rxe0 -c 0 -p 0 {options}"));
-    let mut line = String::new();
-    let stderr = server.0.as_mut().unwrap().stderr.as_mut().unwrap();
-    BufReader::new(stderr).read_line(&mut line).unwrap();
-    let port = line.trim().strip_prefix("Waiting for a client on 127.0.0.1:").expect(&line);
-    (server, port.parse().unwrap())
+    Running::server(&format!("-b verbs -d rxe0 -c 0 {options}"))
 }
 
 fn client(port: u16, options: &str) -> Running {
@@ -110,6 +82,21 @@ fn every_test_verifies_between_two_processes() {
     }
     assert_runs_apart("fadd", "-n 300 --verify");
     assert_runs_apart("cswap", "-n 300 --verify");
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn every_test_of_the_worker_verifies_between_two_processes() {
+    for (test, options) in [
+        ("tag_lat", "-s 0"),
+        ("tag_sync_lat", "-s 20000"),
+        ("tag_bw", "-s 300000 --heap"),
+        ("ucp_put_bw", "-s 100000"),
+        ("ucp_get", "-s 100000"),
+        ("ucp_fadd", "-s 4"),
+    ] {
+        assert_runs_apart(test, &format!("{options} -n 10 --verify"));
+    }
 }
 
 #[test]

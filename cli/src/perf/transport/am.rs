@@ -52,7 +52,7 @@ impl Server for Pong {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.end.expect_all(self.end.inbox.messages)
+        self.end.plan.expect_all(self.end.inbox.messages)
     }
 }
 
@@ -106,6 +106,6 @@ impl Server for Sink {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.end.expect_all(self.end.inbox.messages)
+        self.end.plan.expect_all(self.end.inbox.messages)
     }
 }

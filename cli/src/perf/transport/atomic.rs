@@ -1,24 +1,14 @@
 //! `fadd` and `cswap`. Each iteration adds one to a word of the server's.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rclink::prelude::*;
 use rclink::{Atomic, Completion, Error, RemoteKey, Word};
 
 use super::End;
-use crate::perf::plan::{Plan, Test};
+use crate::perf::plan::Test;
 use crate::perf::roles::{Client, Peer, Server};
+use crate::perf::word;
 use crate::wait::accepted;
-
-/// What the word holds after so many iterations. It starts from a value that fills every byte.
-#[inline(always)]
-fn word_after(plan: &Plan, iterations: u64) -> u64 {
-    truncate(plan, plan.seed.wrapping_add(iterations))
-}
-
-#[inline(always)]
-fn truncate(plan: &Plan, value: u64) -> u64 {
-    if plan.size == 4 { (value as u32).into() } else { value }
-}
 
 /// Counts in the server's word, one operation at a time.
 pub struct Counter {
@@ -49,7 +39,7 @@ fn increment<W: Word + From<u8>>(
 impl Client for Counter {
     #[inline(always)]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
-        let expected = word_after(&self.end.plan, number);
+        let expected = word::after(&self.end.plan, number);
         let new = expected.wrapping_add(1);
         let completion = self.end.wait_for(peer, |end| {
             accepted(match end.plan.size {
@@ -58,11 +48,7 @@ impl Client for Counter {
             })
         })?;
         let found = self.end.outcome(completion, peer)?.value()?;
-        ensure!(
-            found == expected || !self.end.plan.verify,
-            "verification failed: operation {number} fetched {found:#x}, not {expected:#x}"
-        );
-        Ok(())
+        word::check_fetched(&self.end.plan, number, found)
     }
 }
 
@@ -73,11 +59,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(mut end: End) -> Result<Self> {
-        let start = word_after(&end.plan, 0);
-        match end.plan.size {
-            4 => end.region.store(0, start as u32)?,
-            _ => end.region.store(0, start)?,
-        }
+        word::start(&end.plan, &mut end.region)?;
         Ok(Self { end })
     }
 }
@@ -89,10 +71,6 @@ impl Server for Tally {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let End { plan, region, .. } = &self.end;
-        let word = if plan.size == 4 { region.load::<u32>(0)?.into() } else { region.load(0)? };
-        let (counted, total) = (truncate(plan, u64::wrapping_sub(word, plan.seed)), plan.total());
-        ensure!(counted == truncate(plan, total), "the server counted {counted} of {total}");
-        Ok(())
+        word::check_total(&self.end.plan, &self.end.region)
     }
 }

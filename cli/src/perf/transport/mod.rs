@@ -6,7 +6,7 @@ pub mod get;
 pub mod put;
 mod source;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use rclink::prelude::*;
 use rclink::{
     Access, Address, AmId, Completion, Context, Endpoint, Error, Handler, Message, Outcome, Region,
@@ -15,6 +15,7 @@ use rclink::{
 use rclink_host::Iface;
 
 use super::control::Card;
+use super::link::{Link, Side};
 use super::pattern::Pattern;
 use super::plan::{Layout, Plan, Test};
 use super::roles::Peer;
@@ -25,12 +26,6 @@ const DATA: AmId = AmId::of::<0>();
 /// An empty message, by which one end tells the other how far it has come.
 const NOTICE: AmId = AmId::of::<1>();
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Client,
-    Server,
-}
-
 /// An end that has yet to learn of its peer.
 pub struct Unconnected {
     iface: Iface,
@@ -39,10 +34,10 @@ pub struct Unconnected {
     plan: Plan,
 }
 
-impl Unconnected {
-    /// Creates the endpoint and the memory that the peer will use, and the card that names them.
-    pub fn new(mut iface: Iface, plan: &Plan, side: Side) -> Result<(Self, Card)> {
-        plan.fit(iface.capabilities())?;
+impl Link for End {
+    type Unconnected = Unconnected;
+
+    fn open(mut iface: Iface, plan: &Plan, side: Side) -> Result<(Unconnected, Card)> {
         let access = match (plan.test, side) {
             (Test::PutLat, _) | (Test::PutBw, Side::Server) => Some(Access::WRITE),
             (Test::Get, Side::Server) => Some(Access::READ),
@@ -57,16 +52,16 @@ impl Unconnected {
         }
         let endpoint = iface.create_endpoint()?;
         let card = Card { address: iface.address(endpoint)?.to_bytes().to_vec(), key };
-        Ok((Self { iface, endpoint, region, plan: *plan }, card))
+        Ok((Unconnected { iface, endpoint, region, plan: *plan }, card))
     }
 
-    pub fn connect(self, peer: &Card) -> Result<End> {
-        let Self { mut iface, endpoint, region, plan } = self;
+    fn connect(end: Unconnected, peer: &Card) -> Result<Self> {
+        let Unconnected { mut iface, endpoint, region, plan } = end;
         let address = Address::from_bytes(&peer.address).context("the peer's address")?;
         let key = peer.key.as_deref().map(RemoteKey::from_bytes).transpose();
         iface.connect(endpoint, &address)?;
         let pattern = plan.verify.then(|| Pattern::new(plan.seed, plan.size));
-        Ok(End {
+        Ok(Self {
             layout: plan.fit(&iface.endpoint_capabilities(endpoint)?)?,
             key: key.context("the peer's key")?,
             inbox: Inbox { pattern, messages: 0, notices: 0, failure: None },
@@ -77,6 +72,10 @@ impl Unconnected {
             plan,
             pattern,
         })
+    }
+
+    fn settle(&mut self) -> Result<String> {
+        Ok(self.layout.to_string())
     }
 }
 
@@ -96,10 +95,6 @@ pub struct End {
 }
 
 impl End {
-    pub fn layout(&self) -> Layout {
-        self.layout
-    }
-
     fn peer_key(&self) -> Result<RemoteKey> {
         self.key.context("the peer sent no key to its memory")
     }
@@ -166,13 +161,6 @@ impl End {
     fn outcome(&mut self, completion: Completion, peer: &mut impl Peer) -> Result<Outcome<'_>> {
         self.wait_until(peer, |end| Ok(end.iface.is_complete(completion)?))?;
         self.iface.take(completion)?.context("the operation has no outcome")
-    }
-
-    /// Fails unless the server has `seen` every iteration.
-    fn expect_all(&self, seen: u64) -> Result<()> {
-        let total = self.plan.total();
-        ensure!(seen == total, "the server saw {seen} of {total} operations");
-        Ok(())
     }
 }
 

@@ -119,7 +119,7 @@ impl Server for Pong {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.end.expect_all(self.watcher.seen)
+        self.end.plan.expect_all(self.watcher.seen)
     }
 }
 
@@ -177,6 +177,6 @@ impl Server for Sink {
     }
 
     fn finish(&mut self) -> Result<()> {
-        if self.end.plan.verify { self.end.expect_all(self.watcher.seen) } else { Ok(()) }
+        if self.end.plan.verify { self.end.plan.expect_all(self.watcher.seen) } else { Ok(()) }
     }
 }
