@@ -108,10 +108,10 @@ fn run_tag<D: DeviceOps>(
 fn exchange_tagged<I: IfaceOps>(
     worker: &mut Worker<I>,
     to: Peer,
-    mut buffer: Buffer,
+    buffer: Buffer,
     count: u64,
 ) -> Result<u64, rclink::Error> {
-    let mut sum = 0u64;
+    let (mut buffer, mut sum) = (buffer, 0u64);
     for value in 0..count {
         let receive = worker.start_receive(Tag(7), buffer)?;
         worker.send(to, Tag(7), &value.to_le_bytes(), Duration::MAX)?;

@@ -73,6 +73,8 @@ impl Shm {
         let mut room = self.begin_inline(slot, len, target.is_some())?;
         // SAFETY: it is a reserved body or the staging buffer, and nothing else uses either now.
         fill(unsafe { room.as_mut() });
+        // A new value, or the quick path would have to keep all of `work` in memory for this call.
+        let target = target.map(|at| RemoteAddress::new(at.address, at.key));
         self.end_inline(slot, id, flags, target, len);
         Ok(())
     }

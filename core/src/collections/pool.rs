@@ -27,6 +27,11 @@ impl Token {
         self.slot.index() as u16
     }
 
+    #[inline(always)]
+    pub const fn generation(self) -> u32 {
+        self.generation
+    }
+
     /// The token in the high 48 bits.
     #[inline(always)]
     pub const fn to_bits(self) -> u64 {
@@ -83,7 +88,7 @@ impl<T: Default> Pool<T> {
     pub fn claim(&mut self) -> Option<(Token, &mut T)> {
         let slot = self.free?;
         let entry = self.entries.at_mut(slot.index());
-        self.free = entry.next.take();
+        self.free = entry.next;
         self.available -= 1;
         entry.generation = entry.generation.wrapping_add(1);
         Some((Token { slot, generation: entry.generation }, &mut entry.item))

@@ -40,7 +40,7 @@ impl Endpoint {
     /// program can index its own table.
     #[inline(always)]
     pub const fn index(self) -> usize {
-        self.0.index() as usize
+        self.0.slot().index()
     }
 }
 

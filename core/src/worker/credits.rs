@@ -112,24 +112,17 @@ impl Account {
         can_pay
     }
 
-    /// Whether the peer can afford an arrival, and receiving it at once would leave nothing due.
+    /// Whether a message with no cells can be received at once, and leave nothing due.
     #[inline(always)]
-    pub fn can_pass(&self, cost: Room, batch: Room) -> bool {
-        self.unspent.messages > 1
-            && self.owed.messages + 1 < batch.messages
-            && (cost.cells == 0
-                || (cost.cells <= self.unspent.cells && self.owed.cells + cost.cells < batch.cells))
+    pub const fn can_pass_quietly(&self, batch: Room) -> bool {
+        self.unspent.messages > 1 && self.owed.messages + 1 < batch.messages
     }
 
     /// Accounts for an arrival that the peer could afford, and that was received at once.
     #[inline(always)]
     pub fn pass(&mut self, cost: Room) {
-        self.unspent.messages -= 1;
-        self.owed.messages += 1;
-        if cost.cells > 0 {
-            self.unspent.cells -= cost.cells;
-            self.owed.cells += cost.cells;
-        }
+        self.unspent -= cost;
+        self.owed += cost;
     }
 
     /// Whether to return what is owed: when it is worth a message, or the peer is stuck without.

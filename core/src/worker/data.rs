@@ -189,19 +189,17 @@ impl Data {
     /// Stores `bytes` at the start, if the data is one buffer with room for them all.
     #[inline(always)]
     pub(super) fn fill(&mut self, bytes: &[u8]) -> bool {
-        let Some(room) =
-            self.contiguous().map(|buffer| buffer.raw()).filter(|room| bytes.len() <= room.len())
-        else {
-            return false;
-        };
+        let room = self.contiguous().map(|buffer| buffer.raw());
+        let Some(room) = room.filter(|room| bytes.len() <= room.len()) else { return false };
         let (to, from, len) = (room.cast::<u8>().as_ptr(), bytes.as_ptr(), bytes.len());
-        // SAFETY: they fit, and no reference covers the buffer. The two words, which may overlap,
-        // lie within the length; they spare the smallest messages a call.
+        // SAFETY: they fit, no reference covers the buffer, and every piece lies within the length.
         unsafe {
             if (8..=16).contains(&len) {
+                // Two words that may overlap spare a tiny message the call.
                 to.copy_from_nonoverlapping(from, 8);
                 to.add(len - 8).copy_from_nonoverlapping(from.add(len - 8), 8);
             } else {
+                core::hint::cold_path();
                 to.copy_from_nonoverlapping(from, len);
             }
         }

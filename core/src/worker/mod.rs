@@ -91,7 +91,7 @@ impl<I: IfaceOps> Worker<I> {
     pub fn progress(&mut self) -> usize {
         let mut events =
             self.ifaces.at_mut(0).progress(&mut Dispatcher { state: &mut self.state, iface: 0 });
-        if self.ifaces.len() > 1 || self.state.next_deadline.is_some() {
+        if self.state.has_chores {
             events += self.progress_rest();
         }
         events
@@ -116,7 +116,7 @@ impl<I: IfaceOps> Worker<I> {
     #[cold]
     fn expire(&mut self, now: Instant) -> usize {
         let mut expired = 0;
-        self.state.next_deadline = None;
+        (self.state.next_deadline, self.state.has_chores) = (None, self.ifaces.len() > 1);
         if core::mem::take(&mut self.state.has_unwound) {
             for slot in self.state.peers.slots() {
                 if let Some(peer) = self.state.peers.token(slot).map(Peer) {

@@ -110,6 +110,11 @@ impl PeerState {
         self.lines[Line::Ordered as usize].is_empty() && !self.is_fence_due
     }
 
+    #[inline(always)]
+    pub fn has_nothing_queued(&self) -> bool {
+        self.lines.iter().all(Queue::is_empty) && self.replies.is_empty() && !self.is_fence_due
+    }
+
     /// Refuses new operations with `error`.
     pub const fn refuse_with(&mut self, error: Error) {
         self.status = Err(error);

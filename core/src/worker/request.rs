@@ -60,6 +60,8 @@ impl<T> defmt::Format for Request<T> {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[must_use = "the request may have failed"]
+// In this order, an `Error` that shares a `Result` with it never splits the data's pointers.
+#[repr(C)]
 pub struct Finished<T> {
     /// Whether it succeeded.
     pub status: Result<(), Error>,

@@ -11,6 +11,18 @@ use crate::proto::Cache;
 use crate::unwind::guarded;
 use crate::{Config, Endpoint, Error, Instant, Invalid, Resource, SetupError, WorkerConfig};
 
+/// The peer of the endpoint that has this generation.
+#[derive(Clone, Copy, Debug)]
+struct Listing {
+    generation: u32,
+    peer: Peer,
+}
+
+impl Listing {
+    /// No endpoint's generation is even.
+    const NONE: Self = Self { generation: 0, peer: Peer(Token::from_bits(0)) };
+}
+
 #[derive(Debug)]
 pub struct State {
     pub config: WorkerConfig,
@@ -19,7 +31,7 @@ pub struct State {
     pub batch: Room,
     pub peers: Pool<PeerState>,
     /// For each iface in turn, the peer of each of its endpoints.
-    directory: Table<Option<(Endpoint, Peer)>>,
+    directory: Table<Listing>,
     /// Peers that have ended, which the program has not heard of.
     pub ended: Queue,
     pub(super) tasks: Pool<Task>,
@@ -30,6 +42,8 @@ pub struct State {
     pub next_deadline: Option<Instant>,
     /// The program's code has unwound, perhaps past a call that would have served a peer.
     pub has_unwound: bool,
+    /// There are other ifaces than the first, or there is a deadline.
+    pub has_chores: bool,
     pub next_warning: Instant,
 }
 
@@ -37,7 +51,7 @@ impl State {
     pub const fn storage_bytes(config: &Config, ifaces: usize) -> usize {
         let (peers, tasks) = (config.max_endpoints as usize, config.worker.max_requests as usize);
         let tables = Pool::<PeerState>::storage_bytes(peers)
-            + Arena::table_bytes::<Option<(Endpoint, Peer)>>(ifaces * peers)
+            + Arena::table_bytes::<Listing>(ifaces * peers)
             + Pool::<Task>::storage_bytes(tasks)
             + Posted::storage_bytes(tasks)
             + Cache::storage_bytes(config.worker.protocol_tables);
@@ -52,7 +66,7 @@ impl State {
             allowance,
             batch: allowance.batch(),
             peers: Pool::new(arena, peers)?,
-            directory: arena.table(ifaces * peers, |_| None)?,
+            directory: arena.table(ifaces * peers, |_| Listing::NONE)?,
             ended: Queue::default(),
             tasks: Pool::new(arena, tasks)?,
             posted: Posted::new(arena, tasks)?,
@@ -60,6 +74,7 @@ impl State {
             store: Store::new(arena, peers, allowance)?,
             next_deadline: None,
             has_unwound: false,
+            has_chores: ifaces > 1,
             next_warning: Instant::default(),
         })
     }
@@ -78,12 +93,13 @@ impl State {
 
     #[inline(always)]
     pub fn peer_of(&self, iface: u8, endpoint: Endpoint) -> Option<Peer> {
-        let (listed, peer) = (*self.directory.get(self.listing(iface, endpoint))?)?;
-        (listed == endpoint).then_some(peer)
+        let listing = self.directory.get(self.listing(iface, endpoint))?;
+        (listing.generation == endpoint.0.generation()).then_some(listing.peer)
     }
 
     pub fn list(&mut self, iface: u8, endpoint: Endpoint, peer: Option<Peer>) {
-        *self.directory.at_mut(self.listing(iface, endpoint)) = peer.map(|peer| (endpoint, peer));
+        let listing = |peer| Listing { generation: endpoint.0.generation(), peer };
+        *self.directory.at_mut(self.listing(iface, endpoint)) = peer.map_or(Listing::NONE, listing);
     }
 
     #[inline(always)]
@@ -148,6 +164,7 @@ impl State {
     #[cold]
     pub fn note_unwinding(&mut self) {
         (self.has_unwound, self.next_deadline) = (true, Some(Instant::default()));
+        self.has_chores = true;
     }
 
     /// Ends a receive whose datatype has unwound, and that is in no queue.
@@ -167,6 +184,7 @@ impl State {
 
     pub fn set_deadline(&mut self, slot: Slot, deadline: Instant) {
         self.tasks[slot].deadline = Some(deadline);
+        self.has_chores = true;
         self.next_deadline = Instant::earliest(self.next_deadline, Some(deadline));
     }
 }

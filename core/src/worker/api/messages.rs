@@ -1,5 +1,7 @@
 //! Sending and receiving without blocking.
 
+use core::convert::identity;
+
 use crate::collections::{Slot, Token};
 use crate::worker::credits::Room;
 use crate::worker::label::Class;
@@ -153,6 +155,26 @@ impl<I: IfaceOps> Worker<I> {
         data: D,
     ) -> Result<Request<D>, Refused<D>> {
         let wanted = wanted.into();
+        if let Wanted::Matching(filter) = &wanted
+            && self.state.store.is_empty()
+            && self.state.posted.has_place_for(filter)
+            && let Ok((token, task)) = self.state.new_task()
+        {
+            data.give(&mut task.data);
+            task.await_message(&wanted);
+            self.state.posted.push_newest(token.slot());
+            return Ok(Request::new(token));
+        }
+        // Copies, so that the path above need not keep its arguments in memory.
+        self.start_any_receive(identity(wanted), identity(data))
+    }
+
+    #[inline(never)]
+    fn start_any_receive<D: Sink>(
+        &mut self,
+        wanted: Wanted,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
         let found = self.look_for(&wanted);
         let (entry, (token, task)) =
             match found.and_then(|entry| Ok((entry, self.state.new_task()?))) {

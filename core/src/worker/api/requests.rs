@@ -69,18 +69,32 @@ impl<I: IfaceOps> Worker<I> {
         request: Request<T>,
         wait: impl Wait,
     ) -> Result<Finished<T>, Error> {
-        let mut waiting = Waiting::new(wait);
-        if !self.is_finished(request)? {
-            loop {
-                let events = self.progress();
-                // Nothing in `progress` frees a request that has not been abandoned.
-                if matches!(self.state.tasks[request.0.slot()].phase, Phase::Done(_)) {
-                    break;
-                }
-                waiting.pause(events, || self.now())?;
+        let events = if self.is_finished(request)? { 0 } else { self.progress() };
+        match self.state.tasks.release_if(request.0, Task::finished) {
+            Some(finished) => Ok(finished),
+            None => {
+                self.wait_longer(request.0, events, wait)?;
+                self.state
+                    .tasks
+                    .release_if(request.0, Task::finished)
+                    .ok_or(Invalid::StaleHandle.into())
             }
         }
-        self.state.tasks.release_if(request.0, Task::finished).ok_or(Invalid::StaleHandle.into())
+    }
+
+    #[inline(never)]
+    fn wait_longer(
+        &mut self,
+        token: Token,
+        mut events: usize,
+        wait: impl Wait,
+    ) -> Result<(), Error> {
+        let mut waiting = Waiting::new(wait);
+        while !matches!(self.task(token)?.phase, Phase::Done(_)) {
+            waiting.pause(events, || self.now())?;
+            events = self.progress();
+        }
+        Ok(())
     }
 
     /// Stops the request if it still can be, so that it ends as [`Error::Canceled`]. Otherwise it

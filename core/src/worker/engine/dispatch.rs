@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 use super::receive::Opening;
 use super::{Engine, VIOLATION};
 use crate::collections::{Slot, Token};
-use crate::worker::credits::{Account, Room};
+use crate::worker::credits::Room;
 use crate::worker::label::Class;
 use crate::worker::matching::Body;
 use crate::worker::request::Phase;
@@ -33,15 +33,11 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
         let Some(source) = self.state.peer_of(self.iface, message.source) else { return };
         if message.id == wire::ONLY
             && let Some((&tag, payload)) = message.payload.split_first_chunk()
-            && self.state.receive_lone(
-                source,
-                Tag(u64::from_le_bytes(tag)),
-                payload,
-                Account::can_pass,
-            )
+            && self.state.receive_tiny(source, Tag(u64::from_le_bytes(tag)), payload)
         {
             return;
         }
+        core::hint::cold_path();
         Engine::on_any_message(self.state, context.iface, source, message.id, message.payload);
     }
 
@@ -90,6 +86,10 @@ impl<I: IfaceOps> Engine<'_, I> {
     fn on_any_message(state: &mut State, iface: &mut I, source: Peer, id: AmId, message: &[u8]) {
         let mut engine = Engine { state, iface };
         match engine.handle(source, id, message) {
+            // A tagged message that goes to the store or to a receive leaves only credit to send.
+            Ok(())
+                if id == wire::ONLY
+                    && !engine.state.peers[source.0.slot()].account.is_due(engine.state.batch) => {}
             Ok(()) => engine.serve(source),
             Err(error) => engine.end_peer(source, error),
         }

@@ -9,11 +9,11 @@ use crate::collections::Slot;
 use crate::ops::Internal;
 use crate::proto::{Stage, rma_fragment};
 use crate::unwind::guarded;
-use crate::worker::credits::{Account, Room};
+use crate::worker::credits::{INLINE_BYTES, Room};
 use crate::worker::label::Class;
 use crate::worker::matching::{Body, Entry, Place};
 use crate::worker::peer::{Assembly, Destination};
-use crate::worker::request::{Phase, Transfer};
+use crate::worker::request::{Phase, Task, Transfer};
 use crate::worker::state::State;
 use crate::worker::{Envelope, Peer, Tag, wire};
 use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations};
@@ -56,57 +56,54 @@ const fn truncation(len: usize, room: usize) -> Result<(), Error> {
 }
 
 impl State {
-    /// Gives a whole tagged message to the receive that is waiting for it, if there is one and
-    /// `allows` lets it. Returns whether it did; otherwise nothing has changed.
+    /// Gives a tiny tagged message to the newest receive, if it is for that one and nothing else
+    /// is left to do. Returns whether it did; otherwise nothing has changed.
     #[inline(always)]
-    pub(super) fn receive_lone(
-        &mut self,
-        source: Peer,
-        tag: Tag,
-        payload: &[u8],
-        allows: impl FnOnce(&Account, Room, Room) -> bool,
-    ) -> bool {
-        let (account, cost) = (&mut self.peers[source.0.slot()].account, Room::of(payload.len()));
-        if !allows(account, cost, self.batch) {
-            return false;
+    pub(super) fn receive_tiny(&mut self, source: Peer, tag: Tag, payload: &[u8]) -> bool {
+        let (account, len) = (&mut self.peers[source.0.slot()].account, payload.len());
+        if len <= INLINE_BYTES
+            && account.can_pass_quietly(self.batch)
+            && let Some(task) = self.posted.newest_for(&mut self.tasks, tag)
+            && task.waker.is_none()
+            && task.data.fill(payload)
+        {
+            self.posted.remove_newest();
+            account.pass(Room::of(0));
+            (task.envelope, task.phase) =
+                (Some(Envelope { source, tag, len }), Phase::Done(Ok(())));
+            return true;
         }
-        let Some((slot, task)) = self.posted.take(&mut self.tasks, tag, source) else {
-            return false;
-        };
-        account.pass(cost);
-        task.envelope = Some(Envelope { source, tag, len: payload.len() });
-        if task.waker.is_none() && task.data.fill(payload) {
-            task.phase = Phase::Done(Ok(()));
-        } else {
-            self.finish_lone(slot, payload);
-        }
-        true
-    }
-
-    #[inline(never)]
-    fn finish_lone(&mut self, slot: Slot, payload: &[u8]) {
-        let fits = truncation(payload.len(), self.tasks[slot].data.len());
-        let write = |state: &mut Self| state.tasks[slot].data.write(0, payload);
-        let status = guarded(self, write, |state| state.end_unwound(slot)).and(fits);
-        self.complete(slot, status);
+        false
     }
 }
 
 impl<I: IfaceOps> Engine<'_, I> {
     /// A tagged message in one piece.
+    #[inline(always)]
     pub(super) fn on_lone_message(
         &mut self,
         source: Peer,
         tag: Tag,
         payload: &[u8],
     ) -> Result<(), Error> {
-        if self
-            .state
-            .receive_lone(source, tag, payload, |account, cost, _| account.unspent.holds(cost))
-        {
-            return Ok(());
-        }
-        self.on_opening(Opening::lone(source, tag, payload.len(), Class::Tagged), payload)
+        let (state, len) = (&mut *self.state, payload.len());
+        let (account, cost) = (&mut state.peers[source.0.slot()].account, Room::of(len));
+        let found =
+            account.unspent.holds(cost).then(|| state.posted.take(&state.tasks, tag, source));
+        let Some(slot) = found.flatten() else {
+            return self.on_opening(Opening::lone(source, tag, len, Class::Tagged), payload);
+        };
+        account.pass(cost);
+        let Task { data, envelope, .. } = &mut state.tasks[slot];
+        *envelope = Some(Envelope { source, tag, len });
+        let fits = truncation(len, data.len());
+        let write = |state: &mut State| state.tasks[slot].data.write(0, payload);
+        let status = match data.fill(payload) {
+            true => Ok(()),
+            false => guarded(state, write, |state| state.end_unwound(slot)).and(fits),
+        };
+        state.complete(slot, status);
+        Ok(())
     }
 
     /// Matches or stores a new message, of which `bytes` have come so far.
@@ -129,7 +126,7 @@ impl<I: IfaceOps> Engine<'_, I> {
 
         let state = &mut *self.state;
         let receive = (class != Class::Active)
-            .then(|| state.posted.take(&mut state.tasks, tag, source).map(|(slot, _)| slot))
+            .then(|| state.posted.take(&state.tasks, tag, source))
             .flatten();
         let place = match (receive, class) {
             (Some(_), _) => Place::Claimed,

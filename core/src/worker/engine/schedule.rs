@@ -134,6 +134,9 @@ impl<I: IfaceOps> Engine<'_, I> {
             self.peer(peer).account.repaid();
             return Ok(true);
         }
+        if state.has_nothing_queued() {
+            return Ok(false);
+        }
         if let Some(reply) = state.replies.front() {
             return self.send_reply(peer, to, reply).map(|()| true);
         }

@@ -53,7 +53,8 @@ impl Posted {
     /// Queues the task in `slot`, whose filter is `filter`.
     #[inline(always)]
     pub fn push(&mut self, tasks: &mut Pool<Task>, slot: Slot, filter: &Filter) {
-        if let Some(earlier) = self.newest.take() {
+        if let Some(earlier) = self.newest {
+            self.newest = None;
             self.add_to_index(tasks, earlier);
         }
         if is_particular(filter) {
@@ -81,23 +82,43 @@ impl Posted {
         }
     }
 
+    /// Whether a receive for `filter` would just become the newest.
+    #[inline(always)]
+    pub fn has_place_for(&self, filter: &Filter) -> bool {
+        self.newest.is_none() && !is_particular(filter)
+    }
+
+    /// As [`push`](Self::push), for a receive that it [has a place for](Self::has_place_for).
+    #[inline(always)]
+    pub const fn push_newest(&mut self, slot: Slot) {
+        self.newest = Some(slot);
+    }
+
     /// Removes the earliest receive that accepts a message.
     #[inline(always)]
-    pub fn take<'a>(
-        &mut self,
-        tasks: &'a mut Pool<Task>,
-        tag: Tag,
-        source: Peer,
-    ) -> Option<(Slot, &'a mut Task)> {
-        if self.indexed > 0
-            && let Some(slot) = self.take_indexed(tasks, tag, source)
-        {
-            return Some((slot, &mut tasks[slot]));
+    pub fn take(&mut self, tasks: &Pool<Task>, tag: Tag, source: Peer) -> Option<Slot> {
+        let indexed = if self.indexed > 0 { self.take_indexed(tasks, tag, source) } else { None };
+        indexed.or_else(|| self.newest.take_if(|&mut newest| tasks[newest].filter.tag == tag))
+    }
+
+    /// The newest receive, if [`take`](Self::take) would plainly give that for `tag`.
+    #[inline(always)]
+    pub fn newest_for<'a>(&self, tasks: &'a mut Pool<Task>, tag: Tag) -> Option<&'a mut Task> {
+        if self.indexed > 0 && (self.particular > 0 || self.first_for(tasks, tag).is_some()) {
+            return None;
         }
-        let slot = self.newest?;
-        let task = Some(&mut tasks[slot]).filter(|task| task.filter.tag == tag)?;
+        Some(&mut tasks[self.newest?]).filter(|task| task.filter.tag == tag)
+    }
+
+    #[inline(always)]
+    pub const fn remove_newest(&mut self) {
         self.newest = None;
-        Some((slot, task))
+    }
+
+    /// The earliest indexed receive for `tag`, while none is particular.
+    #[inline(always)]
+    fn first_for(&self, tasks: &Pool<Task>, tag: Tag) -> Option<Slot> {
+        self.index.first(hash(tag, None), |slot| tasks[slot].filter.tag == tag)
     }
 
     #[inline(always)]
@@ -105,7 +126,7 @@ impl Posted {
         if self.particular > 0 {
             return self.take_earliest(tasks, tag, source);
         }
-        let slot = self.index.first(hash(tag, None), |slot| tasks[slot].filter.tag == tag)?;
+        let slot = self.first_for(tasks, tag)?;
         self.remove(slot, &tag.into());
         Some(slot)
     }

@@ -161,10 +161,16 @@ impl Store {
         Some(slot)
     }
 
+    /// Whether no filter could find anything.
+    #[inline(always)]
+    pub const fn is_empty(&self) -> bool {
+        self.indexed == 0
+    }
+
     /// The earliest message that `filter` accepts.
     #[inline(always)]
     pub fn find(&self, filter: &Filter) -> Option<Slot> {
-        if self.indexed == 0 { None } else { self.search(*filter) }
+        if self.is_empty() { None } else { self.search(*filter) }
     }
 
     #[inline(never)]

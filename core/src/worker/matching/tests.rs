@@ -53,7 +53,12 @@ proptest! {
                 Step::Arrive(tag, source) => {
                     let position = receives.iter().position(|(_, filter)| accepts(filter, tag, source));
                     let expected = position.map(|position| receives.remove(position).0);
-                    prop_assert_eq!(posted.take(&mut tasks, tag, source).map(|(slot, _)| slot), expected);
+                    if posted.newest_for(&mut tasks, tag).is_some() {
+                        posted.remove_newest();
+                        prop_assert_eq!(position, Some(receives.len()));
+                    } else {
+                        prop_assert_eq!(posted.take(&tasks, tag, source), expected);
+                    }
                     if let Some(slot) = expected {
                         tasks.remove(slot);
                     } else {
