@@ -7,6 +7,7 @@ mod devices;
 mod info;
 mod output;
 mod perf;
+mod proto;
 mod wait;
 
 use std::process::ExitCode;
@@ -29,6 +30,8 @@ enum Command {
     Info(info::Options),
     /// Measure latency or bandwidth, between two processes or within one
     Perf(perf::Options),
+    /// Show which protocol serves which sizes, and why
+    Proto(proto::Options),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Command::Demo(options) => demo::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Perf(options) => perf::run(&options),
+        Command::Proto(options) => proto::run(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

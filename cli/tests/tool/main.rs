@@ -4,6 +4,7 @@ mod arguments;
 mod demo;
 mod info;
 mod perf;
+mod proto;
 mod support;
 mod verbs;
 mod worker;
