@@ -92,9 +92,9 @@ fn a_region_is_a_buffer_again_only_once_it_is_revoked(rig: &Rig) {
 
 /// Where the fields lie in a packed key.
 const ACCESS: usize = 2;
-const KEYS: [usize; 2] = [4, 8];
-const ADDRESS: usize = 12;
-const LEN: usize = 20;
+const KEYS: [usize; 2] = [6, 10];
+const ADDRESS: usize = 14;
+const LEN: usize = 22;
 
 /// A key that passes the sender's own checks, as a faulty peer might make.
 fn forge(key: RemoteKey, change: impl FnOnce(&mut [u8])) -> RemoteKey {
