@@ -1,4 +1,4 @@
-//! The worker when the program's own code unwinds, and when a connection ends with messages unread.
+//! The worker when the program's own code unwinds, comes late to a close, or sleeps.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -220,4 +220,20 @@ fn all_that_was_sent_before_a_close_is_received_however_late() {
     }
     assert!(flush.and_then(|flush| finished_on_b(&mut pair, flush).status).is_err());
     assert_eq!(pair.b.next_event(), Some(Event::PeerEnded(pair.b_to_a, Error::Closed)));
+}
+
+#[test]
+fn a_sleeper_meets_its_deadline_in_its_first_progress() {
+    let mut pair = pair();
+    let receive = pair.b.start_receive(Tag(1), allocate(8).unwrap()).unwrap();
+    // A busy worker reads the clock ever more rarely.
+    (0..10).for_each(|_| settle(&mut pair));
+    let deadline = pair.b.now() + Duration::from_millis(5);
+    pair.b.set_deadline(receive, deadline).unwrap();
+    pair.b.arm().unwrap();
+    assert!(pair.b.next_deadline().unwrap() <= deadline);
+
+    std::thread::sleep(deadline.since(pair.b.now()));
+    pair.b.progress();
+    assert_eq!(pair.b.take(receive).unwrap().unwrap().status, Err(Error::TimedOut));
 }
