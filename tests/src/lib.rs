@@ -57,3 +57,13 @@ macro_rules! on_every_backend {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+/// Runs the program of the worker's manual as a doctest.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/protocols.md")]
+struct Protocols;
+
+/// Runs the program of the transport's manual as a doctest.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/transport.md")]
+struct Transport;
