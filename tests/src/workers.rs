@@ -210,9 +210,19 @@ impl Rig {
 
     /// A worker that is connected to `count` others.
     pub fn crowd(&self, config: &Config, count: usize) -> Crowd {
+        self.crowd_on(config, count, identity)
+    }
+
+    /// As [`crowd`](Self::crowd), on devices that `adapt` has changed.
+    pub fn crowd_on(
+        &self,
+        config: &Config,
+        count: usize,
+        adapt: impl Fn(Wrapper) -> Wrapper,
+    ) -> Crowd {
         self.restart();
-        let mut hub = self.station(config);
-        let mut spokes: Vec<_> = (0..count).map(|_| self.station(config)).collect();
+        let mut hub = self.station_on(config, &adapt);
+        let mut spokes: Vec<_> = (0..count).map(|_| self.station_on(config, &adapt)).collect();
         let (to_spoke, to_hub) = spokes.iter_mut().map(|spoke| introduce(&mut hub, spoke)).unzip();
         Crowd { hub, spokes, to_spoke, to_hub }
     }
@@ -268,6 +278,16 @@ impl Duo {
     #[track_caller]
     pub fn until_idle(&mut self) {
         self.until("all to be given back", |duo| duo.a.is_idle() && duo.b.is_idle());
+    }
+
+    /// As [`until_idle`](Self::until_idle), and until neither has an endpoint or a QP left.
+    #[track_caller]
+    pub fn until_disconnected(&mut self) {
+        let is_clear = |w: &Station| {
+            w.device().tally().qps == 0 && w.ifaces()[0].snapshot().closing_endpoints == 0
+        };
+        self.until("the endpoints to go", |duo| is_clear(&duo.a) && is_clear(&duo.b));
+        self.until_idle();
     }
 }
 

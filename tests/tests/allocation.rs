@@ -7,10 +7,15 @@ use std::time::Duration;
 
 use rclink::prelude::*;
 use rclink::{Access, Atomic, Buffer, Completion, Endpoint, Error, Events, Handler, Kept};
-use rclink::{Message, RemoteKey, Resume};
+use rclink::{AtomicMode, Event, Filter, Label, Message, RemoteKey, RendezvousScheme, Resume, Tag};
 use rclink_tests::{Context, Drive, ID, Iface, Pair, Rig, TestClock, config, on_every_backend};
+use rclink_tests::{driving, plain, worker_config};
 
-on_every_backend!(no_operation_allocates, a_failed_or_finished_iface_leaves_no_allocation);
+on_every_backend!(
+    no_operation_allocates,
+    no_worker_operation_allocates,
+    a_failed_or_finished_iface_leaves_no_allocation
+);
 
 /// Counts by thread, because tests run side by side.
 struct Counting;
@@ -148,6 +153,43 @@ fn no_operation_allocates(rig: &Rig) {
     quiet.pair.a.destroy_endpoint(quiet.pair.ab).unwrap();
     quiet.until("the QP to go", |q| q.pair.a.device().tally().qps == 0);
     assert_eq!(ALLOCATIONS.get(), after_setup);
+}
+
+fn no_worker_operation_allocates(rig: &Rig) {
+    const LONGEST: usize = 20_000;
+    for scheme in [RendezvousScheme::Get, RendezvousScheme::Put, RendezvousScheme::Messages] {
+        let mut p = rig.duo(&worker_config(|config| config.worker.rendezvous_scheme = scheme));
+        let (bytes, mut room) = (vec![1; LONGEST], vec![0; LONGEST]);
+        let (_region, key) = p.b.region(&bytes, AtomicMode::Cpu, Access::all());
+        let mut buffer = plain(&bytes);
+        let after_setup = ALLOCATIONS.get();
+
+        for len in [0, 8, 500, 2500, LONGEST] {
+            let receive = p.b.start_receive(Filter::ANY, buffer).unwrap();
+            p.a.send(p.ab, Tag(1).synchronous(), &bytes[..len], driving(&mut p.b)).unwrap();
+            buffer = p.on_b(receive).into_result().unwrap();
+
+            buffer.set_len(len).unwrap();
+            let send = p.a.start_send(p.ab, Label::active(Tag(2)), buffer).unwrap();
+            let event = p.until_some("the message", |p| p.b.next_event());
+            let Event::ActiveMessage(message) = event else { panic!("{event:?}") };
+            p.b.receive(message, &mut room, driving(&mut p.a)).unwrap();
+            buffer = p.on_a(send).into_result().unwrap();
+            buffer.set_len(LONGEST).unwrap();
+
+            p.a.put(p.ab, &key, 0, &bytes[..len], driving(&mut p.b)).unwrap();
+            p.a.fence(p.ab).unwrap();
+            p.a.get(p.ab, &key, 0, &mut room[..len], driving(&mut p.b)).unwrap();
+            p.a.atomic(p.ab, &key, 0, Atomic::Xor(1_u32), driving(&mut p.b)).unwrap();
+            p.a.flush(p.ab, driving(&mut p.b)).unwrap();
+        }
+        let withdrawn = p.a.start_send(p.ab, Tag(3), buffer).unwrap();
+        p.a.cancel(withdrawn).unwrap();
+        assert_eq!(p.on_a(withdrawn).status, Err(Error::Canceled));
+        p.a.close(p.ab, driving(&mut p.b)).unwrap();
+        p.b.abort(p.ba).unwrap();
+        assert_eq!(ALLOCATIONS.get(), after_setup, "{scheme:?}");
+    }
 }
 
 fn a_failed_or_finished_iface_leaves_no_allocation(rig: &Rig) {

@@ -1,0 +1,213 @@
+//! A peer that dies, or breaks the protocol, ends its own requests and no others.
+
+use crate::prelude::*;
+use crate::stranger::{self as wire, Stranger};
+
+on_every_backend!(
+    a_peer_that_dies_after_its_first_fragment_fails_the_receive,
+    either_side_may_die_at_any_moment_of_any_protocol,
+    whole_messages_outlive_their_sender,
+    a_malformed_message_fails_only_its_peer,
+    a_peer_that_overdraws_its_share_is_failed,
+    an_invited_peer_cannot_write_past_the_receive,
+    random_messages_cause_no_panic_and_no_leak,
+);
+
+const VIOLATION: Error = Error::ConnectionLost(Fault::Protocol);
+
+/// Settings under which a dead peer is found out soon, and a message takes several rounds.
+fn watchful(adjust: impl FnOnce(&mut Config)) -> Config {
+    worker_config(|config| {
+        (config.timeout, config.retry_count) = (Some(Duration::from_millis(65)), 3);
+        (config.keepalive, config.fc_window) = (Some(Duration::from_millis(20)), 2);
+        adjust(config);
+    })
+}
+
+fn a_peer_that_dies_after_its_first_fragment_fails_the_receive(rig: &Rig) {
+    for is_expected in [true, false] {
+        let mut s = Stranger::new(rig, &watchful(|_| {}));
+        let early = is_expected.then(|| s.worker.ask(TAG, SEVERAL));
+        s.say(wire::FIRST, &[&wire::first(SEVERAL as u64, 0), &[1; 900]]);
+        s.until("the fragment", |s| {
+            s.worker.stored() + s.worker.state(s.peer).running_requests == 1
+        });
+        s.node.destroy_endpoint(s.endpoint).unwrap();
+        let error = s.failure();
+        assert!(matches!(error, Error::ConnectionLost(_)), "{error}");
+        assert_eq!(s.worker.snapshot().stored_bytes, 0);
+
+        let receive = early.unwrap_or_else(|| s.worker.ask(TAG, SEVERAL));
+        let received = s.until_some("the receive", |s| s.worker.take(receive).unwrap());
+        assert_eq!((received.status, received.envelope.unwrap().len), (Err(error), SEVERAL));
+        assert!(s.worker.is_idle());
+    }
+}
+
+fn either_side_may_die_at_any_moment_of_any_protocol(rig: &Rig) {
+    let moments = if rig.clock.devices_run_alone() { 1..2 } else { 0..6 };
+    let bytes = pattern(0, 7000);
+    for protocol in &Protocol::ALL[1..] {
+        let mut p = rig.duo(&watchful(|config| protocol.force(&mut config.worker)));
+        for (rounds, sender_dies) in moments.clone().flat_map(|at| [(at, true), (at, false)]) {
+            println!("{protocol:?} after {rounds} rounds, sender_dies={sender_dies}");
+            let receive = p.b.ask(Filter::from_peer(p.ba, TAG), bytes.len());
+            let send = p.a.offer(p.ab, TAG.synchronous(), &bytes);
+            (0..rounds).for_each(|_| _ = p.poll());
+            if sender_dies { p.a.abort(p.ab) } else { p.b.abort(p.ba) }.unwrap();
+
+            let (sent, received) = (p.on_a(send), p.on_b(receive));
+            assert!(sent.data[..] == bytes && received.data.len() == bytes.len());
+            let (dead, alive) = match sender_dies {
+                true => (sent.status, received.status),
+                false => (received.status, sent.status),
+            };
+            assert!(matches!(dead, Ok(()) | Err(Error::Canceled)), "{dead:?}");
+            assert!(matches!(alive, Ok(()) | Err(Error::ConnectionLost(_))), "{alive:?}");
+            if received.status.is_ok() || sent.status.is_ok() {
+                assert_received(received, &bytes);
+            }
+
+            if sender_dies { p.b.abort(p.ba) } else { p.a.abort(p.ab) }.unwrap();
+            p.until_disconnected();
+            (p.ab, p.ba) = introduce(&mut p.a, &mut p.b);
+        }
+        assert_works(&mut p);
+    }
+}
+
+fn whole_messages_outlive_their_sender(rig: &Rig) {
+    let mut p = rig.duo(&watchful(|config| Protocol::Copy.force(&mut config.worker)));
+    let named = |tag| Filter::from_peer(p.ba, Tag(tag));
+    let filters = [named(1), named(2), named(3)];
+    let (hopeless, wildcard) = (p.b.ask(filters[2], 1), p.b.ask(Tag(3), 1));
+    let _whole = p.a.offer(p.ab, Tag(1).synchronous(), &pattern(0, SEVERAL));
+    let _announced = p.a.offer(p.ab, Tag(2), &[0; LARGE]);
+    p.until_stored(2);
+    p.a.abort(p.ab).unwrap();
+
+    let error = p.on_b(hopeless).status.unwrap_err();
+    assert!(matches!(error, Error::ConnectionLost(_)), "{error}");
+    assert_eq!([p.b.next_event(), p.b.next_event()], [Some(Event::PeerEnded(p.ba, error)), None]);
+    assert_eq!((p.b.try_send(p.ba, TAG, &[]), p.b.is_finished(wildcard)), (Err(error), Ok(false)));
+    let (whole, announced) = (p.b.ask(filters[0], SEVERAL), p.b.ask(filters[1], LARGE));
+    assert_received(p.on_b(whole), &pattern(0, SEVERAL));
+    assert_eq!(p.on_b(announced).status, Err(error));
+    assert_eq!(p.b.start_receive(filters[0], plain(&[])).unwrap_err().error, error);
+    assert_eq!(p.b.close(p.ba, Duration::ZERO), Err(error));
+    assert_eq!(p.b.status(p.ba), Err(STALE));
+}
+
+/// Messages that no worker sends, each after any that are needed to lead up to it.
+fn malformed() -> Vec<Vec<(u8, Vec<u8>)>> {
+    let begin = || (wire::FIRST, [wire::first(100, 0), vec![0; 50]].concat());
+    let piece = |id, offset, len| [wire::words(&[id, offset]), vec![0; len]].concat();
+    let cut_short = wire::HEADERS.iter().map(|&(id, len)| (id, vec![0; len - 1]));
+    let alone = [
+        (31, vec![0; 8]),
+        (wire::FIRST, wire::first(100, 3)),
+        (wire::FIRST, wire::first(u64::MAX, 0)),
+        (wire::FIRST, [wire::first(4, 0), vec![0; 5]].concat()),
+        (wire::ANNOUNCE, vec![0; 40]),
+        (wire::MIDDLE, piece(wire::SENDER, 0, 1)),
+        (wire::DATA, piece(0, 0, 1)),
+        (wire::INVITE, vec![1; 37]),
+        (wire::DELIVERED, vec![0xff; 8]),
+        (wire::ANSWER, vec![0; 17]),
+        (wire::ATOMIC, vec![0xff; 40]),
+        (wire::ATOMIC_REPLY, vec![0; 17]),
+        (wire::CREDIT, wire::words(&[1])),
+    ];
+    let in_a_message = [
+        begin(),
+        (wire::ONLY, wire::words(&[2])),
+        (wire::LAST, piece(wire::SENDER + 1, 50, 50)),
+        (wire::LAST, piece(wire::SENDER, 49, 50)),
+        (wire::LAST, piece(wire::SENDER, 50, 51)),
+        (wire::LAST, piece(wire::SENDER, 50, 49)),
+        (wire::MIDDLE, piece(wire::SENDER, 50, 50)),
+    ];
+    let single = cut_short.chain(alone).map(|message| vec![message]);
+    single.chain(in_a_message.map(|message| vec![begin(), message])).collect()
+}
+
+fn a_malformed_message_fails_only_its_peer(rig: &Rig) {
+    let mut s = Stranger::new(rig, &defaults());
+    let mut friend = rig.station(&defaults());
+    let (_, to_worker) = introduce(&mut s.worker, &mut friend);
+    for messages in malformed() {
+        println!("{messages:?}");
+        // The second never matches, so it can end only with the peer.
+        let receives = [(); 2].map(|()| s.worker.ask(Filter::from_peer(s.peer, TAG), 100));
+        let bystander = s.worker.ask(Tag(1), 2);
+        messages.iter().for_each(|(id, bytes)| s.say(*id, &[bytes]));
+        assert_eq!(s.failure(), VIOLATION);
+        assert_eq!(
+            receives.map(|receive| s.worker.take(receive).unwrap().unwrap().status)[1],
+            Err(VIOLATION)
+        );
+
+        friend.send(to_worker, Tag(1), b"ok", driving(&mut s)).unwrap();
+        assert_received(s.worker.wait(bystander, driving(&mut friend)).unwrap(), b"ok");
+        s.reconnect();
+    }
+}
+
+fn a_peer_that_overdraws_its_share_is_failed(rig: &Rig) {
+    let mut s = Stranger::new(rig, &defaults());
+    // The share is 32 messages and 128 cells, of which a payload of 992 bytes takes 8.
+    for (len, share) in [(0, 32), (992, 16)] {
+        (0..=share).for_each(|_| s.say(wire::ONLY, &[&wire::words(&[TAG.0]), &vec![0; len]]));
+        assert_eq!((s.failure(), s.worker.stored()), (VIOLATION, share));
+        s.reconnect();
+    }
+}
+
+fn an_invited_peer_cannot_write_past_the_receive(rig: &Rig) {
+    let mut s = Stranger::new(rig, &defaults());
+    for (offset, len) in [(0, 101), (1, 99), (u64::MAX, 1)] {
+        let mut memory = plain(&[0; 200]);
+        memory.set_len(100).unwrap();
+        let receive = s.worker.start_receive(TAG, memory).unwrap();
+        s.say(wire::ANNOUNCE, &[&wire::first(200, 0), &[0; 14]]);
+        let receiver = s.hear(wire::INVITE)[8..16].to_vec();
+        s.say(wire::DATA, &[&receiver, &wire::words(&[offset]), &vec![1; len]]);
+        assert_eq!(s.failure(), VIOLATION);
+        let mut received = s.worker.take(receive).unwrap().unwrap();
+        received.data.set_len(200).unwrap();
+        assert_eq!((received.status, &received.data[..]), (Err(VIOLATION), &[0; 200][..]));
+        s.reconnect();
+    }
+}
+
+fn random_messages_cause_no_panic_and_no_leak(rig: &Rig) {
+    let mut s = Stranger::new(rig, &worker_config(|c| Protocol::Put.force(&mut c.worker)));
+    for seed in 0..if rig.clock.devices_run_alone() { 12 } else { 400 } {
+        println!("seed {seed}");
+        let mut dice = Dice::new(seed);
+        let requests = [
+            s.worker.offer(s.peer, TAG, &[1; 64]),
+            s.worker.ask(Filter::ANY.only_from(s.peer), 64),
+        ];
+        let sender = s.hear(wire::ANNOUNCE)[16..24].to_vec();
+        s.say(wire::ANNOUNCE, &[&wire::first(64, 0), &[1], &[0; 13]]);
+        let receiver = s.hear(wire::INVITE)[8..16].to_vec();
+
+        // Fields that name the live requests, or are small, get past the first checks.
+        let numbers = [0, 0, 1, 64, TAG.0, u64::MAX].map(|number| wire::words(&[number]));
+        let fields = [&[sender.clone(), sender, receiver.clone(), receiver][..], &numbers].concat();
+        for _ in 0..4 {
+            let (id, header) = dice.pick(&wire::HEADERS);
+            let len = header + dice.pick(&[0, 0, 0, 1, 64]);
+            let message = Vec::from_iter((0..len).flat_map(|_| dice.pick(&fields)).take(len));
+            s.say(id, &[&message]);
+            s.poll();
+        }
+        s.worker.abort(s.peer).unwrap();
+        for request in requests {
+            let ended = s.until_some("a request", |s| s.worker.take(request).unwrap());
+            assert_eq!(ended.data.len(), 64);
+        }
+        s.reconnect();
+    }
+}

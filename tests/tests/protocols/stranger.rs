@@ -1,0 +1,140 @@
+//! A bare iface that is connected to a worker, and sends it whatever a scenario spells out.
+
+use rclink::{Address, AmId, Endpoint, WorkerAddress};
+
+use crate::prelude::*;
+
+// The wire format is repeated here so that a change to it does not go unnoticed.
+pub const ONLY: u8 = 2;
+pub const FIRST: u8 = 3;
+pub const MIDDLE: u8 = 4;
+pub const LAST: u8 = 5;
+pub const SYNC_ONLY: u8 = 6;
+pub const ANNOUNCE: u8 = 9;
+pub const ANSWER: u8 = 10;
+pub const INVITE: u8 = 11;
+pub const DATA: u8 = 12;
+pub const DELIVERED: u8 = 16;
+pub const ATOMIC: u8 = 20;
+pub const ATOMIC_REPLY: u8 = 21;
+pub const CREDIT: u8 = 24;
+pub const WITHDRAW: u8 = 25;
+pub const ACTIVE_ONLY: u8 = 27;
+
+/// Each id that has a header, and the length of that.
+pub const HEADERS: [(u8, usize); 15] = [
+    (ONLY, 8),
+    (FIRST, 25),
+    (MIDDLE, 16),
+    (LAST, 16),
+    (SYNC_ONLY, 16),
+    (ANNOUNCE, 39),
+    (ANSWER, 17),
+    (INVITE, 37),
+    (DATA, 16),
+    (DELIVERED, 8),
+    (ATOMIC, 40),
+    (ATOMIC_REPLY, 17),
+    (CREDIT, 8),
+    (WITHDRAW, 16),
+    (ACTIVE_ONLY, 8),
+];
+
+/// The id that the stranger gives its messages.
+pub const SENDER: u64 = 77;
+
+/// Where the iface's address starts in that of a worker with one iface.
+const ADDRESS_AT: usize = 16;
+
+pub fn words(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// The header that opens a message of `len` bytes.
+pub fn first(len: u64, class: u8) -> Vec<u8> {
+    [words(&[TAG.0, len, SENDER]), vec![class]].concat()
+}
+
+pub struct Stranger {
+    pub worker: Station,
+    /// The worker's handle for the stranger.
+    pub peer: Peer,
+    pub node: Node,
+    pub endpoint: Endpoint,
+}
+
+fn join(worker: &mut Station, node: &mut Node) -> (Peer, Endpoint) {
+    let (peer, endpoint) = (worker.create_peer().unwrap(), node.create_endpoint().unwrap());
+    let packed = worker.address(peer).unwrap().to_bytes();
+    let (head, address) = packed.split_at(ADDRESS_AT);
+    node.connect(endpoint, &Address::from_bytes(address).unwrap()).unwrap();
+    let forged = [head, &node.address(endpoint).unwrap().to_bytes()].concat();
+    worker.connect(peer, &WorkerAddress::from_bytes(&forged).unwrap()).unwrap();
+    (peer, endpoint)
+}
+
+impl Stranger {
+    pub fn new(rig: &Rig, config: &Config) -> Self {
+        rig.restart();
+        let (mut worker, mut node) = (rig.station(config), rig.node(config));
+        let (peer, endpoint) = join(&mut worker, &mut node);
+        Self { worker, peer, node, endpoint }
+    }
+
+    /// Sends a message, unless the worker has cut the connection.
+    #[track_caller]
+    pub fn say(&mut self, id: u8, parts: &[&[u8]]) {
+        let (id, bytes) = (AmId::new(id).unwrap(), parts.concat());
+        self.retry(|s| {
+            match s.node.am_bcopy(s.endpoint, id, bytes.len(), |room| room.copy_from_slice(&bytes))
+            {
+                Err(Error::ConnectionLost(_)) => Ok(()),
+                sent => sent,
+            }
+        });
+    }
+
+    /// Waits for the worker's next message, which must have this id.
+    #[track_caller]
+    pub fn hear(&mut self, id: u8) -> Vec<u8> {
+        self.until("the worker's message", |s| !s.node.seen.messages.is_empty());
+        let message = self.node.seen.messages.remove(0);
+        assert_eq!(message.id.get(), id);
+        message.payload
+    }
+
+    /// Waits for the worker to fail the stranger, and returns why it did.
+    #[track_caller]
+    pub fn failure(&mut self) -> Error {
+        let event = self.until_some("the peer to end", |s| s.worker.next_event());
+        let error = self.worker.status(self.peer).unwrap_err();
+        assert_eq!(event, Event::PeerEnded(self.peer, error));
+        error
+    }
+
+    /// Drops the connection, checks that it has left nothing behind, and makes a new one.
+    #[track_caller]
+    pub fn reconnect(&mut self) {
+        let _ = self.worker.abort(self.peer);
+        self.node.destroy_and_wait(self.endpoint);
+        self.until("the clean-up", |s| {
+            s.worker.is_idle() && s.worker.ifaces()[0].snapshot().closing_endpoints == 0
+        });
+        self.node.seen.messages.clear();
+        (self.peer, self.endpoint) = join(&mut self.worker, &mut self.node);
+    }
+}
+
+impl Drive for Stranger {
+    fn poll(&mut self) -> usize {
+        self.worker.poll() + self.node.poll()
+    }
+
+    fn clock(&self) -> &'static TestClock {
+        self.worker.clock()
+    }
+
+    fn describe(&self) -> String {
+        format!("{}stranger: {}", self.worker.snapshot(), self.node.describe())
+    }
+}
