@@ -66,6 +66,8 @@ pub struct PeerState {
     /// The same, while the peer is on the first iface and is known to be [clear](Self::is_clear).
     /// Whatever could change that sets it to zero.
     pub fast_limit: usize,
+    /// `endpoint`, where either limit has shown that there is one.
+    pub fast_endpoint: Endpoint,
     /// The longest message of the transport.
     pub segment: usize,
     /// The longest message that goes unasked in one piece.
@@ -133,6 +135,7 @@ impl Default for PeerState {
             remote_iface: 0,
             short_limit: 0,
             fast_limit: 0,
+            fast_endpoint: Endpoint(Default::default()),
             segment: 0,
             lone_limit: 0,
             hint: Hint::default(),

@@ -18,13 +18,15 @@ impl PeerState {
     #[inline(always)]
     fn send_short(&mut self, iface: &mut impl IfaceOps, label: Label, bytes: &[u8]) -> bool {
         let cost = Room::of(bytes.len());
-        let has_gone = label.class != Class::Synchronous
-            && self.credit.holds(cost)
-            && self
-                .endpoint
-                .is_some_and(|to| iface.am_short(to, label.lone_id(), label.tag.0, bytes).is_ok());
-        if has_gone {
-            self.credit -= cost;
+        if label.class == Class::Synchronous || !self.credit.holds(cost) {
+            return false;
+        }
+        // Paying first leaves nothing to do afterwards, unless it fails.
+        self.credit -= cost;
+        let has_gone =
+            iface.am_short(self.fast_endpoint, label.lone_id(), label.tag.0, bytes).is_ok();
+        if !has_gone {
+            self.credit += cost;
         }
         has_gone
     }

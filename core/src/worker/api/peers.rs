@@ -79,7 +79,7 @@ impl<I: IfaceOps> Worker<I> {
         (state.endpoint, state.iface, state.remote_iface) = (Some(endpoint), near.iface, far.iface);
         (state.allowance, state.credit) = (remote.allowance, remote.allowance.room);
         state.account = Account { unspent: self.state.allowance.room, ..Account::default() };
-        state.status = Ok(());
+        (state.status, state.fast_endpoint) = (Ok(()), endpoint);
         self.set_limits(peer, endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))
     }
 

@@ -69,7 +69,9 @@ impl<I: IfaceOps> Worker<I> {
         request: Request<T>,
         wait: impl Wait,
     ) -> Result<Finished<T>, Error> {
-        let events = if self.is_finished(request)? { 0 } else { self.progress() };
+        // A handle that has been abandoned is found out below.
+        let phase = &self.state.tasks.get(request.0).ok_or(Invalid::StaleHandle)?.phase;
+        let events = if matches!(phase, Phase::Done(_)) { 0 } else { self.progress() };
         match self.state.tasks.release_if(request.0, Task::finished) {
             Some(finished) => Ok(finished),
             None => {

@@ -86,10 +86,6 @@ impl<I: IfaceOps> Engine<'_, I> {
     fn on_any_message(state: &mut State, iface: &mut I, source: Peer, id: AmId, message: &[u8]) {
         let mut engine = Engine { state, iface };
         match engine.handle(source, id, message) {
-            // A tagged message that goes to the store or to a receive leaves only credit to send.
-            Ok(())
-                if id == wire::ONLY
-                    && !engine.state.peers[source.0.slot()].account.is_due(engine.state.batch) => {}
             Ok(()) => engine.serve(source),
             Err(error) => engine.end_peer(source, error),
         }

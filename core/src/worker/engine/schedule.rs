@@ -1,6 +1,6 @@
 //! Moving requests from stage to stage, and serving a peer's queues.
 
-use zerocopy::IntoBytes;
+use zerocopy::{IntoBytes, transmute};
 
 use super::{Engine, Step};
 use crate::collections::Slot;
@@ -92,10 +92,19 @@ impl<I: IfaceOps> Engine<'_, I> {
     }
 
     /// Sends what can be sent to a peer now, and leaves the rest to the pending queue.
-    #[inline(never)]
+    #[inline]
     pub fn serve(&mut self, peer: Peer) {
-        let Ok(state) = self.state.peer(peer) else { return };
-        let Some(endpoint) = state.endpoint.filter(|_| !state.is_pending) else { return };
+        if let Ok(state) = self.state.peer(peer)
+            && let Some(endpoint) = state.endpoint
+            && !state.is_pending
+            && (!state.has_nothing_queued() || state.account.is_due(self.state.batch))
+        {
+            self.serve_queues(peer, endpoint);
+        }
+    }
+
+    #[inline(never)]
+    fn serve_queues(&mut self, peer: Peer, endpoint: Endpoint) {
         if self.take_turn(peer, endpoint) != Resume::Done {
             // An endpoint's first pending request always fits.
             match self.iface.pending_add(endpoint, 0) {
@@ -130,9 +139,8 @@ impl<I: IfaceOps> Engine<'_, I> {
         if state.account.is_due(batch) {
             let owed = state.account.owed;
             let credit = wire::Credit { messages: owed.messages.into(), cells: owed.cells.into() };
-            self.send_header(to, wire::CREDIT, credit.as_bytes())?;
-            self.peer(peer).account.repaid();
-            return Ok(true);
+            self.iface.am_short(to, wire::CREDIT, u64::from_le_bytes(transmute!(credit)), &[])?;
+            state.account.repaid();
         }
         if state.has_nothing_queued() {
             return Ok(false);
