@@ -198,6 +198,16 @@ fn a_waker_that_unwinds_loses_no_other_deadline() {
     }
 }
 
+#[test]
+fn a_close_whose_waker_unwinds_still_removes_its_peer() {
+    let mut pair = pair();
+    let close = pair.b.start_close(pair.b_to_a).unwrap();
+    pair.b.set_waker(close, &Waker::from(Arc::new(Alarming))).unwrap();
+    unwinds(|| settle(&mut pair));
+    assert_eq!(finished_on_b(&mut pair, close).status, Ok(()));
+    assert_eq!(pair.b.snapshot().peers().count(), 0);
+}
+
 /// The receiver finds its peer's endpoint gone, with all the messages still unread.
 #[test]
 fn all_that_was_sent_before_a_close_is_received_however_late() {

@@ -54,9 +54,12 @@ impl<I: IfaceOps> Engine<'_, I> {
         if let Some(peer) = self.state.peers.get_mut(peer.0) {
             peer.tasks -= 1;
         }
-        self.state.complete(slot, status);
         if is_close {
-            self.remove_peer(peer);
+            let remove = |engine: &mut Self| engine.remove_peer(peer);
+            guarded(self, |engine| engine.state.complete(slot, status), remove);
+            remove(self);
+        } else {
+            self.state.complete(slot, status);
         }
     }
 
