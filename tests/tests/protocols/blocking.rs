@@ -109,11 +109,13 @@ fn a_send_that_is_cut_short_is_read_no_more(rig: &Rig) {
 }
 
 fn a_get_that_is_cut_short_is_written_to_no_more(rig: &Rig) {
-    for protocol in [Protocol::Copy, Protocol::ZeroCopy] {
+    for (protocol, unwinds) in
+        [Protocol::Copy, Protocol::ZeroCopy].into_iter().flat_map(|p| [(p, false), (p, true)])
+    {
         let (mut p, mut room) = (protocol.duo(rig), vec![0; LARGE]);
         let (_region, key) = p.b.region(&[POISON; LARGE], AtomicMode::Device, Access::READ);
         p.a.device().hold_completions(true);
-        cut_short(true, || p.a.get(p.ab, &key, 0, &mut room, hasty(rig, true)));
+        cut_short(unwinds, || p.a.get(p.ab, &key, 0, &mut room, hasty(rig, unwinds)));
         room.fill(0);
         p.a.device().hold_completions(false);
         p.until("all to be given back", |p| p.a.is_idle());

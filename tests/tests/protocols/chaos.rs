@@ -1,8 +1,13 @@
 //! A seeded mix of sends, receives, cancellations and faults, checked against a model.
 
+use rclink::{Access, Atomic, AtomicMode, RegionKey};
+
 use crate::prelude::*;
 
-on_every_backend!(a_random_mix_matches_as_the_model_does);
+on_every_backend!(
+    a_random_mix_matches_as_the_model_does,
+    every_request_of_a_random_mix_ends_when_its_connection_does
+);
 
 #[derive(Debug)]
 struct Send {
@@ -119,5 +124,71 @@ fn a_random_mix_matches_as_the_model_does(rig: &Rig) {
         p = Duo { a: p.b, b: p.a, ab: p.ba, ba: p.ab };
         back.check(&mut p);
         p.until_idle();
+    }
+}
+
+/// Starts some operation, unless the peer has ended.
+fn start_any(
+    dice: &mut Dice,
+    w: &mut Station,
+    to: Peer,
+    key: &RegionKey,
+) -> Option<Request<Buffer>> {
+    let len = dice.pick(&[0, 8, 500, SEVERAL, 9000]);
+    let (ones, zeros) = (plain(&vec![1; len]), plain(&vec![0; len]));
+    match dice.below(9) {
+        0 | 1 => w.start_send(to, TAG, ones).ok(),
+        2 => w.start_send(to, TAG.synchronous(), ones).ok(),
+        3..6 => w.start_receive(Filter::from_peer(to, TAG), zeros).ok(),
+        6 => w.start_put(to, key, 8, ones).ok(),
+        7 => w.start_get(to, key, 8, zeros).ok(),
+        _ => {
+            let _ = w.post_atomic(to, key, 0, Atomic::Add(1_u64)).and_then(|()| w.fence(to));
+            None
+        }
+    }
+}
+
+fn every_request_of_a_random_mix_ends_when_its_connection_does(rig: &Rig) {
+    for seed in 0..if rig.clock.devices_run_alone() { 4 } else { 100 } {
+        println!("seed {seed}");
+        let (mut dice, mut odds) = (Dice::new(seed), Odds::NEVER);
+        (odds.full_queue, odds.delay, odds.qp_death) = (5, 5, dice.pick(&[0, 100]));
+        let config = worker_config(|c| {
+            (c.fc_window, c.tx_queue_len) = (dice.pick(&[2, 64]), dice.pick(&[2, 64]));
+            c.worker.unexpected_messages = dice.pick(&[2, 32]);
+            dice.pick(&Protocol::ALL).force(&mut c.worker);
+        });
+        let mut p =
+            rig.duo_on(&config, |device| device.without(Feature::Atomics).with_odds(seed, odds));
+        let mut regions =
+            [&mut p.a, &mut p.b].map(|w| w.region(&[1; 9008], AtomicMode::Cpu, Access::all()));
+        let (mut requests, closes_at) = ([Vec::new(), Vec::new()], 60 + dice.below(60));
+        for step in 0..150 {
+            let side = dice.below(2) as usize;
+            let (w, to) = if side == 0 { (&mut p.a, p.ab) } else { (&mut p.b, p.ba) };
+            match dice.below(8) {
+                _ if step == closes_at => _ = w.start_close(to).map(|close| w.abandon(close)),
+                0..3 => requests[side].extend(start_any(&mut dice, w, to, &regions[1 - side].1)),
+                3 if !requests[side].is_empty() => w.cancel(dice.pick(&requests[side])).unwrap(),
+                _ => _ = w.poll(),
+            }
+        }
+
+        // The peer of the side that closed may be gone already.
+        let _ = (p.a.abort(p.ab), p.b.abort(p.ba));
+        for (side, request) in
+            (0..2).flat_map(|side| requests[side].iter().map(move |&r| (side, r)))
+        {
+            let ended = if side == 0 { p.on_a(request) } else { p.on_b(request) };
+            assert_ne!(ended.status, Err(Error::ConnectionLost(Fault::Protocol)));
+            if let Ok(()) | Err(Error::Truncated) = ended.status {
+                let len = ended.envelope.map_or(usize::MAX, |envelope| envelope.len);
+                assert!(ended.data.iter().take(len).all(|&byte| byte == 1));
+            }
+        }
+        p.a.revoke(&mut regions[0].0).unwrap();
+        p.b.revoke(&mut regions[1].0).unwrap();
+        p.until_disconnected();
     }
 }

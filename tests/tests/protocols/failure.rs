@@ -7,6 +7,7 @@ on_every_backend!(
     a_peer_that_dies_after_its_first_fragment_fails_the_receive,
     either_side_may_die_at_any_moment_of_any_protocol,
     whole_messages_outlive_their_sender,
+    a_buffer_that_the_device_will_not_let_go_of_is_not_handed_back,
     a_malformed_message_fails_only_its_peer,
     a_peer_that_overdraws_its_share_is_failed,
     an_invited_peer_cannot_write_past_the_receive,
@@ -96,6 +97,17 @@ fn whole_messages_outlive_their_sender(rig: &Rig) {
     assert_eq!(p.b.start_receive(filters[0], plain(&[])).unwrap_err().error, error);
     assert_eq!(p.b.close(p.ba, Duration::ZERO), Err(error));
     assert_eq!(p.b.status(p.ba), Err(STALE));
+}
+
+fn a_buffer_that_the_device_will_not_let_go_of_is_not_handed_back(rig: &Rig) {
+    let mut p = Protocol::Get.duo(rig);
+    let send = p.a.offer(p.ab, TAG, &[1; LARGE]);
+    p.until_stored(1);
+    p.a.device().refuse_teardown(true);
+    p.a.cancel(send).unwrap();
+    let sent = p.on_a(send);
+    assert_eq!((sent.status, sent.data.capacity()), (Err(Error::ConnectionLost(Fault::Device)), 0));
+    p.a.device().refuse_teardown(false);
 }
 
 /// Messages that no worker sends, each after any that are needed to lead up to it.

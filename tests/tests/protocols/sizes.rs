@@ -20,7 +20,8 @@ on_every_backend!(
     a_device_that_lacks_a_feature_still_carries_every_size,
     memory_that_cannot_be_registered_is_copied,
     try_send_takes_one_segment_and_names_its_limit,
-    a_64_mib_message_arrives,
+    a_64_mib_message_arrives_by_get,
+    a_message_of_just_over_8_mib_arrives_by_put,
 );
 
 /// Where a header, a fragment, a cell of the store or a protocol's range ends.
@@ -220,14 +221,22 @@ fn try_send_takes_one_segment_and_names_its_limit(rig: &Rig) {
     p.until_idle();
 }
 
-/// That is more than some devices move in one work.
-fn a_64_mib_message_arrives(rig: &Rig) {
-    const LEN: usize = 64 << 20;
+/// Some devices move at most 8 MiB in one work.
+fn crosses_in_place(rig: &Rig, protocol: Protocol, len: usize) {
     // A prime period, so that a fragment in the wrong place shows.
-    let bytes = &pattern(5, 4099).repeat(LEN / 4099 + 1)[..LEN];
-    let mut p = rig.duo(&worker_config(|config| config.segment_size = 8192));
-    let receive = p.b.start_receive(TAG, rclink_host::allocate(LEN).unwrap()).unwrap();
+    let bytes = &pattern(5, 4099).repeat(len / 4099 + 1)[..len];
+    let mut p = protocol.duo(rig);
+    let receive = p.b.start_receive(TAG, rclink_host::allocate(len).unwrap()).unwrap();
     p.a.send(p.ab, TAG, bytes, driving(&mut p.b)).unwrap();
     assert_received(p.on_b(receive), bytes);
+    assert!(p.a.device().tally().sends <= 2, "it was copied into messages");
     p.until_idle();
+}
+
+fn a_64_mib_message_arrives_by_get(rig: &Rig) {
+    crosses_in_place(rig, Protocol::Get, 64 << 20);
+}
+
+fn a_message_of_just_over_8_mib_arrives_by_put(rig: &Rig) {
+    crosses_in_place(rig, Protocol::Put, (8 << 20) + 1);
 }
