@@ -61,8 +61,10 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         payload: &[u8],
     ) -> Result<(), Error> {
         let copied = Copied { form: Form::Short, len: size_of::<u64>() + payload.len() };
-        self.send_message(to, id, copied, move |bytes| {
-            concatenate(bytes, &[&header.to_le_bytes(), payload]);
+        // A header alone is common, and should not pay for a call of `memcpy`.
+        self.send_message(to, id, copied, move |bytes| match payload {
+            [] => concatenate(bytes, &[&header.to_le_bytes()]),
+            _ => concatenate(bytes, &[&header.to_le_bytes(), payload]),
         })
     }
 
