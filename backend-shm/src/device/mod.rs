@@ -158,13 +158,13 @@ impl Shm {
     const fn performance(&self) -> Performance {
         let mut performance = Performance::new();
         performance.latency_ns = 80;
-        performance.overhead_ns = 6;
-        performance.bandwidth_mb_s = 12_000;
-        performance.copy_mb_s = 30_000;
-        performance.own_memory_mb_s = 30_000;
+        performance.overhead_ns = 8;
+        performance.bandwidth_mb_s = 20_000;
+        performance.copy_mb_s = 40_000;
+        performance.own_memory_mb_s = 40_000;
         (performance.rma_mb_s, performance.rma_overhead_ns) =
-            if self.links.kernel_copies { (10_000, 700) } else { (10_000, 200) };
-        performance.registration_ns = 30;
+            if self.links.kernel_copies { (13_000, 1300) } else { (20_000, 200) };
+        performance.registration_ns = 50;
         performance.registration_ns_per_kib = 0;
         performance
     }

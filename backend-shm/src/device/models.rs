@@ -66,59 +66,40 @@ fn a_ring_of_two_slots_delivers_in_order_and_reuses_none_too_early() {
     });
 }
 
-/// Each sender sends once while the receiver tries to sleep. If it does, it must be woken, and
-/// find every message.
-fn check_no_lost_wakeup(senders: u16, is_watched: bool) {
+/// A message is sent while the receiver tries to sleep. If it does, it must be woken, and
+/// find it.
+fn check_no_lost_wakeup(is_watched: bool) {
     loom::model(move || {
-        let (mut inbox, doorbell) = (Inbox::new(2, is_watched), Arc::new(Doorbell::new()));
-        let mut threads = Vec::new();
-        for slot in (0..senders).map(QpSlot::new) {
-            let (ring, doorbell) = (Ring::with_lines(2, 1), doorbell.clone());
-            let mut producer = Producer::new(ring.clone());
-            inbox.insert(slot, Source::new(Consumer::new(ring, 8), QpNumber::new(1), is_watched));
-            if is_watched {
-                inbox.source(slot).ring.watch();
-            }
-            threads.push(thread::spawn(move || {
-                send(&mut producer, || ()).unwrap()
-                    && producer.must_ring()
-                    && doorbell.ring(slot.index())
-            }));
+        let (slot, ring) = (QpSlot::new(0), Ring::with_lines(2, 1));
+        let (mut inbox, doorbell) = (Inbox::new(1, is_watched), Arc::new(Doorbell::new()));
+        let (mut producer, bell) = (Producer::new(ring.clone()), doorbell.clone());
+        inbox.insert(slot, Source::new(Consumer::new(ring, 8), QpNumber::new(1), is_watched));
+        if is_watched {
+            inbox.source(slot).ring.watch();
         }
-        let answer = |inbox: &mut Inbox| {
-            doorbell.answer(|button| inbox.promote(QpSlot::new(button as u16)));
-        };
-        let mut taken = 0;
-        let mut take_all = |inbox: &mut Inbox| {
-            while inbox.advance().is_some() {
-                taken += u16::from(inbox.current.ring.take().unwrap().is_some());
-            }
-            taken
-        };
+        let sender = thread::spawn(move || {
+            send(&mut producer, || ()).unwrap() && producer.must_ring() && bell.ring(slot.index())
+        });
 
-        let is_quiet = inbox.demote_all();
-        answer(&mut inbox);
-        let before = take_all(&mut inbox);
-        let sleeps = (is_quiet && before == 0) && inbox.demote_all() && doorbell.fall_asleep();
-        let wakers = threads.into_iter().map(|thread| thread.join().unwrap());
-        let is_woken = wakers.filter(|wakes| *wakes).count() > 0;
+        let sleeps = inbox.demote_all() && doorbell.fall_asleep();
+        let is_woken = sender.join().unwrap();
         assert!(is_woken || !sleeps, "it sleeps through a message");
         if doorbell.has_rung() {
-            answer(&mut inbox);
+            doorbell.answer(|button| inbox.promote(QpSlot::new(button as u16)));
         }
-        assert_eq!(take_all(&mut inbox), senders, "a ring with a message is not polled");
+        assert_eq!(inbox.advance(), Some(slot), "a ring with a message is not polled");
     });
 }
 
 #[test]
 fn a_message_wakes_a_receiver_whose_senders_fence() {
-    check_no_lost_wakeup(1, false);
+    check_no_lost_wakeup(false);
 }
 
 #[test]
 fn a_message_wakes_a_receiver_that_pays_with_a_heavy_barrier() {
     barrier::enroll();
-    check_no_lost_wakeup(1, true);
+    check_no_lost_wakeup(true);
 }
 
 #[test]

@@ -112,6 +112,8 @@ impl Shm {
             self.next_check = now + CHECK_PERIOD;
             self.poll_links();
             self.patrol();
+            self.expects_greeting =
+                self.expects_greeting && self.qps.iter().any(|qp| qp.phase == Phase::Connecting);
         } else if self.expects_greeting {
             self.poll_links();
         }

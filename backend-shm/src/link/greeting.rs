@@ -73,11 +73,11 @@ pub fn receive(socket: &OwnedFd, kernel_copies: bool) -> io::Result<(Name, Peer)
     else {
         return Err(Errno::PROTO);
     };
-    let process = (kernel_copies && id != 0 && greeting.name_address != 0).then_some(Process {
+    let process = (kernel_copies && id != 0 && greeting.name_address != 0).then_some(Process::new(
         id,
-        mark: greeting.name,
-        mark_address: greeting.name_address,
-    });
+        greeting.name,
+        greeting.name_address,
+    ));
     let peer = Peer {
         memory: Remote::new(&table, &rings, heap, process).ok_or(Errno::PROTO)?,
         channels: Channels::adopt(rings, shape),

@@ -1,12 +1,12 @@
 //! Reads, writes and atomics on a peer's memory, with no help from its program.
 
-use std::ptr::{NonNull, without_provenance_mut};
+use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
 
-use libc::iovec;
 use rclink::device::{Opcode, RemoteAddress, Span};
 use rclink::{Access, Fault};
 
+use super::process::{Failure, Process};
 use super::spans;
 use super::table::{Grant, Intent, Table};
 use crate::segment::{Mapping, Rights, Segment, Shared};
@@ -139,8 +139,8 @@ impl Reach {
         self.windows[0].find(offset, len, rights)
     }
 
-    fn by_kernel(&mut self, copy: impl FnOnce(&Process) -> Result<(), Failure>) -> bool {
-        let outcome = self.process.as_ref().map(copy);
+    fn by_kernel(&mut self, copy: impl FnOnce(&mut Process) -> Result<(), Failure>) -> bool {
+        let outcome = self.process.as_mut().map(copy);
         if outcome == Some(Err(Failure::Lasting)) {
             self.process = None;
         }
@@ -158,70 +158,4 @@ impl Window {
             NonNull::slice_from_raw_parts(unsafe { self.mapping.start().add(within) }, len)
         })
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Failure {
-    /// Some of the pages are of a kind that the kernel will not copy.
-    ThisRange,
-    Lasting,
-}
-
-/// A peer's process, as the kernel copies from and to it.
-///
-/// Its number may pass to another once it ends, so each copy checks for a mark in its memory.
-#[derive(Clone, Copy, Debug)]
-pub struct Process {
-    pub id: libc::pid_t,
-    pub mark: [u8; 16],
-    pub mark_address: u64,
-}
-
-impl Process {
-    /// # Safety
-    /// The spans can be written.
-    unsafe fn read(&self, address: u64, spans: &[Span], len: usize) -> Result<(), Failure> {
-        let mut mark = [0_u8; 16];
-        let mut local = [iovec { iov_base: mark.as_mut_ptr().cast(), iov_len: 16 }; spans::MAX + 1];
-        let count = 1 + describe(spans, &mut local[1..]);
-        let remote = [far(self.mark_address, mark.len()), far(address, len)];
-        // SAFETY: the kernel writes only the mark and the spans.
-        let copied = unsafe {
-            libc::process_vm_readv(self.id, local.as_ptr(), count as _, remote.as_ptr(), 2, 0)
-        };
-        match usize::try_from(copied) {
-            _ if mark != self.mark => Err(Failure::Lasting),
-            Ok(copied) if copied == mark.len() + len => Ok(()),
-            _ => Err(Failure::ThisRange),
-        }
-    }
-
-    fn write(&self, address: u64, spans: &[Span], len: usize) -> Result<(), Failure> {
-        // SAFETY: there are no spans.
-        unsafe { self.read(0, &[], 0) }?;
-        let mut local = [far(0, 0); spans::MAX];
-        let count = describe(spans, &mut local);
-        // SAFETY: the kernel only reads here, and the peer has granted the range there.
-        let copied = unsafe {
-            libc::process_vm_writev(self.id, local.as_ptr(), count as _, &far(address, len), 1, 0)
-        };
-        match usize::try_from(copied) {
-            Ok(copied) if copied == len => Ok(()),
-            Err(_) if std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT) => {
-                Err(Failure::Lasting)
-            }
-            _ => Err(Failure::ThisRange),
-        }
-    }
-}
-
-fn far(address: u64, len: usize) -> iovec {
-    iovec { iov_base: without_provenance_mut(address as usize), iov_len: len }
-}
-
-fn describe(spans: &[Span], vectors: &mut [iovec]) -> usize {
-    for (span, vector) in spans.iter().zip(&mut *vectors) {
-        *vector = iovec { iov_base: span.start.as_ptr().cast(), iov_len: span.len as usize };
-    }
-    spans.len().min(vectors.len())
 }
