@@ -14,7 +14,8 @@ use rclink::{
 };
 use rclink_host::{Backend, Device};
 
-const USAGE: &str = "usage: cost am N BACKEND [DEVICE] | cost tag N BACKEND [POSTED]";
+const USAGE: &str =
+    "usage: cost am N BACKEND [DEVICE] | cost am N shm IDLE | cost tag N BACKEND [POSTED]";
 const ID: AmId = AmId::of::<1>();
 
 #[derive(Default)]
@@ -47,11 +48,17 @@ fn run_am<D: DeviceOps, const COUNT_SEND: bool>(
     device: D,
     config: &Config,
     count: u64,
+    idle: u16,
 ) -> Result<u64, Box<dyn Error>> {
     let mut iface = rclink_host::open_device(device, config)?;
-    let (to, from) = (iface.create_endpoint()?, iface.create_endpoint()?);
-    iface.connect(to, &iface.address(from)?)?;
-    iface.connect(from, &iface.address(to)?)?;
+    let mut connect = || -> Result<Endpoint, Box<dyn Error>> {
+        let (to, from) = (iface.create_endpoint()?, iface.create_endpoint()?);
+        iface.connect(to, &iface.address(from)?)?;
+        iface.connect(from, &iface.address(to)?)?;
+        Ok(to)
+    };
+    (0..idle.div_ceil(2)).try_for_each(|_| connect().map(drop))?;
+    let to = connect()?;
     Ok(exchange::<D, COUNT_SEND>(&mut iface, to, count)?)
 }
 
@@ -126,11 +133,16 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     let (count, backend): (u32, Backend) = (count.parse()?, backend.parse()?);
     let (count, config) = (u64::from(count), Config::new());
     let sum = match (work.as_str(), rest) {
+        ("am", [idle]) if backend == Backend::Shm => {
+            let (idle, mut config): (u16, _) = (idle.parse()?, config);
+            config.max_endpoints = idle.saturating_add(3);
+            run_am::<_, false>(rclink_shm::Shm::new()?, &config, count, idle)?
+        }
         ("am", [] | [_]) => {
             match Device::new(backend, rest.first().map(String::as_str), &config)? {
-                Device::Loopback(device) => run_am::<_, false>(device, &config, count)?,
-                Device::Shm(device) => run_am::<_, false>(device, &config, count)?,
-                Device::Verbs(device) => run_am::<_, true>(device, &config, count)?,
+                Device::Loopback(device) => run_am::<_, false>(device, &config, count, 0)?,
+                Device::Shm(device) => run_am::<_, false>(device, &config, count, 0)?,
+                Device::Verbs(device) => run_am::<_, true>(device, &config, count, 0)?,
                 _ => return Err(USAGE.into()),
             }
         }
