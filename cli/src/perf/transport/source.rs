@@ -59,6 +59,10 @@ impl Source {
             Layout::Short => {
                 prepare(&mut self.message);
                 match self.message.split_first_chunk() {
+                    // With the length in sight, there is no call to copy nothing.
+                    Some((&header, [])) => {
+                        iface.am_short(to, DATA, u64::from_le_bytes(header), &[])
+                    }
                     Some((&header, rest)) => {
                         iface.am_short(to, DATA, u64::from_le_bytes(header), rest)
                     }

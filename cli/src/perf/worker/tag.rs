@@ -131,8 +131,15 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(mut end: End) -> Result<Self> {
-        // An eager message that finds no receive is copied twice. One that waits to be read is not.
-        let window = end.window(if end.protocol == "rndv_get" { 1 } else { 2 });
+        let window = match end.protocol {
+            // Shared memory brings one message a progress, and a lone receive is matched fastest.
+            name if name.starts_with("eager") && end.is_on_shm() => {
+                end.plan.window.map_or(1, usize::from)
+            }
+            // A message that waits to be read loses nothing by finding no receive.
+            "rndv_get" => end.window(1),
+            _ => end.window(2),
+        };
         let receives = (0..window).map(|_| end.buffer().and_then(|room| post(&mut end, room)));
         Ok(Self { receives: receives.collect::<Result<_>>()?, end, oldest: 0, received: 0 })
     }
