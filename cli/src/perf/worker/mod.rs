@@ -70,7 +70,9 @@ impl Link for End {
         };
         let mut key = None;
         if let Some((access, slots)) = shared {
-            end.region = Region::new(end.allocate(plan.size.saturating_mul(slots).max(1))?);
+            // A device with only 64-bit atomics needs the whole word around a 32-bit one.
+            let len = plan.size.saturating_mul(slots).max(size_of::<u64>());
+            end.region = Region::new(end.allocate(len)?);
             key = Some(end.worker.expose(&mut end.region, access)?.to_bytes().to_vec());
         }
         let address = end.worker.address(end.peer)?.to_bytes().to_vec();
