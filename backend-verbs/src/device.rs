@@ -107,7 +107,6 @@ unsafe impl DeviceOps for Verbs {
         let queues = unsafe { OpenQueues::new(&self.port, config, sizes) }?;
         self.sender =
             Sender::new(self.port.provider.post_send, sizes.qps, queues.qps.template.limits);
-        self.sender.omits_fences = self.port.is_soft_roce();
         self.queues = Some(queues);
         Ok(())
     }

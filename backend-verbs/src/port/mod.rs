@@ -97,11 +97,6 @@ impl Port {
         self.limits.max_qp_rd_atom.min(self.limits.max_qp_init_rd_atom).clamp(0, 255) as u8
     }
 
-    pub fn is_soft_roce(&self) -> bool {
-        const VENDOR_ID: u32 = 0xff_ffff;
-        self.limits.vendor_id == VENDOR_ID
-    }
-
     pub fn has_atomics(&self) -> bool {
         self.limits.atomic_cap != IBV_ATOMIC_NONE && self.read_depth() > 0
     }

@@ -63,8 +63,6 @@ pub struct Sender {
     broken: Vec<QpSlot>,
     /// Whether a post has been [`PostError::Full`] since this was last cleared.
     pub was_full: bool,
-    /// The device keeps order without [`WorkFlags::FENCE`], and can hang with it.
-    pub omits_fences: bool,
 }
 
 impl Sender {
@@ -100,7 +98,6 @@ impl Sender {
             chain: Chain::new(limits),
             broken: Vec::with_capacity(slots),
             was_full: false,
-            omits_fences: false,
         };
         sender.set_held(false);
         sender
@@ -128,11 +125,6 @@ impl Sender {
         if let Some(entry) = self.qps.get_mut(slot.index()) {
             *entry = None;
         }
-    }
-
-    #[inline(always)]
-    fn flags_to_post(&self, flags: WorkFlags) -> WorkFlags {
-        if self.omits_fences { flags - WorkFlags::FENCE } else { flags }
     }
 
     fn qp(&self, slot: QpSlot) -> Result<NonNull<ibv_qp>, PostError> {
@@ -167,8 +159,7 @@ impl Sender {
                 }
             };
             (*request).wr_id = work.id.get();
-            (*request).send_flags =
-                u32::from(self.flags_to_post(work.flags).bits()) | IBV_SEND_INLINE;
+            (*request).send_flags = u32::from(work.flags.bits()) | IBV_SEND_INLINE;
             (*staging).span.length = work.len as u32;
             if slot.index() < self.direct_slots
                 && let Some(qp) = *qps.add(slot.index())
@@ -236,8 +227,7 @@ impl Sender {
         }
         for work in batch {
             self.make_room();
-            let flags = self.flags_to_post(work.flags);
-            self.chain.push(slot, &Work::new(work.id, flags, work.opcode, work.spans));
+            self.chain.push(slot, work);
         }
         if self.held {
             return Ok(());
