@@ -64,6 +64,8 @@ pub enum Feature {
     Atomics,
     /// A write of no bytes.
     EmptyWrite,
+    /// Waiting at a fence.
+    Fence,
     /// Reading a peer's memory.
     Read,
     /// Writing a peer's memory, empty writes included.
@@ -257,6 +259,9 @@ impl<D> Faulty<D> {
         }
         if lacks(Feature::EmptyWrite) {
             info.features -= DeviceFeatures::EMPTY_WRITE;
+        }
+        if lacks(Feature::Fence) {
+            info.features |= DeviceFeatures::NO_FENCE;
         }
         if lacks(Feature::Read) {
             info.features -= DeviceFeatures::READ;

@@ -57,6 +57,8 @@ pub const NO_SRQ: SetupError = SetupError::new(
     "this device has no shared receive queue (SRQ), which rclink needs; use another device",
 );
 
+const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+
 const DOWN: SetupError = SetupError::new(
     SetupErrorKind::Unavailable,
     "opening the RDMA port",
@@ -114,6 +116,8 @@ impl Port {
         let mut info = DeviceInfo::new("verbs");
         info.features = Has::WRITE | Has::EMPTY_WRITE | Has::RELAXED_ORDERING | Has::ROUTING;
         info.features.set(Has::READ, self.read_depth() > 0);
+        // To retransmit a fenced work, Soft-RoCE waits for reads and atomics that are behind it.
+        info.features.set(Has::NO_FENCE, self.limits.vendor_id == SOFT_ROCE_VENDOR);
         if self.has_atomics() {
             info.atomics64 = AtomicKinds::ADD | AtomicKinds::COMPARE_SWAP;
             info.features.set(Has::CPU_ATOMICS, self.limits.atomic_cap == IBV_ATOMIC_GLOB);

@@ -26,6 +26,9 @@ flags! {
         const ROUTING = 1 << 7;
         /// It applies the settings that need mlx5's DEVX interface.
         const DEVX = 1 << 8;
+        /// It must not be given [`WorkFlags::FENCE`](super::WorkFlags::FENCE), so the iface holds
+        /// a fenced operation back itself.
+        const NO_FENCE = 1 << 9;
     }
 }
 

@@ -77,6 +77,8 @@ pub enum Resource {
     Window,
     /// Outstanding gets to finish (`tx_get_bytes`).
     ReadCredits,
+    /// Gets and atomics before a fence to finish, on a device that cannot wait for them itself.
+    Fence,
     /// The endpoint's share of the send buffers (`tx_buffers`).
     SendBuffers,
     /// The endpoint's share of the completions (`max_completions`). Take or abandon some.
@@ -105,6 +107,7 @@ impl fmt::Display for Resource {
             Self::CqCredits => "the send completion queue is full (tx_cq_len)",
             Self::Window => "the peer has not granted more messages (fc_window)",
             Self::ReadCredits => "too many bytes are being read (tx_get_bytes)",
+            Self::Fence => "gets or atomics before a fence are unfinished",
             Self::SendBuffers => "no send buffer is free (tx_buffers)",
             Self::Completions => "no completion is free; take or abandon some (max_completions)",
             Self::PendingRequests => "no pending request is free (max_pending)",

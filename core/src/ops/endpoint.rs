@@ -196,7 +196,8 @@ pub trait EndpointOps: Sealed {
     #[doc(alias = "UCT_FLUSH_FLAG_CANCEL")]
     fn cancel(&mut self, endpoint: Endpoint) -> Result<bool, Error>;
 
-    /// Orders the endpoint's later operations after its earlier ones.
+    /// Orders the endpoint's later operations after its earlier ones. On a device that cannot
+    /// wait by itself, the next is told to try again until earlier gets and atomics have ended.
     #[doc(alias = "uct_ep_fence")]
     fn fence(&mut self, endpoint: Endpoint) -> Result<(), Error>;
 

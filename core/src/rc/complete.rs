@@ -81,6 +81,7 @@ impl<D: DeviceOps> RcIface<D> {
         self.credits.park_cq(last - connection.completed);
         connection.completed = last;
         connection.reserved.take_if(|seq| seq.is_up_to(last));
+        connection.fence.last_fetch.take_if(|seq| seq.is_up_to(last));
         connection.sweeps_unanswered = 0;
         // This includes operations that await a marker which will now never be posted.
         let ends_all = status.is_err() && last == connection.posted;

@@ -93,7 +93,7 @@ impl<D: DeviceOps> RcIface<D> {
         let connection = &self.connections[slot];
         match self.last_refusal.filter(|&(refused, _)| refused == slot).map(|(_, lacked)| lacked) {
             // The endpoint's own completion or grant is on its way, and schedules it.
-            Some(Resource::SendQueue | Resource::Window) => Verdict::Deschedule,
+            Some(Resource::SendQueue | Resource::Window | Resource::Fence) => Verdict::Deschedule,
             Some(Resource::CqCredits) if connection.outstanding() > 0 => Verdict::Deschedule,
             Some(Resource::SendBuffers) if connection.send_buffers_held > 0 => Verdict::Deschedule,
             Some(Resource::Completions) if connection.completions_held > 0 => Verdict::Deschedule,

@@ -21,6 +21,8 @@ pub struct Settings {
     pub rx_max_poll: usize,
     pub poll_always: bool,
     pub fences: bool,
+    /// The device waits at a fence, so the iface need not.
+    pub device_fences: bool,
     /// Markers are empty writes, not grants.
     pub write_markers: bool,
     pub big_endian_replies: bool,
@@ -43,6 +45,7 @@ impl Settings {
             rx_max_poll: config.rx_max_poll.into(),
             poll_always: config.tx_poll_always,
             fences: config.fence != FenceMode::None,
+            device_fences: !device.features.contains(DeviceFeatures::NO_FENCE),
             write_markers: config.flush_mode != FlushMode::Grant
                 && device.features.contains(DeviceFeatures::EMPTY_WRITE),
             big_endian_replies: device.features.contains(DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY),

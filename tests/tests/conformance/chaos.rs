@@ -90,7 +90,7 @@ fn run(rig: &Rig, seed: u64, qp_death: u32) -> [Tally; 2] {
         (c.max_pending, c.tx_get_bytes, c.retry_count) = (size(0), Some(size(8).into()), 6);
         c.rnr_timeout = Duration::from_micros(100);
     });
-    let missing = [Feature::Inline, Feature::EmptyWrite].get(seed as usize % 4);
+    let missing = [Feature::Inline, Feature::EmptyWrite, Feature::Fence].get(seed as usize % 4);
     let mut p =
         rig.pair_on(&config, |device| missing.into_iter().copied().fold(device, Faulty::without));
     let links = [Link { ab: p.ab, ba: p.ba }, p.link(), p.link()];

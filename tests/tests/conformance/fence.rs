@@ -1,7 +1,8 @@
 //! Fences.
 //!
 //! In UCX only a get or a fetching atomic waits for a fence. Here whichever operation comes next
-//! does, so that get, fence, put works.
+//! does, so that get, fence, put works. The tests that count fence flags run on loopback alone,
+//! because Soft-RoCE is not given any.
 
 use rclink::FenceMode;
 
@@ -9,11 +10,8 @@ use crate::prelude::*;
 
 on_every_backend!(
     a_fetching_add_after_a_fence_sees_the_posted_add,
-    only_the_next_operation_of_any_kind_pays_for_a_fence,
-    a_refused_operation_leaves_the_fence_for_the_next,
-    an_iface_fence_is_paid_once_by_each_endpoint,
-    an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap,
     a_fence_does_nothing_in_mode_none,
+    without_the_devices_help_the_next_operation_waits_for_earlier_fetches,
     a_get_does_not_see_a_put_that_follows_a_fence,
     a_fenced_message_that_is_retransmitted_does_not_wait_for_a_later_get,
 );
@@ -28,12 +26,14 @@ fn a_fetching_add_after_a_fence_sees_the_posted_add(rig: &Rig) {
     for round in 1..=20 {
         p.a.atomic_post(p.ab, key, Atomic::Add(3_u64)).unwrap();
         p.a.fence(p.ab).unwrap();
-        let fetch = p.a.atomic_fetch(p.ab, key, Atomic::Add(0_u64)).unwrap();
+        let fetch = p.retry(|p| p.a.atomic_fetch(p.ab, key, Atomic::Add(0_u64)));
         assert_eq!(p.finish(fetch).value, Ok(3 * round));
     }
 }
 
-fn only_the_next_operation_of_any_kind_pays_for_a_fence(rig: &Rig) {
+#[test]
+fn only_the_next_operation_of_any_kind_pays_for_a_fence() {
+    let rig = loopback_rig();
     for mode in [FenceMode::Weak, FenceMode::Auto] {
         let mut p = rig.pair(&config(|c| c.fence = mode));
         let (_region, key) = p.b.region(&[0; 8], Access::all());
@@ -50,7 +50,9 @@ fn only_the_next_operation_of_any_kind_pays_for_a_fence(rig: &Rig) {
     }
 }
 
-fn a_refused_operation_leaves_the_fence_for_the_next(rig: &Rig) {
+#[test]
+fn a_refused_operation_leaves_the_fence_for_the_next() {
+    let rig = loopback_rig();
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     p.a.atomic_post(p.ab, key, Atomic::Add(1_u64)).unwrap();
@@ -65,7 +67,9 @@ fn a_refused_operation_leaves_the_fence_for_the_next(rig: &Rig) {
     assert_eq!(fenced(&p.a), before + 1);
 }
 
-fn an_iface_fence_is_paid_once_by_each_endpoint(rig: &Rig) {
+#[test]
+fn an_iface_fence_is_paid_once_by_each_endpoint() {
+    let rig = loopback_rig();
     let mut p = rig.pair(&config(|_| {}));
     let endpoints = [p.ab, p.link().ab];
     let (_region, key) = p.b.region(&[0; 8], Access::all());
@@ -87,7 +91,9 @@ fn an_iface_fence_is_paid_once_by_each_endpoint(rig: &Rig) {
     assert_eq!(fenced(&p.a), 3);
 }
 
-fn an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap(rig: &Rig) {
+#[test]
+fn an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap() {
+    let rig = loopback_rig();
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::READ);
     let _ = p.a.get_short(p.ab, key, 8).unwrap();
@@ -107,22 +113,46 @@ fn a_fence_does_nothing_in_mode_none(rig: &Rig) {
     assert_eq!(fenced(&p.a), 0);
 }
 
-/// What a get of a word finds when a put to it follows.
-fn get_then_put(rig: &Rig, fence: bool) -> Vec<u8> {
-    let mut p = rig.pair(&config(|_| {}));
+fn without_the_devices_help_the_next_operation_waits_for_earlier_fetches(rig: &Rig) {
+    rig.clock.set_pace(Pace::Frozen);
+    let mut p = rig.pair_on(&config(|_| {}), |device| device.without(Feature::Fence));
+    let (_region, key) = p.b.region(&[0; 8], Access::all());
+    let fetches = [Operation::GETS, Operation::ATOMICS].concat();
+    for (number, fetch) in (0..).zip(&fetches) {
+        fetch.post(&mut p.a, p.ab, key);
+        if number % 2 == 0 {
+            p.a.fence(p.ab).unwrap()
+        } else {
+            p.a.fence_all()
+        }
+        // The first refusal asks for the completion that a posted atomic would not give.
+        let held = Error::TryAgain(Resource::Fence);
+        assert_eq!(p.a.send(p.ab, number), Err(held));
+        assert_refused(&mut p.a, Operation::ALL, p.ab, key, held);
+        p.a.pending_add(p.ab, number).unwrap();
+        p.deliver_in_order(number + 1);
+    }
+    // With no fetch before it, a fence holds nothing up. Nor does a fetch after it.
+    p.a.fence(p.ab).unwrap();
+    fetches.iter().for_each(|fetch| _ = fetch.post(&mut p.a, p.ab, key));
+    assert_eq!(fenced(&p.a), 0);
+}
+
+/// What a get of a word finds when a put to it follows, and how many works had a fence.
+fn get_then_put(mut p: Pair, fence: bool) -> (Vec<u8>, u64) {
     let (region, key) = p.b.region(b"old", Access::all());
     let got = p.a.get_short(p.ab, key, 3).unwrap();
     if fence {
         p.a.fence(p.ab).unwrap();
     }
-    (0..2).for_each(|_| p.a.put_short(p.ab, key, b"new").unwrap());
+    (0..2).for_each(|_| p.retry(|p| p.a.put_short(p.ab, key, b"new")));
     p.flush();
-    assert_eq!((read(&region, 3), fenced(&p.a)), (b"new".into(), fence.into()));
-    p.finish(got).bytes
+    assert_eq!(read(&region, 3), b"new");
+    (p.finish(got).bytes, fenced(&p.a))
 }
 
 fn a_get_does_not_see_a_put_that_follows_a_fence(rig: &Rig) {
-    assert_eq!(get_then_put(rig, true), b"old");
+    assert_eq!(get_then_put(rig.pair(&config(|_| {})), true).0, b"old");
 }
 
 /// Soft-RoCE never retransmits a fenced work once a later get or atomic has been started.
@@ -142,6 +172,9 @@ fn a_fenced_message_that_is_retransmitted_does_not_wait_for_a_later_get(rig: &Ri
 #[test]
 fn a_fence_is_needed_and_is_enough_on_a_device_that_reorders() {
     let rig = Rig::new(backend::Loopback::reordering());
-    assert_eq!(get_then_put(&rig, false), b"new");
-    assert_eq!(get_then_put(&rig, true), b"old");
+    let config = config(|_| {});
+    assert_eq!(get_then_put(rig.pair(&config), false), (b"new".into(), 0));
+    assert_eq!(get_then_put(rig.pair(&config), true), (b"old".into(), 1));
+    let unaided = rig.pair_on(&config, |device| device.without(Feature::Fence));
+    assert_eq!(get_then_put(unaided, true), (b"old".into(), 0));
 }

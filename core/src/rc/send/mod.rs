@@ -58,9 +58,16 @@ impl<D: DeviceOps> RcIface<D> {
             connection.close_fast_path();
             connection.fence.follow(self.fence_beat);
         }
+        let fence = &mut connection.fence;
+        if fence.holds_next && !self.settings.device_fences {
+            if fence.last_fetch.is_some() {
+                return Err(self.refuse(slot, Resource::Fence));
+            }
+            fence.holds_next = false;
+        }
         let mut flags = WorkFlags::empty();
         flags.set(WorkFlags::SIGNALED, signal);
-        flags.set(WorkFlags::FENCE, connection.fence.holds_next);
+        flags.set(WorkFlags::FENCE, fence.holds_next);
         flags.set(WorkFlags::SOLICITED, needs.window);
         Ok(flags)
     }
@@ -129,7 +136,9 @@ impl<D: DeviceOps> RcIface<D> {
         {
             self.warn_pool_empty(resource);
         }
-        if let Resource::SendQueue | Resource::CqCredits | Resource::SendBuffers = resource {
+        if let Resource::SendQueue | Resource::CqCredits | Resource::SendBuffers | Resource::Fence =
+            resource
+        {
             self.request_acknowledgement(slot);
         }
         self.last_refusal = Some((slot, resource));
@@ -171,7 +180,13 @@ impl<D: DeviceOps> RcIface<D> {
         });
         // SAFETY: the caller's promise.
         match unsafe { self.device.post(slot.into(), &batch) } {
-            Ok(()) => Ok(self.posted_data(slot, N as u16, flags)),
+            Ok(()) => {
+                let seq = self.posted_data(slot, N as u16, flags);
+                if let Some((Opcode::Read(_) | Opcode::Atomic(..), _)) = works.last() {
+                    self.connections[slot].fence.last_fetch = Some(seq);
+                }
+                Ok(seq)
+            }
             Err(error) => Err(self.on_post_error(slot, error)),
         }
     }

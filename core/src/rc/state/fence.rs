@@ -1,5 +1,7 @@
 //! Fences. They post nothing, and instead mark the operations that follow.
 
+use super::Seq;
+
 /// The count of an iface's fences. An endpoint whose copy differs has one due. It is too wide to
 /// come all the way round while an endpoint idles.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,11 +21,13 @@ pub struct Fence {
     pub holds_next: bool,
     /// The next put uses the strictly ordered key.
     pub orders_put: bool,
+    /// The latest get or atomic, until it has completed.
+    pub last_fetch: Option<Seq>,
 }
 
 impl Fence {
     pub const fn new(beat: FenceBeat) -> Self {
-        Self { beat, holds_next: false, orders_put: false }
+        Self { beat, holds_next: false, orders_put: false, last_fetch: None }
     }
 
     pub const fn raise(&mut self) {
