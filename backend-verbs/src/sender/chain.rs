@@ -5,8 +5,10 @@ use core::ptr;
 use rclink::device::{Opcode, QpSlot, Work, WorkFlags};
 use rclink::{Atomic, AtomicKinds};
 
-use super::SendLimits;
+use super::{MAX_INLINE, SendLimits};
 use crate::sys::*;
+
+const TINY: usize = 32;
 
 /// Requests in the order of their posting. Neighbours for one QP are linked into a run.
 ///
@@ -17,7 +19,8 @@ pub struct Chain {
     slots: Vec<QpSlot>,
     requests: Vec<ibv_send_wr>,
     spans: Vec<ibv_sge>,
-    inline_bytes: Vec<u8>,
+    /// A place for each request.
+    inline_bytes: Box<[u8]>,
 }
 
 impl Chain {
@@ -30,7 +33,7 @@ impl Chain {
             slots: Vec::with_capacity(Self::CAPACITY),
             requests: Vec::with_capacity(Self::CAPACITY),
             spans: Vec::with_capacity(Self::CAPACITY * max_spans.max(1)),
-            inline_bytes: Vec::with_capacity(Self::CAPACITY * limits.inline as usize),
+            inline_bytes: vec![0; Self::CAPACITY * MAX_INLINE as usize].into(),
         }
     }
 
@@ -44,7 +47,6 @@ impl Chain {
         self.slots.clear();
         self.requests.clear();
         self.spans.clear();
-        self.inline_bytes.clear();
     }
 
     /// Whether verbs has a request for `work`.
@@ -96,37 +98,72 @@ impl Chain {
             length: span.len,
             lkey: span.key.get(),
         });
-        self.link(slot, request, spans);
+        self.link(slot, &request, spans);
     }
 
-    /// Adds an inline request and a copy of its bytes, to a chain that is not full.
-    pub fn push_inline(&mut self, slot: QpSlot, request: &ibv_send_wr, bytes: &[u8]) {
-        let copy = self.inline_bytes.as_ptr().wrapping_add(self.inline_bytes.len());
-        self.inline_bytes.extend_from_slice(bytes);
-        let span =
-            ibv_sge { addr: copy.expose_provenance() as u64, length: bytes.len() as u32, lkey: 0 };
-        self.link(slot, *request, [span].into_iter());
+    /// Adds an inline request and a copy of the first `len` of its `bytes`, to a chain that is not
+    /// full. `len` is within the limits.
+    #[inline(always)]
+    pub fn push_inline(
+        &mut self,
+        slot: QpSlot,
+        request: &ibv_send_wr,
+        bytes: &[u8; MAX_INLINE as usize],
+        len: usize,
+    ) {
+        let place = self
+            .inline_bytes
+            .as_chunks_mut::<{ MAX_INLINE as usize }>()
+            .0
+            .get_mut(self.requests.len());
+        let Some(place) = place else { return };
+        // A copy of fixed size takes a few instructions, where the exact one would take a call.
+        if len <= TINY {
+            place[..TINY].copy_from_slice(&bytes[..TINY])
+        } else {
+            place[..len].copy_from_slice(&bytes[..len])
+        }
+        let span = ibv_sge {
+            addr: place.as_ptr().expose_provenance() as u64,
+            length: len as u32,
+            lkey: 0,
+        };
+        self.link(slot, request, [span].into_iter());
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(
         &mut self,
         slot: QpSlot,
-        mut request: ibv_send_wr,
+        request: &ibv_send_wr,
         spans: impl ExactSizeIterator<Item = ibv_sge>,
     ) {
-        request.next = ptr::null_mut();
-        request.num_sge = spans.len() as i32;
-        request.sg_list = self.spans.as_mut_ptr().wrapping_add(self.spans.len());
-        self.spans.extend(spans);
-        let place = self.requests.as_mut_ptr().wrapping_add(self.requests.len());
+        let (count, first_span, span_count) = (self.requests.len(), self.spans.len(), spans.len());
+        let places = (
+            self.requests.spare_capacity_mut().first_mut(),
+            self.slots.spare_capacity_mut().first_mut(),
+            self.spans.spare_capacity_mut().get_mut(..span_count),
+        );
+        // A chain that is not full has room for any work within the limits.
+        let (Some(place), Some(slot_place), Some(span_places)) = places else { return };
+        slot_place.write(slot);
+        span_places.iter_mut().zip(spans).for_each(|(place, span)| _ = place.write(span));
+        let place = place.write(*request);
+        (place.next, place.num_sge) = (ptr::null_mut(), span_count as i32);
+        place.sg_list = self.spans.as_mut_ptr().wrapping_add(first_span);
+
+        let place = self.requests.as_mut_ptr().wrapping_add(count);
         if self.slots.last() == Some(&slot)
             && let Some(previous) = self.requests.last_mut()
         {
             previous.next = place;
         }
-        self.requests.push(request);
-        self.slots.push(slot);
+        // SAFETY: these places have just been written.
+        unsafe {
+            self.requests.set_len(count + 1);
+            self.slots.set_len(count + 1);
+            self.spans.set_len(first_span + span_count);
+        }
     }
 
     /// The QP and the first request of each run.

@@ -212,7 +212,7 @@ impl Sender {
                 return self.post_staged(qp, request);
             }
             self.make_room();
-            self.chain.push_inline(slot, &*request, &(&(*staging).bytes)[..len as usize]);
+            self.chain.push_inline(slot, &*request, &(*staging).bytes, len as usize);
         }
         Ok(())
     }
