@@ -116,6 +116,10 @@ impl Inbox {
                 return Some(slot);
             }
         }
+        // Waiting on a lone ring is cheapest when it is the current one.
+        if let [Polled { slot, .. }] = self.polled[..] {
+            self.switch_to(slot);
+        }
         None
     }
 
