@@ -157,13 +157,13 @@ impl Shm {
     /// Measured between two cores of an AMD EPYC.
     const fn performance(&self) -> Performance {
         let mut performance = Performance::new();
-        performance.latency_ns = 80;
-        performance.overhead_ns = 8;
-        performance.bandwidth_mb_s = 20_000;
-        performance.copy_mb_s = 40_000;
+        performance.latency_ns = 100;
+        performance.overhead_ns = 25;
+        performance.bandwidth_mb_s = 21_000;
+        performance.copy_mb_s = 100_000;
         performance.own_memory_mb_s = 40_000;
         (performance.rma_mb_s, performance.rma_overhead_ns) =
-            if self.links.kernel_copies { (13_000, 1300) } else { (20_000, 200) };
+            if self.links.kernel_copies { (10_500, 2800) } else { (19_000, 400) };
         performance.registration_ns = 50;
         performance.registration_ns_per_kib = 0;
         performance

@@ -16,6 +16,8 @@ pub fn rma_fragment(limit: usize) -> usize {
 
 /// What a request costs over a short operation, which needs none.
 const REQUEST: Cost = Cost::nanos(20);
+/// What both workers spend on a rendezvous, apart from its works.
+const HANDSHAKE: Cost = Cost::nanos(150);
 
 pub struct Model<'a> {
     can: &'a Capabilities,
@@ -78,7 +80,7 @@ impl<'a> Model<'a> {
         let is_possible =
             self.has(Operations::GET) && self.selector.datatype == Datatype::Contiguous;
         // The receiver is taken to have the same kind of memory as the sender.
-        let setup = self.exposing() + self.registering()? + REQUEST * 2;
+        let setup = self.exposing() + self.registering()? + HANDSHAKE;
         let read = self.overhead * 2 + self.rma();
         let single = setup + self.message() + self.latency * 2 + read + self.overhead;
         // The round trips overlap in a stream, but not the receiver's work.
@@ -88,7 +90,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn rendezvous_put(&self) -> Option<Offer> {
-        let setup = self.exposing() + self.registering()? + REQUEST * 2;
+        let setup = self.exposing() + self.registering()? + HANDSHAKE;
         let write = self.overhead * 2 + self.rma();
         let (single, pipelined) = (self.message() * 3 + self.latency, self.overhead * 4);
         let offer = Offer::new(1, rma_fragment(self.can.max_put_zcopy) as u64);
@@ -99,12 +101,8 @@ impl<'a> Model<'a> {
     pub fn rendezvous_messages(&self) -> Option<Offer> {
         let fragment = self.can.max_am_bcopy.checked_sub(size_of::<wire::Fragment>())? as u64;
         let (whole, each) = self.fragments(self.copy, fragment);
-        let single = whole + self.message() * 2 + REQUEST * 2;
-        Some(Offer::new(0, fragment).up_to(
-            u64::MAX,
-            single,
-            each + self.overhead * 3 + REQUEST * 2,
-        ))
+        let single = whole + self.message() * 2 + HANDSHAKE;
+        Some(Offer::new(0, fragment).up_to(u64::MAX, single, each + self.overhead * 3 + HANDSHAKE))
     }
 
     pub fn put_short(&self) -> Option<Offer> {
