@@ -68,6 +68,7 @@ impl Consumer {
             return None;
         }
         self.position = position + lines_for(len as usize);
+        prefetch(start.as_ptr().wrapping_add(LOOKAHEAD).cast());
         Some(Line::body(start, len as usize))
     }
 
@@ -124,5 +125,18 @@ impl Consumer {
     pub fn look_away(&mut self) -> bool {
         self.ring.control().attention.store(attention::RING, Relaxed);
         std::mem::take(&mut self.is_watched)
+    }
+}
+
+/// How many lines ahead a reader fetches. One that has fallen behind would otherwise wait for each
+/// line in turn; one that has not still holds that line from the last lap, and takes nothing.
+const LOOKAHEAD: usize = 8;
+
+#[inline(always)]
+fn prefetch(_line: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line);
     }
 }

@@ -23,7 +23,7 @@ impl Slot {
 
     #[inline(always)]
     pub(crate) const fn index(self) -> usize {
-        (self.0.get() - 1) as usize
+        self.0.get() as usize - 1
     }
 }
 

@@ -6,6 +6,7 @@
 mod arena;
 mod atomic;
 mod buffer;
+mod copy;
 mod key;
 mod lease;
 mod region;
@@ -13,6 +14,7 @@ mod region;
 pub use arena::{Arena, Storage, Table};
 pub use atomic::{Atomic, AtomicKinds, AtomicMode, AtomicRequest, Word};
 pub use buffer::{Buffer, Gather, MAX_GATHER};
+pub(crate) use copy::copy_message;
 pub use key::{Access, RemoteKey};
 pub(crate) use lease::Anchor;
 pub use lease::{Lease, Ledger};

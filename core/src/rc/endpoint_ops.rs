@@ -6,6 +6,7 @@ use super::RcIface;
 use super::send::{Copied, Form, ZeroCopy};
 use super::state::Owed;
 use crate::device::DeviceOps;
+use crate::memory::copy_message;
 use crate::{
     Address, AmId, Atomic, Capabilities, Completion, Endpoint, EndpointOps, Error, Gather, Invalid,
     Kept, Outcome, Pending, Refused, RemoteKey, SetupError, Word,
@@ -16,7 +17,8 @@ use crate::{
 fn concatenate(mut bytes: &mut [u8], parts: &[&[u8]]) {
     for part in parts {
         let Some((head, rest)) = bytes.split_at_mut_checked(part.len()) else { return };
-        head.copy_from_slice(part);
+        // SAFETY: `head` is as long as `part`, and is borrowed exclusively.
+        unsafe { copy_message(part, head.as_mut_ptr()) };
         bytes = rest;
     }
 }
@@ -61,10 +63,8 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         payload: &[u8],
     ) -> Result<(), Error> {
         let copied = Copied { form: Form::Short, len: size_of::<u64>() + payload.len() };
-        // A header alone is common, and should not pay for a call of `memcpy`.
-        self.send_message(to, id, copied, move |bytes| match payload {
-            [] => concatenate(bytes, &[&header.to_le_bytes()]),
-            _ => concatenate(bytes, &[&header.to_le_bytes(), payload]),
+        self.send_message(to, id, copied, move |bytes| {
+            concatenate(bytes, &[&header.to_le_bytes(), payload]);
         })
     }
 

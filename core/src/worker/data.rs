@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 
 use super::datatype::overlaps;
 use super::{Pack, Unpack};
+use crate::memory::copy_message;
 use crate::proto::Datatype;
 use crate::{Buffer, Error, MAX_GATHER};
 
@@ -191,18 +192,8 @@ impl Data {
     pub(super) fn fill(&mut self, bytes: &[u8]) -> bool {
         let room = self.contiguous().map(|buffer| buffer.raw());
         let Some(room) = room.filter(|room| bytes.len() <= room.len()) else { return false };
-        let (to, from, len) = (room.cast::<u8>().as_ptr(), bytes.as_ptr(), bytes.len());
-        // SAFETY: they fit, no reference covers the buffer, and every piece lies within the length.
-        unsafe {
-            if (8..=16).contains(&len) {
-                // Two words that may overlap spare a tiny message the call.
-                to.copy_from_nonoverlapping(from, 8);
-                to.add(len - 8).copy_from_nonoverlapping(from.add(len - 8), 8);
-            } else {
-                core::hint::cold_path();
-                to.copy_from_nonoverlapping(from, len);
-            }
-        }
+        // SAFETY: they fit, and no reference covers the buffer.
+        unsafe { copy_message(bytes, room.cast().as_ptr()) };
         true
     }
 

@@ -6,7 +6,8 @@ use super::End;
 use super::source::Source;
 use crate::perf::roles::{Client, Peer, Server};
 
-/// Sends a message, and waits for the answer.
+/// Waits for the last answer, and sends a message. The clock is then read while that is in flight,
+/// which is where `ucx_perftest` reads it in this test.
 pub struct Ping {
     end: End,
     source: Source,
@@ -21,8 +22,13 @@ impl Ping {
 impl Client for Ping {
     #[inline(always)]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
-        self.end.wait_until(peer, |end| self.source.try_send(end, number))?;
-        self.end.wait_until(peer, |end| Ok(end.inbox.messages > number))
+        self.drain(number, peer)?;
+        self.end.wait_until(peer, |end| self.source.try_send(end, number))
+    }
+
+    #[inline(always)]
+    fn drain(&mut self, count: u64, peer: &mut impl Peer) -> Result<()> {
+        self.end.wait_until(peer, |end| Ok(end.inbox.messages >= count))
     }
 }
 

@@ -53,7 +53,7 @@ impl<D: DeviceOps> RcIface<D> {
         Copied { form, len }: Copied,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
-        let Some(connection) = self.connections.get_mut(to.0).filter(|connection| {
+        let Some(connection) = self.connections.get_mut_by_index(to.0).filter(|connection| {
             connection.posted != connection.fast_until
                 && len < connection.fast_len as usize
                 && connection.fence.beat == self.fence_beat
