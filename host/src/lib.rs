@@ -45,4 +45,4 @@ pub use device::Device;
 pub use open::{
     Iface, Worker, connect, connect_workers, open, open_device, open_pair, open_worker, worker_on,
 };
-pub use sleep::{SystemClock, sleep};
+pub use sleep::{SystemClock, sleep, sleep_worker};

@@ -72,8 +72,15 @@ impl<I: IfaceOps> Worker<I> {
         // A handle that has been abandoned is found out below.
         let phase = &self.state.tasks.get(request.0).ok_or(Invalid::StaleHandle)?.phase;
         let events = if matches!(phase, Phase::Done(_)) { 0 } else { self.progress() };
-        match self.state.tasks.release_if(request.0, Task::finished) {
-            Some(finished) => Ok(finished),
+        // In parts, because an `Option<Finished>` hides in the status and costs a test to unpack.
+        let (mut status, mut envelope) = (Ok(()), None);
+        let data = self.state.tasks.release_if(request.0, |task| {
+            let Phase::Done(ending) = task.phase else { return None };
+            (status, envelope) = (ending, task.envelope);
+            T::take(&mut task.data)
+        });
+        match data {
+            Some(data) => Ok(Finished { status, envelope, data }),
             None => {
                 self.wait_longer(request.0, events, wait)?;
                 self.state
