@@ -31,15 +31,19 @@ mod collections;
 mod config;
 pub mod device;
 mod error;
+pub mod handshake;
 mod memory;
 mod ops;
 pub mod proto;
 mod rc;
+pub mod settings;
 #[cfg(target_has_atomic = "8")]
 mod shared;
+pub mod task;
 #[cfg(test)]
 mod testing;
 mod time;
+pub mod ucx;
 mod unwind;
 mod worker;
 

@@ -34,10 +34,14 @@
 
 mod allocator;
 mod backend;
+pub mod connection;
 mod device;
+pub mod environment;
 pub mod loopback;
 mod open;
 mod sleep;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 pub use allocator::{AllocMethod, Allocator, allocate, allocate_for};
 pub use backend::{Backend, UnknownBackend};

@@ -1,0 +1,1 @@
+//! The steps by which two programs connect, as a state machine that does no I/O.

@@ -1,0 +1,1 @@
+//! Settings by name, in UCX's units.

@@ -1,0 +1,1 @@
+//! UCX's raw addresses and keys, for a peer that runs its `rc_verbs` transport.

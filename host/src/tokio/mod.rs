@@ -1,0 +1,1 @@
+//! A worker that Tokio drives.
