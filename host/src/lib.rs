@@ -1,5 +1,5 @@
-//! The parts of rclink that need an operating system: allocation, a clock, sleeping, and opening
-//! any backend in one call.
+//! The parts of rclink that need an operating system: allocation, a clock, sleeping, opening any
+//! backend in one call, and [connecting](connection) by host and port.
 //!
 //! ```
 //! use std::time::Duration;
@@ -47,6 +47,7 @@ pub use allocator::{AllocMethod, Allocator, allocate, allocate_for};
 pub use backend::{Backend, UnknownBackend};
 pub use device::Device;
 pub use open::{
-    Iface, Worker, connect, connect_workers, open, open_device, open_pair, open_worker, worker_on,
+    Iface, Worker, auto_devices, connect, connect_workers, open, open_auto_worker, open_device,
+    open_pair, open_worker, worker_on,
 };
-pub use sleep::{SystemClock, sleep, sleep_worker};
+pub use sleep::{SystemClock, sleep, sleep_with, sleep_worker, sleep_worker_with};

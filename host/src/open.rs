@@ -1,13 +1,20 @@
 //! Opening an iface in one call.
 
 use rclink::device::DeviceOps;
-use rclink::{Config, Endpoint, EndpointOps, IfaceOps, Peer, RcIface, SetupError, SetupErrorKind};
+use rclink::{
+    Config, Endpoint, EndpointOps, IfaceOps, MAX_DEVICES, Peer, RcIface, SetupError, SetupErrorKind,
+};
 
 use crate::device::check_only_name;
 use crate::{Backend, Device, SystemClock, allocate, loopback};
 
 const FAILED_AT_ONCE: SetupError =
     SetupError::new(SetupErrorKind::Device, "connecting", "the new endpoint has failed");
+const NO_DEVICE: SetupError = SetupError::new(
+    SetupErrorKind::Unavailable,
+    "choosing devices",
+    "this host has neither shared memory nor verbs; `rclink info` says why",
+);
 
 /// An iface on any backend.
 pub type Iface = RcIface<Device>;
@@ -87,6 +94,41 @@ pub fn open_worker(
     config: &Config,
 ) -> Result<Worker, SetupError> {
     worker_on([open(backend, device, config)?], config)
+}
+
+/// The devices that [`open_auto_worker`] uses, nearest first: shared memory, and then the active
+/// verbs ports, up to [`MAX_DEVICES`] in all. A backend that this host lacks is left out.
+///
+/// # Errors
+/// If that leaves none, or a backend fails for another reason, such as a limit of the process.
+pub fn auto_devices() -> Result<Vec<(Backend, String)>, SetupError> {
+    let mut devices = Vec::new();
+    for backend in [Backend::Shm, Backend::Verbs] {
+        match backend.devices() {
+            Ok(names) => devices.extend(names.into_iter().map(|name| (backend, name))),
+            Err(error) if error.kind() == SetupErrorKind::Unavailable => {}
+            Err(error) => return Err(error),
+        }
+    }
+    devices.truncate(MAX_DEVICES);
+    if devices.is_empty() { Err(NO_DEVICE) } else { Ok(devices) }
+}
+
+/// Opens a worker on all the [`auto_devices`]. It reaches local peers through shared memory and
+/// others through verbs, with one tag space.
+///
+/// # Errors
+/// Names the setting or the step that failed. A device that exists but does not open is an error,
+/// since without it some peers would be out of reach for no visible reason.
+pub fn open_auto_worker(config: &Config) -> Result<Worker, SetupError> {
+    let open = |(backend, name): (_, String)| open(backend, Some(&name), config);
+    let mut ifaces = auto_devices()?.into_iter().map(open);
+    match [(); MAX_DEVICES].map(|()| ifaces.next()) {
+        [Some(a), Some(b), Some(c), Some(d)] => worker_on([a?, b?, c?, d?], config),
+        [Some(a), Some(b), Some(c), _] => worker_on([a?, b?, c?], config),
+        [Some(a), Some(b), ..] => worker_on([a?, b?], config),
+        [a, ..] => worker_on([a.ok_or(NO_DEVICE)??], config),
+    }
 }
 
 /// Makes a worker, with allocated storage, on one to four ifaces that were opened with `config`.

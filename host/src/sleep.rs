@@ -25,8 +25,21 @@ impl Clock for SystemClock {
 /// # Errors
 /// [`Error::Unsupported`] if the device has no event descriptor.
 pub fn sleep(iface: &mut impl IfaceOps, events: Events, timeout: Duration) -> Result<bool, Error> {
+    sleep_with(iface, events, &[], timeout)
+}
+
+/// As [`sleep`], or until one of `others`, such as a listener, is readable.
+///
+/// # Errors
+/// As for [`sleep`].
+pub fn sleep_with(
+    iface: &mut impl IfaceOps,
+    events: Events,
+    others: &[BorrowedFd<'_>],
+    timeout: Duration,
+) -> Result<bool, Error> {
     let armed = iface.arm(events);
-    sleep_armed(armed, std::slice::from_ref(iface), iface.next_deadline(), timeout)
+    sleep_armed(armed, std::slice::from_ref(iface), iface.next_deadline(), others, timeout)
 }
 
 /// As [`sleep`], until any iface of `worker` may have work, or one of its deadlines is due.
@@ -34,14 +47,27 @@ pub fn sleep(iface: &mut impl IfaceOps, events: Events, timeout: Duration) -> Re
 /// # Errors
 /// [`Error::Unsupported`] if a device has no event descriptor.
 pub fn sleep_worker(worker: &mut Worker<impl IfaceOps>, timeout: Duration) -> Result<bool, Error> {
+    sleep_worker_with(worker, &[], timeout)
+}
+
+/// As [`sleep_worker`], or until one of `others`, such as a listener, is readable.
+///
+/// # Errors
+/// As for [`sleep_worker`].
+pub fn sleep_worker_with(
+    worker: &mut Worker<impl IfaceOps>,
+    others: &[BorrowedFd<'_>],
+    timeout: Duration,
+) -> Result<bool, Error> {
     let armed = worker.arm();
-    sleep_armed(armed, worker.ifaces(), worker.next_deadline(), timeout)
+    sleep_armed(armed, worker.ifaces(), worker.next_deadline(), others, timeout)
 }
 
 fn sleep_armed(
     armed: Result<(), Error>,
     ifaces: &[impl IfaceOps],
     deadline: Option<Instant>,
+    others: &[BorrowedFd<'_>],
     timeout: Duration,
 ) -> Result<bool, Error> {
     match armed {
@@ -50,22 +76,32 @@ fn sleep_armed(
     }
     let until_timer =
         deadline.zip(ifaces.first()).map_or(Duration::MAX, |(due, iface)| due.since(iface.now()));
-    let mut watched = heapless::Vec::<_, MAX_DEVICES>::new();
+    let mut own = heapless::Vec::<_, MAX_DEVICES>::new();
     for iface in ifaces {
         let descriptor = iface.event_descriptor().filter(|descriptor| descriptor.raw() >= 0);
         // SAFETY: the descriptor is the device's, which the borrow of `ifaces` keeps open.
         let descriptor =
             unsafe { BorrowedFd::borrow_raw(descriptor.ok_or(Error::Unsupported)?.raw()) };
-        watched
-            .push(PollFd::from_borrowed_fd(descriptor, PollFlags::IN))
-            .map_err(|_| Error::Unsupported)?;
+        own.push(descriptor).map_err(|_| Error::Unsupported)?;
     }
-    let limit = Timespec::try_from(timeout.min(until_timer)).ok();
-    match poll(&mut watched, limit.as_ref()) {
-        Ok(ready) => Ok(ready > 0 || until_timer <= timeout),
-        Err(Errno::INTR) => Ok(true),
-        Err(_) => Err(Error::ConnectionLost(Fault::Device)),
-    }
+    let is_woken = await_readable(own.iter().chain(others), timeout.min(until_timer));
+    Ok(is_woken.map_err(|_| Error::ConnectionLost(Fault::Device))? || until_timer <= timeout)
+}
+
+/// Returns `false` only if the timeout came first. It allocates only for many descriptors.
+pub(crate) fn await_readable<'a>(
+    descriptors: impl Iterator<Item = &'a BorrowedFd<'a>> + Clone,
+    timeout: Duration,
+) -> Result<bool, Errno> {
+    const FEW: usize = 16;
+    let watched = descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::IN));
+    let limit = Timespec::try_from(timeout).ok();
+    let ready = if watched.clone().count() <= FEW {
+        poll(&mut watched.collect::<heapless::Vec<_, FEW>>(), limit.as_ref())
+    } else {
+        poll(&mut watched.collect::<Vec<_>>(), limit.as_ref())
+    };
+    if ready == Err(Errno::INTR) { Ok(true) } else { Ok(ready? > 0) }
 }
 
 #[cfg(test)]

@@ -1,0 +1,139 @@
+//! What a handshake connects: a worker's peer, or an iface's endpoint.
+
+use super::ConnectError;
+use super::frame::MAX_ADDRESS;
+use crate::device::DeviceOps;
+use crate::{
+    Address, Endpoint, EndpointOps, Error, IfaceOps, Invalid, Peer, RcIface, SetupError,
+    SetupErrorKind, Worker, WorkerAddress,
+};
+
+/// The layer at which two sides connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Kind {
+    /// [`Worker`]s.
+    Worker = 1,
+    /// [`RcIface`]s.
+    Transport,
+}
+
+/// A [`Worker`] or an [`RcIface`]: the owner of the end that a handshake creates and connects.
+pub trait Connectable: Ends<Self::Handle> {
+    /// [`Peer`] or [`Endpoint`].
+    type Handle: Copy + core::fmt::Debug;
+}
+
+impl<I: IfaceOps> Connectable for Worker<I> {
+    type Handle = Peer;
+}
+
+impl<D: DeviceOps> Connectable for RcIface<D> {
+    type Handle = Endpoint;
+}
+
+/// The handle of either kind of owner.
+#[derive(Clone, Copy, Debug)]
+pub enum End {
+    Peer(Peer),
+    Endpoint(Endpoint),
+}
+
+type Packed = heapless::Vec<u8, MAX_ADDRESS>;
+
+/// No other crate can name this, which seals [`Connectable`].
+pub trait Ends<H> {
+    const KIND: Kind;
+
+    fn create_end(&mut self) -> Result<End, SetupError>;
+
+    /// Fails for an end of the other kind of owner.
+    fn handle_of(end: End) -> Result<H, ConnectError>;
+
+    fn pack_end(&self, end: H) -> Result<Packed, ConnectError>;
+
+    fn connect_end(&mut self, end: H, remote: &[u8]) -> Result<(), ConnectError>;
+
+    fn end_status(&self, end: H) -> Result<(), Error>;
+
+    /// Does nothing if the program has removed it already.
+    fn remove_end(&mut self, end: H);
+}
+
+impl<I: IfaceOps> Ends<Peer> for Worker<I> {
+    const KIND: Kind = Kind::Worker;
+
+    fn create_end(&mut self) -> Result<End, SetupError> {
+        self.create_peer().map(End::Peer)
+    }
+
+    fn handle_of(end: End) -> Result<Peer, ConnectError> {
+        if let End::Peer(peer) = end { Ok(peer) } else { Err(ConnectError::WrongKind) }
+    }
+
+    fn pack_end(&self, peer: Peer) -> Result<Packed, ConnectError> {
+        Ok(self.address(peer).map_err(lost)?.to_bytes().into_iter().collect())
+    }
+
+    fn connect_end(&mut self, peer: Peer, remote: &[u8]) -> Result<(), ConnectError> {
+        Ok(self.connect(peer, &WorkerAddress::from_bytes(remote).map_err(unreadable)?)?)
+    }
+
+    fn end_status(&self, peer: Peer) -> Result<(), Error> {
+        self.status(peer)
+    }
+
+    fn remove_end(&mut self, peer: Peer) {
+        let _ = self.abort(peer);
+    }
+}
+
+impl<D: DeviceOps> Ends<Endpoint> for RcIface<D> {
+    const KIND: Kind = Kind::Transport;
+
+    fn create_end(&mut self) -> Result<End, SetupError> {
+        self.create_endpoint().map(End::Endpoint)
+    }
+
+    fn handle_of(end: End) -> Result<Endpoint, ConnectError> {
+        if let End::Endpoint(endpoint) = end { Ok(endpoint) } else { Err(ConnectError::WrongKind) }
+    }
+
+    fn pack_end(&self, endpoint: Endpoint) -> Result<Packed, ConnectError> {
+        Ok(self.address(endpoint).map_err(lost)?.to_bytes().into_iter().collect())
+    }
+
+    fn connect_end(&mut self, endpoint: Endpoint, remote: &[u8]) -> Result<(), ConnectError> {
+        Ok(self.connect(endpoint, &Address::from_bytes(remote).map_err(unreadable)?)?)
+    }
+
+    fn end_status(&self, endpoint: Endpoint) -> Result<(), Error> {
+        self.status(endpoint)
+    }
+
+    fn remove_end(&mut self, endpoint: Endpoint) {
+        let _ = self.pending_purge(endpoint, drop).and_then(|()| self.destroy_endpoint(endpoint));
+    }
+}
+
+impl From<SetupError> for ConnectError {
+    fn from(error: SetupError) -> Self {
+        match error.kind() {
+            SetupErrorKind::Unreachable => Self::Unreachable,
+            _ => Self::Setup(error),
+        }
+    }
+}
+
+/// This side's end has failed, or the program has removed it.
+pub const fn lost(_: Error) -> ConnectError {
+    ConnectError::Disconnected
+}
+
+fn unreadable(error: Error) -> ConnectError {
+    match error {
+        Error::Invalid(Invalid::UnknownVersion(version)) => ConnectError::UnknownVersion(version),
+        _ => ConnectError::Malformed,
+    }
+}
