@@ -4,12 +4,12 @@ use std::fmt::{self, Display, Formatter};
 
 use anyhow::Result;
 use clap::Args;
+use rclink::Capabilities;
 use rclink::prelude::*;
-use rclink::{Capabilities, Config};
 use rclink_host::Backend;
 use serde::{Serialize, Serializer};
 
-use crate::output;
+use crate::{output, settings};
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -77,11 +77,14 @@ impl BackendInfo {
 
 impl DeviceInfo {
     fn probe(backend: Backend, name: String) -> Self {
-        let opened = rclink_host::open(backend, Some(&name), &Config::new());
+        let opened = rclink_host::open(backend, Some(&name), &settings::config());
         Self {
             name,
             available: opened.is_ok(),
-            reason: opened.as_ref().err().map(ToString::to_string),
+            reason: opened
+                .as_ref()
+                .err()
+                .map(|&error| format!("{:#}", settings::blame(error.into()))),
             capabilities: opened.ok().map(|iface| iface.capabilities().into()),
         }
     }
@@ -146,7 +149,7 @@ impl Display for Abilities {
             writeln!(f, "    {title:<16}{names}")?;
         }
         for (title, figures) in
-            [("limits, with default settings", &self.limits), ("estimates", &self.estimates)]
+            [("limits, with these settings", &self.limits), ("estimates", &self.estimates)]
         {
             writeln!(f, "    {title}")?;
             for (name, value) in &figures.0 {

@@ -8,6 +8,7 @@ mod info;
 mod output;
 mod perf;
 mod proto;
+mod settings;
 mod wait;
 
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ struct Arguments {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// List the settings, which RCLINK_* variables change for every command
+    Config(settings::Options),
     /// Move a file between two endpoints by active message, put, get and tagged message
     Demo(demo::Options),
     /// List the backends and their devices, with capabilities and limits
@@ -35,13 +38,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    let command = Arguments::parse().command;
+    let result = settings::load().and_then(|()| match command {
+        Command::Config(options) => settings::run(&options),
         Command::Demo(options) => demo::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Perf(options) => perf::run(&options),
         Command::Proto(options) => proto::run(&options),
-    };
-    match result {
+    });
+    match result.map_err(settings::blame) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {error:#}"));

@@ -3,9 +3,10 @@
 use std::{mem, thread};
 
 use anyhow::Result;
-use rclink::{Buffer, Config, Peer, Tag};
+use rclink::{Buffer, Peer, Tag};
 use rclink_host::{Iface, Worker};
 
+use crate::settings;
 use crate::wait::PATIENCE;
 
 const PIECE: Tag = Tag(1);
@@ -19,10 +20,10 @@ pub struct Courier {
 
 impl Courier {
     pub fn new([sender, receiver]: [Iface; 2], max_piece: usize) -> Result<Self> {
-        let mut sender = rclink_host::worker_on([sender], &Config::new())?;
-        let mut receiver = rclink_host::worker_on([receiver], &Config::new())?;
+        let mut sender = rclink_host::worker_on([sender], &settings::config())?;
+        let mut receiver = rclink_host::worker_on([receiver], &settings::config())?;
         let (to_receiver, _) = rclink_host::connect_workers(&mut sender, &mut receiver)?;
-        let room = rclink_host::allocate_for(&mut receiver, max_piece)?;
+        let room = settings::allocator().allocate_for(&mut receiver, max_piece)?;
         Ok(Self { sender, receiver, to_receiver, room })
     }
 

@@ -10,6 +10,7 @@ use rclink::{
 };
 use rclink_host::Iface;
 
+use crate::settings;
 use crate::wait::{Spin, accepted};
 
 const PIECE: AmId = AmId::of::<0>();
@@ -42,7 +43,7 @@ struct Exposed {
 
 impl Exposed {
     fn new(owner: &mut Iface, len: usize, access: Access) -> Result<Self> {
-        let mut region = Region::new(rclink_host::allocate_for(owner, len)?);
+        let mut region = Region::new(settings::allocator().allocate_for(owner, len)?);
         let key = owner.expose(&mut region, access)?;
         Ok(Self { region, key })
     }
@@ -58,7 +59,7 @@ impl Link {
             to_target,
             to_initiator,
             max_message: limits.max_am_bcopy,
-            buffer: rclink_host::allocate_for(&mut initiator, piece)?,
+            buffer: settings::allocator().allocate_for(&mut initiator, piece)?,
             put_area: Exposed::new(&mut target, piece, Access::WRITE)?,
             get_area: Exposed::new(&mut target, piece, Access::READ)?,
             counter: Exposed::new(&mut target, size_of::<u64>(), Access::ATOMIC)?,

@@ -7,13 +7,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use rclink::Config;
 use rclink::proto::{Cost, MemoryKind, Offer, Operation, Reason, Selector, Served};
 use rclink_host::{connect_workers, worker_on};
 use serde::Serialize;
 
 use crate::devices::Devices;
-use crate::output;
+use crate::{output, settings};
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -71,7 +70,7 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let [a, b] = options.devices.open_pair()?.map(|iface| worker_on([iface], &Config::new()));
+    let [a, b] = options.devices.open_pair()?.map(|iface| worker_on([iface], &settings::config()));
     let (mut a, mut b) = (a?, b?);
     let (peer, _) = connect_workers(&mut a, &mut b)?;
     let explain = |&operation: &Operation| {

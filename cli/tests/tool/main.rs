@@ -1,6 +1,7 @@
 //! The `rclink` binary, run as a user runs it.
 
 mod arguments;
+mod config;
 mod demo;
 mod info;
 mod perf;
