@@ -62,6 +62,7 @@ impl Route {
             SetupError::new(SetupErrorKind::Unreachable, "finding a path to the peer", remedy)
         };
         let peer = RdmaAddress::unpack(peer)
+            .or_else(|_| RdmaAddress::unpack_ucx(peer))
             .map_err(|_| unreachable("its address is not that of an InfiniBand or RoCE port"))?;
         if !self.address.reaches(&peer) {
             return Err(unreachable(

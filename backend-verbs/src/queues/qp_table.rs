@@ -8,8 +8,8 @@ use core::time::Duration;
 use std::collections::VecDeque;
 use std::hash::RandomState;
 
-use rclink::device::{DeviceEvent, Path, Psn, QpIdentity, QpNumber, QpSlot};
-use rclink::{Fault, Instant, SetupError};
+use rclink::device::{DeviceEvent, LinkKind, Path, Psn, QpIdentity, QpNumber, QpSlot};
+use rclink::{Fault, Instant, SetupError, ucx};
 
 use super::AT_ONCE;
 use super::qp::QpTemplate;
@@ -83,7 +83,9 @@ impl QpTable {
         let Some(Some(qp @ Qp { state: State::New, .. })) = self.slots.get_mut(slot.index()) else {
             return Err(invalid("connecting a queue pair", "the slot holds no new queue pair"));
         };
-        self.template.connect(&qp.handle, qp.first_psn, path)?;
+        let to_ucx = path.device.kind() == LinkKind::UCX;
+        let first_psn = if to_ucx { ucx::FIRST_PSN } else { qp.first_psn };
+        self.template.connect(&qp.handle, first_psn, path)?;
         qp.state = State::Connected;
         Ok(qp.handle.as_ptr())
     }

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use rclink::prelude::*;
 use rclink::{
-    AmId, Atomic, Buffer, Context, Endpoint, Error, Fault, Handler, Message, RcIface, Region,
+    AmId, Atomic, Buffer, Context, Endpoint, Error, Fault, Handler, Message, RcIface, Region, ucx,
 };
 
 use super::*;
@@ -193,4 +193,25 @@ fn each_step_of_opening_and_connecting_fails_in_turn_and_nothing_leaks() {
         let survives = number == probe || call == "post_srq_recv";
         assert_eq!(run(Some(number)).is_ok(), survives, "{number}: {call}");
     }
+}
+
+#[test]
+fn a_ucx_peer_is_refused_below_its_segment_size_and_then_connected_from_psn_zero() {
+    let _fake = Fake::install(unchanged);
+    let mut storage = storage();
+    let mut iface = open_iface(&mut storage).unwrap();
+    let endpoint = iface.create_endpoint().unwrap();
+    let port = iface.device_address();
+    let peer = ucx::Addresses::from_bytes(port.bytes(), &[], &[0, 77, 0, 0]).unwrap();
+
+    let mut theirs = ucx::PeerConfig::new();
+    let refusal = iface.connect_ucx(endpoint, &peer, &theirs).unwrap_err().to_string();
+    assert!(refusal.starts_with("segment_size (1024, limit 8256)"), "{refusal}");
+
+    (theirs.segment_size, theirs.max_rd_atomic) = (512, Some(1));
+    iface.connect_ucx(endpoint, &peer, &theirs).unwrap();
+    assert_eq!(iface.endpoint_capabilities(endpoint).unwrap().max_am_bcopy, 511);
+    let number = qp_of(&iface, endpoint);
+    let qp = nic(|nic| nic.qps[&number].attributes);
+    assert_eq!((qp.dest_qp_num, qp.sq_psn, qp.rq_psn, qp.max_rd_atomic), (77, 0, 0, 1));
 }

@@ -80,6 +80,12 @@ const IB_INTERFACE: u8 = 0x40;
 const LINK_LOCAL: [u8; 8] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0];
 const FULL_MEMBER: u16 = 0x8000;
 
+impl LinkKind {
+    /// InfiniBand or RoCE with UCX at the far end, which learns no first PSN from us. A device that
+    /// reaches it must start sending at [`ucx::FIRST_PSN`](crate::ucx::FIRST_PSN).
+    pub const UCX: Self = Self::new(0x40 | Self::RDMA.get());
+}
+
 impl RdmaAddress {
     /// The default partition, with full membership.
     pub const DEFAULT_PKEY: u16 = 0xffff;
@@ -127,13 +133,24 @@ impl RdmaAddress {
         DeviceAddress::truncated(LinkKind::RDMA, &bytes)
     }
 
-    /// Unpacks what [`pack`](Self::pack) or UCX made.
+    /// Unpacks what [`pack`](Self::pack) made.
     ///
     /// # Errors
     /// [`Invalid::Malformed`], also for another kind of address.
     pub fn unpack(address: &DeviceAddress) -> Result<Self, Invalid> {
-        let is_rdma = address.kind() == LinkKind::RDMA;
-        is_rdma.then(|| Self::parse(address.bytes())).flatten().ok_or(Invalid::Malformed)
+        Self::unpack_as(LinkKind::RDMA, address)
+    }
+
+    /// Unpacks an address of the kind [`LinkKind::UCX`].
+    ///
+    /// # Errors
+    /// [`Invalid::Malformed`], also for another kind of address.
+    pub fn unpack_ucx(address: &DeviceAddress) -> Result<Self, Invalid> {
+        Self::unpack_as(LinkKind::UCX, address)
+    }
+
+    fn unpack_as(kind: LinkKind, address: &DeviceAddress) -> Result<Self, Invalid> {
+        Self::parse(address.bytes()).filter(|_| address.kind() == kind).ok_or(Invalid::Malformed)
     }
 
     fn parse(mut bytes: &[u8]) -> Option<Self> {

@@ -5,7 +5,9 @@ use super::state::flow_control::Flow;
 use super::state::{Cleanup, Fence};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, Path};
-use crate::{Address, Capabilities, Endpoint, Error, Invalid, SetupError, SetupErrorKind};
+use crate::{Address, Capabilities, Endpoint, Error, Invalid, SetupError, SetupErrorKind, ucx};
+
+const CONNECTING: &str = "connecting an endpoint";
 
 impl<D: DeviceOps> RcIface<D> {
     /// The slot of an endpoint that has not been destroyed.
@@ -69,26 +71,47 @@ impl<D: DeviceOps> RcIface<D> {
         })
     }
 
+    /// Connects to an endpoint of UCX's `rc_verbs`, which must connect to our
+    /// [`ucx::Addresses`]. Otherwise it is like [`connect`](crate::EndpointOps::connect).
+    ///
+    /// # Errors
+    /// Also names a setting of ours that does not suit `config`, such as a smaller segment size.
+    pub fn connect_ucx(
+        &mut self,
+        endpoint: Endpoint,
+        peer: &ucx::Addresses,
+        config: &ucx::PeerConfig,
+    ) -> Result<(), SetupError> {
+        let own = self
+            .address_of(endpoint)
+            .map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        if ucx::Addresses::of(&own).is_err() {
+            let remedy = "UCX is reached only over InfiniBand or RoCE; open the verbs backend";
+            return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
+        }
+        self.connect_to(endpoint, &config.address(peer, &own, !self.settings.write_markers)?)
+    }
+
     pub(super) fn connect_to(
         &mut self,
         endpoint: Endpoint,
         peer: &Address,
     ) -> Result<(), SetupError> {
-        const STEP: &str = "connecting an endpoint";
-        let slot = self.unended(endpoint).map_err(|error| SetupError::for_endpoint(STEP, error))?;
+        let slot =
+            self.unended(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
         if self.connections[slot].status.is_ok() {
-            return Err(SetupError::invalid(STEP, "it is connected already; create another"));
+            return Err(SetupError::invalid(CONNECTING, "it is connected already; create another"));
         }
         if !self.device.reaches(&peer.device) {
             let remedy = "the peer is on another backend, fabric, subnet or partition";
-            return Err(SetupError::new(SetupErrorKind::Unreachable, STEP, remedy));
+            return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
         }
         let settings = &self.settings;
         if peer.read_depth == 0 && settings.read_depth > 0 {
             // The device would hold the first get or atomic for ever.
             let remedy =
                 "the peer's device serves no gets or atomics; use the same kind on both sides";
-            return Err(SetupError::new(SetupErrorKind::Unsupported, STEP, remedy));
+            return Err(SetupError::new(SetupErrorKind::Unsupported, CONNECTING, remedy));
         }
         let (mtu, read_depth) =
             (settings.mtu.min(peer.mtu), settings.read_depth.min(peer.read_depth));
