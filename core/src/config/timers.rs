@@ -47,6 +47,11 @@ impl RnrTimer {
         Self((1..32).find(|&step| delay.as_nanos() < midpoint(step)).unwrap_or(0))
     }
 
+    /// The delay with the low five bits of `code`, as a peer's NAK carries it.
+    pub const fn from_code(code: u8) -> Self {
+        Self(code & 0x1f)
+    }
+
     /// The code for a queue pair's `min_rnr_timer` attribute.
     pub const fn code(self) -> u8 {
         self.0
@@ -54,7 +59,12 @@ impl RnrTimer {
 
     /// The time that the code stands for.
     pub const fn duration(self) -> Duration {
-        Duration::from_nanos(Self::nanos(if self.0 == 0 { 32 } else { self.0 }))
+        Duration::from_nanos(self.as_nanos() as u64)
+    }
+
+    /// The same time in nanoseconds, which takes no division.
+    pub const fn as_nanos(self) -> u32 {
+        Self::nanos(if self.0 == 0 { 32 } else { self.0 }) as u32
     }
 
     /// In units of 10 µs the steps run 1, 2, 3, 4, 6, 8, 12 and so on. Code 0 is the 32nd.
@@ -96,6 +106,7 @@ mod tests {
             let delay = Duration::from_micros(micros);
             assert_eq!(code(micros * 1000), (index + 1) % 32);
             assert_eq!(RnrTimer::nearest(delay).duration(), delay);
+            assert_eq!(RnrTimer::from_code(index as u8 + 1).duration(), delay);
         }
         for (index, pair) in RNR_MICROS.windows(2).enumerate() {
             let tie = (pair[0] + pair[1]) * 500;
