@@ -15,11 +15,16 @@ pub enum Backend {
     Shm,
     /// InfiniBand and RoCE NICs, through libibverbs.
     Verbs,
+    /// RoCE v2 in software, on a UDP socket. A device is named by a local IPv4 address.
+    Roce,
 }
+
+/// The name of a RoCE device on any free address in 127.0.0.0/8.
+pub(crate) const LOCAL_ROCE: &str = "local";
 
 impl Backend {
     /// Every backend.
-    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs];
+    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs, Self::Roce];
 
     /// The name that it prints as and parses from.
     pub const fn name(self) -> &'static str {
@@ -27,6 +32,7 @@ impl Backend {
             Self::Loopback => "loopback",
             Self::Shm => "shm",
             Self::Verbs => "verbs",
+            Self::Roce => "roce",
         }
     }
 
@@ -39,6 +45,11 @@ impl Backend {
             Self::Loopback => Ok(vec![self.name().to_owned()]),
             Self::Shm => rclink_shm::Shm::new().map(|_| vec![self.name().to_owned()]),
             Self::Verbs => rclink_verbs::device_names(),
+            Self::Roce => {
+                let addresses = rclink_roce::Udp::addresses()?.into_iter();
+                let outward = addresses.filter(|ip| !ip.is_loopback()).map(|ip| ip.to_string());
+                Ok([LOCAL_ROCE.to_owned()].into_iter().chain(outward).collect())
+            }
         }
     }
 }

@@ -9,10 +9,12 @@ use rclink::device::{
 };
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
 use rclink_loopback::Loopback;
+use rclink_roce::{Roce, Seed, Udp};
 use rclink_shm::Shm;
 use rclink_verbs::Verbs;
 
-use crate::{Backend, loopback};
+use crate::backend::LOCAL_ROCE;
+use crate::{Backend, allocate, loopback};
 
 /// A device of any backend. Each call costs one branch, and none goes through a pointer.
 #[derive(Debug)]
@@ -24,6 +26,7 @@ pub enum Device {
     Loopback(Loopback),
     Shm(Shm),
     Verbs(Verbs),
+    Roce(Roce<Udp>),
 }
 
 impl Device {
@@ -43,8 +46,20 @@ impl Device {
                 Shm::new().map(Self::Shm)
             }
             Backend::Verbs => Verbs::new(name).map(Self::Verbs),
+            Backend::Roce => roce(name, config).map(Self::Roce),
         }
     }
+}
+
+fn roce(name: Option<&str>, config: &Config) -> Result<Roce<Udp>, SetupError> {
+    config.validate()?;
+    let remedy = "name a RoCE device by an IPv4 address of this host, or as `local`";
+    let unknown = SetupError::new(SetupErrorKind::Unavailable, "finding the device", remedy);
+    let link = match name {
+        None | Some(LOCAL_ROCE) => Udp::bind_local()?,
+        Some(address) => Udp::bind(address.parse().map_err(|_| unknown)?)?,
+    };
+    Roce::new(link, config, Seed::from_os()?, allocate(rclink_roce::storage_bytes(config))?)
 }
 
 /// Checks the device name for a backend whose one device is named after it.
@@ -74,6 +89,12 @@ impl From<Verbs> for Device {
     }
 }
 
+impl From<Roce<Udp>> for Device {
+    fn from(device: Roce<Udp>) -> Self {
+        Self::Roce(device)
+    }
+}
+
 /// Evaluates the expression with `$device` bound to whichever device `$this` holds.
 macro_rules! each {
     ($this:expr, $device:ident => $call:expr) => {
@@ -81,6 +102,7 @@ macro_rules! each {
             Device::Loopback($device) => $call,
             Device::Shm($device) => $call,
             Device::Verbs($device) => $call,
+            Device::Roce($device) => $call,
         }
     };
 }

@@ -1,0 +1,355 @@
+//! The device that an iface drives.
+
+use core::fmt;
+use core::net::{Ipv4Addr, Ipv6Addr};
+use core::ptr::NonNull;
+
+use rclink::device::{
+    Arena, Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Gid, Inline,
+    MemoryKeys, MemorySlot, Opcode, Path, PostError, QpIdentity, QpSlot, Queues, RdmaAddress,
+    RdmaLink, ReceivePool, ReceiveSlot, RoceVersion, SendCompletion, Wakeups, Work,
+};
+use rclink::{
+    Access, AtomicKinds, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError,
+    SetupErrorKind,
+};
+
+use crate::transport::{Data, MAX_INLINE, MAX_SPANS, Peer, Settings, State, Transport};
+use crate::{Counters, Link, LinkInfo, Seed, invalid};
+
+/// At the smallest MTU this takes a quarter of all sequence numbers.
+pub const MAX_MESSAGE: u32 = 1 << 30;
+const ATOMICS: AtomicKinds = AtomicKinds::ADD.union(AtomicKinds::COMPARE_SWAP);
+/// What a NIC does with a work that it was never meant to be given.
+const MISUSE: PostError = PostError::Failed(Fault::LocalOperation);
+
+/// The bytes of storage that [`Roce::new`] needs for an iface with `config`, on this target.
+pub const fn storage_bytes(config: &Config) -> usize {
+    Transport::storage_bytes(config)
+}
+
+/// A RoCE v2 device in software, on a [`Link`].
+pub struct Roce<L> {
+    link: L,
+    info: LinkInfo,
+    transport: Transport,
+    seed: Seed,
+    queues: Queues,
+    holds_doorbell: bool,
+    /// The link has been served since the send queue was last found empty.
+    was_served: bool,
+    /// It has had a QP, whose completions an iface could take for its own.
+    is_used: bool,
+}
+
+impl<L: Link> Roce<L> {
+    /// A device for an iface with `config`. `storage` needs [`storage_bytes`].
+    ///
+    /// # Errors
+    /// If `config` is invalid or `storage` is too small.
+    pub fn new(link: L, config: &Config, seed: Seed, storage: Buffer) -> Result<Self, SetupError> {
+        config.validate()?;
+        let mut info = link.info();
+        info.mtu = config.path_mtu.map_or(info.mtu, |mtu| mtu.min(info.mtu));
+        let arena = &mut Arena::new(storage, storage_bytes(config))?;
+        Ok(Self {
+            link,
+            info,
+            transport: Transport::new(arena, config, &info)?,
+            seed,
+            queues: Queues::of(config),
+            holds_doorbell: false,
+            was_served: false,
+            is_used: false,
+        })
+    }
+
+    /// Its link.
+    pub const fn link(&self) -> &L {
+        &self.link
+    }
+
+    /// What it has seen.
+    pub const fn counters(&self) -> Counters {
+        self.transport.shared.counters
+    }
+
+    /// Takes packets, and then sends what is due. Returns whether nothing is left to do.
+    #[inline(never)]
+    fn serve(&mut self) -> bool {
+        self.was_served = true;
+        self.transport.receive(&mut self.link) & self.transmit()
+    }
+
+    #[inline(never)]
+    fn transmit(&mut self) -> bool {
+        self.holds_doorbell = false;
+        self.transport.transmit(&mut self.link)
+    }
+
+    #[inline]
+    fn start_posts(&mut self) {
+        if !self.holds_doorbell {
+            self.transmit();
+        }
+    }
+
+    fn own_address(&self) -> RdmaAddress {
+        let gid = Gid(self.info.address.to_ipv6_mapped().octets());
+        RdmaAddress::new(RdmaLink::Roce { version: RoceVersion::V2, gid }, self.info.mtu)
+    }
+
+    fn address_of(&self, peer: &DeviceAddress) -> Option<Ipv4Addr> {
+        let peer =
+            RdmaAddress::unpack(peer).ok().filter(|peer| self.own_address().reaches(peer))?;
+        let RdmaLink::Roce { gid, .. } = peer.link else { return None };
+        let is_host =
+            |ip: &Ipv4Addr| !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast());
+        Ipv6Addr::from_octets(gid.0).to_ipv4_mapped().filter(is_host)
+    }
+}
+
+/// The length of a work that the device can carry out.
+#[inline]
+fn checked_len(work: &Work<'_>) -> Option<u32> {
+    let len = work.spans.iter().try_fold(0_u32, |len, span| len.checked_add(span.len))?;
+    let is_known = match work.opcode {
+        Opcode::Send | Opcode::Write(_) | Opcode::Read(_) => true,
+        Opcode::Atomic(_, atomic) => {
+            ATOMICS.contains(atomic.kind()) && atomic.width() == 8 && len == 8
+        }
+        _ => false,
+    };
+    (is_known && work.spans.len() <= MAX_SPANS && len <= MAX_MESSAGE).then_some(len)
+}
+
+// SAFETY: memory is touched only within a call, and each packet checks its addresses against the
+// registrations of that moment. A work is reported only once it has left its QP, and a receive
+// buffer only once it has left the queue.
+unsafe impl<L: Link> DeviceOps for Roce<L> {
+    fn info(&self) -> DeviceInfo {
+        let mut info = DeviceInfo::new("roce");
+        info.features = DeviceFeatures::WRITE | DeviceFeatures::READ | DeviceFeatures::EMPTY_WRITE;
+        info.atomics64 = ATOMICS;
+        info.max_inline = MAX_INLINE as u32;
+        info.max_spans = MAX_SPANS as u8;
+        info.max_message = MAX_MESSAGE;
+        info.max_read_depth = self.transport.shared.settings.read_depth;
+        info.mtu = self.info.mtu;
+        info.performance = self.info.performance;
+        info
+    }
+
+    fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
+        const STEP: &str = "opening a RoCE device";
+        if self.is_used {
+            return Err(invalid(STEP, "it has been used already; make another"));
+        }
+        let (settings, made_for) =
+            (Settings::new(config, &self.info), self.transport.shared.settings);
+        if *queues != self.queues || settings != made_for {
+            return Err(invalid(STEP, "it was made for other settings; give it the iface's"));
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<(), SetupError> {
+        for slot in 0..self.queues.qps {
+            self.destroy_qp(QpSlot::new(slot as u16))?;
+        }
+        self.transport.shared.registrations.clear();
+        self.transport.shared.receives.clear();
+        Ok(())
+    }
+
+    fn address(&self) -> DeviceAddress {
+        self.own_address().pack()
+    }
+
+    fn reaches(&self, peer: &DeviceAddress) -> bool {
+        self.address_of(peer).is_some()
+    }
+
+    unsafe fn register(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        let key = self.transport.shared.registrations.insert(slot, memory, access, &mut self.seed);
+        key.map(|key| MemoryKeys::new(key, key))
+            .ok_or(invalid("registering memory", "the slot is taken or out of range"))
+    }
+
+    fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
+        self.transport.shared.registrations.remove(slot);
+        Ok(())
+    }
+
+    unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
+        let shared = &mut self.transport.shared;
+        let (address, len) =
+            (pool.start.addr().get() as u64, pool.stride.saturating_mul(pool.count));
+        let is_registered = shared.registrations.find(pool.key, address, len, Access::empty());
+        if is_registered.is_none() || pool.buffer_len > pool.stride {
+            return Err(invalid("attaching the receive pool", "it is not within its registration"));
+        }
+        shared.receives.pool = pool;
+        Ok(())
+    }
+
+    fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        self.is_used = true;
+        let Transport { qps, shared, .. } = &mut self.transport;
+        let qp = qps.get_mut(slot.index()).filter(|qp| qp.state == State::Vacant);
+        let qp = qp.ok_or(invalid("creating a QP", "the slot is taken or out of range"))?;
+        Ok(qp.create(slot, &shared.settings, &mut self.seed))
+    }
+
+    fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
+        const STEP: &str = "connecting a QP";
+        let remedy = "the peer is not a RoCE v2 port with an IPv4 address; check its gid_index";
+        let unreachable = SetupError::new(SetupErrorKind::Unreachable, STEP, remedy);
+        let address = self.address_of(&path.device).ok_or(unreachable)?;
+        if path.mtu > self.info.mtu || path.read_depth > self.transport.shared.settings.read_depth {
+            return Err(invalid(STEP, "the path's MTU or read depth is beyond the device's"));
+        }
+        let qp = self.transport.qps.get_mut(slot.index()).filter(|qp| qp.state == State::Created);
+        let peer = Peer { address, qp: path.qp.number, mtu: path.mtu, read_depth: path.read_depth };
+        qp.ok_or(invalid(STEP, "it is not new"))?.connect(peer, path.qp.first_psn.into());
+        self.link.seek(address);
+        Ok(())
+    }
+
+    fn stop_qp(&mut self, slot: QpSlot) {
+        self.transport.stop(slot);
+        self.transmit();
+    }
+
+    fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        self.stop_qp(slot);
+        if let Some(qp) = self.transport.qps.get_mut(slot.index()) {
+            qp.state = State::Vacant;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn post_inline(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        fill(self.draft_inline(slot, work)?);
+        self.post_draft(slot);
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
+        self.transport.admit(slot, batch.len())?;
+        if !batch.iter().all(|work| checked_len(work).is_some()) {
+            return Err(MISUSE);
+        }
+        for work in batch {
+            let Some(draft) = self.transport.shared.works.draft() else { break };
+            (draft.id, draft.flags, draft.opcode) = (work.id, work.flags, work.opcode);
+            draft.len = work.spans.iter().map(|span| span.len).sum();
+            draft.data = Data::Spans(heapless::Vec::from_slice(work.spans).unwrap_or_default());
+            self.transport.post_draft(slot);
+        }
+        self.start_posts();
+        Ok(())
+    }
+
+    fn hold_doorbell(&mut self) {
+        self.holds_doorbell = true;
+    }
+
+    fn ring_doorbell(&mut self) {
+        self.transmit();
+    }
+
+    #[inline(never)]
+    unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
+        self.transport.shared.receives.post(buffers)
+    }
+
+    #[inline(never)]
+    fn poll_receive(&mut self) -> Option<Arrival> {
+        if !self.transport.shared.receives.has_arrivals() {
+            self.serve();
+        } else if self.holds_doorbell {
+            self.transmit();
+        }
+        self.transport.shared.receives.take_arrival()
+    }
+
+    #[inline(never)]
+    fn poll_send(&mut self) -> Option<SendCompletion> {
+        // One look at the link does for both polls of a `progress`.
+        if !self.was_served {
+            self.serve();
+        } else if self.holds_doorbell {
+            self.transmit();
+        }
+        let completion = self.transport.shared.works.take_completion();
+        self.was_served = completion.is_some();
+        completion
+    }
+
+    fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
+        // The answer that a timer waits for may have come.
+        self.serve();
+        self.transport.run_timers(now, &mut self.link);
+        self.transmit();
+        None
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.transport.next_deadline()
+    }
+
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        self.link.descriptor()
+    }
+
+    /// Any packet makes the descriptor readable, since only a poll can answer it.
+    fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
+        let is_idle = self.serve() && !self.link.is_busy();
+        let mut waiting = Wakeups::empty();
+        waiting.set(Wakeups::SEND_COMPLETION, self.transport.shared.works.has_completions());
+        waiting.set(Wakeups::ANY_ARRIVAL, self.transport.shared.receives.has_arrivals());
+        if is_idle && !waiting.intersects(wakeups) {
+            return Ok(());
+        }
+        Err(Error::TryAgain(Resource::Events))
+    }
+}
+
+/// The two halves of `post_inline`, out of line so that its callers stay small.
+impl<L: Link> Roce<L> {
+    #[inline(never)]
+    fn draft_inline(&mut self, slot: QpSlot, work: Inline) -> Result<&mut [u8], PostError> {
+        self.transport.admit(slot, 1)?;
+        let draft = self.transport.shared.works.draft().ok_or(PostError::Full)?;
+        (draft.id, draft.flags, draft.len) = (work.id, work.flags, work.len as u32);
+        draft.opcode = work.target.map_or(Opcode::Send, Opcode::Write);
+        draft.data = Data::Inline([0; MAX_INLINE]);
+        let Data::Inline(bytes) = &mut draft.data else { return Err(MISUSE) };
+        bytes.get_mut(..work.len).ok_or(MISUSE)
+    }
+
+    #[inline(never)]
+    fn post_draft(&mut self, slot: QpSlot) {
+        self.transport.post_draft(slot);
+        self.start_posts();
+    }
+}
+
+impl<L> fmt::Debug for Roce<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Roce({}, {:?})", self.info.address, self.transport.shared.counters)
+    }
+}

@@ -1,0 +1,70 @@
+//! What carries a device's packets.
+
+use core::net::Ipv4Addr;
+
+use rclink::device::Performance;
+use rclink::{Descriptor, Mtu};
+
+/// A datagram service between IPv4 addresses, which may lose, repeat and reorder packets.
+///
+/// A packet starts with its base transport header and ends before its ICRC. The ICRC covers the IP
+/// header, so it is the link that adds and checks it. No method blocks.
+pub trait Link: Send {
+    /// What the link is. It is asked once.
+    fn info(&self) -> LinkInfo;
+
+    /// Starts to find the way to `peer`: when it is connected, and whenever it has gone quiet.
+    fn seek(&mut self, _peer: Ipv4Addr) {}
+
+    /// Sends the `len` bytes that `fill` writes, by the next [`flush`](Self::flush) at the latest.
+    /// Returns `false`, without calling `fill`, if it has no room or no way to `peer` yet.
+    fn transmit(&mut self, peer: Ipv4Addr, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
+
+    /// Sends what it has collected.
+    fn flush(&mut self) {}
+
+    /// Takes what came next and, if that is an intact packet, gives it and its source to `take`.
+    /// Returns `false` if nothing was waiting.
+    fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool;
+
+    /// What is readable while packets wait outside the link, if anything.
+    fn descriptor(&self) -> Option<Descriptor> {
+        None
+    }
+
+    /// Whether packets wait inside the link, in either direction, so that sleeping must wait too.
+    fn is_busy(&self) -> bool {
+        false
+    }
+}
+
+/// What a [`Link`] is. Start from [`LinkInfo::new`], and assign fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct LinkInfo {
+    /// Its own address.
+    pub address: Ipv4Addr,
+    /// The largest payload of a packet, whose headers take up to 28 bytes more.
+    pub mtu: Mtu,
+    /// The most packets that one queue pair keeps in flight, replies to its reads included.
+    pub window: u16,
+    /// What it costs to use.
+    pub performance: Performance,
+}
+
+impl LinkInfo {
+    /// A link with a window of 8 packets, and estimates for a microcontroller at 100 Mb/s.
+    pub const fn new(address: Ipv4Addr, mtu: Mtu) -> Self {
+        let mut performance = Performance::new();
+        performance.latency_ns = 30_000;
+        performance.overhead_ns = 10_000;
+        performance.bandwidth_mb_s = 11;
+        performance.copy_mb_s = 200;
+        performance.rma_mb_s = 11;
+        performance.own_memory_mb_s = 11;
+        performance.registration_ns = 5_000;
+        performance.registration_ns_per_kib = 0;
+        Self { address, mtu, window: 8, performance }
+    }
+}

@@ -1,0 +1,163 @@
+//! A queue pair: a requester and a responder with one peer and one fate.
+
+use core::net::Ipv4Addr;
+
+use rclink::device::{Psn, QpIdentity, QpNumber, QpSlot};
+use rclink::{Fault, Instant, Mtu};
+
+use super::requester::Requester;
+use super::responder::Responder;
+use super::{Outgoing, Settings, Shared};
+use crate::Seed;
+use crate::wire::{Header, Seq};
+
+/// The low bits of a QP's number are its slot, and the rest count the slot's uses, so that a late
+/// packet cannot reach a later connection.
+const SLOT_BITS: u32 = 14;
+/// Leaving out the first and the last keeps clear of the reserved numbers: 0, 1 and all ones.
+const GENERATIONS: core::ops::Range<u32> = 1..(1 << (24 - SLOT_BITS)) - 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Vacant,
+    Created,
+    Connected,
+    /// Its work is flushed, and it takes no new request.
+    Failed,
+}
+
+/// The other end of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub address: Ipv4Addr,
+    pub qp: QpNumber,
+    pub mtu: Mtu,
+    pub read_depth: u8,
+}
+
+impl Peer {
+    /// The bytes in `packets` full ones.
+    pub const fn bytes_in(&self, packets: u32) -> u32 {
+        packets << (7 + self.mtu.code())
+    }
+
+    /// The packets in a message of `len` bytes.
+    pub fn packets_for(&self, len: u32) -> u32 {
+        (len.saturating_sub(1) >> (7 + self.mtu.code())) + 1
+    }
+
+    pub const fn full_packet(&self) -> u32 {
+        self.bytes_in(1)
+    }
+}
+
+impl Default for Peer {
+    fn default() -> Self {
+        let (address, qp) = (Ipv4Addr::UNSPECIFIED, QpNumber::default());
+        Self { address, qp, mtu: Mtu::Bytes256, read_depth: 0 }
+    }
+}
+
+#[derive(Default)]
+pub struct Qp {
+    pub state: State,
+    number: QpNumber,
+    /// It is kept until the slot is used again. Until then even a destroyed QP repeats its last
+    /// answer, which may have been lost.
+    pub peer: Peer,
+    pub requester: Requester,
+    pub responder: Responder,
+}
+
+impl Qp {
+    pub const fn slot_of(number: QpNumber) -> QpSlot {
+        QpSlot::new((number.get() & ((1 << SLOT_BITS) - 1)) as u16)
+    }
+
+    pub fn create(&mut self, slot: QpSlot, settings: &Settings, seed: &mut Seed) -> QpIdentity {
+        let generation = match self.number.get() >> SLOT_BITS {
+            0 => seed.draw() >> (8 + SLOT_BITS),
+            last => last + 1,
+        };
+        let generation = if GENERATIONS.contains(&generation) { generation } else { 1 };
+        let first = Psn::new(seed.draw());
+        self.number = QpNumber::new(generation << SLOT_BITS | u32::from(slot.get()));
+        (self.state, self.peer) = (State::Created, Peer::default());
+        self.requester = Requester::new(first.into(), settings);
+        self.responder.restart(Seq::default());
+        QpIdentity::new(self.number, first)
+    }
+
+    pub fn connect(&mut self, peer: Peer, first: Seq) {
+        (self.state, self.peer) = (State::Connected, peer);
+        self.responder.restart(first);
+    }
+
+    /// Whether a packet from `source` to `number` is from its peer.
+    #[inline]
+    pub fn expects(&self, source: Ipv4Addr, number: QpNumber) -> bool {
+        number == self.number && source == self.peer.address && !source.is_unspecified()
+    }
+
+    /// Enters the error state. The oldest work ends with `fault`, and the rest are flushed.
+    #[cold]
+    fn fail(&mut self, fault: Fault, shared: &mut Shared) {
+        self.state = State::Failed;
+        self.requester.flush(fault, &mut shared.works);
+        self.responder.stop(&mut shared.receives);
+    }
+
+    pub fn stop(&mut self, shared: &mut Shared) {
+        self.fail(Fault::Flushed, shared);
+        self.responder.replies.clear();
+    }
+
+    #[inline]
+    pub fn post_draft(&mut self, shared: &mut Shared) {
+        self.requester.post_draft(&self.peer, &mut shared.works);
+        if self.state != State::Connected {
+            self.fail(Fault::Flushed, shared);
+        }
+    }
+
+    #[inline]
+    pub fn on_packet(&mut self, header: &Header, payload: &[u8], shared: &mut Shared) {
+        let outcome = if header.kind.is_request() {
+            self.responder.on_request(header, payload, &self.peer, shared)
+        } else {
+            self.requester.on_response(header, payload, &self.peer, shared)
+        };
+        outcome.unwrap_or_else(|fault| self.fail(fault, shared));
+    }
+
+    pub fn on_timeout(&mut self, now: Instant, shared: &mut Shared) {
+        self.requester.on_timeout(now, shared).unwrap_or_else(|fault| self.fail(fault, shared));
+    }
+
+    /// What it would send next. Nothing moves on until [`on_sent`](Self::on_sent).
+    #[inline]
+    pub fn next_packet(&mut self, shared: &mut Shared) -> Option<Outgoing> {
+        // After a failure there may be an answer to send, and that cannot fail.
+        for _ in 0..2 {
+            let next = match self.responder.next_packet(&self.peer, shared) {
+                Ok(None) => self.requester.next_packet(&self.peer, shared),
+                response => response,
+            };
+            match next {
+                Ok(packet) => return packet,
+                Err(fault) => self.fail(fault, shared),
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, header: &Header, shared: &mut Shared) {
+        if header.kind.is_request() {
+            self.requester.on_sent(header, &self.peer, shared);
+        } else {
+            self.responder.on_sent(header, &self.peer);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What a requester makes of responses, and of their absence.
+
+use rclink::device::{Opcode, RnrTimer};
+use rclink::{Fault, Instant};
+
+use super::{Requester, rest_of_burst};
+use crate::transport::{Peer, Shared, count};
+use crate::wire::{Answer, Header, Kind, Refusal, Seq};
+
+impl Requester {
+    /// An error ends the connection, and is the oldest work's.
+    #[inline]
+    pub fn on_response(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        peer: &Peer,
+        shared: &mut Shared,
+    ) -> Result<(), Fault> {
+        if header.seq - self.unanswered >= self.sent - self.unanswered {
+            // It is late, or names what was never sent.
+            return Ok(());
+        }
+        let is_ack = matches!(header.kind, Kind::Answer(Answer::Ack));
+        if !self.acknowledge(header.seq + u32::from(is_ack), shared) {
+            if !self.has_gone_back {
+                self.on_loss(shared);
+            }
+            return Ok(());
+        }
+        match header.kind {
+            Kind::ReadReply(_) => return self.on_reply(payload, true, peer, shared),
+            Kind::AtomicReply(old) => {
+                return self.on_reply(&old.to_ne_bytes(), false, peer, shared);
+            }
+            Kind::Answer(Answer::NotReady(delay)) => return self.on_not_ready(delay, shared),
+            Kind::Answer(Answer::Refused(Refusal::Access)) => return Err(Fault::RemoteAccess),
+            Kind::Answer(Answer::Refused(_)) => return Err(Fault::RemoteOperation),
+            Kind::Answer(Answer::OutOfSequence) => self.on_loss(shared),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Takes all before `end` as having arrived. Returns `false` if that passes over a read or an
+    /// atomic, whose reply must then have been lost.
+    #[inline]
+    fn acknowledge(&mut self, end: Seq, shared: &mut Shared) -> bool {
+        while self.unanswered != end {
+            let oldest = self.works.first().map(|slot| shared.works.get(slot));
+            let Some(work) = oldest.filter(|work| !work.is_fetch()) else { return false };
+            self.advance((end - self.unanswered).min(work.end - self.unanswered), shared);
+        }
+        true
+    }
+
+    /// Counts packets of the oldest work as answered.
+    fn advance(&mut self, packets: u32, shared: &mut Shared) {
+        self.unanswered = self.unanswered + packets;
+        if self.works.first().is_some_and(|slot| shared.works.get(slot).end == self.unanswered) {
+            shared.works.end_first(&mut self.works, Ok(()));
+        }
+        if self.next.is_before(self.unanswered) {
+            // It went back for something that had arrived after all.
+            self.resume_at(self.unanswered, &shared.works);
+        }
+        (self.has_gone_back, self.not_ready_retries) = (false, 0);
+        self.window.grow(packets, shared.settings.window);
+        self.timer.on_progress(&shared.settings);
+    }
+
+    /// Takes the reply that the oldest work waits for.
+    fn on_reply(
+        &mut self,
+        bytes: &[u8],
+        is_read: bool,
+        peer: &Peer,
+        shared: &mut Shared,
+    ) -> Result<(), Fault> {
+        let work = shared.works.get(self.works.first().ok_or(Fault::Protocol)?);
+        let index = self.unanswered - work.start;
+        let offset = peer.bytes_in(index);
+        let len = (work.len - offset).min(peer.full_packet());
+        let is_expected = work.is_fetch() && is_read == matches!(work.opcode, Opcode::Read(_));
+        if !is_expected || bytes.len() != len as usize {
+            return Err(Fault::Protocol);
+        }
+        let pieces =
+            work.pieces(offset, len, &shared.registrations).ok_or(Fault::LocalOperation)?;
+        // SAFETY: a fetch has spans, which are registered and were lent for the device to write.
+        unsafe { pieces.scatter(bytes) };
+        if self.unanswered + 1 == work.end || rest_of_burst(index, &shared.settings) == 1 {
+            self.fetches = self.fetches.saturating_sub(1);
+        }
+        self.advance(1, shared);
+        Ok(())
+    }
+
+    fn go_back(&mut self, shared: &Shared) {
+        self.has_gone_back = true;
+        self.resume_at(self.unanswered, &shared.works);
+    }
+
+    fn on_loss(&mut self, shared: &Shared) {
+        if !self.has_gone_back {
+            self.window.halve();
+        }
+        self.go_back(shared);
+    }
+
+    fn on_not_ready(&mut self, delay: RnrTimer, shared: &Shared) -> Result<(), Fault> {
+        if self.timer.is_paused() {
+            return Ok(());
+        }
+        if shared.settings.not_ready_retries.is_some_and(|limit| self.not_ready_retries >= limit) {
+            return Err(Fault::ReceiverNotReady);
+        }
+        self.not_ready_retries = self.not_ready_retries.saturating_add(1);
+        self.timer.pause(delay);
+        self.window.restart();
+        self.go_back(shared);
+        Ok(())
+    }
+
+    pub fn on_timeout(&mut self, now: Instant, shared: &mut Shared) -> Result<(), Fault> {
+        if self.timer.is_paused() {
+            self.timer.restart(now);
+        } else if (1..=self.unasked).contains(&self.in_flight()) {
+            // No answer was due. The last packet goes again, and this time asks for one.
+            self.resume_at(self.next.previous(), &shared.works);
+            self.timer.restart(now);
+        } else {
+            count(&mut shared.counters.timeouts);
+            self.timer.back_off(now, &shared.settings)?;
+            self.on_loss(shared);
+            self.window.restart();
+        }
+        Ok(())
+    }
+}

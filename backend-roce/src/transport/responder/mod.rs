@@ -1,0 +1,136 @@
+//! The half of a QP that carries out the peer's requests, each once and in order.
+
+mod execute;
+mod replies;
+
+use rclink::Fault;
+use rclink::device::ReceiveSlot;
+pub use replies::Replies;
+
+use super::memory::Pieces;
+use super::receives::Receives;
+use super::{Outgoing, Peer, Shared, count};
+use crate::wire::{Answer, Header, Kind, Refusal, Seq, Target};
+
+/// A message of which only the start has come.
+#[derive(Clone, Copy)]
+enum Unfinished {
+    Send { buffer: ReceiveSlot, len: u32 },
+    Write(Target),
+}
+
+#[derive(Default)]
+pub struct Responder {
+    expected: Seq,
+    /// The requests that it has finished.
+    finished: Seq,
+    unfinished: Option<Unfinished>,
+    pub replies: Replies,
+    /// One answer covers all that came before it is sent.
+    owed: Option<Answer>,
+    /// It has taken a packet that no answer has covered.
+    has_news: bool,
+    /// The latest packet that it turned away, while it waits for the peer to go back.
+    turned_away: Option<Seq>,
+    refusal: Option<Refusal>,
+    is_stopped: bool,
+}
+
+impl Responder {
+    pub fn restart(&mut self, expected: Seq) {
+        self.replies.clear();
+        *self = Self { expected, replies: core::mem::take(&mut self.replies), ..Self::default() };
+    }
+
+    /// Takes no new request from now on, and tells the peer how far it got.
+    pub fn stop(&mut self, receives: &mut Receives) {
+        self.is_stopped = true;
+        if let Some(Unfinished::Send { buffer, .. }) = self.unfinished.take() {
+            receives.put_back(buffer);
+        }
+        if self.has_news {
+            self.owed.get_or_insert(Answer::Ack);
+        }
+    }
+
+    /// An error ends the connection.
+    #[inline]
+    pub fn on_request(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        peer: &Peer,
+        shared: &mut Shared,
+    ) -> Result<(), Fault> {
+        if header.seq.is_before(self.expected) {
+            count(&mut shared.counters.duplicates);
+            self.on_duplicate(header, peer);
+        } else if self.is_stopped {
+            self.owed = self.refusal.map(Answer::Refused).or(self.owed);
+        } else if header.seq != self.expected {
+            count(&mut shared.counters.out_of_sequence);
+            // One NAK for each time that the peer goes back and loses the same packet.
+            let last = self.turned_away.replace(header.seq);
+            if last.is_none_or(|last| !last.is_before(header.seq)) {
+                self.owed = Some(Answer::OutOfSequence);
+            }
+        } else {
+            match self.execute(header, payload, peer, shared) {
+                Ok(()) => {}
+                Err(Answer::Refused(refusal)) => return Err(self.refuse(refusal, shared)),
+                Err(not_ready) => {
+                    count(&mut shared.counters.not_ready);
+                    (self.owed, self.turned_away) = (Some(not_ready), Some(header.seq));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_duplicate(&mut self, header: &Header, peer: &Peer) {
+        match header.kind {
+            Kind::Read(target) => self.replies.repeat_read(header.seq, target, peer),
+            Kind::Atomic(..) => self.replies.repeat_atomic(header.seq),
+            _ => _ = self.owed.get_or_insert(Answer::Ack),
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, refusal: Refusal, shared: &mut Shared) -> Fault {
+        count(&mut shared.counters.refused);
+        (self.refusal, self.owed) = (Some(refusal), Some(Answer::Refused(refusal)));
+        Fault::Flushed
+    }
+
+    /// The next response. An answer waits for the replies before it, which it would make look lost.
+    #[inline]
+    pub fn next_packet(
+        &mut self,
+        peer: &Peer,
+        shared: &mut Shared,
+    ) -> Result<Option<Outgoing>, Fault> {
+        match self.replies.next_packet(peer, &shared.registrations) {
+            Ok(None) => {}
+            Ok(reply) => return Ok(reply),
+            Err(revoked_at) => {
+                self.replies.clear();
+                self.expected = revoked_at;
+                return Err(self.refuse(Refusal::Access, shared));
+            }
+        }
+        Ok(self.owed.map(|answer| {
+            let seq = if answer == Answer::Ack { self.expected.previous() } else { self.expected };
+            let header = Header::new(peer.qp, seq, Kind::Answer(answer));
+            let header = Header { finished: self.finished, ..header };
+            Outgoing { header, payload: Pieces::default() }
+        }))
+    }
+
+    #[inline]
+    pub fn on_sent(&mut self, header: &Header, peer: &Peer) {
+        match header.kind {
+            Kind::Answer(_) => (self.owed, self.has_news) = (None, false),
+            _ => self.replies.on_sent(peer),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A responder's latest reads and atomics: those to reply to, and those that may be asked again.
+
+use rclink::device::{Arena, Table};
+use rclink::{Access, SetupError};
+
+use crate::transport::memory::{Pieces, Registrations};
+use crate::transport::{Outgoing, Peer};
+use crate::wire::{Header, Kind, Part, Seq, Target};
+
+#[derive(Clone, Copy)]
+enum Content {
+    /// What is left to send of a read.
+    Read { rest: Target, is_first: bool },
+    /// The word's old value, so that a repeated atomic has no second effect.
+    Atomic(u64),
+}
+
+#[derive(Clone, Copy)]
+struct Reply {
+    start: Seq,
+    packets: u32,
+    finished: Seq,
+    /// The packet to send next, if any.
+    next: Option<Seq>,
+    /// It has been sent to its end at least once.
+    was_sent: bool,
+    content: Content,
+}
+
+/// A ring. A peer that keeps to the read depth has had the reply that a new one replaces.
+#[derive(Default)]
+pub struct Replies {
+    ring: Option<Table<Option<Reply>>>,
+    oldest: u8,
+    /// How many have a packet to send.
+    due: u8,
+}
+
+impl Replies {
+    pub const fn storage_bytes(depth: u8) -> usize {
+        Arena::table_bytes::<Option<Reply>>(depth as usize)
+    }
+
+    pub fn new(arena: &mut Arena, depth: u8) -> Result<Self, SetupError> {
+        Ok(Self { ring: Some(arena.table(depth.into(), |_| None)?), oldest: 0, due: 0 })
+    }
+
+    fn ring(&mut self) -> &mut [Option<Reply>] {
+        self.ring.as_deref_mut().unwrap_or_default()
+    }
+
+    /// The oldest that meets `condition`.
+    fn find(&mut self, condition: impl Fn(&Reply) -> bool) -> Option<&mut Reply> {
+        let oldest = self.oldest.into();
+        let (newer, older) = self.ring().split_at_mut_checked(oldest)?;
+        older.iter_mut().chain(newer).flatten().find(|reply| condition(reply))
+    }
+
+    pub fn clear(&mut self) {
+        self.ring().fill(None);
+        self.due = 0;
+    }
+
+    pub fn has_room(&mut self) -> bool {
+        let oldest = usize::from(self.oldest);
+        self.ring().get(oldest).is_some_and(|place| place.is_none_or(|reply| reply.was_sent))
+    }
+
+    pub fn push_read(&mut self, start: Seq, packets: u32, finished: Seq, target: Target) {
+        self.push(start, packets, finished, Content::Read { rest: target, is_first: true });
+    }
+
+    pub fn push_atomic(&mut self, seq: Seq, finished: Seq, old: u64) {
+        self.push(seq, 1, finished, Content::Atomic(old));
+    }
+
+    fn push(&mut self, start: Seq, packets: u32, finished: Seq, content: Content) {
+        let (oldest, depth) = (usize::from(self.oldest), self.ring().len());
+        let Some(place) = self.ring().get_mut(oldest) else { return };
+        let reply = Reply { start, packets, finished, next: Some(start), was_sent: false, content };
+        let was_due = place.replace(reply).is_some_and(|old| old.next.is_some());
+        self.due += u8::from(!was_due);
+        self.oldest = if oldest + 1 < depth { self.oldest + 1 } else { 0 };
+    }
+
+    /// Reads `target` again, if the packets from `seq` that it takes are those of a recent read.
+    pub fn repeat_read(&mut self, seq: Seq, target: Target, peer: &Peer) {
+        let Some(reply) = self.find(|reply| {
+            matches!(reply.content, Content::Read { .. })
+                && seq - reply.start + peer.packets_for(target.len) <= reply.packets
+        }) else {
+            return;
+        };
+        reply.content = Content::Read { rest: target, is_first: true };
+        self.due += u8::from(reply.next.replace(seq).is_none());
+    }
+
+    pub fn repeat_atomic(&mut self, seq: Seq) {
+        let is_it =
+            |reply: &Reply| matches!(reply.content, Content::Atomic(_)) && reply.start == seq;
+        let Some(reply) = self.find(is_it) else { return };
+        self.due += u8::from(reply.next.replace(seq).is_none());
+    }
+
+    #[inline]
+    fn first_due(&mut self) -> Option<&mut Reply> {
+        if self.due == 0 { None } else { self.find(|reply| reply.next.is_some()) }
+    }
+
+    /// The next packet of a reply, or else its number if its memory may not be read.
+    #[inline]
+    pub fn next_packet(
+        &mut self,
+        peer: &Peer,
+        registrations: &Registrations,
+    ) -> Result<Option<Outgoing>, Seq> {
+        let Some(&mut Reply { next: Some(seq), finished, content, .. }) = self.first_due() else {
+            return Ok(None);
+        };
+        let (kind, payload) = match content {
+            Content::Atomic(old) => (Kind::AtomicReply(old), Pieces::default()),
+            Content::Read { rest, is_first } => (
+                Kind::ReadReply(Part { is_first, is_last: rest.len <= peer.full_packet() }),
+                registrations.of_target(rest, peer.full_packet(), Access::READ).ok_or(seq)?,
+            ),
+        };
+        Ok(Some(Outgoing {
+            header: Header { finished, ..Header::new(peer.qp, seq, kind) },
+            payload,
+        }))
+    }
+
+    pub fn on_sent(&mut self, peer: &Peer) {
+        let Some(reply) = self.first_due() else { return };
+        match reply.content {
+            Content::Read { rest, .. } if rest.len > peer.full_packet() => {
+                let rest = rest.skip(peer.full_packet());
+                reply.content = Content::Read { rest, is_first: false };
+                reply.next = reply.next.map(|seq| seq + 1);
+            }
+            _ => {
+                (reply.next, reply.was_sent) = (None, true);
+                self.due -= 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Posted works. Each stays in one place until it has been acknowledged and reported.
+
+use core::ptr::NonNull;
+
+use rclink::device::{Arena, Opcode, SendCompletion, Span, Table, WorkFlags, WorkId};
+use rclink::{Fault, SetupError};
+
+use super::memory::{Pieces, Registrations};
+use crate::wire::Seq;
+
+pub const MAX_INLINE: usize = 64;
+pub const MAX_SPANS: usize = 5;
+
+/// A work's local bytes.
+pub enum Data {
+    Inline([u8; MAX_INLINE]),
+    Spans(heapless::Vec<Span, MAX_SPANS, u8>),
+}
+
+pub struct Posted {
+    pub id: WorkId,
+    pub flags: WorkFlags,
+    pub opcode: Opcode,
+    pub data: Data,
+    pub len: u32,
+    /// The sequence numbers that it takes: from `start` up to, but not including, `end`.
+    pub start: Seq,
+    pub end: Seq,
+    status: Result<(), Fault>,
+    next: Option<WorkSlot>,
+}
+
+impl Posted {
+    /// Whether only a reply can end it.
+    pub const fn is_fetch(&self) -> bool {
+        matches!(self.opcode, Opcode::Read(_) | Opcode::Atomic(..))
+    }
+
+    pub fn holds(&self, seq: Seq) -> bool {
+        seq - self.start < self.end - self.start
+    }
+
+    /// Its `len` bytes from `offset`, unless they are no longer registered.
+    #[inline]
+    pub fn pieces(&self, offset: u32, len: u32, registrations: &Registrations) -> Option<Pieces> {
+        match &self.data {
+            // No MTU is short enough to split these.
+            Data::Inline(bytes) => {
+                let bytes = bytes.get(..len as usize)?;
+                Some(Pieces::one(NonNull::from_ref(bytes).cast(), bytes.len()))
+            }
+            Data::Spans(spans) => registrations.of_spans(spans, offset, len),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WorkSlot(u32);
+
+/// A list of works, oldest first.
+#[derive(Default)]
+pub struct WorkList {
+    ends: Option<(WorkSlot, WorkSlot)>,
+}
+
+impl WorkList {
+    pub fn first(&self) -> Option<WorkSlot> {
+        self.ends.map(|(first, _)| first)
+    }
+
+    #[inline]
+    fn push(&mut self, slot: WorkSlot, table: &mut Table<Posted>) {
+        table.at_mut(slot.0 as usize).next = None;
+        if let Some((_, last)) = self.ends {
+            table.at_mut(last.0 as usize).next = Some(slot);
+        }
+        self.ends = Some((self.first().unwrap_or(slot), slot));
+    }
+
+    #[inline]
+    fn pop(&mut self, table: &Table<Posted>) -> Option<WorkSlot> {
+        let (first, last) = self.ends?;
+        self.ends = table.at(first.0 as usize).next.map(|second| (second, last));
+        Some(first)
+    }
+}
+
+pub struct Works {
+    table: Table<Posted>,
+    /// A stack, so that the next work goes where the cache is warm.
+    free: Option<WorkSlot>,
+    vacant: usize,
+    /// The send completion queue.
+    ended: WorkList,
+}
+
+impl Works {
+    pub const fn storage_bytes(capacity: usize) -> usize {
+        Arena::table_bytes::<Posted>(capacity)
+    }
+
+    pub fn new(arena: &mut Arena, capacity: usize) -> Result<Self, SetupError> {
+        let table = arena.table(capacity, |index| Posted {
+            id: WorkId::default(),
+            flags: WorkFlags::empty(),
+            opcode: Opcode::Send,
+            data: Data::Spans(heapless::Vec::new()),
+            len: 0,
+            start: Seq::default(),
+            end: Seq::default(),
+            status: Ok(()),
+            next: index.checked_sub(1).map(|below| WorkSlot(below as u32)),
+        })?;
+        let free = capacity.checked_sub(1).map(|top| WorkSlot(top as u32));
+        Ok(Self { table, free, vacant: capacity, ended: WorkList::default() })
+    }
+
+    pub const fn vacant(&self) -> usize {
+        self.vacant
+    }
+
+    #[inline]
+    pub fn get(&self, slot: WorkSlot) -> &Posted {
+        self.table.at(slot.0 as usize)
+    }
+
+    pub fn after(&self, slot: WorkSlot) -> Option<WorkSlot> {
+        self.get(slot).next
+    }
+
+    /// The free place that the next work is written into.
+    #[inline]
+    pub fn draft(&mut self) -> Option<&mut Posted> {
+        Some(self.table.at_mut(self.free?.0 as usize))
+    }
+
+    /// Moves the draft to the back of `list`.
+    #[inline]
+    pub fn commit(&mut self, list: &mut WorkList) -> Option<(WorkSlot, &mut Posted)> {
+        let slot = self.free?;
+        self.free = self.after(slot);
+        self.vacant -= 1;
+        list.push(slot, &mut self.table);
+        Some((slot, self.table.at_mut(slot.0 as usize)))
+    }
+
+    /// Ends the first work of `list`.
+    #[inline]
+    pub fn end_first(&mut self, list: &mut WorkList, status: Result<(), Fault>) {
+        let Some(slot) = list.pop(&self.table) else { return };
+        let work = self.table.at_mut(slot.0 as usize);
+        work.status = status;
+        if status.is_err() || work.flags.contains(WorkFlags::SIGNALED) {
+            self.ended.push(slot, &mut self.table);
+        } else {
+            self.release(slot);
+        }
+    }
+
+    pub const fn has_completions(&self) -> bool {
+        self.ended.ends.is_some()
+    }
+
+    #[inline]
+    pub fn take_completion(&mut self) -> Option<SendCompletion> {
+        let slot = self.ended.pop(&self.table)?;
+        self.release(slot);
+        Some(SendCompletion::new(self.get(slot).id, self.get(slot).status))
+    }
+
+    #[inline]
+    fn release(&mut self, slot: WorkSlot) {
+        self.table.at_mut(slot.0 as usize).next = self.free.replace(slot);
+        self.vacant += 1;
+    }
+}

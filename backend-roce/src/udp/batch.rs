@@ -1,0 +1,148 @@
+//! Datagrams that cross into or out of the kernel in one system call.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+use std::{io, mem, ptr, slice};
+
+use rclink::Mtu;
+
+use crate::wire::{IP_OVERHEAD, PORT};
+
+const CAPACITY: usize = 32;
+const CACHE_LINE: usize = 64;
+
+/// What the kernel is pointed at.
+struct Descriptors {
+    headers: [libc::mmsghdr; CAPACITY],
+    vectors: [libc::iovec; CAPACITY],
+    addresses: [libc::sockaddr_in; CAPACITY],
+}
+
+/// A queue that is filled, and then emptied. It is used either to send or to receive.
+pub struct Batch {
+    /// Both are boxes, kept as pointers because the descriptors point into them.
+    descriptors: NonNull<Descriptors>,
+    buffers: NonNull<[u8]>,
+    /// The bytes in each datagram's buffer.
+    stride: usize,
+    start: usize,
+    end: usize,
+}
+
+// SAFETY: a batch owns all that it points to.
+unsafe impl Send for Batch {}
+
+impl Batch {
+    pub fn new(mtu: Mtu) -> Self {
+        let stride = (mtu.bytes() + IP_OVERHEAD).next_multiple_of(CACHE_LINE);
+        let buffers = NonNull::from_mut(Box::leak(vec![0_u8; CAPACITY * stride].into()));
+        // SAFETY: all zeros is a valid value of these C structures.
+        let descriptors =
+            NonNull::from_mut(Box::leak(Box::<Descriptors>::new(unsafe { mem::zeroed() })));
+        let all = descriptors.as_ptr();
+        for index in 0..CAPACITY {
+            // SAFETY: the descriptors are ours, and the index is within both allocations.
+            unsafe {
+                let buffer = buffers.cast::<u8>().add(index * stride);
+                (*all).vectors[index] =
+                    libc::iovec { iov_base: buffer.as_ptr().cast(), iov_len: stride };
+                (*all).addresses[index].sin_family = libc::AF_INET as _;
+                (*all).addresses[index].sin_port = PORT.to_be();
+                let header = &raw mut (*all).headers[index].msg_hdr;
+                (*header).msg_name = (&raw mut (*all).addresses[index]).cast();
+                (*header).msg_namelen = size_of::<libc::sockaddr_in>() as _;
+                (*header).msg_iov = &raw mut (*all).vectors[index];
+                (*header).msg_iovlen = 1;
+            }
+        }
+        Self { descriptors, buffers, stride, start: 0, end: 0 }
+    }
+
+    pub const fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
+    pub const fn is_full(&self) -> bool {
+        self.end >= CAPACITY
+    }
+
+    /// The headers from `start` on.
+    fn headers(&mut self) -> *mut libc::mmsghdr {
+        // SAFETY: the descriptors are ours, and `start` is at most their number.
+        unsafe {
+            (&raw mut (*self.descriptors.as_ptr()).headers).cast::<libc::mmsghdr>().add(self.start)
+        }
+    }
+
+    /// Adds the datagram that `fill` writes, and returns whether there was room.
+    #[inline]
+    pub fn push(&mut self, to: Ipv4Addr, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        if self.is_full() || len > self.stride {
+            return false;
+        }
+        let (all, index) = (self.descriptors.as_ptr(), self.end);
+        // SAFETY: the descriptors and their buffers are ours, and this one has `len` bytes.
+        unsafe {
+            fill(slice::from_raw_parts_mut((*all).vectors[index].iov_base.cast(), len));
+            (*all).vectors[index].iov_len = len;
+            (*all).addresses[index].sin_addr.s_addr = to.to_bits().to_be();
+        }
+        self.end += 1;
+        true
+    }
+
+    /// Sends all that the socket has room for. One that it refuses for another reason is lost.
+    pub fn send(&mut self, socket: &UdpSocket) {
+        while !self.is_empty() {
+            let count = (self.end - self.start) as _;
+            // SAFETY: that many headers describe buffers and addresses of ours.
+            let sent = unsafe {
+                libc::sendmmsg(socket.as_raw_fd(), self.headers(), count, libc::MSG_DONTWAIT as _)
+            };
+            self.start += match usize::try_from(sent) {
+                Ok(sent) => sent,
+                Err(_) if io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock => return,
+                Err(_) => 1,
+            };
+        }
+        (self.start, self.end) = (0, 0);
+    }
+
+    /// Replaces its datagrams with those that wait in the socket.
+    pub fn receive(&mut self, socket: &UdpSocket) {
+        self.start = 0;
+        let (count, flags) = (CAPACITY as _, libc::MSG_DONTWAIT as _);
+        // SAFETY: every header describes a buffer and an address of ours.
+        let received = unsafe {
+            libc::recvmmsg(socket.as_raw_fd(), self.headers(), count, flags, ptr::null_mut())
+        };
+        self.end = usize::try_from(received).unwrap_or(0);
+    }
+
+    /// The next datagram that was received, and its source. One that was cut short is empty.
+    #[inline]
+    pub fn pop(&mut self) -> Option<(Ipv4Addr, &[u8])> {
+        if self.is_empty() {
+            return None;
+        }
+        let (all, index) = (self.descriptors.as_ptr(), self.start);
+        self.start += 1;
+        // SAFETY: the descriptors are ours, and the kernel wrote no more than the buffer holds.
+        unsafe {
+            let is_whole = (*all).headers[index].msg_hdr.msg_flags & libc::MSG_TRUNC == 0;
+            let len = if is_whole { (*all).headers[index].msg_len as usize } else { 0 };
+            let source = Ipv4Addr::from_bits(u32::from_be((*all).addresses[index].sin_addr.s_addr));
+            Some((source, slice::from_raw_parts((*all).vectors[index].iov_base.cast(), len)))
+        }
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        // SAFETY: both came from boxes, and are not used again.
+        drop(unsafe {
+            (Box::from_raw(self.descriptors.as_ptr()), Box::from_raw(self.buffers.as_ptr()))
+        });
+    }
+}

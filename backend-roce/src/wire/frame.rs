@@ -1,0 +1,139 @@
+//! What goes around a packet: Ethernet, IPv4 and UDP headers before it, and the ICRC after.
+
+use core::net::Ipv4Addr;
+
+use rclink::Mtu;
+
+use super::icrc::{ICRC_LEN, IP_UDP_LEN, icrc};
+use super::{Arp, put, take};
+
+/// RoCE v2's UDP port.
+pub const PORT: u16 = 4791;
+pub const FRAME_HEADER: usize = 14;
+/// The most that an IP packet holds besides its payload: that of a write's first packet.
+pub const IP_OVERHEAD: usize = IP_UDP_LEN + 28 + ICRC_LEN;
+
+const IPV4: [u8; 2] = [0x08, 0x00];
+pub(super) const ARP: [u8; 2] = [0x08, 0x06];
+const VERSION_4_NO_OPTIONS: u8 = 0x45;
+const DONT_FRAGMENT: u8 = 0x40;
+const TIME_TO_LIVE: u8 = 64;
+const UDP: u8 = 17;
+const UDP_HEADER: u16 = 8;
+
+/// An Ethernet address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Mac(pub [u8; 6]);
+
+impl Mac {
+    pub(crate) const BROADCAST: Self = Self([0xff; 6]);
+}
+
+/// The largest MTU whose packets fit in IP packets of `ip_len` bytes.
+pub fn mtu_within(ip_len: usize) -> Option<Mtu> {
+    (1..=5).rev().filter_map(Mtu::from_code).find(|mtu| mtu.bytes() + IP_OVERHEAD <= ip_len)
+}
+
+/// The headers of a datagram of `len` bytes, with no checksums. All that the ICRC covers is as
+/// Linux writes it for an unconnected socket that forbids fragments.
+fn ip_udp_headers(from: Ipv4Addr, to: Ipv4Addr, len: usize) -> [u8; IP_UDP_LEN] {
+    let mut headers = [0; IP_UDP_LEN];
+    let room = &mut &mut headers[..];
+    put(room, [VERSION_4_NO_OPTIONS, 0]);
+    put(room, ((IP_UDP_LEN + len) as u16).to_be_bytes());
+    put(room, [0, 0, DONT_FRAGMENT, 0, TIME_TO_LIVE, UDP, 0, 0]);
+    put(room, from.octets());
+    put(room, to.octets());
+    put(room, PORT.to_be_bytes());
+    put(room, PORT.to_be_bytes());
+    put(room, (UDP_HEADER + len as u16).to_be_bytes());
+    headers
+}
+
+/// Ends a datagram with its ICRC, and returns the headers that this holds for.
+pub fn seal(from: Ipv4Addr, to: Ipv4Addr, datagram: &mut [u8]) -> Option<[u8; IP_UDP_LEN]> {
+    let headers = ip_udp_headers(from, to, datagram.len());
+    let (packet, trailer) = datagram.split_last_chunk_mut()?;
+    *trailer = icrc(&headers, packet)?;
+    Some(headers)
+}
+
+fn set_ip_checksum(headers: &mut [u8; IP_UDP_LEN]) {
+    let words = headers.as_chunks().0.iter().take(10);
+    let sum: u32 = words.map(|word| u32::from(u16::from_be_bytes(*word))).sum();
+    let sum = (sum & 0xffff) + (sum >> 16);
+    [headers[10], headers[11]] = (!(sum + (sum >> 16)) as u16).to_be_bytes();
+}
+
+/// The two ends of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub from_mac: Mac,
+    pub to_mac: Mac,
+    pub from: Ipv4Addr,
+    pub to: Ipv4Addr,
+}
+
+impl Envelope {
+    /// The bytes of a frame besides its packet.
+    pub const LEN: usize = FRAME_HEADER + IP_UDP_LEN + ICRC_LEN;
+
+    /// Makes all of `frame` a frame of the packet that `fill` writes.
+    #[inline]
+    pub fn wrap(&self, mut frame: &mut [u8], fill: impl FnOnce(&mut [u8])) -> Option<()> {
+        put(&mut frame, self.to_mac.0);
+        put(&mut frame, self.from_mac.0);
+        put(&mut frame, IPV4);
+        let (headers, datagram) = frame.split_first_chunk_mut()?;
+        fill(datagram.split_last_chunk_mut::<ICRC_LEN>()?.0);
+        *headers = seal(self.from, self.to, datagram)?;
+        set_ip_checksum(headers);
+        Some(())
+    }
+}
+
+/// What an Ethernet frame holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame<'a> {
+    /// A packet whose ICRC is right.
+    Roce(Envelope, &'a [u8]),
+    /// A datagram to RoCE's port, with a wrong length or ICRC.
+    Corrupt,
+    Arp(Arp),
+    Other,
+}
+
+impl<'a> Frame<'a> {
+    pub fn parse(frame: &'a [u8]) -> Self {
+        Self::recognise(frame).unwrap_or(Self::Other)
+    }
+
+    fn recognise(mut frame: &'a [u8]) -> Option<Self> {
+        let (to_mac, from_mac) = (Mac(take(&mut frame)?), Mac(take(&mut frame)?));
+        match take(&mut frame)? {
+            ARP => return Arp::parse(frame).map(Self::Arp),
+            IPV4 => {}
+            _ => return None,
+        }
+        let (headers, rest) = frame.split_first_chunk::<IP_UDP_LEN>()?;
+        let fields = &mut &headers[..];
+        let ([version, _], ip_len) = (take(fields)?, u16::from_be_bytes(take(fields)?));
+        let [_, _, flags, offset, _, protocol, _, _] = take(fields)?;
+        let (from, to) = (take::<4>(fields)?.into(), take::<4>(fields)?.into());
+        let [_, _, port @ ..] = take::<4>(fields)?;
+        let is_whole = (flags & !DONT_FRAGMENT) | offset == 0;
+        if (version, protocol, port) != (VERSION_4_NO_OPTIONS, UDP, PORT.to_be_bytes()) || !is_whole
+        {
+            return None;
+        }
+        // Ethernet's padding, and with some drivers its own checksum, may follow.
+        let datagram = rest.get(..usize::from(ip_len).wrapping_sub(IP_UDP_LEN));
+        Some(match datagram.and_then(<[u8]>::split_last_chunk) {
+            Some((packet, trailer)) if icrc(headers, packet) == Some(*trailer) => {
+                Self::Roce(Envelope { from_mac, to_mac, from, to }, packet)
+            }
+            _ => Self::Corrupt,
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! The formats on the wire. Nothing here keeps state, and nothing can panic.
+
+mod arp;
+mod frame;
+mod icrc;
+mod packet;
+mod sequence;
+#[cfg(test)]
+mod tests;
+
+pub use arp::Arp;
+pub use frame::{Envelope, Frame, Mac};
+pub use frame::{FRAME_HEADER, mtu_within};
+#[cfg(feature = "std")]
+pub use frame::{IP_OVERHEAD, PORT, seal};
+#[cfg(feature = "std")]
+pub use icrc::ICRC_LEN;
+pub use packet::{Answer, Header, Kind, Part, Refusal, Target};
+pub use sequence::Seq;
+
+/// Takes a field from the front of `bytes`.
+#[inline(always)]
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (field, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*field)
+}
+
+/// Writes a field at the front of `room`, if it fits, and moves past it.
+#[inline(always)]
+fn put<const N: usize>(room: &mut &mut [u8], field: [u8; N]) {
+    if let Some((place, rest)) = core::mem::take(room).split_first_chunk_mut() {
+        *place = field;
+        *room = rest;
+    }
+}

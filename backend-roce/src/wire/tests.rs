@@ -1,0 +1,1 @@
+//! The formats, against frames whose bytes are known.
