@@ -6,12 +6,34 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rclink::Config;
 use rclink_host::{Backend, Iface};
 
+const AUTO: &str = "auto";
+
+/// For a command that runs both ends.
 #[derive(Debug, Args)]
 pub struct Devices {
     /// The backend
-    #[arg(short, long, default_value_t = Backend::Loopback, value_parser = backend_parser())]
+    #[arg(short, long, default_value_t = Backend::Loopback)]
+    #[arg(value_parser = PossibleValuesParser::new(backends()).try_map(|name| name.parse::<Backend>()))]
     pub backend: Backend,
 
+    #[command(flatten)]
+    named: Named,
+}
+
+/// For a command whose other end may be anywhere.
+#[derive(Debug, Args)]
+pub struct AutoDevices {
+    /// The backend; auto is shm if that reaches the other end, and otherwise verbs
+    #[arg(short, long, default_value = AUTO)]
+    #[arg(value_parser = PossibleValuesParser::new([AUTO].into_iter().chain(backends())))]
+    backend: String,
+
+    #[command(flatten)]
+    named: Named,
+}
+
+#[derive(Debug, Args)]
+struct Named {
     /// A device from `rclink info`, or two separated by a comma where both ends are in one process
     /// [default: the first that is active]
     #[arg(short, long = "device", value_name = "DEVICE", value_parser = parse_names)]
@@ -25,27 +47,54 @@ struct Names {
 }
 
 impl Devices {
+    /// Opens two ifaces that can reach each other.
+    pub fn open_pair(&self) -> Result<[Iface; 2]> {
+        self.named.open_pair(self.backend, &Config::new())
+    }
+}
+
+impl AutoDevices {
+    /// The backends to try, nearest first. There is at least one.
+    pub fn backends(&self) -> Result<Vec<Backend>> {
+        if self.backend != AUTO {
+            return Ok(vec![self.backend.parse()?]);
+        }
+        if let Some(names) = &self.named.devices {
+            // Some backends have one device, which is named after them.
+            return Ok(vec![names.first.parse().unwrap_or(Backend::Verbs)]);
+        }
+        let mut backends: Vec<_> =
+            rclink_host::auto_devices()?.into_iter().map(|(backend, _)| backend).collect();
+        backends.dedup();
+        Ok(backends)
+    }
+
     /// Opens an iface whose peer is in another process.
-    pub fn open(&self) -> Result<Iface> {
-        let names = self.devices.as_ref();
+    pub fn open(&self, backend: Backend, config: &Config) -> Result<Iface> {
+        let names = self.named.devices.as_ref();
         ensure!(
             names.is_none_or(|names| names.second.is_none()),
             "-d names two devices, but this process runs one end; name one, or add -l"
         );
         let name = names.map(|names| names.first.as_str());
-        rclink_host::open(self.backend, name, &Config::new()).with_context(|| self.cannot_open())
+        rclink_host::open(backend, name, config).with_context(|| self.named.cannot_open(backend))
     }
 
     /// Opens two ifaces that can reach each other.
-    pub fn open_pair(&self) -> Result<[Iface; 2]> {
+    pub fn open_pair(&self, backend: Backend, config: &Config) -> Result<[Iface; 2]> {
+        self.named.open_pair(backend, config)
+    }
+}
+
+impl Named {
+    fn open_pair(&self, backend: Backend, config: &Config) -> Result<[Iface; 2]> {
         let first = self.devices.as_ref().map(|names| names.first.as_str());
         let second = self.devices.as_ref().and_then(|names| names.second.as_deref()).or(first);
-        rclink_host::open_pair(self.backend, [first, second], &Config::new())
-            .with_context(|| self.cannot_open())
+        rclink_host::open_pair(backend, [first, second], config)
+            .with_context(|| self.cannot_open(backend))
     }
 
-    fn cannot_open(&self) -> String {
-        let backend = self.backend;
+    fn cannot_open(&self, backend: Backend) -> String {
         match &self.devices {
             None => format!("cannot open the {backend} backend"),
             Some(Names { first, second: None }) => format!("cannot open {backend} device {first}"),
@@ -56,9 +105,8 @@ impl Devices {
     }
 }
 
-fn backend_parser() -> impl TypedValueParser<Value = Backend> {
-    PossibleValuesParser::new(Backend::ALL.iter().map(Backend::to_string))
-        .try_map(|name| name.parse::<Backend>())
+fn backends() -> impl Iterator<Item = &'static str> {
+    Backend::ALL.iter().map(|backend| backend.name())
 }
 
 fn parse_names(text: &str) -> Result<Names, &'static str> {

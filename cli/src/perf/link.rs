@@ -1,7 +1,11 @@
 //! What the ends of the two layers have in common.
 
-use anyhow::Result;
-use rclink_host::Iface;
+use std::net::TcpStream;
+
+use anyhow::{Result, bail};
+use rclink::{Config, Endpoint, Peer};
+use rclink_host::connection::{Connecting, Connection, Error};
+use rclink_host::{Iface, Worker};
 
 use super::control::Card;
 use super::plan::Plan;
@@ -14,14 +18,77 @@ pub enum Side {
 
 /// One end of a connection, set up for a plan.
 pub trait Link: Sized {
-    /// An end that has yet to learn of its peer.
-    type Unconnected;
-
-    /// Creates the end and the memory that the peer will use, and the card that names them.
-    fn open(iface: Iface, plan: &Plan, side: Side) -> Result<(Self::Unconnected, Card)>;
-
-    fn connect(end: Self::Unconnected, peer: &Card) -> Result<Self>;
+    /// Creates the memory that the peer will use, and the card that names it.
+    fn open(joined: Joined, plan: &Plan, side: Side) -> Result<(Self, Card)>;
 
     /// Settles how the data moves, and returns the name of that layout or protocol.
-    fn settle(&mut self) -> Result<String>;
+    fn settle(&mut self, peer: &Card) -> Result<String>;
+}
+
+/// The layer on which a plan runs, before it has a peer.
+pub enum Layer {
+    Transport(Box<Iface>),
+    Worker(Box<Worker>),
+}
+
+/// The same, connected.
+pub enum Joined {
+    Transport(Box<Iface>, Endpoint),
+    Worker(Box<Worker>, Peer),
+}
+
+pub enum Polled {
+    Pending(Layer),
+    /// With the other side's private data, and the socket.
+    Joined(Joined, Vec<u8>, TcpStream),
+    Failed(Error),
+}
+
+impl Layer {
+    /// `iface` was opened with `config`.
+    pub fn new(iface: Iface, config: &Config, plan: &Plan) -> Result<Self> {
+        plan.check(rclink::EndpointOps::capabilities(&iface))?;
+        if !plan.test.uses_worker() {
+            return Ok(Self::Transport(iface.into()));
+        }
+        let mut config = config.clone();
+        if let Some(protocol) = plan.protocol {
+            protocol.force(&mut config.worker);
+        }
+        Ok(Self::Worker(rclink_host::worker_on([iface], &config)?.into()))
+    }
+
+    /// Connects two of this process.
+    pub fn join(self, other: Self) -> Result<[Joined; 2]> {
+        match (self, other) {
+            (Self::Transport(mut a), Self::Transport(mut b)) => {
+                let (on_a, on_b) = rclink_host::connect(&mut *a, &mut *b)?;
+                Ok([Joined::Transport(a, on_a), Joined::Transport(b, on_b)])
+            }
+            (Self::Worker(mut a), Self::Worker(mut b)) => {
+                let (on_a, on_b) = rclink_host::connect_workers(&mut *a, &mut *b)?;
+                Ok([Joined::Worker(a, on_a), Joined::Worker(b, on_b)])
+            }
+            _ => bail!("the two ends run on different layers"),
+        }
+    }
+
+    pub fn poll(self, connecting: &mut Connecting) -> Result<Polled> {
+        match self {
+            Self::Transport(mut iface) => match connecting.poll(&mut *iface) {
+                Ok(None) => Ok(Polled::Pending(Self::Transport(iface))),
+                Ok(Some(made)) => joined(Joined::Transport(iface, made.handle()), made),
+                Err(error) => Ok(Polled::Failed(error)),
+            },
+            Self::Worker(mut worker) => match connecting.poll(&mut *worker) {
+                Ok(None) => Ok(Polled::Pending(Self::Worker(worker))),
+                Ok(Some(made)) => joined(Joined::Worker(worker, made.handle()), made),
+                Err(error) => Ok(Polled::Failed(error)),
+            },
+        }
+    }
+}
+
+fn joined(joined: Joined, connection: Connection<impl Copy>) -> Result<Polled> {
+    Ok(Polled::Joined(joined, connection.data().to_vec(), connection.into_stream()?))
 }

@@ -5,6 +5,7 @@
 
 mod control;
 mod link;
+mod meeting;
 mod meter;
 mod options;
 mod pattern;
@@ -21,12 +22,14 @@ mod worker;
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context, Result, bail, ensure};
-use rclink::prelude::*;
+use rclink::Config;
+use rclink_host::connection::listen;
 use rclink_host::{Backend, Iface};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use control::{Card, Control, Message};
-use link::{Link, Side};
+use control::{Control, Message};
+use link::{Joined, Layer, Link, Side};
+use meeting::{Means, Meeting};
 pub use options::Options;
 use plan::{Plan, Test};
 use report::Report;
@@ -34,34 +37,36 @@ use roles::{Client, Local, Remote, Server};
 use transport::{am, atomic, get, put};
 use worker::{remote, tag};
 
+use crate::output;
+
 pub fn run(options: &Options) -> Result<()> {
-    let backend = options.devices.backend;
+    // First, so that memory is allocated near that CPU.
+    options.cpu.map_or(Ok(()), pin_to)?;
+    let (config, backends) = (&Config::new(), &options.devices.backends()?);
+    let nearest = *backends.first().context("there is no backend")?;
     ensure!(
-        options.local || backend != Backend::Loopback,
+        options.local || nearest != Backend::Loopback,
         "the loopback backend cannot reach another process; \
          add -l to run both ends in this one, or choose another backend with -b"
     );
-    // First, so that memory is allocated near that CPU.
-    options.cpu.map_or(Ok(()), pin_to)?;
 
-    let plan = options.plan(RandomState::new().hash_one(()));
-    let session = Session { backend, show_progress: !options.json };
+    let (plan, show_progress) = (options.plan(RandomState::new().hash_one(())), !options.json);
+    let means = Means { backends, config, open: &|backend| options.devices.open(backend, config) };
     let report = if options.local {
         let plan = plan.context("-l needs a test; name one with -t")?;
-        session.run_both(options.devices.open_pair()?, [&plan; 2])?
+        let ifaces = options.devices.open_pair(nearest, config)?;
+        Session { backend: nearest, show_progress }.run_both(ifaces, config, [&plan; 2])?
+    } else if let (Some(host), Some(plan)) = (&options.host, plan) {
+        Session::run_apart(means.call(host, options.port, plan)?, Side::Client, show_progress)?
     } else {
-        let iface = options.devices.open()?;
-        // A plan that cannot work is refused before anybody waits for it.
-        plan.map(|plan| plan.check(iface.capabilities())).transpose()?;
-        let (mut control, plan) = match &options.host {
-            Some(host) => (Control::connect(host, options.port)?, plan),
-            None => (Control::accept((options.listen, options.port).into())?, None),
-        };
-        match plan {
-            Some(plan) => session.run_client(iface, &mut control, plan),
-            None => session.run_server(iface, &mut control, options.verify),
+        // A device or a plan that cannot work is refused before anybody waits for it.
+        match ((means.open)(nearest)?, plan) {
+            (iface, Some(plan)) => drop(Layer::new(iface, config, &plan)?),
+            (iface, None) => drop(iface),
         }
-        .inspect_err(|error| control.give_up(error))?
+        let listener = listen((options.listen, options.port))?;
+        output::note(format_args!("Waiting for a client on {}", listener.local_addr()));
+        Session::run_apart(means.receive(listener, options.verify)?, Side::Server, show_progress)?
     };
     report.print(options.json)
 }
@@ -88,35 +93,25 @@ struct Session {
 /// The ends that this process holds.
 enum Ends<'a> {
     /// With the server's plan.
-    Both(Box<[Iface; 2]>, &'a Plan),
-    Client(Iface, &'a mut Control),
-    Server(Iface, &'a mut Control),
+    Both([Joined; 2], &'a Plan),
+    Client(Joined, &'a mut Control),
+    Server(Joined, &'a mut Control),
 }
 
 impl Session {
-    fn run_both(self, ifaces: [Iface; 2], [client, server]: [&Plan; 2]) -> Result<Report> {
-        self.run(client, Ends::Both(ifaces.into(), server))
+    fn run_both(self, [a, b]: [Iface; 2], config: &Config, plans: [&Plan; 2]) -> Result<Report> {
+        let [client, server] = plans;
+        let joined = Layer::new(a, config, client)?.join(Layer::new(b, config, server)?)?;
+        self.run(client, Ends::Both(joined, server))
     }
 
-    fn run_client(self, iface: Iface, control: &mut Control, mut plan: Plan) -> Result<Report> {
-        control.send(&Message::Request { backend: self.backend.to_string(), plan })?;
-        match control.receive()? {
-            Message::Accepted { verify } => plan.verify |= verify,
-            other => return Err(other.out_of_turn()),
-        }
-        self.run(&plan, Ends::Client(iface, control))
-    }
-
-    fn run_server(self, iface: Iface, control: &mut Control, verify: bool) -> Result<Report> {
-        let (backend, mut plan) = match control.receive()? {
-            Message::Request { backend, plan } => (backend, plan),
-            other => return Err(other.out_of_turn()),
+    fn run_apart(meeting: Meeting, side: Side, show_progress: bool) -> Result<Report> {
+        let Meeting { joined, backend, plan, mut control } = meeting;
+        let ends = match side {
+            Side::Client => Ends::Client(joined, &mut control),
+            Side::Server => Ends::Server(joined, &mut control),
         };
-        let ours = self.backend.to_string();
-        ensure!(backend == ours, "the client's backend is {backend:?}, and the server's {ours:?}");
-        plan.verify |= verify;
-        control.send(&Message::Accepted { verify })?;
-        self.run(&plan, Ends::Server(iface, control))
+        Self { backend, show_progress }.run(&plan, ends).inspect_err(|error| control.give_up(error))
     }
 
     fn run(self, plan: &Plan, ends: Ends<'_>) -> Result<Report> {
@@ -147,20 +142,17 @@ impl Session {
         new_server: fn(L) -> Result<S>,
     ) -> Result<Report> {
         match ends {
-            Ends::Both(ifaces, server_plan) => {
-                let [client, server] = *ifaces;
-                let (client, client_card) = open::<L>(client, plan, Side::Client)?;
-                let (server, server_card) = open::<L>(server, server_plan, Side::Server)?;
-                let mut client = L::connect(client, &server_card)?;
-                let mut server = L::connect(server, &client_card)?;
-                let (method, _) = (client.settle()?, server.settle()?);
+            Ends::Both([client, server], server_plan) => {
+                let (mut client, client_card) = L::open(client, plan, Side::Client)?;
+                let (mut server, server_card) = L::open(server, server_plan, Side::Server)?;
+                let (method, _) = (client.settle(&server_card)?, server.settle(&client_card)?);
                 let (mut client, mut peer) = (new_client(client)?, Local(new_server(server)?));
                 let timing = roles::measure(&mut client, &mut peer, plan, self.show_progress)?;
                 peer.0.finish()?;
                 Ok(Report::new(plan, self.backend, method, timing))
             }
-            Ends::Client(iface, control) => {
-                let (end, method) = connect(iface, plan, Side::Client, control)?;
+            Ends::Client(joined, control) => {
+                let (end, method) = set_up(joined, plan, Side::Client, control)?;
                 let mut client = new_client(end)?;
                 start_together(control)?;
                 let mut peer = Remote::new(control);
@@ -172,8 +164,8 @@ impl Session {
                     other => Err(other.out_of_turn()),
                 }
             }
-            Ends::Server(iface, control) => {
-                let (end, _) = connect(iface, plan, Side::Server, control)?;
+            Ends::Server(joined, control) => {
+                let (end, _) = set_up(joined, plan, Side::Server, control)?;
                 let mut server = new_server(end)?;
                 start_together(control)?;
                 let report = roles::serve(&mut server, control)?;
@@ -184,28 +176,19 @@ impl Session {
     }
 }
 
-fn open<L: Link>(iface: Iface, plan: &Plan, side: Side) -> Result<(L::Unconnected, Card)> {
-    plan.check(iface.capabilities())?;
-    L::open(iface, plan, side)
-}
-
-/// Returns the connected end, and the name of its layout or protocol.
-fn connect<L: Link>(
-    iface: Iface,
+/// Returns the end, and the name of its layout or protocol.
+fn set_up<L: Link>(
+    joined: Joined,
     plan: &Plan,
     side: Side,
     control: &mut Control,
 ) -> Result<(L, String)> {
-    let (end, card) = open::<L>(iface, plan, side)?;
+    let (mut end, card) = L::open(joined, plan, side)?;
     control.send(&Message::Card(card))?;
-    let mut end = match control.receive()? {
-        Message::Card(card) => L::connect(end, &card)?,
-        other => return Err(other.out_of_turn()),
-    };
-    // If this side failed and left sooner, the other would report only that it cannot connect.
-    start_together(control)?;
-    let method = end.settle()?;
-    Ok((end, method))
+    match control.receive()? {
+        Message::Card(card) => end.settle(&card).map(|method| (end, method)),
+        other => Err(other.out_of_turn()),
+    }
 }
 
 fn start_together(control: &mut Control) -> Result<()> {

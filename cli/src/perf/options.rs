@@ -6,13 +6,13 @@ use clap::{Args, value_parser};
 
 use super::plan::{Layout, MAX_ITERATIONS, MAX_WINDOW, Plan, Test};
 use super::protocol::Protocol;
-use crate::devices::Devices;
+use crate::devices::AutoDevices;
 
 const EXAMPLES: &str = "\
 Examples:
   rclink perf -l -t am_lat                              both ends in this process
-  rclink perf -b verbs                                  a server, for one run
-  rclink perf 127.0.0.1 -b verbs -t put_bw -s 1M        its client";
+  rclink perf                                           a server, for one run
+  rclink perf 127.0.0.1 -t put_bw -s 1M                 its client";
 
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
@@ -26,7 +26,7 @@ pub struct Options {
     test: Option<Test>,
 
     #[command(flatten)]
-    pub devices: Devices,
+    pub devices: AutoDevices,
 
     /// How a test of the transport hands its data over [default: the first that fits the size]
     #[arg(short = 'D', long)]

@@ -1,7 +1,8 @@
 //! The tool on two Soft-RoCE devices, rxe0 and rxe1, and two CPUs: `.ci/run guest`.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::thread;
 
 use crate::demo::assert_moves;
@@ -25,11 +26,15 @@ fn assert_runs_apart(test: &str, options: &str) {
     assert_eq!(success(server.output()), report);
 }
 
-/// Starts a client whose control connection goes through `edit`, line by line.
+fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {
+    bytes.windows(part.len()).position(|window| window == part)
+}
+
+/// Starts a client whose bytes go through `edit`, in the pieces in which it wrote them.
 fn relayed_client(
     port: u16,
     options: &str,
-    mut edit: impl FnMut(String) -> String + Send + 'static,
+    mut edit: impl FnMut(&mut [u8]) + Send + 'static,
 ) -> Running {
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();
     let client = client(relay.local_addr().unwrap().port(), options);
@@ -40,8 +45,10 @@ fn relayed_client(
                 let _ = io::copy(&mut &server, &mut &client);
                 client.shutdown(std::net::Shutdown::Write)
             });
-            for line in BufReader::new(&client).lines().map_while(Result::ok) {
-                let _ = (&server).write_all((edit(line) + "\n").as_bytes());
+            let mut block = [0; 4096];
+            while let Ok(len @ 1..) = (&client).read(&mut block) {
+                edit(&mut block[..len]);
+                let _ = (&server).write_all(&block[..len]);
             }
             server.shutdown(std::net::Shutdown::Write)
         })
@@ -143,9 +150,11 @@ fn a_mismatch_fails_both_processes() {
     // The first is found by the server, and the second by the client.
     for test in ["put_bw", "get"] {
         let (server, port) = server("");
-        let client = relayed_client(port, &format!("-t {test} -n 50 --verify"), |line| {
-            let Some((start, _)) = line.split_once("\"seed\":") else { return line };
-            format!("{start}\"seed\":0}}}}}}")
+        let client = relayed_client(port, &format!("-t {test} -n 50 --verify"), |bytes| {
+            // The seed's sixth digit changes, and its length does not.
+            if let Some(at) = find(bytes, b"\"seed\":") {
+                bytes[at + 12] = if bytes[at + 12] == b'0' { b'1' } else { b'0' };
+            }
         });
         for error in [client, server].map(|process| failure(process.output())) {
             assert!(error.contains("verification failed: byte"), "{test}: {error}");
@@ -159,8 +168,8 @@ fn a_peer_that_dies_in_the_middle_of_a_run_is_an_error() {
     for (test, victim) in [("put_lat", 0), ("put_lat", 1), ("put_bw", 0), ("put_bw", 1)] {
         let (server, port) = server("");
         let (mut started, mut signal) = io::pipe().unwrap();
-        let client = relayed_client(port, &format!("-t {test} -n 1000000000"), move |line| {
-            if line == "\"alive\"" {
+        let client = relayed_client(port, &format!("-t {test} -n 1000000000"), move |bytes| {
+            if find(bytes, b"\"alive\"").is_some() {
                 let _ = signal.write_all(&[0]);
             }
             line
@@ -171,4 +180,25 @@ fn a_peer_that_dies_in_the_middle_of_a_run_is_an_error() {
         let error = failure(processes.remove(0).output());
         assert!(error.contains("the peer"), "{test}: {error}");
     }
+}
+
+#[test]
+#[ignore = "needs rxe0 and rxe1"]
+fn auto_takes_verbs_where_shared_memory_does_not_reach() {
+    let arguments = |port, test| format!("perf 127.0.0.1 -p {port} -t {test} -n 10 --json");
+    for (options, test, backend) in [("", "tag_lat", "shm"), ("-b verbs", "am_lat", "verbs")] {
+        let (server, port) = Running::server(&format!("--json {options}"));
+        let report = run(&arguments(port, test));
+        assert_eq!(success(server.output()), report);
+        assert_eq!(json(&report)["backend"], backend);
+    }
+
+    // Another user, who keeps the right to run the tool and open the devices.
+    let (server, port) = Running::server("--json");
+    let mut other_user = Command::new("setpriv");
+    other_user.args(["--reuid=65534", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"]);
+    other_user.arg(env!("CARGO_BIN_EXE_rclink")).args(arguments(port, "get").split(' '));
+    let report = success(other_user.output().unwrap());
+    assert_eq!(success(server.output()), report);
+    assert_eq!(json(&report)["backend"], "verbs");
 }

@@ -18,7 +18,8 @@ fn every_test_verifies_at_any_size_in_either_kind_of_memory() {
     for test in DATA_TESTS {
         for size in [0, 7, 5000, 20_000, 300_001] {
             for memory in ["", "--heap"] {
-                let table = run(&format!("perf -l -t {test} -s {size} -n 4 --verify {memory}"));
+                let table =
+                    run(&format!("perf -l -b loopback -t {test} -s {size} -n 4 --verify {memory}"));
                 let title = format!("{test} on loopback: {size} bytes");
                 assert!(table.starts_with(&title) && table.contains("verified"), "{table}");
             }
@@ -30,7 +31,7 @@ fn every_test_verifies_at_any_size_in_either_kind_of_memory() {
 fn every_test_outlasts_the_credits_and_the_window() {
     for test in DATA_TESTS.into_iter().chain(["ucp_fadd", "tag_bw -O 1", "tag_bw -O 256"]) {
         for options in ["", "--verify", "-s 4 --verify --heap"] {
-            let report = run(&format!("perf -l -t {test} -n 2000 --json {options}"));
+            let report = run(&format!("perf -l -b loopback -t {test} -n 2000 --json {options}"));
             assert_eq!(json(&report)["iterations"], 2000);
         }
     }
@@ -48,8 +49,9 @@ fn every_protocol_can_be_forced() {
     ] {
         for protocol in protocols.split(' ') {
             let size = if protocol.ends_with("short") { 8 } else { 20_000 };
-            let table =
-                run(&format!("perf -l -t {test} -s {size} -n 10 --verify --protocol {protocol}"));
+            let table = run(&format!(
+                "perf -l -b loopback -t {test} -s {size} -n 10 --verify --protocol {protocol}"
+            ));
             assert!(table.contains(&format!("bytes, {protocol},")), "{table}");
         }
     }

@@ -6,16 +6,16 @@ pub mod get;
 pub mod put;
 mod source;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use rclink::prelude::*;
 use rclink::{
-    Access, Address, AmId, Completion, Context, Endpoint, Error, Handler, Message, Outcome, Region,
+    Access, AmId, Completion, Context, Endpoint, Error, Handler, Message, Outcome, Region,
     RemoteKey,
 };
 use rclink_host::Iface;
 
 use super::control::Card;
-use super::link::{Link, Side};
+use super::link::{Joined, Link, Side};
 use super::pattern::Pattern;
 use super::plan::{Layout, Plan, Test};
 use super::roles::Peer;
@@ -26,18 +26,10 @@ const DATA: AmId = AmId::of::<0>();
 /// An empty message, by which one end tells the other how far it has come.
 const NOTICE: AmId = AmId::of::<1>();
 
-/// An end that has yet to learn of its peer.
-pub struct Unconnected {
-    iface: Iface,
-    endpoint: Endpoint,
-    region: Region,
-    plan: Plan,
-}
-
 impl Link for End {
-    type Unconnected = Unconnected;
-
-    fn open(mut iface: Iface, plan: &Plan, side: Side) -> Result<(Unconnected, Card)> {
+    fn open(joined: Joined, plan: &Plan, side: Side) -> Result<(Self, Card)> {
+        let Joined::Transport(iface, endpoint) = joined else { bail!("the test needs an iface") };
+        let mut iface = *iface;
         let access = match (plan.test, side) {
             (Test::PutLat, _) | (Test::PutBw, Side::Server) => Some(Access::WRITE),
             (Test::Get, Side::Server) => Some(Access::READ),
@@ -50,31 +42,24 @@ impl Link for End {
             region = Region::new(rclink_host::allocate_for(&mut iface, len)?);
             key = Some(iface.expose(&mut region, access)?.to_bytes().to_vec());
         }
-        let endpoint = iface.create_endpoint()?;
-        let card = Card { address: iface.address(endpoint)?.to_bytes().to_vec(), key };
-        Ok((Unconnected { iface, endpoint, region, plan: *plan }, card))
-    }
-
-    fn connect(end: Unconnected, peer: &Card) -> Result<Self> {
-        let Unconnected { mut iface, endpoint, region, plan } = end;
-        let address = Address::from_bytes(&peer.address).context("the peer's address")?;
-        let key = peer.key.as_deref().map(RemoteKey::from_bytes).transpose();
-        iface.connect(endpoint, &address)?;
         let pattern = plan.verify.then(|| Pattern::new(plan.seed, plan.size));
-        Ok(Self {
+        let end = Self {
             layout: plan.fit(&iface.endpoint_capabilities(endpoint)?)?,
-            key: key.context("the peer's key")?,
+            key: None,
             inbox: Inbox { pattern, messages: 0, notices: 0, failure: None },
             notices_owed: 0,
             iface,
             endpoint,
             region,
-            plan,
+            plan: *plan,
             pattern,
-        })
+        };
+        Ok((end, Card { key }))
     }
 
-    fn settle(&mut self) -> Result<String> {
+    fn settle(&mut self, peer: &Card) -> Result<String> {
+        let key = peer.key.as_deref().map(RemoteKey::from_bytes).transpose();
+        self.key = key.context("the peer's key")?;
         Ok(self.layout.to_string())
     }
 }

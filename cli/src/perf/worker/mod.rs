@@ -4,14 +4,14 @@ pub mod remote;
 mod source;
 pub mod tag;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rclink::prelude::*;
 use rclink::proto::{MemoryKind, Operation, Selector};
-use rclink::{Access, Buffer, Config, Region, RegionKey, Request, Returned, Tag, WorkerAddress};
-use rclink_host::{AllocMethod, Allocator, Backend, Iface, Worker};
+use rclink::{Access, Buffer, Region, RegionKey, Request, Returned, Tag};
+use rclink_host::{AllocMethod, Allocator, Backend, Worker};
 
 use super::control::Card;
-use super::link::{Link, Side};
+use super::link::{Joined, Link, Side};
 use super::pattern::Pattern;
 use super::plan::{Plan, Test};
 use super::roles::Peer;
@@ -41,20 +41,12 @@ pub struct End {
     owes_notice: bool,
 }
 
-pub struct Unconnected(End);
-
 impl Link for End {
-    type Unconnected = Unconnected;
-
-    fn open(iface: Iface, plan: &Plan, side: Side) -> Result<(Unconnected, Card)> {
-        let mut config = Config::new();
-        if let Some(protocol) = plan.protocol {
-            protocol.force(&mut config.worker);
-        }
-        let mut worker = rclink_host::worker_on([iface], &config)?;
+    fn open(joined: Joined, plan: &Plan, side: Side) -> Result<(Self, Card)> {
+        let Joined::Worker(worker, peer) = joined else { bail!("the test needs a worker") };
         let mut end = Self {
-            peer: worker.create_peer()?,
-            worker,
+            worker: *worker,
+            peer,
             region: Region::new(Buffer::default()),
             key: None,
             plan: *plan,
@@ -75,19 +67,12 @@ impl Link for End {
             end.region = Region::new(end.allocate(len)?);
             key = Some(end.worker.expose(&mut end.region, access)?.to_bytes().to_vec());
         }
-        let address = end.worker.address(end.peer)?.to_bytes().to_vec();
-        Ok((Unconnected(end), Card { address, key }))
+        Ok((end, Card { key }))
     }
 
-    fn connect(Unconnected(mut end): Unconnected, peer: &Card) -> Result<Self> {
-        let address = WorkerAddress::from_bytes(&peer.address).context("the peer's address")?;
+    fn settle(&mut self, peer: &Card) -> Result<String> {
         let key = peer.key.as_deref().map(RegionKey::from_bytes).transpose();
-        end.key = key.context("the peer's key")?;
-        end.worker.connect(end.peer, &address)?;
-        Ok(end)
-    }
-
-    fn settle(&mut self) -> Result<String> {
+        self.key = key.context("the peer's key")?;
         self.protocol = self.find_protocol()?;
         Ok(self.protocol.into())
     }

@@ -58,20 +58,24 @@ impl<I: IfaceOps> Worker<I> {
     pub fn connect(&mut self, peer: Peer, remote: &WorkerAddress) -> Result<(), SetupError> {
         let own =
             self.address(peer).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
-        let unreachable = SetupError::new(
+        let (slot, mut remote) = (peer.0.slot(), *remote);
+        let mut failure = SetupError::new(
             SetupErrorKind::Unreachable,
             CONNECTING,
             "none of this worker's ifaces reaches it",
         );
-        let (near, far) = self.best_route(&own, remote).ok_or(unreachable)?;
-        let slot = peer.0.slot();
-        let endpoint = self.state.peers[slot]
-            .candidates
-            .get(usize::from(near.iface))
-            .copied()
-            .flatten()
-            .ok_or(unreachable)?;
-        self.ifaces.at_mut(near.iface.into()).connect(endpoint, &far.address)?;
+        let (near, far, endpoint) = loop {
+            let (near, far) = self.best_route(&own, &remote).ok_or(failure)?;
+            let candidate = self.state.peers[slot].candidates.get(usize::from(near.iface));
+            let endpoint = candidate.copied().flatten().ok_or(failure)?;
+            match self.ifaces.at_mut(near.iface.into()).connect(endpoint, &far.address) {
+                Ok(()) => break (near, far, endpoint),
+                // Some barriers, such as a user namespace, show only when a route is tried.
+                Err(error) if error.kind() == SetupErrorKind::Unreachable => failure = error,
+                Err(error) => return Err(error),
+            }
+            remote.routes = remote.routes.map(|route| route.filter(|route| *route != far));
+        };
 
         self.destroy_candidates(slot, Some(near.iface));
         self.state.list(near.iface, endpoint, Some(peer));
