@@ -15,6 +15,7 @@ mod clock;
 mod drive;
 pub mod logs;
 mod node;
+pub mod process;
 mod rig;
 mod workers;
 
@@ -62,6 +63,11 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/protocols.md")]
 struct Protocols;
+
+/// Runs the programs of the manual of connections as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/connections.md")]
+struct Connections;
 
 /// Runs the program of the transport's manual as a doctest.
 #[cfg(doctest)]

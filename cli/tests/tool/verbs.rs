@@ -172,7 +172,6 @@ fn a_peer_that_dies_in_the_middle_of_a_run_is_an_error() {
             if find(bytes, b"\"alive\"").is_some() {
                 let _ = signal.write_all(&[0]);
             }
-            line
         });
         started.read_exact(&mut [0]).unwrap();
         let mut processes = vec![server, client];

@@ -10,6 +10,8 @@ use crate::{Error, Instant, Invalid, SetupErrorKind};
 
 /// How soon an owner that said "try again" is asked again.
 const RETRY: Duration = Duration::from_millis(1);
+/// The least time that a server has to send its last frame.
+const LAST_WORD: Duration = Duration::from_secs(1);
 
 /// One side of a handshake. The [module](super) shows its use.
 ///
@@ -104,8 +106,9 @@ impl Handshake {
             | Requested
             | Accepting
             | AwaitingNotify
+            | Notified
             | Connected(Watch::Quiet) => self.inbox.wanted(),
-            Starting | Answered | Echoed | Notified | Echoing | Connected(_) | Failed(_) => 0,
+            Starting | Answered | Echoed | Echoing | Connected(_) | Failed(_) => 0,
         }
     }
 
@@ -156,7 +159,7 @@ impl Handshake {
         now: Instant,
     ) -> Result<Stage<T::Handle>, ConnectError> {
         self.retry = None;
-        match self.advance(owner) {
+        match self.advance(owner, now) {
             Ok(Some(handle)) => return Ok(Stage::Connected(handle)),
             Ok(None) => {}
             Err(ConnectError::Setup(error)) if error.kind() == SetupErrorKind::TryAgain => {
@@ -292,6 +295,7 @@ impl Handshake {
     fn advance<T: Connectable>(
         &mut self,
         owner: &mut T,
+        now: Instant,
     ) -> Result<Option<T::Handle>, ConnectError> {
         match self.state {
             State::Starting => self.offer(owner, Step::Request, State::AwaitingAnswer)?,
@@ -309,7 +313,8 @@ impl Handshake {
                 let handle = self.handle(owner)?;
                 owner.end_status(handle).map_err(lost)?;
                 self.outbox.push(Step::Notify, 0, "");
-                self.state = State::Echoing;
+                // The client has done its part, however late this side looks.
+                (self.state, self.deadline) = (State::Echoing, self.deadline.max(now + LAST_WORD));
             }
             State::Echoed | State::Echoing if !self.has_output() => {
                 // An end that has already been closed from afar may still have messages.

@@ -1,0 +1,122 @@
+//! A worker that picks the backend for each peer.
+
+use rclink::prelude::*;
+use rclink::{Config, Filter, Peer, Tag};
+use rclink_host::connection::connect;
+use rclink_host::{Backend, Worker, auto_devices, open_auto_worker, open_worker};
+use rclink_tests::pattern;
+use rclink_tests::process::{Line, PATIENCE, Role};
+
+use crate::support::{await_end, hear_address, invite, patient_listener, say_address};
+
+const SIZES: [usize; 2] = [8, 100_000];
+
+fn auto_worker() -> Worker {
+    open_auto_worker(&Config::new()).unwrap()
+}
+
+fn backend_of(worker: &Worker, peer: Peer) -> &'static str {
+    let (iface, _) = worker.snapshot().peer(peer).unwrap().endpoint.unwrap();
+    worker.ifaces()[iface].capabilities().backend
+}
+
+/// Sends messages, expects each back, and closes.
+fn ask(worker: &mut Worker, peer: Peer) {
+    for size in SIZES {
+        let (message, mut echo) = (pattern(std::process::id().into(), size), vec![0; size]);
+        worker.send(peer, Tag(1), &message, PATIENCE).unwrap();
+        worker.receive(Tag(2), &mut echo, PATIENCE).unwrap();
+        assert!(echo == message);
+    }
+    worker.close(peer, PATIENCE).unwrap();
+}
+
+/// Answers so many peers through one receive that names none of them.
+fn echo(worker: &mut Worker, peers: usize) {
+    let mut room = vec![0; SIZES[1]];
+    for _ in 0..peers * SIZES.len() {
+        let envelope = worker.receive(Filter::ANY, &mut room, PATIENCE).unwrap();
+        worker.send(envelope.source, Tag(2), &room[..envelope.len], PATIENCE).unwrap();
+    }
+    (0..peers).for_each(|_| assert_eq!(await_end(worker).1, rclink::Error::Closed));
+}
+
+fn call(mut worker: Worker, line: &mut Line) {
+    let peer = connect(&mut worker, hear_address(line), PATIENCE).unwrap();
+    ask(&mut worker, peer);
+}
+
+#[test]
+fn a_local_peer_is_reached_through_shared_memory() {
+    let role = Role::new(|line| call(auto_worker(), line));
+    let (mut listener, mut worker) = (patient_listener(), auto_worker());
+    let child = invite(&role, &listener);
+    let peer = listener.accept(&mut worker, PATIENCE).unwrap();
+    assert_eq!(backend_of(&worker, peer), "shm");
+    echo(&mut worker, 1);
+    child.join();
+    let devices = auto_devices().unwrap();
+    assert!(devices[1..].iter().all(|(backend, _)| *backend == Backend::Verbs), "{devices:?}");
+}
+
+mod verbs {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs rxe0 and rxe1"]
+    fn one_worker_serves_a_local_and_a_remote_peer_with_one_tag_space() {
+        let local = Role::new(|line| call(auto_worker(), line));
+        let remote = Role::new(|line| {
+            call(open_worker(Backend::Verbs, Some("rxe1"), &Config::new()).unwrap(), line);
+        });
+        let (mut listener, mut worker) = (patient_listener(), auto_worker());
+        let children = [&local, &remote].map(|role| invite(role, &listener));
+        let peers = [(); 2].map(|()| listener.accept(&mut worker, PATIENCE).unwrap());
+        let mut backends = peers.map(|peer| backend_of(&worker, peer));
+        backends.sort_unstable();
+        assert_eq!(backends, ["shm", "verbs"]);
+        echo(&mut worker, 2);
+        children.into_iter().for_each(|child| child.join());
+    }
+
+    /// The child serves, from behind whatever `withdraw` puts between it and its parent.
+    fn assert_falls_to_verbs(withdraw: fn() -> Worker) {
+        let role = Role::new(|line| {
+            // The socket stays in the namespace in which it was made.
+            let mut listener = patient_listener();
+            let mut worker = withdraw();
+            say_address(line, &listener);
+            let peer = listener.accept(&mut worker, PATIENCE).unwrap();
+            assert_eq!(backend_of(&worker, peer), "verbs");
+            echo(&mut worker, 1);
+            line.hear();
+        });
+        let mut child = role.spawn();
+        call(auto_worker(), &mut child.line);
+        child.line.say(&[]);
+        child.join();
+    }
+
+    #[test]
+    #[ignore = "needs rxe0, and root"]
+    fn another_user_is_reached_through_verbs() {
+        assert_falls_to_verbs(|| {
+            // SAFETY: they only change this process's credentials, and keep its capabilities.
+            unsafe {
+                assert_eq!(libc::prctl(libc::PR_SET_SECUREBITS, libc::SECBIT_NO_SETUID_FIXUP), 0);
+                assert_eq!(libc::seteuid(65534), 0);
+            }
+            auto_worker()
+        });
+    }
+
+    #[test]
+    #[ignore = "needs rxe0, and root"]
+    fn another_network_namespace_is_reached_through_verbs() {
+        assert_falls_to_verbs(|| {
+            // SAFETY: it only moves this thread to a new namespace.
+            assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0);
+            auto_worker()
+        });
+    }
+}
