@@ -49,7 +49,7 @@ struct Names {
 impl Devices {
     /// Opens two ifaces that can reach each other.
     pub fn open_pair(&self) -> Result<[Iface; 2]> {
-        self.named.open_pair(self.backend, &Config::new())
+        self.named.open_pair(self.backend, &crate::settings::config())
     }
 }
 

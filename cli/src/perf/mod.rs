@@ -37,12 +37,12 @@ use roles::{Client, Local, Remote, Server};
 use transport::{am, atomic, get, put};
 use worker::{remote, tag};
 
-use crate::output;
+use crate::{output, settings};
 
 pub fn run(options: &Options) -> Result<()> {
     // First, so that memory is allocated near that CPU.
     options.cpu.map_or(Ok(()), pin_to)?;
-    let (config, backends) = (&Config::new(), &options.devices.backends()?);
+    let (config, backends) = (&settings::config(), &options.devices.backends()?);
     let nearest = *backends.first().context("there is no backend")?;
     ensure!(
         options.local || nearest != Backend::Loopback,

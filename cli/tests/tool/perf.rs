@@ -132,3 +132,13 @@ fn a_server_outlasts_silent_slow_garbage_and_stalled_clients() {
     let table = run(&format!("perf 127.0.0.1 -p {port} -t tag_lat -n 10"));
     assert_eq!(success(server.output()), table);
 }
+
+#[test]
+fn the_environment_s_settings_reach_both_layers() {
+    let mut transport = rclink("perf -l -t am_lat -s 2K");
+    let error = failure(transport.env("RCLINK_SEG_SIZE", "1k").output().unwrap());
+    assert!(error.contains("at most 1023 bytes"), "{error}");
+    let mut worker = rclink("perf -l -t tag_lat -n 10");
+    let table = success(worker.env("RCLINK_RNDV_THRESH", "0").output().unwrap());
+    assert!(table.contains("rndv_"), "{table}");
+}

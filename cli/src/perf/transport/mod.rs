@@ -39,7 +39,7 @@ impl Link for End {
         let (mut region, mut key) = (Region::new(Default::default()), None);
         if let Some(access) = access {
             let len = (Slots::of(plan).count as usize).saturating_mul(plan.size).max(1);
-            region = Region::new(rclink_host::allocate_for(&mut iface, len)?);
+            region = Region::new(crate::settings::allocator().allocate_for(&mut iface, len)?);
             key = Some(iface.expose(&mut region, access)?.to_bytes().to_vec());
         }
         let pattern = plan.verify.then(|| Pattern::new(plan.seed, plan.size));

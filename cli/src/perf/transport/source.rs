@@ -138,7 +138,8 @@ impl Source {
 
 /// A registered buffer for one message.
 pub fn allocate(end: &mut End) -> Result<Buffer> {
-    let mut buffer = rclink_host::allocate_for(&mut end.iface, end.plan.size.max(1))?;
+    let mut buffer =
+        crate::settings::allocator().allocate_for(&mut end.iface, end.plan.size.max(1))?;
     buffer.set_len(end.plan.size)?;
     // Pages that were never written are all one page of zeros, which would flatter every copy.
     buffer.fill(0xa5);

@@ -115,7 +115,7 @@ impl End {
         let mut buffer = if self.plan.heap {
             Allocator::new(&[AllocMethod::Heap]).allocate(len.max(1))?
         } else {
-            rclink_host::allocate_for(&mut self.worker, len.max(1))?
+            crate::settings::allocator().allocate_for(&mut self.worker, len.max(1))?
         };
         buffer.set_len(len)?;
         // Pages that were never written are all one page of zeros, which would flatter every copy.
