@@ -8,7 +8,7 @@ use crate::{Handler, IfaceOps};
 ///
 /// It is not for interrupt handlers, and not re-entrant: a handler that locks it again spins for
 /// ever, so use the handler's context instead. It needs a CPU with compare-and-swap.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Shared<T>(SpinMutex<T>);
 
 impl<T> Shared<T> {

@@ -1,1 +1,146 @@
-//! Futures for the operations of a worker, which need no allocator and no particular executor.
+//! `async` operations on a worker that several tasks share, with no allocator and on any executor.
+//!
+//! A [`SharedWorker`] has the operations. One more task, the driver, makes progress for them all:
+//!
+//! ```
+//! use core::{future::poll_fn, task::Poll};
+//! use rclink::{Buffer, Error, Filter, IfaceOps, task::SharedWorker};
+//!
+//! async fn echo(worker: &SharedWorker<impl IfaceOps>, mut buffer: Buffer) -> Result<(), Error> {
+//!     loop {
+//!         buffer.set_len(buffer.capacity())?;
+//!         let envelope = worker.receive(Filter::ANY, &mut buffer).await?;
+//!         buffer.set_len(envelope.len)?;
+//!         worker.send(envelope.source, envelope.tag, &mut buffer).await?;
+//!     }
+//! }
+//!
+//! /// A driver that never sleeps. `SharedWorker::rest` is for one that does.
+//! async fn drive(worker: &SharedWorker<impl IfaceOps>) {
+//!     poll_fn(|context| {
+//!         worker.progress();
+//!         context.waker().wake_by_ref();
+//!         Poll::Pending
+//!     })
+//!     .await
+//! }
+//! ```
+//!
+//! On a host, `rclink_host::tokio` has a driver.
+
+mod connect;
+mod errand;
+mod hub;
+mod incoming;
+mod line;
+mod lock;
+mod matching;
+mod methods;
+mod operation;
+mod requests;
+
+use core::cell::UnsafeCell;
+use core::fmt;
+use core::task::Waker;
+
+pub use connect::ByteStream;
+pub use incoming::Incoming;
+pub use lock::{Local, Lock};
+
+use self::hub::Hub;
+use crate::{Error, IfaceOps, Instant, Resource, Worker};
+
+/// A [`Worker`] whose operations are futures, for any number of tasks.
+///
+/// Its futures make no progress themselves: some task must call [`progress`](Self::progress) or
+/// [`rest`](Self::rest). Wakers are woken with the lock held, so they must only schedule their task.
+pub struct SharedWorker<I, L = Local> {
+    lock: L,
+    hub: UnsafeCell<Hub<I>>,
+}
+
+// SAFETY: the hub is reached only with the lock held.
+unsafe impl<I: Send, L: Lock + Sync> Sync for SharedWorker<I, L> {}
+
+impl<I: IfaceOps> SharedWorker<I> {
+    /// Shares `worker` between the tasks of one thread.
+    pub fn new(worker: Worker<I>) -> Self {
+        Self::with_lock(worker, Local::default())
+    }
+}
+
+impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
+    /// Shares `worker` between all the tasks that `lock` allows.
+    pub const fn with_lock(worker: Worker<I>, lock: L) -> Self {
+        Self { lock, hub: UnsafeCell::new(Hub::new(worker)) }
+    }
+
+    /// Unwraps the worker.
+    pub fn into_inner(self) -> Worker<I> {
+        self.hub.into_inner().worker
+    }
+
+    /// Runs `action` on the plain worker, with the lock held: to connect a peer, register memory or
+    /// start a request. Then it wakes the driver, and the futures that `action` has served.
+    ///
+    /// `action` must not use this `SharedWorker` or drop one of its futures, which would panic or
+    /// deadlock, as the lock does. Its receives and operations go ahead of the futures that wait.
+    pub fn with<R>(&self, action: impl FnOnce(&mut Worker<I>) -> R) -> R {
+        self.act(|hub| action(hub.stirred()))
+    }
+
+    /// Runs `look` on the plain worker, as [`with`](Self::with) does, but lets the driver sleep on.
+    pub fn inspect<R>(&self, look: impl FnOnce(&Worker<I>) -> R) -> R {
+        self.locked(|hub| look(&hub.worker))
+    }
+
+    /// [`Worker::progress`], which wakes the futures that can go on.
+    pub fn progress(&self) -> usize {
+        self.with(Worker::progress)
+    }
+
+    /// Makes progress, and prepares the driver to sleep. After `Ok`, it is safe to sleep until an
+    /// iface's event descriptor is readable, the deadline that this gives has come, or `waker` is
+    /// woken because another task has used the worker. Then call this again.
+    ///
+    /// # Errors
+    /// As for [`IfaceOps::arm`]. [`Error::TryAgain`] means that there was work: yield, and repeat.
+    pub fn rest(&self, waker: &Waker) -> Result<Option<Instant>, Error> {
+        self.locked(|hub| {
+            hub.driver = None;
+            let events = hub.worker.progress();
+            hub.settle();
+            if events > 0 {
+                return Err(Error::TryAgain(Resource::Events));
+            }
+            let armed = hub.worker.arm();
+            hub.driver = armed.is_ok().then(|| waker.clone());
+            armed.map(|()| hub.next_deadline())
+        })
+    }
+
+    /// For a driver that is ending: from now on, every future that would wait gives `error`.
+    /// Messages that have arrived in full can still be received.
+    pub fn stop(&self, error: Error) {
+        self.locked(|hub| hub.stop(error));
+    }
+
+    fn act<R>(&self, action: impl FnOnce(&mut Hub<I>) -> R) -> R {
+        self.locked(|hub| {
+            let result = action(hub);
+            hub.settle();
+            result
+        })
+    }
+
+    fn locked<R>(&self, action: impl FnOnce(&mut Hub<I>) -> R) -> R {
+        // SAFETY: the lock lets one action run at a time.
+        self.lock.hold(|| action(unsafe { &mut *self.hub.get() }))
+    }
+}
+
+impl<I, L> fmt::Debug for SharedWorker<I, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedWorker").finish_non_exhaustive()
+    }
+}

@@ -1,5 +1,6 @@
 //! What messages are called, and how receives ask for them.
 
+use core::cmp::Ordering;
 use core::fmt;
 
 use crate::Error;
@@ -15,6 +16,19 @@ impl Peer {
     /// A number below `max_endpoints` that no other live peer of the worker has.
     pub const fn index(self) -> usize {
         self.0.index() as usize
+    }
+}
+
+/// An order with no meaning, so that peers can be the keys of a sorted map.
+impl Ord for Peer {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.to_bits().cmp(&other.0.to_bits())
+    }
+}
+
+impl PartialOrd for Peer {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -102,8 +116,13 @@ impl Filter {
         self.mask == u64::MAX
     }
 
+    /// The one peer and the one tag that it accepts, where it names them.
+    pub(crate) fn key(&self) -> (Option<Peer>, Option<Tag>) {
+        (self.source, self.is_exact().then_some(self.tag))
+    }
+
     #[inline]
-    pub(super) fn accepts(&self, tag: Tag, source: Peer) -> bool {
+    pub(crate) fn accepts(&self, tag: Tag, source: Peer) -> bool {
         (self.tag.0 ^ tag.0) & self.mask == 0 && self.source.is_none_or(|wanted| wanted == source)
     }
 }
@@ -177,7 +196,7 @@ pub enum Event {
     PeerEnded(Peer, Error),
 }
 
-/// Why a blocking receive did not succeed.
+/// Why a blocking or `async` receive did not succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -197,6 +216,13 @@ impl fmt::Display for ReceiveError {
 }
 
 impl core::error::Error for ReceiveError {}
+
+/// The error of a receive that has matched nothing.
+impl From<Error> for ReceiveError {
+    fn from(error: Error) -> Self {
+        Self { error, envelope: None }
+    }
+}
 
 impl From<ReceiveError> for Error {
     fn from(failure: ReceiveError) -> Self {

@@ -24,6 +24,11 @@ impl<T> Request<T> {
     pub(super) const fn new(token: Token) -> Self {
         Self(token, PhantomData)
     }
+
+    /// The same request, whatever it hands back.
+    pub(crate) const fn erase(self) -> Request<()> {
+        Request::new(self.0)
+    }
 }
 
 impl<T> Clone for Request<T> {

@@ -34,6 +34,8 @@ pub struct State {
     directory: Table<Listing>,
     /// Peers that have ended, which the program has not heard of.
     pub ended: Queue,
+    /// A peer has ended, and the futures that wait have not been told.
+    pub has_lost_peer: bool,
     pub(super) tasks: Pool<Task>,
     pub posted: Posted,
     pub store: Store,
@@ -68,6 +70,7 @@ impl State {
             peers: Pool::new(arena, peers)?,
             directory: arena.table(ifaces * peers, |_| Listing::NONE)?,
             ended: Queue::default(),
+            has_lost_peer: false,
             tasks: Pool::new(arena, tasks)?,
             posted: Posted::new(arena, tasks)?,
             cache: Cache::new(arena, config.worker.protocol_tables)?,
@@ -118,11 +121,28 @@ impl State {
     /// A new request to `peer`, which cannot take all of them for itself.
     #[inline]
     pub(super) fn new_task_for(&mut self, peer: Peer) -> Result<(Token, &mut Task), Error> {
-        let running = usize::from(self.open_peer(peer)?.tasks);
-        if running >= self.tasks.available() && self.peers.capacity() > 1 {
+        let running = self.open_peer(peer)?.tasks;
+        if self.is_whole_share(running) {
             return Err(Error::TryAgain(Resource::Requests));
         }
         self.new_task()
+    }
+
+    /// Whether a peer that has this many requests running can start no more.
+    #[inline(always)]
+    pub fn is_whole_share(&self, running: u16) -> bool {
+        usize::from(running) >= self.tasks.available() && self.peers.capacity() > 1
+    }
+
+    /// Has a request freed when it ends, or now if it has. A receive that is posted ends now.
+    pub fn abandon(&mut self, slot: Slot) {
+        let task = &mut self.tasks[slot];
+        (task.is_abandoned, task.waker) = (true, None);
+        match task.phase {
+            Phase::Posted => self.unpost(slot, Error::Canceled),
+            Phase::Done(status) => self.complete(slot, status),
+            Phase::Idle | Phase::Running => {}
+        }
     }
 
     /// Ends a receive that has matched nothing.

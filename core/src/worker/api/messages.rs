@@ -194,14 +194,24 @@ impl<I: IfaceOps> Worker<I> {
     pub(super) fn look_for(&self, wanted: &Wanted) -> Result<Option<Slot>, Error> {
         let filter = match wanted {
             Wanted::Matching(filter) => filter,
-            Wanted::Claimed(message) => return Ok(Some(self.claimed_entry(message.token)?)),
+            Wanted::Claimed(message) => {
+                let entry = self.claimed_entry(message.token)?;
+                let is_held = self.state.store.entries[entry].is_held();
+                return if is_held { Err(Invalid::Matched.into()) } else { Ok(Some(entry)) };
+            }
         };
         let entry = self.state.store.find(filter);
         if let (None, Some(source)) = (entry, filter.source) {
-            let peer = self.state.peer(source)?;
-            peer.status.or_else(|error| if peer.has_ended { Err(error) } else { Ok(()) })?;
+            self.may_hear_from(source)?;
         }
         Ok(entry)
+    }
+
+    /// `Ok` until the peer has ended.
+    #[inline]
+    pub(crate) fn may_hear_from(&self, source: Peer) -> Result<(), Error> {
+        let peer = self.state.peer(source)?;
+        if peer.has_ended { peer.status } else { Ok(()) }
     }
 
     /// Starts a receive that has its data, and [awaits](Task::await_message) `wanted`.
@@ -224,11 +234,11 @@ impl<I: IfaceOps> Worker<I> {
         self.state.tasks[slot].phase = Phase::Idle;
         let source = self.state.store.entries[entry].envelope.source;
         let mut engine = self.engine_for(source);
-        engine.consume(entry, slot);
+        engine.consume(entry, slot, None);
         engine.serve(source);
     }
 
-    fn claimed_entry(&self, token: Token) -> Result<Slot, Invalid> {
+    pub(super) fn claimed_entry(&self, token: Token) -> Result<Slot, Invalid> {
         let entry =
             self.state.store.entries.get(token).filter(|entry| entry.place == Place::Claimed);
         entry.map(|_| token.slot()).ok_or(Invalid::StaleHandle)
@@ -254,12 +264,15 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Drops a claimed message. To its sender, it has been received.
     pub fn discard(&mut self, message: Claimed) -> Result<(), Error> {
-        let entry = self.claimed_entry(message.token)?;
+        self.dismiss(self.claimed_entry(message.token)?);
+        Ok(())
+    }
+
+    pub(super) fn dismiss(&mut self, entry: Slot) {
         let source = self.state.store.entries[entry].envelope.source;
         let mut engine = self.engine_for(source);
         engine.dismiss(entry, false);
         engine.serve(source);
-        Ok(())
     }
 
     /// Takes the next event. Events wait, in bounded memory, until they are taken.

@@ -1,11 +1,13 @@
 //! The public methods of a [`Worker`](super::Worker), by topic.
 
 mod blocking;
+mod futures;
 mod inspect;
 mod memory;
 mod messages;
 mod peers;
 mod remote;
 mod requests;
+mod reservations;
 
 pub use inspect::{PeerSnapshot, WorkerSnapshot};

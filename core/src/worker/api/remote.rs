@@ -124,7 +124,17 @@ impl<I: IfaceOps> Worker<I> {
         offset: u64,
         atomic: Atomic<W>,
     ) -> Result<Request<W>, Error> {
-        let transfer = self.plan_atomic(to, key, offset, atomic.into())?;
+        self.start_any_atomic(to, key, offset, atomic.into())
+    }
+
+    pub(crate) fn start_any_atomic<T>(
+        &mut self,
+        to: Peer,
+        key: &RegionKey,
+        offset: u64,
+        atomic: AtomicRequest,
+    ) -> Result<Request<T>, Error> {
+        let transfer = self.plan_atomic(to, key, offset, atomic)?;
         self.submit_plain(transfer, false).map(Request::new)
     }
 

@@ -158,16 +158,10 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Invalid::Matched`] for a receive that has matched a message, which would be lost. The
     /// handle is then still good.
     pub fn abandon<T>(&mut self, request: Request<T>) -> Result<(), Error> {
-        let (task, slot) = (self.task(request.0)?, request.0.slot());
-        if task.envelope.is_some() {
+        if self.task(request.0)?.envelope.is_some() {
             return Err(Invalid::Matched.into());
         }
-        (task.is_abandoned, task.waker) = (true, None);
-        match task.phase {
-            Phase::Posted => self.state.unpost(slot, Error::Canceled),
-            Phase::Done(status) => self.state.complete(slot, status),
-            Phase::Idle | Phase::Running => {}
-        }
+        self.state.abandon(request.0.slot());
         Ok(())
     }
 }

@@ -195,6 +195,7 @@ impl<I: IfaceOps> Engine<'_, I> {
             }
         }
         self.state.ended.push_back(&mut self.state.peers, peer.0.slot());
+        self.state.has_lost_peer = true;
         self.for_each_entry(peer, |engine, slot| engine.end_entry(slot, error));
         if self.state.tasks.in_use() > 0 {
             let end_tasks = |engine: &mut Self| {
@@ -223,7 +224,7 @@ impl<I: IfaceOps> Engine<'_, I> {
         let is_announced = matches!(entry.body, Body::Announced { .. });
         if entry.place == Place::Replying {
             self.remove_entry(slot);
-        } else if is_announced || entry.body.stored() < entry.envelope.len {
+        } else if is_announced || (entry.body.stored() < entry.envelope.len && !entry.is_held()) {
             self.state.store.replace_body(slot, Body::Lost(error));
         }
     }

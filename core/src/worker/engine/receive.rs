@@ -134,7 +134,8 @@ impl<I: IfaceOps> Engine<'_, I> {
             (None, _) => Place::Indexed,
         };
         let body = lost.or(announced).unwrap_or(Body::empty(len));
-        let entry = Entry { envelope, body, place, sender, wants_answer, cells: cost.cells };
+        let (cells, is_reserved) = (cost.cells, false);
+        let entry = Entry { envelope, body, place, sender, wants_answer, is_reserved, cells };
         let entry = state.store.insert(entry).ok_or(VIOLATION)?;
         let has_payload = lost.or(announced).is_none() && len > 0;
         if has_payload {
@@ -142,7 +143,7 @@ impl<I: IfaceOps> Engine<'_, I> {
             self.peer(source).assembly = Some(Assembly { id: sender, offset: 0, len, destination });
         }
         match receive {
-            Some(slot) => self.consume(entry, slot),
+            Some(slot) => self.consume(entry, slot, None),
             None => self.warn_if_full(source),
         }
         if has_payload { self.on_fragment(source, sender, 0, bytes) } else { Ok(()) }
@@ -204,8 +205,9 @@ impl<I: IfaceOps> Engine<'_, I> {
         self.resume(slot);
     }
 
-    /// Gives a stored message to a receive. The caller serves its sender.
-    pub fn consume(&mut self, entry: Slot, slot: Slot) {
+    /// Gives a stored message to a receive. The entry goes, unless there is a `stand_in` for its
+    /// body. The caller serves its sender.
+    pub fn consume(&mut self, entry: Slot, slot: Slot, stand_in: Option<Body>) {
         let Entry { envelope, body, sender, wants_answer, .. } = self.state.store.entries[entry];
         let iface = self.peer(envelope.source).iface;
         let task = &mut self.state.tasks[slot];
@@ -221,10 +223,15 @@ impl<I: IfaceOps> Engine<'_, I> {
             engine.dismiss(entry, false);
             engine.state.end_unwound(slot);
         });
-        self.state.store.claim(entry);
         self.state.store.release(body);
         self.redirect_assembly(entry, Destination::Receive(slot));
-        self.remove_entry(entry);
+        if let Some(stand_in) = stand_in {
+            let kept = &mut self.state.store.entries[entry];
+            (kept.body, kept.wants_answer) = (stand_in, false);
+        } else {
+            self.state.store.claim(entry);
+            self.remove_entry(entry);
+        }
 
         let new = || Transfer {
             status,
@@ -278,6 +285,9 @@ impl<I: IfaceOps> Engine<'_, I> {
     /// Drops a stored message, and tells a sender that is waiting. The caller serves it.
     pub fn dismiss(&mut self, entry: Slot, is_refusal: bool) {
         self.redirect_assembly(entry, Destination::Nowhere);
+        if let Body::Held { request, is_awaited: false } = self.state.store.entries[entry].body {
+            self.state.abandon(request.slot());
+        }
         let store = &mut self.state.store;
         store.claim(entry);
         store.replace_body(entry, Body::Answer { is_refusal });

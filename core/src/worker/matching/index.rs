@@ -56,10 +56,12 @@ impl Index {
 
     /// The items with the key of `first`, oldest first.
     pub fn queue(&self, first: Option<Slot>) -> impl Iterator<Item = Slot> {
-        let next = move |slot: &Slot| {
-            Some(self.links.at(slot.index()).next).filter(|&next| Some(next) != first)
-        };
-        core::iter::successors(first, next)
+        core::iter::successors(first, move |&slot| self.after(slot, first))
+    }
+
+    /// The item behind `slot`, in the queue that starts with `first`.
+    pub fn after(&self, slot: Slot, first: Option<Slot>) -> Option<Slot> {
+        Some(self.links.at(slot.index()).next).filter(|&next| Some(next) != first)
     }
 
     #[inline(always)]

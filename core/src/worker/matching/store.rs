@@ -19,6 +19,9 @@ pub enum Body {
     Chained(Chain),
     /// It is still with the sender.
     Announced { offers_put: bool, window: Window },
+    /// It is in the buffer of this request, or on its way there. The message keeps its place
+    /// meanwhile, in case the future that awaits the request is dropped.
+    Held { request: Token, is_awaited: bool },
     /// The peer ended before the data had come.
     Lost(Error),
     /// The entry is no message, but the answer to one that nobody will receive.
@@ -69,6 +72,8 @@ pub struct Entry {
     pub sender: RequestId,
     /// The sender waits to hear that it has been received.
     pub wants_answer: bool,
+    /// A future has matched it, and other futures pass it over.
+    pub is_reserved: bool,
     /// The cells that its sender paid for.
     pub cells: u32,
 }
@@ -77,6 +82,10 @@ impl Entry {
     /// What it takes of its sender's share.
     pub const fn room(&self) -> Room {
         Room { messages: 1, cells: self.cells }
+    }
+
+    pub const fn is_held(&self) -> bool {
+        matches!(self.body, Body::Held { .. })
     }
 }
 
@@ -88,6 +97,7 @@ impl Default for Entry {
             place: Place::Replying,
             sender: RequestId::default(),
             wants_answer: false,
+            is_reserved: false,
             cells: 0,
         }
     }
@@ -105,6 +115,8 @@ pub struct Store {
     /// One queue of them all, for filters with a mask.
     in_order: Index,
     indexed: usize,
+    /// The first of `in_order` that has not been offered to the futures that wait.
+    unoffered: Option<Slot>,
     unannounced: Queue,
 }
 
@@ -131,6 +143,7 @@ impl Store {
             in_order: Index::new(arena, entries, 1)?,
             cells: Cells::new(arena, cells)?,
             indexed: 0,
+            unoffered: None,
             unannounced: Queue::default(),
         })
     }
@@ -154,6 +167,7 @@ impl Store {
                 );
                 self.in_order.push(0, slot, |_| true);
                 self.indexed += 1;
+                self.unoffered.get_or_insert(slot);
             }
             Place::Unannounced => self.unannounced.push_back(&mut self.entries, slot),
             Place::Claimed | Place::Replying => {}
@@ -167,7 +181,7 @@ impl Store {
         self.indexed == 0
     }
 
-    /// The earliest message that `filter` accepts.
+    /// The earliest message that `filter` accepts, and that no request holds.
     #[inline(always)]
     pub fn find(&self, filter: &Filter) -> Option<Slot> {
         if self.is_empty() { None } else { self.search(*filter) }
@@ -175,23 +189,43 @@ impl Store {
 
     #[inline(never)]
     fn search(&self, filter: Filter) -> Option<Slot> {
+        self.accepted(filter).find(|&slot| !self.entries[slot].is_held())
+    }
+
+    /// The messages that `filter` accepts, earliest first.
+    #[inline]
+    pub fn accepted(&self, filter: Filter) -> impl Iterator<Item = Slot> {
         let Filter { tag, source, .. } = filter;
-        if filter.is_exact() {
+        let queue = if filter.is_exact() {
             let index = if source.is_some() { &self.by_source } else { &self.by_tag };
-            return index.first(hash(tag, source), has_key(&self.entries, tag, source));
-        }
-        self.in_order.queue(self.in_order.first(0, |_| true)).find(|&slot| {
+            index.queue(index.first(hash(tag, source), has_key(&self.entries, tag, source)))
+        } else {
+            self.in_order.queue(self.oldest())
+        };
+        queue.filter(move |&slot| {
             let envelope = self.entries[slot].envelope;
             filter.accepts(envelope.tag, envelope.source)
         })
     }
 
-    /// The message of a sender's request, if the program has not claimed or heard of it.
+    fn oldest(&self) -> Option<Slot> {
+        self.in_order.first(0, |_| true)
+    }
+
+    /// Gives each tagged message once, in the order of arrival.
+    pub fn next_unoffered(&mut self) -> Option<Slot> {
+        let slot = self.unoffered?;
+        self.unoffered = self.in_order.after(slot, self.oldest());
+        Some(slot)
+    }
+
+    /// The message of a sender's request, if the program has not matched, claimed or heard of it.
     pub fn find_request(&self, source: Peer, tag: Tag, sender: RequestId) -> Option<Slot> {
-        let tagged = self.by_source.queue(self.search(Filter::from_peer(source, tag)));
+        let tagged = self.accepted(Filter::from_peer(source, tag));
         tagged.chain(self.unannounced.iter(&self.entries)).find(|&slot| {
             let entry = &self.entries[slot];
-            entry.wants_answer && entry.sender == sender && entry.envelope.source == source
+            let is_open = entry.wants_answer && !entry.is_reserved;
+            is_open && entry.sender == sender && entry.envelope.source == source
         })
     }
 
@@ -204,8 +238,12 @@ impl Store {
     pub fn claim(&mut self, slot: Slot) -> Token {
         let entry = &mut self.entries[slot];
         let Envelope { source, tag, .. } = entry.envelope;
+        entry.is_reserved = false;
         match core::mem::replace(&mut entry.place, Place::Claimed) {
             Place::Indexed => {
+                if self.unoffered == Some(slot) {
+                    self.next_unoffered();
+                }
                 self.by_tag.remove(hash(tag, None), slot);
                 self.by_source.remove(hash(tag, Some(source)), slot);
                 self.in_order.remove(0, slot);

@@ -1,0 +1,136 @@
+//! The [handshake](crate::handshake), over any asynchronous stream of bytes.
+
+use core::future::poll_fn;
+use core::pin::pin;
+use core::task::{Context, Poll, Waker};
+use core::time::Duration;
+
+use super::errand::{Errand, Step};
+use super::hub::Hub;
+use super::line::Line;
+use super::{Lock, SharedWorker};
+use crate::handshake::{ConnectError, Handshake, Stage};
+use crate::{Error, IfaceOps, Instant, Peer, Worker};
+
+/// A reliable stream, such as a TCP socket or a serial line. Each method gives how many bytes it
+/// moved, and 0 only if the stream has ended or broken.
+pub trait ByteStream {
+    /// Reads into the start of `into`, which is not empty.
+    fn poll_read(&mut self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<usize>;
+
+    /// Sends the start of `bytes`, which is not empty. No flush follows.
+    fn poll_write(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<usize>;
+}
+
+/// # Connecting
+///
+/// The driver keeps their time, so they need no timer. One that fails or is dropped leaves nothing
+/// in the worker.
+impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
+    /// Connects to the worker that accepts at the other end of `stream`.
+    pub async fn connect_over(
+        &self,
+        stream: &mut impl ByteStream,
+        timeout: Duration,
+    ) -> Result<Peer, ConnectError> {
+        let mut handshake = Handshake::client(&[], self.inspect(Worker::now) + timeout)?;
+        let stage = self.shake_hands(&mut handshake, stream).await?;
+        if let Stage::Connected(peer) = stage { Ok(peer) } else { Err(ConnectError::OutOfTurn) }
+    }
+
+    /// Accepts the worker that connects from the other end of `stream`.
+    pub async fn accept_over(
+        &self,
+        stream: &mut impl ByteStream,
+        timeout: Duration,
+    ) -> Result<Peer, ConnectError> {
+        let deadline = self.inspect(Worker::now) + timeout;
+        let mut handshake = Handshake::server(deadline);
+        loop {
+            match self.shake_hands(&mut handshake, stream).await? {
+                Stage::Connected(peer) => return Ok(peer),
+                _ => handshake.accept(&[], deadline)?,
+            }
+        }
+    }
+
+    /// Runs a handshake of the program's own, for its private data or to reject a client, until it
+    /// is no longer [`Stage::Pending`]. It reads nothing beyond the handshake.
+    pub async fn shake_hands(
+        &self,
+        handshake: &mut Handshake,
+        stream: &mut impl ByteStream,
+    ) -> Result<Stage<Peer>, ConnectError> {
+        let mut attempt = Attempt { shared: self, handshake, is_under_way: true };
+        loop {
+            let handshake = &mut *attempt.handshake;
+            let stage = self.with(|worker| handshake.poll(worker, worker.now()));
+            if stage != Ok(Stage::Pending) {
+                attempt.is_under_way = false;
+                return stage;
+            }
+            let deadline = handshake.next_deadline().unwrap_or(Instant::from_nanos(u64::MAX));
+            let mut alarm = pin!(self.run(Sleep(deadline), deadline, ()));
+            let news = poll_fn(|context| match exchange(handshake, stream, context) {
+                true => Poll::Ready(Ok(())),
+                false => alarm.as_mut().poll(context),
+            });
+            news.await.map_err(|_| ConnectError::Disconnected)?;
+        }
+    }
+}
+
+/// Writes and reads once, and returns whether either got anywhere.
+fn exchange(
+    handshake: &mut Handshake,
+    stream: &mut impl ByteStream,
+    context: &mut Context<'_>,
+) -> bool {
+    let mut has_written = false;
+    handshake.drain(|bytes| {
+        let Poll::Ready(len) = stream.poll_write(context, bytes) else { return 0 };
+        has_written = true;
+        // Reading finds that the stream has broken, after any last words that it brought.
+        if len == 0 { bytes.len() } else { len }
+    });
+    let mut block = [0; 64];
+    let wanted = handshake.wanted().min(block.len());
+    match (wanted > 0).then(|| stream.poll_read(context, &mut block[..wanted])) {
+        Some(Poll::Ready(0)) => handshake.hang_up(),
+        Some(Poll::Ready(len)) => _ = handshake.feed(&block[..len.min(wanted)]),
+        _ => return has_written,
+    }
+    true
+}
+
+struct Attempt<'a, I: IfaceOps, L: Lock> {
+    shared: &'a SharedWorker<I, L>,
+    handshake: &'a mut Handshake,
+    is_under_way: bool,
+}
+
+impl<I: IfaceOps, L: Lock> Drop for Attempt<'_, I, L> {
+    fn drop(&mut self) {
+        if self.is_under_way {
+            self.shared.with(|worker| self.handshake.disconnect(worker));
+        }
+    }
+}
+
+/// Waits until this time, by the worker's clock.
+struct Sleep(Instant);
+
+impl<I: IfaceOps> Errand<I> for Sleep {
+    type Key = Instant;
+    type Note = ();
+    type Output = Result<(), Error>;
+
+    fn line(hub: &mut Hub<I>) -> &mut Line<Instant, ()> {
+        &mut hub.sleepers
+    }
+
+    fn step(&mut self, (): &mut (), hub: &mut Hub<I>, _: &Waker) -> Step<Self::Output> {
+        let is_over = hub.stirred().now() >= self.0 || hub.status.is_err();
+        if is_over { Step::Done(hub.status) } else { Step::Queue }
+    }
+}

@@ -1,0 +1,68 @@
+//! A message that has been matched, and not yet received.
+
+use core::fmt;
+use core::mem::forget;
+
+use super::requests::Operation;
+use super::{Lock, SharedWorker};
+use crate::{Buffer, Claimed, Envelope, Error, IfaceOps, ReceiveError};
+
+/// A message that is set aside for one task, which can look at its length before it finds room.
+///
+/// Dropping it puts the message back in its place, for the next receive.
+#[must_use = "receive it or discard it, or the next receive gets it"]
+pub struct Incoming<'a, I: IfaceOps, L: Lock> {
+    pub(super) shared: &'a SharedWorker<I, L>,
+    pub(super) message: Claimed,
+}
+
+impl<I: IfaceOps, L: Lock> Incoming<'_, I, L> {
+    /// Its sender, tag and length.
+    pub const fn envelope(&self) -> Envelope {
+        self.message.envelope
+    }
+
+    /// Receives it into `buffer`, as [`SharedWorker::receive`] does.
+    pub async fn receive(self, buffer: &mut Buffer) -> Result<Envelope, ReceiveError> {
+        let (source, operation) = (self.envelope().source, Operation::Receive(self.message));
+        let status = self.shared.perform(source, operation, Some(buffer)).await;
+        self.conclude(status.map(drop))
+    }
+
+    /// Receives it into a plain slice, if all its data is here already.
+    ///
+    /// # Errors
+    /// The outer one hands it back, to be [received](Self::receive) into a buffer.
+    pub fn try_read(self, into: &mut [u8]) -> Result<Result<Envelope, ReceiveError>, Self> {
+        match self.shared.with(|worker| worker.read_reserved(self.message, into)) {
+            Some(status) => Ok(self.conclude(status)),
+            None => Err(self),
+        }
+    }
+
+    /// Drops the message. To its sender, it has been received.
+    pub fn discard(self) {
+        self.shared.with(|worker| worker.discard_reserved(self.message));
+        forget(self);
+    }
+
+    fn conclude(self, status: Result<(), Error>) -> Result<Envelope, ReceiveError> {
+        let envelope = self.envelope();
+        status.map_err(|error| ReceiveError { error, envelope: Some(envelope) })?;
+        // Only a failure can have left something to put back.
+        forget(self);
+        Ok(envelope)
+    }
+}
+
+impl<I: IfaceOps, L: Lock> Drop for Incoming<'_, I, L> {
+    fn drop(&mut self) {
+        self.shared.act(|hub| hub.put_back(self.message));
+    }
+}
+
+impl<I: IfaceOps, L: Lock> fmt::Debug for Incoming<'_, I, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Incoming").field(&self.envelope()).finish()
+    }
+}
