@@ -1,1 +1,134 @@
-//! A worker that Tokio drives.
+//! A worker that Tokio drives, on the current-thread or the multi-threaded runtime.
+//!
+//! ```
+//! use std::time::Duration;
+//! use rclink::{Config, Tag};
+//! use rclink_host::{open_auto_worker, tokio::Worker};
+//!
+//! # tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+//! let server = Worker::new(open_auto_worker(&Config::new())?)?;
+//! let client = Worker::new(open_auto_worker(&Config::new())?)?;
+//! let mut listener = server.listen("127.0.0.1:0").await?;
+//! let address = listener.local_addr();
+//! let accepting = tokio::spawn(async move { listener.accept().await });
+//!
+//! let peer = client.connect(address, Duration::from_secs(60)).await?;
+//! client.send_bytes(peer, Tag(1), b"hello").await?;
+//!
+//! let (envelope, bytes) = server.receive_bytes(Tag(1), 1024).await?;
+//! assert_eq!((envelope.source, &bytes[..]), (accepting.await??, &b"hello"[..]));
+//! # Ok::<(), Box<dyn std::error::Error>>(()) })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod alarm;
+mod bytes;
+mod connect;
+mod driver;
+
+use std::fmt;
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rclink::task::{Lock, SharedWorker};
+use rclink::{IfaceOps, SetupError, SetupErrorKind};
+use tokio::task::AbortHandle;
+
+use self::alarm::Alarm;
+pub use self::connect::Listener;
+use self::driver::Driver;
+use crate::Iface;
+
+/// The lock of a [`Worker`]: the system's mutex.
+#[derive(Debug, Default)]
+pub struct SystemLock(Mutex<()>);
+
+// SAFETY: it is a mutex, and a second call from the same thread panics or deadlocks.
+unsafe impl Lock for SystemLock {
+    fn hold<R>(&self, action: impl FnOnce() -> R) -> R {
+        // A panic leaves a worker usable.
+        let _held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        action()
+    }
+}
+
+/// A handle to a worker, which a task of its own drives until the last clone is dropped.
+///
+/// It dereferences to a [`SharedWorker`], which has the operations on buffers. All the futures are
+/// `Send`. If the runtime shuts down, those that would wait give
+/// [`Canceled`](rclink::Error::Canceled).
+pub struct Worker<I = Iface>(Arc<Owner<I>>);
+
+struct Owner<I> {
+    shared: Arc<SharedWorker<I, SystemLock>>,
+    driver: AbortHandle,
+}
+
+impl<I> Drop for Owner<I> {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}
+
+impl<I: IfaceOps + Send + 'static> Worker<I> {
+    /// Starts a task on the current runtime to drive `worker`. It sleeps whenever it has no work.
+    ///
+    /// # Errors
+    /// Outside a runtime, or if a device has no event descriptor.
+    ///
+    /// # Panics
+    /// As Tokio's own types do, if the runtime was built without I/O or timers.
+    pub fn new(worker: rclink::Worker<I>) -> Result<Self, SetupError> {
+        Self::with_busy_poll(worker, Duration::ZERO)
+    }
+
+    /// As [`new`](Self::new), but after any work the task looks for more for `busy_poll` before it
+    /// sleeps, which saves the wake-up on a quick reply. Other tasks still run meanwhile.
+    pub fn with_busy_poll(
+        worker: rclink::Worker<I>,
+        busy_poll: Duration,
+    ) -> Result<Self, SetupError> {
+        use SetupErrorKind::{Exhausted, Invalid, Unsupported};
+        let failure = |kind, remedy| SetupError::new(kind, "starting a worker's task", remedy);
+        let runtime = tokio::runtime::Handle::try_current()
+            .map_err(|_| failure(Invalid, "call it within a Tokio runtime"))?;
+        let descriptors = worker.ifaces().iter().map(|iface| {
+            let descriptor = iface.event_descriptor().filter(|descriptor| descriptor.raw() >= 0)?;
+            // SAFETY: the descriptor is the device's, which the borrow of `worker` keeps open.
+            Some(unsafe { BorrowedFd::borrow_raw(descriptor.raw()) })
+        });
+        let descriptors = descriptors.collect::<Option<Vec<_>>>();
+        let descriptors =
+            descriptors.ok_or(failure(Unsupported, "a device has no event descriptor"))?;
+        let alarm = Alarm::new(descriptors).map_err(|error| match error.raw_os_error() {
+            Some(code) => failure(Exhausted, "raise `ulimit -n`").with_os_error(code),
+            None => failure(Invalid, "the runtime is shutting down"),
+        })?;
+
+        let shared = Arc::new(SharedWorker::with_lock(worker, SystemLock::default()));
+        let driver = runtime.spawn(Driver { shared: shared.clone(), alarm, busy_poll }.run());
+        Ok(Self(Arc::new(Owner { shared, driver: driver.abort_handle() })))
+    }
+}
+
+impl<I> Deref for Worker<I> {
+    type Target = SharedWorker<I, SystemLock>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0.shared
+    }
+}
+
+impl<I> Clone for Worker<I> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<I> fmt::Debug for Worker<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+//! Sleeping until a descriptor is readable or a deadline comes.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use rclink::Instant;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::time::{Sleep, sleep};
+
+/// A later deadline is approached in steps, so that adding it to the time cannot overflow.
+const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Debug)]
+pub struct Alarm {
+    /// Copies, so that the owners can close theirs at any time.
+    descriptors: Vec<AsyncFd<OwnedFd>>,
+    timer: Pin<Box<Sleep>>,
+    /// The deadline that the timer is set for, until it goes off.
+    set_for: Option<Instant>,
+}
+
+impl Alarm {
+    pub fn new<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
+        tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
+        let watch = |descriptor: BorrowedFd<'_>| {
+            let copy = descriptor.try_clone_to_owned()?;
+            // SAFETY: it owns the copy, which therefore stays open and unchanged.
+            Ok(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?)
+        };
+        let descriptors = descriptors.into_iter().map(watch).collect::<io::Result<_>>()?;
+        Ok(Self { descriptors, timer: Box::pin(sleep(LONGEST_SLEEP)), set_for: None })
+    }
+
+    /// Ready while a descriptor is readable, or once `deadline` has come by the clock `now`. It may
+    /// be early. It fails only when the runtime is shutting down.
+    pub fn poll(
+        &mut self,
+        context: &mut Context<'_>,
+        deadline: Option<Instant>,
+        now: impl FnOnce() -> Instant,
+    ) -> Poll<io::Result<()>> {
+        for descriptor in &self.descriptors {
+            if let readable @ Poll::Ready(_) = poll_readable(descriptor, context) {
+                return readable;
+            }
+        }
+        let Some(deadline) = deadline else { return Poll::Pending };
+        if self.set_for != Some(deadline) {
+            let left = deadline.since(now());
+            if left.is_zero() {
+                return Poll::Ready(Ok(()));
+            }
+            self.timer.as_mut().reset(tokio::time::Instant::now() + left.min(LONGEST_SLEEP));
+            self.set_for = Some(deadline);
+        }
+        ready!(self.timer.as_mut().poll(context));
+        self.set_for = None;
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Tokio tells only of edges, and none comes for what the descriptor's owner has left unread. So an
+/// edge stands until the descriptor is seen not to be readable.
+fn poll_readable(descriptor: &AsyncFd<OwnedFd>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+    loop {
+        let mut edge = ready!(descriptor.poll_read_ready(context))?;
+        let mut watched = [PollFd::new(descriptor, PollFlags::IN)];
+        if poll(&mut watched, Some(&Timespec::default())) != Ok(0) {
+            return Poll::Ready(Ok(()));
+        }
+        edge.clear_ready();
+    }
+}
