@@ -1,0 +1,288 @@
+//! Workers that Tokio drives.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rclink::{Clock, Instant, RcIface};
+use rclink_host::{SystemClock, allocate, worker_on};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::{sleep, timeout};
+
+use crate::protocols::*;
+
+type Worker = rclink_host::tokio::Worker<Iface>;
+
+/// Only a test that has failed waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+const MOMENT: Duration = Duration::from_millis(20);
+
+on_every_backend!(
+    many_tasks_echo_through_few_requests,
+    an_idle_connection_is_never_polled,
+    a_deadline_that_is_set_while_the_driver_sleeps_is_kept,
+    clients_connect_by_port_and_the_server_sees_them_close,
+);
+
+/// A driver that wakes reads the clock, so the readings count its wake-ups.
+#[derive(Default)]
+struct CountingClock(AtomicUsize);
+
+impl Clock for CountingClock {
+    fn now(&self) -> Instant {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        SystemClock.now()
+    }
+}
+
+fn open(rig: &Rig, clock: &'static dyn Clock) -> rclink_tests::Worker {
+    let config = worker_config(|config| {
+        // No sweep comes to hide a lost wake-up.
+        config.keepalive = Some(100 * PATIENCE);
+        config.worker.max_requests = 8;
+    });
+    let storage = allocate(config.storage_bytes()).unwrap();
+    let iface = RcIface::open(rig.device(&config), &config, storage, clock).unwrap();
+    worker_on([iface], &config).unwrap()
+}
+
+fn pair(rig: &Rig, clock: &'static dyn Clock, busy_poll: Duration) -> [(Worker, Peer); 2] {
+    rig.restart();
+    let (mut a, mut b) = (open(rig, clock), open(rig, clock));
+    let (ab, ba) = introduce(&mut a, &mut b);
+    [(a, ab), (b, ba)].map(|(side, peer)| (Worker::with_busy_poll(side, busy_poll).unwrap(), peer))
+}
+
+fn plain_pair(rig: &Rig) -> [(Worker, Peer); 2] {
+    pair(rig, &SystemClock, Duration::ZERO)
+}
+
+fn one_thread() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+fn run(runtime: &Runtime, test: impl Future<Output = ()>) {
+    runtime.block_on(async {
+        tokio::select! {
+            // First, so that its wake-up cannot stand in for one that was lost.
+            biased;
+            () = sleep(PATIENCE) => panic!("the test hung"),
+            () = test => {}
+        }
+    });
+}
+
+fn on_both_runtimes(test: impl AsyncFn()) {
+    run(&one_thread(), test());
+    run(&Builder::new_multi_thread().worker_threads(3).enable_all().build().unwrap(), test());
+}
+
+async fn echo(worker: Worker, peer: Peer) -> Result<(), Error> {
+    loop {
+        let (envelope, bytes) = worker.receive_bytes(Filter::ANY.only_from(peer), LARGE).await?;
+        worker.send_bytes(peer, envelope.tag, &bytes).await?;
+    }
+}
+
+async fn ask(worker: &Worker, peer: Peer, tag: Tag, len: usize) {
+    let bytes = pattern(tag.0, len);
+    worker.send_bytes(peer, tag, &bytes).await.unwrap();
+    assert!(worker.receive_bytes(tag, len).await.unwrap().1 == bytes);
+}
+
+fn many_tasks_echo_through_few_requests(rig: &Rig) {
+    let rounds = if rig.clock.devices_run_alone() { 4 } else { 100 };
+    on_both_runtimes(async || {
+        let [(client, to_server), (server, to_client)] = plain_pair(rig);
+        (0..3).for_each(|_| drop(tokio::spawn(echo(server.clone(), to_client))));
+        let tasks = JoinSet::from_iter((0..20).map(|tag| {
+            let client = client.clone();
+            async move {
+                for round in 0..rounds {
+                    let len = [0, 8, SEVERAL, LARGE][(tag + round) % 4];
+                    ask(&client, to_server, Tag(tag as u64), len).await;
+                }
+            }
+        }));
+        tasks.join_all().await;
+    });
+}
+
+fn an_idle_connection_is_never_polled(rig: &Rig) {
+    on_both_runtimes(async || {
+        let clock: &CountingClock = Box::leak(Box::default());
+        let [(client, to_server), (server, to_client)] = pair(rig, clock, MOMENT / 100);
+        tokio::spawn(echo(server, to_client));
+        for len in [8, LARGE] {
+            ask(&client, to_server, TAG, len).await;
+            assert!(clock.0.load(Ordering::Relaxed) > 0);
+            // The last completions may take any time to come. A driver that polls never goes quiet.
+            while clock.0.swap(0, Ordering::Relaxed) > 0 {
+                sleep(10 * MOMENT).await;
+            }
+        }
+    });
+}
+
+fn a_deadline_that_is_set_while_the_driver_sleeps_is_kept(rig: &Rig) {
+    on_both_runtimes(async || {
+        let [(worker, _), _other] = plain_pair(rig);
+        sleep(MOMENT).await;
+        let request = worker.with(|worker| {
+            let request = worker.start_receive(TAG, plain(b"")).unwrap();
+            worker.set_deadline(request, worker.now() + MOMENT).map(|()| request).unwrap()
+        });
+        assert_eq!(worker.wait(request).await.unwrap().status, Err(Error::TimedOut));
+    });
+}
+
+fn clients_connect_by_port_and_the_server_sees_them_close(rig: &Rig) {
+    on_both_runtimes(async || {
+        rig.restart();
+        let [server, client] = [(); 2].map(|()| Worker::new(open(rig, &SystemClock)).unwrap());
+        let mut listener = server.listen("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr();
+        let _silent = std::net::TcpStream::connect(address).unwrap();
+        let clients = JoinSet::from_iter((0..3).map(|tag| {
+            let client = client.clone();
+            async move {
+                let peer = client.connect(address, PATIENCE).await.unwrap();
+                ask(&client, peer, Tag(tag), SEVERAL).await;
+                client.close(peer).await
+            }
+        }));
+        let mut sessions = JoinSet::new();
+        while sessions.len() < 3 {
+            // Giving an accept up loses no client.
+            if let Ok(peer) = timeout(Duration::ZERO, listener.accept()).await {
+                sessions.spawn(echo(server.clone(), peer.unwrap()));
+            }
+        }
+        assert_eq!(clients.join_all().await, [Ok(()); 3]);
+        assert_eq!(sessions.join_all().await, [Err(Error::Closed); 3]);
+    });
+}
+
+#[test]
+fn a_connect_that_is_dropped_or_late_leaves_no_peer() {
+    run(&one_thread(), async {
+        let worker = Worker::new(open(&loopback_rig(), &SystemClock)).unwrap();
+        let peers = || worker.inspect(|worker| worker.snapshot().peers().count());
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = silent.local_addr().unwrap();
+        tokio::select! {
+            connected = worker.connect(address, PATIENCE) => panic!("{connected:?}"),
+            () = async { while peers() == 0 { yield_now().await } } => {}
+        }
+        assert_eq!(peers(), 0);
+        let failure = worker.connect(address, MOMENT).await.unwrap_err();
+        assert!(failure.to_string().contains("timed out"), "{failure}");
+        assert_eq!(peers(), 0);
+    });
+}
+
+#[test]
+fn select_around_a_receive_loses_nothing() {
+    on_both_runtimes(async || {
+        let [(a, ab), (b, _)] = plain_pair(&Rig::new(backend::Shm));
+        let message = |number: usize| pattern(number as u64, [8, SEVERAL, LARGE][number % 3]);
+        let sender = a.clone();
+        tokio::spawn(async move {
+            for number in 0..200 {
+                sender.send_bytes(ab, TAG, &message(number)).await.unwrap();
+            }
+        });
+        let (mut number, mut drops) = (0, 0);
+        while number < 200 {
+            tokio::select! {
+                received = b.receive_bytes(TAG, LARGE) => {
+                    assert!(received.unwrap().1 == message(number), "{number}");
+                    number += 1;
+                }
+                () = yield_now() => drops += 1,
+            }
+        }
+        assert!(drops > 0);
+        assert_eq!(b.inspect(|b| b.snapshot().free_requests), 8);
+    });
+}
+
+#[test]
+fn a_message_over_the_limit_is_discarded_and_the_error_gives_its_length() {
+    run(&one_thread(), async {
+        let [(a, ab), (b, _)] = plain_pair(&loopback_rig());
+        for len in [9, LARGE] {
+            let (sent, received) = tokio::join!(
+                async { a.send_bytes(ab, TAG, &pattern(0, len)).await },
+                b.receive_bytes(TAG, 8)
+            );
+            let failure = received.unwrap_err();
+            assert_eq!((sent, failure.error), (Ok(()), Error::Truncated));
+            assert_eq!(failure.envelope.unwrap().len, len);
+        }
+    });
+}
+
+#[test]
+fn a_driver_that_always_has_work_leaves_the_thread_to_other_tasks_and_timers() {
+    for busy_poll in [Duration::ZERO, Duration::MAX] {
+        run(&one_thread(), async {
+            let [(a, ab), (b, ba)] = pair(&Rig::new(backend::Shm), &SystemClock, busy_poll);
+            let trips = Arc::new(AtomicUsize::new(0));
+            let counter = trips.clone();
+            tokio::spawn(echo(b, ba));
+            tokio::spawn(async move {
+                loop {
+                    ask(&a, ab, TAG, 8).await;
+                    counter.fetch_add(1, Ordering::Relaxed);
+                }
+            });
+            while trips.load(Ordering::Relaxed) < 1000 {
+                sleep(MOMENT).await;
+            }
+        });
+    }
+}
+
+#[test]
+fn the_driver_ends_with_the_last_handle_and_takes_the_worker_with_it() {
+    on_both_runtimes(async || {
+        let [(a, ab), (b, ba)] = plain_pair(&Rig::new(backend::Shm));
+        let last = a.clone();
+        drop(a);
+        last.send_bytes(ab, TAG, b"still here").await.unwrap();
+        b.receive_bytes(TAG, 10).await.unwrap();
+        drop(last);
+        let lost = b.receive_bytes(Filter::from_peer(ba, TAG), 0).await.unwrap_err();
+        assert!(matches!(lost.error, Error::ConnectionLost(_)), "{lost}");
+        drop(b);
+        while Handle::current().metrics().num_alive_tasks() > 0 {
+            yield_now().await;
+        }
+    });
+}
+
+#[test]
+fn futures_end_when_the_drivers_runtime_shuts_down_and_none_starts_without_one() {
+    let rig = loopback_rig();
+    let refusal = Worker::new(open(&rig, &SystemClock)).unwrap_err();
+    assert!(refusal.to_string().contains("within a Tokio runtime"));
+
+    let doomed = one_thread();
+    let [(worker, _), _other] = doomed.block_on(async { plain_pair(&rig) });
+    run(&one_thread(), async {
+        let shut_down = async { doomed.shutdown_background() };
+        let (received, ()) = tokio::join!(biased; worker.receive_bytes(TAG, 0), shut_down);
+        assert_eq!(received.unwrap_err().error, Error::Canceled);
+    });
+}
+
+#[test]
+fn a_device_that_fails_ends_every_wait() {
+    run(&one_thread(), async {
+        let [(a, ab), _other] = plain_pair(&loopback_rig());
+        let fail = async { a.with(|a| a.ifaces()[0].device().fail_device()) };
+        let (sent, ()) = tokio::join!(biased; a.send_bytes(ab, TAG.synchronous(), b""), fail);
+        assert_eq!(sent, Err(Error::ConnectionLost(Fault::Device)));
+    });
+}
