@@ -11,7 +11,6 @@ on_every_backend!(
     a_pending_request_that_unwinds_stays_first_and_can_be_purged,
     a_pending_request_that_destroys_its_endpoint_and_unwinds_is_gone,
     a_message_handler_that_unwinds_leaves_a_sleeper_its_buffers,
-    an_iface_fence_outlasts_a_fill_that_unwinds,
     fills_that_unwind_send_nothing_and_leak_nothing,
 );
 
@@ -87,7 +86,10 @@ fn a_message_handler_that_unwinds_leaves_a_sleeper_its_buffers(rig: &Rig) {
     assert_works(&mut p);
 }
 
-fn an_iface_fence_outlasts_a_fill_that_unwinds(rig: &Rig) {
+/// On loopback alone, because it counts fence flags, and Soft-RoCE is not given any.
+#[test]
+fn an_iface_fence_outlasts_a_fill_that_unwinds() {
+    let rig = loopback_rig();
     let mut p = rig.pair(&config(|_| {}));
     // A message opens the fast path for the next.
     p.a.send(p.ab, 0).unwrap();
