@@ -157,7 +157,12 @@ fn no_operation_allocates(rig: &Rig) {
 
 fn no_worker_operation_allocates(rig: &Rig) {
     const LONGEST: usize = 20_000;
-    for scheme in [RendezvousScheme::Get, RendezvousScheme::Put, RendezvousScheme::Messages] {
+    for scheme in [
+        RendezvousScheme::Get,
+        RendezvousScheme::Put,
+        RendezvousScheme::Split,
+        RendezvousScheme::Messages,
+    ] {
         let mut p = rig.duo(&worker_config(|config| config.worker.rendezvous_scheme = scheme));
         let (bytes, mut room) = (vec![1; LONGEST], vec![0; LONGEST]);
         let (_region, key) = p.b.region(&bytes, AtomicMode::Cpu, Access::all());

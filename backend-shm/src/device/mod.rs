@@ -1,5 +1,6 @@
 //! The device.
 
+mod estimates;
 mod inbox;
 #[cfg(all(test, loom))]
 mod models;
@@ -18,8 +19,8 @@ use std::{fmt, thread, time};
 
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceKey, DeviceOps, Inline,
-    LinkKind, MemoryKeys, MemorySlot, Path, Performance, PostError, QpIdentity, QpSlot, Queues,
-    ReceivePool, ReceiveSlot, SendCompletion, Wakeups, Work,
+    LinkKind, MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool,
+    ReceiveSlot, SendCompletion, Wakeups, Work,
 };
 use rclink::{
     Access, AtomicKinds, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError,
@@ -153,21 +154,6 @@ impl Shm {
         }
         Ok(())
     }
-
-    /// Measured between two cores of an AMD EPYC.
-    const fn performance(&self) -> Performance {
-        let mut performance = Performance::new();
-        performance.latency_ns = 100;
-        performance.overhead_ns = 25;
-        performance.bandwidth_mb_s = 21_000;
-        performance.copy_mb_s = 100_000;
-        performance.own_memory_mb_s = 40_000;
-        (performance.rma_mb_s, performance.rma_overhead_ns) =
-            if self.links.kernel_copies { (10_500, 2800) } else { (19_000, 400) };
-        performance.registration_ns = 50;
-        performance.registration_ns_per_kib = 0;
-        performance
-    }
 }
 
 /// An address is the version, the user, and the device's name.
@@ -197,7 +183,7 @@ unsafe impl DeviceOps for Shm {
         info.max_inline = self.segment_size as u32;
         info.max_spans = spans::MAX as u8;
         info.max_read_depth = u8::MAX;
-        info.performance = self.performance();
+        info.performance = estimates::performance(self.links.kernel_copies);
         info
     }
 

@@ -16,6 +16,7 @@ pub enum Protocol {
     EagerZcopy,
     RndvGet,
     RndvPut,
+    RndvSplit,
     RndvAm,
     PutShort,
     PutBcopy,
@@ -41,6 +42,7 @@ impl Protocol {
             Self::EagerZcopy | Self::PutZcopy | Self::GetZcopy => config.zcopy_threshold = From(0),
             Self::RndvGet => announce(RendezvousScheme::Get),
             Self::RndvPut => announce(RendezvousScheme::Put),
+            Self::RndvSplit => announce(RendezvousScheme::Split),
             Self::RndvAm => announce(RendezvousScheme::Messages),
         }
     }

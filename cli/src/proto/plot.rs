@@ -15,7 +15,8 @@ const LEAST_SIZE: u64 = 1 << 22;
 /// A straight line is a curve on these axes, drawn in this many steps.
 const STEPS: u32 = 48;
 /// Okabe and Ito's colours, which most colour-blind readers can tell apart.
-const COLOURS: [&str; 6] = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"];
+const COLOURS: [&str; 7] =
+    ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000"];
 
 pub struct Figure<'a> {
     pub title: &'a str,

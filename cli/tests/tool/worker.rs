@@ -39,7 +39,7 @@ fn every_test_outlasts_the_credits_and_the_window() {
 
 #[test]
 fn every_protocol_can_be_forced() {
-    let sends = "eager_short eager_bcopy eager_zcopy rndv_get rndv_put rndv_am";
+    let sends = "eager_short eager_bcopy eager_zcopy rndv_get rndv_put rndv_split rndv_am";
     for (test, protocols) in [
         ("tag_lat", sends),
         ("tag_bw", sends),

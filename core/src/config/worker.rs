@@ -80,6 +80,8 @@ pub enum RendezvousScheme {
     Get,
     /// The sender puts it.
     Put,
+    /// The sender puts one half while the receiver gets the other.
+    Split,
     /// The sender copies it into active messages.
     Messages,
 }

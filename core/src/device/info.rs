@@ -97,6 +97,8 @@ pub struct Performance {
     /// The rate of a long read or write of memory that the device itself allocated. That has no
     /// further overhead.
     pub own_memory_mb_s: u32,
+    /// Whether a read or a write is a copy by the CPU that posts it.
+    pub cpu_copies: bool,
     /// The time to register and deregister a small range, in nanoseconds.
     pub registration_ns: u32,
     /// The further time for each KiB registered, in nanoseconds.
@@ -114,6 +116,7 @@ impl Performance {
             rma_mb_s: 11_500,
             rma_overhead_ns: 0,
             own_memory_mb_s: 11_500,
+            cpu_copies: false,
             registration_ns: 16_000,
             registration_ns_per_kib: 60,
         }

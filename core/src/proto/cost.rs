@@ -42,6 +42,11 @@ impl Cost {
         Self { fixed: self.fixed.saturating_add(self.per_byte.saturating_mul(bytes)), per_byte: 0 }
     }
 
+    /// The cost of half of the bytes.
+    pub(super) const fn halved(self) -> Self {
+        Self { fixed: self.fixed, per_byte: self.per_byte / 2 }
+    }
+
     /// The pace of two stages that work side by side.
     pub(super) fn beside(self, other: Self) -> Self {
         Self { fixed: self.fixed.max(other.fixed), per_byte: self.per_byte.max(other.per_byte) }

@@ -23,7 +23,7 @@ impl Line {
     pub const fn of(stage: Stage) -> Option<Self> {
         use Stage::*;
         match stage {
-            AwaitLocal | AwaitAnswer | AwaitData => None,
+            AwaitLocal | AwaitAnswer | AwaitData | AwaitShare => None,
             Invite | Acknowledge | Withdraw => Some(Self::Control),
             Fetch | Deliver | Delivered | Stream => Some(Self::Bulk),
             _ => Some(Self::Ordered),

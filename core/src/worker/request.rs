@@ -138,8 +138,10 @@ pub struct Transfer {
     pub interruption: Option<Error>,
     pub has_withdrawn: bool,
     pub awaits_answer: bool,
-    /// Its message goes by rendezvous.
+    /// Its message goes by rendezvous. A sender clears this once it has been invited.
     pub is_announced: bool,
+    /// The sender has been invited to put the start of the message, and has not said that it has.
+    pub awaits_share: bool,
 
     pub label: Label,
     /// For choosing again, if the protocol turns out not to be possible.
@@ -207,6 +209,7 @@ impl Default for Transfer {
             has_withdrawn: false,
             awaits_answer: false,
             is_announced: false,
+            awaits_share: false,
             label: Label::default(),
             selector: None,
             len: 0,

@@ -88,7 +88,8 @@ layouts! {
         window: Window,
     }
 
-    /// `INVITE`: send `len` bytes, by puts and `DELIVERED` if there is a window, or as `DATA`.
+    /// `INVITE`: send `len` bytes, by puts and `DELIVERED` if there is a window, or as `DATA`. If
+    /// the announcement had a window too, the receiver gets the rest, and then answers.
     Invite = 37 {
         sender: RequestId,
         receiver: RequestId,

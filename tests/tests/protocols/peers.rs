@@ -79,7 +79,7 @@ fn a_peer_takes_nothing_before_it_is_connected_or_after_it_is_gone(rig: &Rig) {
 }
 
 fn two_ifaces_connect_through_the_one_that_reaches(rig: &Rig) {
-    for protocol in [Protocol::ZeroCopy, Protocol::Get, Protocol::Put] {
+    for protocol in [Protocol::ZeroCopy, Protocol::Get, Protocol::Put, Protocol::Split] {
         let config = protocol.config();
         let isolated = || rig.open(loopback_rig().device(&config), &config).unwrap().iface;
         rig.restart();

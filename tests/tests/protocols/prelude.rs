@@ -37,17 +37,32 @@ pub enum Protocol {
     ZeroCopy,
     Get,
     Put,
+    Split,
     Messages,
 }
 
 impl Protocol {
-    pub const ALL: [Self; 6] =
-        [Self::Short, Self::Copy, Self::ZeroCopy, Self::Get, Self::Put, Self::Messages];
-    pub const RENDEZVOUS: [Self; 3] = [Self::Get, Self::Put, Self::Messages];
+    pub const ALL: [Self; 7] = [
+        Self::Short,
+        Self::Copy,
+        Self::ZeroCopy,
+        Self::Get,
+        Self::Put,
+        Self::Split,
+        Self::Messages,
+    ];
+    pub const RENDEZVOUS: [Self; 4] = [Self::Get, Self::Put, Self::Split, Self::Messages];
 
     pub fn name(self) -> &'static str {
-        ["eager_short", "eager_bcopy", "eager_zcopy", "rndv_get", "rndv_put", "rndv_am"]
-            [self as usize]
+        [
+            "eager_short",
+            "eager_bcopy",
+            "eager_zcopy",
+            "rndv_get",
+            "rndv_put",
+            "rndv_split",
+            "rndv_am",
+        ][self as usize]
     }
 
     pub fn is_eager(self) -> bool {
@@ -63,6 +78,7 @@ impl Protocol {
         config.rendezvous_scheme = match self {
             Self::Get => RendezvousScheme::Get,
             Self::Put => RendezvousScheme::Put,
+            Self::Split => RendezvousScheme::Split,
             _ => RendezvousScheme::Messages,
         };
     }

@@ -10,6 +10,7 @@ on_every_backend!(
     zero_copy_messages_arrive_at_every_boundary,
     rendezvous_by_get_arrives_at_every_boundary,
     rendezvous_by_put_arrives_at_every_boundary,
+    a_split_rendezvous_arrives_at_every_boundary,
     rendezvous_by_messages_arrives_at_every_boundary,
     the_cost_models_choice_arrives_on_both_sides_of_each_crossing,
     only_an_eager_send_ends_before_it_is_matched,
@@ -86,6 +87,10 @@ fn rendezvous_by_put_arrives_at_every_boundary(rig: &Rig) {
     arrives_at_every_boundary(rig, Protocol::Put);
 }
 
+fn a_split_rendezvous_arrives_at_every_boundary(rig: &Rig) {
+    arrives_at_every_boundary(rig, Protocol::Split);
+}
+
 fn rendezvous_by_messages_arrives_at_every_boundary(rig: &Rig) {
     arrives_at_every_boundary(rig, Protocol::Messages);
 }
@@ -143,6 +148,7 @@ fn each_protocol_uses_the_device_as_its_name_says(rig: &Rig) {
             Protocol::ZeroCopy => ([3, 0], [true, false]),
             Protocol::Get => ([1, 1], [true, true]),
             Protocol::Put => ([2, 1], [true, true]),
+            Protocol::Split => ([2, 2], [true, true]),
             Protocol::Messages => ([4, 1], [false, false]),
         };
         assert_eq!((messages, registered), expected);
@@ -186,6 +192,7 @@ fn a_device_that_lacks_a_feature_still_carries_every_size(rig: &Rig) {
         (Feature::Gather, Protocol::ZeroCopy),
         (Feature::Read, Protocol::Get),
         (Feature::Write, Protocol::Put),
+        (Feature::Write, Protocol::Split),
     ];
     for (feature, protocol) in lacks {
         println!("{protocol:?} without {feature:?}");
@@ -196,7 +203,7 @@ fn a_device_that_lacks_a_feature_still_carries_every_size(rig: &Rig) {
 }
 
 fn memory_that_cannot_be_registered_is_copied(rig: &Rig) {
-    for protocol in [Protocol::ZeroCopy, Protocol::Get, Protocol::Put] {
+    for protocol in [Protocol::ZeroCopy, Protocol::Get, Protocol::Put, Protocol::Split] {
         let mut p = protocol.duo(rig);
         p.a.device().fail_setup_step(0);
         transfer(&mut p, TAG, SEVERAL, true);

@@ -137,7 +137,7 @@ impl Sink {
                 end.plan.window.map_or(1, usize::from)
             }
             // A message that waits to be read loses nothing by finding no receive.
-            "rndv_get" => end.window(1),
+            "rndv_get" | "rndv_split" => end.window(1),
             _ => end.window(2),
         };
         let receives = (0..window).map(|_| end.buffer().and_then(|room| post(&mut end, room)));

@@ -63,6 +63,8 @@ pub enum Stage {
     AwaitAnswer,
     /// For the rest of a message.
     AwaitData,
+    /// For the sender to have put its share of a split message.
+    AwaitShare,
 }
 
 flags! {
@@ -99,7 +101,7 @@ pub(super) struct Protocol {
 
 const SENDS: &[Operation] = &[Operation::Send, Operation::SynchronousSend];
 
-pub(super) static PROTOCOLS: [Protocol; 12] = {
+pub(super) static PROTOCOLS: [Protocol; 13] = {
     use Stage::*;
     [
         Protocol {
@@ -146,6 +148,15 @@ pub(super) static PROTOCOLS: [Protocol; 12] = {
             family: Family::Rendezvous(RendezvousScheme::Put),
             init: |model| model.rendezvous_put(),
             stages: &[Announce { offers_put: true }, AwaitAnswer],
+        },
+        Protocol {
+            name: "rndv_split",
+            summary: "announced, then half written and half read, at once",
+            operations: SENDS,
+            traits: Traits::REGISTERS,
+            family: Family::Rendezvous(RendezvousScheme::Split),
+            init: |model| model.rendezvous_split(),
+            stages: &[Register, Expose, Announce { offers_put: true }, AwaitAnswer],
         },
         Protocol {
             name: "rndv_am",
@@ -257,7 +268,7 @@ impl Site<'_> {
         let mut envelope = Envelope::new();
         for (protocol, offer) in self.offers(selector) {
             let fitted = envelope.add(protocol, &offer, selector.pipelined);
-            debug_assert!(fitted, "six offers of two ranges fit in a table");
+            debug_assert!(fitted, "seven offers of two ranges fit in a table");
         }
         envelope
     }

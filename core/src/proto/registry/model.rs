@@ -98,6 +98,19 @@ impl<'a> Model<'a> {
         self.has(Operations::PUT).then_some(offer)
     }
 
+    /// It pays only where the CPUs do the copying, so that two of them take half as long.
+    pub fn rendezvous_split(&self) -> Option<Offer> {
+        let is_possible = self.has(Operations::GET | Operations::PUT)
+            && self.selector.datatype == Datatype::Contiguous;
+        let setup = self.exposing() * 2 + self.registering()? + HANDSHAKE;
+        let copying =
+            if self.can.performance.cpu_copies { self.rma().halved() } else { self.rma() };
+        // The sender can begin only when it is invited, so a stream overlaps none of this.
+        let cost = setup + self.message() * 3 + self.overhead * 4 + copying;
+        let offer = Offer::new(1, rma_fragment(self.can.max_get_zcopy) as u64);
+        is_possible.then(|| offer.up_to(u64::MAX, cost, cost))
+    }
+
     pub fn rendezvous_messages(&self) -> Option<Offer> {
         let fragment = self.can.max_am_bcopy.checked_sub(size_of::<wire::Fragment>())? as u64;
         let (whole, each) = self.fragments(self.copy, fragment);

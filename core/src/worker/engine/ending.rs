@@ -36,6 +36,7 @@ impl Transfer {
         self.plan.iter().any(|stage| match stage {
             Stage::AwaitLocal | Stage::Acknowledge => false,
             Stage::AwaitAnswer | Stage::Withdraw => self.awaits_answer,
+            Stage::AwaitShare => self.awaits_share,
             _ => true,
         })
     }

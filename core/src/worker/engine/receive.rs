@@ -19,6 +19,8 @@ use crate::worker::{Envelope, Peer, Tag, wire};
 use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+/// A split falls on a multiple of this, so that the two CPUs do not write the same cache line.
+const SHARE_ALIGNMENT: usize = 64;
 
 /// The start of a message, however it is sent.
 #[derive(Clone, Copy, Debug)]
@@ -262,23 +264,33 @@ impl<I: IfaceOps> Engine<'_, I> {
         }
     }
 
-    /// Chooses how the data of an announced message comes: by get, by put, or as messages.
+    /// Chooses how the data of an announced message comes: by get, by put, by both, or as messages.
     fn plan_rendezvous(&mut self, slot: Slot, offers_put: bool, window: wire::Window) {
+        use Stage::*;
         let (len, can) = (self.transfer(slot).len, self.iface.capabilities());
         let (can_get, fragment) =
             (can.operations.contains(Operations::GET), rma_fragment(can.max_get_zcopy));
-        let key = window
-            .key(len, Access::READ)
-            .filter(|_| len > 0 && can_get && self.register_data(slot));
-        let exposure = (offers_put && key.is_none())
-            .then(|| self.expose_data(slot, len, Access::WRITE))
+        let offered = window.key(len, Access::READ);
+        let key = offered.filter(|_| len > 0 && can_get && self.register_data(slot));
+        let senders_share = match (offers_put, offered, key) {
+            (true, None, _) => len,
+            (true, _, Some(_)) => len / 2 / SHARE_ALIGNMENT * SHARE_ALIGNMENT,
+            _ => 0,
+        };
+        let exposure = (senders_share > 0)
+            .then(|| self.expose_data(slot, senders_share, Access::WRITE))
             .flatten();
         let transfer = self.transfer(slot);
         (transfer.key, transfer.exposure, transfer.fragment) = (key, exposure, fragment);
-        transfer.plan = match key {
-            _ if len == 0 => &[Stage::Acknowledge],
-            Some(_) => &[Stage::Fetch, Stage::AwaitLocal, Stage::Acknowledge],
-            None => &[Stage::Invite, Stage::AwaitData],
+        transfer.plan = match (key, exposure) {
+            _ if len == 0 => &[Acknowledge],
+            (Some(_), None) => &[Fetch, AwaitLocal, Acknowledge],
+            (Some(_), Some(_)) => {
+                transfer.offset = senders_share;
+                &[Invite, Fetch, AwaitLocal, Acknowledge, AwaitShare]
+            }
+            (None, Some(_)) => &[Invite, AwaitShare],
+            (None, None) => &[Invite, AwaitData],
         };
     }
 
@@ -326,22 +338,16 @@ impl<I: IfaceOps> Engine<'_, I> {
     pub(super) fn invite(&mut self, slot: Slot, to: Endpoint) -> Result<Step, Error> {
         let Transfer { remote: sender, len, exposure, .. } = *self.transfer(slot);
         let (receiver, window) = (self.id_of(slot), wire::Window::of(exposure));
-        let invite = wire::Invite { sender, receiver, len: (len as u64).into(), window };
-        self.send_header(to, wire::INVITE, invite.as_bytes()).map(|()| Step::Next)
+        let len = exposure.map_or(len as u64, |key| key.len()).into();
+        let invite = wire::Invite { sender, receiver, len, window };
+        self.send_header(to, wire::INVITE, invite.as_bytes())?;
+        self.transfer(slot).awaits_share = exposure.is_some();
+        Ok(Step::Next)
     }
 
     pub(super) fn acknowledge(&mut self, slot: Slot, to: Endpoint) -> Result<Step, Error> {
         let answer = wire::Answer { request: self.transfer(slot).remote, ..Default::default() };
         self.send_header(to, wire::ANSWER, answer.as_bytes()).map(|()| Step::Next)
-    }
-
-    /// The receive of this id, if it has invited `source` and is waiting for the data.
-    fn invited(&mut self, source: Peer, id: wire::RequestId) -> Result<Slot, Error> {
-        let slot = self.running(source, id).ok_or(VIOLATION)?;
-        let transfer = self.transfer(slot);
-        (transfer.is_announced && transfer.stage() == Some(Stage::AwaitData))
-            .then_some(slot)
-            .ok_or(VIOLATION)
     }
 
     pub(super) fn on_data(
@@ -350,13 +356,16 @@ impl<I: IfaceOps> Engine<'_, I> {
         header: &wire::Fragment,
         bytes: &[u8],
     ) -> Result<(), Error> {
-        let slot = self.invited(source, header.id)?;
+        let slot = self.running(source, header.id).ok_or(VIOLATION)?;
         let transfer = self.transfer(slot);
-        if header.offset.get() != transfer.offset as u64 || bytes.len() > transfer.remaining() {
-            return Err(VIOLATION);
+        // A sender that cannot put sends messages instead, unless the rest is being read.
+        if transfer.awaits_share && transfer.key.is_none() {
+            (transfer.awaits_share, transfer.plan) = (false, &[Stage::AwaitData]);
         }
-        self.store_piece(slot, bytes);
-        Ok(())
+        let is_invited = transfer.is_announced && transfer.stage() == Some(Stage::AwaitData);
+        let follows =
+            header.offset.get() == transfer.offset as u64 && bytes.len() <= transfer.remaining();
+        (is_invited && follows).then(|| self.store_piece(slot, bytes)).ok_or(VIOLATION)
     }
 
     pub(super) fn on_delivered(
@@ -364,12 +373,9 @@ impl<I: IfaceOps> Engine<'_, I> {
         source: Peer,
         receiver: wire::RequestId,
     ) -> Result<(), Error> {
-        let slot = self.invited(source, receiver)?;
-        let transfer = self.transfer(slot);
-        transfer.exposure.ok_or(VIOLATION)?;
-        transfer.offset = transfer.len;
-        self.resume(slot);
-        Ok(())
+        let slot = self.running(source, receiver).ok_or(VIOLATION)?;
+        let was_awaited = core::mem::take(&mut self.transfer(slot).awaits_share);
+        was_awaited.then(|| self.resume(slot)).ok_or(VIOLATION)
     }
 
     /// A message that has been matched or claimed cannot be withdrawn: it ends as it would have.

@@ -79,6 +79,7 @@ impl<I: IfaceOps> Engine<'_, I> {
             match stage {
                 Stage::AwaitLocal if transfer.in_flight == 0 => transfer.advance(),
                 Stage::AwaitData if transfer.remaining() == 0 => transfer.advance(),
+                Stage::AwaitShare if !transfer.awaits_share => transfer.advance(),
                 Stage::AwaitAnswer if !transfer.awaits_answer => transfer.advance(),
                 Stage::AwaitAnswer
                     if transfer.interruption.is_some() && !transfer.has_withdrawn =>
@@ -248,7 +249,9 @@ impl<I: IfaceOps> Engine<'_, I> {
             Stage::SoftwareAtomic => self.software_atomic(slot, to),
             Stage::Quiesce => Ok(self.quiesce(slot)),
             Stage::Farewell => self.farewell(slot, to),
-            Stage::AwaitLocal | Stage::AwaitAnswer | Stage::AwaitData => Ok(Step::Hold),
+            Stage::AwaitLocal | Stage::AwaitAnswer | Stage::AwaitData | Stage::AwaitShare => {
+                Ok(Step::Hold)
+            }
         }
     }
 }

@@ -159,11 +159,13 @@ impl<I: IfaceOps> Engine<'_, I> {
             .filter(|_| can_put && self.register_data(slot));
         let segment = self.peer(peer).segment;
         let transfer = self.transfer(slot);
-        (transfer.awaits_answer, transfer.remote, transfer.len, transfer.key) =
+        // A receiver that has a window onto the data, and offers one of its own, gets the rest.
+        transfer.awaits_answer = key.is_some() && transfer.exposure.is_some();
+        (transfer.is_announced, transfer.remote, transfer.len, transfer.key) =
             (false, invite.receiver, wanted, key);
         (transfer.plan, transfer.fragment) = match key {
             Some(_) => (
-                &[Stage::Deliver, Stage::Delivered, Stage::AwaitLocal][..],
+                &[Stage::Deliver, Stage::Delivered, Stage::AwaitLocal, Stage::AwaitAnswer][..],
                 rma_fragment(put_limit),
             ),
             None => (&[Stage::Stream][..], segment - size_of::<wire::Fragment>()),
