@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Error, Result};
 use clap::Args;
-use rclink::{Config, SetupError};
+use rclink::{Config, Progress, SetupError};
 use rclink_host::Allocator;
 use rclink_host::environment::{Entry, Settings};
 use serde_json::{Value, json};
@@ -17,15 +17,22 @@ static SETTINGS: OnceLock<Settings> = OnceLock::new();
 /// Reads the environment, and prints its warnings. Until then, the settings are the defaults.
 pub fn load() -> Result<()> {
     let settings = Settings::from_env(Config::new())?;
-    for warning in SETTINGS.get_or_init(|| settings).warnings() {
+    let settings = SETTINGS.get_or_init(|| settings);
+    for warning in settings.warnings() {
         output::note(format_args!("warning: {warning}"));
+    }
+    if settings.config().progress != Progress::all() {
+        output::note("warning: this tool serves both directions, whatever RCLINK_PROGRESS says");
     }
     Ok(())
 }
 
 /// The configuration to open with, before a command's own options.
 pub fn config() -> Config {
-    SETTINGS.get().map_or_else(Config::new, |settings| settings.config().clone())
+    let mut config = SETTINGS.get().map_or_else(Config::new, |settings| settings.config().clone());
+    // No command enables a direction later, so with one off it could only time out.
+    config.progress = Progress::all();
+    config
 }
 
 /// The allocator of a command's buffers.

@@ -53,6 +53,22 @@ fn info_shows_the_limits_that_the_settings_give() {
 }
 
 #[test]
+fn a_setting_that_a_device_refuses_is_named_by_its_variable() {
+    let info = success(with(&[("RCLINK_IB_SL", "3")], "info"));
+    assert!(
+        info.contains("device loopback: unavailable: RCLINK_IB_SL cannot be applied"),
+        "{info}"
+    );
+}
+
+#[test]
+fn the_tool_makes_progress_in_both_directions_and_says_so() {
+    let output = with(&[("RCLINK_PROGRESS", "none")], "demo Cargo.toml");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("whatever RCLINK_PROGRESS says"));
+    success(output);
+}
+
+#[test]
 fn proto_follows_a_threshold() {
     let ranges = |variables| success(with(variables, "proto --json"));
     assert!(ranges(&[("RCLINK_RNDV_THRESH", "12345")]).contains(":12345,"));

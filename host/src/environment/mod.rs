@@ -152,9 +152,9 @@ impl Settings {
 
     fn misfit(&self, cause: SetupError) -> BadVariable {
         let Some(key) = settings::refused_by(&cause).map(Key::Config) else {
-            return BadVariable::misfit(format!("{PREFIX}*"), String::new(), cause);
+            return BadVariable::misfit(format!("{PREFIX}*"), String::new(), true, cause);
         };
         let variable = self.source(key).map_or_else(|| key.variable(), str::to_owned);
-        BadVariable::misfit(variable, key.value(&self.values), cause)
+        BadVariable::misfit(variable, key.value(&self.values), self.source(key).is_some(), cause)
     }
 }

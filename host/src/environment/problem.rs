@@ -55,8 +55,9 @@ impl BadVariable {
         Self { variable, value, reason: format!("is not valid; it accepts {accepts}") }
     }
 
-    pub(super) fn misfit(variable: String, value: String, cause: SetupError) -> Self {
-        Self { variable, value, reason: format!("does not fit the other settings: {cause}") }
+    pub(super) fn misfit(variable: String, value: String, is_set: bool, cause: SetupError) -> Self {
+        let note = if is_set { "" } else { "(its default) " };
+        Self { variable, value, reason: format!("{note}does not fit the other settings: {cause}") }
     }
 }
 

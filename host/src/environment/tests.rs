@@ -69,7 +69,8 @@ fn settings_that_do_not_fit_together_name_a_variable() {
     let misfit = error("RCLINK_SEG_SIZE=64;RCLINK_RC_MAX_AM_HDR=100");
     assert!(misfit.starts_with(r#"RCLINK_RC_MAX_AM_HDR="100" does not fit"#), "{misfit}");
     assert!(misfit.contains("limit 64"), "{misfit}");
-    assert!(error("RCLINK_FC_SOFT_THRESH=0.1").starts_with(r#"RCLINK_FC_HARD_THRESH="0.25""#));
+    let misfit = error("RCLINK_FC_SOFT_THRESH=0.1");
+    assert!(misfit.starts_with(r#"RCLINK_FC_HARD_THRESH="0.25" (its default) does"#), "{misfit}");
 }
 
 #[test]
