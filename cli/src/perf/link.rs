@@ -1,13 +1,12 @@
 //! What the ends of the two layers have in common.
 
-use std::net::TcpStream;
-
 use anyhow::{Result, bail};
+use rclink::prelude::*;
 use rclink::{Config, Endpoint, Peer};
 use rclink_host::connection::{Connecting, Connection, Error};
 use rclink_host::{Iface, Worker};
 
-use super::control::Card;
+use super::control::{Card, Control};
 use super::plan::Plan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,17 +36,24 @@ pub enum Joined {
     Worker(Box<Worker>, Peer),
 }
 
+/// What a handshake gives.
+pub struct Made {
+    pub joined: Joined,
+    /// The other side's private data.
+    pub data: Vec<u8>,
+    pub control: Control,
+}
+
 pub enum Polled {
     Pending(Layer),
-    /// With the other side's private data, and the socket.
-    Joined(Joined, Vec<u8>, TcpStream),
-    Failed(Error),
+    Made(Made),
+    Failed(Layer, Error),
 }
 
 impl Layer {
     /// `iface` was opened with `config`.
     pub fn new(iface: Iface, config: &Config, plan: &Plan) -> Result<Self> {
-        plan.check(rclink::EndpointOps::capabilities(&iface))?;
+        plan.check(iface.capabilities())?;
         if !plan.test.uses_worker() {
             return Ok(Self::Transport(iface.into()));
         }
@@ -78,17 +84,18 @@ impl Layer {
             Self::Transport(mut iface) => match connecting.poll(&mut *iface) {
                 Ok(None) => Ok(Polled::Pending(Self::Transport(iface))),
                 Ok(Some(made)) => joined(Joined::Transport(iface, made.handle()), made),
-                Err(error) => Ok(Polled::Failed(error)),
+                Err(error) => Ok(Polled::Failed(Self::Transport(iface), error)),
             },
             Self::Worker(mut worker) => match connecting.poll(&mut *worker) {
                 Ok(None) => Ok(Polled::Pending(Self::Worker(worker))),
                 Ok(Some(made)) => joined(Joined::Worker(worker, made.handle()), made),
-                Err(error) => Ok(Polled::Failed(error)),
+                Err(error) => Ok(Polled::Failed(Self::Worker(worker), error)),
             },
         }
     }
 }
 
 fn joined(joined: Joined, connection: Connection<impl Copy>) -> Result<Polled> {
-    Ok(Polled::Joined(joined, connection.data().to_vec(), connection.into_stream()?))
+    let data = connection.data().to_vec();
+    Ok(Polled::Made(Made { joined, data, control: Control::new(connection.into_stream()?)? }))
 }

@@ -17,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::control::Control;
-use super::link::{Joined, Layer, Polled};
+use super::link::{Joined, Layer, Made, Polled};
 use super::plan::Plan;
 use crate::output;
 use crate::wait::PATIENCE;
@@ -65,49 +65,27 @@ impl Means<'_> {
             .to_socket_addrs()
             .with_context(|| format!("cannot resolve the host '{host}'"))?
             .collect();
-        let (deadline, mut refusals) = (Instant::now() + CONNECT_TIME, Vec::new());
-        let mut backends = self.backends.iter().copied().peekable();
-        while let Some(&backend) = backends.peek() {
-            match self.offer(&addresses, backend, &plan)? {
-                Ok((joined, answer, control)) => {
-                    plan.verify |= answer == VERIFY;
+        let mut refusals = Vec::new();
+        for &backend in self.backends {
+            let layer = Layer::new((self.open)(backend)?, self.config, &plan)?;
+            let error = match offer(layer, &addresses, &request(backend, &plan)?)? {
+                Ok(Made { joined, data, control }) => {
+                    plan.verify |= data == VERIFY;
                     return Ok(Meeting { joined, backend, plan, control });
                 }
-                Err(error) => match error.cause() {
-                    None if Instant::now() < deadline => thread::sleep(CONNECT_INTERVAL),
-                    None => bail!(
-                        "no server answered at {host} port {port} in {CONNECT_TIME:?}: {error}"
-                    ),
-                    Some(ConnectError::Rejected | ConnectError::Unreachable) => {
-                        refusals.push(format!("on {backend}, {error}"));
-                        backends.next();
-                    }
-                    Some(_) => return Err(error.into()),
-                },
+                Err(error) => error,
+            };
+            match error.cause() {
+                None => {
+                    bail!("no server answered at {host} port {port} in {CONNECT_TIME:?}: {error}")
+                }
+                Some(ConnectError::Rejected | ConnectError::Unreachable) => {
+                    refusals.push(format!("on {backend}, {error}"));
+                }
+                Some(_) => return Err(error.into()),
             }
         }
         bail!("{}", refusals.join("; "))
-    }
-
-    /// The outer error is this side's own.
-    fn offer(
-        &self,
-        addresses: &[SocketAddr],
-        backend: Backend,
-        plan: &Plan,
-    ) -> Result<Result<(Joined, Vec<u8>, Control), Error>> {
-        let mut layer = Layer::new((self.open)(backend)?, self.config, plan)?;
-        let mut connecting = Connecting::start(addresses, &request(backend, plan)?, PATIENCE)?;
-        loop {
-            layer = match layer.poll(&mut connecting)? {
-                Polled::Pending(layer) => layer,
-                Polled::Joined(joined, data, stream) => {
-                    return Ok(Ok((joined, data, Control::new(stream)?)));
-                }
-                Polled::Failed(error) => return Ok(Err(error)),
-            };
-            sleep([(connecting.as_fd(), connecting.next_deadline())])?;
-        }
     }
 
     /// Waits for the first client that finishes its handshake, whatever others do.
@@ -121,16 +99,11 @@ impl Means<'_> {
             for mut suitor in std::mem::take(&mut suitors) {
                 match suitor.layer.poll(&mut suitor.connecting)? {
                     Polled::Pending(layer) => suitors.push_back(Suitor { layer, ..suitor }),
-                    Polled::Joined(joined, _, stream) => {
+                    Polled::Made(Made { joined, control, .. }) => {
                         let Suitor { backend, plan, .. } = suitor;
-                        return Ok(Meeting {
-                            joined,
-                            backend,
-                            plan,
-                            control: Control::new(stream)?,
-                        });
+                        return Ok(Meeting { joined, backend, plan, control });
                     }
-                    Polled::Failed(error) => {
+                    Polled::Failed(_, error) => {
                         output::note(format_args!("No run on {}: {error}", suitor.backend));
                     }
                 }
@@ -178,13 +151,36 @@ impl Means<'_> {
     }
 }
 
+/// Calls until a server answers, or the time is up. The outer error is this side's own.
+fn offer(
+    mut layer: Layer,
+    addresses: &[SocketAddr],
+    request: &[u8],
+) -> Result<Result<Made, Error>> {
+    let deadline = Instant::now() + CONNECT_TIME;
+    let mut connecting = Connecting::start(addresses, request, PATIENCE)?;
+    loop {
+        layer = match layer.poll(&mut connecting)? {
+            Polled::Pending(layer) => layer,
+            Polled::Made(made) => return Ok(Ok(made)),
+            Polled::Failed(layer, Error::Io { .. }) if Instant::now() < deadline => {
+                thread::sleep(CONNECT_INTERVAL);
+                connecting = Connecting::start(addresses, request, PATIENCE)?;
+                layer
+            }
+            Polled::Failed(_, error) => return Ok(Err(error)),
+        };
+        sleep([(connecting.as_fd(), connecting.next_deadline())])?;
+    }
+}
+
 pub fn request(backend: Backend, plan: &Plan) -> Result<Vec<u8>> {
     Ok(format!("{GREETING} {VERSION} {backend} {}", serde_json::to_string(plan)?).into())
 }
 
 /// Backends that can be each other's peer have the same one.
 fn wire(backend: &str) -> &str {
-    if backend == "roce" { "verbs" } else { backend }
+    if backend == Backend::Roce.name() { Backend::Verbs.name() } else { backend }
 }
 
 /// Sleeps until one of the descriptors is readable, or one of the deadlines has come.

@@ -5,7 +5,7 @@ use rclink::Config;
 use rclink::handshake::Handshake;
 use rclink_host::Backend;
 
-use crate::support::{Running, failure, json, limit, rclink, run, success};
+use crate::support::{Running, backend_info, failure, json, limit, rclink, run, success};
 
 /// The tests that move bytes, with the operation that limits each.
 pub const DATA_TESTS: [(&str, &str); 5] =
@@ -141,4 +141,17 @@ fn the_environment_s_settings_reach_both_layers() {
     let mut worker = rclink("perf -l -t tag_lat -n 10");
     let table = success(worker.env("RCLINK_RNDV_THRESH", "0").output().unwrap());
     assert!(table.contains("rndv_"), "{table}");
+}
+
+#[test]
+fn two_processes_run_on_software_roce_which_auto_never_takes() {
+    let (server, port) = Running::server("-b roce --json");
+    let client = format!("perf 127.0.0.1 -p {port} -t tag_lat -n 10 --verify --json");
+    if backend_info("verbs")["available"] == false {
+        let error = failure(rclink(&client).output().unwrap());
+        assert!(error.contains("backend is shm, and the server's roce"), "{error}");
+    }
+    let report = run(&format!("{client} -b roce"));
+    assert_eq!(success(server.output()), report);
+    assert_eq!(json(&report)["backend"], "roce");
 }

@@ -62,6 +62,16 @@ fn a_local_peer_is_reached_through_shared_memory() {
 mod verbs {
     use super::*;
 
+    const NOBODY: libc::uid_t = 65534;
+
+    fn become_user(user: libc::uid_t) {
+        // SAFETY: they only change this process's credentials, and keep its capabilities.
+        unsafe {
+            assert_eq!(libc::prctl(libc::PR_SET_SECUREBITS, libc::SECBIT_NO_SETUID_FIXUP), 0);
+            assert_eq!(libc::seteuid(user), 0);
+        }
+    }
+
     #[test]
     #[ignore = "needs rxe0 and rxe1"]
     fn one_worker_serves_a_local_and_a_remote_peer_with_one_tag_space() {
@@ -101,13 +111,27 @@ mod verbs {
     #[ignore = "needs rxe0, and root"]
     fn another_user_is_reached_through_verbs() {
         assert_falls_to_verbs(|| {
-            // SAFETY: they only change this process's credentials, and keep its capabilities.
-            unsafe {
-                assert_eq!(libc::prctl(libc::PR_SET_SECUREBITS, libc::SECBIT_NO_SETUID_FIXUP), 0);
-                assert_eq!(libc::seteuid(65534), 0);
-            }
+            become_user(NOBODY);
             auto_worker()
         });
+    }
+
+    /// As in a user namespace, the child's address names a user that the kernel disagrees with.
+    #[test]
+    #[ignore = "needs rxe0, and root"]
+    fn a_route_that_fails_only_when_tried_gives_way_to_verbs() {
+        let role = Role::new(|line| {
+            become_user(NOBODY);
+            let worker = auto_worker();
+            become_user(0);
+            call(worker, line);
+        });
+        let (mut listener, mut worker) = (patient_listener(), auto_worker());
+        let child = invite(&role, &listener);
+        let peer = listener.accept(&mut worker, PATIENCE).unwrap();
+        assert_eq!(backend_of(&worker, peer), "verbs");
+        echo(&mut worker, 1);
+        child.join();
     }
 
     #[test]
