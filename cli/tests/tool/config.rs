@@ -54,6 +54,10 @@ fn info_shows_the_limits_that_the_settings_give() {
 
 #[test]
 fn a_setting_that_a_device_refuses_is_named_by_its_variable() {
+    for command in ["demo", "proto"] {
+        let error = failure(with(&[("RCLINK_IB_SL", "3")], command));
+        assert!(error.starts_with("error: RCLINK_IB_SL cannot be applied"), "{error}");
+    }
     let info = success(with(&[("RCLINK_IB_SL", "3")], "info"));
     assert!(
         info.contains("device loopback: unavailable: RCLINK_IB_SL cannot be applied"),
