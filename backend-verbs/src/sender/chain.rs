@@ -10,17 +10,20 @@ use crate::sys::*;
 
 const TINY: usize = 32;
 
-/// Requests in the order of their posting. Neighbours for one QP are linked into a run.
-///
-/// They point into the vectors, which have room for [`CAPACITY`](Self::CAPACITY) works within the
-/// limits and so never move.
+/// The place of one request, whose pointers are set only when it is started.
+struct Link {
+    request: ibv_send_wr,
+    slot: QpSlot,
+    inline_bytes: [u8; MAX_INLINE as usize],
+}
+
+/// Requests in the order of their posting. Neighbours for one QP are started as one run.
 pub struct Chain {
     max_spans: usize,
-    slots: Vec<QpSlot>,
-    requests: Vec<ibv_send_wr>,
-    spans: Vec<ibv_sge>,
-    /// A place for each request.
-    inline_bytes: Box<[u8]>,
+    len: usize,
+    links: Box<[Link; Self::CAPACITY]>,
+    /// The same number for each link, and at least one.
+    spans: Box<[ibv_sge]>,
 }
 
 impl Chain {
@@ -28,25 +31,27 @@ impl Chain {
 
     pub fn new(limits: SendLimits) -> Self {
         let max_spans = usize::from(limits.spans);
+        let link = |_| Link {
+            request: ibv_send_wr::default(),
+            slot: QpSlot::new(0),
+            inline_bytes: [0; _],
+        };
         Self {
             max_spans,
-            slots: Vec::with_capacity(Self::CAPACITY),
-            requests: Vec::with_capacity(Self::CAPACITY),
-            spans: Vec::with_capacity(Self::CAPACITY * max_spans.max(1)),
-            inline_bytes: vec![0; Self::CAPACITY * MAX_INLINE as usize].into(),
+            len: 0,
+            links: Box::new(core::array::from_fn(link)),
+            spans: vec![ibv_sge::default(); Self::CAPACITY * max_spans.max(1)].into(),
         }
     }
 
     #[inline]
-    pub fn is_full(&self) -> bool {
-        self.requests.len() == Self::CAPACITY
+    pub const fn is_full(&self) -> bool {
+        self.len == Self::CAPACITY
     }
 
     #[inline]
-    pub fn clear(&mut self) {
-        self.slots.clear();
-        self.requests.clear();
-        self.spans.clear();
+    pub const fn clear(&mut self) {
+        self.len = 0;
     }
 
     /// Whether verbs has a request for `work`.
@@ -93,16 +98,16 @@ impl Chain {
             }
             _ => {}
         }
-        let spans = work.spans.iter().map(|span| ibv_sge {
-            addr: span.start.as_ptr().expose_provenance() as u64,
-            length: span.len,
-            lkey: span.key.get(),
-        });
-        self.link(slot, &request, spans);
+        let Some((link, spans)) = self.append(slot) else { return };
+        link.request = ibv_send_wr { num_sge: work.spans.len() as i32, ..request };
+        for (place, span) in spans.iter_mut().zip(work.spans) {
+            let addr = span.start.as_ptr().expose_provenance() as u64;
+            *place = ibv_sge { addr, length: span.len, lkey: span.key.get() };
+        }
     }
 
-    /// Adds an inline request and a copy of the first `len` of its `bytes`, to a chain that is not
-    /// full. `len` is within the limits.
+    /// Adds an inline send or write and a copy of the first `len` of its `bytes`, to a chain that
+    /// is not full. `len` is within the limits.
     #[inline(always)]
     pub fn push_inline(
         &mut self,
@@ -111,69 +116,49 @@ impl Chain {
         bytes: &[u8; MAX_INLINE as usize],
         len: usize,
     ) {
-        let place = self
-            .inline_bytes
-            .as_chunks_mut::<{ MAX_INLINE as usize }>()
-            .0
-            .get_mut(self.requests.len());
-        let Some(place) = place else { return };
+        let Some((link, [span, ..])) = self.append(slot) else { return };
         // A copy of fixed size takes a few instructions, where the exact one would take a call.
-        if len <= TINY {
-            place[..TINY].copy_from_slice(&bytes[..TINY])
-        } else {
-            place[..len].copy_from_slice(&bytes[..len])
-        }
-        let span = ibv_sge {
-            addr: place.as_ptr().expose_provenance() as u64,
-            length: len as u32,
-            lkey: 0,
-        };
-        self.link(slot, request, [span].into_iter());
-    }
-
-    #[inline(always)]
-    fn link(
-        &mut self,
-        slot: QpSlot,
-        request: &ibv_send_wr,
-        spans: impl ExactSizeIterator<Item = ibv_sge>,
-    ) {
-        let (count, first_span, span_count) = (self.requests.len(), self.spans.len(), spans.len());
-        let places = (
-            self.requests.spare_capacity_mut().first_mut(),
-            self.slots.spare_capacity_mut().first_mut(),
-            self.spans.spare_capacity_mut().get_mut(..span_count),
-        );
-        // A chain that is not full has room for any work within the limits.
-        let (Some(place), Some(slot_place), Some(span_places)) = places else { return };
-        slot_place.write(slot);
-        span_places.iter_mut().zip(spans).for_each(|(place, span)| _ = place.write(span));
-        let place = place.write(*request);
-        (place.next, place.num_sge) = (ptr::null_mut(), span_count as i32);
-        place.sg_list = self.spans.as_mut_ptr().wrapping_add(first_span);
-
-        let place = self.requests.as_mut_ptr().wrapping_add(count);
-        if self.slots.last() == Some(&slot)
-            && let Some(previous) = self.requests.last_mut()
+        link.inline_bytes[..TINY].copy_from_slice(&bytes[..TINY]);
+        if let (Some(place), Some(rest @ [_, ..])) =
+            (link.inline_bytes.get_mut(TINY..len), bytes.get(TINY..len))
         {
-            previous.next = place;
+            place.copy_from_slice(rest);
         }
-        // SAFETY: these places have just been written.
-        unsafe {
-            self.requests.set_len(count + 1);
-            self.slots.set_len(count + 1);
-            self.spans.set_len(first_span + span_count);
-        }
+        let addr = link.inline_bytes.as_ptr().expose_provenance() as u64;
+        *span = ibv_sge { addr, length: len as u32, lkey: 0 };
+        let ibv_send_wr { wr_id, opcode, send_flags, wr, .. } = *request;
+        let place = &mut link.request;
+        (place.wr_id, place.opcode, place.send_flags) = (wr_id, opcode, send_flags);
+        (place.wr, place.num_sge) = (wr, 1);
     }
 
-    /// The QP and the first request of each run.
+    /// The next link and its spans, unless the chain is full.
+    #[inline(always)]
+    fn append(&mut self, slot: QpSlot) -> Option<(&mut Link, &mut [ibv_sge])> {
+        let first_span = self.len * self.stride();
+        let (link, spans) = (self.links.get_mut(self.len)?, self.spans.get_mut(first_span..)?);
+        link.slot = slot;
+        self.len += 1;
+        Some((link, spans))
+    }
+
+    const fn stride(&self) -> usize {
+        self.spans.len() / Self::CAPACITY
+    }
+
+    /// Links each run, and gives its QP and its first request.
     #[inline]
     pub fn runs(&mut self) -> impl Iterator<Item = (QpSlot, *mut ibv_send_wr)> {
-        let mut next = self.requests.as_mut_ptr();
-        self.slots.chunk_by(PartialEq::eq).map(move |run| {
-            let first = next;
-            next = next.wrapping_add(run.len());
-            (run[0], first)
+        let (stride, mut spans) = (self.stride(), self.spans.as_mut_ptr());
+        self.links[..self.len].chunk_by_mut(|a, b| a.slot == b.slot).map(move |run| {
+            spans = spans.wrapping_add(run.len() * stride);
+            let (slot, mut own, mut next) = (run[0].slot, spans, ptr::null_mut());
+            for Link { request, .. } in run.iter_mut().rev() {
+                own = own.wrapping_sub(stride);
+                (request.sg_list, request.next) = (own, next);
+                next = request;
+            }
+            (slot, next)
         })
     }
 }

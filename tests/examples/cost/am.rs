@@ -1,10 +1,14 @@
 //! Active messages, through an iface.
 
 use std::error::Error;
+use std::hint::black_box;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rclink::device::DeviceOps;
-use rclink::{AmId, Config, Context, Endpoint, Handler, Message, RcIface, prelude::*};
+use rclink::prelude::*;
+use rclink::{AmId, Clock, Config, Context, Endpoint, Handler, Instant, Message, RcIface};
+use rclink_host::SystemClock;
 
 const BATCH: u64 = 16;
 const ID: AmId = AmId::of::<1>();
@@ -43,6 +47,15 @@ fn counted_batch<D: DeviceOps>(iface: &mut RcIface<D>, to: Endpoint, values: Ran
     iface.batch(send) as u64
 }
 
+/// Pays for a reading of the clock, but gives the time that a run at full speed would see. Under
+/// valgrind, the idle endpoints' timers would come due fifty times too often, and by the load.
+fn native_time() -> Instant {
+    const NANOS_PER_READING: u64 = 5_000;
+    static READINGS: AtomicU64 = AtomicU64::new(0);
+    black_box(SystemClock.now());
+    Instant::from_nanos(READINGS.fetch_add(1, Relaxed) * NANOS_PER_READING)
+}
+
 /// Connects two new endpoints of the iface to each other, and returns one.
 fn connect(iface: &mut impl IfaceOps) -> Result<Endpoint, Box<dyn Error>> {
     let (to, from) = (iface.create_endpoint()?, iface.create_endpoint()?);
@@ -59,7 +72,9 @@ pub fn run<D: DeviceOps, const COUNT_SEND: bool>(
     count: u64,
     idle: u16,
 ) -> Result<u64, Box<dyn Error>> {
-    let mut iface = rclink_host::open_device(device, config)?;
+    let clock: &dyn Clock = if idle > 0 { &native_time } else { &SystemClock };
+    let storage = rclink_host::allocate(config.storage_bytes())?;
+    let mut iface = RcIface::open(device, config, storage, clock)?;
     for _ in 0..idle / 2 {
         let to = connect(&mut iface)?;
         exchange::<D, COUNT_SEND>(&mut iface, to, 1)?;
