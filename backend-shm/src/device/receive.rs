@@ -9,7 +9,7 @@ use crate::memory::request;
 use crate::ring::{Record, Tag};
 
 /// The lines that one ring may deliver before the others are looked at.
-const TURN: u64 = 256;
+const TURN: u64 = 128;
 /// The requests that one poll serves.
 const MAX_REQUESTS: usize = 16;
 
