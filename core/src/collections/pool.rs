@@ -158,6 +158,12 @@ impl<T> Pool<T> {
         (entry.generation == token.generation).then_some(&entry.item)
     }
 
+    /// Whatever is in the token's slot now, for a hint that is checked later.
+    #[inline(always)]
+    pub fn peek(&self, token: Token) -> Option<&T> {
+        self.entries.get(token.slot.index()).map(|entry| &entry.item)
+    }
+
     #[inline(always)]
     pub fn get_mut(&mut self, token: Token) -> Option<&mut T> {
         let entry = self.entries.get_mut(token.slot.index())?;
