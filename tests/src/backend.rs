@@ -1,11 +1,16 @@
 //! Where a scenario's devices come from.
 
+mod any;
+pub mod roce;
+pub mod switch;
+
 use std::env;
 
 use rclink::Config;
 use rclink_host::{Device, loopback};
 use rclink_loopback::Fabric;
 
+pub use self::any::AnyDevice;
 use crate::Pace;
 
 /// A source of devices that can reach one another.
@@ -15,6 +20,25 @@ pub trait Backend {
 
     /// How time passes: in steps if the devices move only when polled, and otherwise for real.
     fn pace(&self) -> Pace;
+}
+
+/// As [`Backend`], for devices that a host may not have.
+pub trait Source {
+    /// The device of the scenario's node number `index`.
+    fn any_device(&self, index: usize, config: &Config) -> AnyDevice;
+
+    /// How time passes.
+    fn clock_pace(&self) -> Pace;
+}
+
+impl<B: Backend> Source for B {
+    fn any_device(&self, index: usize, config: &Config) -> AnyDevice {
+        AnyDevice::Host(self.device(index, config))
+    }
+
+    fn clock_pace(&self) -> Pace {
+        self.pace()
+    }
 }
 
 /// Ports on one loopback fabric.
@@ -90,4 +114,12 @@ impl Backend for Verbs {
     fn pace(&self) -> Pace {
         Pace::Real
     }
+}
+
+/// Puts `item` in the first empty place, so that the list stops growing, and returns its index.
+fn occupy<T>(places: &mut Vec<Option<T>>, item: T) -> usize {
+    let index = places.iter().position(Option::is_none).unwrap_or(places.len());
+    places.resize_with(places.len().max(index + 1), || None);
+    places[index] = Some(item);
+    index
 }

@@ -6,13 +6,13 @@ use std::fmt;
 
 use rclink::prelude::*;
 use rclink::{Address, Buffer, Completion, Config, Endpoint, RcIface, SetupError};
-use rclink_host::Device;
 use rclink_loopback::Faulty;
 
-use crate::{Backend, Done, Drive, Node, Recorder, TestClock};
+use crate::backend::{AnyDevice, Source};
+use crate::{Done, Drive, Node, Recorder, TestClock};
 
 /// Any backend's device, behind the fault wrapper.
-pub type Wrapper = Faulty<Device>;
+pub type Wrapper = Faulty<AnyDevice>;
 
 /// The defaults, with small pools and no keepalive, and then `adjust`.
 pub fn config(adjust: impl FnOnce(&mut Config)) -> Config {
@@ -34,7 +34,7 @@ pub fn config(adjust: impl FnOnce(&mut Config)) -> Config {
 
 /// A backend and a clock, for one scenario.
 pub struct Rig {
-    backend: Box<dyn Backend>,
+    backend: Box<dyn Source>,
     /// The clock of every node.
     pub clock: &'static TestClock,
     devices: Cell<usize>,
@@ -42,15 +42,15 @@ pub struct Rig {
 
 impl Rig {
     /// A rig with no nodes yet.
-    pub fn new(backend: impl Backend + 'static) -> Self {
-        let clock = Box::leak(Box::new(TestClock::new(backend.pace())));
+    pub fn new(backend: impl Source + 'static) -> Self {
+        let clock = Box::leak(Box::new(TestClock::new(backend.clock_pace())));
         Self { backend: Box::new(backend), clock, devices: Cell::new(0) }
     }
 
     /// A device for the next node, with no faults yet.
     pub fn device(&self, config: &Config) -> Wrapper {
         let index = self.devices.replace(self.devices.get() + 1);
-        Faulty::new(self.backend.device(index, config))
+        Faulty::new(self.backend.any_device(index, config))
     }
 
     /// Makes the next node the first again.

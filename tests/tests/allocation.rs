@@ -8,8 +8,8 @@ use std::time::Duration;
 use rclink::prelude::*;
 use rclink::{Access, Atomic, Buffer, Completion, Endpoint, Error, Events, Handler, Kept};
 use rclink::{AtomicMode, Event, Filter, Label, Message, RemoteKey, RendezvousScheme, Resume, Tag};
-use rclink_tests::{Context, Drive, ID, Iface, Pair, Rig, TestClock, config, on_every_backend};
-use rclink_tests::{driving, plain, worker_config};
+use rclink_tests::{Context, Drive, ID, Iface, Pair, Rig, TestClock, config};
+use rclink_tests::{driving, on_every_backend_and_roce as on_every_backend, plain, worker_config};
 
 on_every_backend!(
     no_operation_allocates,

@@ -129,12 +129,14 @@ impl Transport {
 
     /// Takes packets from the link. Returns whether it has taken all.
     pub fn receive(&mut self, link: &mut impl Link) -> bool {
+        let was_clogged = self.shared.receives.is_clogged();
         for _ in 0..BUDGET {
             if !link.receive(|source, packet| self.on_packet(source, packet)) {
                 return true;
             }
             // The program is about to free buffers, so the next send can wait instead of failing.
-            if self.shared.receives.is_clogged() {
+            // If it has had that chance, nothing waits for it.
+            if !was_clogged && self.shared.receives.is_clogged() {
                 break;
             }
         }

@@ -138,18 +138,13 @@ impl Qp {
     /// What it would send next. Nothing moves on until [`on_sent`](Self::on_sent).
     #[inline]
     pub fn next_packet(&mut self, shared: &mut Shared) -> Option<Outgoing> {
-        // After a failure there may be an answer to send, and that cannot fail.
-        for _ in 0..2 {
-            let next = match self.responder.next_packet(&self.peer, shared) {
-                Ok(None) => self.requester.next_packet(&self.peer, shared),
-                response => response,
-            };
-            match next {
-                Ok(packet) => return packet,
-                Err(fault) => self.fail(fault, shared),
-            }
+        if let Some(response) = self.responder.next_packet(&self.peer, shared) {
+            return Some(response);
         }
-        None
+        self.requester.next_packet(&self.peer, shared).unwrap_or_else(|fault| {
+            self.fail(fault, shared);
+            None
+        })
     }
 
     #[inline]

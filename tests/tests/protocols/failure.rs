@@ -65,7 +65,10 @@ fn either_side_may_die_at_any_moment_of_any_protocol(rig: &Rig) {
             };
             assert!(matches!(dead, Ok(()) | Err(Error::Canceled)), "{dead:?}");
             assert!(matches!(alive, Ok(()) | Err(Error::ConnectionLost(_))), "{alive:?}");
-            if received.status.is_ok() || sent.status.is_ok() {
+            // A send ends once the receiver's device has its data. Software RoCE takes packets in
+            // any call, so the receiver may abort with data that its worker has not seen.
+            let is_roce = p.b.ifaces()[0].capabilities().backend == "roce";
+            if received.status.is_ok() || (sent.status.is_ok() && (sender_dies || !is_roce)) {
                 assert_received(received, &bytes);
             }
 

@@ -66,7 +66,7 @@ impl Requester {
         }
         (self.has_gone_back, self.not_ready_retries) = (false, 0);
         self.window.grow(packets, shared.settings.window);
-        self.timer.on_progress(&shared.settings);
+        self.timer.on_answer(&shared.settings);
     }
 
     /// Takes the reply that the oldest work waits for.
@@ -116,7 +116,7 @@ impl Requester {
             return Err(Fault::ReceiverNotReady);
         }
         self.not_ready_retries = self.not_ready_retries.saturating_add(1);
-        self.timer.pause(delay);
+        self.timer.pause(delay, &shared.settings);
         self.window.restart();
         self.go_back(shared);
         Ok(())

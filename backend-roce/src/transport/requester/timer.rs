@@ -46,13 +46,14 @@ impl Timer {
     }
 
     #[inline]
-    pub fn on_progress(&mut self, settings: &Settings) {
+    pub fn on_answer(&mut self, settings: &Settings) {
         let wait = (self.wait - self.wait / 4).max(settings.shortest_wait);
         *self = Self { wait, ..Self::default() };
     }
 
-    pub fn pause(&mut self, delay: RnrTimer) {
-        *self = Self { wait: self.wait, pause: Some(delay), ..Self::default() };
+    pub fn pause(&mut self, delay: RnrTimer, settings: &Settings) {
+        self.on_answer(settings);
+        self.pause = Some(delay);
     }
 
     pub const fn rewind(&mut self) {

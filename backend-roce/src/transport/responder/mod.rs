@@ -10,7 +10,7 @@ pub use replies::Replies;
 use super::memory::Pieces;
 use super::receives::Receives;
 use super::{Outgoing, Peer, Shared, count};
-use crate::wire::{Answer, Header, Kind, Refusal, Seq, Target};
+use crate::wire::{Answer, Header, Kind, Seq, Target};
 
 /// A message of which only the start has come.
 #[derive(Clone, Copy)]
@@ -32,7 +32,8 @@ pub struct Responder {
     has_news: bool,
     /// The latest packet that it turned away, while it waits for the peer to go back.
     turned_away: Option<Seq>,
-    refusal: Option<Refusal>,
+    /// The NAK with which it ended the connection.
+    refusal: Option<Answer>,
     is_stopped: bool,
 }
 
@@ -66,7 +67,7 @@ impl Responder {
             count(&mut shared.counters.duplicates);
             self.on_duplicate(header, peer);
         } else if self.is_stopped {
-            self.owed = self.refusal.map(Answer::Refused).or(self.owed);
+            self.owed = self.refusal.or(self.owed);
         } else if header.seq != self.expected {
             count(&mut shared.counters.out_of_sequence);
             // One NAK for each time that the peer goes back and loses the same packet.
@@ -77,7 +78,11 @@ impl Responder {
         } else {
             match self.execute(header, payload, peer, shared) {
                 Ok(()) => {}
-                Err(Answer::Refused(refusal)) => return Err(self.refuse(refusal, shared)),
+                Err(nak @ Answer::Refused(_)) => {
+                    count(&mut shared.counters.refused);
+                    (self.refusal, self.owed) = (Some(nak), Some(nak));
+                    return Err(Fault::Flushed);
+                }
                 Err(not_ready) => {
                     count(&mut shared.counters.not_ready);
                     (self.owed, self.turned_away) = (Some(not_ready), Some(header.seq));
@@ -95,42 +100,22 @@ impl Responder {
         }
     }
 
-    #[cold]
-    fn refuse(&mut self, refusal: Refusal, shared: &mut Shared) -> Fault {
-        count(&mut shared.counters.refused);
-        (self.refusal, self.owed) = (Some(refusal), Some(Answer::Refused(refusal)));
-        Fault::Flushed
-    }
-
     /// The next response. An answer waits for the replies before it, which it would make look lost.
     #[inline]
-    pub fn next_packet(
-        &mut self,
-        peer: &Peer,
-        shared: &mut Shared,
-    ) -> Result<Option<Outgoing>, Fault> {
-        match self.replies.next_packet(peer, &shared.registrations) {
-            Ok(None) => {}
-            Ok(reply) => return Ok(reply),
-            Err(revoked_at) => {
-                self.replies.clear();
-                self.expected = revoked_at;
-                return Err(self.refuse(Refusal::Access, shared));
-            }
-        }
-        Ok(self.owed.map(|answer| {
+    pub fn next_packet(&mut self, peer: &Peer, shared: &Shared) -> Option<Outgoing> {
+        self.replies.next_packet(peer, &shared.registrations).or_else(|| {
+            let answer = self.owed?;
             let seq = if answer == Answer::Ack { self.expected.previous() } else { self.expected };
             let header = Header::new(peer.qp, seq, Kind::Answer(answer));
             let header = Header { finished: self.finished, ..header };
-            Outgoing { header, payload: Pieces::default() }
-        }))
+            Some(Outgoing { header, payload: Pieces::default() })
+        })
     }
 
     #[inline]
     pub fn on_sent(&mut self, header: &Header, peer: &Peer) {
-        match header.kind {
-            Kind::Answer(_) => (self.owed, self.has_news) = (None, false),
-            _ => self.replies.on_sent(peer),
+        if !self.replies.on_sent(&header.kind, peer) {
+            (self.owed, self.has_news) = (None, false);
         }
     }
 }

@@ -5,7 +5,7 @@ use rclink::{Access, SetupError};
 
 use crate::transport::memory::{Pieces, Registrations};
 use crate::transport::{Outgoing, Peer};
-use crate::wire::{Header, Kind, Part, Seq, Target};
+use crate::wire::{Answer, Header, Kind, Part, Refusal, Seq, Target};
 
 #[derive(Clone, Copy)]
 enum Content {
@@ -107,33 +107,32 @@ impl Replies {
         if self.due == 0 { None } else { self.find(|reply| reply.next.is_some()) }
     }
 
-    /// The next packet of a reply, or else its number if its memory may not be read.
+    /// The next packet of a reply.
+    ///
+    /// Memory that has been revoked gets a NAK, but the connection stays: the request may be a late
+    /// copy of a read that ended long ago, and then the requester ignores the NAK.
     #[inline]
-    pub fn next_packet(
-        &mut self,
-        peer: &Peer,
-        registrations: &Registrations,
-    ) -> Result<Option<Outgoing>, Seq> {
-        let Some(&mut Reply { next: Some(seq), finished, content, .. }) = self.first_due() else {
-            return Ok(None);
-        };
+    pub fn next_packet(&mut self, peer: &Peer, registrations: &Registrations) -> Option<Outgoing> {
+        let Reply { next, finished, content, .. } = *self.first_due()?;
         let (kind, payload) = match content {
             Content::Atomic(old) => (Kind::AtomicReply(old), Pieces::default()),
-            Content::Read { rest, is_first } => (
-                Kind::ReadReply(Part { is_first, is_last: rest.len <= peer.full_packet() }),
-                registrations.of_target(rest, peer.full_packet(), Access::READ).ok_or(seq)?,
-            ),
+            Content::Read { rest, is_first } => {
+                let part = Part { is_first, is_last: rest.len <= peer.full_packet() };
+                match registrations.of_target(rest, peer.full_packet(), Access::READ) {
+                    Some(bytes) => (Kind::ReadReply(part), bytes),
+                    None => (Kind::Answer(Answer::Refused(Refusal::Access)), Pieces::default()),
+                }
+            }
         };
-        Ok(Some(Outgoing {
-            header: Header { finished, ..Header::new(peer.qp, seq, kind) },
-            payload,
-        }))
+        Some(Outgoing { header: Header { finished, ..Header::new(peer.qp, next?, kind) }, payload })
     }
 
-    pub fn on_sent(&mut self, peer: &Peer) {
-        let Some(reply) = self.first_due() else { return };
-        match reply.content {
-            Content::Read { rest, .. } if rest.len > peer.full_packet() => {
+    /// Returns `false` if no reply was due, so that the packet was something else.
+    #[inline]
+    pub fn on_sent(&mut self, sent: &Kind, peer: &Peer) -> bool {
+        let Some(reply) = self.first_due() else { return false };
+        match (reply.content, sent) {
+            (Content::Read { rest, .. }, Kind::ReadReply(Part { is_last: false, .. })) => {
                 let rest = rest.skip(peer.full_packet());
                 reply.content = Content::Read { rest, is_first: false };
                 reply.next = reply.next.map(|seq| seq + 1);
@@ -143,5 +142,6 @@ impl Replies {
                 self.due -= 1;
             }
         }
+        true
     }
 }

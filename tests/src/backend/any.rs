@@ -1,0 +1,164 @@
+//! One type for the devices of every source.
+
+use std::ptr::NonNull;
+
+use rclink::device::{
+    Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, MemoryKeys, MemorySlot,
+    Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, SendCompletion, Wakeups,
+    Work,
+};
+use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError};
+use rclink_host::Device;
+use rclink_roce::{Ethernet, Udp};
+
+use super::roce::Tended;
+use super::switch::Jack;
+
+/// A device of a host's backend, or a RoCE device that is tended as if it were a NIC.
+#[derive(Debug)]
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub enum AnyDevice {
+    Host(Device),
+    Udp(Tended<Udp>),
+    Ethernet(Tended<Ethernet<Jack>>),
+}
+
+/// Evaluates the expression with `$device` bound to the device inside.
+macro_rules! inner {
+    ($this:expr, $device:ident => $call:expr) => {
+        match $this {
+            AnyDevice::Host($device) => $call,
+            AnyDevice::Udp(tended) => tended.with(|$device| $call),
+            AnyDevice::Ethernet(tended) => tended.with(|$device| $call),
+        }
+    };
+}
+
+/// The same with a [`Tended`] itself, for the calls that it takes over.
+macro_rules! outer {
+    ($this:expr, $device:ident => $call:expr) => {
+        match $this {
+            AnyDevice::Host($device) => $call,
+            AnyDevice::Udp($device) => $call,
+            AnyDevice::Ethernet($device) => $call,
+        }
+    };
+}
+
+// SAFETY: every call goes, unchanged, to a device that keeps the contract. Tending one only adds
+// calls of its safe methods.
+unsafe impl DeviceOps for AnyDevice {
+    fn info(&self) -> DeviceInfo {
+        inner!(self, device => device.info())
+    }
+
+    fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
+        inner!(self, device => device.open(config, queues))
+    }
+
+    fn close(&mut self) -> Result<(), SetupError> {
+        inner!(self, device => device.close())
+    }
+
+    fn address(&self) -> DeviceAddress {
+        inner!(self, device => device.address())
+    }
+
+    fn reaches(&self, peer: &DeviceAddress) -> bool {
+        inner!(self, device => device.reaches(peer))
+    }
+
+    unsafe fn register(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { inner!(self, device => device.register(slot, memory, access)) }
+    }
+
+    fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
+        inner!(self, device => device.deregister(slot))
+    }
+
+    fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
+        inner!(self, device => device.allocate(len))
+    }
+
+    unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { inner!(self, device => device.attach_receive_pool(pool)) }
+    }
+
+    fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        inner!(self, device => device.create_qp(slot))
+    }
+
+    fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
+        inner!(self, device => device.connect_qp(slot, path))
+    }
+
+    fn stop_qp(&mut self, slot: QpSlot) {
+        inner!(self, device => device.stop_qp(slot))
+    }
+
+    fn is_drained(&self, slot: QpSlot) -> bool {
+        inner!(self, device => device.is_drained(slot))
+    }
+
+    fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        inner!(self, device => device.destroy_qp(slot))
+    }
+
+    fn post_inline(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        inner!(self, device => device.post_inline(slot, work, fill))
+    }
+
+    unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { inner!(self, device => device.post(slot, batch)) }
+    }
+
+    fn hold_doorbell(&mut self) {
+        inner!(self, device => device.hold_doorbell())
+    }
+
+    fn ring_doorbell(&mut self) {
+        inner!(self, device => device.ring_doorbell())
+    }
+
+    unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { inner!(self, device => device.post_receives(buffers)) }
+    }
+
+    fn poll_receive(&mut self) -> Option<Arrival> {
+        outer!(self, device => device.poll_receive())
+    }
+
+    fn poll_send(&mut self) -> Option<SendCompletion> {
+        inner!(self, device => device.poll_send())
+    }
+
+    fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
+        outer!(self, device => device.tick(now))
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        outer!(self, device => device.next_deadline())
+    }
+
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        outer!(self, device => device.event_descriptor())
+    }
+
+    fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
+        outer!(self, device => device.arm(wakeups))
+    }
+}

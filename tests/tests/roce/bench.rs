@@ -1,0 +1,184 @@
+//! Two ifaces on a switch, and a record of their frames.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+pub use rclink::prelude::*;
+pub use rclink::{Access, Atomic, Config, Error, Fault};
+use rclink::{Buffer, Completion, Context, Endpoint, Instant, Message, RcIface, Region, RemoteKey};
+use rclink_host::allocate;
+use rclink_roce::{Ethernet, Link, Roce, Seed};
+pub use rclink_tests::backend::switch::{Faults, Jack, Switch};
+pub use rclink_tests::{Done, ID, config, pattern, plain};
+
+pub type Iface<L = Ethernet<Jack>> = RcIface<Roce<L>>;
+
+/// Where a frame's base transport header starts.
+pub const PACKET: usize = 42;
+pub const MTU: usize = 512;
+
+pub const SEND_ONLY: u8 = 0x04;
+pub const WRITE_FIRST: u8 = 0x06;
+pub const WRITE_MIDDLE: u8 = 0x07;
+pub const WRITE_LAST: u8 = 0x08;
+pub const WRITE_ONLY: u8 = 0x0a;
+pub const READ: u8 = 0x0c;
+pub const READ_REPLY_ONLY: u8 = 0x10;
+pub const ACKNOWLEDGE: u8 = 0x11;
+pub const ATOMIC_REPLY: u8 = 0x12;
+pub const FETCH_ADD: u8 = 0x14;
+
+/// The opcode of a frame, unless it is ARP.
+pub fn opcode(frame: &[u8]) -> Option<u8> {
+    (frame[12..14] == [8, 0]).then(|| frame[PACKET])
+}
+
+pub fn sequence_number(frame: &[u8]) -> u32 {
+    u32::from_be_bytes(*frame[PACKET + 8..].first_chunk().unwrap()) & 0xff_ffff
+}
+
+pub fn device<L: Link>(link: L, config: &Config, seed: Seed) -> Roce<L> {
+    Roce::new(link, config, seed, allocate(rclink_roce::storage_bytes(config)).unwrap()).unwrap()
+}
+
+pub fn region(
+    iface: &mut impl MemoryOps<Key = RemoteKey>,
+    bytes: &[u8],
+    access: Access,
+) -> (Region, RemoteKey) {
+    let mut region = Region::new(plain(bytes));
+    let key = iface.expose(&mut region, access).unwrap();
+    (region, key)
+}
+
+pub fn contents(region: &Region) -> Vec<u8> {
+    let mut bytes = vec![0; region.len()];
+    region.read(0, &mut bytes).unwrap();
+    bytes
+}
+
+pub fn registered(iface: &mut impl MemoryOps, bytes: &[u8]) -> Buffer {
+    let mut buffer = plain(bytes);
+    iface.register(&mut buffer).unwrap();
+    buffer
+}
+
+/// `a` acts, and `b` is the target.
+pub struct Bench<A: Link = Ethernet<Jack>, B: Link = Ethernet<Jack>> {
+    pub a: Iface<A>,
+    pub b: Iface<B>,
+    pub ab: Endpoint,
+    pub ba: Endpoint,
+    /// What `b` has received.
+    pub messages: Vec<Vec<u8>>,
+    pub switch: Switch,
+    frames: Arc<Mutex<Vec<Vec<u8>>>>,
+    nanos: &'static AtomicU64,
+}
+
+impl Bench {
+    pub fn new(config: &Config) -> Self {
+        Self::on(Switch::new(0, Faults::NONE), config)
+    }
+
+    pub fn on(switch: Switch, config: &Config) -> Self {
+        let [a, b] = [(); 2].map(|()| device(switch.link(config), config, switch.seed()));
+        Self::of(switch, a, b, config)
+    }
+}
+
+impl<A: Link, B: Link> Bench<A, B> {
+    const ROUND: Duration = Duration::from_micros(50);
+
+    pub fn of(switch: Switch, a: Roce<A>, b: Roce<B>, config: &Config) -> Self {
+        let nanos = &*Box::leak(Box::new(AtomicU64::new(0)));
+        let clock = Box::leak(Box::new(|| Instant::from_nanos(nanos.load(Relaxed))));
+        let storage = || allocate(config.storage_bytes()).unwrap();
+        let mut a = RcIface::open(a, config, storage(), clock).unwrap();
+        let mut b = RcIface::open(b, config, storage(), clock).unwrap();
+        let (messages, frames) = (Vec::new(), Arc::default());
+        let (ab, ba) = rclink_host::connect(&mut a, &mut b).unwrap();
+        let mut bench = Self { a, b, ab, ba, messages, switch, frames, nanos };
+        bench.lose(|_| false);
+        bench.rounds(3);
+        bench
+    }
+
+    /// Goes on recording every frame, and loses those that `is_lost` picks.
+    pub fn lose(&self, mut is_lost: impl FnMut(&[u8]) -> bool + Send + 'static) {
+        let frames = Arc::clone(&self.frames);
+        self.switch.set_tap(move |frame| {
+            frames.lock().unwrap().push(frame.to_vec());
+            !is_lost(frame)
+        });
+    }
+
+    /// Loses the frame with this opcode that has `skip` such before it.
+    pub fn lose_one(&self, lost: u8, skip: usize) {
+        let mut seen = 0;
+        self.lose(move |frame| {
+            seen += usize::from(opcode(frame) == Some(lost));
+            opcode(frame) == Some(lost) && seen == skip + 1
+        });
+    }
+
+    /// The frames that have been sent since the last call.
+    pub fn frames(&self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.frames.lock().unwrap())
+    }
+
+    pub fn opcodes(&self) -> Vec<u8> {
+        self.frames().iter().filter_map(|frame| opcode(frame)).collect()
+    }
+
+    pub fn pass(&self, time: Duration) {
+        self.nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn rounds(&mut self, count: usize) {
+        for _ in 0..count {
+            self.pass(Self::ROUND);
+            self.a.progress(&mut ());
+            self.b.progress(&mut |_: &mut Context<_>, message: Message| {
+                self.messages.push(message.payload.to_vec());
+            });
+        }
+    }
+
+    #[track_caller]
+    pub fn until<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Option<T>) -> T {
+        for _ in 0..200_000 {
+            if let Some(value) = attempt(self) {
+                return value;
+            }
+            self.rounds(1);
+        }
+        panic!("gave up waiting\na: {:?}\nb: {:?}", self.a.device(), self.b.device());
+    }
+
+    #[track_caller]
+    pub fn finish(&mut self, completion: Completion) -> Done {
+        self.until(|bench| bench.a.take(completion).unwrap().map(Done::from))
+    }
+
+    #[track_caller]
+    pub fn put(&mut self, key: RemoteKey, bytes: &[u8]) -> Result<(), Error> {
+        let buffer = registered(&mut self.a, bytes);
+        let put = self.a.put_zcopy(self.ab, key, buffer).unwrap();
+        self.finish(put).status
+    }
+
+    #[track_caller]
+    pub fn get(&mut self, key: RemoteKey, len: usize) -> Vec<u8> {
+        let buffer = registered(&mut self.a, &vec![0; len]);
+        let get = self.a.get_zcopy(self.ab, key, buffer).unwrap();
+        self.finish(get).into_buffer().to_vec()
+    }
+
+    #[track_caller]
+    pub fn atomic(&mut self, key: RemoteKey, atomic: Atomic<u64>) -> u64 {
+        let fetch = self.a.atomic_fetch(self.ab, key, atomic).unwrap();
+        self.finish(fetch).value.unwrap()
+    }
+}

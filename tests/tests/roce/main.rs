@@ -1,0 +1,9 @@
+//! What is particular to software RoCE: its frames, its timers and its links. Unlike the
+//! conformance suite, these drive the devices as a program does, with nothing to tend them.
+
+mod bench;
+mod decoding;
+mod neighbours;
+mod recovery;
+mod sockets;
+mod stranger;

@@ -1,0 +1,106 @@
+//! The UDP link, with the system's clock and real sleep.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use rclink::{Context, Events, Message, SetupErrorKind};
+use rclink_host::{Backend, Device};
+use rclink_roce::{Link, Udp};
+
+use crate::bench::*;
+
+const LONG: Duration = Duration::from_secs(60);
+
+fn address_of(iface: &rclink_host::Iface) -> Ipv4Addr {
+    let Device::Roce(device) = iface.device() else { unreachable!() };
+    device.link().info().address
+}
+
+/// Neither gives the other up, however long a loaded machine keeps it from running.
+fn open_pair() -> [rclink_host::Iface; 2] {
+    rclink_host::open_pair(Backend::Roce, [None; 2], &config(|c| c.timeout = None)).unwrap()
+}
+
+fn sleep(iface: &mut rclink_host::Iface) {
+    assert!(rclink_host::sleep(iface, Events::all(), LONG).unwrap(), "never woken");
+}
+
+#[test]
+fn a_sleeping_target_is_woken_to_serve_writes_and_reads() {
+    let [mut a, mut b] = open_pair();
+    let (ab, _) = rclink_host::connect(&mut a, &mut b).unwrap();
+    let bytes = pattern(0, 1 << 20);
+    let (_region, key) = region(&mut b, &vec![0; bytes.len()], Access::all());
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                sleep(&mut b);
+                b.progress(&mut |_: &mut Context<_>, _: Message| is_done.store(true, Relaxed));
+            }
+        });
+        let [source, sink] = [&bytes, &vec![0; bytes.len()]].map(|bytes| registered(&mut a, bytes));
+        let _ = a.put_zcopy(ab, key, source).unwrap();
+        let get = a.get_zcopy(ab, key, sink).unwrap();
+        while !a.is_complete(get).unwrap() {
+            sleep(&mut a);
+            a.progress(&mut ());
+        }
+        a.am_short(ab, ID, 0, &[]).unwrap();
+        assert!(Done::from(a.take(get).unwrap().unwrap()).into_buffer()[..] == bytes);
+    });
+}
+
+#[test]
+fn a_sleeping_sender_retransmits_by_its_deadline_until_its_peer_has_connected() {
+    let [mut a, mut b] = open_pair();
+    let (ab, ba) = (a.create_endpoint().unwrap(), b.create_endpoint().unwrap());
+    a.connect(ab, &b.address(ba).unwrap()).unwrap();
+    a.am_short(ab, ID, 0, &[]).unwrap();
+    while !matches!(a.device(), Device::Roce(device) if device.counters().retransmitted >= 3) {
+        sleep(&mut a);
+        a.progress(&mut ());
+    }
+
+    b.connect(ba, &a.address(ab).unwrap()).unwrap();
+    let mut messages = 0;
+    while !a.poll_flush(ab).unwrap() {
+        b.progress(&mut |_: &mut Context<_>, _: Message| messages += 1);
+        a.progress(&mut ());
+    }
+    b.progress(&mut |_: &mut Context<_>, _: Message| messages += 1);
+    assert_eq!(messages, 1);
+}
+
+#[test]
+fn datagrams_that_are_empty_short_or_too_long_are_dropped() {
+    let [mut a, mut b] = open_pair();
+    let (ab, _) = rclink_host::connect(&mut a, &mut b).unwrap();
+    let stranger = UdpSocket::bind((address_of(&a), 0)).unwrap();
+    for len in [0, 3, 4, 15, 16, 9000] {
+        stranger.send_to(&vec![0; len], (address_of(&b), 4791)).unwrap();
+    }
+    a.am_short_iov(ab, ID, &[b"intact"]).unwrap();
+    let mut messages = Vec::new();
+    while messages.is_empty() {
+        sleep(&mut b);
+        b.progress(&mut |_: &mut Context<_>, it: Message| messages.push(it.payload.to_vec()));
+    }
+    assert_eq!(messages, [b"intact"]);
+}
+
+#[test]
+fn an_address_that_cannot_be_used_is_refused_with_the_reason() {
+    let first = Udp::bind_local().unwrap();
+    let taken = first.info().address.to_string();
+    for (name, kind, reason) in [
+        (&taken[..], SetupErrorKind::Unavailable, "port 4791 is taken"),
+        ("0.0.0.0", SetupErrorKind::Invalid, "one address of this host"),
+        ("eth0", SetupErrorKind::Unavailable, "by an IPv4 address"),
+    ] {
+        let error = rclink_host::open(Backend::Roce, Some(name), &Config::small()).unwrap_err();
+        assert!(error.kind() == kind && error.to_string().contains(reason), "{error}");
+    }
+}
