@@ -60,6 +60,8 @@ fn a_local_peer_is_reached_through_shared_memory() {
 }
 
 mod verbs {
+    use rclink_host::{open, worker_on};
+
     use super::*;
 
     const NOBODY: libc::uid_t = 65534;
@@ -122,9 +124,12 @@ mod verbs {
     fn a_route_that_fails_only_when_tried_gives_way_to_verbs() {
         let role = Role::new(|line| {
             become_user(NOBODY);
-            let worker = auto_worker();
+            let config = &Config::new();
+            let shm = open(Backend::Shm, None, config).unwrap();
+            // A verbs device serves only the credentials that opened it.
             become_user(0);
-            call(worker, line);
+            let verbs = open(Backend::Verbs, None, config).unwrap();
+            call(worker_on([shm, verbs], config).unwrap(), line);
         });
         let (mut listener, mut worker) = (patient_listener(), auto_worker());
         let child = invite(&role, &listener);
