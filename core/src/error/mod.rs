@@ -202,6 +202,8 @@ pub enum Fault {
     /// The peer stopped answering: it is gone, or the path to it is.
     #[doc(alias = "UCS_ERR_ENDPOINT_TIMEOUT")]
     Unreachable,
+    /// The peer's program aborted the connection.
+    Aborted,
     /// The peer had no receive buffer for `rnr_retry_count` tries.
     ReceiverNotReady,
     /// The peer is alive, but took nothing for `stall_timeout`.
@@ -226,6 +228,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Unreachable => "the peer stopped answering",
+            Self::Aborted => "the peer aborted it",
             Self::ReceiverNotReady => "the receiver was not ready (RNR) for rnr_retry_count tries",
             Self::Stalled => "the peer took nothing for stall_timeout",
             Self::Unanswered => "the peer did not let a request end within cancel_timeout",

@@ -26,6 +26,7 @@ pub const CREDIT: AmId = AmId::of::<24>();
 pub const WITHDRAW: AmId = AmId::of::<25>();
 pub const FAREWELL: AmId = AmId::of::<26>();
 pub const ACTIVE_ONLY: AmId = AmId::of::<27>();
+pub const ABORT: AmId = AmId::of::<28>();
 
 macro_rules! layouts {
     ($($(#[$doc:meta])* $name:ident = $size:literal { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(

@@ -121,7 +121,7 @@ fn an_abort_is_seen(backend: &dyn Backend) {
     let (mut listener, mut worker) = (patient_listener(), worker(backend, 0));
     let _alive = invite(&role, &listener);
     let peer = listener.accept(&mut worker, PATIENCE).unwrap();
-    assert_eq!(await_end(&mut worker), (peer, UNREACHABLE));
+    assert_eq!(await_end(&mut worker), (peer, Error::ConnectionLost(Fault::Aborted)));
 }
 
 fn a_kept_connection_tells_how_the_other_side_left(backend: &dyn Backend) {

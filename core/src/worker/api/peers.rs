@@ -178,10 +178,14 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Removes a peer at once. Its requests end as [`Error::Canceled`], some in a later `progress`,
-    /// and the other side sees a failure.
+    /// and the other side sees a failure: at once if a last word gets through, and otherwise by
+    /// keepalive.
     #[doc(alias = "UCP_EP_CLOSE_FLAG_FORCE")]
     pub fn abort(&mut self, peer: Peer) -> Result<(), Error> {
-        self.state.peer(peer)?;
+        let state = self.state.peer(peer)?;
+        if let (Some(endpoint), false) = (state.endpoint, state.has_ended) {
+            let _ = self.ifaces.at_mut(state.iface.into()).am_short_iov(endpoint, wire::ABORT, &[]);
+        }
         self.remove(peer);
         Ok(())
     }

@@ -140,6 +140,7 @@ impl<I: IfaceOps> Engine<'_, I> {
             wire::ATOMIC => self.on_atomic(source, &whole(message)?),
             wire::ATOMIC_REPLY => self.on_atomic_reply(source, &whole(message)?),
             wire::FAREWELL => Err(Error::Closed),
+            wire::ABORT => Err(Error::ConnectionLost(crate::Fault::Aborted)),
             _ => Err(VIOLATION),
         }
     }
