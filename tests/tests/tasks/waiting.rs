@@ -34,6 +34,22 @@ fn many_tasks_share_two_requests_both_ways_in_order_with_few_polls() {
     }
 }
 
+/// With one peer, no share keeps its sends from taking every request.
+#[test]
+fn two_sides_that_both_send_first_still_have_a_request_to_receive_with() {
+    let config =
+        worker_config(|config| (config.max_endpoints, config.worker.max_requests) = (1, 4));
+    let (s, mut sends) = (Stage::new(&loopback_rig(), &config), vec![]);
+    for (worker, peer) in [(&s.a, s.ab), (&s.b, s.ba)] {
+        sends.extend((0..8).map(|_| start(send(worker, peer, TAG, numbered(2)))));
+    }
+    let mut receives = Vec::from_iter(
+        [&s.a, &s.b].repeat(8).into_iter().map(|worker| start(receive(worker, TAG))),
+    );
+    s.until("all the tasks", || are_done(&mut sends) & are_done(&mut receives));
+    assert!(receives.iter().all(|task| task.output == Some(Ok(numbered(2)))));
+}
+
 #[test]
 fn a_message_wakes_only_the_earliest_receive_that_accepts_it() {
     let s = scarce(2);
