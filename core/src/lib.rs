@@ -11,6 +11,7 @@
 //! never allocates, starts no thread and keeps no global state: work advances when the program
 //! calls [`progress`](IfaceOps::progress) with a [`Handler`]. On a host, `rclink-host` opens one in
 //! a single call. A [`Worker`] goes on top of up to four ifaces, and is what most programs want.
+//! [`task`] makes its operations futures, and [`handshake`] connects it to another program.
 //!
 //! Every pool is fixed. When one is empty an operation is refused with [`Error::TryAgain`], having
 //! sent nothing, and every operation that is accepted ends exactly once.

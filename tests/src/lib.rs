@@ -73,3 +73,8 @@ struct Connections;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/transport.md")]
 struct Transport;
+
+/// Runs the program of the manual of futures as a doctest.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/async.md")]
+struct Async;
