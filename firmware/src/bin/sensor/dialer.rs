@@ -1,0 +1,98 @@
+//! smoltcp, on the port that it shares with the worker. It carries the handshake and answers pings.
+
+use core::net::SocketAddrV4;
+use core::time::Duration;
+
+use board::clock;
+use defmt::unwrap;
+use rclink::Peer;
+use rclink::handshake::{ConnectError, Handshake, Stage};
+use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet, SocketStorage};
+use smoltcp::socket::tcp::{Socket, SocketBuffer};
+use smoltcp::wire::{EthernetAddress, IpCidr};
+use static_cell::ConstStaticCell;
+
+use crate::network::{self, INTERFACE, Worker};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+const EPHEMERAL_PORTS: u16 = 0xc000;
+
+/// Calls the host.
+pub struct Dialer {
+    interface: Interface,
+    sockets: SocketSet<'static>,
+    socket: SocketHandle,
+    calls: u16,
+}
+
+impl Dialer {
+    pub fn new(worker: &Worker) -> Self {
+        static SOCKETS: ConstStaticCell<[SocketStorage; 1]> =
+            ConstStaticCell::new([SocketStorage::EMPTY]);
+        static BUFFERS: ConstStaticCell<[[u8; 256]; 2]> = ConstStaticCell::new([[0; _]; _]);
+
+        let [seed @ .., _, _, _, _, _, _, low, high] = unwrap!(board::entropy());
+        let mut config = Config::new(EthernetAddress(INTERFACE.mac.0).into());
+        config.random_seed = u64::from_le_bytes(seed);
+        let mut interface = Interface::new(config, &mut network::port(worker), now());
+        let address = IpCidr::new(INTERFACE.address.into(), INTERFACE.prefix_len);
+        interface.update_ip_addrs(|addresses| addresses.extend([address]));
+
+        let mut sockets = SocketSet::new(&mut SOCKETS.take()[..]);
+        let [incoming, outgoing] = BUFFERS.take().each_mut().map(|b| SocketBuffer::new(&mut b[..]));
+        let socket = sockets.add(Socket::new(incoming, outgoing));
+        Self { interface, sockets, socket, calls: u16::from_le_bytes([low, high]) }
+    }
+
+    /// Gives the worker and smoltcp a turn each, after dozing if the worker had nothing to do.
+    pub fn turn(&mut self, worker: &mut Worker) {
+        if worker.progress() == 0 {
+            clock::doze();
+            worker.progress();
+        }
+        self.interface.poll(now(), &mut network::port(worker), &mut self.sockets);
+    }
+
+    /// Connects to the `rclink_host::connection::Listener` at `host`.
+    pub fn connect(
+        &mut self,
+        worker: &mut Worker,
+        host: SocketAddrV4,
+    ) -> Result<Peer, ConnectError> {
+        let mut handshake = Handshake::client(&[], clock::now() + HANDSHAKE_TIMEOUT)?;
+        self.calls = self.calls.wrapping_add(1);
+        let socket = self.sockets.get_mut::<Socket>(self.socket);
+        socket.abort();
+        socket
+            .connect(self.interface.context(), host, EPHEMERAL_PORTS | self.calls)
+            .map_err(|_| ConnectError::Unreachable)?;
+
+        loop {
+            self.turn(worker);
+            let socket = self.sockets.get_mut::<Socket>(self.socket);
+            // Before the socket has connected, and once it has closed, no bytes move.
+            _ = socket.recv(|bytes| (handshake.feed(bytes), ()));
+            handshake.drain(|bytes| socket.send_slice(bytes).unwrap_or(0));
+            if !socket.is_open() && !socket.can_recv() {
+                handshake.hang_up();
+            }
+            match handshake.poll(worker, clock::now()) {
+                Ok(Stage::Connected(peer)) => {
+                    handshake.release();
+                    handshake.drain(|bytes| socket.send_slice(bytes).unwrap_or(0));
+                    socket.close();
+                    return Ok(peer);
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    socket.close();
+                    return Err(error);
+                }
+            }
+        }
+    }
+}
+
+fn now() -> smoltcp::time::Instant {
+    smoltcp::time::Instant::from_micros((clock::now().as_nanos() / 1000) as i64)
+}

@@ -1,0 +1,134 @@
+//! The host of the sensor in `firmware/`: `firmware_host BACKEND DEVICE`.
+//!
+//! It has the sensor stream into a ring in its memory, checks every byte, and sends commands
+//! meanwhile. It hangs up in mid-stream, does it all again when the sensor calls back, and halts it.
+
+#[path = "../../firmware/src/bin/sensor/protocol.rs"]
+mod protocol;
+
+use std::time::Duration;
+
+use protocol::*;
+use rclink::{Access, Clock, Config, Filter, MemoryOps, Peer, Region, Tag};
+use rclink_host::connection::listen;
+use rclink_host::{SystemClock, Worker, allocate, open_worker, sleep_worker};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const RING_BLOCKS: u32 = 8;
+const BLOCKS: u32 = 256;
+/// Both sides may be emulated, on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn main() -> Result {
+    let [Some(backend), Some(device)] = [1, 2].map(|index| std::env::args().nth(index)) else {
+        return Err("usage: firmware_host BACKEND DEVICE".into());
+    };
+    let mut config = Config::new();
+    (config.max_endpoints, config.rx_queue_len, config.tx_buffers) = (4, 64, 16);
+    (config.worker.max_requests, config.timeout) = (16, Some(Duration::from_secs(8)));
+    let worker = &mut open_worker(backend.parse()?, Some(&device), &config)?;
+    let mut listener = listen(HOST)?.with_timeout(PATIENCE);
+    println!("listening on {HOST}, with {backend} on {device}");
+
+    for is_last in [false, true] {
+        let peer = listener.accept(worker, PATIENCE)?;
+        let mut ring = Region::new(allocate(RING_BLOCKS as usize * BLOCK_LEN)?);
+        let key = worker.expose(&mut ring, Access::WRITE)?.to_bytes();
+        let mut sensor = Sensor { worker, peer };
+        sensor.check_refusals()?;
+        sensor.expect(STREAM, &key, STREAM, &[])?;
+        sensor.check_stream(&ring)?;
+        println!("{BLOCKS} blocks of {BLOCK_LEN} bytes arrived intact");
+
+        let (written, peak_stack) = sensor.status()?;
+        if written != BLOCKS {
+            return Err(format!("the sensor counted {written} blocks").into());
+        }
+        if is_last {
+            println!("peak stack: {peak_stack}");
+            sensor.expect(HALT, &[], HALT, &[])?;
+        } else {
+            sensor.send(GRANT, &u32::MAX.to_le_bytes())?;
+            sensor.receive(FILLED)?;
+        }
+        worker.close(peer, (PATIENCE, std::thread::yield_now))?;
+        worker.revoke(&mut ring)?;
+    }
+    Ok(())
+}
+
+struct Sensor<'a> {
+    worker: &'a mut Worker,
+    peer: Peer,
+}
+
+impl Sensor<'_> {
+    fn check_refusals(&mut self) -> Result {
+        self.expect(Tag(99), &[], REFUSED, &[])?;
+        self.expect(STREAM, b"no key", REFUSED, &[])?;
+        self.expect(GRANT, &1_u32.to_le_bytes(), REFUSED, &[])?;
+        self.expect(ECHO, &[0; MAX_COMMAND + 1], REFUSED, &[])?;
+        self.expect(ECHO, &[0; 1 << 16], REFUSED, &[])
+    }
+
+    fn check_stream(&mut self, ring: &Region) -> Result {
+        let (mut found, mut expected) = ([0; BLOCK_LEN], [0; BLOCK_LEN]);
+        let mut checked = 0;
+        while checked < BLOCKS {
+            self.send(GRANT, &BLOCKS.min(checked + RING_BLOCKS).to_le_bytes())?;
+            let notice = self.receive(FILLED)?;
+            let filled = u32::from_le_bytes(notice[..].try_into()?);
+            for number in checked..filled {
+                ring.read((number % RING_BLOCKS) as usize * BLOCK_LEN, &mut found)?;
+                sample(number, &mut expected);
+                if found != expected {
+                    return Err(format!("block {number} is wrong").into());
+                }
+            }
+            checked = filled;
+            let words = &expected[..checked as usize * MAX_COMMAND / BLOCKS as usize];
+            self.expect(ECHO, words, ECHO, words)?;
+        }
+        Ok(())
+    }
+
+    /// The blocks written, and the peak bytes of stack.
+    fn status(&mut self) -> Result<(u32, u32)> {
+        self.send(STATUS, &[])?;
+        let answer = self.receive(STATUS)?;
+        let (&[written, stack], []) = answer.as_chunks() else {
+            return Err("a malformed status".into());
+        };
+        Ok((u32::from_le_bytes(written), u32::from_le_bytes(stack)))
+    }
+
+    fn expect(&mut self, command: Tag, body: &[u8], tag: Tag, answer: &[u8]) -> Result {
+        self.send(command, body)?;
+        let found = self.receive(tag)?;
+        if found != answer {
+            return Err(format!("{command:?} was answered with {found:?}").into());
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, command: Tag, body: &[u8]) -> Result {
+        Ok(self.worker.send(self.peer, command, body, (PATIENCE, std::thread::yield_now))?)
+    }
+
+    /// Sleeps until the message comes, since the emulators need the CPUs.
+    fn receive(&mut self, tag: Tag) -> Result<Vec<u8>> {
+        let room = allocate(MAX_COMMAND)?;
+        let request = self.worker.start_receive(Filter::from_peer(self.peer, tag), room)?;
+        self.worker.set_deadline(request, SystemClock.now() + PATIENCE)?;
+        loop {
+            let events = self.worker.progress();
+            if let Some(finished) = self.worker.take(request)? {
+                let len = finished.envelope.map_or(0, |envelope| envelope.len);
+                return Ok(finished.into_result()?[..len].to_vec());
+            } else if events == 0 {
+                sleep_worker(self.worker, PATIENCE)?;
+            }
+        }
+    }
+}
