@@ -178,7 +178,8 @@ impl DeviceAddress {
     pub(super) fn truncated(kind: LinkKind, bytes: &[u8]) -> Self {
         let len = bytes.len().min(Self::MAX_LEN);
         let mut address = Self { kind, len: len as u8, bytes: [0; Self::MAX_LEN] };
-        address.bytes[..len].copy_from_slice(&bytes[..len]);
+        // `copy_from_slice` would keep its panic in a build for size.
+        address.bytes.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
         address
     }
 
