@@ -26,7 +26,8 @@ pub enum Device {
     Loopback(Loopback),
     Shm(Shm),
     Verbs(Verbs),
-    Roce(Roce<Udp>),
+    // A fourth tag in a row would turn every `match` into a jump through a table.
+    Roce(Roce<Udp>) = 0x7f,
 }
 
 impl Device {
@@ -102,7 +103,11 @@ macro_rules! each {
             Device::Loopback($device) => $call,
             Device::Shm($device) => $call,
             Device::Verbs($device) => $call,
-            Device::Roce($device) => $call,
+            Device::Roce($device) => {
+                // Its system calls dwarf this, and the others keep their registers.
+                std::hint::cold_path();
+                $call
+            }
         }
     };
 }
