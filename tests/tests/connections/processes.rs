@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use rclink::{Config, Error, Fault, Filter, Peer, Tag};
+use rclink::{Config, EndpointOps, Error, Fault, Filter, Peer, Tag};
 use rclink_host::connection::{
     ConnectError, Connecting, Connection, Event, Listener, Watch, connect,
 };
@@ -121,7 +121,11 @@ fn an_abort_is_seen(backend: &dyn Backend) {
     let (mut listener, mut worker) = (patient_listener(), worker(backend, 0));
     let _alive = invite(&role, &listener);
     let peer = listener.accept(&mut worker, PATIENCE).unwrap();
-    assert_eq!(await_end(&mut worker), (peer, Error::ConnectionLost(Fault::Aborted)));
+    let (ended, error) = await_end(&mut worker);
+    // A verbs device may flush the last word with its queue, and then keepalive brings the news.
+    let is_unheard = worker.ifaces()[0].capabilities().backend == "verbs" && error == UNREACHABLE;
+    assert!(error == Error::ConnectionLost(Fault::Aborted) || is_unheard, "{error}");
+    assert_eq!(ended, peer);
 }
 
 fn a_kept_connection_tells_how_the_other_side_left(backend: &dyn Backend) {
