@@ -65,12 +65,13 @@ impl Job {
         // Our sends may wait for the peer's receives, and its sends for ours. So that the two sides
         // cannot stop each other, the last request is kept for what waits for no send.
         let has_room = worker.free_requests() > 1 && !worker.has_whole_share(self.peer);
-        let may_take_last = match self.operation {
-            Operation::Receive(_) => *receiving == 0,
+        let is_exempt = match self.operation {
+            // Receives have a share of their own, so that one that stalls does not stop the rest.
+            Operation::Receive(_) => *receiving < worker.free_requests(),
             Operation::Close => worker.running_requests(self.peer) == 0,
             _ => false,
         };
-        if has_room || may_take_last || worker.may_hear_from(self.peer).is_err() {
+        if has_room || is_exempt || worker.may_hear_from(self.peer).is_err() {
             self.started = match self.start(worker) {
                 Err(Error::TryAgain(_)) => None,
                 started => Some(started),

@@ -96,6 +96,18 @@ fn a_peer_that_receives_nothing_holds_up_no_other_and_its_end_wakes_its_tasks() 
 }
 
 #[test]
+fn a_stalled_receive_does_not_stop_those_from_a_peer_whose_share_is_all_sends() {
+    let s = scarce(8);
+    let (_, other) = s.introduce();
+    let _announced =
+        [(other, Tag(1)), (s.ba, Tag(2))].map(|(to, tag)| start(send(&s.b, to, tag, numbered(2))));
+    s.until("the announcements", || s.a.inspect(|a| a.snapshot().stored_messages == 2));
+    let _stalled = start(receive(&s.a, Tag(1)));
+    let _unmatched = [(); 8].map(|()| start(send(&s.a, s.ab, TAG, numbered(2))));
+    assert!(s.run(receive(&s.a, Tag(2))) == Ok(numbered(2)));
+}
+
+#[test]
 fn peers_take_turns_at_the_one_free_request() {
     let s = scarce(2);
     let peers = [s.ab, s.introduce().0, s.introduce().0];
