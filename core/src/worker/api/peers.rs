@@ -182,10 +182,8 @@ impl<I: IfaceOps> Worker<I> {
     /// keepalive.
     #[doc(alias = "UCP_EP_CLOSE_FLAG_FORCE")]
     pub fn abort(&mut self, peer: Peer) -> Result<(), Error> {
-        let state = self.state.peer(peer)?;
-        if let (Some(endpoint), false) = (state.endpoint, state.has_ended) {
-            let _ = self.ifaces.at_mut(state.iface.into()).am_short_iov(endpoint, wire::ABORT, &[]);
-        }
+        self.state.peer(peer)?;
+        self.engine_for(peer).tell_of_abort(peer);
         self.remove(peer);
         Ok(())
     }

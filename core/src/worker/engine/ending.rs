@@ -87,6 +87,7 @@ impl<I: IfaceOps> Engine<'_, I> {
         if interruption.is_some() {
             return;
         } else if is_close {
+            self.tell_of_abort(peer);
             self.end_peer(peer, reason);
         } else if !has_begun || !moves_data {
             self.dequeue(slot);
@@ -143,6 +144,14 @@ impl<I: IfaceOps> Engine<'_, I> {
             let _ = self.iface.cancel(endpoint);
         }
         self.end_peer(peer, error);
+    }
+
+    /// Saves the peer from waiting for keepalive, if the word can go now and is not overtaken by
+    /// the end of the endpoint.
+    pub fn tell_of_abort(&mut self, peer: Peer) {
+        if let PeerState { endpoint: Some(endpoint), has_ended: false, .. } = *self.peer(peer) {
+            let _ = self.send_header(endpoint, wire::ABORT, &[]);
+        }
     }
 
     pub fn start_close(&mut self, slot: Slot, peer: Peer) {

@@ -16,7 +16,7 @@ use crate::worker::peer::{Assembly, Destination};
 use crate::worker::request::{Phase, Task, Transfer};
 use crate::worker::state::State;
 use crate::worker::{Envelope, Peer, Tag, wire};
-use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations};
+use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations, RendezvousScheme};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// A split falls on a multiple of this, so that the two CPUs do not write the same cache line.
@@ -272,9 +272,13 @@ impl<I: IfaceOps> Engine<'_, I> {
             (can.operations.contains(Operations::GET), rma_fragment(can.max_get_zcopy));
         let offered = window.key(len, Access::READ);
         let key = offered.filter(|_| len > 0 && can_get && self.register_data(slot));
+        // A sender that is stopped in mid-copy cannot be shut out. A buffer can be left to it, but
+        // a blocking call would have to wait for it, whatever its timeout.
+        let may_split = !self.state.tasks[slot].data.is_lent()
+            || self.state.config.rendezvous_scheme == RendezvousScheme::Split;
         let senders_share = match (offers_put, offered, key) {
             (true, None, _) => len,
-            (true, _, Some(_)) => len / 2 / SHARE_ALIGNMENT * SHARE_ALIGNMENT,
+            (true, _, Some(_)) if may_split => len / 2 / SHARE_ALIGNMENT * SHARE_ALIGNMENT,
             _ => 0,
         };
         let exposure = (senders_share > 0)
