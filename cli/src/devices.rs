@@ -6,6 +6,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rclink::Config;
 use rclink_host::{Backend, Iface};
 
+use crate::settings;
+
 const AUTO: &str = "auto";
 
 /// For a command that runs both ends.
@@ -49,7 +51,7 @@ struct Names {
 impl Devices {
     /// Opens two ifaces that can reach each other.
     pub fn open_pair(&self) -> Result<[Iface; 2]> {
-        self.named.open_pair(self.backend, &crate::settings::config())
+        self.named.open_pair(self.backend, &settings::config())
     }
 }
 
@@ -77,7 +79,9 @@ impl AutoDevices {
             "-d names two devices, but this process runs one end; name one, or add -l"
         );
         let name = names.map(|names| names.first.as_str());
-        rclink_host::open(backend, name, config).with_context(|| self.named.cannot_open(backend))
+        settings::allocator()
+            .open(backend, name, config)
+            .with_context(|| self.named.cannot_open(backend))
     }
 
     /// Opens two ifaces that can reach each other.
@@ -90,7 +94,8 @@ impl Named {
     fn open_pair(&self, backend: Backend, config: &Config) -> Result<[Iface; 2]> {
         let first = self.devices.as_ref().map(|names| names.first.as_str());
         let second = self.devices.as_ref().and_then(|names| names.second.as_deref()).or(first);
-        rclink_host::open_pair(backend, [first, second], config)
+        settings::allocator()
+            .open_pair(backend, [first, second], config)
             .with_context(|| self.cannot_open(backend))
     }
 

@@ -77,7 +77,7 @@ impl BackendInfo {
 
 impl DeviceInfo {
     fn probe(backend: Backend, name: String) -> Self {
-        let opened = rclink_host::open(backend, Some(&name), &settings::config());
+        let opened = settings::allocator().open(backend, Some(&name), &settings::config());
         Self {
             name,
             available: opened.is_ok(),

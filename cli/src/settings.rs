@@ -35,7 +35,7 @@ pub fn config() -> Config {
     config
 }
 
-/// The allocator of a command's buffers.
+/// The allocator of a command's storage and buffers.
 pub fn allocator() -> Allocator<'static> {
     SETTINGS.get().map_or(Allocator::DEFAULT, Settings::allocator)
 }

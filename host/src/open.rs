@@ -6,7 +6,7 @@ use rclink::{
 };
 
 use crate::device::check_only_name;
-use crate::{Backend, Device, SystemClock, allocate, loopback};
+use crate::{Allocator, Backend, Device, SystemClock, loopback};
 
 const FAILED_AT_ONCE: SetupError =
     SetupError::new(SetupErrorKind::Device, "connecting", "the new endpoint has failed");
@@ -24,7 +24,7 @@ pub type Iface = RcIface<Device>;
 /// # Errors
 /// Names the setting or the step that failed.
 pub fn open(backend: Backend, device: Option<&str>, config: &Config) -> Result<Iface, SetupError> {
-    open_device(Device::new(backend, device, config)?, config)
+    Allocator::DEFAULT.open(backend, device, config)
 }
 
 /// Opens two ifaces, as [`open`] does. On loopback they share a fabric.
@@ -33,18 +33,10 @@ pub fn open(backend: Backend, device: Option<&str>, config: &Config) -> Result<I
 /// Names the setting or the step that failed.
 pub fn open_pair(
     backend: Backend,
-    [a, b]: [Option<&str>; 2],
+    devices: [Option<&str>; 2],
     config: &Config,
 ) -> Result<[Iface; 2], SetupError> {
-    if backend != Backend::Loopback {
-        return Ok([open(backend, a, config)?, open(backend, b, config)?]);
-    }
-    let fabric = loopback::fabric()?;
-    let join = |name| {
-        check_only_name(backend, name)?;
-        open_device(loopback::port(&fabric, config)?.into(), config)
-    };
-    Ok([join(a)?, join(b)?])
+    Allocator::DEFAULT.open_pair(backend, devices, config)
 }
 
 /// Opens an iface on `device`, with allocated storage and the system's clock.
@@ -52,8 +44,7 @@ pub fn open_pair(
 /// # Errors
 /// Names the setting or the step that failed.
 pub fn open_device<D: DeviceOps>(device: D, config: &Config) -> Result<RcIface<D>, SetupError> {
-    config.validate()?;
-    RcIface::open(device, config, allocate(config.storage_bytes())?, &SystemClock)
+    Allocator::DEFAULT.open_device(device, config)
 }
 
 /// Creates an endpoint on each of two ifaces of this process, and connects them.
@@ -93,7 +84,7 @@ pub fn open_worker(
     device: Option<&str>,
     config: &Config,
 ) -> Result<Worker, SetupError> {
-    worker_on([open(backend, device, config)?], config)
+    Allocator::DEFAULT.open_worker(backend, device, config)
 }
 
 /// The devices that [`open_auto_worker`] uses, nearest first: shared memory, and then the active
@@ -121,14 +112,7 @@ pub fn auto_devices() -> Result<Vec<(Backend, String)>, SetupError> {
 /// Names the setting or the step that failed. A device that exists but does not open is an error,
 /// since without it some peers would be out of reach for no visible reason.
 pub fn open_auto_worker(config: &Config) -> Result<Worker, SetupError> {
-    let open = |(backend, name): (_, String)| open(backend, Some(&name), config);
-    let mut ifaces = auto_devices()?.into_iter().map(open);
-    match [(); MAX_DEVICES].map(|()| ifaces.next()) {
-        [Some(a), Some(b), Some(c), Some(d)] => worker_on([a?, b?, c?, d?], config),
-        [Some(a), Some(b), Some(c), _] => worker_on([a?, b?, c?], config),
-        [Some(a), Some(b), ..] => worker_on([a?, b?], config),
-        [a, ..] => worker_on([a.ok_or(NO_DEVICE)??], config),
-    }
+    Allocator::DEFAULT.open_auto_worker(config)
 }
 
 /// Makes a worker, with allocated storage, on one to four ifaces that were opened with `config`.
@@ -139,8 +123,7 @@ pub fn worker_on<I: IfaceOps, const N: usize>(
     ifaces: [I; N],
     config: &Config,
 ) -> Result<rclink::Worker<I>, SetupError> {
-    config.validate()?;
-    rclink::Worker::new(ifaces, config, allocate(config.worker_storage_bytes::<I>(N))?)
+    Allocator::DEFAULT.worker_on(ifaces, config)
 }
 
 /// Creates a peer on each of two workers of this process, and connects them.
@@ -160,4 +143,103 @@ pub fn connect_workers(
         joined.map(|()| (on_a, on_b)).inspect_err(|_| _ = b.abort(on_b))
     });
     connected.inspect_err(|_| _ = a.abort(on_a))
+}
+
+/// # Opening
+///
+/// Each fails as the function of its name does. Storage never comes from
+/// [`AllocMethod::Device`](crate::AllocMethod::Device), so another method must be in the list.
+impl Allocator<'_> {
+    /// [`open`], with storage from these methods.
+    pub fn open(
+        &self,
+        backend: Backend,
+        device: Option<&str>,
+        config: &Config,
+    ) -> Result<Iface, SetupError> {
+        self.open_device(Device::new(backend, device, config)?, config)
+    }
+
+    /// [`open_pair`], with storage from these methods.
+    pub fn open_pair(
+        &self,
+        backend: Backend,
+        [a, b]: [Option<&str>; 2],
+        config: &Config,
+    ) -> Result<[Iface; 2], SetupError> {
+        if backend != Backend::Loopback {
+            return Ok([self.open(backend, a, config)?, self.open(backend, b, config)?]);
+        }
+        let fabric = loopback::fabric()?;
+        let join = |name| {
+            check_only_name(backend, name)?;
+            self.open_device(loopback::port(&fabric, config)?.into(), config)
+        };
+        Ok([join(a)?, join(b)?])
+    }
+
+    /// [`open_device`], with storage from these methods.
+    pub fn open_device<D: DeviceOps>(
+        &self,
+        device: D,
+        config: &Config,
+    ) -> Result<RcIface<D>, SetupError> {
+        config.validate()?;
+        RcIface::open(device, config, self.allocate(config.storage_bytes())?, &SystemClock)
+    }
+
+    /// [`open_worker`], with storage from these methods.
+    pub fn open_worker(
+        &self,
+        backend: Backend,
+        device: Option<&str>,
+        config: &Config,
+    ) -> Result<Worker, SetupError> {
+        self.worker_on([self.open(backend, device, config)?], config)
+    }
+
+    /// [`open_auto_worker`], with storage from these methods.
+    pub fn open_auto_worker(&self, config: &Config) -> Result<Worker, SetupError> {
+        let open = |(backend, name): (_, String)| self.open(backend, Some(&name), config);
+        let mut ifaces = auto_devices()?.into_iter().map(open);
+        match [(); MAX_DEVICES].map(|()| ifaces.next()) {
+            [Some(a), Some(b), Some(c), Some(d)] => self.worker_on([a?, b?, c?, d?], config),
+            [Some(a), Some(b), Some(c), _] => self.worker_on([a?, b?, c?], config),
+            [Some(a), Some(b), ..] => self.worker_on([a?, b?], config),
+            [a, ..] => self.worker_on([a.ok_or(NO_DEVICE)??], config),
+        }
+    }
+
+    /// [`worker_on`], with storage from these methods.
+    pub fn worker_on<I: IfaceOps, const N: usize>(
+        &self,
+        ifaces: [I; N],
+        config: &Config,
+    ) -> Result<rclink::Worker<I>, SetupError> {
+        config.validate()?;
+        rclink::Worker::new(ifaces, config, self.allocate(config.worker_storage_bytes::<I>(N))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::AllocMethod;
+
+    #[test]
+    fn storage_comes_only_from_the_allocators_methods() {
+        let config = &Config::small();
+        for (methods, works) in [([AllocMethod::Heap], true), ([AllocMethod::Device], false)] {
+            let allocator = Allocator::new(&methods);
+            let iface = open(Backend::Loopback, None, config).unwrap();
+            let failures = [
+                allocator.open(Backend::Loopback, None, config).err(),
+                allocator.open_pair(Backend::Loopback, [None; 2], config).err(),
+                allocator.open_worker(Backend::Loopback, None, config).err(),
+                allocator.worker_on([iface], config).err(),
+            ];
+            let expected = (!works).then_some(crate::allocator::ALLOCATING);
+            assert_eq!(failures.map(|error| error.map(|error| error.step())), [expected; 4]);
+        }
+    }
 }

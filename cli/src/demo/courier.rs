@@ -20,8 +20,8 @@ pub struct Courier {
 
 impl Courier {
     pub fn new([sender, receiver]: [Iface; 2], max_piece: usize) -> Result<Self> {
-        let mut sender = rclink_host::worker_on([sender], &settings::config())?;
-        let mut receiver = rclink_host::worker_on([receiver], &settings::config())?;
+        let mut sender = settings::allocator().worker_on([sender], &settings::config())?;
+        let mut receiver = settings::allocator().worker_on([receiver], &settings::config())?;
         let (to_receiver, _) = rclink_host::connect_workers(&mut sender, &mut receiver)?;
         let room = settings::allocator().allocate_for(&mut receiver, max_piece)?;
         Ok(Self { sender, receiver, to_receiver, room })

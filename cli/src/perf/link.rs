@@ -61,7 +61,7 @@ impl Layer {
         if let Some(protocol) = plan.protocol {
             protocol.force(&mut config.worker);
         }
-        Ok(Self::Worker(rclink_host::worker_on([iface], &config)?.into()))
+        Ok(Self::Worker(crate::settings::allocator().worker_on([iface], &config)?.into()))
     }
 
     /// Connects two of this process.

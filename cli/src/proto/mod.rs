@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use rclink::proto::{Cost, MemoryKind, Offer, Operation, Reason, Selector, Served};
-use rclink_host::{connect_workers, worker_on};
+use rclink_host::connect_workers;
 use serde::Serialize;
 
 use crate::devices::Devices;
@@ -70,7 +70,8 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let [a, b] = options.devices.open_pair()?.map(|iface| worker_on([iface], &settings::config()));
+    let worker_on = |iface| settings::allocator().worker_on([iface], &settings::config());
+    let [a, b] = options.devices.open_pair()?.map(worker_on);
     let (mut a, mut b) = (a?, b?);
     let (peer, _) = connect_workers(&mut a, &mut b)?;
     let explain = |&operation: &Operation| {

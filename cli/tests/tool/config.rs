@@ -80,9 +80,15 @@ fn proto_follows_a_threshold() {
 }
 
 #[test]
-fn the_demo_allocates_as_it_is_told() {
-    // Loopback has no memory of its own.
-    assert!(failure(with(&[("RCLINK_ALLOC", "md")], "demo")).contains("no allocation method"));
+fn commands_allocate_as_they_are_told() {
+    // Storage never comes from a device, and `proto` allocates nothing else.
+    for command in ["demo", "proto"] {
+        let error = failure(with(&[("RCLINK_ALLOC", "md")], command));
+        assert!(
+            error.contains("RCLINK_ALLOC") && error.contains("no allocation method"),
+            "{error}"
+        );
+    }
 }
 
 #[test]

@@ -6,6 +6,9 @@ use rclink::{Buffer, MemoryOps, SetupError, SetupErrorKind};
 
 use self::block::{Block, HUGE_PAGE};
 
+/// The step that fails when no method works.
+pub const ALLOCATING: &str = "allocating memory";
+
 /// A way to get memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -87,7 +90,7 @@ impl<'a> Allocator<'a> {
             block.map(Block::into_buffer)
         });
         let remedy = "no allocation method worked; ask for less, or allow more methods";
-        let error = SetupError::new(SetupErrorKind::Exhausted, "allocating memory", remedy);
+        let error = SetupError::new(SetupErrorKind::Exhausted, ALLOCATING, remedy);
         buffer.ok_or(error.with_value(len as u64, "bytes"))
     }
 }

@@ -40,7 +40,7 @@ impl Key {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Config(setting) => setting.meaning(),
-            Self::Alloc => "The ways to allocate the program's buffers, in the order to try them",
+            Self::Alloc => "The ways to allocate storage and buffers, in the order to try them",
         }
     }
 

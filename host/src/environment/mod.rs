@@ -8,7 +8,7 @@
 //! for warning in settings.warnings() {
 //!     eprintln!("warning: {warning}");
 //! }
-//! let worker = rclink_host::open_worker(Backend::Loopback, None, settings.config())?;
+//! let worker = settings.allocator().open_worker(Backend::Loopback, None, settings.config())?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -25,6 +25,7 @@ use rclink::{Config, SetupError, settings};
 use self::key::Key;
 use self::name::{Name, PREFIX};
 pub use self::problem::{BadVariable, Warning};
+use crate::allocator::ALLOCATING;
 use crate::{AllocMethod, Allocator};
 
 /// A [`Config`] and an [`Allocator`], as some variables have changed them.
@@ -102,7 +103,7 @@ impl Settings {
         &self.values.config
     }
 
-    /// An allocator with the methods of `RCLINK_ALLOC`.
+    /// An allocator with the methods of `RCLINK_ALLOC`, for buffers and for opening.
     pub fn allocator(&self) -> Allocator<'_> {
         Allocator::new(&self.values.alloc)
     }
@@ -126,7 +127,8 @@ impl Settings {
 
     /// The variable that set what `error` refuses: a device may not be able to apply a valid value.
     pub fn variable_behind(&self, error: &SetupError) -> Option<&str> {
-        self.source(Key::Config(settings::refused_by(error)?))
+        let alloc = (error.step() == ALLOCATING).then_some(Key::Alloc);
+        self.source(settings::refused_by(error).map(Key::Config).or(alloc)?)
     }
 
     fn source(&self, key: Key) -> Option<&str> {
