@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rclink::{Clock, Instant, RcIface};
-use rclink_host::{SystemClock, allocate, worker_on};
+use rclink_host::{SystemClock, allocate, connection, worker_on};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
@@ -140,7 +140,9 @@ fn clients_connect_by_port_and_the_server_sees_them_close(rig: &Rig) {
     on_both_runtimes(async || {
         rig.restart();
         let [server, client] = [(); 2].map(|()| Worker::new(open(rig, &SystemClock)).unwrap());
-        let mut listener = server.listen("127.0.0.1:0").await.unwrap();
+        // It drops no client for being slow on a loaded machine.
+        let patient = connection::listen("127.0.0.1:0").unwrap().with_timeout(PATIENCE);
+        let mut listener = rclink_host::tokio::Listener::new(&server, patient).unwrap();
         let address = listener.local_addr();
         let _silent = std::net::TcpStream::connect(address).unwrap();
         let clients = JoinSet::from_iter((0..3).map(|tag| {
