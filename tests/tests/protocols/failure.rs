@@ -65,10 +65,11 @@ fn either_side_may_die_at_any_moment_of_any_protocol(rig: &Rig) {
             };
             assert!(matches!(dead, Ok(()) | Err(Error::Canceled)), "{dead:?}");
             assert!(matches!(alive, Ok(()) | Err(Error::ConnectionLost(_))), "{alive:?}");
-            // A send ends once the receiver's device has its data. Software RoCE takes packets in
-            // any call, so the receiver may abort with data that its worker has not seen.
-            let is_roce = p.b.ifaces()[0].capabilities().backend == "roce";
-            if received.status.is_ok() || (sent.status.is_ok() && (sender_dies || !is_roce)) {
+            // These can end a send before the receiving worker has had its last message. Software
+            // RoCE takes rounds to deliver that, so an abort can come first.
+            let may_be_under_way = p.a.ifaces()[0].capabilities().backend == "roce"
+                && matches!(protocol, Protocol::Split | Protocol::Put | Protocol::Messages);
+            if received.status.is_ok() || (sent.status.is_ok() && !may_be_under_way) {
                 assert_received(received, &bytes);
             }
 
