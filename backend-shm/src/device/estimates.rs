@@ -19,7 +19,8 @@ pub fn performance(has_kernel_copies: bool) -> Performance {
         false => (performance.bandwidth_mb_s / 10 * 9, 400),
     };
     performance.cpu_copies = has_kernel_copies;
-    performance.registration_ns = pick(200, 50);
+    // With the cache misses that a peer takes to check the new key.
+    performance.registration_ns = pick(400, 50);
     performance.registration_ns_per_kib = 0;
     performance
 }

@@ -106,7 +106,7 @@ impl<'a> Model<'a> {
         let copying =
             if self.can.performance.cpu_copies { self.rma().halved() } else { self.rma() };
         // The sender can begin only when it is invited, so a stream overlaps none of this.
-        let cost = setup + self.message() * 3 + self.overhead * 4 + copying;
+        let cost = setup + self.message() * 3 + self.overhead * 4 + self.rma().of(0) + copying;
         let offer = Offer::new(1, rma_fragment(self.can.max_get_zcopy) as u64);
         is_possible.then(|| offer.up_to(u64::MAX, cost, cost))
     }
