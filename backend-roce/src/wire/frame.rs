@@ -86,7 +86,9 @@ impl Envelope {
         put(&mut frame, self.from_mac.0);
         put(&mut frame, IPV4);
         let (headers, datagram) = frame.split_first_chunk_mut()?;
-        fill(datagram.split_last_chunk_mut::<ICRC_LEN>()?.0);
+        // Optimised for size, `split_last_chunk_mut` keeps a path to a panic here.
+        let packet_len = datagram.len().checked_sub(ICRC_LEN)?;
+        fill(datagram.get_mut(..packet_len)?);
         *headers = seal(self.from, self.to, datagram)?;
         set_ip_checksum(headers);
         Some(())

@@ -65,7 +65,11 @@ impl Address {
             link_kind: self.device.kind().get(),
             device_len: device.len() as u8,
         };
-        envelope.as_bytes().iter().chain(device).copied().collect()
+        let mut packed = heapless::Vec::new();
+        // There is room for both. Collecting would add a path to a panic.
+        let _ = packed.extend_from_slice(envelope.as_bytes());
+        let _ = packed.extend_from_slice(device);
+        packed
     }
 
     /// Unpacks what [`to_bytes`](Self::to_bytes) made.

@@ -9,6 +9,15 @@ use crate::device::{DeviceOps, SendCompletion};
 use crate::unwind::guarded;
 use crate::{Completion, Context, Error, Handler, Invalid, Outcome};
 
+/// `reverse` for 4 or 8 bytes. Optimised for size, that keeps a path to a panic.
+fn reverse_word(bytes: &mut [u8]) {
+    if let Some(word) = bytes.first_chunk_mut() {
+        *word = u64::from_be_bytes(*word).to_le_bytes();
+    } else if let Some(word) = bytes.first_chunk_mut() {
+        *word = u32::from_be_bytes(*word).to_le_bytes();
+    }
+}
+
 impl<D: DeviceOps> RcIface<D> {
     #[inline]
     pub(super) fn poll_sends(&mut self, handler: &mut impl Handler<Self>) -> usize {
@@ -124,7 +133,7 @@ impl<D: DeviceOps> RcIface<D> {
                 let word = self.pinned.scratch(first, width as usize);
                 if cfg!(target_endian = "little") {
                     // SAFETY: the work has ended, and the outcome has not been lent yet.
-                    unsafe { self.pinned.bytes(word) }.reverse();
+                    reverse_word(unsafe { self.pinned.bytes(word) });
                 }
             }
             _ => {}
