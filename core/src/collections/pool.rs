@@ -1,4 +1,6 @@
 //! A pool whose items are named by tokens, and queues threaded through it.
+//!
+//! On bare metal a look-up is a call: there are hundreds, and flash is scarcer than cycles.
 
 use core::mem;
 use core::ops::{Index, IndexMut};
@@ -152,7 +154,8 @@ impl<T> Pool<T> {
         *generation = generation.wrapping_add(*generation & 1);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn get(&self, token: Token) -> Option<&T> {
         let entry = self.entries.get(token.slot.index())?;
         (entry.generation == token.generation).then_some(&entry.item)
@@ -164,7 +167,8 @@ impl<T> Pool<T> {
         self.entries.get(token.slot.index()).map(|entry| &entry.item)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn get_mut(&mut self, token: Token) -> Option<&mut T> {
         let entry = self.entries.get_mut(token.slot.index())?;
         (entry.generation == token.generation).then_some(&mut entry.item)
@@ -212,14 +216,16 @@ impl<T> Pool<T> {
 impl<T> Index<Slot> for Pool<T> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn index(&self, slot: Slot) -> &T {
         &self.entries.at(slot.index()).item
     }
 }
 
 impl<T> IndexMut<Slot> for Pool<T> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn index_mut(&mut self, slot: Slot) -> &mut T {
         &mut self.entries.at_mut(slot.index()).item
     }

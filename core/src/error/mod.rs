@@ -1,4 +1,6 @@
 //! What can go wrong, sorted by what the caller should do about it.
+//!
+//! On bare metal their tags are whole words: an error in odd bytes takes code to pass on.
 
 mod setup;
 
@@ -68,6 +70,7 @@ impl core::error::Error for Error {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[cfg_attr(target_os = "none", repr(u32))]
 pub enum Resource {
     /// Room in the endpoint's send queue (`tx_queue_len`).
     SendQueue,
@@ -125,6 +128,7 @@ impl fmt::Display for Resource {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[cfg_attr(target_os = "none", repr(u32))]
 pub enum Invalid {
     /// The handle has ended, or belongs to something else.
     StaleHandle,
@@ -198,6 +202,7 @@ impl From<Invalid> for Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[cfg_attr(target_os = "none", repr(u32))]
 pub enum Fault {
     /// The peer stopped answering: it is gone, or the path to it is.
     #[doc(alias = "UCS_ERR_ENDPOINT_TIMEOUT")]

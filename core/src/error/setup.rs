@@ -8,6 +8,7 @@ use super::Error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[cfg_attr(target_os = "none", repr(u32))]
 pub enum SetupErrorKind {
     /// A setting or an argument is wrong.
     Invalid,

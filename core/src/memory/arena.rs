@@ -84,11 +84,17 @@ impl Arena {
     ///
     /// # Errors
     /// If too little is left.
+    #[inline(always)]
     pub fn bytes(&mut self, len: usize, align: usize) -> Result<Buffer, SetupError> {
+        self.take(len, align).ok_or(Self::TOO_SMALL)
+    }
+
+    /// The error is added inline, so that a constructor's many failures share one copy of it.
+    fn take(&mut self, len: usize, align: usize) -> Option<Buffer> {
         let padding = self.rest.whole().addr().get().wrapping_neg() & align.wrapping_sub(1);
-        let mut taken = self.rest.split_off(padding).map_err(|_| Self::TOO_SMALL)?;
-        self.rest = taken.split_off(len).map_err(|_| Self::TOO_SMALL)?;
-        Ok(taken)
+        let mut taken = self.rest.split_off(padding).ok()?;
+        self.rest = taken.split_off(len).ok()?;
+        Some(taken)
     }
 
     /// Takes a table of `len` items, each made from its index.
@@ -101,7 +107,7 @@ impl Arena {
         mut item: impl FnMut(usize) -> T,
     ) -> Result<Table<T>, SetupError> {
         self.place(len, |items: NonNull<T>, last| {
-            for index in 0..=last {
+            for index in 0..last + 1 {
                 // SAFETY: the memory has room for `last + 1` items.
                 unsafe { items.add(index).write(item(index)) };
             }

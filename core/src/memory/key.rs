@@ -157,7 +157,9 @@ impl RemoteKey {
     #[inline]
     pub(crate) fn permit_atomic(&self, width: usize) -> Result<(), Invalid> {
         self.permit(Access::ATOMIC, width)?;
-        if self.address.is_multiple_of(width as u64) { Ok(()) } else { Err(Invalid::Misaligned) }
+        // The low bits decide, and 32-bit targets have no 64-bit division.
+        let is_aligned = (self.address as usize).is_multiple_of(width);
+        if is_aligned { Ok(()) } else { Err(Invalid::Misaligned) }
     }
 
     /// The place as a device names it. A `strict` access is placed after earlier writes.

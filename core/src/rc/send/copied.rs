@@ -7,6 +7,9 @@ use crate::rc::RcIface;
 use crate::rc::state::counters::EndpointCounters;
 use crate::{AmId, Direction, Endpoint, Error, RemoteKey, Resource};
 
+/// A microcontroller needs their flash more than it needs the instructions that they save.
+const HAS_FAST_PATHS: bool = !cfg!(all(target_os = "none", target_pointer_width = "32"));
+
 /// The two forms differ only in their limit and their counter: each goes inline if it fits, and
 /// through a send buffer if not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +57,8 @@ impl<D: DeviceOps> RcIface<D> {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
         let Some(connection) = self.connections.get_mut_by_index(to.0).filter(|connection| {
-            connection.posted != connection.fast_until
+            HAS_FAST_PATHS
+                && connection.posted != connection.fast_until
                 && len < connection.fast_len as usize
                 && connection.fence.beat == self.fence_beat
                 && self.credits.is_plentiful()
@@ -109,7 +113,8 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<(), Error> {
         let settings = &self.settings;
         let Some(connection) = self.connections.get_mut(to.0).filter(|connection| {
-            len < connection.fast_len as usize
+            HAS_FAST_PATHS
+                && len < connection.fast_len as usize
                 && connection.status.is_ok()
                 && connection.fence.beat == self.fence_beat
                 && !connection.fence.holds_next
@@ -170,7 +175,9 @@ impl<D: DeviceOps> RcIface<D> {
                     unsafe { core::slice::from_raw_parts(span.start.as_ptr().add(1), len) };
                 self.trace(Direction::Sent, to, id, &[payload]);
             }
-            _ if self.arbiter.queued(slot) == 0 => connection.open_fast_path(&self.settings),
+            _ if HAS_FAST_PATHS && self.arbiter.queued(slot) == 0 => {
+                connection.open_fast_path(&self.settings);
+            }
             _ => {}
         }
         Ok(())

@@ -52,7 +52,8 @@ impl<D: DeviceOps> RcIface<D> {
         let slot = self.connected(endpoint)?;
         let len = buffers.iter().fold(0usize, |len, buffer| len.saturating_add(buffer.len()));
         self.check_zero_copy(slot, kind, len, buffers.len())?;
-        let mut spans = self.spans(buffers)?;
+        let mut spans = Spans::new();
+        self.add_spans(&mut spans, buffers)?;
         let message = match kind {
             ZeroCopy::Message { id, header: bytes }
             | ZeroCopy::PutNotify { id, notice: bytes, .. } => {
@@ -90,8 +91,10 @@ impl<D: DeviceOps> RcIface<D> {
                         iface.post(slot, flags, [(write, &spans), (Opcode::Send, &[head])])
                     }
                     ZeroCopy::Message { .. } | ZeroCopy::PutNotify { .. } => {
-                        // There is always room for the header.
-                        let _ = spans.insert(0, head);
+                        // There is always room for the header. `insert` would bring in `memmove`.
+                        let last =
+                            spans.iter_mut().fold(head, |new, at| core::mem::replace(at, new));
+                        let _ = spans.push(last);
                         iface.post(slot, flags, [(Opcode::Send, &spans)])
                     }
                 }
@@ -143,16 +146,15 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(())
     }
 
-    /// The spans of buffers whose number and length have been checked.
+    /// Adds the spans of buffers whose number and length have been checked.
     #[inline]
-    fn spans(&self, buffers: &[Buffer]) -> Result<Spans, Error> {
-        let mut spans = Spans::new();
+    fn add_spans(&self, spans: &mut Spans, buffers: &[Buffer]) -> Result<(), Error> {
         for buffer in buffers.iter().filter(|buffer| !buffer.is_empty()) {
             let (_, registration) = self.registry.covering(buffer).ok_or(Invalid::NotRegistered)?;
             let span = Span::new(buffer.raw().cast(), buffer.len() as u32, registration.keys.local);
             spans.push(span).map_err(|_| Invalid::TooManyBuffers { limit: MAX_GATHER as u8 })?;
         }
-        Ok(spans)
+        Ok(())
     }
 
     #[cold]

@@ -38,6 +38,8 @@ pub enum Cleanup {
 }
 
 #[derive(Debug)]
+// With the small fields first, a microcontroller reaches them by its short instructions.
+#[cfg_attr(target_os = "none", repr(C))]
 pub struct Connection {
     /// The last work that can be an active message on the fast path: inline, unsignalled, with no
     /// flow-control bits and nothing to wait behind. Whatever could change that closes the path,

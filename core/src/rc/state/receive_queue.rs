@@ -72,9 +72,9 @@ impl ReceiveQueue {
     pub fn refill(&mut self, post: impl FnOnce(&[ReceiveSlot]) -> usize) {
         let Some(offered) = self.idle.get_mut(self.kept.available()..self.idle_len) else { return };
         let taken = post(offered).min(offered.len());
-        if taken < offered.len() {
-            offered.rotate_left(taken);
-        }
+        // What is left moves down. The order does not matter, and `memmove` is large.
+        let (posted, left) = offered.split_at_mut_checked(taken).unwrap_or_default();
+        posted.iter_mut().zip(left.iter().rev()).for_each(|(place, buffer)| *place = *buffer);
         self.idle_len -= taken;
     }
 

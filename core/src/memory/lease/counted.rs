@@ -1,12 +1,7 @@
-//! Shared ownership of memory that somebody else allocated.
-//!
-//! The core has no allocator, yet a host wants its buffers freed, whichever of a buffer and the
-//! iface it is registered with is dropped first. So the allocator supplies a counter and a
-//! function to call at zero. Static memory needs neither.
+//! Leases that count references.
 
 use core::ptr::NonNull;
-
-use count::Count;
+use core::sync::atomic::{AtomicUsize, Ordering};
 
 /// The reference counts of one allocation. An allocator embeds it in its own record, and passes
 /// it to [`Lease::new`].
@@ -20,7 +15,6 @@ pub struct Ledger {
 
 impl Ledger {
     /// A ledger that calls `free` once, on any thread, when nothing refers to the memory.
-    #[cfg(target_has_atomic = "ptr")]
     pub const fn new(free: unsafe fn(NonNull<Ledger>)) -> Self {
         Self { leases: Count::one(), anchors: Count::one(), free }
     }
@@ -104,59 +98,33 @@ unsafe impl Sync for Lease {}
 // SAFETY: as for `Lease`.
 unsafe impl Send for Anchor {}
 
-#[cfg(target_has_atomic = "ptr")]
-mod count {
-    use core::sync::atomic::{AtomicUsize, Ordering};
+/// A count that forgotten clones cannot wrap: past half its range it sticks, and leaks.
+#[derive(Debug)]
+struct Count(AtomicUsize);
 
-    /// A count that forgotten clones cannot wrap: past half its range it sticks, and leaks.
-    #[derive(Debug)]
-    pub struct Count(AtomicUsize);
-
-    impl Count {
-        pub const fn one() -> Self {
-            Self(AtomicUsize::new(1))
-        }
-
-        pub fn increment(&self) {
-            self.stick_if_huge(self.0.fetch_add(1, Ordering::Relaxed));
-        }
-
-        /// Returns whether the count reached zero.
-        pub fn decrement(&self) -> bool {
-            let before = self.0.fetch_sub(1, Ordering::AcqRel);
-            self.stick_if_huge(before);
-            before == 1
-        }
-
-        pub fn is_zero(&self) -> bool {
-            self.0.load(Ordering::Acquire) == 0
-        }
-
-        fn stick_if_huge(&self, count: usize) {
-            if count > usize::MAX / 2 {
-                self.0.store(usize::MAX / 4 * 3, Ordering::Relaxed);
-            }
-        }
+impl Count {
+    const fn one() -> Self {
+        Self(AtomicUsize::new(1))
     }
-}
 
-/// Without atomic instructions no ledger can be made, and all memory is static.
-#[cfg(not(target_has_atomic = "ptr"))]
-mod count {
-    #[derive(Debug)]
-    pub enum Count {}
+    fn increment(&self) {
+        self.stick_if_huge(self.0.fetch_add(1, Ordering::Relaxed));
+    }
 
-    impl Count {
-        pub fn increment(&self) {
-            match *self {}
-        }
+    /// Returns whether the count reached zero.
+    fn decrement(&self) -> bool {
+        let before = self.0.fetch_sub(1, Ordering::AcqRel);
+        self.stick_if_huge(before);
+        before == 1
+    }
 
-        pub fn decrement(&self) -> bool {
-            match *self {}
-        }
+    fn is_zero(&self) -> bool {
+        self.0.load(Ordering::Acquire) == 0
+    }
 
-        pub fn is_zero(&self) -> bool {
-            match *self {}
+    fn stick_if_huge(&self, count: usize) {
+        if count > usize::MAX / 2 {
+            self.0.store(usize::MAX / 4 * 3, Ordering::Relaxed);
         }
     }
 }

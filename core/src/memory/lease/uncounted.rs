@@ -1,0 +1,28 @@
+//! Leases where all memory is static.
+
+/// The reference counts of one allocation. On this target there are none.
+#[derive(Debug)]
+pub enum Ledger {}
+
+/// Keeps an allocation alive.
+#[derive(Clone, Debug)]
+pub struct Lease(());
+
+impl Lease {
+    /// The lease of memory that is never freed.
+    pub const STATIC: Self = Self(());
+
+    pub(crate) const fn anchor(&self) -> Anchor {
+        Anchor
+    }
+}
+
+/// Keeps an allocation alive for a device.
+#[derive(Debug)]
+pub(crate) struct Anchor;
+
+impl Anchor {
+    pub const fn is_abandoned(&self) -> bool {
+        false
+    }
+}
