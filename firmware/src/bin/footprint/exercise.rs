@@ -1,12 +1,13 @@
 //! Every operation of the transport, between an iface's own endpoints. `None` is a failure.
 
 use core::hint::black_box as any;
+use core::mem::take;
 use core::time::Duration;
 
 use rclink::prelude::*;
 use rclink::{
     Access, Address, AmId, Atomic, Buffer, Completion, Context, Endpoint, Error, Handler, Kept,
-    Message, Outcome, Region, RemoteKey, Resume, Storage,
+    Message, Region, RemoteKey, Resume, Storage,
 };
 use static_cell::ConstStaticCell;
 
@@ -22,21 +23,18 @@ pub fn everything(iface: &mut Iface) -> Option<()> {
     static MEMORY: ConstStaticCell<Storage<{ 2 * LEN }>> = ConstStaticCell::new(Storage::new());
     let mut buffer = lend(&MEMORY)?;
     let mut region = Region::new(buffer.split_off(LEN).ok()?);
-    iface.register(&mut buffer).ok()?;
+    iface.register(any(&mut buffer)).ok()?;
     let key = iface.expose(any(&mut region), any(Access::all())).ok()?;
     let key = RemoteKey::from_bytes(any(&key.to_bytes())).ok()?;
 
-    let pairs = [connect_pair(iface)?, connect_pair(iface)?];
-    let mut test = Test { iface, heard: Heard::default() };
-    for [to, _] in pairs {
-        buffer = test.send(to, buffer)?;
-        buffer = test.put(to, key, buffer)?;
-        buffer = test.get(to, key, buffer)?;
-        test.atomics(to, key)?;
+    let ([to, _], _) = (connect_pair(iface)?, connect_pair(iface)?);
+    let heard = Heard::default();
+    let mut test = Test { iface, heard, to, key, id: ASK, bytes: &[1; 8], len: 1000, buffer };
+    for step in [Test::send, Test::put, Test::get, Test::atomics] {
+        step(any(&mut test))?;
     }
     test.iface.revoke(any(&mut region)).ok()?;
-    test.fail(pairs[0], key)?;
-    test.iface.deregister(&mut buffer).ok()
+    any(&mut test).fail()
 }
 
 #[inline(never)]
@@ -52,9 +50,8 @@ fn connect_pair(iface: &mut Iface) -> Option<[Endpoint; 2]> {
 /// What the handler has seen.
 #[derive(Default)]
 struct Heard {
-    answers: u32,
     kept: Option<Kept>,
-    errors: u32,
+    has_failed: bool,
 }
 
 /// It sends from within `progress`, which is where the stack is deepest.
@@ -66,8 +63,7 @@ impl Handler<Iface> for Heard {
         if message.id == ASK {
             _ = context.pending_add(any(message.source), any(0));
         } else {
-            self.answers += 1;
-            self.kept = self.kept.or_else(|| context.keep(&message).ok());
+            self.kept = context.keep(&message).ok();
         }
     }
 
@@ -77,117 +73,114 @@ impl Handler<Iface> for Heard {
     }
 
     fn on_error(&mut self, _: &mut Context<'_, Iface>, _: Endpoint, _: Error) {
-        self.errors += 1;
+        self.has_failed = true;
     }
 }
 
+/// The iface, and the arguments of its operations. The optimiser knows nothing of either.
 struct Test<'a> {
     iface: &'a mut Iface,
     heard: Heard,
+    to: Endpoint,
+    key: RemoteKey,
+    id: AmId,
+    bytes: &'static [u8],
+    len: usize,
+    buffer: Buffer,
 }
 
 impl Test<'_> {
-    fn iface(&mut self) -> &mut Iface {
-        any(self.iface)
-    }
-
-    /// Makes progress until `is_over`.
+    /// Makes progress until `is_over`, and until nothing is in flight that could hold up the next
+    /// operation.
     #[inline(never)]
-    fn until(&mut self, is_over: &dyn Fn(&mut Self) -> bool) -> Option<()> {
+    fn until(&mut self, is_over: fn(&Heard) -> bool) -> Option<()> {
         let deadline = self.iface.now() + PATIENCE;
-        while !is_over(self) {
+        while !(is_over(&self.heard) && self.iface.poll_flush_all()) {
             any(&mut *self.iface).progress(&mut self.heard);
             ensure(self.iface.now() < deadline)?;
         }
         Some(())
     }
 
-    /// Waits until nothing is in flight, so that the next operation is not refused.
-    fn settle(&mut self) -> Option<()> {
-        self.until(&|test| test.iface.poll_flush_all())
-    }
-
+    /// Waits for an operation, takes back its buffer, and checks what it fetched.
     #[inline(never)]
-    fn finish(&mut self, completion: Completion) -> Option<Outcome<'_>> {
-        self.until(&|test| test.iface.is_complete(any(completion)) != Ok(false))?;
-        self.settle()?;
-        self.iface().take(any(completion)).ok()?.filter(|outcome| outcome.status().is_ok())
-    }
-
-    #[inline(never)]
-    fn buffer_of(&mut self, completion: Completion) -> Option<Buffer> {
-        self.finish(completion)?.into_buffer().map(any)
+    fn finish(&mut self, completion: Completion, fetched: &[u8]) -> Option<()> {
+        self.until(|_| true)?;
+        let outcome = self.iface.take(any(completion)).ok()??;
+        ensure(outcome.bytes().ok()? == fetched)?;
+        if let Some(buffer) = outcome.into_buffer() {
+            self.buffer = buffer;
+        }
+        Some(())
     }
 
     #[inline(never)]
     fn await_answer(&mut self) -> Option<()> {
-        self.until(&|test| test.heard.answers == 1)?;
-        let kept = core::mem::take(&mut self.heard).kept?;
-        ensure(self.iface().kept(kept).ok()?.ends_with(b"answer"))?;
-        self.iface().release(kept).ok()?;
-        self.settle()
+        self.until(|heard| heard.kept.is_some())?;
+        let kept = self.heard.kept.take()?;
+        ensure(self.iface.kept(kept).ok()?.ends_with(b"answer"))?;
+        self.iface.release(kept).ok()
     }
 
-    #[inline(never)]
-    fn send(&mut self, to: Endpoint, mut buffer: Buffer) -> Option<Buffer> {
-        self.iface().am_short_iov(any(to), any(ASK), any(&[b"one", b"two"])).ok()?;
+    fn send(&mut self) -> Option<()> {
+        self.iface.am_short_iov(self.to, self.id, any(&[self.bytes; 2])).ok()?;
         self.await_answer()?;
-        self.iface().am_bcopy(any(to), any(ASK), any(1000), |bytes| bytes.fill(1)).ok()?;
+        self.iface.am_bcopy(self.to, self.id, self.len, |bytes| bytes.fill(1)).ok()?;
         self.await_answer()?;
-        buffer.set_len(any(1000)).ok()?;
-        let sent = self.iface().am_zcopy(any(to), any(ASK), any(b"header"), buffer).ok()?;
+        self.buffer.set_len(self.len).ok()?;
+        let sent =
+            self.iface.am_zcopy(self.to, self.id, self.bytes, take(&mut self.buffer)).ok()?;
         self.await_answer()?;
-        self.buffer_of(sent)
+        self.finish(sent, &[])
     }
 
-    /// Leaves eight ones, eight twos, and then threes.
-    #[inline(never)]
-    fn put(&mut self, to: Endpoint, key: RemoteKey, mut buffer: Buffer) -> Option<Buffer> {
-        buffer.set_len(any(LEN)).ok()?;
-        buffer.fill(3);
-        let put = self.iface().put_zcopy(any(to), any(key), buffer).ok()?;
-        let buffer = self.buffer_of(put)?;
-        let put = self.iface().put_notify(any(to), any(key), buffer, any(ASK), any(b"!")).ok()?;
+    /// Leaves ones, then twos, and then threes.
+    fn put(&mut self) -> Option<()> {
+        self.buffer.set_len(LEN).ok()?;
+        any(&mut self.buffer).fill(3);
+        let put = self.iface.put_zcopy(self.to, self.key, take(&mut self.buffer)).ok()?;
+        self.finish(put, &[])?;
+        let buffer = take(&mut self.buffer);
+        let put = self.iface.put_notify(self.to, self.key, buffer, self.id, self.bytes).ok()?;
         self.await_answer()?;
-        self.iface().put_bcopy(any(to), any(key), any(16), |bytes| bytes.fill(2)).ok()?;
-        self.iface().fence(any(to)).ok()?;
-        self.iface().put_short(any(to), any(key), any(&[1; 8])).ok()?;
-        let flush = self.iface().flush(any(to)).ok()??;
-        _ = self.finish(flush)?;
-        self.buffer_of(put)
+        self.finish(put, &[])?;
+        self.iface.put_bcopy(self.to, self.key, self.len, |bytes| bytes.fill(2)).ok()?;
+        self.iface.fence(self.to).ok()?;
+        self.iface.put_short(self.to, self.key, self.bytes).ok()?;
+        let flush = self.iface.flush(self.to).ok()??;
+        self.finish(flush, &[])
     }
 
-    #[inline(never)]
-    fn get(&mut self, from: Endpoint, key: RemoteKey, mut buffer: Buffer) -> Option<Buffer> {
-        let get = self.iface().get_short(any(from), any(key), any(8)).ok()?;
-        ensure(self.finish(get)?.bytes().ok()? == [1; 8])?;
-        let get = self.iface().get_bcopy(any(from), any(key.at(8)), any(8)).ok()?;
-        ensure(self.finish(get)?.bytes().ok()? == [2; 8])?;
-        buffer.fill(0);
-        let get = self.iface().get_zcopy(any(from), any(key), buffer).ok()?;
-        self.buffer_of(get).filter(|buffer| buffer.iter().skip(16).all(|&byte| byte == 3))
+    fn get(&mut self) -> Option<()> {
+        let get = self.iface.get_short(self.to, self.key, self.bytes.len()).ok()?;
+        self.finish(get, self.bytes)?;
+        let get = self.iface.get_bcopy(self.to, self.key, self.bytes.len()).ok()?;
+        self.finish(get, self.bytes)?;
+        self.buffer.fill(0);
+        let get = self.iface.get_zcopy(self.to, self.key, take(&mut self.buffer)).ok()?;
+        self.finish(get, &[])?;
+        ensure(self.buffer.get(self.len - 1..)?.starts_with(&[2, 3]))?;
+        ensure(self.buffer.last() == Some(&3))
     }
 
-    #[inline(never)]
-    fn atomics(&mut self, to: Endpoint, key: RemoteKey) -> Option<()> {
+    fn atomics(&mut self) -> Option<()> {
         const ONES: u64 = u64::from_ne_bytes([1; 8]);
-        self.iface().atomic_post(any(to), any(key), any(Atomic::Add(ONES))).ok()?;
-        let swap = Atomic::CompareSwap { expected: 2 * ONES, new: 0 };
-        let fetch = self.iface().atomic_fetch(any(to), any(key), any(swap)).ok()?;
-        ensure(self.finish(fetch)?.value() == Ok(2 * ONES))
+        let [add, swap] = any(&[Atomic::Add(ONES), Atomic::CompareSwap { expected: 0, new: 0 }]);
+        self.iface.atomic_post(self.to, self.key, *add).ok()?;
+        let fetch = self.iface.atomic_fetch(self.to, self.key, *swap).ok()?;
+        self.finish(fetch, &[2; 8])
     }
 
     /// Uses a key that has been revoked, which ends the connection.
     #[inline(never)]
-    fn fail(&mut self, pair: [Endpoint; 2], key: RemoteKey) -> Option<()> {
-        self.iface().put_short(any(pair[0]), any(key), any(&[0])).ok()?;
-        self.iface().check(any(pair[0])).ok()?;
-        self.until(&|test| test.heard.errors > 0)?;
-        for &endpoint in any(&pair[..]) {
-            self.iface().pending_purge(endpoint, drop).ok()?;
-            self.iface().destroy_endpoint(endpoint).ok()?;
-        }
-        self.settle()
+    fn fail(&mut self) -> Option<()> {
+        let get = self.iface.get_short(self.to, self.key, self.bytes.len()).ok()?;
+        self.iface.abandon(get).ok()?;
+        self.iface.check(self.to).ok()?;
+        self.until(|heard| heard.has_failed)?;
+        self.iface.pending_purge(self.to, drop).ok()?;
+        self.iface.destroy_endpoint(self.to).ok()?;
+        self.until(|_| true)
     }
 }
 

@@ -2,7 +2,7 @@
 //! they cannot panic. It is not an example.
 //!
 //! The panic handler calls a function that does not exist, so the program links only if the
-//! optimiser has removed every path to it. The configuration, the iface's state and the arguments
+//! optimiser has removed every path to it. Once the iface is open, its state and all arguments
 //! pass through `black_box`, and frames come from the controller's registers, so that holds for any
 //! input. Run, it talks to itself through the PHY, and prints its peak stack.
 
@@ -45,12 +45,11 @@ fn open() -> Option<Iface> {
     static DEVICE: Cell<{ rclink_roce::storage_bytes(&CONFIG) }> = Cell::new(Storage::new());
     static IFACE: Cell<{ CONFIG.storage_bytes() }> = Cell::new(Storage::new());
 
-    let (config, interface) = (&CONFIG, INTERFACE);
-    let mut driver = Lan9118::take(interface.mac.0)?;
+    let mut driver = Lan9118::take(INTERFACE.mac.0)?;
     driver.loop_back();
-    let link = Ethernet::new(Smoltcp::new(driver), interface, config, lend(&LINK)?).ok()?;
-    let device = Roce::new(link, config, Seed::new(black_box([7; 16])), lend(&DEVICE)?).ok()?;
-    RcIface::open(device, config, lend(&IFACE)?, &clock::now).ok()
+    let link = Ethernet::new(Smoltcp::new(driver), INTERFACE, &CONFIG, lend(&LINK)?).ok()?;
+    let device = Roce::new(link, &CONFIG, Seed::new(black_box([7; 16])), lend(&DEVICE)?).ok()?;
+    RcIface::open(device, &CONFIG, lend(&IFACE)?, &clock::now).ok()
 }
 
 #[cortex_m_rt::entry]

@@ -4,7 +4,7 @@ use core::net::SocketAddrV4;
 use core::time::Duration;
 
 use board::clock;
-use defmt::unwrap;
+use defmt::{unwrap, warn};
 use rclink::Peer;
 use rclink::handshake::{ConnectError, Handshake, Stage};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet, SocketStorage};
@@ -15,6 +15,7 @@ use static_cell::ConstStaticCell;
 use crate::network::{self, INTERFACE, Worker};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+const CALL_INTERVAL: Duration = Duration::from_millis(500);
 const EPHEMERAL_PORTS: u16 = 0xc000;
 
 /// Calls the host.
@@ -23,6 +24,7 @@ pub struct Dialer {
     sockets: SocketSet<'static>,
     socket: SocketHandle,
     calls: u16,
+    is_idle: bool,
 }
 
 impl Dialer {
@@ -41,24 +43,34 @@ impl Dialer {
         let mut sockets = SocketSet::new(&mut SOCKETS.take()[..]);
         let [incoming, outgoing] = BUFFERS.take().each_mut().map(|b| SocketBuffer::new(&mut b[..]));
         let socket = sockets.add(Socket::new(incoming, outgoing));
-        Self { interface, sockets, socket, calls: u16::from_le_bytes([low, high]) }
+        Self { interface, sockets, socket, calls: u16::from_le_bytes([low, high]), is_idle: false }
     }
 
-    /// Gives the worker and smoltcp a turn each, after dozing if the worker had nothing to do.
+    /// Gives the worker and smoltcp a turn each. It dozes first if the last turn found nothing to do.
     pub fn turn(&mut self, worker: &mut Worker) {
-        if worker.progress() == 0 {
+        if self.is_idle {
             clock::doze();
-            worker.progress();
         }
+        self.is_idle = worker.progress() == 0;
         self.interface.poll(now(), &mut network::port(worker), &mut self.sockets);
     }
 
-    /// Connects to the `rclink_host::connection::Listener` at `host`.
-    pub fn connect(
-        &mut self,
-        worker: &mut Worker,
-        host: SocketAddrV4,
-    ) -> Result<Peer, ConnectError> {
+    /// Calls the `rclink_host::connection::Listener` at `host` until it accepts.
+    pub fn connect(&mut self, worker: &mut Worker, host: SocketAddrV4) -> Peer {
+        loop {
+            // The pause also lets the last call's socket close.
+            let due = clock::now() + CALL_INTERVAL;
+            while clock::now() < due {
+                self.turn(worker);
+            }
+            match self.call(worker, host) {
+                Ok(peer) => return peer,
+                Err(error) => warn!("no connection: {}", error),
+            }
+        }
+    }
+
+    fn call(&mut self, worker: &mut Worker, host: SocketAddrV4) -> Result<Peer, ConnectError> {
         let mut handshake = Handshake::client(&[], clock::now() + HANDSHAKE_TIMEOUT)?;
         self.calls = self.calls.wrapping_add(1);
         let socket = self.sockets.get_mut::<Socket>(self.socket);

@@ -5,44 +5,50 @@
 #![no_main]
 
 mod dialer;
+mod mailbox;
 mod network;
 mod protocol;
 mod session;
 mod stream;
 
-use core::time::Duration;
-
 use board::clock;
-use defmt::{info, unwrap, warn};
+use defmt::{info, unwrap};
 use defmt_semihosting as _;
 
 use crate::dialer::Dialer;
+use crate::mailbox::Mailbox;
 use crate::session::Session;
 use crate::stream::Blocks;
-
-const REDIAL_DELAY: Duration = Duration::from_secs(1);
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
     clock::start(unwrap!(cortex_m::Peripherals::take()).SYST);
     let worker = &mut unwrap!(network::open());
     let mut blocks = unwrap!(Blocks::register(worker));
+    let mut mailbox = Mailbox::open(worker);
     let mut dialer = Dialer::new(worker);
 
     loop {
-        match dialer.connect(worker, protocol::HOST) {
-            Ok(host) => {
-                info!("connected");
-                if Session::new(host, &mut blocks).run(worker, &mut dialer).is_break() {
-                    info!("halting");
-                    semihosting::process::exit(0);
-                }
-            }
-            Err(error) => warn!("no connection: {}", error),
-        }
-        let redial = clock::now() + REDIAL_DELAY;
-        while clock::now() < redial {
+        let host = dialer.connect(worker, protocol::HOST);
+        info!("connected");
+        let mut session = Session::new(host);
+        let ending = loop {
             dialer.turn(worker);
+            if let Err(error) = session.serve(worker, &mut mailbox, &mut blocks) {
+                break error;
+            }
+        };
+        info!("the connection has ended: {}", ending);
+
+        // Every write that is still running ends now, and gives its buffer back.
+        _ = worker.abort(host);
+        while !blocks.are_all_free() {
+            dialer.turn(worker);
+            blocks.reclaim(worker);
+        }
+        if session.is_last {
+            info!("halting");
+            semihosting::process::exit(0);
         }
     }
 }

@@ -1,107 +1,71 @@
 //! One connection to the host: its commands, and the stream that they start.
 
-use core::ops::ControlFlow;
-use core::time::Duration;
+use board::stack;
+use defmt::info;
+use rclink::{Error, Event, Peer, RegionKey, Tag};
 
-use board::{clock, stack};
-use defmt::{info, warn};
-use rclink::{Claimed, Error, Event, Filter, Peer, RegionKey, Tag};
-
-use crate::dialer::Dialer;
+use crate::mailbox::{Answer, Mailbox};
 use crate::network::Worker;
-use crate::protocol::{ECHO, GRANT, HALT, MAX_COMMAND, REFUSED, STATUS, STREAM};
+use crate::protocol::{ECHO, GRANT, HALT, STATUS, STREAM};
 use crate::stream::{Blocks, Stream};
 
-/// How a blocking call waits.
-const WAIT: (Duration, fn()) = (Duration::from_secs(60), clock::doze);
-
-pub struct Session<'a> {
+pub struct Session {
     host: Peer,
-    blocks: &'a mut Blocks,
     stream: Option<Stream>,
-    afterwards: ControlFlow<()>,
+    /// The host wants no further call.
+    pub is_last: bool,
 }
 
-impl<'a> Session<'a> {
-    pub const fn new(host: Peer, blocks: &'a mut Blocks) -> Self {
-        Self { host, blocks, stream: None, afterwards: ControlFlow::Continue(()) }
+impl Session {
+    pub const fn new(host: Peer) -> Self {
+        Self { host, stream: None, is_last: false }
     }
 
-    /// Serves the host until it closes or fails, and says whether to call it again.
-    pub fn run(mut self, worker: &mut Worker, dialer: &mut Dialer) -> ControlFlow<()> {
-        let ending = loop {
-            dialer.turn(worker);
-            if let Err(error) = self.serve(worker) {
-                break error;
-            }
-        };
-        info!("the connection has ended, after {} blocks: {}", self.written(), ending);
-
-        // Every write that is still running ends now, and gives its buffer back.
-        _ = worker.abort(self.host);
-        while !self.blocks.are_all_free() {
-            dialer.turn(worker);
-            self.blocks.reclaim(worker);
-        }
-        self.afterwards
-    }
-
-    fn serve(&mut self, worker: &mut Worker) -> Result<(), Error> {
-        while let Some(command) = worker.claim(Filter::ANY) {
-            self.obey(worker, command)?;
-        }
+    /// Does what can be done without waiting. An error is the end of the connection.
+    pub fn serve(
+        &mut self,
+        worker: &mut Worker,
+        mailbox: &mut Mailbox,
+        blocks: &mut Blocks,
+    ) -> Result<(), Error> {
+        mailbox.serve(worker, self.host, |tag, buffer, len| self.obey(tag, buffer, len));
         match worker.next_event() {
             Some(Event::PeerEnded(_, error)) => return Err(error),
             Some(Event::ActiveMessage(message)) => worker.discard(message)?,
             _ => {}
         }
         match &mut self.stream {
-            Some(stream) => stream.advance(worker, self.host, self.blocks),
+            Some(stream) => stream.advance(worker, self.host, blocks),
             None => Ok(()),
         }
     }
 
-    fn obey(&mut self, worker: &mut Worker, command: Claimed) -> Result<(), Error> {
-        let (host, tag) = (self.host, command.envelope.tag);
-        let mut room = [0; MAX_COMMAND];
-        let Some(body) = room.get_mut(..command.envelope.len) else {
-            worker.discard(command)?;
-            return self.refuse(worker, tag);
-        };
-        worker.receive(command, body, WAIT)?;
-
-        match (tag, &*body, &mut self.stream) {
+    fn obey(&mut self, command: Tag, buffer: &mut [u8], len: usize) -> Answer {
+        match (command, &buffer[..len], &mut self.stream) {
             (STREAM, key, stream @ None) => {
                 *stream = RegionKey::from_bytes(key).ok().and_then(Stream::new);
                 if stream.is_none() {
-                    return self.refuse(worker, tag);
+                    return Answer::Refused;
                 }
                 info!("streaming");
-                worker.send(host, tag, &[], WAIT)
+                Answer::Bytes(0)
             }
             (GRANT, &[a, b, c, d], Some(stream)) => {
                 stream.grant(u32::from_le_bytes([a, b, c, d]));
-                Ok(())
+                Answer::None
             }
-            (ECHO, body, _) => worker.send(host, tag, body, WAIT),
-            (STATUS, [], _) => {
-                let status = [self.written(), stack::peak() as u32].map(u32::to_le_bytes);
-                worker.send(host, tag, status.as_flattened(), WAIT)
+            (ECHO, ..) => Answer::Bytes(len),
+            (STATUS, [], stream) => {
+                let written = stream.as_ref().map_or(0, Stream::written);
+                let status = [written, stack::peak() as u32].map(u32::to_le_bytes);
+                buffer[..size_of_val(&status)].copy_from_slice(status.as_flattened());
+                Answer::Bytes(size_of_val(&status))
             }
             (HALT, [], _) => {
-                self.afterwards = ControlFlow::Break(());
-                worker.send(host, tag, &[], WAIT)
+                self.is_last = true;
+                Answer::Bytes(0)
             }
-            _ => self.refuse(worker, tag),
+            _ => Answer::Refused,
         }
-    }
-
-    fn refuse(&self, worker: &mut Worker, command: Tag) -> Result<(), Error> {
-        warn!("refusing {}", command);
-        worker.send(self.host, REFUSED, &[], WAIT)
-    }
-
-    fn written(&self) -> u32 {
-        self.stream.as_ref().map_or(0, Stream::written)
     }
 }

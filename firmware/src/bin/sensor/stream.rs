@@ -108,7 +108,10 @@ impl Stream {
                 }
             }
             self.started = self.started.wrapping_add(1);
-            self.offset = (self.offset + BLOCK_LEN as u64) % self.ring.len();
+            self.offset += BLOCK_LEN as u64;
+            if self.offset == self.ring.len() {
+                self.offset = 0;
+            }
         }
         Ok(())
     }
