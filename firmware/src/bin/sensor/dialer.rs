@@ -14,7 +14,8 @@ use static_cell::ConstStaticCell;
 
 use crate::network::{self, INTERFACE, Worker};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 const CALL_INTERVAL: Duration = Duration::from_millis(500);
 const EPHEMERAL_PORTS: u16 = 0xc000;
 
@@ -71,7 +72,30 @@ impl Dialer {
     }
 
     fn call(&mut self, worker: &mut Worker, host: SocketAddrV4) -> Result<Peer, ConnectError> {
+        self.open_socket(worker, host)?;
         let mut handshake = Handshake::client(&[], clock::now() + HANDSHAKE_TIMEOUT)?;
+        let outcome = loop {
+            self.turn(worker);
+            let socket = self.socket();
+            _ = socket.recv(|bytes| (handshake.feed(bytes), ()));
+            handshake.drain(|bytes| socket.send_slice(bytes).unwrap_or(0));
+            if !socket.may_recv() {
+                handshake.hang_up();
+            }
+            match handshake.poll(worker, clock::now()) {
+                Ok(Stage::Connected(peer)) => break Ok(peer),
+                Ok(_) => {}
+                Err(error) => break Err(error),
+            }
+        };
+        // The connection no longer needs TCP.
+        handshake.release();
+        handshake.drain(|bytes| self.socket().send_slice(bytes).unwrap_or(0));
+        self.socket().close();
+        outcome
+    }
+
+    fn open_socket(&mut self, worker: &mut Worker, host: SocketAddrV4) -> Result<(), ConnectError> {
         self.calls = self.calls.wrapping_add(1);
         let socket = self.sockets.get_mut::<Socket>(self.socket);
         socket.abort();
@@ -79,29 +103,20 @@ impl Dialer {
             .connect(self.interface.context(), host, EPHEMERAL_PORTS | self.calls)
             .map_err(|_| ConnectError::Unreachable)?;
 
-        loop {
+        let deadline = clock::now() + CONNECT_TIMEOUT;
+        while !self.socket().may_send() {
+            if !self.socket().is_open() {
+                return Err(ConnectError::HungUp);
+            } else if clock::now() >= deadline {
+                return Err(ConnectError::TimedOut);
+            }
             self.turn(worker);
-            let socket = self.sockets.get_mut::<Socket>(self.socket);
-            // Before the socket has connected, and once it has closed, no bytes move.
-            _ = socket.recv(|bytes| (handshake.feed(bytes), ()));
-            handshake.drain(|bytes| socket.send_slice(bytes).unwrap_or(0));
-            if !socket.is_open() && !socket.can_recv() {
-                handshake.hang_up();
-            }
-            match handshake.poll(worker, clock::now()) {
-                Ok(Stage::Connected(peer)) => {
-                    handshake.release();
-                    handshake.drain(|bytes| socket.send_slice(bytes).unwrap_or(0));
-                    socket.close();
-                    return Ok(peer);
-                }
-                Ok(_) => {}
-                Err(error) => {
-                    socket.close();
-                    return Err(error);
-                }
-            }
         }
+        Ok(())
+    }
+
+    fn socket(&mut self) -> &mut Socket<'static> {
+        self.sockets.get_mut(self.socket)
     }
 }
 

@@ -5,9 +5,11 @@ use core::time::Duration;
 
 use board::{Lan9118, clock};
 use defmt::unwrap;
-use rclink::{Buffer, Config, RcIface, SetupError, Storage};
+use rclink::{Config, RcIface, SetupError, Storage, Threshold};
 use rclink_roce::{Ethernet, Interface, Mac, Roce, Seed, Share, Smoltcp};
 use static_cell::ConstStaticCell;
+
+use crate::protocol::BLOCK_LEN;
 
 type Port = Smoltcp<Lan9118>;
 type Iface = RcIface<Roce<Ethernet<Port>>>;
@@ -24,6 +26,8 @@ const CONFIG: Config = {
     let mut config = Config::small();
     // An emulated host can stall for many seconds. On a real network the defaults will do.
     config.timeout = Some(Duration::from_secs(8));
+    // Blocks go from where they lie, and leave the send buffers to messages.
+    config.worker.zcopy_threshold = Threshold::From(BLOCK_LEN as u64);
     config
 };
 
@@ -38,7 +42,7 @@ macro_rules! storage {
 /// Opens the worker. Out of line, so that the stack which this takes is given back.
 #[inline(never)]
 pub fn open() -> Result<Worker, SetupError> {
-    let for_link: Buffer = storage!(INTERFACE.storage_bytes(&CONFIG));
+    let for_link = storage!(INTERFACE.storage_bytes(&CONFIG));
     let for_device = storage!(rclink_roce::storage_bytes(&CONFIG));
     let for_iface = storage!(CONFIG.storage_bytes());
     let for_worker = storage!(CONFIG.worker_storage_bytes::<Iface>(1));
