@@ -185,13 +185,16 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
     }
 
     fn is_drained(&self, slot: QpSlot) -> bool {
-        self.inner.is_drained(slot)
+        let is_drained = self.inner.is_drained(slot);
+        self.state.borrow_mut().arrivals.must_empty |= is_drained;
+        is_drained
     }
 
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
         let state = self.state.get_mut();
         state.teardown_step("destroying a queue pair")?;
         self.inner.destroy_qp(slot)?;
+        state.completions.must_empty = true;
         self.replies.destroyed(slot);
         state.doomed.destroyed(slot);
         state.stale.destroyed(slot);
@@ -251,7 +254,9 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
             self.inner.ring_doorbell();
             return None;
         }
-        self.inner.poll_receive().map(|arrival| state.spoiled.filter(arrival))
+        let arrival = self.inner.poll_receive();
+        state.arrivals.must_empty &= arrival.is_some();
+        arrival.map(|arrival| state.spoiled.filter(arrival))
     }
 
     fn poll_send(&mut self) -> Option<SendCompletion> {
@@ -268,11 +273,15 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
             return Some(flushed);
         }
         loop {
-            let mut completion = self.inner.poll_send()?;
+            let Some(mut completion) = self.inner.poll_send() else {
+                state.completions.must_empty = false;
+                self.replies.saw_empty();
+                return None;
+            };
             if let Some(slot) = state.doomed.strike(&mut completion) {
                 self.inner.stop_qp(slot);
             }
-            if self.replies.complete(&completion) {
+            if self.replies.complete(&mut completion) {
                 return Some(completion);
             }
         }

@@ -104,6 +104,7 @@ struct State {
     dice: Dice,
     completions: Gate,
     arrivals: Gate,
+
     posts_blocked: bool,
     posts_to_refuse: u32,
     /// A post was refused, and the iface has not been told to retry since.
@@ -176,7 +177,8 @@ impl<D> Faulty<D> {
         self.change(|state| state.completions.held = hold);
     }
 
-    /// Withholds received messages, or lets them through again.
+    /// Withholds received messages, or lets them through again. If a QP ends meanwhile, the iface
+    /// takes its last messages to be lost.
     pub fn hold_arrivals(&self, hold: bool) {
         self.change(|state| state.arrivals.held = hold);
     }
@@ -283,6 +285,9 @@ struct Gate {
     held: bool,
     /// The polls that a random delay has left to run.
     lull: u32,
+    /// A QP has drained or been destroyed. The iface takes the next empty poll to mean that all of
+    /// its entries are out, so no lull applies until that is true.
+    must_empty: bool,
 }
 
 impl Gate {
@@ -293,7 +298,7 @@ impl Gate {
         } else {
             self.lull = dice.lull();
         }
-        !self.held && self.lull == 0
+        !self.held && (self.lull == 0 || self.must_empty)
     }
 }
 

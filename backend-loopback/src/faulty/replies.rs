@@ -26,6 +26,8 @@ struct Reply {
     span: Span,
     /// The iface asked for this completion.
     wanted: bool,
+    /// Its QP has been destroyed, so the span is no longer ours to rewrite.
+    is_orphan: bool,
 }
 
 fn reply_span(work: &Work<'_>) -> Option<Span> {
@@ -72,16 +74,19 @@ impl Replies {
     pub fn posted(&mut self, slot: QpSlot, batch: &[Work<'_>]) {
         self.awaited.extend(batch.iter().filter_map(|work| {
             let wanted = work.flags.contains(WorkFlags::SIGNALED);
-            Some(Reply { slot, id: work.id, span: reply_span(work)?, wanted })
+            Some(Reply { slot, id: work.id, span: reply_span(work)?, wanted, is_orphan: false })
         }));
     }
 
     /// Rewrites the reply that `completion` announces, if any. Returns whether to report it.
-    pub fn complete(&mut self, completion: &SendCompletion) -> bool {
+    pub fn complete(&mut self, completion: &mut SendCompletion) -> bool {
         let Some(index) = self.awaited.iter().position(|reply| reply.id == completion.id) else {
             return true;
         };
-        let Reply { span, wanted, .. } = self.awaited.remove(index);
+        let Reply { span, wanted, is_orphan, .. } = self.awaited.remove(index);
+        if is_orphan {
+            completion.status = completion.status.and(Err(Fault::Flushed));
+        }
         if completion.status.is_ok() && cfg!(target_endian = "little") {
             // SAFETY: the wrapped device has just written this span, so it is in the home
             // registration, which has not ended since. The work has not been reported and its QP
@@ -103,7 +108,12 @@ impl Replies {
     }
 
     pub fn destroyed(&mut self, slot: QpSlot) {
-        self.awaited.retain(|reply| reply.slot != slot);
+        self.awaited.iter_mut().for_each(|reply| reply.is_orphan |= reply.slot == slot);
+    }
+
+    /// The device has no completion left, so none will come for a QP that has been destroyed.
+    pub fn saw_empty(&mut self) {
+        self.awaited.retain(|reply| !reply.is_orphan);
     }
 
     pub fn closed(&mut self) {
