@@ -1,5 +1,7 @@
 //! A peer that dies, or breaks the protocol, ends its own requests and no others.
 
+use rclink::{Access, Atomic, AtomicMode};
+
 use crate::prelude::*;
 use crate::stranger::{self as wire, Stranger};
 
@@ -7,6 +9,7 @@ on_every_backend!(
     a_peer_that_dies_after_its_first_fragment_fails_the_receive,
     either_side_may_die_at_any_moment_of_any_protocol,
     whole_messages_outlive_their_sender,
+    a_close_just_after_a_failure_leaves_its_error_to_the_requests,
     a_buffer_that_the_device_will_not_let_go_of_is_not_handed_back,
     a_malformed_message_fails_only_its_peer,
     a_peer_that_overdraws_its_share_is_failed,
@@ -79,6 +82,49 @@ fn either_side_may_die_at_any_moment_of_any_protocol(rig: &Rig) {
         }
         assert_works(&mut p);
     }
+}
+
+fn a_close_just_after_a_failure_leaves_its_error_to_the_requests(rig: &Rig) {
+    let (mut p, lost) = (rig.duo(&defaults()), Err(Error::ConnectionLost(Fault::Device)));
+    let receive = p.a.ask(Filter::from_peer(p.ab, TAG), 8);
+    p.a.device().fail_post(0, Fault::Device);
+    let send = p.a.offer(p.ab, TAG.synchronous(), &[1]);
+    assert_eq!(p.a.status(p.ab), lost);
+    let close = p.a.start_close(p.ab).unwrap();
+    assert_eq!([p.on_a(receive).status, p.on_a(send).status, p.on_a(close).status], [lost; 3]);
+    assert_eq!(p.a.status(p.ab), Err(STALE));
+}
+
+#[test]
+fn a_farewell_is_heard_however_slowly_the_device_reports_it() {
+    let rig = loopback_rig();
+    let mut p = rig.duo(&watchful(|config| (config.fc_window, config.rx_max_poll) = (64, 1)));
+    let mut odds = Odds::NEVER;
+    odds.delay = 2;
+    p.b.device().set_odds(0, odds);
+    (0..20).for_each(|_| p.a.try_send(p.ab, TAG, &[1]).unwrap());
+    let close = p.a.start_close(p.ab).unwrap();
+    assert_eq!(p.a.until_some("the close", |a| a.take(close).unwrap()).status, Ok(()));
+    p.a.settle();
+
+    // Keepalive finds the endpoint gone before the messages have been read.
+    rig.clock.advance(SECOND);
+    let event = p.until_some("the peer to end", |p| p.b.next_event());
+    assert_eq!((event, p.b.stored()), (Event::PeerEnded(p.ba, Error::Closed), 20));
+}
+
+#[test]
+fn a_big_endian_reply_that_is_reported_after_its_qp_is_destroyed_is_not_misread() {
+    let mut p = loopback_rig().duo_on(&defaults(), Wrapper::with_big_endian_replies);
+    let (_region, key) = p.b.region(&1_u64.to_ne_bytes(), AtomicMode::Device, Access::all());
+    p.a.device().hold_completions(true);
+    let atomic = p.a.start_atomic(p.ab, &key, 0, Atomic::Add(1_u64)).unwrap();
+    p.settle();
+    p.a.abort(p.ab).unwrap();
+    p.until("the QP to be destroyed", |p| p.a.device().tally().qps == 0);
+    p.a.device().hold_completions(false);
+    let ended = p.on_a(atomic);
+    assert!(ended.status.is_err() || ended.data == 1, "{ended:?}");
 }
 
 fn whole_messages_outlive_their_sender(rig: &Rig) {

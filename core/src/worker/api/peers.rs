@@ -167,10 +167,14 @@ impl<I: IfaceOps> Worker<I> {
         }
         let (token, _) = self.state.new_task()?;
         match status {
-            Ok(()) => self.engine_for(peer).start_close(token.slot(), peer),
-            Err(error) => {
+            // A lost endpoint may yet give up the farewell that explains it, so the close waits.
+            Ok(()) | Err(Error::ConnectionLost(_)) if !has_ended => {
+                self.engine_for(peer).start_close(token.slot(), peer)
+            }
+            _ => {
                 self.remove(peer);
-                let is_clean = [Error::Closed, Invalid::NotConnected.into()].contains(&error);
+                let is_clean =
+                    matches!(status, Err(Error::Closed | Error::Invalid(Invalid::NotConnected)));
                 self.state.complete(token.slot(), if is_clean { Ok(()) } else { status });
             }
         }
