@@ -1,0 +1,139 @@
+//! What befalls the workers, besides what their devices and their network do all the time.
+
+use rclink::Fault;
+
+use crate::dice::Dice;
+use crate::network::Network;
+use crate::program::Stage;
+use crate::tally::Count;
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hazard {
+    Pause,
+    /// A worker stops for as long as the others need to finish all that does not involve it.
+    Freeze,
+    /// A device takes no post for a while.
+    Hold,
+    Close,
+    Abort,
+    Death,
+    /// One connection's QP fails.
+    QpFailure,
+    /// A device fails whichever work comes next.
+    DeviceFailure,
+    SetupFailure,
+    /// Some workers have short timeouts.
+    Haste,
+}
+
+impl Hazard {
+    /// A run has only some, so that the harsh ones do not always hide what the mild ones do.
+    pub fn draw(dice: &mut Dice) -> Vec<Self> {
+        use Hazard::*;
+        let mild = [Pause, Hold, Close].map(|hazard| (hazard, 2));
+        let harsh =
+            [Freeze, Abort, Death, QpFailure, DeviceFailure, SetupFailure, Haste].map(|h| (h, 5));
+        let all = mild.into_iter().chain(harsh);
+        all.filter_map(|(hazard, odds)| dice.one_in(odds).then_some(hazard)).collect()
+    }
+}
+
+impl<N: Network> World<N> {
+    pub fn strike(&mut self) {
+        if self.hazards.is_empty() {
+            return;
+        }
+        let (hazard, node) = (self.dice.pick(&self.hazards), self.any_node());
+        let end = self.dice.find(self.ends.len(), |end| {
+            self.ends[end].node == node && self.ends[end].stage == Stage::Open
+        });
+        trace!(self, "{hazard:?} strikes node {node}, end {end:?}");
+        let (dice, device) = (&mut self.dice, self.nodes[node].device().unwrap());
+        match (hazard, end) {
+            (Hazard::Pause, _) => {
+                self.nodes[node].pause = dice.below(60);
+                self.tally.note(Count::Pause);
+            }
+            (Hazard::Freeze, _) if N::RUNS_ALONE => self.freeze(node),
+            (Hazard::Hold, _) => {
+                let blocks = dice.one_in(2);
+                device.block_posts(blocks);
+                self.tally.add(Count::Hold, blocks);
+            }
+            (Hazard::Close, Some(end)) if dice.one_in(2) => self.close(end),
+            (Hazard::Abort, Some(end)) => self.abort(end),
+            (Hazard::Death, _) if dice.one_in(3) => self.kill(node),
+            (Hazard::QpFailure, Some(end)) => {
+                let worker = self.nodes[node].worker.as_ref().unwrap();
+                let peer = worker.snapshot().peer(self.ends[end].peer).unwrap();
+                device.fail_endpoint(peer.endpoint.unwrap().1, Fault::Unreachable).unwrap();
+                self.break_connection(end);
+                self.tally.note(Count::QpFailure);
+            }
+            (Hazard::DeviceFailure, _) => {
+                let skip = dice.below(8) as u32;
+                match dice.below(7) {
+                    0 | 1 => device.fail_post(skip, Fault::Device),
+                    2 | 3 => device.fail_completion(skip, Fault::Unreachable),
+                    4 | 5 => device.fail_arrival(skip, Fault::Device),
+                    _ => device.fail_device(),
+                }
+                self.nodes[node].is_fragile = true;
+                self.tally.note(Count::QpFailure);
+            }
+            (Hazard::SetupFailure, _) => {
+                device.fail_setup_step(dice.below(3) as u32);
+                self.nodes[node].fails_setup = true;
+                self.tally.note(Count::SetupFailure);
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends every pause and hold, and connects every end that is late.
+    pub fn relent(&mut self) {
+        (0..self.ends.len()).for_each(|end| self.join(end));
+        for node in &mut self.nodes {
+            (node.pause, node.alarm) = (0, None);
+            if let Some(device) = node.device() {
+                device.block_posts(false);
+            }
+        }
+    }
+
+    /// Stops a worker, unless some other has more than one connection to it.
+    fn freeze(&mut self, node: usize) {
+        self.relent();
+        let is_stuck =
+            |end: &usize| self.ends[end ^ 1].node == node && self.ends[*end].stage != Stage::Gone;
+        let mut others: Vec<_> =
+            (0..self.ends.len()).filter(is_stuck).map(|end| self.ends[end].node).collect();
+        others.sort_unstable();
+        if others.windows(2).any(|pair| pair[0] == pair[1]) {
+            return;
+        }
+        self.tally.note(Count::Freeze);
+        self.nodes[node].pause = 1;
+        for _ in 0..20 {
+            self.load_without(node);
+        }
+        self.settle_without(node);
+        self.relent();
+    }
+
+    /// Replaces a worker with a new one, and tells nobody.
+    fn kill(&mut self, node: usize) {
+        self.tally.note(Count::Death);
+        self.drop_worker(node);
+        self.operations.retain(|operation| operation.node != node);
+        for end in 0..self.ends.len() {
+            if self.ends[end].node == node {
+                self.break_connection(end);
+                self.ends[end].stage = Stage::Dead;
+            }
+        }
+        self.add_node();
+        self.connect();
+    }
+}

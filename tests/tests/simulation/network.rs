@@ -1,0 +1,101 @@
+//! What the workers of a run are connected by.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rclink::device::DeviceOps;
+use rclink::{Config, Descriptor, Mtu};
+use rclink_loopback::{Bell, Fabric, Loopback};
+use rclink_roce::{Ethernet, Roce};
+use rclink_tests::backend::switch::{Faults, Jack, Switch};
+
+use crate::dice::Dice;
+use crate::payload::allocate;
+use crate::tally::{Count, Tally};
+
+/// Stands for an event descriptor.
+#[derive(Clone, Default)]
+pub struct Flag(Arc<AtomicBool>);
+
+impl Flag {
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Bell for Flag {
+    fn descriptor(&self) -> Descriptor {
+        Descriptor::new(-1)
+    }
+
+    fn ring(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    fn clear(&self) {
+        self.0.store(false, Relaxed);
+    }
+}
+
+pub trait Network {
+    type Device: DeviceOps;
+    const RUN: Count;
+    /// A device answers its peers while its own worker makes no progress.
+    const RUNS_ALONE: bool;
+
+    fn draw(dice: &mut Dice) -> Self;
+
+    /// A new device. It may add settings of its own to `config`, and may let its worker sleep on `bell`.
+    fn plug(&self, config: &mut Config, bell: &Flag, dice: &mut Dice) -> Self::Device;
+
+    /// Adds the faults that a device has met.
+    fn count(_device: &Self::Device, _tally: &mut Tally) {}
+}
+
+impl Network for Fabric {
+    type Device = Loopback;
+    const RUN: Count = Count::LoopbackRun;
+    const RUNS_ALONE: bool = true;
+
+    fn draw(_: &mut Dice) -> Self {
+        Self::new(allocate(Self::STORAGE_BYTES)).unwrap()
+    }
+
+    fn plug(&self, config: &mut Config, bell: &Flag, dice: &mut Dice) -> Loopback {
+        let storage = allocate(Loopback::storage_bytes(config));
+        let mut port = Loopback::new(self, config, storage).unwrap();
+        port.set_reordering(dice.one_in(2));
+        if dice.one_in(2) {
+            port.set_bell(bell.clone()).unwrap();
+        }
+        port
+    }
+}
+
+/// Unlike those of the conformance suite, these devices work only while their own worker does.
+impl Network for Switch {
+    type Device = Roce<Ethernet<Jack>>;
+    const RUN: Count = Count::RoceRun;
+    const RUNS_ALONE: bool = false;
+
+    fn draw(dice: &mut Dice) -> Self {
+        let [loss, duplication, delay, corruption, congestion] =
+            [(); 5].map(|()| dice.pick(&[0, 0, 12, 60]));
+        Self::new(dice.roll(), Faults { loss, duplication, delay, corruption, congestion })
+    }
+
+    fn plug(&self, config: &mut Config, _: &Flag, dice: &mut Dice) -> Self::Device {
+        config.path_mtu = Some(dice.pick(&[Mtu::Bytes256, Mtu::Bytes1024]));
+        let storage = allocate(rclink_roce::storage_bytes(config));
+        Roce::new(self.link(config), config, self.seed(), storage).unwrap()
+    }
+
+    fn count(device: &Self::Device, tally: &mut Tally) {
+        let counters = device.counters();
+        tally.add(Count::NotReady, counters.not_ready);
+        tally.add(Count::Retransmission, counters.retransmitted);
+        tally.add(Count::Duplicate, counters.duplicates);
+        tally.add(Count::OutOfSequence, counters.out_of_sequence);
+        tally.add(Count::Timeout, counters.timeouts);
+    }
+}

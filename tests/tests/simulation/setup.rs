@@ -1,0 +1,92 @@
+//! The random settings and devices of a run.
+
+use std::time::Duration;
+
+use rclink::{Config, FlushMode, RendezvousScheme, Threshold};
+use rclink_loopback::{Faulty, Feature, Odds};
+
+use crate::dice::Dice;
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// Settings with pools so small that they are always running out, and with timeouts so long that
+/// no live peer is given up.
+pub fn config(dice: &mut Dice) -> Config {
+    let mut c = Config::small();
+    c.max_endpoints = dice.pick(&[1, 2, 3, 4, 4]);
+    c.max_completions = dice.pick(&[2, 3, 5, 16]);
+    c.max_pending = dice.pick(&[0, 2]);
+    c.max_registrations = dice.pick(&[0, 2, 5, 16, 16]);
+    c.max_kept = dice.pick(&[0, 1]);
+    c.segment_size = dice.pick(&[64, 100, 256, 600]);
+    c.max_am_header = dice.pick(&[1, 20, 48, 64, 64]);
+    c.tx_queue_len = dice.pick(&[2, 3, 8, 32]);
+    c.tx_cq_len = dice.pick(&[2, 3, 8, 64]);
+    c.tx_buffers = dice.pick(&[2, 3, 8]);
+    c.tx_cq_moderation = dice.pick(&[0, 2, 64]);
+    c.tx_max_poll = dice.pick(&[1, 2, 16]);
+    c.tx_poll_always = dice.one_in(4);
+    c.tx_get_bytes = dice.pick(&[None, None, Some(1), Some(500)]);
+    c.max_get_zcopy = dice.pick(&[None, None, Some(100), Some(512)]);
+    c.max_rd_atomic = dice.pick(&[None, Some(1), Some(2)]);
+    c.rx_queue_len = dice.pick(&[1, 2, 5, 16]);
+    c.rx_max_poll = dice.pick(&[1, 2, 16]);
+    c.rx_max_batch = dice.pick(&[1, 16]);
+    c.fc_enable = !dice.one_in(4);
+    c.fc_window = dice.pick(&[1, 2, 4, 512]);
+    (c.fc_soft_percent, c.fc_hard_percent) = dice.pick(&[(50, 25), (2, 1), (99, 98), (99, 1)]);
+    c.flush_mode = dice.pick(&[FlushMode::Auto, FlushMode::Auto, FlushMode::Grant]);
+    (c.timeout, c.retry_count) = (Some(millis(10_000)), 6);
+    c.keepalive = dice.pick(&[None, Some(millis(20)), Some(millis(1000))]);
+
+    let w = &mut c.worker;
+    w.max_requests = dice.pick(&[2, 4, 8, 24, 24, 48]);
+    w.unexpected_messages = dice.pick(&[1, 2, 3, 8, 16]);
+    w.unexpected_bytes = dice.pick(&[0, 300, 1024, 8192]);
+    w.protocol_tables = dice.pick(&[1, 8, 32, 32]);
+    use Threshold::{Auto, From, Never};
+    w.bcopy_threshold = dice.pick(&[Auto, Auto, Never, From(0)]);
+    w.zcopy_threshold = dice.pick(&[Auto, Never, From(0), From(100)]);
+    w.rendezvous_threshold = dice.pick(&[Auto, Never, From(0), From(200)]);
+    use RendezvousScheme as Scheme;
+    w.rendezvous_scheme =
+        dice.pick(&[Scheme::Auto, Scheme::Get, Scheme::Put, Scheme::Split, Scheme::Messages]);
+    w.cancel_timeout = Duration::from_secs(3000);
+    c
+}
+
+/// Makes the shared pools large enough that one stuck peer leaves some of each to the others.
+pub fn leave_room(config: &mut Config) {
+    config.tx_cq_len = config.tx_cq_len.max(4);
+    config.max_completions = config.max_completions.max(10);
+    config.tx_get_bytes = None;
+}
+
+/// Shortens a timeout, so that a peer may be given up for being slow.
+pub fn hasten(config: &mut Config, dice: &mut Dice) {
+    match dice.below(4) {
+        0 => config.worker.cancel_timeout = millis(dice.pick(&[0, 5])),
+        1 => config.stall_timeout = Some(millis(dice.pick(&[4, 100]))),
+        2 => config.rnr_retry_count = dice.pick(&[0, 6]),
+        _ => config.timeout = Some(millis(5)),
+    }
+}
+
+/// Takes features from a device, and makes it slow and often full.
+pub fn degrade<D>(device: D, dice: &mut Dice) -> Faulty<D> {
+    use Feature::*;
+    let mut device = Faulty::new(device);
+    for feature in [Inline, Gather, Atomics, EmptyWrite, Fence, Read, Write] {
+        if dice.one_in(8) {
+            device = device.without(feature);
+        }
+    }
+    if dice.one_in(8) {
+        device = device.with_big_endian_replies();
+    }
+    let mut odds = Odds::NEVER;
+    (odds.full_queue, odds.delay) = (dice.pick(&[0, 0, 3, 20]), dice.pick(&[0, 0, 6, 40]));
+    device.with_odds(dice.roll(), odds)
+}

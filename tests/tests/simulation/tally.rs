@@ -1,0 +1,102 @@
+//! How often each thing happened.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+macro_rules! counts {
+    ($($name:ident $text:literal,)*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub enum Count { $($name),* }
+
+        const TEXTS: &[&str] = &[$($text),*];
+    };
+}
+
+counts! {
+    LoopbackRun "seeds over loopback",
+    RoceRun "seeds over roce",
+    Operation "operations accepted",
+    Blocking "operations that were blocking calls",
+    Refusal "operations told to try again",
+    Failed "operations that ended with their connection",
+    Delivery "messages whose bytes were checked",
+    Observation "gets, atomics and regions that were checked",
+    EagerShort "sends planned as eager_short",
+    EagerCopy "sends planned as eager_bcopy",
+    EagerZeroCopy "sends planned as eager_zcopy",
+    RendezvousGet "sends planned as rndv_get",
+    RendezvousPut "sends planned as rndv_put",
+    RendezvousSplit "sends planned as rndv_split",
+    RendezvousMessages "sends planned as rndv_am",
+    Connection "connections made",
+    Sleep "times that a worker slept",
+    Close "fault: close",
+    Abort "fault: abort",
+    Death "fault: death of a worker",
+    Cancel "fault: request stopped by cancel",
+    Deadline "fault: request stopped by its deadline",
+    Abandon "fault: request abandoned",
+    Pause "fault: worker paused",
+    Freeze "fault: worker stopped until all others had finished",
+    Hold "fault: device that took no post for a while",
+    FullQueue "fault: post refused by a full queue",
+    Reordering "fault: get overtaken by a later put",
+    QpFailure "fault: QP, post, completion, arrival or device set to fail",
+    SetupFailure "fault: registration or connection set to fail",
+    Unanswered "fault: peer failed by cancel_timeout",
+    Stalled "fault: peer failed by stall_timeout",
+    NeverReady "fault: peer failed by rnr_retry_count",
+    NotReady "fault: roce, receiver not ready",
+    Retransmission "fault: roce, packet sent again",
+    Duplicate "fault: roce, packet that came twice",
+    OutOfSequence "fault: roce, packet out of sequence",
+    Timeout "fault: roce, wait that ran out",
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Tally {
+    counts: [u64; TEXTS.len()],
+    /// Of what ended when, and how.
+    digest: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, count: Count, amount: impl Into<u64>) {
+        self.counts[count as usize] += amount.into();
+    }
+
+    pub fn note(&mut self, count: Count) {
+        self.add(count, true);
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.counts[count as usize]
+    }
+
+    pub fn digest(&mut self, event: impl Hash) {
+        let mut hasher = DefaultHasher::new();
+        (self.digest, event).hash(&mut hasher);
+        self.digest = hasher.finish();
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(total, count)| *total += count);
+    }
+
+    /// What never happened.
+    pub fn missed(&self) -> Vec<&'static str> {
+        TEXTS.iter().zip(self.counts).filter(|(_, count)| *count == 0).map(|(t, _)| *t).collect()
+    }
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self { counts: [0; _], digest: 0 }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        TEXTS.iter().zip(self.counts).try_for_each(|(text, n)| writeln!(f, "{n:>12}  {text}"))
+    }
+}

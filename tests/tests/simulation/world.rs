@@ -1,0 +1,237 @@
+//! The workers of one run, their clock, and the loop that drives them.
+
+use std::cell::Cell;
+use std::thread;
+use std::time::Duration;
+
+use rclink::{Claimed, Config, Instant, RcIface};
+use rclink_loopback::Faulty;
+
+use crate::dice::Dice;
+use crate::faults::Hazard;
+use crate::model::mail::Moment;
+use crate::network::{Flag, Network};
+use crate::payload::allocate;
+use crate::program::{End, Operation};
+use crate::settle::Holdings;
+use crate::setup;
+use crate::tally::{Count, Tally};
+
+/// The accepted operations of a run, at least.
+const OPERATIONS: u64 = 200;
+
+pub type Worker<N> = rclink::Worker<RcIface<Faulty<<N as Network>::Device>>>;
+
+thread_local!(static NOW: Cell<Instant> = const { Cell::new(Instant::from_nanos(0)) });
+
+pub fn now() -> Instant {
+    NOW.get()
+}
+
+pub fn elapsed() -> Duration {
+    now().since(Instant::default())
+}
+
+pub fn pass(time: Duration) {
+    NOW.set(now() + time);
+}
+
+/// A worker, and what its program knows.
+pub struct Node<N: Network> {
+    /// `None` once it has died, and while a blocking call has it.
+    pub worker: Option<Box<Worker<N>>>,
+    pub config: Config,
+    pub when_new: Holdings,
+    /// Messages that it has claimed, each with the end that it came to.
+    pub claims: Vec<(usize, Claimed)>,
+    /// The turns that it will miss.
+    pub pause: usize,
+    /// Any of its connections may fail: it has a short timeout, or its device is set to fail.
+    pub is_fragile: bool,
+    pub fails_setup: bool,
+    /// While it sleeps, the time at which it is to wake, unless its bell rings first.
+    pub alarm: Option<Instant>,
+    bell: Flag,
+}
+
+impl<N: Network> Node<N> {
+    /// The worker, for a call that may give it something to do. It is awake afterwards.
+    pub fn worker(&mut self) -> &mut Worker<N> {
+        self.alarm = None;
+        self.quietly()
+    }
+
+    /// The worker, for a call that only looks, or takes what has ended.
+    pub fn quietly(&mut self) -> &mut Worker<N> {
+        self.worker.as_mut().unwrap()
+    }
+
+    /// Makes progress unless it is frozen or asleep, and goes to sleep if it has nothing to do.
+    fn poll_or_sleep(&mut self, tally: &mut Tally) -> usize {
+        let Some(worker) = self.worker.as_mut().filter(|_| self.pause == 0) else { return 0 };
+        if self.alarm.is_some_and(|alarm| now() < alarm) && !self.bell.is_raised() {
+            return 0;
+        }
+        let events = worker.progress();
+        let sleeps = events == 0 && worker.arm().is_ok();
+        self.alarm =
+            sleeps.then(|| worker.next_deadline().unwrap_or(Instant::from_nanos(u64::MAX)));
+        tally.add(Count::Sleep, sleeps);
+        events
+    }
+
+    pub fn device(&self) -> Option<&Faulty<N::Device>> {
+        self.worker.as_ref().map(|worker| worker.ifaces()[0].device())
+    }
+}
+
+pub struct World<N: Network> {
+    pub nodes: Vec<Node<N>>,
+    /// The ends of every connection there has been. Those of one are at `2n` and `2n + 1`.
+    pub ends: Vec<End>,
+    /// The requests that have not been taken.
+    pub operations: Vec<Operation>,
+    pub hazards: Vec<Hazard>,
+    pub dice: Dice,
+    pub tally: Tally,
+    /// The time that one turn takes.
+    pub tick: Duration,
+    pub is_traced: bool,
+    pub moment: Moment,
+    network: N,
+}
+
+impl<N: Network> World<N> {
+    pub fn new(seed: u64, is_traced: bool) -> Self {
+        NOW.set(Instant::default());
+        let mut dice = Dice(Dice(seed).roll());
+        let mut world = Self {
+            nodes: Vec::new(),
+            ends: Vec::new(),
+            operations: Vec::new(),
+            hazards: Hazard::draw(&mut dice),
+            network: N::draw(&mut dice),
+            tick: Duration::from_micros(dice.pick(&[20, 300, 2000])),
+            dice,
+            tally: Tally::default(),
+            is_traced,
+            moment: Moment(0),
+        };
+        world.tally.note(N::RUN);
+        for _ in 0..2 + world.dice.below(3) {
+            world.add_node();
+        }
+        world
+    }
+
+    pub fn add_node(&mut self) {
+        let dice = &mut self.dice;
+        let mut config = setup::config(dice);
+        let is_fragile = self.hazards.contains(&Hazard::Haste) && dice.one_in(2);
+        if is_fragile {
+            setup::hasten(&mut config, dice);
+        }
+        if self.hazards.contains(&Hazard::Freeze) {
+            setup::leave_room(&mut config);
+        }
+        let bell = Flag::default();
+        let device = setup::degrade(self.network.plug(&mut config, &bell, dice), dice);
+        let iface = RcIface::open(device, &config, allocate(config.storage_bytes()), &now).unwrap();
+        let storage = allocate(config.worker_storage_bytes::<RcIface<Faulty<N::Device>>>(1));
+        let worker = Box::new(rclink::Worker::new([iface], &config, storage).unwrap());
+        let can = rclink::EndpointOps::capabilities(&worker.ifaces()[0]);
+        trace!(self, "node {}: {config:?}\n{can:?}", self.nodes.len());
+        self.nodes.push(Node {
+            when_new: Holdings::of::<N>(&worker),
+            worker: Some(worker),
+            config,
+            claims: Vec::new(),
+            pause: 0,
+            is_fragile,
+            fails_setup: false,
+            alarm: None,
+            bell,
+        });
+    }
+
+    pub fn run(mut self) -> Tally {
+        for _ in 0..self.nodes.len() {
+            self.connect();
+        }
+        // Some programs mostly post, and others mostly poll.
+        let polls = self.dice.pick(&[1, 4, 12, 12]);
+        let mut fruitless = 0;
+        while self.tally.get(Count::Operation) < OPERATIONS {
+            let before = self.tally.get(Count::Operation);
+            self.act();
+            if self.dice.one_in(24) {
+                self.strike();
+            }
+            for _ in 0..self.dice.below(polls + 1) {
+                self.take_turn();
+            }
+            fruitless = if self.tally.get(Count::Operation) == before { fruitless + 1 } else { 0 };
+            if fruitless == 24 || self.dice.one_in(300) {
+                self.settle();
+                self.connect();
+                fruitless = 0;
+            }
+        }
+        self.finish();
+        std::mem::take(&mut self.tally)
+    }
+
+    fn take_turn(&mut self) {
+        pass(self.tick);
+        let index = self.any_node();
+        let node = &mut self.nodes[index];
+        match node.pause {
+            0 => _ = node.worker().progress(),
+            _ => node.pause -= 1,
+        }
+        if self.dice.one_in(3) {
+            self.reap(index);
+        }
+    }
+
+    /// Makes progress once on every worker. If none had anything to do, time jumps, by more the
+    /// longer a wait has lasted.
+    pub fn round(&mut self, waited: u32) {
+        let events: usize =
+            self.nodes.iter_mut().map(|node| node.poll_or_sleep(&mut self.tally)).sum();
+        let doublings = if events == 0 { (waited / 2).min(16) } else { 0 };
+        pass((self.tick * (1 << doublings)).min(Duration::from_secs(1)));
+    }
+
+    pub fn any_node(&mut self) -> usize {
+        self.dice.find(self.nodes.len(), |index| self.nodes[index].worker.is_some()).unwrap()
+    }
+
+    pub fn next_moment(&mut self) -> Moment {
+        self.moment.0 += 1;
+        self.moment
+    }
+
+    /// Drops a worker, with all that it was doing.
+    pub fn drop_worker(&mut self, node: usize) {
+        if let Some(device) = self.nodes[node].device() {
+            self.tally.add(Count::FullQueue, device.tally().refused);
+            N::count(device.inner(), &mut self.tally);
+        }
+        self.nodes[node].worker = None;
+    }
+}
+
+impl<N: Network> Drop for World<N> {
+    fn drop(&mut self) {
+        if !(thread::panicking() && self.is_traced) {
+            return;
+        }
+        for (index, node) in self.nodes.iter().enumerate() {
+            let Some(worker) = &node.worker else { continue };
+            println!("node {index}: {}{}", worker.snapshot(), worker.ifaces()[0].snapshot());
+        }
+        self.ends.iter().enumerate().for_each(|(index, end)| println!("end {index}: {end}"));
+        self.operations.iter().for_each(|operation| println!("{operation}"));
+    }
+}
