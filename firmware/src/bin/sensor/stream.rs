@@ -1,4 +1,4 @@
-//! Writing blocks of samples into the host's ring, with no copy and no help from its CPU.
+//! Writing blocks of samples into the host's ring by RDMA.
 
 use heapless::Deque;
 use rclink::{Buffer, Error, MemoryOps, Peer, RegionKey, Request, SetupError, Storage};
