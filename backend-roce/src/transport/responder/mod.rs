@@ -93,11 +93,12 @@ impl Responder {
     }
 
     fn on_duplicate(&mut self, header: &Header, peer: &Peer) {
-        match header.kind {
-            Kind::Read(target) => self.replies.repeat_read(header.seq, target, peer),
-            Kind::Atomic(..) => self.replies.repeat_atomic(header.seq),
-            _ => _ = self.owed.get_or_insert(Answer::Ack),
-        }
+        let target = match header.kind {
+            Kind::Read(target) => Some(target),
+            Kind::Atomic(..) => None,
+            _ => return self.owed = self.owed.or(Some(Answer::Ack)),
+        };
+        self.replies.repeat(header.seq, target, peer);
     }
 
     /// The next response. An answer waits for the replies before it, which it would make look lost.

@@ -49,11 +49,11 @@ impl Replies {
         self.ring.as_deref_mut().unwrap_or_default()
     }
 
-    /// The oldest that meets `condition`.
-    fn find(&mut self, condition: impl Fn(&Reply) -> bool) -> Option<&mut Reply> {
+    /// The oldest comes first.
+    fn by_age(&mut self) -> impl DoubleEndedIterator<Item = &mut Reply> {
         let oldest = self.oldest.into();
-        let (newer, older) = self.ring().split_at_mut_checked(oldest)?;
-        older.iter_mut().chain(newer).flatten().find(|reply| condition(reply))
+        let (newer, older) = self.ring().split_at_mut_checked(oldest).unwrap_or_default();
+        older.iter_mut().chain(newer).flatten()
     }
 
     pub fn clear(&mut self) {
@@ -83,28 +83,26 @@ impl Replies {
         self.oldest = if oldest + 1 < depth { self.oldest + 1 } else { 0 };
     }
 
-    /// Reads `target` again, if the packets from `seq` that it takes are those of a recent read.
-    pub fn repeat_read(&mut self, seq: Seq, target: Target, peer: &Peer) {
-        let Some(reply) = self.find(|reply| {
-            matches!(reply.content, Content::Read { .. })
-                && seq - reply.start + peer.packets_for(target.len) <= reply.packets
+    /// Replies again to the request at `seq`, if it is recent: to an atomic, or with a `target` to a
+    /// read whose packets are among those of the first.
+    pub fn repeat(&mut self, seq: Seq, target: Option<Target>, peer: &Peer) {
+        let packets = target.map_or(1, |target| peer.packets_for(target.len));
+        // The newest, since an older one may have had the same number before a wrap.
+        let Some(reply) = self.by_age().rfind(|reply| {
+            matches!(reply.content, Content::Read { .. }) == target.is_some()
+                && seq - reply.start + packets <= reply.packets
         }) else {
             return;
         };
-        reply.content = Content::Read { rest: target, is_first: true };
-        self.due += u8::from(reply.next.replace(seq).is_none());
-    }
-
-    pub fn repeat_atomic(&mut self, seq: Seq) {
-        let is_it =
-            |reply: &Reply| matches!(reply.content, Content::Atomic(_)) && reply.start == seq;
-        let Some(reply) = self.find(is_it) else { return };
+        if let Some(rest) = target {
+            reply.content = Content::Read { rest, is_first: true };
+        }
         self.due += u8::from(reply.next.replace(seq).is_none());
     }
 
     #[inline]
     fn first_due(&mut self) -> Option<&mut Reply> {
-        if self.due == 0 { None } else { self.find(|reply| reply.next.is_some()) }
+        if self.due == 0 { None } else { self.by_age().find(|reply| reply.next.is_some()) }
     }
 
     /// The next packet of a reply.
@@ -143,5 +141,32 @@ impl Replies {
             }
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rclink::Buffer;
+
+    use super::*;
+
+    #[test]
+    fn a_repeated_atomic_gets_its_own_reply_and_not_one_from_before_a_wrap() {
+        let storage = Buffer::from_static(vec![0; 4096].leak());
+        let arena = &mut Arena::new(storage, 2048).unwrap();
+        let (mut replies, peer) = (Replies::new(arena, 3).unwrap(), &Peer::default());
+        let registrations = Registrations::new(arena, 1).unwrap();
+        let next = |replies: &mut Replies| {
+            let kind = replies.next_packet(peer, &registrations).unwrap().header.kind;
+            assert!(replies.on_sent(&kind, peer));
+            kind
+        };
+        // Between two of these, sends have taken all the other numbers.
+        for old in 0..5 {
+            replies.push_atomic(Seq::new(7), Seq::default(), old);
+            assert_eq!(next(&mut replies), Kind::AtomicReply(old));
+            replies.repeat(Seq::new(7), None, peer);
+            assert_eq!(next(&mut replies), Kind::AtomicReply(old));
+        }
     }
 }
