@@ -66,7 +66,9 @@ enum Turn {
     Finished,
     /// It used up its budget.
     Unfinished,
-    /// The link would take no more.
+    /// The link took some, and then no more.
+    Filled,
+    /// The link took nothing: it is full, or has no way to this peer.
     Blocked,
 }
 
@@ -169,6 +171,10 @@ impl Transport {
             if turn != Turn::Finished {
                 self.ready.push(slot);
             }
+            if turn == Turn::Filled {
+                // The others keep their places ahead of it, or it would always get the room.
+                break;
+            }
             is_done &= turn != Turn::Unfinished;
         }
         link.flush();
@@ -202,9 +208,8 @@ impl Transport {
     }
 }
 
-/// Responses go first, since they open the peer's window.
 fn take_turn(qp: &mut Qp, shared: &mut Shared, link: &mut impl Link) -> Turn {
-    for _ in 0..BUDGET {
+    for sent in 0..BUDGET {
         let Some(Outgoing { header, payload }) = qp.next_packet(shared) else {
             return Turn::Finished;
         };
@@ -212,7 +217,7 @@ fn take_turn(qp: &mut Qp, shared: &mut Shared, link: &mut impl Link) -> Turn {
         // SAFETY: the pieces were found just now, and the link cannot deregister them.
         let fill = |packet: &mut [u8]| unsafe { payload.gather(header.write(packet, len)) };
         if !link.transmit(qp.peer.address, header.packet_len(len), fill) {
-            return Turn::Blocked;
+            return if sent == 0 { Turn::Blocked } else { Turn::Filled };
         }
         count(&mut shared.counters.sent);
         qp.on_sent(&header, shared);

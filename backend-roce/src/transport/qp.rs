@@ -9,7 +9,7 @@ use super::requester::Requester;
 use super::responder::Responder;
 use super::{Outgoing, Settings, Shared};
 use crate::Seed;
-use crate::wire::{Header, Seq};
+use crate::wire::{Header, Kind, Seq};
 
 /// The low bits of a QP's number are its slot, and the rest count the slot's uses, so that a late
 /// packet cannot reach a later connection.
@@ -68,6 +68,9 @@ pub struct Qp {
     pub peer: Peer,
     pub requester: Requester,
     pub responder: Responder,
+    /// Its last packet was a reply. Those alternate with requests, or a peer that kept reading over
+    /// a slow link would hold the requests back until they timed out.
+    favours_request: bool,
 }
 
 impl Qp {
@@ -138,17 +141,24 @@ impl Qp {
     /// What it would send next. Nothing moves on until [`on_sent`](Self::on_sent).
     #[inline]
     pub fn next_packet(&mut self, shared: &mut Shared) -> Option<Outgoing> {
-        if let Some(response) = self.responder.next_packet(&self.peer, shared) {
-            return Some(response);
+        loop {
+            // Responses go first, since they open the peer's window.
+            if !self.favours_request
+                && let Some(response) = self.responder.next_packet(&self.peer, shared)
+            {
+                return Some(response);
+            }
+            match self.requester.next_packet(&self.peer, shared) {
+                Ok(None) if self.favours_request => self.favours_request = false,
+                Ok(request) => return request,
+                Err(fault) => self.fail(fault, shared),
+            }
         }
-        self.requester.next_packet(&self.peer, shared).unwrap_or_else(|fault| {
-            self.fail(fault, shared);
-            None
-        })
     }
 
     #[inline]
     pub fn on_sent(&mut self, header: &Header, shared: &mut Shared) {
+        self.favours_request = matches!(header.kind, Kind::ReadReply(_) | Kind::AtomicReply(_));
         if header.kind.is_request() {
             self.requester.on_sent(header, &self.peer, shared);
         } else {

@@ -3,6 +3,7 @@
 
 mod bench;
 mod decoding;
+mod fairness;
 mod neighbours;
 mod recovery;
 mod sockets;

@@ -1,0 +1,77 @@
+//! A link that is slower than its users. Whatever it starved would end by timing out.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rclink_roce::{Ethernet, Link, LinkInfo};
+
+use crate::bench::*;
+
+/// It takes one packet each time that it is given room.
+struct Slow {
+    link: Ethernet<Jack>,
+    has_room: Arc<AtomicBool>,
+}
+
+impl Link for Slow {
+    fn info(&self) -> LinkInfo {
+        self.link.info()
+    }
+
+    fn seek(&mut self, peer: Ipv4Addr) {
+        self.link.seek(peer);
+    }
+
+    fn transmit(&mut self, peer: Ipv4Addr, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.has_room.swap(false, Relaxed) && self.link.transmit(peer, len, fill)
+    }
+
+    fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
+        self.link.receive(take)
+    }
+}
+
+const LONG: usize = 200 * MTU;
+
+/// Checks that a message from `a` passes the long transfer that `start` begins.
+fn assert_passes(start: impl FnOnce(&mut Bench<Slow>) -> rclink::Endpoint) {
+    let (switch, config) = (Switch::new(0, Faults::NONE), config(|_| {}));
+    let has_room = Arc::<AtomicBool>::default();
+    let slow = Slow { link: switch.link(&config), has_room: Arc::clone(&has_room) };
+    let a = device(slow, &config, switch.seed());
+    let b = device(switch.link(&config), &config, switch.seed());
+    let mut bench = Bench::of(switch, a, b, &config);
+    let endpoint = start(&mut bench);
+    bench.rounds(2);
+    bench.a.am_short_iov(endpoint, ID, &[b"meanwhile"]).unwrap();
+    for _ in 0..4 {
+        has_room.store(true, Relaxed);
+        bench.rounds(1);
+    }
+    assert_eq!(bench.messages, [b"meanwhile"]);
+    let others = bench.opcodes().into_iter().filter(|&opcode| opcode != SEND_ONLY);
+    assert!(others.filter(|&opcode| ![READ, ACKNOWLEDGE].contains(&opcode)).count() >= 3);
+}
+
+#[test]
+fn replies_to_a_long_read_do_not_starve_the_endpoint_s_own_requests() {
+    let mut kept = None;
+    assert_passes(|bench| {
+        let (region, key) = region(&mut bench.a, &vec![1; LONG], Access::READ);
+        let buffer = registered(&mut bench.b, &vec![0; LONG]);
+        kept = Some((region, bench.b.get_zcopy(bench.ba, key, buffer).unwrap()));
+        bench.ab
+    });
+}
+
+#[test]
+fn a_long_write_does_not_starve_another_endpoint() {
+    let mut kept = None;
+    assert_passes(|bench| {
+        let (region, key) = region(&mut bench.b, &vec![0; LONG], Access::WRITE);
+        let buffer = registered(&mut bench.a, &vec![1; LONG]);
+        kept = Some((region, bench.a.put_zcopy(bench.ab, key, buffer).unwrap()));
+        rclink_host::connect(&mut bench.a, &mut bench.b).unwrap().0
+    });
+}
