@@ -8,7 +8,7 @@ use std::task::Context as Task;
 use embassy_net_driver as embassy;
 use rclink::prelude::*;
 use rclink::{AmId, Buffer, Config, Context, Message, RcIface};
-use rclink_roce::{Embassy, Ethernet, Interface, Mac, Port, Roce, Seed, Smoltcp};
+use rclink_roce::{Embassy, Ethernet, Interface, Mac, Port, Roce, Seed, Share, Smoltcp};
 use smoltcp::iface::{self, SocketSet, SocketStorage};
 use smoltcp::phy;
 use smoltcp::socket::udp;
@@ -160,30 +160,48 @@ fn a_smoltcp_driver_and_an_embassy_driver_talk_both_ways() {
     assert_delivers(&mut b, &mut a, |_, _| {});
 }
 
-#[test]
-fn smoltcp_carries_a_datagram_on_the_port_that_roce_is_using() {
-    let [one, other] = Plug::cable();
-    let (mut a, mut b) = (open(Smoltcp::new(one), 1), open(Smoltcp::new(other), 2));
-    let mut stacks = [(&a, 1), (&b, 2)].map(|(iface, host)| {
+/// smoltcp, with one socket that has a datagram for the other host.
+struct Stack {
+    interface: iface::Interface,
+    sockets: SocketSet<'static>,
+    socket: iface::SocketHandle,
+}
+
+impl Stack {
+    fn new(share: &mut impl phy::Device, host: u8) -> Self {
         let config = iface::Config::new(EthernetAddress(mac(host)).into());
-        let share = &mut iface.device().link().share().unwrap();
-        let mut stack = iface::Interface::new(config, share, Instant::ZERO);
-        stack.update_ip_addrs(|all| all.push(IpCidr::new(address(host).into(), 24)).unwrap());
+        let mut interface = iface::Interface::new(config, share, Instant::ZERO);
+        interface.update_ip_addrs(|all| all.push(IpCidr::new(address(host).into(), 24)).unwrap());
         let buffer =
             || udp::PacketBuffer::new(vec![udp::PacketMetadata::EMPTY].leak(), vec![0; 64].leak());
         let mut socket = udp::Socket::new(buffer(), buffer());
         socket.bind(7).unwrap();
         socket.send_slice(&[host], (address(3 - host), 7)).unwrap();
         let mut sockets = SocketSet::new(Vec::from([SocketStorage::EMPTY]).leak());
-        (stack, sockets.add(socket), sockets)
-    });
+        Self { interface, socket: sockets.add(socket), sockets }
+    }
+
+    fn poll(&mut self, share: &mut impl phy::Device) {
+        self.interface.poll(Instant::ZERO, share, &mut self.sockets);
+    }
+
+    fn received(mut self) -> Vec<u8> {
+        self.sockets.get_mut::<udp::Socket>(self.socket).recv().unwrap().0.to_vec()
+    }
+}
+
+fn share<P: Port>(iface: &RcIface<Roce<Ethernet<P>>>) -> Share<'_, P> {
+    iface.device().link().share().unwrap()
+}
+
+#[test]
+fn smoltcp_carries_a_datagram_on_either_kind_of_port_that_roce_is_using() {
+    let [one, other] = Plug::cable();
+    let (mut a, mut b) = (open(Smoltcp::new(one), 1), open(Embassy::new(other), 2));
+    let mut stacks = [Stack::new(&mut share(&a), 1), Stack::new(&mut share(&b), 2)];
     assert_delivers(&mut a, &mut b, |a, b| {
-        for (iface, (stack, _, sockets)) in [a, b].into_iter().zip(&mut stacks) {
-            stack.poll(Instant::ZERO, &mut iface.device().link().share().unwrap(), sockets);
-        }
+        stacks[0].poll(&mut share(a));
+        stacks[1].poll(&mut share(b));
     });
-    let received = stacks.map(|(_, socket, mut sockets)| {
-        sockets.get_mut::<udp::Socket>(socket).recv().unwrap().0.to_vec()
-    });
-    assert_eq!(received, [[2], [1]]);
+    assert_eq!(stacks.map(Stack::received), [[2], [1]]);
 }

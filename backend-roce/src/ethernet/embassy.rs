@@ -50,3 +50,74 @@ impl<D: Driver + Send> Port for Embassy<D> {
         tokens.map(|(token, _)| token.consume(|frame| take(frame))).is_some()
     }
 }
+
+#[cfg(feature = "smoltcp")]
+mod sharing {
+    use embassy_net_driver::Checksum;
+    use smoltcp::phy::{self, DeviceCapabilities};
+    use smoltcp::time::Instant;
+
+    use super::{Context, Driver, Embassy, Port, TxToken};
+    use crate::Share;
+    use crate::ethernet::smoltcp::Waiting;
+
+    /// A driver's room for one frame.
+    #[derive(Debug)]
+    pub struct Room<T>(T);
+
+    impl<T: TxToken> phy::TxToken for Room<T> {
+        fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, fill: F) -> R {
+            self.0.consume(len, fill)
+        }
+    }
+
+    impl<D: Driver> Embassy<D> {
+        fn room(&mut self) -> Option<Room<D::TxToken<'_>>> {
+            self.driver.transmit(&mut Context::from_waker(&self.waker)).map(Room)
+        }
+    }
+
+    impl<D: Driver + Send> phy::Device for Share<'_, Embassy<D>> {
+        type RxToken<'a>
+            = Waiting<'a>
+        where
+            Self: 'a;
+        type TxToken<'a>
+            = Room<D::TxToken<'a>>
+        where
+            Self: 'a;
+
+        fn receive(&mut self, _: Instant) -> Option<(Waiting<'_>, Self::TxToken<'_>)> {
+            let (port, backlog) = &mut *self.0;
+            if backlog.is_empty() {
+                return None;
+            }
+            let reply = port.room()?;
+            Some((Waiting(backlog.pop()?), reply))
+        }
+
+        fn transmit(&mut self, _: Instant) -> Option<Self::TxToken<'_>> {
+            self.0.0.room()
+        }
+
+        fn capabilities(&self) -> DeviceCapabilities {
+            let (port, mut ours) = (&self.0.0, DeviceCapabilities::default());
+            let theirs = port.driver.capabilities();
+            ours.medium = phy::Medium::Ethernet;
+            ours.max_transmission_unit = port.max_frame();
+            ours.max_burst_size = theirs.max_burst_size;
+            // A port that inserts a checksum may need the field left empty.
+            let same = |checksum| match checksum {
+                Checksum::Both => phy::Checksum::Both,
+                Checksum::Rx => phy::Checksum::Rx,
+                Checksum::Tx => phy::Checksum::Tx,
+                Checksum::None => phy::Checksum::None,
+            };
+            ours.checksum.ipv4 = same(theirs.checksum.ipv4);
+            ours.checksum.udp = same(theirs.checksum.udp);
+            ours.checksum.tcp = same(theirs.checksum.tcp);
+            ours.checksum.icmpv4 = same(theirs.checksum.icmpv4);
+            ours
+        }
+    }
+}

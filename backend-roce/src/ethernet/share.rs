@@ -8,8 +8,8 @@ use super::{Backlog, Port};
 /// A port, lent by [`Ethernet::share`](crate::Ethernet::share) between calls of `progress`.
 ///
 /// Frames go straight out. Those that come in are the ones that `progress` has set aside in the
-/// [backlog](crate::Interface::backlog): ARP, and all else that is not RoCE. On a `Smoltcp` port
-/// it is a `smoltcp::phy::Device`.
+/// [backlog](crate::Interface::backlog): ARP, and all else that is not RoCE. With the `smoltcp`
+/// feature, the share of a `Smoltcp` or an `Embassy` port is a `smoltcp::phy::Device`.
 pub struct Share<'a, P>(pub(super) RefMut<'a, (P, Backlog)>);
 
 impl<P: Port> Share<'_, P> {

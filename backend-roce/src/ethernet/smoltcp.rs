@@ -47,7 +47,7 @@ impl<D: Device + Send> Port for Smoltcp<D> {
 
 /// A frame of the backlog.
 #[derive(Debug)]
-pub struct Waiting<'a>(&'a [u8]);
+pub struct Waiting<'a>(pub(super) &'a [u8]);
 
 impl RxToken for Waiting<'_> {
     fn consume<R, F: FnOnce(&[u8]) -> R>(self, take: F) -> R {
