@@ -5,7 +5,7 @@
 //! [`Iface`], so a new backend adds almost nothing to the time that the suite takes to compile.
 //!
 //! ```text
-//! cargo test -p rclink-tests --features log                    on loopback and shm
+//! cargo test -p rclink-tests --features log                    on loopback, shm and roce
 //! cargo test -p rclink-tests -- --ignored verbs::              between rxe0 and rxe1
 //! RCLINK_TEST_DEVICES=mlx5_0,mlx5_1 cargo test ...             between other devices
 //! ```
@@ -26,7 +26,8 @@ pub use node::{Context, Done, Free, ID, Iface, Node, Received, Recorder, pattern
 pub use rig::{Link, Pair, Rig, Star, Wrapper, config, connect};
 pub use workers::{Crowd, Duo, Station, Worker, driving, introduce, plain, worker_config};
 
-/// Makes the tests `loopback::NAME`, `shm::NAME` and `verbs::NAME` of each scenario `fn NAME(&Rig)`.
+/// Makes the tests `loopback::NAME`, `shm::NAME`, `roce_lossy::NAME`, `roce_udp::NAME` and
+/// `verbs::NAME` of each scenario `fn NAME(&Rig)`.
 #[macro_export]
 macro_rules! on_every_backend {
     ($($scenario:ident),* $(,)?) => {
@@ -41,6 +42,21 @@ macro_rules! on_every_backend {
             $(#[test]
             fn $scenario() {
                 super::$scenario(&$crate::Rig::new($crate::backend::Shm));
+            })*
+        }
+
+        mod roce_lossy {
+            $(#[test]
+            fn $scenario() {
+                let source = $crate::backend::roce::Lossy::new(stringify!($scenario));
+                super::$scenario(&$crate::Rig::new(source));
+            })*
+        }
+
+        mod roce_udp {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(&$crate::Rig::new($crate::backend::roce::Sockets::default()));
             })*
         }
 

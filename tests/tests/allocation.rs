@@ -9,7 +9,7 @@ use rclink::prelude::*;
 use rclink::{Access, Atomic, Buffer, Completion, Endpoint, Error, Events, Handler, Kept};
 use rclink::{AtomicMode, Event, Filter, Label, Message, RemoteKey, RendezvousScheme, Resume, Tag};
 use rclink_tests::{Context, Drive, ID, Iface, Pair, Rig, TestClock, config};
-use rclink_tests::{driving, on_every_backend_and_roce as on_every_backend, plain, worker_config};
+use rclink_tests::{driving, on_every_backend, plain, worker_config};
 
 on_every_backend!(
     no_operation_allocates,

@@ -19,30 +19,6 @@ use super::switch::{Faults, Jack, Switch};
 use super::{AnyDevice, Source};
 use crate::Pace;
 
-/// As [`on_every_backend!`](crate::on_every_backend), and also makes `roce_lossy::NAME` and
-/// `roce_udp::NAME`.
-#[macro_export]
-macro_rules! on_every_backend_and_roce {
-    ($($scenario:ident),* $(,)?) => {
-        $crate::on_every_backend!($($scenario),*);
-
-        mod roce_lossy {
-            $(#[test]
-            fn $scenario() {
-                let source = $crate::backend::roce::Lossy::new(stringify!($scenario));
-                super::$scenario(&$crate::Rig::new(source));
-            })*
-        }
-
-        mod roce_udp {
-            $(#[test]
-            fn $scenario() {
-                super::$scenario(&$crate::Rig::new($crate::backend::roce::Sockets::default()));
-            })*
-        }
-    };
-}
-
 /// Devices on a switch that loses, repeats, delays and corrupts frames.
 #[derive(Debug)]
 pub struct Lossy {

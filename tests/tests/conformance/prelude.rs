@@ -12,7 +12,7 @@ pub use rclink::{
 };
 use rclink::{MAX_GATHER, Refused, Region};
 pub use rclink_loopback::{Faulty, Feature};
-pub use rclink_tests::{on_every_backend_and_roce as on_every_backend, *};
+pub use rclink_tests::*;
 
 pub use crate::operation::{Operation, assert_refused};
 

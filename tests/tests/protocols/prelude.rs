@@ -10,7 +10,7 @@ pub use rclink::{
 };
 use rclink::{RendezvousScheme, WorkerConfig};
 pub use rclink_loopback::{Feature, Odds};
-pub use rclink_tests::{on_every_backend_and_roce as on_every_backend, *};
+pub use rclink_tests::*;
 
 pub const TAG: Tag = Tag(0xfeed_0000_0000_0007);
 pub const STALE: Error = Error::Invalid(Invalid::StaleHandle);
