@@ -53,6 +53,13 @@ impl Devices {
     pub fn open_pair(&self) -> Result<[Iface; 2]> {
         self.named.open_pair(self.backend, &settings::config())
     }
+
+    /// Opens two more, while the first pair holds any RoCE addresses that were named.
+    pub fn open_second_pair(&self) -> Result<[Iface; 2]> {
+        let named =
+            if self.backend == Backend::Roce { &Named { devices: None } } else { &self.named };
+        named.open_pair(self.backend, &settings::config())
+    }
 }
 
 impl AutoDevices {

@@ -27,7 +27,8 @@ pub fn open(backend: Backend, device: Option<&str>, config: &Config) -> Result<I
     Allocator::DEFAULT.open(backend, device, config)
 }
 
-/// Opens two ifaces, as [`open`] does. On loopback they share a fabric.
+/// Opens two ifaces, as [`open`] does. On loopback they share a fabric. On roce an address serves
+/// one device, so if both have the same name, the second gets a free one in 127.0.0.0/8.
 ///
 /// # Errors
 /// Names the setting or the step that failed.
@@ -168,6 +169,7 @@ impl Allocator<'_> {
         config: &Config,
     ) -> Result<[Iface; 2], SetupError> {
         if backend != Backend::Loopback {
+            let b = b.filter(|_| backend != Backend::Roce || a != b);
             return Ok([self.open(backend, a, config)?, self.open(backend, b, config)?]);
         }
         let fabric = loopback::fabric()?;

@@ -48,7 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     let cannot_read = || format!("cannot read {}", path.display());
     let file = File::open(&path).with_context(cannot_read)?;
     let mut link = Link::new(options.devices.open_pair()?)?;
-    let mut courier = Courier::new(options.devices.open_pair()?, link.max_piece())?;
+    let mut courier = Courier::new(options.devices.open_second_pair()?, link.max_piece())?;
 
     // The file is read once, so it can be a pipe. An empty one still travels, as one empty piece.
     let mut summary = Summary::default();

@@ -55,6 +55,16 @@ fn files_around_a_segment_and_a_piece_arrive_whole() {
 }
 
 #[test]
+fn both_ends_run_on_software_roce_with_one_address_or_two() {
+    // No other run of this test has them.
+    let [_, a, b, c] = std::process::id().to_be_bytes();
+    let [first, second] = [64, 128].map(|range| format!("127.{}.{b}.{c}", range + a));
+    assert_moves(&format!("-b roce -d {first}"), 20_000);
+    assert_moves(&format!("-b roce -d {first},{second}"), 20_000);
+    crate::support::run(&format!("perf -l -b roce -d {first} -t put_bw -n 10 --verify"));
+}
+
+#[test]
 fn by_default_it_moves_its_own_executable() {
     let program = std::fs::read(env!("CARGO_BIN_EXE_rclink")).unwrap();
     let digest = format!("{:x}", Sha256::digest(&program));
