@@ -155,7 +155,9 @@ impl Transport {
         match self.qps.get_mut(slot.index()).filter(|qp| qp.expects(source, header.to)) {
             Some(qp) => {
                 qp.on_packet(&header, payload, shared);
-                self.ready.push(slot);
+                if qp.responder.has_unsent() || qp.requester.has_unsent() {
+                    self.ready.push(slot);
+                }
             }
             None => count(&mut shared.counters.ignored),
         }

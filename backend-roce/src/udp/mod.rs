@@ -96,8 +96,10 @@ fn describe(address: Ipv4Addr, mtu: Mtu, receive_buffer: usize) -> LinkInfo {
     // The kernel charges a packet for its allocation, and the peer is likely to be set up as we are.
     info.window = (receive_buffer / (2 * mtu.bytes() + 1024)).clamp(2, MAX_WINDOW) as u16;
     let performance = &mut info.performance;
-    let rate = mtu.bytes() as u32 / 4;
-    (performance.latency_ns, performance.overhead_ns) = (4_000, 2_000);
+    // Fitted to the figures over loopback in docs/roce.md.
+    (performance.latency_ns, performance.overhead_ns) = (2_400, 1_700);
+    let packet = mtu.bytes() as u32;
+    let rate = packet * 1000 / (performance.overhead_ns + packet / 6);
     (performance.bandwidth_mb_s, performance.copy_mb_s) = (rate, 10_000);
     (performance.rma_mb_s, performance.own_memory_mb_s) = (rate, rate);
     performance.registration_ns = 100;

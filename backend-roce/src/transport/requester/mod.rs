@@ -57,6 +57,10 @@ impl Requester {
         self.works.first().is_none()
     }
 
+    pub const fn has_unsent(&self) -> bool {
+        self.cursor.is_some()
+    }
+
     fn in_flight(&self) -> u32 {
         self.next - self.unanswered
     }

@@ -101,6 +101,10 @@ impl Responder {
         self.replies.repeat(header.seq, target, peer);
     }
 
+    pub const fn has_unsent(&self) -> bool {
+        self.owed.is_some() || self.replies.has_unsent()
+    }
+
     /// The next response. An answer waits for the replies before it, which it would make look lost.
     #[inline]
     pub fn next_packet(&mut self, peer: &Peer, shared: &Shared) -> Option<Outgoing> {

@@ -61,6 +61,10 @@ impl Replies {
         self.due = 0;
     }
 
+    pub const fn has_unsent(&self) -> bool {
+        self.due > 0
+    }
+
     pub fn has_room(&mut self) -> bool {
         let oldest = usize::from(self.oldest);
         self.ring().get(oldest).is_some_and(|place| place.is_none_or(|reply| reply.was_sent))
@@ -102,7 +106,7 @@ impl Replies {
 
     #[inline]
     fn first_due(&mut self) -> Option<&mut Reply> {
-        if self.due == 0 { None } else { self.by_age().find(|reply| reply.next.is_some()) }
+        if self.has_unsent() { self.by_age().find(|reply| reply.next.is_some()) } else { None }
     }
 
     /// The next packet of a reply.
