@@ -1,6 +1,6 @@
 //! The data that `--verify` sends and expects.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 /// Messages of one size, whose bytes depend on the seed, the message's number and their offset.
 /// A stale, misplaced or reordered byte therefore shows, as a damaged one does.
@@ -17,32 +17,50 @@ impl Pattern {
 
     #[inline(never)]
     pub fn fill(&self, number: u64, message: &mut [u8]) {
-        for (chunk, word) in message.chunks_mut(8).zip(self.words(number)) {
-            chunk.copy_from_slice(&word[..chunk.len()]);
+        let ((words, tail), mut source) = (message.as_chunks_mut(), self.words(number));
+        for word in words {
+            *word = source().to_le_bytes();
         }
+        tail.copy_from_slice(&source().to_le_bytes()[..tail.len()]);
     }
 
     #[inline(never)]
     pub fn check(&self, number: u64, message: &[u8]) -> Result<()> {
         let (len, size) = (message.len(), self.size);
         ensure!(len == size, "verification failed: message {number} has {len} bytes, not {size}");
-        for (offset, (&found, expected)) in
-            message.iter().zip(self.words(number).flatten()).enumerate()
-        {
-            if found != expected {
-                bail!(
-                    "verification failed: byte {offset} of message {number} is {found:#04x}, \
-                     not {expected:#04x}"
-                );
+        let ((words, tail), mut source) = (message.as_chunks(), self.words(number));
+        let mut offset = 0;
+        for word in words {
+            let expected = source();
+            if u64::from_le_bytes(*word) != expected {
+                return compare(number, offset, word, expected);
             }
+            offset += word.len();
         }
-        Ok(())
+        compare(number, offset, tail, source())
     }
 
-    fn words(&self, number: u64) -> impl Iterator<Item = [u8; 8]> {
-        let start = scramble(self.seed.wrapping_add(number));
-        (0..u64::MAX).map(move |index| scramble(start.wrapping_add(index)).to_le_bytes())
+    /// Each call gives the message's next eight bytes.
+    fn words(&self, number: u64) -> impl FnMut() -> u64 {
+        let mut next = scramble(self.seed.wrapping_add(number));
+        move || {
+            let word = scramble(next);
+            next = next.wrapping_add(1);
+            word
+        }
     }
+}
+
+/// Names the first of up to eight `bytes` from `start` that differs from `word`.
+fn compare(number: u64, start: usize, bytes: &[u8], word: u64) -> Result<()> {
+    for ((offset, &found), expected) in (start..).zip(bytes).zip(word.to_le_bytes()) {
+        ensure!(
+            found == expected,
+            "verification failed: byte {offset} of message {number} is {found:#04x}, \
+             not {expected:#04x}"
+        );
+    }
+    Ok(())
 }
 
 /// A bijection under which neighbouring numbers look unrelated.

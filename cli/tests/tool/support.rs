@@ -1,13 +1,21 @@
 //! Running the tool, and reading what it prints.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 
 /// The tool with these arguments, which are separated by spaces.
 pub fn rclink(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rclink"));
+    const PROGRAM: &str = env!("CARGO_BIN_EXE_rclink");
+    // The Soft-RoCE guest caches a shared file only while it is open. Without the cache, each
+    // process would fetch its code from the host, and the emulator would translate it again.
+    static HELD: OnceLock<File> = OnceLock::new();
+    HELD.get_or_init(|| File::open(PROGRAM).unwrap());
+
+    let mut command = Command::new(PROGRAM);
     command.args(arguments.split_whitespace());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
