@@ -38,6 +38,7 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
         }
         ("am" | "idle", Device::Shm(device)) => am::run::<_, false>(device, config, count, others),
         ("am" | "idle", Device::Verbs(device)) => am::run::<_, true>(device, config, count, others),
+        ("am" | "idle", Device::Roce(device)) => am::run::<_, false>(device, config, count, others),
         ("batch", Device::Verbs(device)) => am::run_batched(device, config, count),
         ("tag", Device::Loopback(device)) => tag::run(device, config, count, others.into()),
         ("tag", Device::Shm(device)) => tag::run(device, config, count, others.into()),
