@@ -49,11 +49,20 @@ impl Replies {
         self.ring.as_deref_mut().unwrap_or_default()
     }
 
-    /// The oldest comes first.
-    fn by_age(&mut self) -> impl DoubleEndedIterator<Item = &mut Reply> {
-        let oldest = self.oldest.into();
-        let (newer, older) = self.ring().split_at_mut_checked(oldest).unwrap_or_default();
-        older.iter_mut().chain(newer).flatten()
+    /// The first at these `places`, counted from the oldest, that meets `condition`.
+    fn find(
+        &mut self,
+        places: impl Iterator<Item = usize>,
+        condition: impl Fn(&Reply) -> bool,
+    ) -> Option<&mut Reply> {
+        let (oldest, ring) = (usize::from(self.oldest), self.ring());
+        for place in places {
+            let index = (oldest + place).checked_sub(ring.len()).unwrap_or(oldest + place);
+            if ring.get(index)?.as_ref().is_some_and(&condition) {
+                return ring.get_mut(index)?.as_mut();
+            }
+        }
+        None
     }
 
     pub fn clear(&mut self) {
@@ -92,7 +101,8 @@ impl Replies {
     pub fn repeat(&mut self, seq: Seq, target: Option<Target>, peer: &Peer) {
         let packets = target.map_or(1, |target| peer.packets_for(target.len));
         // The newest, since an older one may have had the same number before a wrap.
-        let Some(reply) = self.by_age().rfind(|reply| {
+        let places = (0..self.ring().len()).rev();
+        let Some(reply) = self.find(places, |reply| {
             matches!(reply.content, Content::Read { .. }) == target.is_some()
                 && seq - reply.start + packets <= reply.packets
         }) else {
@@ -106,7 +116,8 @@ impl Replies {
 
     #[inline]
     fn first_due(&mut self) -> Option<&mut Reply> {
-        if self.has_unsent() { self.by_age().find(|reply| reply.next.is_some()) } else { None }
+        let places = 0..self.ring().len();
+        if self.has_unsent() { self.find(places, |reply| reply.next.is_some()) } else { None }
     }
 
     /// The next packet of a reply.
