@@ -14,6 +14,8 @@ on_every_backend!(
     a_malformed_message_fails_only_its_peer,
     a_peer_that_overdraws_its_share_is_failed,
     an_invited_peer_cannot_write_past_the_receive,
+    a_split_send_waits_for_its_answer_and_refuses_a_second_invitation,
+    a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages,
     random_messages_cause_no_panic_and_no_leak,
 );
 
@@ -240,6 +242,38 @@ fn an_invited_peer_cannot_write_past_the_receive(rig: &Rig) {
         assert_eq!((received.status, &received.data[..]), (Err(VIOLATION), &[0; 200][..]));
         s.reconnect();
     }
+}
+
+fn a_split_send_waits_for_its_answer_and_refuses_a_second_invitation(rig: &Rig) {
+    let mut s = Stranger::new(rig, &Protocol::Split.config());
+    let (_region, key) = s.node.region(&[0; 128], Access::WRITE);
+    let send = s.worker.offer(s.peer, TAG, &[1; 256]);
+    let sender = s.hear(wire::ANNOUNCE)[16..24].to_vec();
+    let invitation = [sender, wire::words(&[wire::SENDER, 128]), wire::window(key)].concat();
+    s.say(wire::INVITE, &[&invitation]);
+    s.hear(wire::DELIVERED);
+    assert_eq!(s.worker.is_finished(send), Ok(false));
+
+    s.say(wire::INVITE, &[&invitation]);
+    assert_eq!(s.failure(), VIOLATION);
+    assert_eq!(s.until_some("the send", |s| s.worker.take(send).unwrap()).status, Err(VIOLATION));
+}
+
+fn a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages(rig: &Rig) {
+    let mut s = Stranger::new(rig, &defaults());
+    let (_region, key) = s.node.region(&[1; 256], Access::READ);
+    let receive = s.worker.start_receive(TAG, plain(&[0; 256])).unwrap();
+    s.say(wire::ANNOUNCE, &[&wire::first(256, 0), &[1], &wire::window(key)]);
+    let invitation = s.hear(wire::INVITE);
+    assert_eq!(invitation[16..24], wire::words(&[128]));
+    s.hear(wire::ANSWER);
+    assert_eq!(s.worker.is_finished(receive), Ok(false));
+
+    s.say(wire::DATA, &[&invitation[8..16], &wire::words(&[0]), &[2; 128]]);
+    assert_eq!(s.failure(), VIOLATION);
+    let received = s.until_some("the receive", |s| s.worker.take(receive).unwrap());
+    assert_eq!(received.status, Err(VIOLATION));
+    assert_eq!(received.data[..], [[0; 128], [1; 128]].concat());
 }
 
 fn random_messages_cause_no_panic_and_no_leak(rig: &Rig) {

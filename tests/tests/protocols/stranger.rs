@@ -50,6 +50,12 @@ pub fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
+/// The field that gives the worker access to the stranger's memory.
+pub fn window(key: rclink::RemoteKey) -> Vec<u8> {
+    let packed = key.to_bytes();
+    [&[1], &packed[6..10], &packed[14..22]].concat()
+}
+
 /// The header that opens a message of `len` bytes.
 pub fn first(len: u64, class: u8) -> Vec<u8> {
     [words(&[TAG.0, len, SENDER]), vec![class]].concat()
