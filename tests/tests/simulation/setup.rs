@@ -7,6 +7,8 @@ use rclink_loopback::{Faulty, Feature, Odds};
 
 use crate::dice::Dice;
 
+pub const CANCEL_TIMEOUT: Duration = Duration::from_secs(3000);
+
 const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
@@ -53,7 +55,7 @@ pub fn config(dice: &mut Dice) -> Config {
     use RendezvousScheme as Scheme;
     w.rendezvous_scheme =
         dice.pick(&[Scheme::Auto, Scheme::Get, Scheme::Put, Scheme::Split, Scheme::Messages]);
-    w.cancel_timeout = Duration::from_secs(3000);
+    w.cancel_timeout = CANCEL_TIMEOUT;
     c
 }
 

@@ -13,8 +13,9 @@ pub use requests::{Operation, Purpose};
 
 use crate::network::Network;
 use crate::settle::PATIENCE;
+use crate::setup::CANCEL_TIMEOUT;
 use crate::tally::Count;
-use crate::world::{Worker, World};
+use crate::world::{Worker, World, now};
 
 impl<N: Network> World<N> {
     /// Has one of the programs do something.
@@ -84,8 +85,17 @@ impl<N: Network> World<N> {
             waited += 1;
             assert!(waited < PATIENCE, "it hung in a blocking call");
         };
+        let began = now();
         let result = call(&mut worker, (timeout, &mut idle));
         self.nodes[node].worker = Some(worker);
+
+        // No program has received what it had claimed meanwhile.
+        if now().since(began) >= CANCEL_TIMEOUT {
+            let stopping = self.operations.iter().filter(|o| o.is_cancelled || o.has_deadline);
+            for end in stopping.filter_map(|operation| operation.end) {
+                (self.ends[end].is_neglected, self.ends[end ^ 1].is_neglected) = (true, true);
+            }
+        }
         result
     }
 }
