@@ -101,9 +101,7 @@ impl<D: DeviceOps> RcIface<D> {
             self.release_abandoned_memory();
         }
         if let Some(cursor) = self.timers.sweep_cursor.take() {
-            let mut slots = self.connections.slots().skip(cursor.index());
-            slots.by_ref().take(SWEEP_BUDGET).for_each(|slot| self.sweep(slot));
-            self.timers.sweep_cursor = slots.next().inspect(|_| self.timers.expire());
+            self.sweep_from(cursor);
         }
         if !self.receives_enabled() {
             self.timers.expire();
@@ -117,11 +115,23 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
+    /// Vacant slots are outside the budget, or a sleeper would wake again and again for nothing.
+    fn sweep_from(&mut self, cursor: Slot) {
+        let mut budget = SWEEP_BUDGET;
+        for slot in self.connections.slots().skip(cursor.index()) {
+            if self.connections[slot].status.is_err() {
+                continue;
+            } else if budget == 0 {
+                self.timers.sweep_cursor = Some(slot);
+                return self.timers.expire();
+            }
+            budget -= 1;
+            self.sweep(slot);
+        }
+    }
+
     fn sweep(&mut self, slot: Slot) {
         let connection = &mut self.connections[slot];
-        if connection.status.is_err() {
-            return;
-        }
         let is_awaiting = connection.outstanding() > connection.unsignaled();
         let is_blocked =
             core::mem::take(&mut connection.device_full) || connection.window().is_closed();

@@ -199,6 +199,17 @@ fn an_idle_iface_sleeps_until_its_deadline(rig: &Rig) {
     assert_eq!(p.a.next_deadline(), Some(p.a.now() + 10 * SECOND));
 }
 
+#[test]
+fn room_for_endpoints_costs_a_sleeper_no_wakeups() {
+    let rig = loopback_rig();
+    rig.clock.set_pace(Pace::Frozen);
+    let mut p = rig.pair(&config(|c| (c.keepalive, c.max_endpoints) = (Some(SECOND), 256)));
+    arm(&mut p.a, Events::all());
+    rig.clock.advance(SECOND);
+    p.a.poll();
+    assert_eq!(p.a.next_deadline(), Some(p.a.now() + SECOND));
+}
+
 fn a_sleeper_learns_by_keepalive_that_its_peer_has_died(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
     let period = 10 * SECOND;
