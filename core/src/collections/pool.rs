@@ -208,6 +208,18 @@ impl<T> Pool<T> {
         (0..self.capacity()).map(Slot::new)
     }
 
+    /// The slots up to the last that is in use. A freed slot is reused first, so they are no more
+    /// than have ever been in use at once, however large the pool.
+    pub fn slots_to_last_used(&self) -> impl Iterator<Item = Slot> + use<T> {
+        let mut left = self.in_use();
+        let used = self.entries.iter().take_while(|entry| {
+            let goes_on = left > 0;
+            left = left.saturating_sub(entry.generation as usize & 1);
+            goes_on
+        });
+        (0..used.count()).map(Slot::new)
+    }
+
     fn link(&mut self, slot: Slot) -> &mut Option<Slot> {
         &mut self.entries.at_mut(slot.index()).next
     }
@@ -334,6 +346,20 @@ mod tests {
             assert_eq!(pool.remove(token.slot()), item);
             assert_eq!(pool.get(token), None);
             dead.push(token);
+        }
+    }
+
+    #[test]
+    fn a_pass_over_what_is_in_use_goes_no_further_than_the_most_that_ever_was() {
+        let mut pool = Pool::<u8>::new(&mut arena(), 100).unwrap();
+        assert_eq!(pool.slots_to_last_used().count(), 0);
+        for _ in 0..50 {
+            let mut slots = [0; 3].map(|item| pool.insert(item).unwrap().slot());
+            slots.sort_by_key(|slot| slot.index());
+            for (freed, end) in [(1, 3), (2, 1), (0, 0)] {
+                pool.remove(slots[freed]);
+                assert_eq!(pool.slots_to_last_used().count(), end);
+            }
         }
     }
 

@@ -246,3 +246,21 @@ fn a_waker_is_woken_once_when_its_request_ends(rig: &Rig) {
     p.a.set_waker(send, &waker).unwrap();
     assert_eq!(wakes(), 2);
 }
+
+/// On loopback alone, where a send that finds no receive buffer waits without limit.
+#[test]
+fn a_send_that_the_device_still_has_ends_though_its_peer_stops_after_a_farewell() {
+    let rig = loopback_rig();
+    let deaf = worker_config(|config| config.rx_queue_len = 1);
+    let Duo { mut a, mut b, ab, ba } =
+        Duo::new(rig.station(&Protocol::ZeroCopy.config()), rig.station(&deaf));
+    let send = a.offer(ab, TAG, &[1; SEVERAL]);
+    let _close = b.start_close(ba).unwrap();
+    let event = a.until_some("the farewell", |a| a.next_event());
+    assert_eq!((event, a.is_finished(send)), (Event::PeerEnded(ab, Error::Closed), Ok(false)));
+
+    a.cancel(send).unwrap();
+    a.pass(defaults().worker.cancel_timeout);
+    let sent = a.until_some("the send", |a| a.take(send).unwrap());
+    assert_eq!((sent.status, sent.data.len()), (Err(Error::Closed), SEVERAL));
+}

@@ -8,7 +8,7 @@ use crate::worker::matching::{Body, Place};
 use crate::worker::peer::{Line, PeerState};
 use crate::worker::request::{Phase, Transfer};
 use crate::worker::{Peer, wire};
-use crate::{Endpoint, Error, Fault, IfaceOps, LogLevel};
+use crate::{Endpoint, Error, Fault, IfaceOps, Instant, LogLevel};
 
 /// The first flush shows that all the data has arrived. The second only gives the farewell time
 /// to, so it may fail: the peer can destroy its endpoint as soon as it has heard.
@@ -207,12 +207,12 @@ impl<I: IfaceOps> Engine<'_, I> {
         self.state.ended.push_back(&mut self.state.peers, peer.0.slot());
         self.state.has_lost_peer = true;
         self.for_each_entry(peer, |engine, slot| engine.end_entry(slot, error));
-        if self.state.tasks.in_use() > 0 {
-            let end_tasks = |engine: &mut Self| {
-                engine.state.tasks.slots().for_each(|slot| engine.end_task(slot, peer, error));
-            };
-            guarded(self, end_tasks, end_tasks);
-        }
+        let end_tasks = |engine: &mut Self| {
+            for slot in engine.state.tasks.slots_to_last_used() {
+                engine.end_task(slot, peer, error);
+            }
+        };
+        guarded(self, end_tasks, end_tasks);
     }
 
     fn for_each_entry(&mut self, peer: Peer, mut action: impl FnMut(&mut Self, Slot)) {
@@ -254,6 +254,13 @@ impl<I: IfaceOps> Engine<'_, I> {
                 (transfer.plan, transfer.is_queued) =
                     (if waits { &[Stage::AwaitLocal][..] } else { &[] }, false);
                 self.resume(slot);
+                // The endpoint of a peer that has closed goes on, and that peer may take no more.
+                if error == Error::Closed && self.state.tasks[slot].phase == Phase::Running {
+                    let earlier = self.state.tasks[slot].deadline;
+                    self.start_grace(slot);
+                    let deadline = &mut self.state.tasks[slot].deadline;
+                    *deadline = Instant::earliest(*deadline, earlier);
+                }
             }
             _ => {}
         }
