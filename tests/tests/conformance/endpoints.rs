@@ -15,6 +15,7 @@ on_every_backend!(
     destroying_an_endpoint_with_unfinished_sends_hands_their_buffers_back,
     a_handler_can_destroy_the_endpoint_that_it_was_called_for,
     late_completions_of_a_destroyed_endpoint_do_not_touch_its_successor,
+    an_address_or_key_that_is_cut_garbled_or_newer_is_a_typed_error,
 );
 
 fn the_endpoint_limit_is_enforced_and_a_destroyed_one_makes_room(rig: &Rig) {
@@ -188,7 +189,10 @@ fn late_completions_of_a_destroyed_endpoint_do_not_touch_its_successor(rig: &Rig
     for (round, status) in (1..).zip([Ok(()), Err(Fault::Flushed), Err(Fault::Unreachable)]) {
         p.a.device().hold_completions(true);
         let old = [(); 10].map(|()| Operation::PutZcopy.post(&mut p.a, p.ab, key).unwrap());
+        let number = p.a.state(p.ab).qp_number;
         reconnect(&mut p);
+        // Other devices choose for themselves when a number comes round again.
+        assert!(p.a.state(p.ab).qp_number == number || p.a.capabilities().backend != "loopback");
         p.a.device().hold_completions(false);
         old.into_iter().for_each(|put| drop(p.finish(put)));
 
@@ -210,4 +214,25 @@ fn late_completions_of_a_destroyed_endpoint_do_not_touch_its_successor(rig: &Rig
         assert_eq!(p.a.free(), free);
     }
     assert!(p.a.device().tally().replayed >= 30);
+}
+
+fn an_address_or_key_that_is_cut_garbled_or_newer_is_a_typed_error(rig: &Rig) {
+    let mut p = rig.pair(&config(|_| {}));
+    let (_region, key) = p.b.region(&[0; 8], Access::all());
+    let address = p.b.address(p.ba).unwrap().to_bytes();
+    type Refusal = fn(&[u8]) -> Option<Error>;
+    let formats: [(&[u8], Refusal); 2] = [
+        (&address, |bytes| Address::from_bytes(bytes).err()),
+        (&key.to_bytes(), |bytes| RemoteKey::from_bytes(bytes).err()),
+    ];
+    let malformed = Some(Invalid::Malformed.into());
+    for (packed, refusal) in formats {
+        assert_eq!(refusal(packed), None);
+        (0..packed.len()).for_each(|len| assert_eq!(refusal(&packed[..len]), malformed, "{len}"));
+        assert_eq!(refusal(&[packed, &[0]].concat()), malformed);
+        assert_eq!(refusal(&vec![0xff; packed.len()]), malformed);
+        assert_eq!(refusal(&[&packed[..2], &vec![0xff; packed.len() - 2]].concat()), malformed);
+        let later = [&[packed[0], packed[1] + 1], &packed[2..]].concat();
+        assert_eq!(refusal(&later), Some(Invalid::UnknownVersion(packed[1] + 1).into()));
+    }
 }

@@ -224,6 +224,28 @@ fn messages_wait_for_a_paused_receiver(rig: &Rig) {
     }
 }
 
+/// On loopback alone, which gives out the buffers in the order of sending.
+#[test]
+fn of_eight_senders_to_a_paused_receiver_only_the_one_with_few_retries_fails() {
+    let rig = loopback_rig();
+    let receiver = config(|c| (c.max_endpoints, c.rx_queue_len) = (8, 4));
+    let mut star = rig.star(&receiver, &config(|_| {}), 7);
+    let mut hasty = rig.node(&config(|c| c.rnr_retry_count = 2));
+    let doomed = connect(&mut star.hub, &mut hasty);
+    for (spoke, link) in star.spokes.iter_mut().zip(&star.links) {
+        (0..10).for_each(|number| spoke.send(link.ba, number).unwrap());
+    }
+    hasty.send(doomed.ba, 0).unwrap();
+    hasty.until("the failure", |node| !node.seen.errors.is_empty());
+    assert_eq!(hasty.seen.errors, [(doomed.ba, Error::ConnectionLost(Fault::ReceiverNotReady))]);
+
+    star.until("the messages", |star| star.hub.seen.messages.len() == 70);
+    for (spoke, link) in star.spokes.iter().zip(&star.links) {
+        assert_eq!(star.hub.numbers_from(link.ab), Vec::from_iter(0..10));
+        assert_eq!(spoke.seen.errors, []);
+    }
+}
+
 fn with_few_retries_a_paused_receiver_fails_only_the_endpoint_that_sent(rig: &Rig) {
     let mut p =
         rig.unequal_pair(&config(|c| c.rnr_retry_count = 2), &config(|c| c.rx_queue_len = 4));

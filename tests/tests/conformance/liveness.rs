@@ -139,3 +139,20 @@ fn a_slow_peer_is_not_stalled(rig: &Rig) {
     (0..8).for_each(|_| p.a.pass(SECOND));
     assert_eq!(p.a.seen.errors, []);
 }
+
+#[test]
+fn a_peer_that_dies_under_steady_sending_is_found_by_the_keepalive_deadline() {
+    let rig = loopback_rig();
+    rig.clock.set_pace(Pace::Frozen);
+    let mut p = rig.pair(&config(|c| c.keepalive = Some(PERIOD)));
+    assert_works(&mut p);
+    let Pair { mut a, b, ab, .. } = p;
+    drop(b);
+    let died = a.now();
+    while a.seen.errors.is_empty() {
+        assert!(a.now().since(died) <= PERIOD, "{}", a.describe());
+        a.send(ab, 0).unwrap();
+        a.pass(Duration::from_millis(1));
+    }
+    assert_eq!(a.seen.errors, [(ab, UNREACHABLE)]);
+}

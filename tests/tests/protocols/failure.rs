@@ -17,6 +17,7 @@ on_every_backend!(
     a_split_send_waits_for_its_answer_and_refuses_a_second_invitation,
     a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages,
     random_messages_cause_no_panic_and_no_leak,
+    a_peer_may_die_at_any_moment_of_a_close_behind_a_full_window,
 );
 
 const VIOLATION: Error = Error::ConnectionLost(Fault::Protocol);
@@ -306,4 +307,40 @@ fn random_messages_cause_no_panic_and_no_leak(rig: &Rig) {
         }
         s.reconnect();
     }
+}
+
+fn a_peer_may_die_at_any_moment_of_a_close_behind_a_full_window(rig: &Rig) {
+    let mut outcomes = Vec::new();
+    for rounds in (0..if rig.clock.devices_run_alone() { 2 } else { 12 }).map(Some).chain([None]) {
+        println!("after {rounds:?} rounds");
+        let mut p = rig.duo(&watchful(|config| Protocol::Copy.force(&mut config.worker)));
+        let free = |a: &Station| {
+            let iface = a.ifaces()[0].snapshot();
+            (iface.cq_credits, iface.free_send_buffers, iface.free_endpoints)
+        };
+        let (cq_credits, send_buffers, endpoints) = free(&p.a);
+        // The first two fill the window.
+        let sends = [(); 4].map(|()| p.a.offer(p.ab, TAG, &[1; 500]));
+        assert_eq!(sends.map(|send| p.a.is_finished(send).unwrap()), [true, true, false, false]);
+        let close = p.a.start_close(p.ab).unwrap();
+        match rounds {
+            Some(rounds) => (0..rounds).for_each(|_| _ = p.poll()),
+            None => p.until("the close", |p| p.a.is_finished(close).unwrap()),
+        }
+        let Duo { mut a, b, ab, .. } = p;
+        drop(b);
+
+        let closed = a.until_some("the close", |a| a.take(close).unwrap()).status;
+        let sent = sends.map(|send| a.take(send).unwrap().unwrap().status);
+        for status in sent.into_iter().chain([closed]) {
+            assert!(matches!(status, Ok(()) | Err(Error::ConnectionLost(_))), "{status:?}");
+            assert!(status.is_ok() || closed.is_err(), "the close hid a failed send");
+        }
+        assert_eq!((a.take(close).err(), a.status(ab)), (Some(STALE), Err(STALE)));
+        a.until("every pool", |a| {
+            a.is_idle() && free(a) == (cq_credits, send_buffers, endpoints + 1)
+        });
+        outcomes.push(closed.is_ok());
+    }
+    assert_eq!((outcomes.first(), outcomes.last()), (Some(&false), Some(&true)));
 }

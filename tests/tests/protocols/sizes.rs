@@ -1,6 +1,7 @@
 //! Every protocol carries every size that it offers.
 
-use rclink::proto::Operation;
+use rclink::SetupErrorKind;
+use rclink::proto::{Operation, Selector};
 
 use crate::prelude::*;
 
@@ -23,6 +24,9 @@ on_every_backend!(
     try_send_takes_one_segment_and_names_its_limit,
     a_64_mib_message_arrives_by_get,
     a_message_of_just_over_8_mib_arrives_by_put,
+    try_again_at_every_fragment_changes_no_byte,
+    no_protocol_that_can_be_forced_costs_less_than_the_automatic_choice,
+    every_pool_of_0_1_or_2_is_refused_by_name_or_works,
 );
 
 /// Where a header, a fragment, a cell of the store or a protocol's range ends.
@@ -246,4 +250,83 @@ fn a_64_mib_message_arrives_by_get(rig: &Rig) {
 
 fn a_message_of_just_over_8_mib_arrives_by_put(rig: &Rig) {
     crosses_in_place(rig, Protocol::Put, (8 << 20) + 1);
+}
+
+fn try_again_at_every_fragment_changes_no_byte(rig: &Rig) {
+    for protocol in Protocol::ALL {
+        println!("{protocol:?}");
+        // Each message waits for a grant, and each piece of a get for the one before it.
+        let mut p = rig.duo(&worker_config(|c| {
+            (c.fc_window, c.tx_get_bytes, c.max_get_zcopy) = (1, Some(1), Some(1000));
+            protocol.force(&mut c.worker);
+        }));
+        let counters = |w: &Station, peer| {
+            let (_, endpoint) = w.state(peer).endpoint.unwrap();
+            w.ifaces()[0].snapshot().endpoint(endpoint).unwrap().counters
+        };
+        for len in boundaries(&p) {
+            for is_expected in [true, false] {
+                p.drain();
+                let before = [counters(&p.a, p.ab), counters(&p.b, p.ba)];
+                [&p.a, &p.b].iter().for_each(|w| w.device().refuse_posts(1));
+                transfer(&mut p, TAG, len, is_expected);
+                let after = [counters(&p.a, p.ab), counters(&p.b, p.ba)];
+                let pieces = [after[0].am - before[0].am, after[1].get - before[1].get];
+                for side in 0..2 {
+                    // The first piece after an announcement may find room.
+                    let refused = after[side].no_res - before[side].no_res;
+                    assert!(refused + 1 >= pieces[side], "{len} bytes: {refused} of {pieces:?}");
+                }
+                [&p.a, &p.b].iter().for_each(|w| w.device().refuse_posts(0));
+            }
+        }
+
+        p.until_idle();
+    }
+}
+
+/// By the model. `tools/compare --protocols` holds the model against the clock.
+fn no_protocol_that_can_be_forced_costs_less_than_the_automatic_choice(rig: &Rig) {
+    let cost = |p: &Duo, len: usize| {
+        let (name, len) = (protocol_for(p, Operation::Send, len), len as u64);
+        let explanation = p.a.explain(p.ab, Selector::new(Operation::Send)).unwrap();
+        let offer = explanation.offers().find(|offer| offer.name() == name).unwrap();
+        let cost = offer.ranges().iter().find(|range| len <= range.max).unwrap().single;
+        cost.fixed_ns() + cost.ns_per_byte() * len as f64
+    };
+    let automatic = rig.duo(&defaults());
+    let edges = crossings(&automatic, Operation::Send).into_iter();
+    let sizes = around(edges.chain((0..=22).map(|bits| 1 << bits)));
+    for protocol in Protocol::ALL {
+        let forced = protocol.duo(rig);
+        for &len in &sizes {
+            assert!(cost(&automatic, len) <= cost(&forced, len), "{len} bytes");
+        }
+    }
+}
+
+fn every_pool_of_0_1_or_2_is_refused_by_name_or_works(rig: &Rig) {
+    type Setter = fn(&mut Config, u8);
+    let sizes: [(&str, u8, Setter); 5] = [
+        ("max_registrations", 0, |c, size| c.max_registrations = size.into()),
+        ("max_requests", 2, |c, size| c.worker.max_requests = size.into()),
+        ("unexpected_messages", 1, |c, size| c.worker.unexpected_messages = size.into()),
+        ("unexpected_bytes", 0, |c, size| c.worker.unexpected_bytes = size.into()),
+        ("protocol_tables", 1, |c, size| c.worker.protocol_tables = size),
+    ];
+    for (name, least, set) in sizes {
+        for size in 0..=2 {
+            println!("{name} = {size}");
+            let config = worker_config(|c| set(c, size));
+            if size >= least {
+                let mut p = rig.duo(&config);
+                [0, 100, LARGE].into_iter().for_each(|len| send_every_way(&mut p, len));
+                p.until_idle();
+            } else {
+                let iface = rig.node(&defaults()).iface;
+                let error = rclink_host::worker_on([iface], &config).unwrap_err();
+                assert_eq!((error.kind(), error.step()), (SetupErrorKind::Invalid, name));
+            }
+        }
+    }
 }

@@ -130,7 +130,7 @@ fn small_messages_take_tens_of_bytes_each(rig: &Rig) {
         |count| worker_config(|c| (c.max_endpoints, c.worker.unexpected_messages) = (1, count));
     let storage = |count| holding(count).worker_storage_bytes::<Iface>(1);
     let each = (storage(4096) - storage(2048)) / 2048;
-    assert!(each < 128, "{each} bytes");
+    assert!(each < 100, "{each} bytes");
 
     let mut p = rig.duo(&holding(2048));
     (0..2048).for_each(|_| p.retry(|p| p.a.try_send(p.ab, TAG, &[7; 8])));

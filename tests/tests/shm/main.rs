@@ -1,5 +1,6 @@
 //! Shared memory between real processes.
 
+mod confined;
 mod connecting;
 mod failure;
 mod process;
