@@ -37,6 +37,17 @@ impl Faults {
         Self { loss: 30, duplication: 30, delay: 30, corruption: 50, congestion: 50 };
 }
 
+/// How many frames each fault has struck.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Dealt {
+    /// By chance, or for want of room at a port.
+    pub lost: u64,
+    pub repeated: u64,
+    pub delayed: u64,
+    pub corrupted: u64,
+}
+
 /// Sees each frame that is sent, and says whether it goes on.
 type Tap = Box<dyn FnMut(&[u8]) -> bool + Send>;
 
@@ -67,6 +78,7 @@ struct State {
     queues: Vec<Option<Queue>>,
     jacks: u16,
     faults: Faults,
+    dealt: Dealt,
     dice: Dice,
     tap: Option<Tap>,
 }
@@ -74,7 +86,7 @@ struct State {
 impl State {
     /// A port gets its own frames too, so that an iface can connect to itself.
     fn forward(&mut self, frame: &[u8]) {
-        let Self { queues, faults, dice, tap, .. } = self;
+        let Self { queues, faults, dealt, dice, tap, .. } = self;
         if tap.as_mut().is_some_and(|tap| !tap(frame)) {
             return;
         }
@@ -85,14 +97,19 @@ impl State {
             } else {
                 1 + u8::from(dice.one_in(faults.duplication))
             };
+            let copies = usize::from(copies).min(queue.spare.len());
+            dealt.lost += u64::from(copies == 0);
+            dealt.repeated += u64::from(copies == 2);
             for _ in 0..copies {
                 let Some(mut copy) = queue.spare.pop() else { break };
                 copy.clear();
                 copy.extend(frame);
                 if dice.one_in(faults.corruption) {
+                    dealt.corrupted += 1;
                     copy[dice.below(frame.len() as u64) as usize] ^= 1 << dice.below(8);
                 }
                 let polls = if dice.one_in(faults.delay) { 2 << dice.below(8) } else { 0 };
+                dealt.delayed += u64::from(polls > 0);
                 queue.frames.push_back((polls, copy));
             }
         }
@@ -106,8 +123,8 @@ pub struct Switch(Arc<Mutex<State>>);
 impl Switch {
     /// A switch with no ports yet.
     pub fn new(seed: u64, faults: Faults) -> Self {
-        let (queues, dice) = (Vec::new(), Dice(seed));
-        Self(Arc::new(Mutex::new(State { queues, jacks: 0, faults, dice, tap: None })))
+        let (queues, dealt, dice) = (Vec::new(), Dealt::default(), Dice(seed));
+        Self(Arc::new(Mutex::new(State { queues, jacks: 0, faults, dealt, dice, tap: None })))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -135,6 +152,11 @@ impl Switch {
             self.plug(config.path_mtu.unwrap_or(Mtu::Bytes512).bytes() + HEADERS);
         let storage = allocate(interface.storage_bytes(config)).unwrap();
         Ethernet::new(jack, interface, config, storage).unwrap()
+    }
+
+    /// What its faults have done so far.
+    pub fn dealt(&self) -> Dealt {
+        self.lock().dealt
     }
 
     /// A seed that follows from the switch's own.

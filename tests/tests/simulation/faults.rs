@@ -49,7 +49,9 @@ impl<N: Network> World<N> {
             self.ends[end].node == node && self.ends[end].stage == Stage::Open
         });
         trace!(self, "{hazard:?} strikes node {node}, end {end:?}");
-        let (dice, device) = (&mut self.dice, self.nodes[node].device().unwrap());
+        // A script wakes no sleeper.
+        let iface = self.dice.below(self.nodes[node].worker().ifaces().len());
+        let (dice, device) = (&mut self.dice, self.nodes[node].devices().nth(iface).unwrap());
         match (hazard, end) {
             (Hazard::Pause, _) => {
                 self.nodes[node].pause = dice.below(60);
@@ -65,9 +67,8 @@ impl<N: Network> World<N> {
             (Hazard::Abort, Some(end)) => self.abort(end),
             (Hazard::Death, _) if dice.one_in(3) => self.kill(node),
             (Hazard::QpFailure, Some(end)) => {
-                let worker = self.nodes[node].worker.as_ref().unwrap();
-                let peer = worker.snapshot().peer(self.ends[end].peer).unwrap();
-                device.fail_endpoint(peer.endpoint.unwrap().1, Fault::Unreachable).unwrap();
+                let (iface, endpoint) = self.route(end);
+                iface.device().fail_endpoint(endpoint, Fault::Unreachable).unwrap();
                 self.break_connection(end);
                 self.tally.note(Count::QpFailure);
             }
@@ -96,9 +97,7 @@ impl<N: Network> World<N> {
         (0..self.ends.len()).for_each(|end| self.join(end));
         for node in &mut self.nodes {
             (node.pause, node.alarm) = (0, None);
-            if let Some(device) = node.device() {
-                device.block_posts(false);
-            }
+            node.devices().for_each(|device| device.block_posts(false));
         }
     }
 

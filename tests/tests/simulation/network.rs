@@ -45,8 +45,17 @@ pub trait Network {
 
     fn draw(dice: &mut Dice) -> Self;
 
-    /// A new device. It may add settings of its own to `config`, and may let its worker sleep on `bell`.
-    fn plug(&self, config: &mut Config, bell: &Flag, dice: &mut Dice) -> Self::Device;
+    /// Where the further ifaces of a worker go.
+    fn beside(&self, dice: &mut Dice) -> Self;
+
+    /// Adds settings of its own.
+    fn configure(_config: &mut Config, _dice: &mut Dice) {}
+
+    /// A new device. It lets its worker sleep on `bell`, if it can.
+    fn plug(&self, config: &Config, bell: Option<Flag>, dice: &mut Dice) -> Self::Device;
+
+    /// Adds the faults that the network itself has dealt.
+    fn count_frames(&self, _tally: &mut Tally) {}
 
     /// Adds the faults that a device has met.
     fn count(_device: &Self::Device, _tally: &mut Tally) {}
@@ -61,12 +70,16 @@ impl Network for Fabric {
         Self::new(allocate(Self::STORAGE_BYTES)).unwrap()
     }
 
-    fn plug(&self, config: &mut Config, bell: &Flag, dice: &mut Dice) -> Loopback {
+    fn beside(&self, dice: &mut Dice) -> Self {
+        Self::draw(dice)
+    }
+
+    fn plug(&self, config: &Config, bell: Option<Flag>, dice: &mut Dice) -> Loopback {
         let storage = allocate(Loopback::storage_bytes(config));
         let mut port = Loopback::new(self, config, storage).unwrap();
         port.set_reordering(dice.one_in(2));
-        if dice.one_in(2) {
-            port.set_bell(bell.clone()).unwrap();
+        if let Some(bell) = bell {
+            port.set_bell(bell).unwrap();
         }
         port
     }
@@ -84,8 +97,24 @@ impl Network for Switch {
         Self::new(dice.roll(), Faults { loss, duplication, delay, corruption, congestion })
     }
 
-    fn plug(&self, config: &mut Config, _: &Flag, dice: &mut Dice) -> Self::Device {
+    /// The same one, since addresses do not show which switch a port is on.
+    fn beside(&self, _: &mut Dice) -> Self {
+        self.clone()
+    }
+
+    fn configure(config: &mut Config, dice: &mut Dice) {
         config.path_mtu = Some(dice.pick(&[Mtu::Bytes256, Mtu::Bytes1024]));
+    }
+
+    fn count_frames(&self, tally: &mut Tally) {
+        let dealt = self.dealt();
+        tally.add(Count::FrameLost, dealt.lost);
+        tally.add(Count::FrameRepeated, dealt.repeated);
+        tally.add(Count::FrameDelayed, dealt.delayed);
+        tally.add(Count::FrameCorrupted, dealt.corrupted);
+    }
+
+    fn plug(&self, config: &Config, _: Option<Flag>, _: &mut Dice) -> Self::Device {
         let storage = allocate(rclink_roce::storage_bytes(config));
         Roce::new(self.link(config), config, self.seed(), storage).unwrap()
     }

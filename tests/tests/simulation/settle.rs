@@ -5,12 +5,13 @@ use rclink::{Error, Invalid, Tag};
 use crate::network::Network;
 use crate::payload::BLANK;
 use crate::program::{Operation, Purpose, Stage};
-use crate::world::{Worker, World};
+use crate::tally::Count;
+use crate::world::{Iface, Worker, World};
 
 /// Rounds in which nothing ends, after which the run has hung. They add up to several hours.
 pub const PATIENCE: u32 = 20_000;
 
-/// All of a worker's pools.
+/// The pools of a worker, and of one of its ifaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Holdings {
     free_requests: usize,
@@ -28,8 +29,11 @@ pub struct Holdings {
 }
 
 impl Holdings {
-    pub fn of<N: Network>(worker: &Worker<N>) -> Self {
-        let iface = &worker.ifaces()[0];
+    pub fn of<N: Network>(worker: &Worker<N>) -> Vec<Self> {
+        worker.ifaces().iter().map(|iface| Self::through::<N>(worker, iface)).collect()
+    }
+
+    fn through<N: Network>(worker: &Worker<N>, iface: &Iface<N>) -> Self {
         let (worker, device, iface) = (worker.snapshot(), iface.device().tally(), iface.snapshot());
         Self {
             free_requests: worker.free_requests,
@@ -54,7 +58,13 @@ impl<N: Network> World<N> {
         let mut waited = 0;
         while !is_over(self) {
             let before = self.moment;
-            self.round(waited);
+            let is_timeless = self.needs_no_timer();
+            if is_timeless {
+                self.poll_all();
+                self.tally.note(Count::Timeless);
+            } else {
+                self.round(waited);
+            }
             for node in 0..self.nodes.len() {
                 if self.nodes[node].worker.is_some() && self.nodes[node].pause == 0 {
                     self.reap(node);
@@ -67,8 +77,19 @@ impl<N: Network> World<N> {
                 }
             }
             waited = if self.moment == before { waited + 1 } else { 0 };
-            assert!(waited < PATIENCE, "it hung, waiting for {what}");
+            let clock = if is_timeless { " with the clock stopped" } else { "" };
+            assert!(waited < PATIENCE, "it hung{clock}, waiting for {what}");
         }
+    }
+
+    /// Whether all should end with no time passing: nobody is stopped, and no failure is to be found.
+    fn needs_no_timer(&self) -> bool {
+        let is_sound = |end: usize| {
+            matches!(self.ends[end].stage, Stage::Gone | Stage::Dead) || !self.may_fail(end)
+        };
+        self.stops_clock
+            && self.nodes.iter().all(|node| node.pause == 0)
+            && (0..self.ends.len()).all(is_sound)
     }
 
     /// Waits for all that must happen without more being asked, and cancels the receives for which
@@ -140,15 +161,19 @@ impl<N: Network> World<N> {
             });
         }
         self.settle();
+        // Only the sweep deregisters a buffer that was dropped, and no deadline is set for that.
+        self.stops_clock = false;
         for node in 0..self.nodes.len() {
             self.until("every pool to be as it was when new", |world| {
                 let node = &mut world.nodes[node];
-                // No deadline is set for the sweep that deregisters a buffer which was dropped.
                 node.alarm = None;
                 node.worker.as_ref().is_none_or(|worker| {
                     // Receive buffers are posted in batches of up to a quarter.
                     let queue = usize::from(node.config.rx_queue_len);
-                    worker.ifaces()[0].snapshot().posted_receives >= queue - queue / 4
+                    worker
+                        .ifaces()
+                        .iter()
+                        .all(|iface| iface.snapshot().posted_receives >= queue - queue / 4)
                         && Holdings::of::<N>(worker) == node.when_new
                 })
             });

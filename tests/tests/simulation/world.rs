@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::thread;
 use std::time::Duration;
 
-use rclink::{Claimed, Config, Instant, RcIface};
+use rclink::{Claimed, Config, Endpoint, Instant, RcIface};
 use rclink_loopback::Faulty;
 
 use crate::dice::Dice;
@@ -20,7 +20,8 @@ use crate::tally::{Count, Tally};
 /// The accepted operations of a run, at least.
 const OPERATIONS: u64 = 200;
 
-pub type Worker<N> = rclink::Worker<RcIface<Faulty<<N as Network>::Device>>>;
+pub type Iface<N> = RcIface<Faulty<<N as Network>::Device>>;
+pub type Worker<N> = rclink::Worker<Iface<N>>;
 
 thread_local!(static NOW: Cell<Instant> = const { Cell::new(Instant::from_nanos(0)) });
 
@@ -41,7 +42,7 @@ pub struct Node<N: Network> {
     /// `None` once it has died, and while a blocking call has it.
     pub worker: Option<Box<Worker<N>>>,
     pub config: Config,
-    pub when_new: Holdings,
+    pub when_new: Vec<Holdings>,
     /// Messages that it has claimed, each with the end that it came to.
     pub claims: Vec<(usize, Claimed)>,
     /// The turns that it will miss.
@@ -51,7 +52,10 @@ pub struct Node<N: Network> {
     pub fails_setup: bool,
     /// While it sleeps, the time at which it is to wake, unless its bell rings first.
     pub alarm: Option<Instant>,
-    bell: Flag,
+    /// One for each iface.
+    bells: Vec<Flag>,
+    /// Its sleep is interrupted, to see that it has nothing to do.
+    is_watched: bool,
 }
 
 impl<N: Network> Node<N> {
@@ -69,19 +73,26 @@ impl<N: Network> Node<N> {
     /// Makes progress unless it is frozen or asleep, and goes to sleep if it has nothing to do.
     fn poll_or_sleep(&mut self, tally: &mut Tally) -> usize {
         let Some(worker) = self.worker.as_mut().filter(|_| self.pause == 0) else { return 0 };
-        if self.alarm.is_some_and(|alarm| now() < alarm) && !self.bell.is_raised() {
+        let is_asleep = self.alarm.is_some_and(|alarm| now() < alarm)
+            && !self.bells.iter().any(Flag::is_raised);
+        if is_asleep && !self.is_watched {
             return 0;
         }
         let events = worker.progress();
         let sleeps = events == 0 && worker.arm().is_ok();
+        if is_asleep {
+            assert!(sleeps, "a worker that nothing had woken had something to do");
+            tally.note(Count::SleepChecked);
+            return 0;
+        }
         self.alarm =
             sleeps.then(|| worker.next_deadline().unwrap_or(Instant::from_nanos(u64::MAX)));
         tally.add(Count::Sleep, sleeps);
         events
     }
 
-    pub fn device(&self) -> Option<&Faulty<N::Device>> {
-        self.worker.as_ref().map(|worker| worker.ifaces()[0].device())
+    pub fn devices(&self) -> impl Iterator<Item = &Faulty<N::Device>> {
+        self.worker.iter().flat_map(|worker| worker.ifaces()).map(RcIface::device)
     }
 }
 
@@ -98,19 +109,26 @@ pub struct World<N: Network> {
     pub tick: Duration,
     pub is_traced: bool,
     pub moment: Moment,
-    network: N,
+    /// While nothing is broken, the clock stands still during a wait, so that no timer can make up
+    /// for a request that is not run or a worker that is not woken.
+    pub stops_clock: bool,
+    /// Every worker is on the first, and some are on the second too.
+    networks: [N; 2],
 }
 
 impl<N: Network> World<N> {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         NOW.set(Instant::default());
         let mut dice = Dice(Dice(seed).roll());
+        let network = N::draw(&mut dice);
+        let other = network.beside(&mut dice);
         let mut world = Self {
             nodes: Vec::new(),
             ends: Vec::new(),
             operations: Vec::new(),
             hazards: Hazard::draw(&mut dice),
-            network: N::draw(&mut dice),
+            networks: [network, other],
+            stops_clock: N::RUNS_ALONE && dice.one_in(2),
             tick: Duration::from_micros(dice.pick(&[20, 300, 2000])),
             dice,
             tally: Tally::default(),
@@ -134,13 +152,25 @@ impl<N: Network> World<N> {
         if self.hazards.contains(&Hazard::Freeze) {
             setup::leave_room(&mut config);
         }
-        let bell = Flag::default();
-        let device = setup::degrade(self.network.plug(&mut config, &bell, dice), dice);
-        let iface = RcIface::open(device, &config, allocate(config.storage_bytes()), &now).unwrap();
-        let storage = allocate(config.worker_storage_bytes::<RcIface<Faulty<N::Device>>>(1));
-        let worker = Box::new(rclink::Worker::new([iface], &config, storage).unwrap());
-        let can = rclink::EndpointOps::capabilities(&worker.ifaces()[0]);
-        trace!(self, "node {}: {config:?}\n{can:?}", self.nodes.len());
+        N::configure(&mut config, dice);
+        let (networks, sleeps) =
+            (dice.pick(&[&[0][..], &[0], &[0], &[0], &[0, 1], &[1, 0]]), dice.one_in(2));
+        let bells = Vec::from_iter(networks.iter().map(|_| Flag::default()));
+        let mut open = |index: usize| {
+            let bell = sleeps.then(|| bells[index].clone());
+            let device =
+                setup::degrade(self.networks[networks[index]].plug(&config, bell, dice), dice);
+            RcIface::open(device, &config, allocate(config.storage_bytes()), &now).unwrap()
+        };
+        let storage = allocate(config.worker_storage_bytes::<Iface<N>>(networks.len()));
+        let worker = Box::new(match networks.len() {
+            1 => rclink::Worker::new([open(0)], &config, storage).unwrap(),
+            _ => rclink::Worker::new([open(0), open(1)], &config, storage).unwrap(),
+        });
+        trace!(self, "node {}, on networks {networks:?}: {config:?}", self.nodes.len());
+        for iface in worker.ifaces() {
+            trace!(self, "{:?}", rclink::EndpointOps::capabilities(iface));
+        }
         self.nodes.push(Node {
             when_new: Holdings::of::<N>(&worker),
             worker: Some(worker),
@@ -150,7 +180,8 @@ impl<N: Network> World<N> {
             is_fragile,
             fails_setup: false,
             alarm: None,
-            bell,
+            bells,
+            is_watched: self.dice.one_in(2),
         });
     }
 
@@ -178,6 +209,7 @@ impl<N: Network> World<N> {
             }
         }
         self.finish();
+        self.networks[0].count_frames(&mut self.tally);
         std::mem::take(&mut self.tally)
     }
 
@@ -197,10 +229,21 @@ impl<N: Network> World<N> {
     /// Makes progress once on every worker. If none had anything to do, time jumps, by more the
     /// longer a wait has lasted.
     pub fn round(&mut self, waited: u32) {
-        let events: usize =
-            self.nodes.iter_mut().map(|node| node.poll_or_sleep(&mut self.tally)).sum();
-        let doublings = if events == 0 { (waited / 2).min(16) } else { 0 };
+        let doublings = if self.poll_all() == 0 { (waited / 2).min(16) } else { 0 };
         pass((self.tick * (1 << doublings)).min(Duration::from_secs(1)));
+    }
+
+    /// Makes progress once on every worker, in no time.
+    pub fn poll_all(&mut self) -> usize {
+        self.nodes.iter_mut().map(|node| node.poll_or_sleep(&mut self.tally)).sum()
+    }
+
+    /// The iface through which an end has connected, and its endpoint there.
+    pub fn route(&self, end: usize) -> (&Iface<N>, Endpoint) {
+        let worker = self.nodes[self.ends[end].node].worker.as_ref().unwrap();
+        let (iface, endpoint) =
+            worker.snapshot().peer(self.ends[end].peer).unwrap().endpoint.unwrap();
+        (&worker.ifaces()[iface], endpoint)
     }
 
     pub fn any_node(&mut self) -> usize {
@@ -214,7 +257,7 @@ impl<N: Network> World<N> {
 
     /// Drops a worker, with all that it was doing.
     pub fn drop_worker(&mut self, node: usize) {
-        if let Some(device) = self.nodes[node].device() {
+        for device in self.nodes[node].devices() {
             self.tally.add(Count::FullQueue, device.tally().refused);
             N::count(device.inner(), &mut self.tally);
         }
@@ -229,7 +272,8 @@ impl<N: Network> Drop for World<N> {
         }
         for (index, node) in self.nodes.iter().enumerate() {
             let Some(worker) = &node.worker else { continue };
-            println!("node {index}: {}{}", worker.snapshot(), worker.ifaces()[0].snapshot());
+            print!("node {index}: {}", worker.snapshot());
+            worker.ifaces().iter().for_each(|iface| println!("{}", iface.snapshot()));
         }
         self.ends.iter().enumerate().for_each(|(index, end)| println!("end {index}: {end}"));
         self.operations.iter().for_each(|operation| println!("{operation}"));

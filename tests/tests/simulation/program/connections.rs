@@ -99,7 +99,11 @@ impl<N: Network> World<N> {
         let End { node, peer, stage: Stage::Created, .. } = self.ends[end] else { return };
         let node = &mut self.nodes[node];
         match node.worker().connect(peer, &self.ends[end ^ 1].address) {
-            Ok(()) => self.ends[end].stage = Stage::Open,
+            Ok(()) => {
+                let (iface, _) = node.worker().snapshot().peer(peer).unwrap().endpoint.unwrap();
+                self.tally.add(Count::SecondIface, iface > 0);
+                self.ends[end].stage = Stage::Open;
+            }
             Err(_) if node.fails_setup || node.is_fragile => self.abort(end),
             Err(error) => panic!("end {end} could not connect: {error}"),
         }

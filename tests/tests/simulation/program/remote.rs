@@ -14,8 +14,7 @@ impl<N: Network> World<N> {
     /// The key, offset and length for a put or a get, if one can be made.
     fn any_range(&mut self, end: usize, needs: Operations) -> Option<(RegionKey, usize, usize)> {
         let key = self.ends[end ^ 1].key?;
-        let iface = &self.nodes[self.ends[end].node].worker().ifaces()[0];
-        iface.capabilities().operations.contains(needs).then_some(())?;
+        self.route(end).0.capabilities().operations.contains(needs).then_some(())?;
         let len = payload::length(&mut self.dice).min(REGION_LEN);
         let offset = self.dice.pick(&[0, WORDS_LEN, 21, 100]).min(REGION_LEN - len);
         // Only a fence orders these against atomics.
@@ -92,7 +91,7 @@ impl<N: Network> World<N> {
             }
             (false, _) => worker.start_atomic(peer, &key, place, wide).map(Handle::Wide).map(Some),
         };
-        let has_none = worker.ifaces()[0].capabilities().atomics64 == AtomicKinds::empty();
+        let has_none = self.route(end).0.capabilities().atomics64 == AtomicKinds::empty();
         let purpose = Purpose::Atomic(self.ends[end].memory.version());
         let is_accepted = match started.transpose() {
             Some(Err(Error::Unsupported | Error::Invalid(Invalid::NoProtocol))) if has_none => {
