@@ -8,7 +8,7 @@ use rclink::{Descriptor, SetupError};
 /// What gives a port its event descriptor, such as an `eventfd`.
 ///
 /// The methods run under the fabric's lock, on whichever thread holds it, and must not use the
-/// fabric themselves.
+/// fabric themselves. If [`ring`](Self::ring) panics, every port of the fabric fails for good.
 pub trait Bell: Send + 'static {
     /// The descriptor.
     fn descriptor(&self) -> Descriptor;

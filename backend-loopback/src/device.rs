@@ -18,7 +18,9 @@ use crate::bell::{Bell, PlacedBell};
 use crate::fabric::Switch;
 use crate::link::Link;
 use crate::port::{Port, PortId, Registration, Retries};
-use crate::queue_pair::{MAX_INLINE, MAX_SPANS, QueuePair, Remote, Request, Retry, Shape, State};
+use crate::queue_pair::{
+    MAX_INLINE, MAX_READ_DEPTH, MAX_SPANS, QueuePair, Remote, Request, Retry, Shape, State,
+};
 
 /// What a NIC does with a work that it was never meant to be given.
 const MISUSE: PostError = PostError::Failed(Fault::LocalOperation);
@@ -54,7 +56,8 @@ impl Loopback {
     pub fn new(fabric: &Fabric, config: &Config, storage: Buffer) -> Result<Self, SetupError> {
         config.validate()?;
         let mut arena = Arena::new(storage, Self::storage_bytes(config))?;
-        let id = PortId(fabric.lock().next_serial());
+        let remedy = "it has had 4,294,967,295 ports; make another";
+        let id = fabric.lock().next_port_id().ok_or(invalid("joining a fabric", remedy))?;
         let new = Port::new(&mut arena, id, Queues::of(config))?;
         let port = arena.single(new)?;
         let own = port.at(0);
@@ -112,22 +115,20 @@ impl Loopback {
     }
 }
 
-/// Destroys a QP, and drops its work with no completions.
-fn vacate(switch: &Switch, port: &Port, qp: &QueuePair) {
-    if qp.state.get() == State::Vacant {
-        return;
-    }
-    switch.sort_wire();
-    switch.active.retain(|active| !core::ptr::eq(&*active, qp));
-    while let Some(request) = qp.backlog.pop() {
-        port.free_requests.push(request);
-    }
-    switch.fail(qp);
-    qp.state.set(State::Vacant);
-    qp.remote.set(None);
-    qp.retry.set(None);
-    qp.room.set(0);
-    qp.unreported.set(0);
+/// Whether the manual allows `work`, and the port's limits do.
+fn is_well_formed(work: &Work<'_>, max_message: u32) -> bool {
+    let len: u64 = work.spans.iter().map(|span| u64::from(span.len)).sum();
+    let suits_opcode = match (work.opcode, work.spans) {
+        (Opcode::Send, _) => true,
+        _ if work.flags.contains(WorkFlags::SOLICITED) => false,
+        (Opcode::Atomic(_, atomic), [reply]) => reply.start.addr().get() % atomic.width() == 0,
+        (opcode, _) => !matches!(opcode, Opcode::Atomic(..)),
+    };
+    // Some NICs read a length of zero as 2 GiB.
+    suits_opcode
+        && work.spans.iter().all(|span| span.len > 0)
+        && work.spans.len() <= MAX_SPANS
+        && len <= max_message.into()
 }
 
 // SAFETY: work is carried out under the fabric's lock, which deregistering, destroying and closing
@@ -140,7 +141,7 @@ unsafe impl DeviceOps for Loopback {
         info.atomics64 = AtomicKinds::all();
         info.max_inline = MAX_INLINE as u32;
         info.max_spans = MAX_SPANS as u8;
-        info.max_read_depth = 16;
+        info.max_read_depth = MAX_READ_DEPTH;
         info.performance.latency_ns = 20;
         info.performance.overhead_ns = 30;
         info.performance.bandwidth_mb_s = 20_000;
@@ -165,7 +166,7 @@ unsafe impl DeviceOps for Loopback {
 
     fn close(&mut self) -> Result<(), SetupError> {
         self.locked(|switch, port| {
-            port.qps.iter().for_each(|qp| vacate(switch, port, qp));
+            port.qps.iter().for_each(|qp| switch.vacate(port, qp));
             port.registrations.iter().for_each(|registration| registration.set(None));
             port.posted_len.set(0);
             port.set_armed(switch, None);
@@ -215,6 +216,9 @@ unsafe impl DeviceOps for Loopback {
 
     unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
         self.locked(|_, port| {
+            if port.pool.get().count != 0 {
+                return Err(invalid("attaching the receive pool", "the port has one already"));
+            }
             let (address, len) =
                 (pool.start.addr().get() as u64, pool.stride.saturating_mul(pool.count));
             let is_sound = (MAX_INLINE..=pool.stride).contains(&pool.buffer_len)
@@ -229,11 +233,13 @@ unsafe impl DeviceOps for Loopback {
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
         self.is_used = true;
         self.locked(|switch, port| {
-            let is_open = switch.port(port.id).is_some();
+            let is_open = switch.port(port.id).is_some() && !switch.is_down.get();
             let qp =
                 port.qps.get(slot.index()).filter(|qp| is_open && qp.state.get() == State::Vacant);
-            let qp =
-                qp.ok_or(invalid("creating a QP", "the port is closed, or the slot is taken"))?;
+            let qp = qp.ok_or(invalid(
+                "creating a QP",
+                "the port is closed or down, or the slot is taken",
+            ))?;
             qp.identity
                 .set(QpIdentity::new(QueuePair::number_of(slot), Psn::new(switch.next_serial())));
             qp.state.set(State::Created);
@@ -245,6 +251,9 @@ unsafe impl DeviceOps for Loopback {
         const STEP: &str = "connecting a QP";
         let peer =
             self.port_id(&path.device).ok_or(invalid(STEP, "the peer is on another fabric"))?;
+        if path.read_depth > MAX_READ_DEPTH {
+            return Err(invalid(STEP, "its read depth is above 16"));
+        }
         self.locked(|switch, port| {
             let qp = port.qps.get(slot.index()).filter(|qp| qp.state.get() == State::Created);
             let qp = qp.ok_or(invalid(STEP, "it is not new"))?;
@@ -260,15 +269,20 @@ unsafe impl DeviceOps for Loopback {
     fn stop_qp(&mut self, slot: QpSlot) {
         self.locked(|switch, port| {
             let qp = port.qps.get(slot.index()).filter(|qp| qp.state.get() != State::Vacant);
-            switch.sort_wire();
-            qp.inspect(|qp| switch.fail(qp));
+            qp.inspect(|qp| switch.stop(port, qp));
             switch.run_for_sleepers();
         });
     }
 
+    fn is_drained(&self, slot: QpSlot) -> bool {
+        self.locked(|_, port| {
+            port.qps.get(slot.index()).is_none_or(|qp| qp.half_filled.get().is_none())
+        })
+    }
+
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
         self.locked(|switch, port| {
-            port.qps.get(slot.index()).inspect(|qp| vacate(switch, port, qp));
+            port.qps.get(slot.index()).inspect(|qp| switch.vacate(port, qp));
             switch.run_for_sleepers();
         });
         Ok(())
@@ -281,6 +295,9 @@ unsafe impl DeviceOps for Loopback {
         work: Inline,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
+        if work.len == 0 || (work.target.is_some() && work.flags.contains(WorkFlags::SOLICITED)) {
+            return Err(MISUSE);
+        }
         let request = self.spare;
         // SAFETY: the spare request is in no list, so nothing else reads it.
         fill(unsafe { &mut *request.inline.get() }.get_mut(..work.len).ok_or(MISUSE)?);
@@ -306,15 +323,11 @@ unsafe impl DeviceOps for Loopback {
     }
 
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
-        let max_message = u64::from(self.info().max_message);
-        let is_sound = |work: &Work<'_>| {
-            let len: u64 = work.spans.iter().map(|span| u64::from(span.len)).sum();
-            work.spans.len() <= MAX_SPANS && len <= max_message
-        };
+        let max_message = self.info().max_message;
         self.locked(|switch, port| {
             let qp = port.qps.get(slot.index()).ok_or(MISUSE)?;
             let has_room = qp.room.get() >= batch.len() && port.free_requests.has(batch.len());
-            if !has_room || !batch.iter().all(is_sound) {
+            if !has_room || !batch.iter().all(|work| is_well_formed(work, max_message)) {
                 return Err(MISUSE);
             }
             for work in batch {
@@ -377,15 +390,19 @@ unsafe impl DeviceOps for Loopback {
         self.locked(|switch, port| {
             port.now.set(now);
             port.set_armed(switch, None);
+            switch.finish_draining(port);
             if !switch.active.is_empty() {
                 switch.expire_retries(port, now);
             }
-            port.overrun.take().then_some(DeviceEvent::DeviceFailed)
+            port.has_failed.take().then_some(DeviceEvent::DeviceFailed)
         })
     }
 
     fn next_deadline(&self) -> Option<Instant> {
         self.locked(|switch, port| {
+            if port.is_draining.get() {
+                return Some(port.now.get());
+            }
             let retries =
                 switch.active.iter().filter(|qp| qp.is_on(port)).filter_map(|qp| qp.retry.get());
             let limited = retries.filter(|retry: &Retry| retry.patience.is_some());
@@ -405,7 +422,7 @@ unsafe impl DeviceOps for Loopback {
             let mut waiting = Wakeups::empty();
             waiting.set(Wakeups::SEND_COMPLETION, port.reports.len() > 0);
             waiting.set(Wakeups::ANY_ARRIVAL, port.arrivals.len() > 0);
-            if waiting.intersects(wakeups) || port.overrun.get() {
+            if waiting.intersects(wakeups) || port.has_failed.get() {
                 return Err(Error::TryAgain(Resource::Events));
             }
             port.set_armed(switch, Some(wakeups));

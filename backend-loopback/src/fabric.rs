@@ -74,7 +74,10 @@ pub(crate) struct Switch {
     pub active: List<QueuePair>,
     /// Ports that are asleep, and so count as polling all the time.
     pub armed_ports: Cell<usize>,
+    /// A bell has unwound, so no QP is made any more.
+    pub is_down: Cell<bool>,
     serial: Cell<u32>,
+    last_port: Cell<u32>,
 }
 
 impl Switch {
@@ -84,14 +87,22 @@ impl Switch {
             wire: List::new(),
             active: List::new(),
             armed_ports: Cell::new(0),
+            is_down: Cell::new(false),
             serial: Cell::new(0),
+            last_port: Cell::new(0),
         }
     }
 
-    /// A number for a new port, QP or key, so that an old one cannot pass for it.
+    /// A number for a new QP or key, so that an old one cannot pass for it.
     pub fn next_serial(&self) -> u32 {
         self.serial.update(|serial| serial.wrapping_add(1));
         self.serial.get()
+    }
+
+    /// It never wraps: a port that was taken for another would be left with links to it.
+    pub fn next_port_id(&self) -> Option<PortId> {
+        self.last_port.set(self.last_port.get().checked_add(1)?);
+        Some(PortId(self.last_port.get()))
     }
 
     pub fn port(&self, id: PortId) -> Option<Link<Port>> {

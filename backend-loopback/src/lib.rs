@@ -6,6 +6,10 @@
 //! queue pair in its error state and flushes the rest. A receiver with no buffer, and a peer that
 //! has not connected yet, are retried by the iface's clock. A peer that is gone fails at once.
 //!
+//! A queue pair that is stopped while a message is on its way keeps a receive buffer until the next
+//! tick. Destroying one loses the buffers that it has not handed back and, for every other queue
+//! pair, its send completions too: NICs differ in that.
+//!
 //! On a host, `rclink_host::loopback::pair` makes a connected pair in one line. Elsewhere:
 //!
 //! ```
@@ -25,15 +29,22 @@
 //! ```
 
 #![no_std]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
 mod bell;
+#[allow(unsafe_code)]
 mod device;
+mod drain;
+#[allow(unsafe_code)]
 mod fabric;
 mod faulty;
+#[allow(unsafe_code)]
 mod link;
 mod port;
 mod queue_pair;
 mod ring;
+#[allow(unsafe_code)]
 mod transfer;
 
 pub use bell::Bell;

@@ -13,7 +13,7 @@ use rclink::{Access, Config, Instant, SetupError};
 use crate::Bell;
 use crate::fabric::Switch;
 use crate::link::{Link, Next, Node};
-use crate::queue_pair::{FreeRequests, QueuePair, Request};
+use crate::queue_pair::{FreeRequests, QueuePair, Request, State};
 use crate::ring::Ring;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,8 +74,8 @@ pub struct Port {
     pub requests: Table<Request>,
     pub free_requests: FreeRequests,
     pub reports: Ring<Report>,
-    /// A completion found its queue full, which is fatal to a NIC.
-    pub overrun: Cell<bool>,
+    /// A completion found its queue full, which is fatal to a NIC, or the fabric is down.
+    pub has_failed: Cell<bool>,
     pub registrations: Table<Cell<Option<Registration>>>,
 
     pub pool: Cell<ReceivePool>,
@@ -83,6 +83,8 @@ pub struct Port {
     pub posted: Table<Cell<ReceiveSlot>>,
     pub posted_len: Cell<usize>,
     pub arrivals: Ring<Arrival>,
+    /// Whether any QP may have a half-filled buffer.
+    pub is_draining: Cell<bool>,
 
     pub bell: Cell<Option<Link<dyn Bell>>>,
     armed: Cell<Option<Wakeups>>,
@@ -112,12 +114,13 @@ impl Port {
             requests: arena.table(queues.send_completions + 1, |_| Request::new())?,
             free_requests: FreeRequests::new(),
             reports: Ring::new(arena, queues.send_completions)?,
-            overrun: Cell::new(false),
+            has_failed: Cell::new(false),
             registrations: arena.table(queues.registrations, |_| Cell::new(None))?,
             pool: Cell::default(),
             posted: arena.table(queues.receive_depth, |_| Cell::default())?,
             posted_len: Cell::new(0),
             arrivals: Ring::new(arena, queues.receive_depth)?,
+            is_draining: Cell::new(false),
             bell: Cell::new(None),
             armed: Cell::new(None),
             next: Cell::new(None),
@@ -138,16 +141,7 @@ impl Port {
         let is_allowed = found.key == key
             && found.access.contains(access)
             && len <= found.memory.len().checked_sub(offset)?;
-        // SAFETY: the offset is within the registered memory.
-        is_allowed.then(|| unsafe { found.memory.cast::<u8>().add(offset) })
-    }
-
-    #[inline(always)]
-    pub fn take_receive_buffer(&self) -> Option<ReceiveSlot> {
-        let top = self.posted_len.get().checked_sub(1)?;
-        self.posted_len.set(top);
-        // SAFETY: `posted_len` never exceeds the table's length.
-        Some(unsafe { self.posted.get_unchecked(top) }.get())
+        NonNull::new(found.memory.cast::<u8>().as_ptr().wrapping_add(offset)).filter(|_| is_allowed)
     }
 
     pub fn set_armed(&self, switch: &Switch, wakeups: Option<Wakeups>) {
@@ -161,7 +155,26 @@ impl Port {
     pub fn wake(&self, switch: &Switch, events: Wakeups) {
         if self.armed.get().is_some_and(|armed| events.is_empty() || armed.intersects(events)) {
             self.set_armed(switch, None);
+            let outage = Outage(switch);
             self.bell.get().inspect(|bell| bell.ring());
+            core::mem::forget(outage);
+        }
+    }
+}
+
+/// Fails the whole fabric when it is dropped. A bell that unwinds does so through some iface's post,
+/// which then has no record of work and buffers that the fabric has taken.
+struct Outage<'a>(&'a Switch);
+
+impl Drop for Outage<'_> {
+    fn drop(&mut self) {
+        self.0.is_down.set(true);
+        for port in self.0.ports.iter() {
+            port.has_failed.set(true);
+            for qp in port.qps.iter().filter(|qp| qp.state.get() != State::Vacant) {
+                qp.forget_route();
+                qp.state.set(State::Failed);
+            }
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use core::cell::{Cell, UnsafeCell};
 
-use rclink::device::{Opcode, Path, QpIdentity, QpNumber, QpSlot, Span, WorkFlags, WorkId};
+use rclink::device::{
+    Opcode, Path, QpIdentity, QpNumber, QpSlot, ReceiveSlot, Span, WorkFlags, WorkId,
+};
 use rclink::{Fault, Instant, Mtu};
 
 use crate::link::{Link, List, Next, Node};
@@ -10,6 +12,7 @@ use crate::port::{Port, PortId};
 
 pub const MAX_INLINE: usize = 64;
 pub const MAX_SPANS: usize = 5;
+pub const MAX_READ_DEPTH: u8 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -25,12 +28,14 @@ pub enum State {
 pub struct Remote {
     pub port: PortId,
     pub qp: QpIdentity,
+    /// Both ends must agree on these two.
     pub mtu: Mtu,
+    pub read_depth: u8,
 }
 
 impl Remote {
     pub const fn new(port: PortId, path: &Path) -> Self {
-        Self { port, qp: path.qp, mtu: path.mtu }
+        Self { port, qp: path.qp, mtu: path.mtu, read_depth: path.read_depth }
     }
 }
 
@@ -63,6 +68,8 @@ pub struct QueuePair {
     pub unreported: Cell<usize>,
     pub backlog: List<Request>,
     pub retry: Cell<Option<Retry>>,
+    /// The buffer that it was filling when it was stopped.
+    pub half_filled: Cell<Option<ReceiveSlot>>,
     next: Next<Self>,
 }
 
@@ -80,6 +87,7 @@ impl QueuePair {
             unreported: Cell::new(0),
             backlog: List::new(),
             retry: Cell::new(None),
+            half_filled: Cell::new(None),
             next: Cell::new(None),
         }
     }

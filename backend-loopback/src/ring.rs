@@ -42,6 +42,12 @@ impl<T> Ring<T> {
         self.entries.at(self.first.replace(self.wrap(self.first.get() + 1))).take()
     }
 
+    pub fn retain(&self, keep: impl Fn(&T) -> bool) {
+        for _ in 0..self.len() {
+            self.pop().filter(&keep).map(|entry| self.push(entry));
+        }
+    }
+
     fn wrap(&self, index: usize) -> usize {
         index.checked_sub(self.entries.len()).unwrap_or(index)
     }

@@ -4,7 +4,7 @@ use core::ptr::NonNull;
 use core::time::Duration;
 
 use rclink::device::{
-    Arrival, Opcode, QpNumber, RemoteAddress, SendCompletion, Wakeups, WorkFlags,
+    Arrival, Opcode, QpNumber, ReceiveSlot, RemoteAddress, SendCompletion, Wakeups, WorkFlags,
 };
 use rclink::{Access, Fault, Instant};
 
@@ -28,6 +28,16 @@ const TINY: usize = 16;
 
 /// A work's local memory.
 type Pieces = [NonNull<[u8]>];
+
+impl Port {
+    #[inline(always)]
+    pub(crate) fn take_receive_buffer(&self) -> Option<ReceiveSlot> {
+        let top = self.posted_len.get().checked_sub(1)?;
+        self.posted_len.set(top);
+        // SAFETY: `posted_len` never exceeds the table's length.
+        Some(unsafe { self.posted.get_unchecked(top) }.get())
+    }
+}
 
 impl Switch {
     /// Hands the wire's first work straight to `port`, if it is an unsignalled inline send to it
@@ -119,7 +129,7 @@ impl Switch {
             let completion = SendCompletion::new(request.id.get(), status);
             let report = Report { completion, qp: qp.identity.get(), works: qp.unreported.take() };
             if !port.reports.push(report) {
-                port.overrun.set(true);
+                port.has_failed.set(true);
             }
             port.wake(self, Wakeups::SEND_COMPLETION);
         }
@@ -134,7 +144,7 @@ impl Switch {
     }
 
     /// Calls `action` with the QP that `qp` was connected to, if that still exists.
-    fn with_peer<R>(
+    pub(crate) fn with_peer<R>(
         &self,
         qp: &QueuePair,
         action: impl FnOnce(Link<Port>, &QueuePair) -> R,
@@ -154,7 +164,7 @@ impl Switch {
         }
         let remote = qp.remote.get().filter(|_| qp.state.get() == State::Connected);
         let remote = remote.ok_or(Setback::Local(Fault::Flushed))?;
-        let us = Remote { port: port.id, qp: qp.identity.get(), mtu: remote.mtu };
+        let us = Remote { port: port.id, qp: qp.identity.get(), ..remote };
         let find = |peer_port, peer: &QueuePair| match peer.state.get() {
             State::Created => {
                 Err(Setback::Retry(Fault::Unreachable, port.retries.get().unanswered))

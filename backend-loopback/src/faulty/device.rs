@@ -106,8 +106,14 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
     }
 
     fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
-        self.state.get_mut().setup_step("opening the device")?;
+        let state = self.state.get_mut();
+        state.setup_step("opening the device")?;
         self.inner.open(config, queues)?;
+        // The ids of earlier work could pass for those of work to come.
+        state.stale.forget_works();
+        state.doomed.forget_works();
+        self.receives_in_place =
+            self.inner.info().features.contains(DeviceFeatures::RECEIVES_IN_PLACE);
         self.qps = queues.qps;
         Ok(())
     }
@@ -290,6 +296,11 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
     fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
         let state = self.state.get_mut();
         state.owes_wakeup = false;
+        if self.receives_in_place {
+            // Such a device takes ticks with no poll between them to mean that receives are
+            // disabled, and then does not keep a closed peer's last messages.
+            state.arrivals.end_lull();
+        }
         if core::mem::take(&mut state.device_failure) {
             (0..self.qps).for_each(|slot| self.inner.stop_qp(QpSlot::new(slot as u16)));
             return Some(DeviceEvent::DeviceFailed);

@@ -69,9 +69,13 @@ impl DoomedQp {
 
     pub fn destroyed(&mut self, slot: QpSlot) {
         if self.is(slot) {
-            (self.slot, self.victim) = (None, None);
-            self.followers.clear();
+            self.forget_works();
         }
+    }
+
+    pub fn forget_works(&mut self) {
+        (self.slot, self.victim) = (None, None);
+        self.followers.clear();
     }
 }
 

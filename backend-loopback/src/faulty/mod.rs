@@ -1,8 +1,10 @@
 //! A wrapper that makes any device misbehave, in the ways that real ones do.
 
+#[allow(unsafe_code)]
 mod device;
 mod dice;
 mod doom;
+#[allow(unsafe_code)]
 mod replies;
 mod stale;
 
@@ -46,6 +48,7 @@ pub struct Faulty<D> {
     missing: u8,
     /// The number of QP slots, once it is open.
     qps: usize,
+    receives_in_place: bool,
     last_path: Option<Path>,
     replies: Replies,
     state: RefCell<State>,
@@ -127,7 +130,15 @@ impl<D> Faulty<D> {
     /// Wraps `device`, with no faults yet.
     pub fn new(device: D) -> Self {
         let (replies, state) = Default::default();
-        Self { inner: device, missing: 0, qps: 0, last_path: None, replies, state }
+        Self {
+            inner: device,
+            missing: 0,
+            qps: 0,
+            receives_in_place: false,
+            last_path: None,
+            replies,
+            state,
+        }
     }
 
     /// Draws random faults from `seed`.
@@ -299,6 +310,11 @@ impl Gate {
             self.lull = dice.lull();
         }
         !self.held && (self.lull == 0 || self.must_empty)
+    }
+
+    /// Has the next poll get through, if a lull has kept the last one out.
+    fn end_lull(&mut self) {
+        self.lull = self.lull.min(1);
     }
 }
 

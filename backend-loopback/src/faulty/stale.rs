@@ -37,6 +37,11 @@ impl Stale {
         });
     }
 
+    pub fn forget_works(&mut self) {
+        self.recent.clear();
+        self.orphans.clear();
+    }
+
     pub const fn replay(&mut self, status: Result<(), Fault>) {
         self.replaying = Some(status);
     }

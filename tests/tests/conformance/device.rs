@@ -1,12 +1,16 @@
 //! What a device checks by itself, shown with work that no iface would post.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
-use rclink::Clock;
 use rclink::device::{
-    DeviceKey, DeviceOps, MemoryKeys, MemorySlot, Opcode, Path, PostError, QpSlot, Queues,
-    RemoteAddress, SendCompletion, Span, Work, WorkFlags, WorkId,
+    DeviceKey, DeviceOps, Inline, MemoryKeys, MemorySlot, Opcode, Path, PostError, QpSlot, Queues,
+    ReceivePool, ReceiveSlot, RemoteAddress, SendCompletion, Span, Work, WorkFlags, WorkId,
 };
+use rclink::{Clock, Descriptor, Events, Instant};
+use rclink_host::loopback::fabric;
+use rclink_loopback::{Bell, Loopback, Odds};
+use rclink_tests::backend::AnyDevice;
 
 use crate::prelude::*;
 
@@ -15,6 +19,7 @@ on_every_backend!(
     a_misaligned_atomic_fails,
     work_behind_a_failure_is_flushed,
     a_span_outside_its_registration_fails,
+    delays_keep_the_last_messages_of_a_peer_that_has_closed,
 );
 
 const QP: QpSlot = QpSlot::new(0);
@@ -162,6 +167,105 @@ fn a_span_outside_its_registration_fails(rig: &Rig) {
         assert!(failed, "{reports:?}");
         assert_eq!(wire.b.words(), [0; WORDS]);
     }
+}
+
+fn delays_keep_the_last_messages_of_a_peer_that_has_closed(rig: &Rig) {
+    for seed in 0..4 {
+        let mut p = rig.pair(&config(|_| {}));
+        (0..3).for_each(|number| p.a.send(p.ab, number).unwrap());
+        p.a.until("the flush", |a| a.poll_flush(p.ab).unwrap());
+        let Pair { a, mut b, .. } = p;
+        drop(a);
+        let mut odds = Odds::NEVER;
+        odds.delay = 1;
+        b.device().set_odds(seed, odds);
+        for _ in 0..100 {
+            // This has the device ticked before each poll, as in a program that sleeps.
+            b.disable_progress(rclink::Progress::empty());
+            b.poll();
+        }
+        assert_eq!(b.numbers(), [0, 1, 2], "seed {seed}");
+    }
+}
+
+#[test]
+fn loopback_refuses_what_the_manual_forbids() {
+    const REFUSED: Result<(), PostError> = Err(PostError::Failed(Fault::LocalOperation));
+    let mut wire = Wire::new(&loopback_rig());
+    let (word, at, id) = (wire.a.span(0), wire.b.at(0), WorkId::new(0));
+    let (empty, half) = (Span::new(word.start, 0, word.key), Span::new(word.start, 4, word.key));
+    let add = Opcode::Atomic(at, Atomic::Add(1_u64).into());
+    for (flags, opcode, spans) in [
+        (WorkFlags::empty(), Opcode::Write(at), &[word, empty][..]),
+        (WorkFlags::SOLICITED, Opcode::Write(at), &[word]),
+        (WorkFlags::empty(), add, &[wire.a.span(4)]),
+        (WorkFlags::empty(), add, &[half, half]),
+    ] {
+        // SAFETY: as in `Wire::post`.
+        let posted = unsafe { wire.a.device.post(QP, &[Work::new(id, flags, opcode, spans)]) };
+        assert_eq!(posted, REFUSED, "{flags:?} {opcode:?} {spans:?}");
+    }
+    for (flags, len) in [(WorkFlags::empty(), 0), (WorkFlags::SOLICITED, 8)] {
+        let work = Inline::new(id, flags, Some(at), len);
+        assert_eq!(wire.a.device.post_inline(QP, work, |_| {}), REFUSED);
+    }
+}
+
+#[test]
+fn loopback_hands_back_a_half_filled_buffer_only_to_those_who_wait() {
+    const BUFFER: ReceiveSlot = ReceiveSlot::new(0);
+    for (ticks, polls_first) in [(true, true), (true, false), (false, true)] {
+        let mut wire = Wire::new(&loopback_rig());
+        let pool = ReceivePool::new(wire.b.memory.cast(), 64, 64, 1, wire.b.keys.local);
+        // SAFETY: the memory is never freed or deregistered.
+        unsafe {
+            wire.b.device.attach_receive_pool(pool).unwrap();
+            wire.b.device.attach_receive_pool(pool).unwrap_err();
+            assert_eq!(wire.b.device.post_receives(&[BUFFER]), 1);
+        }
+        wire.post(0, true, Opcode::Send, wire.a.span(0)).unwrap();
+        let b = &mut wire.b.device;
+        b.stop_qp(QP);
+        assert!(!b.is_drained(QP));
+        if ticks {
+            assert_eq!(b.tick(b.next_deadline().unwrap()), None);
+            assert!(b.is_drained(QP));
+        }
+        let early = polls_first.then(|| b.poll_receive()).flatten();
+        b.destroy_qp(QP).unwrap();
+        b.tick(Instant::default());
+        let back = early.or(b.poll_receive()).map(|arrival| (arrival.buffer, arrival.fault));
+        assert_eq!(back, (ticks && polls_first).then_some((Some(BUFFER), Some(Fault::Flushed))));
+    }
+}
+
+/// The sender's iface has not recorded the message, so it lends the same send buffer again.
+#[test]
+fn a_bell_that_panics_takes_its_fabric_down() {
+    struct Cracked;
+    impl Bell for Cracked {
+        fn descriptor(&self) -> Descriptor {
+            Descriptor::new(0)
+        }
+        fn ring(&self) {
+            panic!("cracked");
+        }
+        fn clear(&self) {}
+    }
+    let (rig, config, fabric) = (loopback_rig(), config(|_| {}), fabric().unwrap());
+    let [a, b] = [(); 2].map(|()| {
+        let storage = rclink_host::allocate(Loopback::storage_bytes(&config)).unwrap();
+        let mut port = Loopback::new(&fabric, &config, storage).unwrap();
+        port.set_bell(Cracked).unwrap();
+        rig.open(Faulty::new(AnyDevice::Host(port.into())), &config).unwrap()
+    });
+    let mut p = Pair::new(a, b);
+    p.b.arm(Events::RECEIVE).unwrap();
+    catch_unwind(AssertUnwindSafe(|| send_copy(&mut *p.a, p.ab, 0))).unwrap_err();
+    _ = send_copy(&mut *p.a, p.ab, 1);
+    p.until("both to fail", |p| p.a.status(p.ab).is_err() && p.b.status(p.ba).is_err());
+    assert_eq!(p.b.numbers(), [0]);
+    p.a.create_endpoint().unwrap_err();
 }
 
 #[test]
