@@ -23,7 +23,6 @@ const NOT_OPEN: SetupError = invalid("using the verbs device", "it is not open")
 /// Each one has its own context, protection domain and queues, so several can share a port.
 #[doc(alias = "uct_rc_verbs_iface_t")]
 pub struct Verbs {
-    // The fields are in the order in which they must be dropped.
     sender: Sender,
     queues: Option<OpenQueues>,
     port: Port,
@@ -31,12 +30,13 @@ pub struct Verbs {
     leak: Option<SetupError>,
 }
 
-// SAFETY: libibverbs' objects belong to no thread, and every pointer here is owned.
+// SAFETY: libibverbs' objects belong to no thread. Every pointer here is owned, and so is every
+// clone of the context.
 unsafe impl Send for Verbs {}
 
 impl Verbs {
     /// Finds a port by a name such as `mlx5_0:1`. With `mlx5_0` it takes that device's first
-    /// active port, and with `None` the system's.
+    /// active port, and with `None` the first that rclink can use.
     ///
     /// # Errors
     /// If libibverbs or the device is missing, or the port is down. The error says what to do.
@@ -103,8 +103,7 @@ unsafe impl DeviceOps for Verbs {
             return Err(invalid("opening the verbs device", "it is open already"));
         }
         self.port.refresh()?;
-        // SAFETY: the queues are dropped before the port.
-        let queues = unsafe { OpenQueues::new(&self.port, config, sizes) }?;
+        let queues = OpenQueues::new(&self.port, config, sizes)?;
         self.sender =
             Sender::new(self.port.provider.post_send, sizes.qps, queues.qps.template.limits);
         self.queues = Some(queues);
@@ -137,12 +136,14 @@ unsafe impl DeviceOps for Verbs {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<MemoryKeys, SetupError> {
+        let queues = self.queues()?;
         // SAFETY: the caller's promise.
-        unsafe { self.queues()?.registrations.register(slot, memory, access) }
+        unsafe { queues.registrations.register(&queues.pd, slot, memory, access) }
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
-        self.settled()?.registrations.deregister(slot)
+        let queues = self.settled()?;
+        queues.registrations.deregister(slot, &queues.events.channel)
     }
 
     unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
@@ -154,11 +155,11 @@ unsafe impl DeviceOps for Verbs {
     }
 
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
-        self.queues()?.qps.create(slot)
+        self.queues()?.create_qp(slot)
     }
 
     fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
-        let qp = self.queues()?.qps.connect(slot, path)?;
+        let qp = self.queues.as_mut().ok_or(NOT_OPEN)?.connect_qp(&self.port, slot, path)?;
         // SAFETY: it has the template's limits, and `destroy_qp` and `close` detach it first.
         unsafe { self.sender.attach(slot, qp) };
         Ok(())
@@ -177,7 +178,8 @@ unsafe impl DeviceOps for Verbs {
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
         self.settled()?;
         self.sender.detach(slot);
-        self.queues()?.qps.destroy(slot)
+        let queues = self.queues()?;
+        queues.qps.destroy(slot, &queues.events.channel)
     }
 
     #[inline(always)]

@@ -17,12 +17,6 @@ impl Errno {
         Self(io::Error::last_os_error().raw_os_error().unwrap_or(0))
     }
 
-    /// Sets this thread's `errno`.
-    pub fn raise(self) {
-        // SAFETY: the C library gives each thread a valid location.
-        unsafe { *libc::__errno_location() = self.0 };
-    }
-
     /// Reads a returned status. The manual promises an error number, but some providers negate
     /// it, and some return -1 and set `errno`.
     pub fn check(status: i32) -> Result<(), Self> {

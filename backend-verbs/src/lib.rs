@@ -13,20 +13,25 @@
 //! # Ok::<(), rclink::SetupError>(())
 //! ```
 
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
 mod device;
 mod error;
-mod owned;
 mod port;
 mod queues;
+#[allow(unsafe_code)]
 mod sender;
+#[allow(unsafe_code)]
 mod sys;
 #[cfg(test)]
+#[allow(unsafe_code)]
 mod tests;
 
 pub use device::Verbs;
 use rclink::SetupError;
 
-/// The names of the active InfiniBand and RoCE ports, such as `mlx5_0:1`.
+/// The names of the active InfiniBand and RoCE ports that rclink can use, such as `mlx5_0:1`.
 ///
 /// # Errors
 /// If there is none, or no libibverbs. The error says what to install.

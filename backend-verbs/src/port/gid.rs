@@ -35,23 +35,24 @@ impl GidEntry {
         ))
     }
 
+    /// Where the same address is now, if the port still has it.
+    pub fn find_again(self, port: &Port) -> Option<Self> {
+        let indices = [self.index].into_iter().chain((0..=u8::MAX).filter(|&it| it != self.index));
+        let mut entries = indices.filter_map(|index| Self::query(port, index));
+        entries.find(|entry| (entry.gid, entry.version) == (self.gid, self.version))
+    }
+
     /// `None` for a hole, which is also how another network namespace's entry appears.
     fn query(port: &Port, index: u8) -> Option<Self> {
         if i32::from(index) >= port.attributes.gid_tbl_len {
             return None;
         }
-        let mut entry = ibv_gid_entry::default();
-        let (context, size) = (port.context.as_ptr(), size_of::<ibv_gid_entry>());
-        // SAFETY: the context is open, and the size is the entry's. Any bytes are a valid `raw`.
-        let (status, gid) = unsafe {
-            let query = port.library._ibv_query_gid_ex;
-            (query(context, port.number.into(), index.into(), &mut entry, 0, size), entry.gid.raw)
-        };
-        let version = port.is_ethernet().then_some(match entry.gid_type {
+        let (gid, kind) = port.context.query_gid(port.number, index).ok()?;
+        let version = port.is_ethernet().then_some(match kind {
             IBV_GID_TYPE_ROCE_V2 => RoceVersion::V2,
             _ => RoceVersion::V1,
         });
-        (status == 0 && gid != [0; 16]).then_some(Self { index, gid: Gid(gid), version })
+        (gid != [0; 16]).then_some(Self { index, gid: Gid(gid), version })
     }
 
     fn is_link_local(&self) -> bool {

@@ -1,17 +1,19 @@
 //! The system's devices, and the names of their ports.
 
-use core::ptr::NonNull;
-use core::slice;
-
 use rclink::{SetupError, SetupErrorKind};
 
-use super::{DOWN, Port, Provider, query_active};
+use super::{DOWN, NO_SRQ, Port, Provider, Quirks, query_active};
 use crate::error::{Errno, invalid};
-use crate::owned::Owned;
 use crate::sys::*;
 
-const NO_DEVICE: &str = "there is none; install the NIC's driver and ibverbs-providers, or add a \
-    Soft-RoCE device with `rdma link add rxe0 type rxe netdev INTERFACE`";
+const LISTING: &str = "looking for RDMA devices";
+
+const NO_DEVICE: SetupError = SetupError::new(
+    SetupErrorKind::Unavailable,
+    LISTING,
+    "there is none; install the NIC's driver and ibverbs-providers, or add a Soft-RoCE device \
+    with `rdma link add rxe0 type rxe netdev INTERFACE`",
+);
 
 const UNKNOWN_NAME: SetupError = SetupError::new(
     SetupErrorKind::Unavailable,
@@ -23,9 +25,11 @@ const UNKNOWN_NAME: SetupError = SetupError::new(
 pub fn find(library: &Functions, name: Option<&str>) -> Result<Port, SetupError> {
     let wanted = name.map(parse_name).transpose()?;
     let mut first_error = None;
-    let list = DeviceList::get(library)?;
+    let list = list(library)?;
     for entry in list.entries().filter(|entry| wanted.is_none_or(|(name, _)| name == entry.name)) {
-        match entry.open().and_then(|device| device.into_port(wanted.and_then(|(_, port)| port))) {
+        match Device::open(entry)
+            .and_then(|device| device.into_port(wanted.and_then(|(_, port)| port)))
+        {
             Ok(port) => return Ok(port),
             Err(error) => first_error = first_error.or(Some(error)),
         }
@@ -37,8 +41,8 @@ pub fn find(library: &Functions, name: Option<&str>) -> Result<Port, SetupError>
 pub fn active_names(library: &Functions) -> Result<Vec<String>, SetupError> {
     let mut names = Vec::new();
     let mut first_error = None;
-    for entry in DeviceList::get(library)?.entries() {
-        match entry.open() {
+    for entry in list(library)?.entries() {
+        match Device::open(entry) {
             Ok(device) => names.extend(device.active_ports().map(|port| device.port_name(port))),
             Err(error) => first_error = first_error.or(Some(error)),
         }
@@ -58,91 +62,52 @@ fn parse_name(name: &str) -> Result<(&str, Option<u8>), SetupError> {
     parsed.filter(|(device, _)| !device.is_empty()).ok_or(invalid("the RDMA device's name", remedy))
 }
 
-/// The library's list of devices, which is not empty.
-struct DeviceList<'a> {
-    library: &'a Functions,
-    devices: NonNull<*mut ibv_device>,
-    len: usize,
-}
-
-impl<'a> DeviceList<'a> {
-    fn get(library: &'a Functions) -> Result<Self, SetupError> {
-        let none = |errno: Errno| {
-            errno.explain(SetupErrorKind::Unavailable, "looking for RDMA devices", NO_DEVICE)
-        };
-        let mut len = 0;
-        // SAFETY: the call only writes the length.
-        let devices = NonNull::new(unsafe { (library.ibv_get_device_list)(&mut len) })
-            .ok_or_else(|| none(Errno::last()))?;
-        let list = Self { library, devices, len: usize::try_from(len).unwrap_or(0) };
-        if list.len == 0 { Err(none(Errno(0))) } else { Ok(list) }
-    }
-
-    fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        // SAFETY: the library returned this many pointers.
-        let devices = unsafe { slice::from_raw_parts(self.devices.as_ptr(), self.len) };
-        devices.iter().map(|&device| {
-            // SAFETY: a device is valid until its list is freed.
-            let name = unsafe { (*device).name }.map(|char| char.to_ne_bytes()[0]);
-            let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-            Entry { library: self.library, device, name: String::from_utf8_lossy(name).into() }
-        })
+/// The library's list of devices, if it is not empty.
+fn list(library: &Functions) -> Result<DeviceList, SetupError> {
+    match DeviceList::get(library) {
+        Ok(list) if list.entries().next().is_some() => Ok(list),
+        // The number only says that the kernel has loaded no RDMA driver.
+        Ok(_) | Err(Errno(libc::ENOSYS)) => Err(NO_DEVICE),
+        Err(errno) => Err(opening_error(LISTING, errno)),
     }
 }
 
-impl Drop for DeviceList<'_> {
-    fn drop(&mut self) {
-        // SAFETY: no entry outlives the list, and a device that was opened stays valid.
-        unsafe { (self.library.ibv_free_device_list)(self.devices.as_ptr()) };
-    }
-}
-
-/// A device of a list that is still live.
-struct Entry<'a> {
-    library: &'a Functions,
-    device: *mut ibv_device,
-    name: String,
-}
-
-impl Entry<'_> {
-    fn open(self) -> Result<Device, SetupError> {
-        const STEP: &str = "opening the RDMA device";
-        const DENIED: &str = "give this user, or this container, access to /dev/infiniband";
-        let Self { library, device, name } = self;
-        // SAFETY: the list is live.
-        if unsafe { (*device).transport_type } != IBV_TRANSPORT_IB {
-            let remedy = "it is neither InfiniBand nor RoCE; iWARP and EFA are not supported";
-            return Err(SetupError::new(SetupErrorKind::Unsupported, STEP, remedy));
+fn opening_error(step: &'static str, errno: Errno) -> SetupError {
+    const DENIED: &str = "give this user, or this container, access to /dev/infiniband";
+    match errno.0 {
+        libc::EACCES | libc::EPERM | libc::ENOENT => {
+            errno.explain(SetupErrorKind::Unavailable, step, DENIED)
         }
-        // SAFETY: the list is live, and a context depends on nothing.
-        let context =
-            unsafe { Owned::new(|| (library.ibv_open_device)(device), library.ibv_close_device) }
-                .map_err(|errno| match errno.0 {
-                libc::EACCES | libc::EPERM | libc::ENOENT => {
-                    errno.explain(SetupErrorKind::Unavailable, STEP, DENIED)
-                }
-                _ => errno.during(STEP),
-            })?;
-        let mut limits = ibv_device_attr::default();
-        // SAFETY: the context is open.
-        Errno::check(unsafe { (library.ibv_query_device)(context.as_ptr(), &mut limits) })
-            .map_err(|errno| errno.during("querying the RDMA device"))?;
-        Ok(Device { library: *library, context, name, limits })
+        _ => errno.during(step),
     }
 }
 
-/// An open device.
+/// An open device of a kind that rclink can use.
 struct Device {
-    library: Functions,
-    context: Owned<ibv_context>,
+    context: Context,
     name: String,
     limits: ibv_device_attr,
 }
 
 impl Device {
+    fn open(entry: ListedDevice<'_>) -> Result<Self, SetupError> {
+        const STEP: &str = "opening the RDMA device";
+        if entry.transport != IBV_TRANSPORT_IB {
+            let remedy = "it is neither InfiniBand nor RoCE; iWARP and EFA are not supported";
+            return Err(SetupError::new(SetupErrorKind::Unsupported, STEP, remedy));
+        }
+        let context = entry.open().map_err(|errno| opening_error(STEP, errno))?;
+        let limits =
+            context.query_device().map_err(|errno| errno.during("querying the RDMA device"))?;
+        // Refused here, so that the search goes on to a device that has one.
+        if limits.max_srq <= 0 {
+            return Err(NO_SRQ);
+        }
+        Ok(Self { context, name: entry.name, limits })
+    }
+
     fn active_ports(&self) -> impl Iterator<Item = u8> {
-        (1..=self.limits.phys_port_cnt)
-            .filter(|&port| query_active(&self.library, &self.context, port).is_ok())
+        (1..=self.limits.phys_port_cnt).filter(|&port| query_active(&self.context, port).is_ok())
     }
 
     fn port_name(&self, number: u8) -> String {
@@ -157,10 +122,11 @@ impl Device {
                 .with_value(number.into(), "")
                 .with_limit(self.limits.phys_port_cnt.into()));
         }
-        let attributes = query_active(&self.library, &self.context, number)?;
+        let attributes = query_active(&self.context, number)?;
         let (name, provider) = (self.port_name(number), Provider::of(&self.context)?);
-        let Self { library, context, limits, .. } = self;
-        Ok(Port { library, provider, context, name, number, limits, attributes })
+        let Self { context, limits, .. } = self;
+        let quirks = Quirks::of(limits.vendor_id);
+        Ok(Port { provider, context, name, number, limits, attributes, quirks })
     }
 }
 

@@ -2,51 +2,44 @@
 
 mod gid;
 mod list;
+mod quirks;
 mod route;
 mod speed;
 
 pub use list::{active_names, find};
+use quirks::Quirks;
 use rclink::device::{DeviceFeatures, DeviceInfo};
 use rclink::{AtomicKinds, Mtu, SetupError, SetupErrorKind};
 pub use route::Route;
 
-use crate::error::Errno;
-use crate::owned::Owned;
 use crate::sys::*;
 
 /// An active port of an open device.
 pub struct Port {
-    pub library: Functions,
     pub provider: Provider,
-    pub context: Owned<ibv_context>,
+    pub context: Context,
     /// As `device:number`.
     pub name: String,
     pub number: u8,
     pub limits: ibv_device_attr,
     pub attributes: ibv_port_attr,
+    pub quirks: Quirks,
 }
 
-/// The calls that the header makes inline, straight to the device's provider.
+/// The posts, which go straight to the device's provider.
 #[derive(Clone, Copy)]
 pub struct Provider {
     pub post_send: PostSend,
     pub post_receive: PostReceive,
-    pub poll_cq: PollCq,
-    pub notify_cq: NotifyCq,
 }
 
 impl Provider {
-    fn of(context: &Owned<ibv_context>) -> Result<Self, SetupError> {
-        // SAFETY: the context is open.
-        let ops = unsafe { (*context.as_ptr()).ops };
-        let missing = |name| {
-            SetupError::new(SetupErrorKind::Unsupported, name, "the device's provider lacks it")
-        };
+    fn of(context: &Context) -> Result<Self, SetupError> {
+        let (ops, remedy) = (context.provider(), "the device's provider lacks it");
+        let no_send = SetupError::new(SetupErrorKind::Unsupported, "ibv_post_send", remedy);
         Ok(Self {
-            post_send: ops.post_send.ok_or(missing("ibv_post_send"))?,
+            post_send: ops.post_send.ok_or(no_send)?,
             post_receive: ops.post_srq_recv.ok_or(NO_SRQ)?,
-            poll_cq: ops.poll_cq.ok_or(missing("ibv_poll_cq"))?,
-            notify_cq: ops.req_notify_cq.ok_or(missing("ibv_req_notify_cq"))?,
         })
     }
 }
@@ -57,8 +50,6 @@ pub const NO_SRQ: SetupError = SetupError::new(
     "this device has no shared receive queue (SRQ), which rclink needs; use another device",
 );
 
-const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
-
 const DOWN: SetupError = SetupError::new(
     SetupErrorKind::Unavailable,
     "opening the RDMA port",
@@ -66,22 +57,16 @@ const DOWN: SetupError = SetupError::new(
 );
 
 /// The attributes of a port, if it is active.
-fn query_active(
-    library: &Functions,
-    context: &Owned<ibv_context>,
-    number: u8,
-) -> Result<ibv_port_attr, SetupError> {
-    let mut attributes = ibv_port_attr::default();
-    // SAFETY: the context is open, and the structure is at least as long as the call expects.
-    Errno::check(unsafe { (library.ibv_query_port)(context.as_ptr(), number, &mut attributes) })
-        .map_err(|errno| errno.during("querying the RDMA port"))?;
+fn query_active(context: &Context, number: u8) -> Result<ibv_port_attr, SetupError> {
+    let attributes =
+        context.query_port(number).map_err(|errno| errno.during("querying the RDMA port"))?;
     if attributes.state == IBV_PORT_ACTIVE { Ok(attributes) } else { Err(DOWN) }
 }
 
 impl Port {
     /// Reads the attributes again, since the subnet manager or an administrator may change them.
     pub fn refresh(&mut self) -> Result<(), SetupError> {
-        self.attributes = query_active(&self.library, &self.context, self.number)?;
+        self.attributes = query_active(&self.context, self.number)?;
         Ok(())
     }
 
@@ -116,8 +101,7 @@ impl Port {
         let mut info = DeviceInfo::new("verbs");
         info.features = Has::WRITE | Has::EMPTY_WRITE | Has::RELAXED_ORDERING | Has::ROUTING;
         info.features.set(Has::READ, self.read_depth() > 0);
-        // To retransmit a fenced work, Soft-RoCE waits for reads and atomics that are behind it.
-        info.features.set(Has::NO_FENCE, self.limits.vendor_id == SOFT_ROCE_VENDOR);
+        info.features.set(Has::NO_FENCE, self.quirks.fence_hangs);
         if self.has_atomics() {
             info.atomics64 = AtomicKinds::ADD | AtomicKinds::COMPARE_SWAP;
             info.features.set(Has::CPU_ATOMICS, self.limits.atomic_cap == IBV_ATOMIC_GLOB);

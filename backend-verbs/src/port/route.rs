@@ -3,9 +3,9 @@
 use rclink::device::{DeviceAddress, RdmaAddress, RdmaLink, RoceVersion};
 use rclink::{Config, SetupError, SetupErrorKind};
 
-use super::Port;
 use super::gid::GidEntry;
-use crate::error::{Errno, invalid};
+use super::{Port, query_active};
+use crate::error::invalid;
 use crate::sys::*;
 
 /// DSCP 26 with ECN, as UCX marks RoCE v2, so that switches set up for it treat us alike.
@@ -17,7 +17,7 @@ pub struct Route {
     pub address: RdmaAddress,
     pub pkey_index: u16,
     pub port: u8,
-    gid_index: u8,
+    gid: GidEntry,
     service_level: u8,
     traffic_class: u8,
     hop_limit: u8,
@@ -25,7 +25,7 @@ pub struct Route {
 
 impl Route {
     pub fn new(port: &Port, config: &Config) -> Result<Self, SetupError> {
-        let GidEntry { index, gid, version } = GidEntry::choose(port, config.gid_index)?;
+        let entry @ GidEntry { index, gid, version } = GidEntry::choose(port, config.gid_index)?;
         let link = match version {
             Some(version) => RdmaLink::Roce { version, gid },
             None => {
@@ -49,11 +49,30 @@ impl Route {
             address,
             pkey_index,
             port: port.number,
-            gid_index: index,
+            gid: entry,
             service_level: config.service_level.unwrap_or(0),
             traffic_class: config.traffic_class.unwrap_or(usual_class),
             hop_limit: config.hop_limit,
         })
+    }
+
+    /// Finds the address that peers were given in the port's tables, which may have changed.
+    pub fn find_again(&mut self, port: &Port) -> Result<(), SetupError> {
+        const LOST: SetupError = SetupError::new(
+            SetupErrorKind::Unavailable,
+            "checking the RDMA port's address",
+            "its IP address, GID, LID or partition has changed; restore it, or open a new iface",
+        );
+        let gid = self.gid.find_again(port).ok_or(LOST)?;
+        if let RdmaLink::InfiniBand { lid, .. } = self.address.link {
+            let (pkey_index, _) = choose_pkey(port, Some(self.address.pkey)).map_err(|_| LOST)?;
+            if lid != query_active(&port.context, port.number)?.lid {
+                return Err(LOST);
+            }
+            self.pkey_index = pkey_index;
+        }
+        self.gid = gid;
+        Ok(())
     }
 
     /// The address vector for `peer`.
@@ -86,7 +105,7 @@ impl Route {
                 dgid: ibv_gid { raw },
                 // The kernel then derives RoCE's UDP source port from the two QP numbers.
                 flow_label: 0,
-                sgid_index: self.gid_index,
+                sgid_index: self.gid.index,
                 hop_limit: self.hop_limit,
                 traffic_class: self.traffic_class,
             };
@@ -105,11 +124,8 @@ fn choose_pkey(port: &Port, wanted: Option<u16>) -> Result<(u16, u16), SetupErro
     }
     let mut limited = None;
     for index in 0..port.attributes.pkey_tbl_len {
-        let (query, mut pkey) = (port.library.ibv_query_pkey, 0);
-        // SAFETY: the context is open.
-        Errno::check(unsafe { query(port.context.as_ptr(), port.number, index.into(), &mut pkey) })
-            .map_err(|errno| errno.during("reading the partition table"))?;
-        let pkey = u16::from_be(pkey);
+        let pkey = port.context.query_pkey(port.number, index);
+        let pkey = pkey.map_err(|errno| errno.during("reading the partition table"))?;
         let partition = pkey & !FULL_MEMBER;
         if partition != 0 && wanted.is_none_or(|wanted| wanted & !FULL_MEMBER == partition) {
             if pkey & FULL_MEMBER != 0 {

@@ -7,7 +7,6 @@ use rclink::device::{DeviceKey, MemoryKeys, MemorySlot, ReceivePool};
 use rclink::{Access, Config, SetupError, SetupErrorKind};
 
 use crate::error::{Errno, invalid};
-use crate::owned::Owned;
 use crate::port::Port;
 use crate::sys::*;
 
@@ -19,8 +18,6 @@ struct Registration {
 }
 
 pub struct Registrations {
-    library: Functions,
-    pd: *mut ibv_pd,
     max_len: u64,
     has_atomics: bool,
     relaxed_ordering: bool,
@@ -28,12 +25,8 @@ pub struct Registrations {
 }
 
 impl Registrations {
-    /// # Safety
-    /// The result is dropped before `pd`.
-    pub unsafe fn new(port: &Port, pd: &Owned<ibv_pd>, config: &Config, slots: usize) -> Self {
+    pub fn new(port: &Port, config: &Config, slots: usize) -> Self {
         Self {
-            library: port.library,
-            pd: pd.as_ptr(),
             max_len: port.limits.max_mr_size,
             has_atomics: port.has_atomics(),
             relaxed_ordering: config.relaxed_ordering,
@@ -45,6 +38,7 @@ impl Registrations {
     /// As for [`DeviceOps::register`](rclink::device::DeviceOps::register).
     pub unsafe fn register(
         &mut self,
+        pd: &Owned<ibv_pd>,
         slot: MemorySlot,
         memory: NonNull<[u8]>,
         access: Access,
@@ -65,17 +59,10 @@ impl Registrations {
             | right(access.contains(Access::ATOMIC) && self.has_atomics, IBV_ACCESS_REMOTE_ATOMIC);
         let start = memory.cast::<u8>().as_ptr();
         let create = |step, rights| {
-            let (register, address) = (self.library.ibv_reg_mr_iova2, start.addr() as u64);
-            // SAFETY: the domain outlives the region, and the caller vouches for the memory.
-            let region = unsafe {
-                Owned::new(
-                    || register(self.pd, start.cast(), memory.len(), address, rights),
-                    self.library.ibv_dereg_mr,
-                )
-            }
-            .map_err(|errno| errno.pinning(step, memory.len()))?;
-            // SAFETY: the region is live.
-            let ibv_mr { lkey, rkey, .. } = unsafe { *region.as_ptr() };
+            // SAFETY: the caller's promise.
+            let region = unsafe { pd.register(memory, rights) };
+            let region = region.map_err(|errno| errno.pinning(step, memory.len()))?;
+            let (lkey, rkey) = region.keys();
             Ok((region, MemoryKeys::new(DeviceKey::new(lkey), DeviceKey::new(rkey))))
         };
         let (strict, mut keys) = create(STEP, rights)?;
@@ -91,13 +78,13 @@ impl Registrations {
     }
 
     /// After a failure the slot stays in use, and the call can be repeated.
-    pub fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
+    pub fn deregister(&mut self, slot: MemorySlot, channel: &Channel) -> Result<(), SetupError> {
         const STEP: &str = "deregistering memory";
         let Some(Some(registration)) = self.slots.get_mut(slot.index()) else {
             return Err(invalid(STEP, "nothing is registered in the slot"));
         };
         for place in &mut registration.regions {
-            if let Some(Err((region, errno))) = place.take().map(Owned::try_destroy) {
+            if let Some(Err((region, errno))) = place.take().map(|it| it.release(channel)) {
                 *place = Some(region);
                 return Err(errno.during(STEP));
             }

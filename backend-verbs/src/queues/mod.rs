@@ -2,22 +2,23 @@
 
 mod completions;
 mod events;
+#[allow(unsafe_code)]
 mod memory;
 mod qp;
 mod qp_table;
+#[allow(unsafe_code)]
 mod receive;
 
 use completions::CompletionQueue;
-use events::{AsyncEvent, Events};
+use events::{Event, Events};
 use memory::Registrations;
 use qp::QpTemplate;
 use qp_table::QpTable;
-use rclink::device::{DeviceEvent, Queues, Wakeups};
-use rclink::{Config, Error, Fault, Instant, Resource, SetupError};
+use rclink::device::{DeviceEvent, Path, QpIdentity, QpSlot, Queues, Wakeups};
+use rclink::{Config, Error, Fault, Instant, Resource, SetupError, SetupErrorKind};
 use receive::ReceiveQueue;
 
 use crate::error::invalid;
-use crate::owned::Owned;
 use crate::port::{Port, Route};
 use crate::sys::*;
 
@@ -39,71 +40,87 @@ pub struct OpenQueues {
     pub receives: ReceiveQueue,
     pub receive_cq: CompletionQueue,
     pub send_cq: CompletionQueue,
-    pub events: Events,
     pub registrations: Registrations,
-    pd: Owned<ibv_pd>,
+    pub events: Events,
+    pub pd: Owned<ibv_pd>,
     health: Health,
 }
 
 impl OpenQueues {
-    /// # Safety
-    /// The result is dropped before `port`.
-    pub unsafe fn new(port: &Port, config: &Config, sizes: &Queues) -> Result<Self, SetupError> {
-        check_limits(&port.limits, config, sizes)?;
+    pub fn new(port: &Port, config: &Config, sizes: &Queues) -> Result<Self, SetupError> {
+        check_limits(port, config, sizes)?;
         let route = Route::new(port, config)?;
-        let (library, context) = (&port.library, port.context.as_ptr());
-        // SAFETY: each object is made from earlier ones, and both these locals and the fields are
-        // dropped in the reverse order.
-        unsafe {
-            let pd = Owned::new(|| (library.ibv_alloc_pd)(context), library.ibv_dealloc_pd)
-                .map_err(|errno| errno.during("allocating a protection domain"))?;
-            let registrations = Registrations::new(port, &pd, config, sizes.registrations);
-            let events = Events::new(port)?;
-            let step = "creating the send completion queue (tx_cq_len)";
-            let send_cq = CompletionQueue::new(
-                port,
-                &events,
-                step,
-                sizes.send_completions,
-                config.tx_max_poll,
-            )?;
-            let step = "creating the receive completion queue (rx_queue_len)";
-            let receive_cq =
-                CompletionQueue::new(port, &events, step, sizes.receive_depth, config.rx_max_poll)?;
-            let receives = ReceiveQueue::new(port, &pd, sizes.receive_depth, config.rx_max_batch)?;
-            let shared = ibv_qp_init_attr {
-                send_cq: send_cq.as_ptr(),
-                recv_cq: receive_cq.as_ptr(),
-                srq: receives.as_ptr(),
-                ..Default::default()
-            };
-            let template = QpTemplate::probe(port, &pd, shared, route, config, sizes.send_depth)?;
-            let qps = QpTable::new(template, sizes.qps);
-            Ok(Self {
-                qps,
-                receives,
-                receive_cq,
-                send_cq,
-                events,
-                registrations,
-                pd,
-                health: Health::Working,
-            })
-        }
+        let pd = port.context.allocate_pd();
+        let pd = pd.map_err(|errno| errno.during("allocating a protection domain"))?;
+        // Before all that touches memory, as `Channel::is_removed` needs.
+        let events = Events::new(&port.context)?;
+        let create_cq = |step, works: usize, batch| {
+            // bnxt_re adds an entry of its own for each QP that fails.
+            let depth = (works + sizes.qps).min(port.limits.max_cqe as usize);
+            CompletionQueue::new(&events.channel, step, depth, batch)
+        };
+        let step = "creating the send completion queue (tx_cq_len)";
+        let send_cq = create_cq(step, sizes.send_completions, config.tx_max_poll)?;
+        let step = "creating the receive completion queue (rx_queue_len)";
+        let receive_cq = create_cq(step, sizes.receive_depth, config.rx_max_poll)?;
+        let receives = ReceiveQueue::new(port, &pd, sizes.receive_depth, config.rx_max_batch)?;
+        let parents = parents(&pd, &send_cq, &receive_cq, &receives);
+        let template = QpTemplate::probe(port, parents, route, config, sizes.send_depth)?;
+        Ok(Self {
+            qps: QpTable::new(template, sizes.qps, port.quirks.last_event_wait),
+            receives,
+            receive_cq,
+            send_cq,
+            registrations: Registrations::new(port, config, sizes.registrations),
+            events,
+            pd,
+            health: Health::Working,
+        })
     }
 
-    /// Destroys all that it can, and reports the first refusal.
+    /// Destroys all that it can, and reports the first refusal that leaves anything in use.
     pub fn close(self) -> Result<(), SetupError> {
         let steps = [
             ("destroying a queue pair", self.qps.close()),
             ("destroying the shared receive queue", self.receives.close()),
             ("destroying the receive completion queue", self.receive_cq.close()),
             ("destroying the send completion queue", self.send_cq.close()),
-            ("destroying the completion channel", self.events.close()),
             ("deregistering memory", self.registrations.close()),
+        ];
+        if steps.iter().any(|(_, result)| result.is_err()) && self.events.channel.is_removed() {
+            return Ok(());
+        }
+        let last_steps = [
+            ("destroying the completion channel", self.events.close()),
             ("freeing the protection domain", self.pd.destroy()),
         ];
-        steps.into_iter().try_for_each(|(step, result)| result.map_err(|errno| errno.during(step)))
+        let mut steps = steps.into_iter().chain(last_steps);
+        steps.try_for_each(|(step, result)| result.map_err(|errno| errno.during(step)))
+    }
+
+    pub fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        self.require_health("creating a queue pair")?;
+        self.qps.create(parents(&self.pd, &self.send_cq, &self.receive_cq, &self.receives), slot)
+    }
+
+    /// As [`QpTable::connect`], if the port still has the address that the peer was given.
+    pub fn connect_qp(
+        &mut self,
+        port: &Port,
+        slot: QpSlot,
+        path: &Path,
+    ) -> Result<*mut ibv_qp, SetupError> {
+        self.require_health("connecting a queue pair")?;
+        self.qps.template.route.find_again(port)?;
+        self.qps.connect(slot, path)
+    }
+
+    /// A driver may go on making QPs on a failed queue, and their work would never complete.
+    fn require_health(&mut self, step: &'static str) -> Result<(), SetupError> {
+        self.check_health();
+        let remedy = "the device has failed or been removed; open a new iface";
+        let error = SetupError::new(SetupErrorKind::Device, step, remedy);
+        (self.health == Health::Working).then_some(()).ok_or(error)
     }
 
     pub fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
@@ -150,9 +167,9 @@ impl OpenQueues {
     fn read_async_events(&mut self) {
         while let Some(event) = self.events.next_async() {
             match event {
-                AsyncEvent::QpFailed(slot, fault) => self.qps.fail(slot, fault),
-                AsyncEvent::LastReceiveTaken(slot) => self.qps.last_receive_taken(slot),
-                AsyncEvent::Other => {}
+                Event::QpFailed(slot, fault) => self.qps.fail(slot, fault),
+                Event::LastReceiveTaken(slot) => self.qps.last_receive_taken(slot),
+                Event::Other => {}
             }
         }
     }
@@ -168,15 +185,19 @@ impl OpenQueues {
     }
 }
 
+fn parents<'a>(
+    pd: &'a Owned<ibv_pd>,
+    send: &'a CompletionQueue,
+    receive: &'a CompletionQueue,
+    receives: &'a ReceiveQueue,
+) -> QpParents<'a> {
+    QpParents { pd, send_cq: &send.cq, receive_cq: &receive.cq, srq: &receives.srq }
+}
+
 /// Refuses sizes beyond the device's, in terms of the settings that they come from.
-fn check_limits(
-    device: &ibv_device_attr,
-    config: &Config,
-    sizes: &Queues,
-) -> Result<(), SetupError> {
-    if device.max_srq <= 0 {
-        return Err(crate::port::NO_SRQ);
-    }
+fn check_limits(port: &Port, config: &Config, sizes: &Queues) -> Result<(), SetupError> {
+    let device = &port.limits;
+    let max_receives = device.max_srq_wr - i32::from(port.quirks.srq_limit_is_exclusive);
     let demands = [
         ("max_endpoints", config.max_endpoints.into(), sizes.qps, device.max_qp),
         ("max_registrations", config.max_registrations.into(), sizes.registrations, device.max_mr),
@@ -186,17 +207,19 @@ fn check_limits(
             "rx_queue_len",
             config.rx_queue_len.into(),
             sizes.receive_depth,
-            device.max_srq_wr.min(device.max_cqe),
+            max_receives.min(device.max_cqe),
         ),
     ];
     for (setting, value, needed, limit) in demands {
         let excess = (needed as u64).saturating_sub(u64::try_from(limit).unwrap_or(0));
         if excess > 0 {
-            let error =
-                invalid(setting, "too large for this device; lower it to the limit or below");
-            let value = u64::from(value);
-            return Err(error.with_value(value, "").with_limit(value.saturating_sub(excess)));
+            return Err(too_large(setting, u64::from(value), excess));
         }
     }
     Ok(())
+}
+
+fn too_large(setting: &'static str, value: u64, excess: u64) -> SetupError {
+    let error = invalid(setting, "too large for this device; lower it to the limit or below");
+    error.with_value(value, "").with_limit(value.saturating_sub(excess))
 }

@@ -14,11 +14,7 @@ use rclink::{Fault, Instant, SetupError, ucx};
 use super::AT_ONCE;
 use super::qp::QpTemplate;
 use crate::error::{Errno, invalid};
-use crate::owned::Owned;
 use crate::sys::*;
-
-/// How long to wait for `IBV_EVENT_QP_LAST_WQE_REACHED`, which Soft-RoCE on Linux 6.1 never sends.
-const GRACE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -42,6 +38,8 @@ struct Qp {
 pub struct QpTable {
     slots: Box<[Option<Qp>]>,
     pub template: QpTemplate,
+    /// How long a stopped QP waits to hear that it has taken its last receive buffer.
+    grace: Duration,
     /// The QPs that are stopped but not drained.
     draining: Vec<QpSlot>,
     /// Failures to report, at most one for each QP.
@@ -49,10 +47,11 @@ pub struct QpTable {
 }
 
 impl QpTable {
-    pub fn new(template: QpTemplate, slots: usize) -> Self {
+    pub fn new(template: QpTemplate, slots: usize, grace: Duration) -> Self {
         Self {
             slots: (0..slots).map(|_| None).collect(),
             template,
+            grace,
             draining: Vec::with_capacity(slots),
             failures: VecDeque::with_capacity(slots),
         }
@@ -62,16 +61,19 @@ impl QpTable {
         self.slots.get(slot.index())?.as_ref()
     }
 
-    pub fn create(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+    pub fn create(
+        &mut self,
+        parents: QpParents<'_>,
+        slot: QpSlot,
+    ) -> Result<QpIdentity, SetupError> {
         let Some(place @ None) = self.slots.get_mut(slot.index()) else {
             return Err(invalid(
                 "creating a queue pair",
                 "the slot is in use, or beyond max_endpoints",
             ));
         };
-        let handle = self.template.create(slot)?;
-        // SAFETY: the QP is live.
-        let number = unsafe { (*handle.as_ptr()).qp_num };
+        let handle = self.template.create(parents, slot)?;
+        let number = handle.number();
         // Packets of an earlier QP with this number then fall outside the new one's window.
         let first_psn = Psn::new(RandomState::new().hash_one(number) as u32);
         *place = Some(Qp { handle, first_psn, state: State::New, took_last_receive: false });
@@ -97,7 +99,7 @@ impl QpTable {
             State::New => qp.state = State::Drained,
             State::Connected => {
                 // If the device refuses, the grace runs out and destroying the QP ends its work.
-                let _ = self.template.enter(&qp.handle, IBV_QPS_ERR);
+                let _ = qp.handle.enter(IBV_QPS_ERR);
                 qp.state = State::Stopped;
                 self.draining.push(slot);
             }
@@ -132,7 +134,7 @@ impl QpTable {
         self.draining.retain(|slot| {
             let Some(qp) = &mut self.slots[slot.index()] else { return false };
             if qp.state == State::Stopped {
-                qp.state = State::Settling(now + GRACE);
+                qp.state = State::Settling(now + self.grace);
             }
             if matches!(qp.state, State::Settling(until) if qp.took_last_receive || now >= until) {
                 qp.state = State::Drained;
@@ -154,11 +156,11 @@ impl QpTable {
     }
 
     /// After a failure the slot stays in use, and the call can be repeated.
-    pub fn destroy(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+    pub fn destroy(&mut self, slot: QpSlot, channel: &Channel) -> Result<(), SetupError> {
         const STEP: &str = "destroying a queue pair";
         let qp = self.slots.get_mut(slot.index()).and_then(Option::take);
         let qp = qp.ok_or(invalid(STEP, "the slot holds none"))?;
-        if let Err((handle, errno)) = qp.handle.try_destroy() {
+        if let Err((handle, errno)) = qp.handle.release(channel) {
             self.slots[slot.index()] = Some(Qp { handle, ..qp });
             return Err(errno.during(STEP));
         }

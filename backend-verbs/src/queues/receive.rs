@@ -7,7 +7,6 @@ use rclink::{Fault, SetupError};
 
 use super::ENTRY_BYTES;
 use crate::error::{Errno, invalid, receive_fault};
-use crate::owned::Owned;
 use crate::port::{NO_SRQ, Port};
 use crate::sys::*;
 
@@ -19,7 +18,7 @@ struct Request {
 }
 
 pub struct ReceiveQueue {
-    srq: Owned<ibv_srq>,
+    pub srq: Owned<ibv_srq>,
     post: PostReceive,
     /// It has no buffers until one is attached.
     pool: ReceivePool,
@@ -30,30 +29,20 @@ pub struct ReceiveQueue {
 }
 
 impl ReceiveQueue {
-    /// # Safety
-    /// The result is dropped before `pd`.
-    pub unsafe fn new(
+    pub fn new(
         port: &Port,
         pd: &Owned<ibv_pd>,
         depth: usize,
         batch: u16,
     ) -> Result<Self, SetupError> {
         const STEP: &str = "creating the shared receive queue (rx_queue_len)";
-        let mut attributes = ibv_srq_init_attr::default();
-        attributes.attr.max_wr = u32::try_from(depth).unwrap_or(u32::MAX);
-        attributes.attr.max_sge = 1;
-        let library = &port.library;
-        // SAFETY: the domain is live, and outlives the queue.
-        let srq = unsafe {
-            Owned::new(
-                || (library.ibv_create_srq)(pd.as_ptr(), &mut attributes),
-                library.ibv_destroy_srq,
-            )
-        }
-        .map_err(|errno| match errno.0 {
-            libc::EOPNOTSUPP | libc::ENOSYS => NO_SRQ.with_os_error(errno.0),
-            _ => errno.pinning(STEP, depth * ENTRY_BYTES),
-        })?;
+        let srq =
+            pd.create_srq(u32::try_from(depth).unwrap_or(u32::MAX)).map_err(
+                |errno| match errno.0 {
+                    libc::EOPNOTSUPP | libc::ENOSYS => NO_SRQ.with_os_error(errno.0),
+                    _ => errno.pinning(STEP, depth * ENTRY_BYTES),
+                },
+            )?;
         let requests = vec![Request::default(); batch.max(1).into()];
         Ok(Self {
             srq,
@@ -62,10 +51,6 @@ impl ReceiveQueue {
             requests,
             failed: false,
         })
-    }
-
-    pub const fn as_ptr(&self) -> *mut ibv_srq {
-        self.srq.as_ptr()
     }
 
     pub fn attach(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
@@ -105,7 +90,7 @@ impl ReceiveQueue {
             let mut refused = ptr::null_mut();
             // SAFETY: the queue is live, `attach` linked the list, and the caller vouches for the
             // buffers.
-            let status = unsafe { (self.post)(self.as_ptr(), first.cast(), &mut refused) };
+            let status = unsafe { (self.post)(self.srq.as_ptr(), first.cast(), &mut refused) };
             if let Err(errno) = Errno::check(status) {
                 // If the provider names no request, it may hold any of them.
                 let taken =

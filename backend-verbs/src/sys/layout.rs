@@ -47,7 +47,7 @@ fn layouts() -> Vec<Fact> {
         struct ibv_cq {}
         struct ibv_device { transport_type, name }
         struct ibv_device_attr {
-            max_mr_size, max_qp, max_qp_wr, max_sge, max_sge_rd, max_cqe, max_mr, max_qp_rd_atom,
+            max_mr_size, vendor_id, max_qp, max_qp_wr, max_sge, max_sge_rd, max_cqe, max_mr, max_qp_rd_atom,
             max_qp_init_rd_atom, atomic_cap, max_srq, max_srq_wr, phys_port_cnt
         }
         union ibv_gid { raw }
@@ -66,7 +66,7 @@ fn layouts() -> Vec<Fact> {
             max_rd_atomic, max_dest_rd_atomic, min_rnr_timer, port_num, timeout, retry_cnt, rnr_retry
         }
         struct ibv_qp_cap { max_send_wr, max_send_sge, max_inline_data }
-        struct ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type }
+        struct ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all }
         struct ibv_recv_wr { wr_id, next, sg_list, num_sge }
         struct ibv_send_wr {
             wr_id, next, sg_list, num_sge, opcode, send_flags, wr.rdma.remote_addr, wr.rdma.rkey,

@@ -1,4 +1,4 @@
-//! The C interface of libibverbs, and its loading.
+//! The C interface of libibverbs, its loading, and safe calls for all but the posts.
 
 use core::mem::{self, ManuallyDrop};
 
@@ -34,10 +34,15 @@ macro_rules! functions {
 #[rustfmt::skip]
 mod generated;
 
+mod context;
+mod handle;
 #[cfg(test)]
 mod layout;
+mod objects;
 
+pub use context::{AsyncEvent, Context, DeviceList, ListedDevice};
 pub use generated::*;
+pub use objects::{Channel, Cq, Owned, QpParents};
 
 /// The types that the generated code uses but does not define.
 #[allow(non_camel_case_types)]

@@ -2,6 +2,7 @@
 
 use rclink::{Error, Fault, Resource};
 
+use super::fake::Model;
 use super::*;
 use crate::sys::*;
 
@@ -147,15 +148,17 @@ fn a_qp_drains_at_its_last_event_even_one_that_came_before_it_was_stopped() {
 
 #[test]
 fn a_qp_with_no_last_event_drains_by_its_deadline() {
-    let _fake = Fake::install(unchanged);
-    let mut rig = Rig::new();
-    rig.device.stop_qp(A);
-    assert_eq!(rig.device.next_deadline(), Some(at_micros(0)));
-    // The grace starts at the next tick, however long ago the last one was.
-    rig.device.tick(at_micros(1_000_000));
-    assert_eq!(rig.device.next_deadline(), Some(at_micros(1_010_000)));
-    rig.device.tick(at_micros(1_009_999));
-    assert!(!rig.device.is_drained(A));
-    rig.device.tick(at_micros(1_010_000));
-    assert!(rig.device.is_drained(A));
+    for (model, grace) in [(Model::BnxtRe, 10_000), (Model::Mlx5, 1_000_000)] {
+        let _fake = Fake::install(|nic| nic.imitate(model));
+        let mut rig = Rig::new();
+        rig.device.stop_qp(A);
+        assert_eq!(rig.device.next_deadline(), Some(at_micros(0)));
+        // The grace starts at the next tick, however long ago the last one was.
+        rig.device.tick(at_micros(1_000_000));
+        assert_eq!(rig.device.next_deadline(), Some(at_micros(1_000_000 + grace)));
+        rig.device.tick(at_micros(999_999 + grace));
+        assert!(!rig.device.is_drained(A));
+        rig.device.tick(at_micros(1_000_000 + grace));
+        assert!(rig.device.is_drained(A));
+    }
 }

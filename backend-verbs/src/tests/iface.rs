@@ -10,25 +10,25 @@ use rclink::{
 use super::*;
 use crate::sys::*;
 
-type Iface = RcIface<Verbs>;
+pub type Iface = RcIface<Verbs>;
 
-const ID: AmId = AmId::of::<3>();
+pub const ID: AmId = AmId::of::<3>();
 
 /// Each reading is a millisecond after the last, so nothing that waits for time can hang.
-fn clock() -> Instant {
+pub fn clock() -> Instant {
     thread_local!(static NOW: core::cell::Cell<Instant> = const { core::cell::Cell::new(Instant::from_nanos(0)) });
     NOW.replace(NOW.get() + Duration::from_millis(1))
 }
 
 /// Memory that outlives everything declared after it.
-struct Memory(Vec<u64>);
+pub struct Memory(Vec<u64>);
 
 impl Memory {
-    fn new(len: usize) -> Self {
+    pub fn new(len: usize) -> Self {
         Self(vec![0; len.div_ceil(8)])
     }
 
-    fn lend(&mut self) -> Buffer {
+    pub fn lend(&mut self) -> Buffer {
         let start = NonNull::new(self.0.as_mut_ptr()).unwrap().cast();
         // SAFETY: each test lends it once, and drops it last.
         unsafe {
@@ -37,23 +37,23 @@ impl Memory {
     }
 }
 
-fn storage() -> Memory {
+pub fn storage() -> Memory {
     Memory::new(config().storage_bytes())
 }
 
-fn open_iface(storage: &mut Memory) -> Result<Iface, SetupError> {
+pub fn open_iface(storage: &mut Memory) -> Result<Iface, SetupError> {
     RcIface::open(Verbs::with_library(&FUNCTIONS, None)?, &config(), storage.lend(), &clock)
 }
 
 /// Two endpoints of one iface, connected to each other.
-fn pair(iface: &mut Iface) -> Result<[Endpoint; 2], SetupError> {
+pub fn pair(iface: &mut Iface) -> Result<[Endpoint; 2], SetupError> {
     let (a, b) = (iface.create_endpoint()?, iface.create_endpoint()?);
     iface.connect(a, &iface.address(b).unwrap())?;
     iface.connect(b, &iface.address(a).unwrap())?;
     Ok([a, b])
 }
 
-fn qp_of(iface: &Iface, endpoint: Endpoint) -> u32 {
+pub fn qp_of(iface: &Iface, endpoint: Endpoint) -> u32 {
     iface.snapshot().endpoint(endpoint).unwrap().qp_number.get()
 }
 
@@ -62,9 +62,9 @@ fn last_posted() -> fake::Posted {
 }
 
 #[derive(Default)]
-struct Seen {
-    messages: Vec<(Endpoint, Vec<u8>)>,
-    errors: Vec<(Endpoint, Error)>,
+pub struct Seen {
+    pub messages: Vec<(Endpoint, Vec<u8>)>,
+    pub errors: Vec<(Endpoint, Error)>,
 }
 
 impl Handler<Iface> for Seen {
@@ -77,7 +77,7 @@ impl Handler<Iface> for Seen {
     }
 }
 
-fn settle(iface: &mut Iface) -> Seen {
+pub fn settle(iface: &mut Iface) -> Seen {
     let mut seen = Seen::default();
     (0..4096).for_each(|_| _ = iface.progress(&mut seen));
     seen
@@ -104,7 +104,7 @@ fn an_error_amid_arrivals_fails_one_endpoint_and_loses_no_buffer() {
 
 #[test]
 fn an_error_amid_send_completions_ends_each_operation_with_its_own_result() {
-    let (_fake, mut storage) = (Fake::install(unchanged), storage());
+    let (_fake, mut storage) = (Fake::install(|nic| nic.imitate(fake::Model::BnxtRe)), storage());
     let mut iface = open_iface(&mut storage).unwrap();
     let ([a, b], [c, _]) = (pair(&mut iface).unwrap(), pair(&mut iface).unwrap());
     let flushes = [(a, IBV_WC_SUCCESS), (b, IBV_WC_RETRY_EXC_ERR), (c, IBV_WC_SUCCESS)].map(
@@ -190,7 +190,7 @@ fn each_step_of_opening_and_connecting_fails_in_turn_and_nothing_leaks() {
     let calls = run(None).unwrap();
     let probe = calls.iter().position(|&call| call == "create_qp").unwrap();
     for (number, call) in calls.into_iter().enumerate().filter(|&(_, call)| call != "destroy_qp") {
-        let survives = number == probe || call == "post_srq_recv";
+        let survives = number == probe;
         assert_eq!(run(Some(number)).is_ok(), survives, "{number}: {call}");
     }
 }

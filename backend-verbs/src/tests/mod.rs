@@ -5,6 +5,7 @@ mod allocations;
 mod events;
 mod fake;
 mod iface;
+mod nics;
 mod setup;
 mod traffic;
 
@@ -88,7 +89,13 @@ impl Rig {
     }
 
     fn new() -> Self {
-        let mut rig = Self::try_new(&config()).unwrap();
+        Self::with_send_queue(config().tx_queue_len)
+    }
+
+    fn with_send_queue(len: u16) -> Self {
+        let mut config = config();
+        config.tx_queue_len = len;
+        let mut rig = Self::try_new(&config).unwrap();
         assert_eq!(rig.post_receives(0..BUFFERS), BUFFERS.into());
         rig
     }

@@ -45,6 +45,7 @@ fn a_machine_with_no_usable_device_is_told_what_to_do() {
         for error in [active_names(&FUNCTIONS).unwrap_err(), open(&config()).unwrap_err()] {
             assert_eq!(error.kind(), SetupErrorKind::Unavailable);
             assert!(error.to_string().contains(remedy), "{error}");
+            assert_ne!(error.os_error(), Some(libc::ENOSYS), "{error}");
         }
     }
 }
@@ -67,7 +68,7 @@ fn inline_bytes_and_spans_back_off_to_what_the_device_takes() {
         let _fake = Fake::install(|nic| {
             (nic.max_cap.max_inline_data, nic.max_cap.max_send_sge) = (inline, spans.into());
         });
-        let mut rig = Rig::new();
+        let mut rig = Rig::with_send_queue(140);
         let info = rig.device.info();
         assert_eq!((info.max_inline, info.max_spans), (inline, spans));
         for set_doorbell in [Verbs::ring_doorbell, Verbs::hold_doorbell] {
@@ -254,7 +255,8 @@ fn a_failed_open_or_connect_can_be_repeated() {
 
     let number = device.create_qp(A).unwrap().number.get();
     let path = path_to(device.address());
-    for step in 0..3 {
+    // The GID is checked first.
+    for step in 1..4 {
         nic(|nic| nic.failing_call = Some(nic.calls.len() + step));
         assert_eq!(device.connect_qp(A, &path).unwrap_err().os_error(), Some(libc::EIO));
     }
@@ -274,8 +276,7 @@ fn what_cannot_be_destroyed_is_never_reported_as_released() {
     rig.device.destroy_qp(A).unwrap();
 
     nic(|nic| {
-        (nic.refusal, nic.expected_leaks) =
-            (Some(("dereg_mr", libc::EIO)), vec!["context", "mr", "pd"])
+        (nic.refusal, nic.expected_leaks) = (Some(("dereg_mr", libc::EIO)), vec!["mr", "pd"])
     });
     assert_eq!(rig.device.close().unwrap_err().step(), "deregistering memory");
     rig.device.close().unwrap_err();
@@ -365,4 +366,20 @@ fn a_receive_pool_must_lie_within_its_registration() {
     attach(100, 100, 10, DeviceKey::new(9999)).unwrap_err();
     attach(100, 100, 10, key).unwrap();
     attach(100, 100, 10, key).unwrap_err();
+}
+
+/// Safe code chooses those ids, and an iface could take them for its own.
+#[test]
+fn the_fault_wrapper_replays_no_work_from_before_it_was_opened() {
+    let (_fake, config) = (Fake::install(unchanged), config());
+    let mut device = rclink_loopback::Faulty::new(open(&config).unwrap());
+    device.create_qp(A).unwrap();
+    device.connect_qp(A, &path_to(device.address())).unwrap();
+    let work = Inline::new(WorkId::new(1), WorkFlags::empty(), None, 1);
+    device.post_inline(A, work, |_| {}).unwrap();
+    device.destroy_qp(A).unwrap();
+    device.close().unwrap();
+    device.open(&config, &Queues::of(&config)).unwrap();
+    device.replay_stale_completions(Ok(()));
+    assert_eq!(device.poll_send(), None);
 }

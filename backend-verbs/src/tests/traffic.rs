@@ -86,7 +86,7 @@ fn a_batch_of_every_opcode_goes_in_one_call() {
 #[test]
 fn a_held_doorbell_rings_once_for_each_run_and_at_any_poll_or_arm() {
     let _fake = Fake::install(unchanged);
-    let mut rig = Rig::new();
+    let mut rig = Rig::with_send_queue(20);
     let endings: [fn(&mut Verbs); 4] = [
         Verbs::ring_doorbell,
         |device| _ = device.poll_send(),
@@ -112,7 +112,7 @@ fn a_held_doorbell_rings_once_for_each_run_and_at_any_poll_or_arm() {
 #[test]
 fn more_works_than_a_chain_holds_keep_their_order_and_bytes() {
     let _fake = Fake::install(unchanged);
-    let mut rig = Rig::new();
+    let mut rig = Rig::with_send_queue(300);
     rig.device.hold_doorbell();
     (0..150).for_each(|id| rig.send(A, id, &[id as u8; 64]).unwrap());
     rig.device.ring_doorbell();
@@ -269,7 +269,7 @@ fn a_receive_queue_that_fills_says_how_many_it_took() {
 #[test]
 fn nothing_allocates_after_opening() {
     let _fake = Fake::install(unchanged);
-    let mut rig = Rig::new();
+    let mut rig = Rig::with_send_queue(700);
     let spans = [rig.span(0, 1); 5];
     let before = allocations::count();
     for round in 0..3 {

@@ -129,6 +129,24 @@ fn every_operation_crosses_the_wire() {
 
 #[test]
 #[ignore = "needs the devices rxe0 and rxe1"]
+fn a_forked_child_that_tears_down_its_copy_leaves_the_connection_alone() {
+    let (mut a, b) = Side::pair();
+    // SAFETY: the child only frees memory, which glibc allows after a fork, and exits.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            a.device.stop_qp(QP);
+            drop((a, b));
+            libc::_exit(0);
+        }
+        let mut status = -1;
+        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+    }
+    a.run(Opcode::Send).unwrap();
+}
+
+#[test]
+#[ignore = "needs the devices rxe0 and rxe1"]
 fn a_stopped_qp_flushes_its_work_and_drains_by_its_deadlines() {
     let (mut a, _b) = Side::pair();
     a.device.stop_qp(QP);

@@ -4,9 +4,10 @@
 use core::ffi::c_void;
 use core::mem::zeroed;
 use core::ptr;
+use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 
-use super::{Cq, EventQueue, FakeQp, Nic, data, nic};
+use super::{Cq, EventQueue, FakeQp, Model, Nic, data, nic};
 use crate::error::Errno;
 use crate::sys::*;
 
@@ -95,8 +96,9 @@ unsafe extern "C" fn open_device(device: *mut ibv_device) -> *mut ibv_context {
 
 unsafe extern "C" fn query_device(context: *mut ibv_context, out: *mut ibv_device_attr) -> i32 {
     status("query_device", |nic| {
-        let phys_port_cnt = nic.devices[(*context).cmd_fd as usize].active_ports.len() as u8;
-        *out = ibv_device_attr { phys_port_cnt, ..nic.limits };
+        let device = &nic.devices[(*context).cmd_fd as usize];
+        *out = ibv_device_attr { phys_port_cnt: device.active_ports.len() as u8, ..nic.limits };
+        device.model.adjust(&mut *out);
         Ok(())
     })
 }
@@ -151,10 +153,14 @@ unsafe extern "C" fn reg_mr(
 ) -> *mut ibv_mr {
     object("reg_mr", |nic| {
         nic.require(iova == start.addr() as u64, "a region that peers cannot address")?;
+        let is_written = rights & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) != 0;
+        nic.require(!is_written || rights & IBV_ACCESS_LOCAL_WRITE != 0, "no right to write")?;
+        nic.require((1..=nic.limits.max_mr_size).contains(&(len as u64)), "a region's size")?;
         nic.last_number += 2;
         let (lkey, rkey) = (nic.last_number - 1, nic.last_number);
         let region = nic.create("mr", ibv_mr { lkey, rkey, ..zeroed() }, &[pd.addr()], len)?;
         nic.rights.insert(rkey, rights);
+        nic.ranges.insert(rkey, iova..iova + len as u64);
         Ok(region)
     })
 }
@@ -163,6 +169,7 @@ unsafe extern "C" fn dereg_mr(region: *mut ibv_mr) -> i32 {
     status("dereg_mr", |nic| {
         nic.require_live(region)?;
         nic.rights.remove(&(*region).rkey);
+        nic.ranges.remove(&(*region).rkey);
         nic.destroy(region)
     })
 }
@@ -183,53 +190,58 @@ unsafe extern "C" fn create_cq(
     _: i32,
 ) -> *mut ibv_cq {
     object("create_cq", |nic| {
+        nic.require((1..=nic.limits.max_cqe).contains(&depth), "a completion queue's size")?;
         let cq =
             nic.create("cq", zeroed(), &[context.addr(), channel.addr()], depth as usize * 64)?;
-        nic.cqs.insert(cq, Cq::default());
+        nic.cqs.insert(cq, Cq { depth: depth as usize, ..Cq::default() });
         Ok(cq)
     })
 }
 
 unsafe extern "C" fn create_srq(pd: *mut ibv_pd, request: *mut ibv_srq_init_attr) -> *mut ibv_srq {
     object("create_srq", |nic| {
-        nic.create("srq", zeroed(), &[pd.addr()], (*request).attr.max_wr as usize * 64)
+        nic.srq_depth = (*request).attr.max_wr as usize;
+        if nic.srq_depth + usize::from(nic.model == Model::BnxtRe) > nic.limits.max_srq_wr as usize
+        {
+            return Err(libc::EINVAL);
+        }
+        nic.create("srq", zeroed(), &[pd.addr()], nic.srq_depth * 64)
     })
 }
 
 unsafe extern "C" fn create_qp(pd: *mut ibv_pd, request: *mut ibv_qp_init_attr) -> *mut ibv_qp {
     object("create_qp", |nic| {
         let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, .. } = *request;
-        if cap.max_send_sge > nic.max_cap.max_send_sge
-            || cap.max_inline_data > nic.max_cap.max_inline_data
-        {
-            return Err(libc::EINVAL);
-        }
-        let cap = nic.granted_cap.unwrap_or(cap);
+        let cap = nic.grant(cap)?;
         nic.last_number += 1;
         let qp = ibv_qp { qp_context, qp_num: nic.last_number, ..zeroed() };
         let parents = [pd.addr(), send_cq.addr(), recv_cq.addr(), srq.addr()];
         let pointer = nic.create("qp", qp, &parents, cap.max_send_wr as usize * 64)?;
         nic.qps.insert(
             nic.last_number,
-            FakeQp { pointer, cap, state: IBV_QPS_RESET, attributes: zeroed() },
+            FakeQp {
+                pointer,
+                cap,
+                state: IBV_QPS_RESET,
+                attributes: zeroed(),
+                unpolled: VecDeque::new(),
+                waiting: VecDeque::new(),
+                half_filled: None,
+            },
         );
         (nic.send_cq, nic.receive_cq, (*request).cap) = (send_cq, recv_cq, cap);
         Ok(pointer)
     })
 }
 
-unsafe extern "C" fn modify_qp(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, _: i32) -> i32 {
+unsafe extern "C" fn modify_qp(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, mask: i32) -> i32 {
     status("modify_qp", |nic| {
         nic.require_live(qp)?;
         let (from, to) = (nic.qps[&(*qp).qp_num].state, (*attributes).qp_state);
-        let allowed =
-            to == IBV_QPS_RESET || to == from + 1 || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
-        nic.require(allowed, "a change of state that the specification forbids")?;
-        let wants_atomics = (*attributes).qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC != 0;
-        nic.require(
-            !wants_atomics || nic.limits.atomic_cap != IBV_ATOMIC_NONE,
-            "atomics that are absent",
-        )?;
+        nic.check_transition(from, &*attributes, mask.cast_unsigned())?;
+        if to == IBV_QPS_ERR {
+            nic.enter_error_state((*qp).qp_num);
+        }
         let fake = nic.qps.get_mut(&(*qp).qp_num).unwrap();
         fake.state = to;
         if to == IBV_QPS_RTS {
@@ -239,13 +251,15 @@ unsafe extern "C" fn modify_qp(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, _:
     })
 }
 
-/// Like mlx5's, it discards the QP's completions, receive buffers and all.
+/// Like mlx5's and bnxt_re's, it discards the QP's completions, receive buffers and all. The
+/// kernel discards its unread events.
 unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> i32 {
     status("destroy_qp", |nic| {
         nic.require_live(qp)?;
         let number = (*qp).qp_num;
         nic.qps.remove(&number);
         nic.cqs.values_mut().for_each(|cq| cq.entries.retain(|entry| entry.qp_num != number));
+        nic.async_events.discard(|event| event.element.qp == qp);
         nic.destroy(qp)
     })
 }

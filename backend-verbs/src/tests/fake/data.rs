@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use core::{ptr, slice};
 
 use super::control::status;
-use super::{Nic, nic};
+use super::{Cq, Nic, nic};
 use crate::error::Errno;
 use crate::sys::*;
 
@@ -14,6 +14,7 @@ use crate::sys::*;
 pub struct Posted {
     pub qp: u32,
     pub request: ibv_send_wr,
+    pub spans: Vec<ibv_sge>,
     /// What its spans held.
     pub bytes: Vec<u8>,
 }
@@ -71,6 +72,14 @@ impl Nic {
         if queue.armed.take_if(|solicited_only| urgent || !*solicited_only).is_some() {
             self.channel.push(cq);
         }
+        self.check_room(cq);
+    }
+
+    pub(super) fn check_room(&mut self, cq: *mut ibv_cq) {
+        let Cq { entries, hidden, depth, .. } = &self.cqs[&cq];
+        if self.require(entries.len() + hidden <= *depth, "a completion queue overran").is_err() {
+            self.raise(IBV_EVENT_CQ_ERR, None);
+        }
     }
 
     fn take_room(&mut self) -> Result<(), i32> {
@@ -95,6 +104,9 @@ pub unsafe extern "C" fn post_send(
             *refused = next;
             nic.take_room()?;
             let spans = slice::from_raw_parts(request.sg_list, request.num_sge as usize);
+            nic.check_send(cap, &request, spans)?;
+            let has_room = nic.qps[&qp].unpolled.len() < cap.max_send_wr as usize;
+            nic.require(has_room, "a send queue overran").map_err(|_| libc::ENOMEM)?;
             let contents = |span: &ibv_sge| {
                 slice::from_raw_parts(
                     ptr::with_exposed_provenance::<u8>(span.addr as usize),
@@ -102,12 +114,11 @@ pub unsafe extern "C" fn post_send(
                 )
             };
             let bytes: Vec<u8> = spans.iter().flat_map(contents).copied().collect();
-            let inline_len =
-                if request.send_flags & IBV_SEND_INLINE == 0 { 0 } else { bytes.len() };
-            nic.require(spans.len() <= cap.max_send_sge as usize, "too many spans")?;
-            nic.require(spans.iter().all(|span| span.length > 0), "an empty span")?;
-            nic.require(inline_len <= cap.max_inline_data as usize, "too many inline bytes")?;
-            nic.doorbells.last_mut().unwrap().push(Posted { qp, request, bytes });
+            let posted = Posted { qp, request, spans: spans.into(), bytes };
+            let fake = nic.qps.get_mut(&qp).unwrap();
+            fake.unpolled.push_back(request.wr_id);
+            fake.waiting.push_back(posted.clone());
+            nic.doorbells.last_mut().unwrap().push(posted);
             next = request.next;
         }
         *refused = ptr::null_mut();
@@ -125,6 +136,11 @@ pub unsafe extern "C" fn post_srq_recv(
         nic.require_live(srq)?;
         while let Some(request) = (*refused).as_ref() {
             nic.take_room()?;
+            nic.check_span(&*request.sg_list, IBV_ACCESS_LOCAL_WRITE)?;
+            // The queues of two open devices share one list.
+            let queues = nic.objects.values().filter(|object| object.kind == "srq").count();
+            let has_room = nic.receives.len() < queues * nic.srq_depth;
+            nic.require(has_room, "the receive queue overran").map_err(|_| libc::ENOMEM)?;
             nic.receives.push_back((request.wr_id, *request.sg_list));
             *refused = request.next;
         }
@@ -136,12 +152,18 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: i32, out: *mut ibv_wc) -
     let mut count = 0;
     let errno = status("poll_cq", |nic| {
         nic.require_live(cq)?;
-        let entries = &mut nic.cqs.get_mut(&cq).unwrap().entries;
+        let Cq { entries, hidden, .. } = nic.cqs.get_mut(&cq).unwrap();
+        *hidden = 0;
         while count < room
             && let Some(entry) = entries.pop_front()
         {
             *out.add(count as usize) = entry;
             count += 1;
+            if let Some(qp) = nic.qps.get_mut(&entry.qp_num).filter(|_| cq == nic.send_cq)
+                && let Some(last) = qp.unpolled.iter().position(|&id| id == entry.wr_id)
+            {
+                qp.unpolled.drain(..=last);
+            }
         }
         Ok(())
     });

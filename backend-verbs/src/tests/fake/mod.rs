@@ -2,15 +2,20 @@
 
 mod control;
 mod data;
+mod models;
+mod rules;
+mod wire;
 
 use core::any::Any;
 use core::cell::RefCell;
 use core::net::Ipv6Addr;
+use core::ops::Range;
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 pub use control::FUNCTIONS;
 pub use data::Posted;
+pub use models::Model;
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::allocations;
@@ -41,6 +46,10 @@ impl Drop for Fake {
             assert_eq!(nic.misuses, [""; 0]);
             let mut live: Vec<_> = nic.objects.values().map(|object| object.kind).collect();
             live.sort_unstable();
+            if nic.removal == Removal::Done {
+                // The library frees nothing else of a device that has gone.
+                live.retain(|&kind| kind == "context");
+            }
             assert_eq!(live, nic.expected_leaks);
             for object in nic.objects.into_values() {
                 // SAFETY: `create` made the box, and the device that leaked it is gone.
@@ -54,11 +63,18 @@ pub struct FakeDevice {
     pub name: &'static str,
     pub transport: ibv_transport_type,
     pub active_ports: Vec<bool>,
+    /// Changes the limits that it reports.
+    pub model: Model,
 }
 
 impl FakeDevice {
     pub fn new(name: &'static str, active_ports: &[bool]) -> Self {
-        Self { name, transport: IBV_TRANSPORT_IB, active_ports: active_ports.into() }
+        Self {
+            name,
+            transport: IBV_TRANSPORT_IB,
+            active_ports: active_ports.into(),
+            model: Model::Manual,
+        }
     }
 }
 
@@ -89,6 +105,11 @@ impl<T> EventQueue<T> {
         self.events.push_back(event);
     }
 
+    fn discard(&mut self, is_stale: impl Fn(&T) -> bool) {
+        let fd = &self.fd;
+        self.events.retain(|event| !(is_stale(event) && rustix::io::read(fd, &mut [0; 8]).is_ok()));
+    }
+
     fn pop(&mut self, misuses: &mut Vec<String>) -> Result<T, i32> {
         // SAFETY: the descriptor is open.
         if unsafe { libc::fcntl(self.fd.as_raw_fd(), libc::F_GETFL) } & libc::O_NONBLOCK == 0 {
@@ -104,6 +125,9 @@ impl<T> EventQueue<T> {
 #[derive(Default)]
 struct Cq {
     entries: VecDeque<ibv_wc>,
+    /// Entries that take up room until the next poll, and are not reported.
+    hidden: usize,
+    depth: usize,
     /// Whether it is armed and, if so, for solicited entries only.
     armed: Option<bool>,
 }
@@ -114,6 +138,21 @@ pub struct FakeQp {
     pub state: ibv_qp_state,
     /// As they were when it became ready to send.
     pub attributes: ibv_qp_attr,
+    /// The works that hold a place, until their completion or a later one has been polled.
+    unpolled: VecDeque<u64>,
+    /// The works that have not been run.
+    waiting: VecDeque<Posted>,
+    half_filled: Option<(u64, ibv_sge)>,
+}
+
+/// How far the kernel is with removing the device.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Removal {
+    #[default]
+    NotBegun,
+    /// Commands fail, but the device may still touch memory.
+    Begun,
+    Done,
 }
 
 /// Something that happens in the device just before a call, given by its number.
@@ -131,6 +170,7 @@ pub struct Nic {
     /// What a QP gets, if that is not what it asked for.
     pub granted_cap: Option<ibv_qp_cap>,
     pub lock_limit: usize,
+    pub removal: Removal,
 
     /// The calls so far that could have failed, by name.
     pub calls: Vec<&'static str>,
@@ -150,6 +190,10 @@ pub struct Nic {
     pub doorbells: Vec<Vec<Posted>>,
     pub receives: VecDeque<(u64, ibv_sge)>,
 
+    model: Model,
+    /// The addresses of each region, by remote key.
+    ranges: BTreeMap<u32, Range<u64>>,
+    srq_depth: usize,
     objects: BTreeMap<usize, Object>,
     misuses: Vec<String>,
     last_number: u32,
@@ -216,6 +260,11 @@ impl Nic {
         self.async_events.push(event);
     }
 
+    pub fn finish_removal(&mut self) {
+        self.removal = Removal::Done;
+        self.raise(IBV_EVENT_DEVICE_FATAL, None);
+    }
+
     /// Starts a call that can fail.
     fn enter(&mut self, name: &'static str) -> Result<(), i32> {
         let number = self.calls.len();
@@ -223,7 +272,14 @@ impl Nic {
         if let Some((_, interrupt)) = self.interruption.take_if(|(call, _)| *call == number) {
             interrupt(self);
         }
+        let is_gone = match name {
+            "post_send" | "doorbell" | "post_srq_recv" | "poll_cq" | "req_notify_cq" => false,
+            "get_async_event" => false,
+            "get_cq_event" => self.removal == Removal::Done,
+            _ => self.removal != Removal::NotBegun,
+        };
         match self.refusal {
+            _ if is_gone => Err(libc::EIO),
             _ if self.failing_call == Some(number) => Err(libc::EIO),
             Some((refused, errno)) if refused == name => Err(errno),
             _ => Ok(()),
@@ -267,9 +323,17 @@ impl Nic {
 
     fn destroy<T>(&mut self, object: *mut T) -> Result<(), i32> {
         self.require_live(object)?;
+        let is_context = self.objects[&object.addr()].kind == "context";
+        if self.removal != Removal::NotBegun && !is_context {
+            return Err(libc::EIO);
+        }
         if self.objects.values().any(|other| other.parents.contains(&object.addr())) {
-            self.require(!self.expected_leaks.is_empty(), "destroying a parent before its child")?;
-            return Err(libc::EBUSY);
+            let is_expected = !self.expected_leaks.is_empty() || self.removal == Removal::Done;
+            self.require(is_expected, "destroying a parent before its child")?;
+            // A context closes regardless.
+            if !is_context {
+                return Err(libc::EBUSY);
+            }
         }
         let unacknowledged = self.channel.unacknowledged + self.async_events.unacknowledged;
         self.require(unacknowledged == 0, "destroying with an event unacknowledged")?;

@@ -1,0 +1,71 @@
+//! The NICs that the fake imitates, as rdma-core 56 and Linux 6.12 drive them. Limits that come
+//! from firmware are plausible values.
+
+use super::Nic;
+use crate::sys::*;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Model {
+    /// Only what the manual says.
+    #[default]
+    Manual,
+    Mlx5,
+    BnxtRe,
+    /// The E810, which has no shared receive queue and no atomics.
+    Irdma,
+}
+
+impl Model {
+    pub fn adjust(self, limits: &mut ibv_device_attr) {
+        match self {
+            Self::Manual => {}
+            Self::Mlx5 => {
+                (limits.vendor_id, limits.max_sge_rd) = (0x2c9, 30);
+                (limits.max_qp_wr, limits.max_srq_wr) = (1 << 15, (1 << 15) - 1);
+            }
+            Self::BnxtRe => {
+                (limits.vendor_id, limits.max_sge, limits.max_sge_rd) = (0x14e4, 6, 6);
+                (limits.max_qp_rd_atom, limits.max_qp_init_rd_atom) = (126, 126);
+                limits.atomic_cap = IBV_ATOMIC_GLOB;
+            }
+            Self::Irdma => {
+                (limits.vendor_id, limits.atomic_cap) = (0x8086, IBV_ATOMIC_NONE);
+                (limits.max_srq, limits.max_srq_wr) = (0, 0);
+            }
+        }
+    }
+
+    /// How many reads and atomics a QP keeps on the wire, when it is asked for `depth`.
+    pub const fn reads_on_the_wire(self, depth: u8) -> u8 {
+        if matches!(self, Self::Mlx5) { depth.next_power_of_two() } else { depth }
+    }
+}
+
+impl Nic {
+    pub fn imitate(&mut self, model: Model) {
+        self.model = model;
+        model.adjust(&mut self.limits);
+    }
+
+    /// What a QP that asks for `cap` gets, or the `errno` that it leaves.
+    pub(super) fn grant(&self, cap: ibv_qp_cap) -> Result<ibv_qp_cap, i32> {
+        let ibv_qp_cap { max_send_wr: works, max_send_sge: spans, max_inline_data: inline, .. } =
+            cap;
+        let is_advertised = works <= self.limits.max_qp_wr as u32
+            && spans <= self.max_cap.max_send_sge.min(self.limits.max_sge as u32);
+        match self.model {
+            Model::BnxtRe if !is_advertised || inline > 96 => Err(0),
+            _ if !is_advertised || inline > self.max_cap.max_inline_data => Err(libc::EINVAL),
+            Model::Mlx5 => {
+                const HEADERS: u32 = 192;
+                let size = (HEADERS + (16 * spans).max(4 + inline)).next_multiple_of(64);
+                let bytes = (works * size).next_power_of_two();
+                let (max_send_wr, max_inline_data) = (bytes / size, size - HEADERS - 4);
+                let fits = bytes / 64 <= self.limits.max_qp_wr as u32;
+                fits.then_some(ibv_qp_cap { max_send_wr, max_inline_data, ..cap })
+                    .ok_or(libc::EINVAL)
+            }
+            _ => Ok(self.granted_cap.unwrap_or(cap)),
+        }
+    }
+}
