@@ -155,10 +155,12 @@ impl Shm {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.patience?;
         let busy = self.busy.iter().map(|slot| &self.qps[slot.index()]);
         let waiting = busy.filter(|qp| qp.phase == Phase::Connecting);
-        waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min()
+        let giving_up =
+            self.patience.and_then(|_| waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min());
+        // Nothing wakes a sleeper when descriptors come free.
+        Instant::earliest(giving_up, self.links.is_behind.then_some(self.next_check))
     }
 
     /// Returns whether the program may sleep.

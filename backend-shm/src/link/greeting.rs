@@ -63,7 +63,7 @@ pub fn send(
     socket::send(socket, greeting.as_bytes(), &files)
 }
 
-/// Fails with `AGAIN` if the greeting has not come yet.
+/// Fails with `AGAIN` if the greeting has not come yet, and `MFILE` if it must wait for descriptors.
 pub fn receive(socket: &OwnedFd, kernel_copies: bool) -> io::Result<(Name, Peer)> {
     let id = socket::process_of_same_user(socket).ok_or(Errno::ACCESS)?;
     let mut greeting = Greeting::new_zeroed();

@@ -6,6 +6,7 @@
 mod channel;
 mod greeting;
 mod socket;
+mod spares;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -19,6 +20,7 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::{self, Errno};
 pub use socket::Name;
 
+use self::spares::Spares;
 use crate::error::failed;
 use crate::memory::Intent;
 use crate::segment::{Rights, Shared};
@@ -26,6 +28,8 @@ use crate::segment::{Rights, Shared};
 /// What epoll reports, besides the index of a link.
 const CALLER: u64 = u64::MAX;
 const ALARM: u64 = u64::MAX - 1;
+/// So that a call that cannot be taken yet does not keep a sleeper awake.
+const EDGES: EventFlags = EventFlags::IN.union(EventFlags::ET);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkId(usize);
@@ -70,9 +74,10 @@ pub struct Links {
     epoll: OwnedFd,
     alarm: OwnedFd,
     listener: Option<OwnedFd>,
-    /// A call may be waiting, for want of a descriptor.
-    is_behind: bool,
-    /// Calls whose greeting has not come yet.
+    /// A call or a greeting may be waiting, for want of a descriptor.
+    pub is_behind: bool,
+    spares: Spares,
+    /// Calls whose greeting has not been read yet.
     callers: Vec<OwnedFd>,
     links: Vec<Option<Link>>,
 }
@@ -82,13 +87,11 @@ impl Links {
         let name = Box::new(Name::random()?);
         let (epoll, listener) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, name.listen()?);
         let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        // By edges, so that a call that cannot be accepted does not keep a sleeper awake.
-        let edges = EventFlags::IN | EventFlags::ET;
-        epoll::add(&epoll, &listener, EventData::new_u64(CALLER), edges)?;
-        epoll::add(&epoll, &alarm, EventData::new_u64(ALARM), edges)?;
+        epoll::add(&epoll, &listener, EventData::new_u64(CALLER), EDGES)?;
+        epoll::add(&epoll, &alarm, EventData::new_u64(ALARM), EDGES)?;
         let (listener, callers, links) = (Some(listener), Vec::with_capacity(8), Vec::new());
-        let (kernel_copies, is_behind) = (true, false);
-        Ok(Self { name, kernel_copies, epoll, alarm, listener, is_behind, callers, links })
+        let (kernel_copies, is_behind, spares) = (true, false, Spares::default());
+        Ok(Self { name, kernel_copies, epoll, alarm, listener, is_behind, spares, callers, links })
     }
 
     pub fn name(&self) -> Name {
@@ -116,18 +119,10 @@ impl Links {
 
     /// Counts a new user of the link to `name`, and calls that device if this is the first.
     pub fn join(&mut self, name: Name, host: &Host<'_>) -> Result<LinkId, SetupError> {
-        const STEP: &str = "calling the peer's device";
         let found = self.find(name);
         let id = found.unwrap_or_else(|| self.vacancy());
         if self.get(id).is_none_or(|link| link.own.is_none()) {
-            let socket = name.call().map_err(failed(STEP))?;
-            if socket::process_of_same_user(&socket).is_none() {
-                let remedy = "it belongs to another user; run both as one";
-                return Err(SetupError::new(SetupErrorKind::Unreachable, STEP, remedy));
-            }
-            let own = self.greet(id, &socket, host).map_err(failed(STEP))?;
-            let link = self.entry(id, name);
-            (link.own, link.outgoing) = (Some(own), Some(socket));
+            self.call(id, name, host).inspect_err(|_| self.restock())?;
         }
         self.entry(id, name).users += 1;
         Ok(id)
@@ -173,6 +168,33 @@ impl Links {
     /// Hangs up on every peer.
     pub fn close(&mut self) {
         (self.listener, self.callers, self.links) = (None, Vec::new(), Vec::new());
+        self.restock();
+    }
+
+    fn call(&mut self, id: LinkId, name: Name, host: &Host<'_>) -> Result<(), SetupError> {
+        const STEP: &str = "calling the peer's device";
+        let is_unheard = self.get(id).is_none_or(|link| link.peer.is_none());
+        let greetings = self.awaited_greetings() + usize::from(is_unheard);
+        self.spares.stock(&self.alarm, greetings).map_err(failed(STEP))?;
+        let socket = name.call().map_err(failed(STEP))?;
+        if socket::process_of_same_user(&socket).is_none() {
+            let remedy = "it belongs to another user; run both as one";
+            return Err(SetupError::new(SetupErrorKind::Unreachable, STEP, remedy));
+        }
+        let own = self.greet(id, &socket, host).map_err(failed(STEP))?;
+        let link = self.entry(id, name);
+        (link.own, link.outgoing) = (Some(own), Some(socket));
+        Ok(())
+    }
+
+    fn awaited_greetings(&self) -> usize {
+        self.links.iter().flatten().filter(|link| !link.is_dead && link.peer.is_none()).count()
+    }
+
+    fn restock(&mut self) {
+        // A greeting that then finds too few waits until the process has more.
+        let greetings = self.awaited_greetings();
+        let _ = self.spares.stock(&self.alarm, greetings);
     }
 
     fn greet(&self, id: LinkId, socket: &OwnedFd, host: &Host<'_>) -> io::Result<Own> {
@@ -186,27 +208,32 @@ impl Links {
     /// Hangs up on whoever is another user, or does not greet properly.
     fn take_calls(&mut self) -> bool {
         let mut has_news = false;
+        self.is_behind = false;
         for index in (0..self.callers.len()).rev() {
             let socket = self.callers.swap_remove(index);
             has_news |= self.hear(socket);
         }
         // Bounded, because anyone can call.
-        for _ in 0..1024 {
+        for left in (0..1024).rev() {
             let Some(listener) = &self.listener else { break };
-            let accepted = socket::accept(listener);
-            self.is_behind = !matches!(accepted, Err(Errno::AGAIN));
+            let accepted = self.spares.spend_on(|| socket::accept(listener));
+            self.is_behind |=
+                accepted.as_ref().map_or_else(|errno| *errno != Errno::AGAIN, |_| left == 0);
             let Ok(socket) = accepted else { break };
-            if epoll::add(&self.epoll, &socket, EventData::new_u64(CALLER), EventFlags::IN).is_ok()
-            {
+            if epoll::add(&self.epoll, &socket, EventData::new_u64(CALLER), EDGES).is_ok() {
                 has_news |= self.hear(socket);
             }
         }
+        self.restock();
         has_news
     }
 
     fn hear(&mut self, socket: OwnedFd) -> bool {
-        match greeting::receive(&socket, self.kernel_copies) {
-            Err(Errno::AGAIN) => self.callers.push(socket),
+        match self.spares.spend_on(|| greeting::receive(&socket, self.kernel_copies)) {
+            Err(errno @ (Errno::AGAIN | Errno::MFILE)) => {
+                self.is_behind |= errno == Errno::MFILE;
+                self.callers.push(socket);
+            }
             Err(_) => {}
             Ok((name, peer)) => {
                 let id = self.find(name).unwrap_or_else(|| self.vacancy());
@@ -235,6 +262,7 @@ impl Links {
             (link.is_dead, link.incoming, link.outgoing) = (true, None, None);
         }
         self.links[id.0].take_if(|link| link.users == 0);
+        self.restock();
         true
     }
 

@@ -6,8 +6,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{self, Errno};
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -79,11 +79,13 @@ pub fn send(socket: &OwnedFd, bytes: &[u8], files: &[BorrowedFd<'_>; FILES]) -> 
     net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL).map(drop)
 }
 
-/// Receives what [`send`] sent, which must fill `bytes` exactly.
+/// Receives what [`send`] sent, which must fill `bytes` exactly. It stays in the socket if the
+/// process has no room for its files.
 pub fn receive(socket: &OwnedFd, bytes: &mut [u8]) -> io::Result<[OwnedFd; FILES]> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let (expected, flags) = (bytes.len(), RecvFlags::CMSG_CLOEXEC | RecvFlags::TRUNC);
+    let expected = bytes.len();
+    let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::TRUNC | RecvFlags::PEEK;
     let received = net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)?;
     let mut files = heapless::Vec::<_, FILES>::new();
     for message in control.drain() {
@@ -91,6 +93,10 @@ pub fn receive(socket: &OwnedFd, bytes: &mut [u8]) -> io::Result<[OwnedFd; FILES
             rights.for_each(|file| _ = files.push(file));
         }
     }
+    if received.flags.contains(ReturnFlags::CTRUNC) && !files.is_full() {
+        return Err(Errno::MFILE);
+    }
+    net::recv(socket, &mut [0], RecvFlags::empty())?;
     files.into_array().ok().filter(|_| received.bytes == expected).ok_or(Errno::PROTO)
 }
 
