@@ -1,6 +1,7 @@
 //! Children that run a part of a test, and talking to them.
 
 use std::io::{self, Read, Write};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::Location;
@@ -107,6 +108,28 @@ impl Line {
         bytes
     }
 
+    /// Returns once the other side has called this too.
+    #[track_caller]
+    pub fn meet(&mut self) {
+        self.say(&[]);
+        self.hear();
+    }
+
+    /// Lifts the time limit on hearing, which still ends if the other side does.
+    pub fn wait_for_ever(&mut self) {
+        self.0.set_read_timeout(None).unwrap();
+    }
+
+    /// Says where a listener is.
+    pub fn say_address(&mut self, address: SocketAddr) {
+        self.say(address.to_string().as_bytes());
+    }
+
+    /// Waits to be told where a listener is.
+    pub fn hear_address(&mut self) -> SocketAddr {
+        String::from_utf8(self.hear()).unwrap().parse().unwrap()
+    }
+
     /// Waits for a packed key.
     pub fn hear_key(&mut self) -> RemoteKey {
         RemoteKey::from_bytes(&self.hear()).unwrap()
@@ -123,8 +146,7 @@ impl Line {
     pub fn connect(&mut self, node: &mut Node) -> Endpoint {
         let (endpoint, peer) = self.swap_addresses(node);
         node.connect(endpoint, &peer).unwrap();
-        self.say(&[]);
-        self.hear();
+        self.meet();
         endpoint
     }
 }

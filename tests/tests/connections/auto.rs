@@ -7,7 +7,7 @@ use rclink_host::{Backend, Worker, auto_devices, open_auto_worker, open_worker};
 use rclink_tests::pattern;
 use rclink_tests::process::{Line, PATIENCE, Role};
 
-use crate::support::{await_end, hear_address, invite, patient_listener, say_address};
+use crate::support::{await_end, invite, patient_listener};
 
 const SIZES: [usize; 2] = [8, 100_000];
 
@@ -42,7 +42,7 @@ fn echo(worker: &mut Worker, peers: usize) {
 }
 
 fn call(mut worker: Worker, line: &mut Line) {
-    let peer = connect(&mut worker, hear_address(line), PATIENCE).unwrap();
+    let peer = connect(&mut worker, line.hear_address(), PATIENCE).unwrap();
     ask(&mut worker, peer);
 }
 
@@ -97,7 +97,7 @@ mod verbs {
             // The socket stays in the namespace in which it was made.
             let mut listener = patient_listener();
             let mut worker = withdraw();
-            say_address(line, &listener);
+            line.say_address(listener.local_addr());
             let peer = listener.accept(&mut worker, PATIENCE).unwrap();
             assert_eq!(backend_of(&worker, peer), "verbs");
             echo(&mut worker, 1);

@@ -11,9 +11,7 @@ use rclink_host::{Worker, sleep_worker};
 use rclink_tests::process::{Line, PATIENCE, Role};
 use rclink_tests::{Backend, pattern};
 
-use crate::support::{
-    await_end, hear_address, invite, is_readable, patient_listener, peers, worker,
-};
+use crate::support::{await_end, invite, is_readable, patient_listener, peers, worker};
 
 const UNREACHABLE: Error = Error::ConnectionLost(Fault::Unreachable);
 
@@ -47,7 +45,7 @@ on_both!(
 
 fn call(backend: &dyn Backend, line: &mut Line) -> (Worker, Connection) {
     let mut worker = worker(backend, 1);
-    let connecting = Connecting::start(&[hear_address(line)], &[], PATIENCE).unwrap();
+    let connecting = Connecting::start(&[line.hear_address()], &[], PATIENCE).unwrap();
     let connection = connecting.wait(&mut worker).unwrap();
     (worker, connection)
 }
@@ -80,7 +78,7 @@ fn hear_hello(worker: &mut Worker, peer: Peer) {
 fn a_client_is_rejected_then_accepted_and_its_close_is_seen(backend: &dyn Backend) {
     let message = pattern(3, 100_000);
     let role = Role::new(|line| {
-        let (mut worker, address) = (worker(backend, 1), hear_address(line));
+        let (mut worker, address) = (worker(backend, 1), line.hear_address());
         let mut ask = |data| Connecting::start(&[address], data, PATIENCE)?.wait(&mut worker);
         let error = ask(b"v1").unwrap_err();
         assert_eq!(error.cause(), Some(ConnectError::Rejected));
@@ -114,7 +112,7 @@ fn a_client_is_rejected_then_accepted_and_its_close_is_seen(backend: &dyn Backen
 fn an_abort_is_seen(backend: &dyn Backend) {
     let role = Role::new(|line| {
         let mut worker = worker(backend, 1);
-        let peer = connect(&mut worker, hear_address(line), PATIENCE).unwrap();
+        let peer = connect(&mut worker, line.hear_address(), PATIENCE).unwrap();
         worker.abort(peer).unwrap();
         line.hear();
     });

@@ -1,6 +1,5 @@
 //! What the tests that use sockets share.
 
-use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -8,7 +7,7 @@ use rclink::{Config, Error, Event, Peer};
 use rclink_host::connection::{Listener, listen};
 use rclink_host::{Worker, open_device, sleep_worker, worker_on};
 use rclink_tests::Backend;
-use rclink_tests::process::{Child, Line, PATIENCE, Role};
+use rclink_tests::process::{Child, PATIENCE, Role};
 use rustix::event::{PollFd, PollFlags, poll};
 
 /// A worker with the default settings, on the backend's device of this number.
@@ -22,18 +21,10 @@ pub fn patient_listener() -> Listener {
     listen("127.0.0.1:0").unwrap().with_timeout(PATIENCE)
 }
 
-pub fn say_address(line: &mut Line, listener: &Listener) {
-    line.say(listener.local_addr().to_string().as_bytes());
-}
-
-pub fn hear_address(line: &mut Line) -> SocketAddr {
-    String::from_utf8(line.hear()).unwrap().parse().unwrap()
-}
-
 /// Starts a child, and tells it where to call.
 pub fn invite(role: &Role, listener: &Listener) -> Child {
     let mut child = role.spawn();
-    say_address(&mut child.line, listener);
+    child.line.say_address(listener.local_addr());
     child
 }
 

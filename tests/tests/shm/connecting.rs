@@ -1,6 +1,7 @@
 //! Who can connect, when, and what that leaves behind.
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use rclink::prelude::*;
@@ -80,7 +81,13 @@ fn a_process_has_nothing_in_the_file_system_and_its_name_dies_with_it() {
     assert!(!shared.is_empty() && shared.iter().all(|line| line.contains("/memfd:")), "{maps}");
     let sockets = fs::read_to_string("/proc/net/unix").unwrap();
     for file in fs::read_dir(format!("{process}/fd")).unwrap().map(Result::unwrap).skip(3) {
-        let target = fs::read_link(file.path()).unwrap().display().to_string();
+        let target = fs::read_link(file.path()).unwrap();
+        // Whatever started the tests may have left a file open in both processes.
+        let ours = fs::read_link(Path::new("/proc/self/fd").join(file.file_name()));
+        if ours.is_ok_and(|ours| ours == target) {
+            continue;
+        }
+        let target = target.display().to_string();
         if let Some(inode) = target.strip_prefix("socket:[") {
             let inode = format!(" {} /", inode.trim_end_matches(']'));
             assert!(!sockets.contains(&inode), "a socket has a path");

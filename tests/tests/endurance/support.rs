@@ -1,0 +1,70 @@
+//! What the tests share.
+
+use std::thread;
+use std::time::Instant;
+
+use rclink::{Config, Error, Event, Finished, Peer, Request, Returned, Wait};
+use rclink_host::connection::{Listener, listen};
+use rclink_host::{Device, Worker, open_device, sleep_worker, worker_on};
+use rclink_shm::Shm;
+use rclink_tests::process::PATIENCE;
+
+/// The default settings, less the timers that would hide a lost wake-up.
+pub fn shm_config() -> Config {
+    let mut config = Config::new();
+    (config.keepalive, config.timeout) = (None, None);
+    config
+}
+
+pub fn worker_with(device: impl Into<Device>, config: &Config) -> Worker {
+    worker_on([open_device(device.into(), config).unwrap()], config).unwrap()
+}
+
+pub fn shm_worker(config: &Config) -> Worker {
+    worker_with(Shm::new().unwrap(), config)
+}
+
+pub fn patient_listener() -> Listener {
+    listen("127.0.0.1:0").unwrap().with_timeout(PATIENCE)
+}
+
+/// Spins, but lets a peer have the CPU.
+pub fn politely() -> impl Wait {
+    (PATIENCE, thread::yield_now)
+}
+
+/// Makes progress until `look` finds something, and sleeps when there is nothing to do.
+#[track_caller]
+pub fn sleep_until<T>(worker: &mut Worker, mut look: impl FnMut(&mut Worker) -> Option<T>) -> T {
+    let mut last_event = Instant::now();
+    loop {
+        let events = worker.progress();
+        if let Some(found) = look(worker) {
+            return found;
+        } else if events > 0 {
+            last_event = Instant::now();
+        } else {
+            let is_woken = sleep_worker(worker, PATIENCE).unwrap();
+            assert!(is_woken && last_event.elapsed() < PATIENCE, "stuck: {}", worker.snapshot());
+        }
+    }
+}
+
+#[track_caller]
+pub fn sleep_on<T: Returned>(worker: &mut Worker, request: Request<T>) -> Finished<T> {
+    sleep_until(worker, |worker| worker.take(request).unwrap())
+}
+
+pub fn ended_peer(worker: &mut Worker) -> Option<(Peer, Error)> {
+    match worker.next_event()? {
+        Event::PeerEnded(peer, error) => Some((peer, error)),
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Answers the other side's close.
+#[track_caller]
+pub fn see_off(worker: &mut Worker, peer: Peer) {
+    assert_eq!(sleep_until(worker, ended_peer), (peer, Error::Closed));
+    worker.close(peer, politely()).unwrap();
+}

@@ -1,0 +1,46 @@
+//! What this process takes from the system. A test that looks runs in a process of its own.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::{fmt, fs};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub resident_kib: u64,
+    /// The pages in the shared files that it holds open, whether or not it maps them.
+    pub shared_kib: u64,
+    pub mappings: usize,
+    pub shared_mappings: usize,
+    pub descriptors: usize,
+}
+
+impl Usage {
+    pub fn now() -> Self {
+        let totals = fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+        let resident = totals.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        let files: Vec<_> =
+            fs::read_dir("/proc/self/fd").unwrap().map(|file| file.unwrap().path()).collect();
+        let shared = files.iter().filter(|file| {
+            fs::read_link(file).is_ok_and(|to| to.to_string_lossy().starts_with("/memfd:"))
+        });
+        let shared = shared.map(|file| fs::metadata(file).unwrap());
+        let blocks: BTreeMap<_, _> = shared.map(|file| (file.ino(), file.blocks())).collect();
+        Self {
+            resident_kib: resident.trim_end_matches("kB").trim().parse().unwrap(),
+            shared_kib: blocks.values().sum::<u64>() / 2,
+            mappings: maps.lines().count(),
+            shared_mappings: maps.matches("/memfd:").count(),
+            // One was the directory's.
+            descriptors: files.len() - 1,
+        }
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { resident_kib, shared_kib, mappings, descriptors, .. } = self;
+        write!(f, "{resident_kib} KiB resident, {shared_kib} KiB in shared files, ")?;
+        write!(f, "{mappings} mappings, {descriptors} descriptors")
+    }
+}
