@@ -3,11 +3,14 @@
 //! [`Shm`] is a device for [`RcIface`](rclink::RcIface). `docs/shm.md` says how it works, what it
 //! trusts a peer with, and what its limits are.
 
+#![deny(unsafe_code)]
+
 mod device;
 mod error;
 mod link;
 mod memory;
 mod ring;
+#[allow(unsafe_code)]
 mod segment;
 mod sync;
 

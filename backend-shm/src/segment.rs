@@ -11,6 +11,9 @@ use rustix::io::{self, Errno};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
+use crate::memory::table::{Intent, Table};
+use crate::ring::Doorbell;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rights {
     Read,
@@ -128,6 +131,13 @@ unsafe impl Sync for Mapping {}
 /// # Safety
 /// It consists of atomic integers alone.
 pub unsafe trait Atomics {}
+
+// SAFETY: it is a summary and an array, of `AtomicU64`.
+unsafe impl Atomics for Doorbell {}
+// SAFETY: it is an array of entries, whose fields are `AtomicU64`.
+unsafe impl Atomics for Table {}
+// SAFETY: it is an `AtomicU64`.
+unsafe impl Atomics for Intent {}
 
 /// A `T` at the start of a segment.
 #[derive(Debug)]

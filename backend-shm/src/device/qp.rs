@@ -6,8 +6,8 @@ use rclink::device::{DeviceEvent, Path, Psn, QpIdentity, QpNumber, QpSlot};
 use rclink::{Fault, Instant, SetupError, SetupErrorKind};
 use rustix::io::Errno;
 
+use super::backlog::Queued;
 use super::inbox::Source;
-use super::send::Queued;
 use super::{Shm, parse_address};
 use crate::error::{failed, invalid};
 use crate::link::{Farewell, Host, LinkId};

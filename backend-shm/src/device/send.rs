@@ -1,53 +1,20 @@
-//! Posting work, and seeing it through.
+//! Posting work, and all that touches its bytes.
 //!
-//! Most work ends as it is posted: a message once it is in the ring, and a read, write or atomic
-//! once this CPU has done it. The rest waits in the QP's backlog: for room, for the peer to
-//! connect, or for the answers to its requests.
+//! Spans come here only from `post`, whose caller lends them until their work has been reported.
 
 use std::ptr::NonNull;
 
 use rclink::Fault;
 use rclink::device::{
-    DeviceKey, Inline, Opcode, PostError, QpSlot, RemoteAddress, SendCompletion, Span, Work,
-    WorkFlags, WorkId,
+    DeviceKey, Inline, Opcode, PostError, QpSlot, RemoteAddress, Span, Work, WorkFlags, WorkId,
 };
 
 use super::Shm;
+use super::backlog::Job;
 use super::qp::Phase;
 use crate::link::Farewell;
 use crate::memory::{Remote, request, spans};
-use crate::ring::{Position, Tag, lines_for};
-
-/// A work, and how far it has come.
-#[derive(Clone, Copy, Debug)]
-pub struct Job {
-    pub id: WorkId,
-    flags: WorkFlags,
-    opcode: Opcode,
-    len: usize,
-    /// The bytes that are in the ring, or done.
-    issued: usize,
-    /// The bytes that need no answer, or have had it.
-    settled: usize,
-    /// Where the first request that is not settled lies.
-    oldest: Position,
-}
-
-#[derive(Debug)]
-pub struct Queued {
-    pub job: Job,
-    spans: heapless::Vec<Span, { spans::MAX }>,
-}
-
-impl Job {
-    const fn new(id: WorkId, flags: WorkFlags, opcode: Opcode, len: usize) -> Self {
-        Self { id, flags, opcode, len, issued: 0, settled: 0, oldest: 0 }
-    }
-
-    const fn finish(&mut self) {
-        (self.issued, self.settled) = (self.len, self.len);
-    }
-}
+use crate::ring::{Tag, lines_for};
 
 impl Shm {
     #[inline(always)]
@@ -178,61 +145,13 @@ impl Shm {
         Ok(())
     }
 
-    /// Checks that the QP takes `works` more, and brings its phase up to date.
     #[inline]
-    fn admit(&mut self, slot: QpSlot, works: usize) -> Result<(), PostError> {
-        match self.phase(slot) {
-            Phase::Vacant | Phase::New => return Err(PostError::Failed(Fault::LocalOperation)),
-            Phase::Connecting => self.meet_peer(slot),
-            _ => {}
-        }
-        let qp = &self.qps[slot.index()];
-        let has_room = qp.backlog.len() + works <= self.send_depth;
-        if !qp.backlog.is_empty() {
-            self.advance(slot);
-        } else if let Some(farewell) = qp.farewell() {
-            self.end(slot, farewell.fault());
-        }
-        has_room.then_some(()).ok_or(PostError::Failed(Fault::LocalOperation))
-    }
-
-    /// Reports a work that has just been posted, or else queues it.
-    #[inline]
-    fn conclude(&mut self, slot: QpSlot, job: Job, spans: &[Span], is_issued: bool) {
-        let qp = &mut self.qps[slot.index()];
-        match qp.phase {
-            Phase::Failed(_) => self.flush(slot, job.id),
-            Phase::Ready if is_issued && job.settled == job.len && qp.backlog.is_empty() => {
-                self.succeed(&job);
-            }
-            _ => {
-                qp.backlog.push_back(Queued { job, spans: spans.iter().copied().collect() });
-                qp.issued += usize::from(is_issued);
-                if !is_issued {
-                    self.producers[slot.index()].close_quick_path();
-                }
-                self.keep_busy(slot);
-            }
-        }
-    }
-
-    /// Starts as much of the QP's next work as can be, and returns whether that is all of it.
-    #[inline]
-    fn issue(&mut self, slot: QpSlot, job: &mut Job, spans: &[Span]) -> bool {
-        match self.try_issue(slot, job, spans) {
-            Ok(is_issued) => is_issued,
-            Err(fault) => {
-                // Earlier work ends first. This will have failed again by then.
-                if self.qps[slot.index()].issued == 0 || fault == Fault::Protocol {
-                    self.fail_work(slot, fault);
-                }
-                false
-            }
-        }
-    }
-
-    #[inline]
-    fn try_issue(&mut self, slot: QpSlot, job: &mut Job, spans: &[Span]) -> Result<bool, Fault> {
+    pub(super) fn try_issue(
+        &mut self,
+        slot: QpSlot,
+        job: &mut Job,
+        spans: &[Span],
+    ) -> Result<bool, Fault> {
         let (phase, producer) = (self.qps[slot.index()].phase, &mut self.producers[slot.index()]);
         let is_behind_requests = producer.held().is_some() && job.issued == 0;
         let (Phase::Connecting | Phase::Ready) = phase else { return Ok(false) };
@@ -292,61 +211,21 @@ impl Shm {
         Ok(())
     }
 
-    /// Moves a QP's backlog on as far as it can go.
-    pub(super) fn advance(&mut self, slot: QpSlot) {
-        // Before the answers are read, so that none is missed that came before the farewell.
-        if let Some(farewell) = self.qps[slot.index()].farewell() {
-            self.end(slot, farewell.fault());
-        }
-        loop {
-            if let Err(fault) = self.retire(slot) {
-                return self.fail_work(slot, fault);
+    /// Takes the answers that have come to a job's requests.
+    #[inline]
+    pub(super) fn collect(&self, slot: QpSlot, job: &mut Job, spans: &[Span]) -> Result<(), Fault> {
+        while job.settled < job.issued {
+            let (len, record_len) = self.chunk_at(job, job.settled);
+            let body = self.producers[slot.index()].body(job.oldest, record_len);
+            if !self.registry.covers(spans) {
+                return Err(Fault::LocalOperation);
             }
-            let qp = &self.qps[slot.index()];
-            let Some(Queued { job, spans }) = qp.backlog.get(qp.issued) else { return };
-            let (mut job, spans) = (*job, spans.clone());
-            let is_issued = self.issue(slot, &mut job, &spans);
-            let qp = &mut self.qps[slot.index()];
-            let Some(queued) = qp.backlog.get_mut(qp.issued) else { return };
-            queued.job = job;
-            if !is_issued {
-                return self.producers[slot.index()].close_quick_path();
-            }
-            qp.issued += 1;
-        }
-    }
-
-    /// Collects answers, and reports the works at the front of the backlog that have ended.
-    fn retire(&mut self, slot: QpSlot) -> Result<(), Fault> {
-        let index = slot.index();
-        while let Some(&Queued { mut job, ref spans }) = self.qps[index].backlog.front() {
-            while job.settled < job.issued {
-                let (len, record_len) = self.chunk_at(&job, job.settled);
-                let body = self.producers[index].body(job.oldest, record_len);
-                if !self.registry.covers(spans) {
-                    return Err(Fault::LocalOperation);
-                }
-                // SAFETY: the record is held, and the spans are registered and lent.
-                if !unsafe { request::collect(body, job.opcode, spans, job.settled) }? {
-                    break;
-                }
-                job.settled += len;
-                job.oldest += lines_for(record_len);
-            }
-            let qp = &mut self.qps[index];
-            qp.backlog[0].job = job;
-            let has_met = qp.route.as_ref().is_some_and(|route| route.has_met());
-            if qp.issued == 0 || job.settled < job.len || !has_met {
+            // SAFETY: the record is held, and the spans are registered and lent.
+            if !unsafe { request::collect(body, job.opcode, spans, job.settled) }? {
                 break;
             }
-            qp.backlog.pop_front();
-            qp.issued -= 1;
-            self.succeed(&job);
-        }
-        if self.producers[index].held().is_some() {
-            let mut jobs = self.qps[index].backlog.iter().map(|queued| &queued.job);
-            let unsettled = jobs.find(|job| job.settled < job.issued);
-            self.producers[index].hold(unsettled.map(|job| job.oldest));
+            job.settled += len;
+            job.oldest += lines_for(record_len);
         }
         Ok(())
     }
@@ -384,31 +263,6 @@ impl Shm {
                 self.meet_peer(slot);
             }
             self.ring_peer(slot);
-        }
-    }
-
-    #[inline]
-    fn succeed(&mut self, job: &Job) {
-        if job.flags.contains(WorkFlags::SIGNALED) {
-            self.completions.push_back(SendCompletion::new(job.id, Ok(())));
-            self.wake_self();
-        }
-    }
-
-    /// Fails a QP for the sake of its oldest work, which then carries the fault.
-    #[cold]
-    fn fail_work(&mut self, slot: QpSlot, fault: Fault) {
-        let is_peers = fault == Fault::Protocol;
-        self.stop(slot, fault, if is_peers { Farewell::BadProtocol } else { Farewell::Quiet });
-    }
-
-    /// Reports a work of a QP that has failed.
-    #[cold]
-    pub(super) fn flush(&mut self, slot: QpSlot, id: WorkId) {
-        if let Phase::Failed(fault) = &mut self.qps[slot.index()].phase {
-            let fault = std::mem::replace(fault, Fault::Flushed);
-            self.completions.push_back(SendCompletion::new(id, Err(fault)));
-            self.wake_self();
         }
     }
 }

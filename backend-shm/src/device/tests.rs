@@ -1,6 +1,7 @@
 //! What only the device's insides can show.
 
-use rclink::Mtu;
+use rclink::device::{Inline, Path, Queues};
+use rclink::{Config, Fault, Mtu, SetupErrorKind};
 
 use super::qp::Phase;
 use super::*;

@@ -6,7 +6,7 @@ use rustix::io::{self, Errno};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::{Channels, Name, socket};
-use crate::memory::{Process, Remote};
+use crate::memory::{Process, Remote, process_of_same_user};
 use crate::ring::{Doorbell, Shape};
 use crate::segment::{Rights, Segment, Shared};
 
@@ -65,7 +65,7 @@ pub fn send(
 
 /// Fails with `AGAIN` if the greeting has not come yet, and `MFILE` if it must wait for descriptors.
 pub fn receive(socket: &OwnedFd, kernel_copies: bool) -> io::Result<(Name, Peer)> {
-    let id = socket::process_of_same_user(socket).ok_or(Errno::ACCESS)?;
+    let id = process_of_same_user(socket).ok_or(Errno::ACCESS)?;
     let mut greeting = Greeting::new_zeroed();
     let files = socket::receive(socket, greeting.as_mut_bytes())?.map(Segment::adopt);
     let ([Some(rings), Some(doorbell), Some(table), Some(heap)], Some(shape), true) =

@@ -22,7 +22,7 @@ pub use socket::Name;
 
 use self::spares::Spares;
 use crate::error::failed;
-use crate::memory::Intent;
+use crate::memory::{Intent, process_of_same_user};
 use crate::segment::{Rights, Shared};
 
 /// What epoll reports, besides the index of a link.
@@ -177,7 +177,7 @@ impl Links {
         let greetings = self.awaited_greetings() + usize::from(is_unheard);
         self.spares.stock(&self.alarm, greetings).map_err(failed(STEP))?;
         let socket = name.call().map_err(failed(STEP))?;
-        if socket::process_of_same_user(&socket).is_none() {
+        if process_of_same_user(&socket).is_none() {
             let remedy = "it belongs to another user; run both as one";
             return Err(SetupError::new(SetupErrorKind::Unreachable, STEP, remedy));
         }

@@ -2,14 +2,13 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::io::{self, Errno};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -58,18 +57,6 @@ fn new_socket() -> io::Result<OwnedFd> {
 
 pub fn accept(listener: &OwnedFd) -> io::Result<OwnedFd> {
     net::accept_with(listener, FLAGS)
-}
-
-/// The process at the other end, if it is this user's. It is 0 if it is in a hidden namespace,
-/// which rustix's type cannot hold.
-pub fn process_of_same_user(socket: &OwnedFd) -> Option<libc::pid_t> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (value, mut len) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
-    // SAFETY: the kernel writes at most `len` bytes.
-    let status = unsafe {
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len)
-    };
-    (status == 0 && peer.uid == geteuid().as_raw()).then_some(peer.pid)
 }
 
 pub fn send(socket: &OwnedFd, bytes: &[u8], files: &[BorrowedFd<'_>; FILES]) -> io::Result<()> {

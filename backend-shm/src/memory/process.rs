@@ -1,10 +1,12 @@
-//! The kernel's copies from and to another process.
+//! Another process: which it is, and the kernel's copies from and to it.
 
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::without_provenance_mut;
 use std::time::{Duration, Instant};
 
 use libc::iovec;
 use rclink::device::Span;
+use rustix::process::geteuid;
 
 use super::spans;
 
@@ -48,10 +50,17 @@ impl Process {
         outcome(copied, len)
     }
 
-    pub fn write(&mut self, address: u64, spans: &[Span], len: usize) -> Result<(), Failure> {
+    /// # Safety
+    /// The peer, which may be this process, has granted the range.
+    pub unsafe fn write(
+        &mut self,
+        address: u64,
+        spans: &[Span],
+        len: usize,
+    ) -> Result<(), Failure> {
         self.recognise()?;
         let (local, count) = describe(spans);
-        // SAFETY: the kernel only reads here, and the peer has granted the range there.
+        // SAFETY: the kernel only reads here, and the rest is the caller's promise.
         let copied = unsafe {
             libc::process_vm_writev(self.id, local.as_ptr(), count, &far(address, len), 1, 0)
         };
@@ -67,6 +76,18 @@ impl Process {
         unsafe { libc::process_vm_readv(self.id, &local, 1, &remote, 1, 0) };
         (mark == self.mark).then_some(()).ok_or(Failure::Lasting)
     }
+}
+
+/// The process at the other end, if it is this user's. It is 0 if it is in a hidden namespace,
+/// which rustix's type cannot hold.
+pub fn process_of_same_user(socket: &OwnedFd) -> Option<libc::pid_t> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (value, mut len) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes.
+    let status = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len)
+    };
+    (status == 0 && peer.uid == geteuid().as_raw()).then_some(peer.pid)
 }
 
 fn outcome(copied: isize, len: usize) -> Result<(), Failure> {

@@ -98,7 +98,10 @@ impl Remote {
                         // SAFETY: as for a read.
                         .map(|bytes| unsafe { spans::gather(spans, 0, bytes) })
                         .is_some(),
-                    None => reach.by_kernel(|process| process.write(at.address, spans, len)),
+                    // SAFETY: the range has been admitted, and the intent keeps it so.
+                    None => {
+                        reach.by_kernel(|process| unsafe { process.write(at.address, spans, len) })
+                    }
                 };
                 fence(Ordering::Release);
                 Ok(is_done)

@@ -3,22 +3,20 @@
 //! A reader checks an entry before and after its copy, so ending its access takes one store. A
 //! writer cannot undo a copy, so it declares its [`Intent`] before it checks, and the owner looks
 //! at the intents after it has withdrawn the entry. One of the two sees the other.
+//!
+//! [`Table`] and [`Intent`] are [`Atomics`](crate::segment::Atomics), and must stay so.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Access;
 use rclink::device::DeviceKey;
 
-use crate::segment::Atomics;
 use crate::sync::{AtomicU64, fence};
 
 /// An entry for each slot that a key can name.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Table([Entry; 1 << 16]);
-
-// SAFETY: it has only atomic integers.
-unsafe impl Atomics for Table {}
 
 impl Table {
     #[inline]
@@ -131,9 +129,6 @@ impl Entry {
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Intent(AtomicU64);
-
-// SAFETY: it is an atomic integer.
-unsafe impl Atomics for Intent {}
 
 impl Intent {
     /// Runs `write`, which must read the key's entry first.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Fault;
 
+use super::layout::prefetch_after;
 use super::{FIRST, Line, Position, Ring, Tag, attention, lines_for};
 use crate::sync::fence;
 
@@ -31,7 +32,7 @@ pub struct Consumer {
 impl Consumer {
     /// The end of `ring` that takes messages of up to `max_message` bytes by the short way.
     pub fn new(ring: Ring, max_message: usize) -> Self {
-        let max_message = max_message.min(ring.shape.max_body()) as u32;
+        let max_message = max_message.min(ring.shape().max_body()) as u32;
         Self { ring, position: FIRST, turn_ends: 0, released: 0, max_message, is_watched: false }
     }
 
@@ -68,7 +69,7 @@ impl Consumer {
             return None;
         }
         self.position = position + lines_for(len as usize);
-        prefetch(start.as_ptr().wrapping_add(LOOKAHEAD).cast());
+        prefetch_after(start);
         Some(Line::body(start, len as usize))
     }
 
@@ -80,7 +81,7 @@ impl Consumer {
         }
         let position = self.position;
         let tag = Tag(self.ring.line(position).tag.load(Relaxed));
-        if tag.len() > self.ring.shape.max_body() {
+        if tag.len() > self.ring.shape().max_body() {
             return Err(Fault::Protocol);
         }
         self.position += lines_for(tag.len());
@@ -91,7 +92,7 @@ impl Consumer {
     /// largest record.
     #[inline]
     pub const fn should_release(&self) -> bool {
-        self.position - self.released >= self.ring.shape.lines.div_ceil(4)
+        self.position - self.released >= self.ring.shape().lines().div_ceil(4)
     }
 
     /// Gives back every record taken so far. Returns whether to ring the producer's doorbell.
@@ -125,18 +126,5 @@ impl Consumer {
     pub fn look_away(&mut self) -> bool {
         self.ring.control().attention.store(attention::RING, Relaxed);
         std::mem::take(&mut self.is_watched)
-    }
-}
-
-/// How many lines ahead a reader fetches. One that has fallen behind would otherwise wait for each
-/// line in turn; one that has not still holds that line from the last lap, and takes nothing.
-const LOOKAHEAD: usize = 8;
-
-#[inline(always)]
-fn prefetch(_line: *const i8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line);
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::segment::Atomics;
 use crate::sync::AtomicU64;
 
 const WORDS: usize = if cfg!(loom) { 2 } else { 256 };
 const GROUPS: usize = 32;
 const ASLEEP: u64 = 1 << 63;
 
+/// It is [`Atomics`](crate::segment::Atomics), and must stay so.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Doorbell {
@@ -17,9 +17,6 @@ pub struct Doorbell {
     /// A bit for each QP.
     words: [AtomicU64; WORDS],
 }
-
-// SAFETY: it has only atomic integers.
-unsafe impl Atomics for Doorbell {}
 
 impl Doorbell {
     /// How many QPs it tells apart.

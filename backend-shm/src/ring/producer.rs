@@ -44,8 +44,10 @@ impl Producer {
     #[must_use]
     pub fn send_quickly(&mut self, len: usize, fill: impl FnOnce(NonNull<[u8]>)) -> bool {
         let (position, start) = (self.position, self.ring.start(self.position));
+        let line = self.ring.line(position);
         fill(Line::body(start, len));
-        self.stamp(start, position, Tag::new(Tag::MESSAGE, len))
+        self.position = position + lines_for(len);
+        self.stamp(line, position, Tag::new(Tag::MESSAGE, len))
     }
 
     /// Has `is_quick` refuse until the next `reserve`.
@@ -62,7 +64,7 @@ impl Producer {
         }
         let next = self.position + lines_for(len);
         if next > self.position + 1 {
-            self.littered_until = self.littered_until.max(next + self.ring.shape.lines);
+            self.littered_until = self.littered_until.max(next + self.ring.shape().lines());
         }
         if next < self.littered_until {
             // The consumer looks there next, and must not take litter for a stamp. Storing only
@@ -84,7 +86,7 @@ impl Producer {
         if next > self.limit() {
             self.refresh()?;
         }
-        Ok(next <= self.limit() && len <= self.ring.shape.max_body())
+        Ok(next <= self.limit() && len <= self.ring.shape().max_body())
     }
 
     /// Reads how far the consumer has come.
@@ -99,21 +101,20 @@ impl Producer {
 
     #[inline]
     fn limit(&self) -> Position {
-        self.held.map_or(self.consumed, |held| held.min(self.consumed)) + self.ring.shape.lines
+        self.held.map_or(self.consumed, |held| held.min(self.consumed)) + self.ring.shape().lines()
     }
 
     /// Publishes the record that was reserved. If this returns `true`, ask `must_ring`.
     #[inline(always)]
     #[must_use]
     pub fn publish(&mut self, kind: u8, len: usize) -> bool {
-        self.stamp(self.ring.start(self.position), self.position, Tag::new(kind, len))
+        let position = self.position;
+        self.position = position + lines_for(len);
+        self.stamp(self.ring.line(position), position, Tag::new(kind, len))
     }
 
     #[inline(always)]
-    fn stamp(&mut self, start: NonNull<Line>, position: Position, tag: Tag) -> bool {
-        // SAFETY: it is a line of the ring.
-        let line = unsafe { start.as_ref() };
-        self.position = position + lines_for(tag.len());
+    fn stamp(&self, line: &Line, position: Position, tag: Tag) -> bool {
         line.tag.store(tag.0, Relaxed);
         line.stamp.store(position as u32, Release);
         barrier::light();
@@ -142,7 +143,7 @@ impl Producer {
 
     /// The body of a record that is held, and had `len` bytes.
     pub fn body(&self, position: Position, len: usize) -> NonNull<[u8]> {
-        self.ring.body(position, len.min(self.ring.shape.max_body()))
+        self.ring.body(position, len.min(self.ring.shape().max_body()))
     }
 
     /// Asks for the doorbell when the consumer next makes room or answers. Look once more after.

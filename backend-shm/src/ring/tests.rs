@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::prelude::*;
@@ -67,7 +68,7 @@ fn a_length_beyond_the_largest_record_is_refused() {
     let ring = Ring::with_lines(8, 2);
     let (mut producer, mut consumer) = ends(&ring);
     send_decoys(&mut producer, 8, 0).unwrap();
-    for tag in [ring.shape.max_body() as u32 + 1, u32::MAX] {
+    for tag in [ring.shape().max_body() as u32 + 1, u32::MAX] {
         ring.line(FIRST).tag.store(tag, Relaxed);
         consumer.begin_turn(1);
         assert_eq!((consumer.take_message(), consumer.take().err()), (None, Some(Fault::Protocol)));

@@ -1,0 +1,213 @@
+//! [`DeviceOps`] for [`Shm`], and why it keeps that trait's promises.
+
+use std::ptr::NonNull;
+use std::thread;
+use std::time::{self, Duration};
+
+use rclink::device::{
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceKey, DeviceOps, Inline,
+    LinkKind, MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool,
+    ReceiveSlot, SendCompletion, Wakeups, Work,
+};
+use rclink::{
+    Access, AtomicKinds, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError,
+    SetupErrorKind,
+};
+
+use super::inbox::Inbox;
+use super::qp::Qp;
+use super::{Shm, address_prefix, estimates, parse_address};
+use crate::error::{failed, invalid};
+use crate::link::Farewell;
+use crate::memory::{request, spans};
+use crate::ring::{Doorbell, Producer, Shape};
+use crate::sync::barrier;
+
+/// How long ending write access waits for a peer that is in the middle of a write.
+const WRITER_PATIENCE: Duration = Duration::from_millis(100);
+
+// SAFETY: spans and requests are checked against the registry each time that they are touched, and
+// only within a call, so nothing is touched after `deregister` or `destroy_qp`. Peers check the
+// table, and `deregister` fails while one that passed the check is writing. An arrival's record is
+// released only in `poll_receive` and `arm`, and unmapped only in `destroy_qp` and `close`.
+unsafe impl DeviceOps for Shm {
+    fn info(&self) -> DeviceInfo {
+        let mut info = DeviceInfo::new("shm");
+        info.features = DeviceFeatures::WRITE
+            | DeviceFeatures::READ
+            | DeviceFeatures::EMPTY_WRITE
+            | DeviceFeatures::RECEIVES_IN_PLACE
+            | DeviceFeatures::CPU_ATOMICS;
+        (info.atomics32, info.atomics64) = (AtomicKinds::all(), AtomicKinds::all());
+        info.max_inline = self.segment_size as u32;
+        info.max_spans = spans::MAX as u8;
+        info.max_read_depth = u8::MAX;
+        info.performance = estimates::performance(self.links.kernel_copies);
+        info
+    }
+
+    fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
+        config.validate()?;
+        if std::mem::replace(&mut self.was_opened, true) {
+            return Err(invalid("opening a device", "it has been opened before; make another"));
+        }
+        let qps = queues.qps.min(Doorbell::BUTTONS);
+        self.segment_size = config.segment_size as usize;
+        self.shape = Shape::holding(request::OVERHEAD + self.segment_size);
+        self.send_depth = queues.send_depth;
+        let tries = u32::from(config.retry_count) + 1;
+        self.patience = config.timeout.map(|timeout| timeout.saturating_mul(tries));
+
+        self.producers = (0..qps).map(|_| Producer::new(self.vacant.clone())).collect();
+        self.inbox = Inbox::new(qps, barrier::enroll());
+        self.qps.resize_with(qps, Qp::default);
+        self.busy.reserve(qps);
+        self.pressed.reserve(qps);
+        self.events.reserve(qps);
+        self.completions.reserve(queues.send_completions);
+        self.staging.resize(self.segment_size, 0);
+        self.registry.open(queues.registrations);
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<(), SetupError> {
+        // QPs first, so that peers find the device gone and not its keys wrong.
+        self.slots().for_each(|slot| _ = self.stop(slot, Fault::Flushed, Farewell::DeviceClosed));
+        self.slots().for_each(|slot| self.destroy(slot));
+        self.registry.slots().for_each(|slot| _ = self.registry.withdraw(slot));
+        self.registry.slots().try_for_each(|slot| self.deregister(slot))?;
+        self.links.close();
+        Ok(())
+    }
+
+    fn address(&self) -> DeviceAddress {
+        let (mut bytes, prefix) = ([0; 21], address_prefix());
+        bytes[..prefix.len()].copy_from_slice(&prefix);
+        bytes[prefix.len()..].copy_from_slice(&self.links.name().0);
+        DeviceAddress::new(LinkKind::SHARED_MEMORY, bytes)
+    }
+
+    fn reaches(&self, peer: &DeviceAddress) -> bool {
+        parse_address(peer).is_some_and(|name| self.links.knows(name) || !name.is_vacant())
+    }
+
+    unsafe fn register(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        let heap_offset = self.heap.offset_of(memory);
+        let Some(key) = self.registry.insert(slot, memory, access, heap_offset) else {
+            return Err(invalid("registering memory", "its slot is taken, or does not exist"));
+        };
+        let mut keys = MemoryKeys::new(key, key);
+        keys.is_own_memory = heap_offset.is_some();
+        Ok(keys)
+    }
+
+    fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
+        if let Some(key) = self.registry.withdraw(slot)
+            && self.links.is_writing(key)
+        {
+            self.outwait_writers(key)?;
+        }
+        self.registry.remove(slot);
+        Ok(())
+    }
+
+    fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
+        let failed = |errno| failed("allocating shared memory")(errno);
+        self.heap.allocate(len).map_err(|errno| failed(errno).with_value(len as u64, "bytes"))
+    }
+
+    unsafe fn attach_receive_pool(&mut self, _pool: ReceivePool) -> Result<(), SetupError> {
+        Ok(())
+    }
+
+    fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
+        self.create(slot)
+    }
+
+    fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
+        self.connect(slot, path)
+    }
+
+    fn stop_qp(&mut self, slot: QpSlot) {
+        self.stop(slot, Fault::Flushed, Farewell::Quiet);
+    }
+
+    fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        self.destroy(slot);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post_inline(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        self.send_inline(slot, work, fill)
+    }
+
+    unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.send(slot, batch) }
+    }
+
+    unsafe fn post_receives(&mut self, _buffers: &[ReceiveSlot]) -> usize {
+        0
+    }
+
+    #[inline(always)]
+    fn poll_receive(&mut self) -> Option<Arrival> {
+        self.receive()
+    }
+
+    #[inline]
+    fn poll_send(&mut self) -> Option<SendCompletion> {
+        if self.completions.is_empty() && !self.busy.is_empty() {
+            self.attend(self.receives());
+        }
+        self.completions.pop_front()
+    }
+
+    fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
+        // The calls that only fetch further events are part of the same tick.
+        if self.events.is_empty() && !self.is_reporting {
+            self.keep_time(now);
+        }
+        self.is_reporting = !self.events.is_empty();
+        self.events.pop_front()
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.deadline()
+    }
+
+    fn event_descriptor(&self) -> Option<Descriptor> {
+        Some(Descriptor::new(self.links.descriptor()))
+    }
+
+    fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
+        self.prepare_to_sleep(wakeups).then_some(()).ok_or(Error::TryAgain(Resource::Events))
+    }
+}
+
+impl Shm {
+    /// Waits, briefly, until no peer is writing with a `key` that has been withdrawn.
+    #[cold]
+    fn outwait_writers(&self, key: DeviceKey) -> Result<(), SetupError> {
+        let started = time::Instant::now();
+        while self.links.is_writing(key) {
+            if started.elapsed() > WRITER_PATIENCE {
+                let remedy = "a peer has stopped in the middle of a write; retry later";
+                return Err(SetupError::new(SetupErrorKind::TryAgain, "ending access", remedy));
+            }
+            thread::yield_now();
+        }
+        Ok(())
+    }
+}
