@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use rustix::io::Errno;
+
 use super::ConnectError;
 
 /// Why listening or connecting failed.
@@ -46,6 +48,9 @@ impl From<ConnectError> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Io { step, error } if Errno::from_io_error(error) == Some(Errno::MFILE) => {
+                write!(f, "{step}: {error}; raise `ulimit -n`")
+            }
             Self::Io { step, error } => write!(f, "{step}: {error}"),
             Self::Handshake { cause, reason } if reason.is_empty() => cause.fmt(f),
             // The words are a stranger's, and may end up on a terminal.

@@ -59,6 +59,8 @@ pub struct Listener {
     admitted: BTreeMap<Ticket, Pending>,
     last_ticket: Ticket,
     reopens: Option<Instant>,
+    /// Why the call at the head of the queue could not be taken.
+    pub(super) obstacle: Option<Errno>,
     /// The last call used up its budget.
     is_behind: bool,
 }
@@ -107,6 +109,7 @@ impl Listener {
             admitted: BTreeMap::new(),
             last_ticket: DOOR,
             reopens: None,
+            obstacle: None,
             is_behind: false,
         })
     }
@@ -218,14 +221,15 @@ impl Listener {
     }
 
     fn let_in(&mut self, now: Instant) -> Option<Ticket> {
+        self.obstacle = None;
         let (socket, remote) = match net::acceptfrom_with(&self.door, SOCKET_FLAGS) {
             Ok((socket, remote)) => (socket, remote?.try_into().ok()?),
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => return None,
             Err(Errno::MFILE | Errno::NFILE) if self.evict_caller() => return None,
             // The call stays in the queue, and would keep the descriptor readable.
-            Err(_) => {
+            Err(errno) => {
                 self.set_door(EventFlags::empty());
-                self.reopens = Some(now + PAUSE);
+                (self.reopens, self.obstacle) = (Some(now + PAUSE), Some(errno));
                 return None;
             }
         };

@@ -50,7 +50,7 @@ impl Listener {
     ///
     /// # Errors
     /// Nothing that a client does ends the wait. When the time is up: [`ConnectError::TimedOut`],
-    /// or why this side last had to turn one away, such as having no peer left.
+    /// or why this side last had to turn one away, such as having no peer or descriptor left.
     pub fn accept(
         &mut self,
         worker: &mut Worker<impl IfaceOps>,
@@ -72,7 +72,7 @@ impl Listener {
                 None => {}
             }
             if SystemClock.now() >= deadline {
-                return Err(failure);
+                return Err(self.obstacle.map_or(failure, |errno| Error::io("accepting", errno)));
             }
         }
     }

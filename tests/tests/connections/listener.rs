@@ -240,6 +240,8 @@ fn a_listener_without_descriptors_rests_and_then_recovers() {
         let before = SystemClock.now();
         assert!(listener.poll_request().is_none() && !is_readable(&listener, NOW));
         assert!(listener.next_deadline().unwrap() >= before + Duration::from_millis(100));
+        let error = listener.accept(&mut workers[0], NOW).unwrap_err();
+        assert!(error.to_string().ends_with("raise `ulimit -n`"), "{error}");
 
         // With room for one, the newer client takes the place of the older.
         hoard.pop();
