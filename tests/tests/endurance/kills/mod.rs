@@ -22,7 +22,7 @@ use self::plot::{Activity, Plot};
 use self::side::Side;
 use self::tally::{Outcome, Tally};
 use crate::payload::{fill, verify};
-use crate::support::{ended_peer, patient_listener, shm_config, sleep_on, worker_with};
+use crate::support::{ended_peer, patient_listener, politely, shm_config, sleep_on, worker_with};
 use crate::usage::Usage;
 
 #[test]
@@ -235,7 +235,8 @@ impl Survivor {
     fn recover(&mut self) {
         let deadline = SystemClock.now() + PATIENCE;
         loop {
-            self.worker.flush(self.to_bystander, crate::support::politely()).unwrap();
+            self.worker.progress();
+            self.worker.flush(self.to_bystander, politely()).unwrap();
             assert_eq!(ended_peer(&mut self.worker), None);
             let now: Vec<_> =
                 pools(&self.worker).into_iter().chain(self.files_and_peers()).collect();
