@@ -98,8 +98,8 @@ impl Remote {
                         // SAFETY: as for a read.
                         .map(|bytes| unsafe { spans::gather(spans, 0, bytes) })
                         .is_some(),
-                    // SAFETY: the range has been admitted, and the intent keeps it so.
                     None => {
+                        // SAFETY: the range has been admitted, and the intent keeps it so.
                         reach.by_kernel(|process| unsafe { process.write(at.address, spans, len) })
                     }
                 };
