@@ -14,7 +14,7 @@ use rclink::{
     SetupErrorKind,
 };
 
-use crate::transport::{Data, MAX_INLINE, MAX_SPANS, Peer, Settings, State, Transport};
+use crate::transport::{Data, Loan, MAX_INLINE, MAX_SPANS, Peer, Settings, State, Transport};
 use crate::{Counters, Link, LinkInfo, Seed, invalid};
 
 /// At the smallest MTU this takes a quarter of all sequence numbers.
@@ -88,9 +88,11 @@ impl<L: Link> Roce<L> {
     }
 
     #[inline]
-    fn start_posts(&mut self) {
+    fn start_posts(&mut self, slot: QpSlot) {
         if !self.holds_doorbell {
-            self.transmit();
+            let posting = Posting { device: self, slot };
+            posting.device.transmit();
+            core::mem::forget(posting);
         }
     }
 
@@ -106,6 +108,19 @@ impl<L: Link> Roce<L> {
         let is_host =
             |ip: &Ipv4Addr| !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast());
         Ipv6Addr::from_octets(gid.0).to_ipv4_mapped().filter(is_host)
+    }
+}
+
+/// Stops a QP if the link panics in a post. The caller then takes the work for not posted: it reuses
+/// the memory and the id, so the work must neither touch the one nor succeed under the other.
+struct Posting<'a, L> {
+    device: &'a mut Roce<L>,
+    slot: QpSlot,
+}
+
+impl<L> Drop for Posting<'_, L> {
+    fn drop(&mut self) {
+        self.device.transport.stop(self.slot);
     }
 }
 
@@ -125,7 +140,7 @@ fn checked_len(work: &Work<'_>) -> Option<u32> {
 
 // SAFETY: memory is touched only within a call, and each packet checks its addresses against the
 // registrations of that moment. A work is reported only once it has left its QP, and a receive
-// buffer only once it has left the queue.
+// buffer only once it has left the queue. The link is safe code, and sees only slices.
 unsafe impl<L: Link> DeviceOps for Roce<L> {
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("roce");
@@ -176,7 +191,9 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<MemoryKeys, SetupError> {
-        let key = self.transport.shared.registrations.insert(slot, memory, access, &mut self.seed);
+        let registrations = &mut self.transport.shared.registrations;
+        // SAFETY: the caller's promise.
+        let key = unsafe { registrations.insert(slot, memory, access, &mut self.seed) };
         key.map(|key| MemoryKeys::new(key, key))
             .ok_or(invalid("registering memory", "the slot is taken or out of range"))
     }
@@ -194,7 +211,8 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         if is_registered.is_none() || pool.buffer_len > pool.stride {
             return Err(invalid("attaching the receive pool", "it is not within its registration"));
         }
-        shared.receives.pool = pool;
+        // SAFETY: the pool stays registered until `close`, which clears it.
+        unsafe { shared.receives.attach(pool) };
         Ok(())
     }
 
@@ -256,10 +274,11 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
             let Some(draft) = self.transport.shared.works.draft() else { break };
             (draft.id, draft.flags, draft.opcode) = (work.id, work.flags, work.opcode);
             draft.len = work.spans.iter().map(|span| span.len).sum();
-            draft.data = Data::Spans(heapless::Vec::from_slice(work.spans).unwrap_or_default());
+            // SAFETY: the caller's promise. Only the works that are still on a QP move bytes.
+            draft.data = Data::Lent(unsafe { Loan::of(work) });
             self.transport.post_draft(slot);
         }
-        self.start_posts();
+        self.start_posts(slot);
         Ok(())
     }
 
@@ -273,7 +292,8 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
 
     #[inline(never)]
     unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
-        self.transport.shared.receives.post(buffers)
+        // SAFETY: the caller's promise.
+        unsafe { self.transport.shared.receives.post(buffers) }
     }
 
     #[inline(never)]
@@ -344,7 +364,7 @@ impl<L: Link> Roce<L> {
     #[inline(never)]
     fn post_draft(&mut self, slot: QpSlot) {
         self.transport.post_draft(slot);
-        self.start_posts();
+        self.start_posts(slot);
     }
 }
 

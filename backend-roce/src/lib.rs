@@ -45,7 +45,9 @@
 //! - `defmt`: implement `defmt::Format` on the public types.
 
 #![cfg_attr(not(any(test, feature = "std")), no_std)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
 mod device;
 mod ethernet;
 mod link;

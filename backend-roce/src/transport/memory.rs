@@ -1,13 +1,39 @@
 //! Registered memory. Every packet finds its bytes here anew, so deregistering takes effect at once.
 
+use core::marker::PhantomData;
 use core::ptr::NonNull;
 
-use rclink::device::{Arena, DeviceKey, MemorySlot, Span, Table};
-use rclink::{Access, SetupError};
+use rclink::device::{
+    Arena, AtomicRequest, DeviceKey, MemorySlot, Opcode, RemoteAddress, Span, Table, Work,
+};
+use rclink::{Access, Atomic, SetupError};
 
 use super::MAX_SPANS;
 use crate::Seed;
 use crate::wire::Target;
+
+/// The bytes that an atomic acts on.
+pub const WORD: usize = size_of::<u64>();
+
+/// The local memory of a posted work.
+#[derive(Default)]
+pub struct Loan {
+    spans: heapless::Vec<Span, MAX_SPANS, u8>,
+    is_writable: bool,
+}
+
+impl Loan {
+    /// # Safety
+    /// As for [`DeviceOps::post`](rclink::device::DeviceOps::post), and the loan is not used once
+    /// its work has ended.
+    #[inline]
+    pub unsafe fn of(work: &Work<'_>) -> Self {
+        Self {
+            spans: heapless::Vec::from_slice(work.spans).unwrap_or_default(),
+            is_writable: matches!(work.opcode, Opcode::Read(_) | Opcode::Atomic(..)),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 struct Registration {
@@ -37,7 +63,10 @@ impl Registrations {
     }
 
     /// Returns the key, or `None` if there is no such free slot.
-    pub fn insert(
+    ///
+    /// # Safety
+    /// As for [`DeviceOps::register`](rclink::device::DeviceOps::register).
+    pub unsafe fn insert(
         &mut self,
         slot: MemorySlot,
         memory: NonNull<[u8]>,
@@ -82,10 +111,41 @@ impl Registrations {
         is_allowed.then(|| unsafe { memory.cast::<u8>().add(offset) })
     }
 
-    /// The first `len` bytes of a peer's target, if it has `access` to the whole. An empty target
-    /// needs no key.
+    /// The first `len` bytes of a peer's target, if it may read the whole.
     #[inline]
-    pub fn of_target(&self, target: Target, len: u32, access: Access) -> Option<Pieces> {
+    pub fn read(&self, target: Target, len: u32) -> Option<Pieces<'_>> {
+        self.of_target(target, len, Access::READ)
+    }
+
+    /// Writes the start of a peer's target, if it may write the whole.
+    #[inline]
+    pub fn write(&self, target: Target, bytes: &[u8]) -> Option<()> {
+        let pieces = self.of_target(target, bytes.len() as u32, Access::WRITE)?;
+        // SAFETY: the memory is registered for peers to write, so no reference covers it.
+        unsafe { pieces.scatter(bytes) };
+        Some(())
+    }
+
+    /// Performs a peer's atomic, if it may, and returns the old value.
+    #[inline]
+    pub fn update(&self, word: RemoteAddress, atomic: Atomic<u64>) -> Option<u64> {
+        let place = self.find(word.key, word.address, WORD, Access::ATOMIC)?;
+        let is_aligned = place.addr().get().is_multiple_of(WORD);
+        // SAFETY: the word is aligned, and is registered for atomics, so no reference covers it.
+        is_aligned.then(|| unsafe { AtomicRequest::from(atomic).execute(place) })
+    }
+
+    /// Writes `bytes` at `offset` in a fetch's spans, if all the spans are registered.
+    #[inline]
+    pub fn fill(&self, loan: &Loan, offset: u32, bytes: &[u8]) -> Option<()> {
+        let pieces = self.of_loan(loan, offset, bytes.len() as u32)?;
+        // SAFETY: the spans were lent for the device to write.
+        loan.is_writable.then(|| unsafe { pieces.scatter(bytes) })
+    }
+
+    /// An empty target needs no key.
+    #[inline]
+    fn of_target(&self, target: Target, len: u32, access: Access) -> Option<Pieces<'_>> {
         if target.len == 0 {
             return Some(Pieces::default());
         }
@@ -95,9 +155,9 @@ impl Registrations {
 
     /// The `len` bytes from `offset` in a work's spans, if all the spans are registered.
     #[inline]
-    pub fn of_spans(&self, spans: &[Span], mut offset: u32, mut len: u32) -> Option<Pieces> {
+    pub fn of_loan(&self, loan: &Loan, mut offset: u32, mut len: u32) -> Option<Pieces<'_>> {
         let mut pieces = Pieces::default();
-        for span in spans {
+        for span in &loan.spans {
             let address = span.start.addr().get() as u64;
             let start = self.find(span.key, address, span.len as usize, Access::empty())?;
             let skipped = offset.min(span.len);
@@ -112,16 +172,22 @@ impl Registrations {
     }
 }
 
-/// Where the payload of one packet lies.
+/// Where the payload of one packet lies. While this lives, the memory cannot be deregistered.
 #[derive(Default)]
-pub struct Pieces {
+pub struct Pieces<'a> {
     pieces: heapless::Vec<NonNull<[u8]>, MAX_SPANS>,
     len: usize,
+    memory: PhantomData<&'a [u8]>,
 }
 
-impl Pieces {
+impl<'a> Pieces<'a> {
     #[inline]
-    pub fn one(start: NonNull<u8>, len: usize) -> Self {
+    pub fn of(bytes: &'a [u8]) -> Self {
+        Self::one(NonNull::from_ref(bytes).cast(), bytes.len())
+    }
+
+    #[inline]
+    fn one(start: NonNull<u8>, len: usize) -> Self {
         let mut pieces = Self::default();
         pieces.push(start, len);
         pieces
@@ -138,13 +204,11 @@ impl Pieces {
         self.len
     }
 
-    /// # Safety
-    /// The pieces are still readable.
     #[inline]
-    pub unsafe fn gather(&self, mut to: &mut [u8]) {
+    pub fn gather(&self, mut to: &mut [u8]) {
         for piece in &self.pieces {
             let Some(room) = to.split_off_mut(..piece.len()) else { return };
-            // SAFETY: the caller's promise, and `room` has the piece's length.
+            // SAFETY: the piece is borrowed or still registered, and `room` has its length.
             unsafe {
                 room.as_mut_ptr().copy_from_nonoverlapping(piece.cast().as_ptr(), room.len())
             };
@@ -152,9 +216,9 @@ impl Pieces {
     }
 
     /// # Safety
-    /// The pieces are still writable, and no reference covers them.
+    /// The pieces are writable, and no reference covers them.
     #[inline]
-    pub unsafe fn scatter(&self, mut from: &[u8]) {
+    unsafe fn scatter(&self, mut from: &[u8]) {
         for piece in &self.pieces {
             let Some(bytes) = from.split_off(..piece.len()) else { return };
             // SAFETY: the caller's promise, and `bytes` has the piece's length.

@@ -4,8 +4,10 @@
 //! state, straight into the link's buffer; so is a retransmission, and no packet is ever kept.
 
 mod counters;
+#[allow(unsafe_code)]
 mod memory;
 mod qp;
+#[allow(unsafe_code)]
 mod receives;
 mod requester;
 mod responder;
@@ -16,6 +18,7 @@ mod works;
 use core::net::Ipv4Addr;
 
 pub use counters::Counters;
+pub use memory::Loan;
 pub use qp::{Peer, State};
 use rclink::device::{Arena, PostError, QpSlot, Queues, Table};
 use rclink::{Config, Fault, Instant, SetupError};
@@ -55,9 +58,9 @@ pub struct Transport {
 }
 
 /// A packet that is about to be sent.
-pub struct Outgoing {
+pub struct Outgoing<'a> {
     header: Header,
-    payload: Pieces,
+    payload: Pieces<'a>,
 }
 
 /// What became of a QP's turn to send.
@@ -192,6 +195,8 @@ impl Transport {
             if qp.requester.is_idle() {
                 continue;
             }
+            // Before the link is called, so that its panic cannot lose the timer.
+            self.timed.push(slot);
             if qp.requester.timer.has_run_out(now) {
                 if qp.requester.timer.has_heard_nothing() {
                     link.seek(qp.peer.address);
@@ -199,7 +204,6 @@ impl Transport {
                 qp.on_timeout(now, &mut self.shared);
                 self.ready.push(slot);
             }
-            self.timed.push(slot);
         }
     }
 
@@ -212,12 +216,16 @@ impl Transport {
 
 fn take_turn(qp: &mut Qp, shared: &mut Shared, link: &mut impl Link) -> Turn {
     for sent in 0..BUDGET {
-        let Some(Outgoing { header, payload }) = qp.next_packet(shared) else {
-            return Turn::Finished;
+        let Outgoing { header, payload } = match qp.next_packet(shared) {
+            Ok(Some(packet)) => packet,
+            Ok(None) => return Turn::Finished,
+            Err(fault) => {
+                qp.fail(fault, shared);
+                continue;
+            }
         };
         let len = payload.len();
-        // SAFETY: the pieces were found just now, and the link cannot deregister them.
-        let fill = |packet: &mut [u8]| unsafe { payload.gather(header.write(packet, len)) };
+        let fill = |packet: &mut [u8]| payload.gather(header.write(packet, len));
         if !link.transmit(qp.peer.address, header.packet_len(len), fill) {
             return if sent == 0 { Turn::Blocked } else { Turn::Filled };
         }

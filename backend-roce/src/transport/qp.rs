@@ -105,7 +105,7 @@ impl Qp {
 
     /// Enters the error state. The oldest work ends with `fault`, and the rest are flushed.
     #[cold]
-    fn fail(&mut self, fault: Fault, shared: &mut Shared) {
+    pub fn fail(&mut self, fault: Fault, shared: &mut Shared) {
         self.state = State::Failed;
         self.requester.flush(fault, &mut shared.works);
         self.responder.stop(&mut shared.receives);
@@ -138,20 +138,20 @@ impl Qp {
         self.requester.on_timeout(now, shared).unwrap_or_else(|fault| self.fail(fault, shared));
     }
 
-    /// What it would send next. Nothing moves on until [`on_sent`](Self::on_sent).
+    /// What it would send next. Nothing moves on until [`on_sent`](Self::on_sent). An error ends
+    /// the connection.
     #[inline]
-    pub fn next_packet(&mut self, shared: &mut Shared) -> Option<Outgoing> {
+    pub fn next_packet<'a>(&mut self, shared: &'a Shared) -> Result<Option<Outgoing<'a>>, Fault> {
         loop {
             // Responses go first, since they open the peer's window.
             if !self.favours_request
                 && let Some(response) = self.responder.next_packet(&self.peer, shared)
             {
-                return Some(response);
+                return Ok(Some(response));
             }
             match self.requester.next_packet(&self.peer, shared) {
                 Ok(None) if self.favours_request => self.favours_request = false,
-                Ok(request) => return request,
-                Err(fault) => self.fail(fault, shared),
+                request => return request,
             }
         }
     }

@@ -2,11 +2,17 @@
 
 use core::ptr::NonNull;
 
-use rclink::SetupError;
-use rclink::device::{Arena, Arrival, ReceivePool, ReceiveSlot, Table};
+use rclink::device::{Arena, Arrival, QpNumber, ReceivePool, ReceiveSlot, Table};
+use rclink::{Fault, SetupError};
+
+/// The right to write a posted buffer, which a message has taken. Reporting it uses this up.
+pub struct Filling {
+    slot: ReceiveSlot,
+    len: u32,
+}
 
 pub struct Receives {
-    pub pool: ReceivePool,
+    pool: ReceivePool,
     /// A stack of the buffers that no message has taken.
     empty: Table<ReceiveSlot>,
     empty_len: usize,
@@ -35,37 +41,64 @@ impl Receives {
         })
     }
 
+    /// # Safety
+    /// The pool's memory stays valid until [`clear`](Self::clear).
+    pub unsafe fn attach(&mut self, pool: ReceivePool) {
+        self.pool = pool;
+    }
+
     /// Returns how many of the first it took.
+    ///
+    /// # Safety
+    /// The buffers are in the pool, and nothing else touches one until it is reported.
     #[inline]
-    pub fn post(&mut self, buffers: &[ReceiveSlot]) -> usize {
+    pub unsafe fn post(&mut self, buffers: &[ReceiveSlot]) -> usize {
         let taken = buffers.len().min(self.empty.len() - self.held);
-        buffers.iter().take(taken).for_each(|&buffer| self.put_back(buffer));
+        buffers.iter().take(taken).for_each(|&slot| self.put_back(Filling { slot, len: 0 }));
         self.held += taken;
         taken
     }
 
     #[inline]
-    pub fn take_buffer(&mut self) -> Option<ReceiveSlot> {
+    pub fn take_buffer(&mut self) -> Option<Filling> {
         self.empty_len = self.empty_len.checked_sub(1)?;
-        Some(*self.empty.at(self.empty_len))
+        Some(Filling { slot: *self.empty.at(self.empty_len), len: 0 })
     }
 
     #[inline]
-    pub fn put_back(&mut self, buffer: ReceiveSlot) {
-        *self.empty.at_mut(self.empty_len) = buffer;
+    pub fn put_back(&mut self, buffer: Filling) {
+        *self.empty.at_mut(self.empty_len) = buffer.slot;
         self.empty_len += 1;
     }
 
-    /// The first `len` bytes of a buffer, if it has as many.
+    /// Returns whether the buffer had room.
     #[inline]
-    pub fn bytes(&self, buffer: ReceiveSlot, len: usize) -> Option<NonNull<[u8]>> {
-        let start = NonNull::new(self.pool.buffer(buffer))?;
-        (len <= self.pool.buffer_len).then_some(NonNull::slice_from_raw_parts(start, len))
+    pub fn append(&self, buffer: &mut Filling, bytes: &[u8]) -> bool {
+        let (offset, len) = (buffer.len as usize, bytes.len());
+        let has_room = offset + len <= self.pool.buffer_len;
+        if has_room {
+            let end = self.pool.buffer(buffer.slot).wrapping_add(offset);
+            // SAFETY: the buffer was posted and has not been reported, and the bytes fit in it.
+            unsafe { end.copy_from_nonoverlapping(bytes.as_ptr(), len) };
+            buffer.len += len as u32;
+        }
+        has_room
     }
 
-    /// Reports a buffer that was taken. The ring has a place for each.
     #[inline]
-    pub fn report(&mut self, arrival: Arrival) {
+    pub fn report_message(&mut self, qp: QpNumber, buffer: Filling) {
+        let start = NonNull::new(self.pool.buffer(buffer.slot)).unwrap_or(NonNull::dangling());
+        let message = NonNull::slice_from_raw_parts(start, buffer.len as usize);
+        self.report(Arrival::message(qp, Some(buffer.slot), message, false));
+    }
+
+    pub fn report_overflow(&mut self, qp: QpNumber, buffer: Filling) {
+        self.report(Arrival::failed(qp, Some(buffer.slot), Fault::LocalOperation));
+    }
+
+    /// The ring has a place for each buffer.
+    #[inline]
+    fn report(&mut self, arrival: Arrival) {
         *self.arrivals.at_mut(self.write_at) = Some(arrival);
         self.write_at = self.after(self.write_at);
     }

@@ -1,11 +1,9 @@
 //! Posted works. Each stays in one place until it has been acknowledged and reported.
 
-use core::ptr::NonNull;
-
-use rclink::device::{Arena, Opcode, SendCompletion, Span, Table, WorkFlags, WorkId};
+use rclink::device::{Arena, Opcode, SendCompletion, Table, WorkFlags, WorkId};
 use rclink::{Fault, SetupError};
 
-use super::memory::{Pieces, Registrations};
+use super::memory::{Loan, Pieces, Registrations};
 use crate::wire::Seq;
 
 pub const MAX_INLINE: usize = 64;
@@ -14,7 +12,7 @@ pub const MAX_SPANS: usize = 5;
 /// A work's local bytes.
 pub enum Data {
     Inline([u8; MAX_INLINE]),
-    Spans(heapless::Vec<Span, MAX_SPANS, u8>),
+    Lent(Loan),
 }
 
 pub struct Posted {
@@ -42,15 +40,24 @@ impl Posted {
 
     /// Its `len` bytes from `offset`, unless they are no longer registered.
     #[inline]
-    pub fn pieces(&self, offset: u32, len: u32, registrations: &Registrations) -> Option<Pieces> {
+    pub fn pieces<'a>(
+        &'a self,
+        offset: u32,
+        len: u32,
+        registrations: &'a Registrations,
+    ) -> Option<Pieces<'a>> {
         match &self.data {
             // No MTU is short enough to split these.
-            Data::Inline(bytes) => {
-                let bytes = bytes.get(..len as usize)?;
-                Some(Pieces::one(NonNull::from_ref(bytes).cast(), bytes.len()))
-            }
-            Data::Spans(spans) => registrations.of_spans(spans, offset, len),
+            Data::Inline(bytes) => bytes.get(..len as usize).map(Pieces::of),
+            Data::Lent(loan) => registrations.of_loan(loan, offset, len),
         }
+    }
+
+    /// Stores part of a fetch's reply, unless its memory is no longer registered.
+    #[inline]
+    pub fn fill(&self, offset: u32, bytes: &[u8], registrations: &Registrations) -> Option<()> {
+        let Data::Lent(loan) = &self.data else { return None };
+        registrations.fill(loan, offset, bytes)
     }
 }
 
@@ -104,7 +111,7 @@ impl Works {
             id: WorkId::default(),
             flags: WorkFlags::empty(),
             opcode: Opcode::Send,
-            data: Data::Spans(heapless::Vec::new()),
+            data: Data::Lent(Loan::default()),
             len: 0,
             start: Seq::default(),
             end: Seq::default(),

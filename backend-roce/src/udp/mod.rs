@@ -1,6 +1,8 @@
 //! A link over an unprivileged UDP socket.
 
+#[allow(unsafe_code)]
 mod batch;
+#[allow(unsafe_code)]
 mod interfaces;
 
 use std::fmt;

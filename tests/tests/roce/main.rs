@@ -8,3 +8,4 @@ mod neighbours;
 mod recovery;
 mod sockets;
 mod stranger;
+mod unwinding;

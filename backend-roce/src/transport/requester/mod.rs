@@ -101,7 +101,11 @@ impl Requester {
 
     /// The next request that may be sent now.
     #[inline]
-    pub fn next_packet(&self, peer: &Peer, shared: &Shared) -> Result<Option<Outgoing>, Fault> {
+    pub fn next_packet<'a>(
+        &self,
+        peer: &Peer,
+        shared: &'a Shared,
+    ) -> Result<Option<Outgoing<'a>>, Fault> {
         let Some(work) = self.cursor.map(|slot| shared.works.get(slot)) else { return Ok(None) };
         let has_room = self.in_flight() < self.window.size() && !self.timer.is_paused();
         if !has_room || self.is_held_back(work, peer) {

@@ -85,10 +85,7 @@ impl Requester {
         if !is_expected || bytes.len() != len as usize {
             return Err(Fault::Protocol);
         }
-        let pieces =
-            work.pieces(offset, len, &shared.registrations).ok_or(Fault::LocalOperation)?;
-        // SAFETY: a fetch has spans, which are registered and were lent for the device to write.
-        unsafe { pieces.scatter(bytes) };
+        work.fill(offset, bytes, &shared.registrations).ok_or(Fault::LocalOperation)?;
         if self.unanswered + 1 == work.end || rest_of_burst(index, &shared.settings) == 1 {
             self.fetches = self.fetches.saturating_sub(1);
         }

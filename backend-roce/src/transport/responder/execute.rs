@@ -1,17 +1,16 @@
 //! Checking and carrying out the request whose turn it is.
 
-use rclink::device::{Arrival, AtomicRequest, QpNumber, RemoteAddress};
-use rclink::{Access, Atomic, Fault};
+use rclink::Atomic;
+use rclink::device::{QpNumber, RemoteAddress};
 
 use super::{Responder, Unfinished};
 use crate::device::MAX_MESSAGE;
-use crate::transport::memory::Pieces;
+use crate::transport::memory::WORD;
 use crate::transport::{Peer, Shared};
 use crate::wire::{Answer, Header, Kind, Part, Refusal, Target};
 
 const INVALID: Answer = Answer::Refused(Refusal::InvalidRequest);
 const DENIED: Answer = Answer::Refused(Refusal::Access);
-const WORD: usize = size_of::<u64>();
 
 impl Responder {
     /// On an error, which is the NAK to send, the packet has had no effect on memory.
@@ -50,22 +49,22 @@ impl Responder {
         shared: &mut Shared,
     ) -> Result<(), Answer> {
         let (receives, delay) = (&mut shared.receives, shared.settings.not_ready_delay);
-        let (buffer, offset) = match (self.unfinished, part.is_first) {
-            (None, true) => (receives.take_buffer().ok_or(Answer::NotReady(delay))?, 0),
-            (Some(Unfinished::Send { buffer, len }), false) => (buffer, len as usize),
-            _ => return Err(INVALID),
+        let mut buffer = match (self.unfinished.take(), part.is_first) {
+            (None, true) => receives.take_buffer().ok_or(Answer::NotReady(delay))?,
+            (Some(Unfinished::Send(buffer)), false) => buffer,
+            (other, _) => {
+                self.unfinished = other;
+                return Err(INVALID);
+            }
         };
-        self.unfinished = None;
-        let Some(message) = receives.bytes(buffer, offset + payload.len()) else {
-            receives.report(Arrival::failed(qp, Some(buffer), Fault::LocalOperation));
+        if !receives.append(&mut buffer, payload) {
+            receives.report_overflow(qp, buffer);
             return Err(INVALID);
-        };
-        // SAFETY: a posted buffer is ours, and this one has room for the payload after the offset.
-        unsafe { Pieces::one(message.cast::<u8>().add(offset), payload.len()).scatter(payload) };
+        }
         if part.is_last {
-            receives.report(Arrival::message(qp, Some(buffer), message, false));
+            receives.report_message(qp, buffer);
         } else {
-            self.unfinished = Some(Unfinished::Send { buffer, len: message.len() as u32 });
+            self.unfinished = Some(Unfinished::Send(buffer));
         }
         Ok(())
     }
@@ -78,18 +77,16 @@ impl Responder {
         payload: &[u8],
         shared: &Shared,
     ) -> Result<(), Answer> {
-        let target = match (self.unfinished, part.is_first) {
+        let target = match (&self.unfinished, part.is_first) {
             (None, true) => named,
-            (Some(Unfinished::Write(rest)), false) => rest,
+            (Some(Unfinished::Write(rest)), false) => *rest,
             _ => return Err(INVALID),
         };
         let len = payload.len() as u32;
         if len > target.len || part.is_last != (len == target.len) {
             return Err(INVALID);
         }
-        let pieces = shared.registrations.of_target(target, len, Access::WRITE).ok_or(DENIED)?;
-        // SAFETY: the memory is registered for peers to write, so no reference covers it.
-        unsafe { pieces.scatter(payload) };
+        shared.registrations.write(target, payload).ok_or(DENIED)?;
         self.unfinished = (!part.is_last).then_some(Unfinished::Write(target.skip(len)));
         Ok(())
     }
@@ -98,7 +95,7 @@ impl Responder {
         if target.len > MAX_MESSAGE {
             return Err(INVALID);
         }
-        shared.registrations.of_target(target, 0, Access::READ).ok_or(DENIED)?;
+        shared.registrations.read(target, 0).ok_or(DENIED)?;
         let packets = peer.packets_for(target.len);
         self.replies.push_read(self.expected, packets, self.finished + 1, target);
         self.on_fetch(packets);
@@ -114,9 +111,7 @@ impl Responder {
         if !word.address.is_multiple_of(WORD as u64) {
             return Err(INVALID);
         }
-        let place = shared.registrations.find(word.key, word.address, WORD, Access::ATOMIC);
-        // SAFETY: the word is aligned, and is registered for atomics, so no reference covers it.
-        let old = unsafe { AtomicRequest::from(atomic).execute(place.ok_or(DENIED)?) };
+        let old = shared.registrations.update(word, atomic).ok_or(DENIED)?;
         self.replies.push_atomic(self.expected, self.finished + 1, old);
         self.on_fetch(1);
         Ok(())

@@ -4,18 +4,16 @@ mod execute;
 mod replies;
 
 use rclink::Fault;
-use rclink::device::ReceiveSlot;
 pub use replies::Replies;
 
 use super::memory::Pieces;
-use super::receives::Receives;
+use super::receives::{Filling, Receives};
 use super::{Outgoing, Peer, Shared, count};
 use crate::wire::{Answer, Header, Kind, Seq, Target};
 
 /// A message of which only the start has come.
-#[derive(Clone, Copy)]
 enum Unfinished {
-    Send { buffer: ReceiveSlot, len: u32 },
+    Send(Filling),
     Write(Target),
 }
 
@@ -46,7 +44,7 @@ impl Responder {
     /// Takes no new request from now on, and tells the peer how far it got.
     pub fn stop(&mut self, receives: &mut Receives) {
         self.is_stopped = true;
-        if let Some(Unfinished::Send { buffer, .. }) = self.unfinished.take() {
+        if let Some(Unfinished::Send(buffer)) = self.unfinished.take() {
             receives.put_back(buffer);
         }
         if self.has_news {
@@ -107,7 +105,7 @@ impl Responder {
 
     /// The next response. An answer waits for the replies before it, which it would make look lost.
     #[inline]
-    pub fn next_packet(&mut self, peer: &Peer, shared: &Shared) -> Option<Outgoing> {
+    pub fn next_packet<'a>(&mut self, peer: &Peer, shared: &'a Shared) -> Option<Outgoing<'a>> {
         self.replies.next_packet(peer, &shared.registrations).or_else(|| {
             let answer = self.owed?;
             let seq = if answer == Answer::Ack { self.expected.previous() } else { self.expected };

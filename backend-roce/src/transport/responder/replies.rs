@@ -1,7 +1,7 @@
 //! A responder's latest reads and atomics: those to reply to, and those that may be asked again.
 
+use rclink::SetupError;
 use rclink::device::{Arena, Table};
-use rclink::{Access, SetupError};
 
 use crate::transport::memory::{Pieces, Registrations};
 use crate::transport::{Outgoing, Peer};
@@ -125,13 +125,17 @@ impl Replies {
     /// Memory that has been revoked gets a NAK, but the connection stays: the request may be a late
     /// copy of a read that ended long ago, and then the requester ignores the NAK.
     #[inline]
-    pub fn next_packet(&mut self, peer: &Peer, registrations: &Registrations) -> Option<Outgoing> {
+    pub fn next_packet<'a>(
+        &mut self,
+        peer: &Peer,
+        registrations: &'a Registrations,
+    ) -> Option<Outgoing<'a>> {
         let Reply { next, finished, content, .. } = *self.first_due()?;
         let (kind, payload) = match content {
             Content::Atomic(old) => (Kind::AtomicReply(old), Pieces::default()),
             Content::Read { rest, is_first } => {
                 let part = Part { is_first, is_last: rest.len <= peer.full_packet() };
-                match registrations.of_target(rest, peer.full_packet(), Access::READ) {
+                match registrations.read(rest, peer.full_packet()) {
                     Some(bytes) => (Kind::ReadReply(part), bytes),
                     None => (Kind::Answer(Answer::Refused(Refusal::Access)), Pieces::default()),
                 }

@@ -1,0 +1,70 @@
+//! A link is safe to implement, so it may panic in the middle of a post.
+
+use std::net::Ipv4Addr;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rclink::RemoteKey;
+use rclink_roce::{Ethernet, Link, LinkInfo};
+
+use crate::bench::*;
+
+/// It panics at its next packet, each time that it is told to.
+struct Fragile {
+    link: Ethernet<Jack>,
+    breaks: Arc<AtomicBool>,
+}
+
+impl Link for Fragile {
+    fn info(&self) -> LinkInfo {
+        self.link.info()
+    }
+
+    fn seek(&mut self, peer: Ipv4Addr) {
+        self.link.seek(peer);
+    }
+
+    fn transmit(&mut self, peer: Ipv4Addr, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        if self.breaks.swap(false, Relaxed) {
+            resume_unwind(Box::new("the driver broke"));
+        }
+        self.link.transmit(peer, len, fill)
+    }
+
+    fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
+        self.link.receive(take)
+    }
+}
+
+/// The iface has not counted the work of a post that unwinds, and gives its id to the next. If that
+/// work went on, its completion would hand back the next one's buffer while the device writes it.
+fn assert_next_buffer_is_safe(post: impl FnOnce(&mut Bench<Fragile>, RemoteKey)) {
+    let (switch, breaks) = (Switch::new(0, Faults::NONE), Arc::<AtomicBool>::default());
+    let config = config(|config| config.tx_cq_moderation = 0);
+    let fragile = Fragile { link: switch.link(&config), breaks: Arc::clone(&breaks) };
+    let a = device(fragile, &config, switch.seed());
+    let b = device(switch.link(&config), &config, switch.seed());
+    let mut bench = Bench::of(switch, a, b, &config);
+    let (_region, key) = region(&mut bench.b, &[7; 100 * MTU], Access::all());
+
+    breaks.store(true, Relaxed);
+    catch_unwind(AssertUnwindSafe(|| post(&mut bench, key))).unwrap_err();
+    let room = registered(&mut bench.a, &[0; 100 * MTU]);
+    let get = bench.a.get_zcopy(bench.ab, key, room).unwrap();
+    let done = bench.finish(get);
+    let when_handed_back = done.buffers[0].to_vec();
+    bench.rounds(200);
+    assert!(*done.buffers[0] == *when_handed_back, "the device wrote the program's buffer");
+    assert!(matches!(done.status, Err(Error::ConnectionLost(_))));
+}
+
+#[test]
+fn a_link_that_panics_in_a_post_fails_the_endpoint() {
+    assert_next_buffer_is_safe(|bench, key| _ = bench.a.get_bcopy(bench.ab, key, 8));
+}
+
+#[test]
+fn a_link_that_panics_in_an_inline_post_fails_the_endpoint() {
+    assert_next_buffer_is_safe(|bench, _| _ = bench.a.am_short(bench.ab, ID, 0, &[]));
+}
