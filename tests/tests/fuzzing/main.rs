@@ -1,0 +1,51 @@
+//! The fuzz targets, on a few generated inputs. `tools/fuzz` runs the same under libFuzzer.
+
+mod targets;
+
+use std::collections::BTreeSet;
+
+use targets::{Input, Target};
+
+/// The same bytes for the same seed.
+fn noise(mut state: u64, len: usize) -> Vec<u8> {
+    let byte = |_| {
+        state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
+        (state >> 56) as u8
+    };
+    (0..len).map(byte).collect()
+}
+
+/// The inputs must between them pass all of `milestones`, so that a target cannot go shallow
+/// unnoticed.
+fn exercise(target: Target, inputs: u64, milestones: &[&str]) {
+    let mut reached = BTreeSet::new();
+    for seed in 0..inputs {
+        println!("seed {seed}");
+        let bytes = noise(seed, 32 << (seed % 6));
+        let mut input = Input::new(&bytes);
+        targets::run(target, &mut input);
+        reached.append(&mut input.milestones);
+    }
+    let missed = Vec::from_iter(milestones.iter().filter(|&name| !reached.contains(name)));
+    assert!(missed.is_empty(), "no input reached {missed:?}");
+}
+
+macro_rules! exercise {
+    ($($name:ident: $inputs:literal, $milestones:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            exercise(targets::find(stringify!($name)).unwrap(), $inputs, &$milestones);
+        }
+    )*};
+}
+
+exercise! {
+    addresses: 300, ["refused", "forged", "raw", "fetched", "lost"];
+    handshake: 200, ["connected", "connected though tampered with", "failed"];
+    protocol: 200, ["violation", "received", "sent", "invited", "fetched", "atomic answered"];
+    roce: 200, [
+        "received", "written to", "replied to", "told to go back", "sent", "fetched", "atomic", "lost",
+    ];
+    shm: 100, ["received", "written to", "asked", "sent", "fetched", "atomic", "lost"];
+    settings: 300, ["accepted", "refused", "warned", "opened"];
+}

@@ -1,0 +1,246 @@
+//! The greeting, rings, requests, key table and doorbell of a shared-memory peer that scribbles.
+//!
+//! The stranger acts between the victim's calls. Races within one are left to the loom models.
+
+mod files;
+
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rclink::prelude::*;
+use rclink::{Address, Events};
+use rclink_shm::Shm;
+use rustix::fs::SealFlags;
+
+use self::files::{Name, Pages};
+use super::Input;
+use super::bench::{self, Guards};
+use super::victim::{REGION_LEN, Victim, address_and_key, forged_key};
+
+// The layout is repeated here so that a change to it does not go unnoticed.
+const LINE: u64 = 64;
+const LINES: u64 = 1024;
+const CONTROL: u64 = 256;
+const CONSUMED_AT: u64 = 128;
+const MAX_BODY: usize = 8184;
+const MESSAGE: u32 = 0;
+const WRITE: u32 = 1;
+const READ: u32 = 2;
+const ATOMIC: u32 = 3;
+const REQUEST_HEAD: usize = 16;
+
+/// The stranger's QP number, and the key and the address of its memory.
+const QP: u32 = 1;
+const KEY: u32 = 0x1_0000;
+const ADDRESS: u64 = 0x1000;
+const HEAP_LEN: u64 = 64 << 20;
+
+/// One end of a ring.
+struct Ring {
+    file: Pages,
+    start: u64,
+    position: u64,
+}
+
+impl Ring {
+    fn new(file: Pages, writer: u32) -> Self {
+        let bytes = CONTROL + (LINES + LINES / 8) * LINE;
+        let stride = bytes.next_multiple_of(rustix::param::page_size() as u64);
+        Self { file, start: u64::from(writer) * stride, position: 1 }
+    }
+
+    fn line(&self, position: u64) -> u64 {
+        self.start + CONTROL + position % LINES * LINE
+    }
+
+    fn pass(&mut self, len: usize) {
+        self.position += (len as u64 + 8).div_ceil(LINE);
+    }
+}
+
+struct Stranger {
+    outgoing: Ring,
+    incoming: Ring,
+    table: Pages,
+    victims_doorbell: Pages,
+    victims_table: Pages,
+    button: u32,
+    /// Where its last read request will be answered, and how long that is.
+    last_read: Option<(u64, usize)>,
+    sockets: Vec<OwnedFd>,
+}
+
+pub fn run(input: &mut Input<'_>) {
+    let config = bench::config();
+    let mut victim = Victim::new([(); 2].map(|()| Shm::new().unwrap()), &config);
+    let mut stranger = Stranger::meet(&mut victim, input);
+    while input.has_more() {
+        match input.below(16) {
+            0..4 => stranger.publish(input, &victim),
+            4..7 => stranger.consume(input),
+            7..12 => victim.start(input, forged_key(ADDRESS, KEY)),
+            12 => stranger.grant(input),
+            13 => stranger.scribble(input),
+            14 => bench::pass(Duration::from_millis(input.below(128) as u64)),
+            _ => drop(victim.iface.arm(Events::all())),
+        }
+        for _ in 0..input.pick(&[1, 1, 0, 2]) {
+            victim.progress(input);
+        }
+        if victim.has_lost_stranger() && !input.one_in(4) {
+            victim.part(input);
+            stranger = Stranger::meet(&mut victim, input);
+        }
+    }
+    // Its death must end whatever waits for it.
+    drop(stranger);
+    victim.finish(input);
+}
+
+impl Stranger {
+    fn meet(victim: &mut Victim<Shm>, input: &mut Input<'_>) -> Self {
+        let mut address = victim.iface.address(victim.endpoint).unwrap().to_bytes();
+        let word = |at: usize| u32::from_le_bytes(*address[at..].first_chunk().unwrap());
+        let (victims_qp, button, victims_name) =
+            (word(8), word(12), *address.last_chunk().unwrap());
+        // The input has no say in whom the victim calls: only this listener has the name.
+        let random = [(); 2].map(|()| RandomState::new().hash_one(0).to_le_bytes());
+        let name: Name = random.as_flattened().try_into().unwrap();
+        let listener = files::listen(name);
+        *address.last_chunk_mut().unwrap() = name;
+        address[8..12].copy_from_slice(&QP.to_le_bytes());
+        victim.iface.connect(victim.endpoint, &Address::from_bytes(&address).unwrap()).unwrap();
+        let (incoming_call, [incoming, victims_doorbell, victims_table, _]) =
+            files::answer(&listener);
+
+        let own = [1 << 32, 4096, 64 << 16, HEAP_LEN].map(|len| file(input, len));
+        let mut greeting = name.to_vec();
+        // No mark lies at address 8, so the kernel never copies for the victim.
+        greeting.extend(input.pick(&[0u64, 8]).to_ne_bytes());
+        greeting.extend((input.near(LINES) as u32).to_ne_bytes());
+        greeting.extend([1, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
+        let mut passed = Vec::from_iter(&own);
+        match input.byte() {
+            244..248 => input.damage(&mut greeting),
+            248..252 => passed.swap(input.below(4), input.below(4)),
+            252.. => passed.resize(input.below(7), &own[1]),
+            _ => {}
+        }
+        let outgoing_call = files::call(victims_name, &greeting, &passed);
+
+        let [outgoing, _, table, _] = own;
+        let (outgoing, incoming) = (Ring::new(outgoing, QP), Ring::new(incoming, victims_qp));
+        let is_open = input.near(u64::from(victims_qp) << 32 | 1);
+        outgoing.file.write(outgoing.start, &is_open.to_ne_bytes());
+        let (sockets, last_read) = (vec![incoming_call, outgoing_call], None);
+        let stranger = Self {
+            outgoing,
+            incoming,
+            table,
+            victims_doorbell,
+            victims_table,
+            button,
+            last_read,
+            sockets,
+        };
+        stranger.grant(input);
+        stranger.ring();
+        stranger
+    }
+
+    fn ring(&self) {
+        let word = u64::from_ne_bytes(self.victims_doorbell.read(8)) | 1 << self.button;
+        self.victims_doorbell.write(0, [1, word].map(u64::to_ne_bytes).as_flattened());
+    }
+
+    /// Fills the entry of its key table that the victim uses.
+    fn grant(&self, input: &mut Input<'_>) {
+        let place = input.pick(&[u64::MAX, u64::MAX, 0, HEAP_LEN - 256, 4]);
+        let entry = [KEY.into(), 7, ADDRESS, 1 << 20, place].map(|word| input.near(word));
+        self.table.write(0, entry.map(u64::to_ne_bytes).as_flattened());
+    }
+
+    fn publish(&mut self, input: &mut Input<'_>, victim: &Victim<Shm>) {
+        if let Some((at, len)) = self.last_read.take().filter(|&(_, len)| len >= 8) {
+            let ends = [at, at + len as u64 - 8].map(|at| self.outgoing.file.read(at));
+            assert!(!ends.contains(&[Guards::SECRET; 8]), "the victim read out of bounds");
+        }
+        let (kind, len) = match input.pick(&[MESSAGE, MESSAGE, WRITE, READ, ATOMIC]) {
+            MESSAGE => (MESSAGE, input.pick(&[9, 1, 56, 57, 256, 256, 256, 257])),
+            ATOMIC => (ATOMIC, 24),
+            kind => (kind, input.pick(&[8, 0, 1, 100, REGION_LEN])),
+        };
+        let (address, key) = address_and_key(victim.keys[usize::from(input.one_in(8))]);
+        let touched = if kind == ATOMIC { 8 } else { len };
+        let address = address + input.pick(&[0, (REGION_LEN - touched) as u64]);
+        let head = [0, input.near(key.into()) as u32].map(u32::to_ne_bytes);
+        let head = [head.as_flattened(), &input.near(address).to_ne_bytes()].concat();
+        let mut body = match kind {
+            MESSAGE => vec![input.byte(); len],
+            ATOMIC => {
+                let operation = [1 + input.below(6) as u32, input.pick(&[8, 4])];
+                [&head, &[1; 16][..], operation.map(u32::to_ne_bytes).as_flattened()].concat()
+            }
+            _ => [head, vec![0x33; len]].concat(),
+        };
+        if input.one_in(16) {
+            input.damage(&mut body);
+        }
+        let tag = input.near(u64::from(kind << 28) | body.len() as u64) as u32;
+        for _ in 0..input.pick(&[1, 1, 1, 1, 2, 20]) {
+            let ring = &mut self.outgoing;
+            let (at, stamp) = (ring.line(ring.position), [ring.position as u32, tag]);
+            ring.file.write(at, &[stamp.map(u32::to_ne_bytes).as_flattened(), &body].concat());
+            ring.pass(body.len());
+            self.last_read = (kind == READ).then_some((at + 8 + REQUEST_HEAD as u64, len));
+        }
+        if !input.one_in(16) {
+            self.ring();
+        }
+    }
+
+    /// Takes some of the victim's records, and answers the requests among them.
+    fn consume(&mut self, input: &mut Input<'_>) {
+        let ring = &mut self.incoming;
+        for _ in 0..input.pick(&[1, 2, 8]) {
+            let at = ring.line(ring.position);
+            let [stamp, tag] = [at, at + 4].map(|at| u32::from_ne_bytes(ring.file.read(at)));
+            if stamp != ring.position as u32 {
+                break;
+            }
+            if tag >> 28 != MESSAGE {
+                input.reach("asked");
+                ring.file.write(at + 8, &(input.near(1) as u32).to_ne_bytes());
+            }
+            ring.pass(MAX_BODY.min(tag as usize & 0xfff_ffff));
+        }
+        ring.file.write(ring.start + CONSUMED_AT, &input.near(ring.position).to_ne_bytes());
+    }
+
+    fn scribble(&mut self, input: &mut Input<'_>) {
+        let ring = if input.one_in(2) { &self.incoming } else { &self.outgoing };
+        let (at, near) = (input.below(256) as u64, ring.position + LINES - input.below(4) as u64);
+        match input.below(8) {
+            0 => ring.file.write(ring.start + at % 16, input.bytes(8)),
+            1 => ring.file.write(ring.start + 1, &[input.below(7) as u8]),
+            2 => ring.file.write(ring.start + at, input.bytes(16)),
+            3 => ring.file.write(ring.line(near) + at, input.bytes(16)),
+            4 => self.victims_doorbell.write(at, input.bytes(16)),
+            5 => drop(self.sockets.pop()),
+            6 => [&ring.file, &self.table].into_iter().for_each(Pages::shrink),
+            _ => assert!(!self.victims_table.try_write(at, &[1]), "the keys can be forged"),
+        }
+    }
+}
+
+/// Mostly a proper file of `len` bytes.
+fn file(input: &mut Input<'_>, len: u64) -> Pages {
+    let fixed = SealFlags::SHRINK | SealFlags::GROW;
+    match input.byte() {
+        ..252 => Pages::new(len, fixed),
+        252 | 253 => Pages::new(input.pick(&[0, 8, 4096, 81_920, len - 1]), fixed),
+        254 => Pages::new(len, SealFlags::GROW),
+        255 => Pages::new(len, fixed | SealFlags::WRITE),
+    }
+}
