@@ -166,7 +166,7 @@ impl<N: Network> World<N> {
         for node in 0..self.nodes.len() {
             self.until("every pool to be as it was when new", |world| {
                 let node = &mut world.nodes[node];
-                node.alarm = None;
+                (node.alarm, node.is_drowsy) = (None, false);
                 node.worker.as_ref().is_none_or(|worker| {
                     // Receive buffers are posted in batches of up to a quarter.
                     let queue = usize::from(node.config.rx_queue_len);

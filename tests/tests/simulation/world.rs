@@ -56,6 +56,10 @@ pub struct Node<N: Network> {
     bells: Vec<Flag>,
     /// Its sleep is interrupted, to see that it has nothing to do.
     is_watched: bool,
+    /// It tries to sleep before it has made progress, and so relies on `arm` to refuse.
+    pub is_drowsy: bool,
+    /// `arm` has refused, so progress must come next.
+    was_refused: bool,
 }
 
 impl<N: Network> Node<N> {
@@ -78,8 +82,11 @@ impl<N: Network> Node<N> {
         if is_asleep && !self.is_watched {
             return 0;
         }
-        let events = worker.progress();
-        let sleeps = events == 0 && worker.arm().is_ok();
+        let dozes_off =
+            self.is_drowsy && self.alarm.is_none() && !self.was_refused && worker.arm().is_ok();
+        let events = if dozes_off { 0 } else { worker.progress() };
+        let sleeps = dozes_off || (events == 0 && worker.arm().is_ok());
+        self.was_refused = events == 0 && !sleeps;
         if is_asleep {
             assert!(sleeps, "a worker that nothing had woken had something to do");
             tally.note(Count::SleepChecked);
@@ -182,6 +189,8 @@ impl<N: Network> World<N> {
             alarm: None,
             bells,
             is_watched: self.dice.one_in(2),
+            is_drowsy: self.dice.one_in(2),
+            was_refused: false,
         });
     }
 
