@@ -2,6 +2,8 @@
 
 mod arp;
 mod frame;
+#[cfg(test)]
+mod golden;
 mod icrc;
 mod packet;
 mod sequence;
