@@ -1,0 +1,7 @@
+//! A worker's address, and every message that workers exchange.
+
+mod atomics;
+mod connection;
+mod eager;
+mod rendezvous;
+mod stranger;

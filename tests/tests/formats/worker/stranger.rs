@@ -1,0 +1,125 @@
+//! A bare iface that is a worker's peer, and trades layouts with it.
+
+use rclink::{
+    AmId, Endpoint, Finished, Peer, RendezvousScheme, Request, Returned, Tag, Threshold,
+    WorkerAddress,
+};
+use rclink_loopback::Feature;
+
+use crate::prelude::*;
+
+pub const TAG: Tag = Tag(0x0102_0304_0506_0708);
+/// That tag, as a field.
+pub const T: &str = "0807060504030201";
+/// The id of the stranger's request.
+pub const OURS: &str = "a1a2a3a4a5a6a7a8";
+/// The id of the worker's request, which the stranger only hands back.
+pub const THEIRS: &str = "????????????????";
+
+/// 2 atomics, 32 messages and 128 cells.
+pub const CREDITS: &str = "02 2000 80000000";
+
+pub struct Stranger {
+    pub worker: Station,
+    pub peer: Peer,
+    pub node: Node,
+    pub endpoint: Endpoint,
+}
+
+impl Stranger {
+    /// The peer of a worker that sends every message unasked, if it may.
+    pub fn eager() -> Self {
+        Self::granting(CREDITS)
+    }
+
+    /// The same, with these credits: atomics, messages and cells.
+    pub fn granting(credits: &str) -> Self {
+        Self::on(&loopback_rig(), credits, |config| {
+            config.worker.bcopy_threshold = Threshold::From(0)
+        })
+    }
+
+    /// The peer of a worker that sends inline whatever it can.
+    pub fn short() -> Self {
+        Self::on(&loopback_rig(), CREDITS, |config| {
+            config.worker.bcopy_threshold = Threshold::Never
+        })
+    }
+
+    /// The peer of a worker that announces every message.
+    pub fn rendezvous(scheme: RendezvousScheme) -> Self {
+        Self::on(&loopback_rig(), CREDITS, |config| {
+            config.worker.rendezvous_threshold = Threshold::From(0);
+            config.worker.rendezvous_scheme = scheme;
+        })
+    }
+
+    pub fn on(rig: &Rig, credits: &str, adjust: impl FnOnce(&mut Config)) -> Self {
+        let config = worker_config(adjust);
+        // So that atomics for the CPU go as messages.
+        let mut worker = rig.station_on(&config, |device| device.without(Feature::Atomics));
+        let mut node = rig.node(&config);
+        let (peer, endpoint) = (worker.create_peer().unwrap(), node.create_endpoint().unwrap());
+        let theirs = worker.address(peer).unwrap().to_bytes();
+        node.connect(endpoint, &Address::from_bytes(&theirs[16..]).unwrap()).unwrap();
+        // Its segments have 64 bytes, so a message has at most 63.
+        let ours = node.address(endpoint).unwrap().to_bytes();
+        let len = ours.len();
+        let ours = format!("{} 40000000 {}", hex(&ours[..4]), hex(&ours[8..]));
+        let ours = bytes(&format!("'W' 01 01 {credits} 00 {len:02x} 00000000 {ours}"));
+        worker.connect(peer, &WorkerAddress::from_bytes(&ours).unwrap()).unwrap();
+        Self { worker, peer, node, endpoint }
+    }
+
+    /// Sends a message, with `free` in the free bytes of its layout.
+    #[track_caller]
+    pub fn say(&mut self, id: u8, layout: &str, free: &[u8]) {
+        let (id, bytes) = (AmId::new(id).unwrap(), fill(layout, free));
+        self.retry(|s| {
+            s.node.am_bcopy(s.endpoint, id, bytes.len(), |to| to.copy_from_slice(&bytes))
+        });
+    }
+
+    /// Checks the worker's next message, and returns its free bytes.
+    #[track_caller]
+    pub fn hear(&mut self, id: u8, layout: &str) -> Vec<u8> {
+        self.until("the worker's message", |s| !s.node.seen.messages.is_empty());
+        let message = self.node.seen.messages.remove(0);
+        assert_eq!(message.id.get(), id, "{}", hex(&message.payload));
+        fit(&message.payload, layout)
+    }
+
+    #[track_caller]
+    pub fn hear_nothing(&mut self) {
+        self.settle();
+        assert_eq!(self.node.seen.messages, []);
+    }
+
+    #[track_caller]
+    pub fn finish<R: Returned>(&mut self, request: Request<R>) -> Finished<R> {
+        self.until_some("the worker's request", |s| s.worker.take(request).unwrap())
+    }
+
+    /// Checks that a receive ends with all of `message`, under [`TAG`].
+    #[track_caller]
+    pub fn received(&mut self, receive: Request<rclink::Buffer>, message: &[u8]) {
+        let received = self.finish(receive);
+        let envelope = received.envelope.unwrap();
+        assert_eq!((received.status, envelope.tag, envelope.len), (Ok(()), TAG, message.len()));
+        assert_eq!(received.data[..], *message);
+    }
+}
+
+impl Drive for Stranger {
+    fn poll(&mut self) -> usize {
+        self.worker.poll() + self.node.poll()
+    }
+
+    fn clock(&self) -> &'static TestClock {
+        self.worker.clock()
+    }
+
+    fn describe(&self) -> String {
+        format!("{}stranger: {}", self.worker.snapshot(), self.node.describe())
+    }
+}
