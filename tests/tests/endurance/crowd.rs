@@ -26,7 +26,7 @@ fn a_few_dozen_endpoints_all_talk() {
 }
 
 #[test]
-#[ignore = "takes about 2 GB; tools/endure runs it"]
+#[ignore = "takes over 1 GB; tools/endure runs it"]
 fn four_thousand_endpoints_all_talk() {
     gather(32, 128);
 }

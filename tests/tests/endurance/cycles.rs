@@ -89,7 +89,7 @@ fn stays_flat(
     eprint!("{report}");
     let counts = |usage: Usage| (usage.mappings, usage.descriptors, usage.shared_kib);
     assert_eq!(counts(after), counts(before));
-    assert!(after.resident_kib <= before.resident_kib + SLACK_KIB);
+    assert!(after.private_kib <= before.private_kib + SLACK_KIB);
 }
 
 /// Sends a message each way, and closes.

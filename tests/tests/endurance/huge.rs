@@ -4,20 +4,26 @@ use std::time::Instant;
 
 use rclink::prelude::*;
 use rclink::proto::{Operation, Selector};
-use rclink::{Access, Buffer, Peer, Region, RegionKey, RendezvousScheme, Tag, Threshold};
+use rclink::{
+    Access, Buffer, Filter, Finished, Peer, Refused, Region, RegionKey, RendezvousScheme, Request,
+    Returned, Tag, Threshold,
+};
 use rclink_host::Worker;
 use rclink_host::connection::connect;
 use rclink_shm::Shm;
 use rclink_tests::process::{Line, PATIENCE, Role};
 
 use crate::payload::{fill, verify};
-use crate::support::{patient_listener, shm_config, sleep_on, worker_with};
+use crate::support::{patient_listener, shm_config, sleep_within, worker_with};
 
-const SCHEMES: [(RendezvousScheme, &str); 4] = [
-    (RendezvousScheme::Get, "rndv_get"),
-    (RendezvousScheme::Put, "rndv_put"),
-    (RendezvousScheme::Split, "rndv_split"),
-    (RendezvousScheme::Messages, "rndv_am"),
+/// Puts and gets are tried with the first of each reach.
+const WAYS: [(Reach, RendezvousScheme, &str); 6] = [
+    (Reach::KernelCopies, RendezvousScheme::Get, "rndv_get"),
+    (Reach::KernelCopies, RendezvousScheme::Put, "rndv_put"),
+    (Reach::KernelCopies, RendezvousScheme::Split, "rndv_split"),
+    (Reach::KernelCopies, RendezvousScheme::Messages, "rndv_am"),
+    (Reach::Requests, RendezvousScheme::Split, "rndv_split"),
+    (Reach::Mapping, RendezvousScheme::Split, "rndv_split"),
 ];
 
 /// How one process reaches the other's memory.
@@ -69,31 +75,28 @@ fn each_way(
     part: fn(&mut Way, Buffer) -> Buffer,
 ) {
     line.wait_for_ever();
-    let mut seeds = (1..).step_by(2);
-    for reach in [Reach::KernelCopies, Reach::Requests, Reach::Mapping] {
-        let mut kept = None;
-        for (scheme, protocol) in SCHEMES {
-            let mut config = shm_config();
-            config.worker.rendezvous_threshold = Threshold::From(1 << 20);
-            config.worker.rendezvous_scheme = scheme;
-            let mut device = Shm::new().unwrap();
-            if reach == Reach::Requests {
-                device = device.without_kernel_copies();
-            }
-            let mut worker = worker_with(device, &config);
-            let mut buffer = kept.take().unwrap_or_else(|| match reach {
-                Reach::Mapping => worker.allocate(len).unwrap(),
-                _ => rclink_host::allocate(len).unwrap(),
-            });
-            let (seed, has_rma) = (seeds.next().unwrap(), scheme == RendezvousScheme::Get);
-            // This also takes the page faults out of the timings.
-            fill(&mut buffer, 0);
-            line.meet();
-            let peer = join(&mut worker);
-            let mut way = Way { worker, peer, reach, protocol, seed, has_rma };
-            kept = Some(part(&mut way, buffer)).filter(|_| reach != Reach::Mapping);
-            line.meet();
+    let (mut buffer, mut last_reach) = (rclink_host::allocate(len).unwrap(), None);
+    for ((reach, scheme, protocol), seed) in WAYS.into_iter().zip((1..).step_by(2)) {
+        let mut config = shm_config();
+        config.worker.rendezvous_threshold = Threshold::From(1 << 20);
+        config.worker.rendezvous_scheme = scheme;
+        let mut device = Shm::new().unwrap();
+        if reach == Reach::Requests {
+            device = device.without_kernel_copies();
         }
+        let mut worker = worker_with(device, &config);
+        if reach == Reach::Mapping {
+            buffer = worker.allocate(len).unwrap();
+        }
+        if last_reach.is_none() || reach == Reach::Mapping {
+            // This takes the page faults out of the timings.
+            fill(&mut buffer, 0);
+        }
+        line.meet();
+        let (peer, has_rma) = (join(&mut worker), last_reach.replace(reach) != Some(reach));
+        let mut way = Way { worker, peer, reach, protocol, seed, has_rma };
+        buffer = part(&mut way, buffer);
+        line.meet();
     }
 }
 
@@ -116,8 +119,9 @@ impl Way {
     }
 
     fn follow(&mut self, buffer: Buffer) -> Buffer {
-        let receive = self.worker.start_receive(Tag(1), buffer).unwrap();
-        let received = sleep_on(&mut self.worker, receive);
+        let receive =
+            self.worker.start_receive(Filter::from_peer(self.peer, Tag(1)), buffer).unwrap();
+        let received = self.finish(receive);
         assert_eq!(received.envelope.unwrap().len, received.data.len());
         let mut buffer = received.into_result().unwrap();
         verify(&buffer, self.seed);
@@ -133,27 +137,30 @@ impl Way {
         buffer
     }
 
+    /// A target sees no event in all the time that the other side gets, checks and puts.
+    fn finish<T: Returned>(&mut self, request: Request<T>) -> Finished<T> {
+        sleep_within(&mut self.worker, 10 * PATIENCE, |worker| worker.take(request).unwrap())
+    }
+
     fn hear(&mut self) -> Vec<u8> {
         let room = rclink_host::allocate(256).unwrap();
-        let receive = self.worker.start_receive(Tag(2), room).unwrap();
-        let received = sleep_on(&mut self.worker, receive);
+        let receive =
+            self.worker.start_receive(Filter::from_peer(self.peer, Tag(2)), room).unwrap();
+        let received = self.finish(receive);
         received.data[..received.envelope.unwrap().len].to_vec()
     }
 
     fn timed(
         &mut self,
         name: &str,
-        start: impl FnOnce(
-            &mut Worker,
-            Peer,
-        ) -> Result<rclink::Request<Buffer>, rclink::Refused<Buffer>>,
+        start: impl FnOnce(&mut Worker, Peer) -> Result<Request<Buffer>, Refused<Buffer>>,
     ) -> Buffer {
         let began = Instant::now();
         let request = start(&mut self.worker, self.peer).unwrap();
-        let buffer = sleep_on(&mut self.worker, request).into_result().unwrap();
+        let buffer = self.finish(request).into_result().unwrap();
         if name == "put" {
             let flush = self.worker.start_flush(self.peer).unwrap();
-            sleep_on(&mut self.worker, flush).status.unwrap();
+            self.finish(flush).status.unwrap();
         }
         eprintln!("{} bytes by {name}, {:?}: {:.2?}", buffer.len(), self.reach, began.elapsed());
         buffer

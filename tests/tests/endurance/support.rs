@@ -1,7 +1,7 @@
 //! What the tests share.
 
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rclink::{Config, Error, Event, Finished, Peer, Request, Returned, Wait};
 use rclink_host::connection::{Listener, listen};
@@ -35,7 +35,17 @@ pub fn politely() -> impl Wait {
 
 /// Makes progress until `look` finds something, and sleeps when there is nothing to do.
 #[track_caller]
-pub fn sleep_until<T>(worker: &mut Worker, mut look: impl FnMut(&mut Worker) -> Option<T>) -> T {
+pub fn sleep_until<T>(worker: &mut Worker, look: impl FnMut(&mut Worker) -> Option<T>) -> T {
+    sleep_within(worker, PATIENCE, look)
+}
+
+/// As [`sleep_until`], for what may go `patience` without an event.
+#[track_caller]
+pub fn sleep_within<T>(
+    worker: &mut Worker,
+    patience: Duration,
+    mut look: impl FnMut(&mut Worker) -> Option<T>,
+) -> T {
     let mut last_event = Instant::now();
     loop {
         let events = worker.progress();
@@ -44,8 +54,8 @@ pub fn sleep_until<T>(worker: &mut Worker, mut look: impl FnMut(&mut Worker) -> 
         } else if events > 0 {
             last_event = Instant::now();
         } else {
-            let is_woken = sleep_worker(worker, PATIENCE).unwrap();
-            assert!(is_woken && last_event.elapsed() < PATIENCE, "stuck: {}", worker.snapshot());
+            let is_woken = sleep_worker(worker, patience).unwrap();
+            assert!(is_woken && last_event.elapsed() < patience, "stuck: {}", worker.snapshot());
         }
     }
 }

@@ -7,6 +7,8 @@ use std::{fmt, fs};
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     pub resident_kib: u64,
+    /// The part of that which no file backs. The kernel drops and reloads code as it likes.
+    pub private_kib: u64,
     /// The pages in the shared files that it holds open, whether or not it maps them.
     pub shared_kib: u64,
     pub mappings: usize,
@@ -17,7 +19,10 @@ pub struct Usage {
 impl Usage {
     pub fn now() -> Self {
         let totals = fs::read_to_string("/proc/self/smaps_rollup").unwrap();
-        let resident = totals.lines().find_map(|line| line.strip_prefix("Rss:")).unwrap();
+        let kib = |name| {
+            let total = totals.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+            total.trim_end_matches("kB").trim().parse().unwrap()
+        };
         let maps = fs::read_to_string("/proc/self/maps").unwrap();
         let files: Vec<_> =
             fs::read_dir("/proc/self/fd").unwrap().map(|file| file.unwrap().path()).collect();
@@ -27,7 +32,8 @@ impl Usage {
         let shared = shared.map(|file| fs::metadata(file).unwrap());
         let blocks: BTreeMap<_, _> = shared.map(|file| (file.ino(), file.blocks())).collect();
         Self {
-            resident_kib: resident.trim_end_matches("kB").trim().parse().unwrap(),
+            resident_kib: kib("Rss:"),
+            private_kib: kib("Anonymous:"),
             shared_kib: blocks.values().sum::<u64>() / 2,
             mappings: maps.lines().count(),
             shared_mappings: maps.matches("/memfd:").count(),
@@ -39,8 +45,11 @@ impl Usage {
 
 impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { resident_kib, shared_kib, mappings, descriptors, .. } = self;
-        write!(f, "{resident_kib} KiB resident, {shared_kib} KiB in shared files, ")?;
+        let Self { resident_kib, private_kib, shared_kib, mappings, descriptors, .. } = self;
+        write!(
+            f,
+            "{resident_kib} KiB resident, {private_kib} private, {shared_kib} in shared files; "
+        )?;
         write!(f, "{mappings} mappings, {descriptors} descriptors")
     }
 }
