@@ -4,16 +4,7 @@ mod targets;
 
 use std::collections::BTreeSet;
 
-use targets::{Input, Target};
-
-/// The same bytes for the same seed.
-fn noise(mut state: u64, len: usize) -> Vec<u8> {
-    let byte = |_| {
-        state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
-        (state >> 56) as u8
-    };
-    (0..len).map(byte).collect()
-}
+use targets::{Input, Target, noise};
 
 /// The inputs must between them pass all of `milestones`, so that a target cannot go shallow
 /// unnoticed.
@@ -21,7 +12,7 @@ fn exercise(target: Target, inputs: u64, milestones: &[&str]) {
     let mut reached = BTreeSet::new();
     for seed in 0..inputs {
         println!("seed {seed}");
-        let bytes = noise(seed, 32 << (seed % 6));
+        let bytes = Vec::from_iter(noise(seed).take(32 << (seed % 6)));
         let mut input = Input::new(&bytes);
         targets::run(target, &mut input);
         reached.append(&mut input.milestones);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rclink::handshake::{ConnectError, Handshake, MAX_DATA, Stage};
+use rclink::handshake::{ConnectError, Handshake, MAX_DATA, Stage, Watch};
 use rclink::{IfaceOps, RcIface};
 use rclink_loopback::{Fabric, Loopback};
 
@@ -106,13 +106,15 @@ pub fn run(input: &mut Input<'_>) {
     let sides = &mut [Side::new(&fabric, is_worker), Side::new(&fabric, is_worker == is_alike)];
     let when_new = sides.each_ref().map(|side| bench::pools(side.iface()));
 
-    // The second handshake shows that the first has done its owners no harm.
-    for input in [input, &mut Input::new(&[])] {
+    // The last handshake has no script, and shows that the others have done the owners no harm.
+    let mut is_last = false;
+    while !is_last {
+        is_last = !input.has_more();
         let data = [(); 2].map(|()| vec![input.byte(); input.pick(&[0, 1, 40, MAX_DATA])]);
         sides[0].begin(Handshake::client(&data[0], now() + PATIENCE).unwrap());
         sides[1].begin(Handshake::server(now() + PATIENCE));
         let (mut is_tampered, meddles) = (false, input.pick(&[0, 4, 16, 64]));
-        while input.has_more() {
+        while input.has_more() && sides.iter().any(|side| side.handshake.watch() == Watch::Quiet) {
             is_tampered |= step(input, sides, &data[1], meddles);
         }
         until("both sides to end", || {
@@ -176,7 +178,9 @@ fn step(input: &mut Input<'_>, sides: &mut [Side; 2], answer: &[u8], meddles: u8
 
 fn frame(input: &mut Input<'_>) -> Vec<u8> {
     let (step, detail) = (input.below(8) as u8, input.below(8) as u8);
-    let lens = [(); 2].map(|()| input.pick(&[0u16, 0, 0, 5, 256, 257, 320, 321]));
+    // The limits of the private data and of the address, and just beyond.
+    let lens =
+        input.pick(&[[0u16, 0], [0, 0], [5, 0], [256, 0], [256, 320], [257, 320], [256, 321]]);
     let body = vec![input.byte(); (lens[0] + lens[1]).into()];
     [b"RCLK\x01", &[step, detail][..], lens.map(u16::to_le_bytes).as_flattened(), &body].concat()
 }

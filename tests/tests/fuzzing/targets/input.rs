@@ -5,6 +5,14 @@
 
 use std::collections::BTreeSet;
 
+/// The same bytes for the same seed.
+pub fn noise(mut state: u64) -> impl Iterator<Item = u8> {
+    std::iter::repeat_with(move || {
+        state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
+        (state >> 56) as u8
+    })
+}
+
 pub struct Input<'a> {
     rest: &'a [u8],
     /// What the run has come to, for a check that the target has depth.
@@ -63,7 +71,8 @@ impl<'a> Input<'a> {
     pub fn near(&mut self, right: u64) -> u64 {
         match self.byte() {
             ..232 => right,
-            232..244 => right.wrapping_add_signed((self.byte() as i8 >> 3).into()),
+            232..238 => right.wrapping_add_signed(self.pick(&[1, -1])),
+            238..244 => right.wrapping_add_signed((self.byte() as i8 >> 3).into()),
             244..252 => (2u64 << self.below(64)).wrapping_sub(self.below(9) as u64),
             252.. => u64::from_le_bytes(self.array()),
         }

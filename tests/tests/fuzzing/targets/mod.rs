@@ -12,7 +12,7 @@ mod settings;
 mod shm;
 mod victim;
 
-pub use input::Input;
+pub use input::{Input, noise};
 
 pub type Target = fn(&mut Input<'_>);
 

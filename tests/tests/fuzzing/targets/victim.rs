@@ -19,7 +19,7 @@ pub struct Victim<D: DeviceOps> {
     /// Its endpoint for the stranger.
     pub endpoint: Endpoint,
     /// To a region with every right, and to one that may only be read.
-    pub keys: [RemoteKey; 2],
+    keys: [RemoteKey; 2],
     pub friend: RcIface<D>,
     link: (Endpoint, Endpoint),
     regions: [Region; 2],
@@ -39,6 +39,16 @@ impl<D: DeviceOps> Victim<D> {
             .map(|(index, access)| iface.expose(&mut regions[index], access).unwrap());
         let endpoint = iface.create_endpoint().unwrap();
         Self { iface, endpoint, keys, friend, link, regions, started: Vec::new(), when_new, guards }
+    }
+
+    /// The address and the key for `len` bytes at an end of a region, and at times just beyond.
+    pub fn aim(&self, input: &mut Input<'_>, len: usize) -> (u64, u32) {
+        let packed = self.keys[usize::from(input.one_in(8))].to_bytes();
+        let start = u64::from_le_bytes(*packed[14..].first_chunk().unwrap());
+        let key = u32::from_le_bytes(*packed[6..].first_chunk().unwrap());
+        let excess = if input.one_in(8) { input.pick(&[1, 8]) } else { 0 };
+        let address = input.pick(&[start - excess, start + (REGION_LEN - len) as u64 + excess]);
+        (input.near(address), input.near(key.into()) as u32)
     }
 
     /// Starts some operation towards the stranger, whose memory `key` names. It may be refused.
@@ -163,13 +173,6 @@ impl<D: DeviceOps> Victim<D> {
             bench::pools(iface) == *when_new
         });
     }
-}
-
-/// A key's fields as a device sees them.
-pub fn address_and_key(key: RemoteKey) -> (u64, u32) {
-    let packed = key.to_bytes();
-    let address = u64::from_le_bytes(*packed[14..].first_chunk().unwrap());
-    (address, u32::from_le_bytes(*packed[6..].first_chunk().unwrap()))
 }
 
 /// A key with every right to a megabyte.

@@ -13,7 +13,7 @@ use rclink::prelude::*;
 use self::wire::{Device, HEADERS, Host, ICRC, Wire};
 use super::Input;
 use super::bench::{self, Guards};
-use super::victim::{REGION_LEN, Victim, address_and_key, forged_key};
+use super::victim::{REGION_LEN, Victim, forged_key};
 
 const MTU: usize = 256;
 /// The opcodes of a message's first, middle, last and only packet.
@@ -126,10 +126,8 @@ impl Stranger {
     fn request(&mut self, input: &mut Input<'_>, victim: &Victim<Device>) {
         if self.unsent.is_empty() || input.one_in(32) {
             let len = input.pick(&[8, 0, 1, MTU, MTU + 1, 600, 601, REGION_LEN]);
-            let (address, key) = address_and_key(victim.keys[usize::from(input.one_in(8))]);
-            let address = address + input.pick(&[0, (REGION_LEN - len) as u64]);
-            let key = input.near(key.into()) as u32;
-            let place = [&input.near(address).to_be_bytes()[..], &key.to_be_bytes()].concat();
+            let (address, key) = victim.aim(input, len);
+            let place = [&address.to_be_bytes()[..], &key.to_be_bytes()].concat();
             let target = [&place[..], &(input.near(len as u64) as u32).to_be_bytes()].concat();
             let psn = self.next_psn;
             let lone = |opcode, rest| vec![Packet { opcode, psn, rest }];

@@ -16,7 +16,7 @@ use rustix::fs::SealFlags;
 use self::files::{Name, Pages};
 use super::Input;
 use super::bench::{self, Guards};
-use super::victim::{REGION_LEN, Victim, address_and_key, forged_key};
+use super::victim::{REGION_LEN, Victim, forged_key};
 
 // The layout is repeated here so that a change to it does not go unnoticed.
 const LINE: u64 = 64;
@@ -146,6 +146,11 @@ impl Stranger {
         };
         stranger.grant(input);
         stranger.ring();
+        if input.one_in(2) {
+            // Touching a mapping of a file that has shrunk would raise SIGBUS.
+            victim.progress(input);
+            [&stranger.outgoing.file, &stranger.table].into_iter().for_each(Pages::shrink);
+        }
         stranger
     }
 
@@ -171,11 +176,9 @@ impl Stranger {
             ATOMIC => (ATOMIC, 24),
             kind => (kind, input.pick(&[8, 0, 1, 100, REGION_LEN])),
         };
-        let (address, key) = address_and_key(victim.keys[usize::from(input.one_in(8))]);
-        let touched = if kind == ATOMIC { 8 } else { len };
-        let address = address + input.pick(&[0, (REGION_LEN - touched) as u64]);
-        let head = [0, input.near(key.into()) as u32].map(u32::to_ne_bytes);
-        let head = [head.as_flattened(), &input.near(address).to_ne_bytes()].concat();
+        let (address, key) = victim.aim(input, if kind == ATOMIC { 8 } else { len });
+        let head = [0, key].map(u32::to_ne_bytes);
+        let head = [head.as_flattened(), &address.to_ne_bytes()].concat();
         let mut body = match kind {
             MESSAGE => vec![input.byte(); len],
             ATOMIC => {
@@ -221,14 +224,13 @@ impl Stranger {
     fn scribble(&mut self, input: &mut Input<'_>) {
         let ring = if input.one_in(2) { &self.incoming } else { &self.outgoing };
         let (at, near) = (input.below(256) as u64, ring.position + LINES - input.below(4) as u64);
-        match input.below(8) {
+        match input.below(7) {
             0 => ring.file.write(ring.start + at % 16, input.bytes(8)),
             1 => ring.file.write(ring.start + 1, &[input.below(7) as u8]),
             2 => ring.file.write(ring.start + at, input.bytes(16)),
             3 => ring.file.write(ring.line(near) + at, input.bytes(16)),
             4 => self.victims_doorbell.write(at, input.bytes(16)),
             5 => drop(self.sockets.pop()),
-            6 => [&ring.file, &self.table].into_iter().for_each(Pages::shrink),
             _ => assert!(!self.victims_table.try_write(at, &[1]), "the keys can be forged"),
         }
     }
