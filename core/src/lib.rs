@@ -24,12 +24,15 @@
 //! - `defmt`: log through `defmt`, and implement `defmt::Format` on the public types.
 
 #![cfg_attr(not(test), no_std)]
+// Each module that may use it says so on its `mod` line.
+#![deny(unsafe_code)]
 
 #[macro_use]
 mod macros;
 
 mod collections;
 mod config;
+#[allow(unsafe_code)]
 pub mod device;
 mod error;
 pub mod handshake;

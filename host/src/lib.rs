@@ -32,9 +32,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Each module that may use it says so on its `mod` line.
+#![deny(unsafe_code)]
+
 mod allocator;
 mod backend;
 pub mod connection;
+#[allow(unsafe_code)]
+mod descriptor;
+#[allow(unsafe_code)]
 mod device;
 pub mod environment;
 pub mod loopback;

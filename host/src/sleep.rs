@@ -8,6 +8,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::descriptor::event_descriptor;
+
 /// The system's monotonic clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SystemClock;
@@ -78,10 +80,7 @@ fn sleep_armed(
         deadline.zip(ifaces.first()).map_or(Duration::MAX, |(due, iface)| due.since(iface.now()));
     let mut own = heapless::Vec::<_, MAX_DEVICES>::new();
     for iface in ifaces {
-        let descriptor = iface.event_descriptor().filter(|descriptor| descriptor.raw() >= 0);
-        // SAFETY: the descriptor is the device's, which the borrow of `ifaces` keeps open.
-        let descriptor =
-            unsafe { BorrowedFd::borrow_raw(descriptor.ok_or(Error::Unsupported)?.raw()) };
+        let descriptor = event_descriptor(iface).ok_or(Error::Unsupported)?;
         own.push(descriptor).map_err(|_| Error::Unsupported)?;
     }
     let is_woken = await_readable(own.iter().chain(others), timeout.min(until_timer));

@@ -224,6 +224,3 @@ impl Default for ReceivePool {
         Self::new(NonNull::dangling(), 0, 0, 0, DeviceKey::default())
     }
 }
-
-// SAFETY: a pool only describes memory; touching it takes `unsafe` and a promise of its own.
-unsafe impl Send for ReceivePool {}

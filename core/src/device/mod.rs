@@ -11,9 +11,13 @@
 //!    [`is_drained`](DeviceOps::is_drained), and [`destroy_qp`](DeviceOps::destroy_qp).
 //! 4. [`close`](DeviceOps::close).
 
+#[forbid(unsafe_code)]
 mod info;
+#[forbid(unsafe_code)]
 mod names;
+#[forbid(unsafe_code)]
 mod rdma_address;
+#[forbid(unsafe_code)]
 mod work;
 
 use core::ptr::NonNull;
@@ -29,7 +33,7 @@ pub use work::{
 };
 
 pub use crate::config::{AckTimeout, RnrTimer};
-pub use crate::memory::{Arena, AtomicRequest, Lease, Ledger, Table};
+pub use crate::memory::{Arena, AtomicRequest, Lease, Ledger, Table, read_shared, write_shared};
 use crate::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
 
 /// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
@@ -214,3 +218,10 @@ pub unsafe trait DeviceOps: Send {
         Err(Error::Unsupported)
     }
 }
+
+// SAFETY: it only describes memory; touching that takes `unsafe` and a promise of its own.
+unsafe impl Send for Span {}
+// SAFETY: as for `Span`.
+unsafe impl Send for Arrival {}
+// SAFETY: as for `Span`.
+unsafe impl Send for ReceivePool {}

@@ -36,9 +36,6 @@ impl Span {
     }
 }
 
-// SAFETY: a span only describes memory; touching it takes `unsafe` and a promise of its own.
-unsafe impl Send for Span {}
-
 /// What a work does with its spans. A device is given only those that its features promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -166,9 +163,6 @@ impl Arrival {
         Self { qp, buffer, bytes, fault: Some(fault), more: true }
     }
 }
-
-// SAFETY: an arrival only describes memory; reading it takes `unsafe` and the device's promise.
-unsafe impl Send for Arrival {}
 
 /// A failure that no completion may report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

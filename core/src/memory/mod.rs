@@ -3,18 +3,26 @@
 //! A [`Buffer`] is ours alone, and moves into an operation for as long as the device uses it. A
 //! [`Region`] is open to peers, so it lends no references. A [`RemoteKey`] names a peer's region.
 
+#[allow(unsafe_code)]
 mod arena;
 mod atomic;
+#[allow(unsafe_code)]
 mod buffer;
+#[allow(unsafe_code)]
 mod copy;
 mod key;
+#[allow(unsafe_code)]
 mod lease;
+#[allow(unsafe_code)]
 mod region;
+#[allow(unsafe_code)]
+mod word;
 
 pub use arena::{Arena, Storage, Table};
 pub use atomic::{Atomic, AtomicKinds, AtomicMode, AtomicRequest, Word};
 pub use buffer::{Buffer, Gather, MAX_GATHER};
-pub(crate) use copy::copy_message;
+pub(crate) use copy::{concatenate, copy_message};
+pub use copy::{read_shared, write_shared};
 pub use key::{Access, RemoteKey};
 pub(crate) use lease::Anchor;
 pub use lease::{Lease, Ledger};

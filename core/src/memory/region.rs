@@ -3,15 +3,18 @@
 use core::ptr::NonNull;
 use core::sync::atomic::{Ordering, fence};
 
-use super::atomic::{word32, word64};
-use super::{Atomic, AtomicMode, AtomicRequest, Buffer, MAX_DEVICES, Word};
+use super::word::{word32, word64};
+use super::{
+    Atomic, AtomicMode, AtomicRequest, Buffer, MAX_DEVICES, Word, read_shared, write_shared,
+};
 use crate::collections::Slot;
 use crate::{Error, Invalid};
 
 /// Memory that may be exposed to peers with [`MemoryOps::expose`](crate::MemoryOps::expose).
 ///
 /// A peer can change it at any moment, so it lends no slice: bytes are copied in and out, and
-/// words are accessed atomically. A copy that races with a peer may see part of its write.
+/// words are accessed atomically. A copy that races with a peer may see part of its write,
+/// but each byte is one that was written, and what has been copied out does not change.
 ///
 /// ```compile_fail,E0608
 /// fn peek(region: &rclink::Region) -> u8 {
@@ -68,10 +71,9 @@ impl Region {
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
         let source = self.locate(offset, into.len())?;
-        // Also stops the compiler from lifting the copy out of a polling loop.
         fence(Ordering::Acquire);
         // SAFETY: the range is in bounds, and no reference covers a region, `into` included.
-        unsafe { source.as_ptr().copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        unsafe { read_shared(source.as_ptr(), into) };
         Ok(())
     }
 
@@ -83,7 +85,7 @@ impl Region {
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         let target = self.locate(offset, bytes.len())?;
         // SAFETY: as in `read`.
-        unsafe { target.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        unsafe { write_shared(target.as_ptr(), bytes) };
         fence(Ordering::Release);
         Ok(())
     }

@@ -9,15 +9,6 @@ use crate::device::{DeviceOps, SendCompletion};
 use crate::unwind::guarded;
 use crate::{Completion, Context, Error, Handler, Invalid, Outcome};
 
-/// `reverse` for 4 or 8 bytes. Optimised for size, that keeps a path to a panic.
-fn reverse_word(bytes: &mut [u8]) {
-    if let Some(word) = bytes.first_chunk_mut() {
-        *word = u64::from_be_bytes(*word).to_le_bytes();
-    } else if let Some(word) = bytes.first_chunk_mut() {
-        *word = u32::from_be_bytes(*word).to_le_bytes();
-    }
-}
-
 impl<D: DeviceOps> RcIface<D> {
     #[inline]
     pub(super) fn poll_sends(&mut self, handler: &mut impl Handler<Self>) -> usize {
@@ -130,17 +121,14 @@ impl<D: DeviceOps> RcIface<D> {
         match operation.reply {
             Reply::SendBuffer { .. } => connection.send_buffers_held -= 1,
             Reply::Atomic { width } if self.settings.big_endian_replies => {
-                let word = self.pinned.scratch(first, width as usize);
-                if cfg!(target_endian = "little") {
-                    // SAFETY: the work has ended, and the outcome has not been lent yet.
-                    reverse_word(unsafe { self.pinned.bytes(word) });
-                }
+                self.order_reply(first, width);
             }
             _ => {}
         }
 
+        let operation = &mut self.operations[first];
         if operation.abandoned {
-            drop(self.claim(first, status));
+            drop(self.claim(first));
             return;
         }
         if let Some(waker) = operation.waker.take() {
@@ -149,30 +137,6 @@ impl<D: DeviceOps> RcIface<D> {
         if let Some(token) = self.operations.token(first) {
             handler.on_completion(&mut Context::new(self), Completion(token));
         }
-    }
-
-    /// Frees an operation that has ended.
-    fn claim(&mut self, slot: Slot, status: Result<(), Error>) -> Outcome<'_> {
-        let buffers = self.operations.take_buffers(slot);
-        let Operation { reply, user_data, .. } = self.operations[slot];
-        let fetched = match reply {
-            Reply::None | Reply::Leaked => self.pinned.scratch(slot, 0),
-            Reply::Scratch { len } | Reply::Atomic { width: len } => {
-                self.pinned.scratch(slot, len as usize)
-            }
-            Reply::SendBuffer { slot, len } => {
-                self.send_buffers.remove(slot);
-                self.pinned.send_buffer(slot, len as usize)
-            }
-        };
-        if reply == Reply::Leaked {
-            self.operations.invalidate(slot);
-        } else {
-            self.operations.remove(slot);
-        }
-        self.arbiter.encourage();
-        // SAFETY: the work has ended, and nothing can reuse its memory while `self` is borrowed.
-        Outcome { status, user_data, fetched: unsafe { self.pinned.bytes(fetched) }, buffers }
     }
 
     #[inline]
@@ -185,8 +149,8 @@ impl<D: DeviceOps> RcIface<D> {
         &mut self,
         completion: Completion,
     ) -> Result<Option<Outcome<'_>>, Error> {
-        let status = self.operation(completion)?.status;
-        Ok(status.map(|status| self.claim(completion.0.slot(), status)))
+        let has_ended = self.operation(completion)?.status.is_some();
+        Ok(if has_ended { self.claim(completion.0.slot()) } else { None })
     }
 
     pub(super) fn abandon_outcome(&mut self, completion: Completion) -> Result<(), Error> {

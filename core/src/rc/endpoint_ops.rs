@@ -6,22 +6,11 @@ use super::RcIface;
 use super::send::{Copied, Form, ZeroCopy};
 use super::state::Owed;
 use crate::device::DeviceOps;
-use crate::memory::copy_message;
+use crate::memory::concatenate;
 use crate::{
     Address, AmId, Atomic, Capabilities, Completion, Endpoint, EndpointOps, Error, Gather, Invalid,
     Kept, Outcome, Pending, Refused, RemoteKey, SetupError, Word,
 };
-
-/// Copies `parts` into `bytes`, whose length is their sum.
-#[inline(always)]
-fn concatenate(mut bytes: &mut [u8], parts: &[&[u8]]) {
-    for part in parts {
-        let Some((head, rest)) = bytes.split_at_mut_checked(part.len()) else { return };
-        // SAFETY: `head` is as long as `part`, and is borrowed exclusively.
-        unsafe { copy_message(part, head.as_mut_ptr()) };
-        bytes = rest;
-    }
-}
 
 impl<D: DeviceOps> EndpointOps for RcIface<D> {
     #[inline]

@@ -1,16 +1,11 @@
 //! [`MemoryOps`] for [`RcIface`].
 
-use core::ptr::NonNull;
-
 use super::RcIface;
 use super::state::Registration;
 use crate::collections::Slot;
-use crate::device::{DeviceOps, MemoryKeys};
+use crate::device::DeviceOps;
 use crate::memory::Anchor;
-use crate::{
-    Access, AtomicMode, Buffer, MemoryOps, Operations, Region, RemoteKey, SetupError,
-    SetupErrorKind,
-};
+use crate::{Access, AtomicMode, Buffer, MemoryOps, Operations, Region, RemoteKey, SetupError};
 
 impl<D: DeviceOps> MemoryOps for RcIface<D> {
     type Key = RemoteKey;
@@ -23,9 +18,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         if buffer.capacity() == 0 || self.registry.covering(buffer).is_some() {
             return Ok(());
         }
-        let anchor = buffer.lease().anchor();
-        // SAFETY: the anchor keeps the memory alive, and peers get no access to it.
-        let (slot, _) = unsafe { self.enroll(buffer.whole(), anchor, Access::empty(), false) }?;
+        let (slot, _) = self.enroll_private(buffer)?;
         let [a, b, c, _] = buffer.registrations;
         buffer.registrations = [Some(slot), a, b, c];
         Ok(())
@@ -54,19 +47,12 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
             return refuse("this iface exposes it already; revoke it first");
         }
         let (mode, memory) = (region.atomic_mode(), region.buffer.raw());
-        let Some(vacant) = region.exposures.iter_mut().find(|slot| slot.is_none()) else {
-            return refuse("four ifaces expose it already; revoke it on one");
-        };
         let has_cpu_atomics = self.capabilities.operations.contains(Operations::CPU_ATOMICS);
         let mut by_device = access;
         if mode == AtomicMode::Cpu && !has_cpu_atomics {
             by_device -= Access::ATOMIC;
         }
-        // SAFETY: the anchor keeps the memory alive, and the region lends no reference until
-        // this exposure has been revoked.
-        let (slot, keys) =
-            unsafe { self.enroll(memory, region.buffer.lease().anchor(), by_device, true) }?;
-        *vacant = Some(slot);
+        let (slot, keys) = self.enroll_exposed(region, by_device)?;
         self.registry[slot].takes_cpu_atomics =
             mode == AtomicMode::Cpu && access.contains(Access::ATOMIC);
         let address = memory.cast::<u8>().expose_provenance().get() as u64;
@@ -94,40 +80,6 @@ fn forget_slot(slots: &mut [Option<Slot>], slot: Slot) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    /// Registers `memory` with the device, and records it.
-    ///
-    /// # Safety
-    /// As for [`DeviceOps::register`], given that `anchor` is held until the end.
-    pub(super) unsafe fn enroll(
-        &mut self,
-        memory: NonNull<[u8]>,
-        anchor: Anchor,
-        access: Access,
-        exposed: bool,
-    ) -> Result<(Slot, MemoryKeys), SetupError> {
-        if self.registry.available() == 0 {
-            self.release_abandoned_memory();
-        }
-        let limit = self.registry.capacity() as u64 - 1;
-        let Some((token, entry)) = self.registry.claim() else {
-            let remedy = "all are in use; deregister or revoke one, or raise max_registrations";
-            let error = SetupError::new(SetupErrorKind::Exhausted, "registering memory", remedy);
-            return Err(error.with_value(limit, "registrations"));
-        };
-        // SAFETY: the caller's promise.
-        match unsafe { self.device.register(token.slot().into(), memory, access) } {
-            Ok(keys) => {
-                let (range, anchor) = (Registration::range_of(memory), Some(anchor));
-                *entry = Registration { range, keys, takes_cpu_atomics: false, exposed, anchor };
-                Ok((token.slot(), keys))
-            }
-            Err(error) => {
-                self.registry.remove(token.slot());
-                Err(error)
-            }
-        }
-    }
-
     fn withdraw(&mut self, slot: Slot) -> Result<(), SetupError> {
         self.device.deregister(slot.into())?;
         self.registry.remove(slot);

@@ -3,6 +3,7 @@
 //! `state/` holds the mechanisms, each a plain data structure that knows nothing of the device.
 //! The other modules drive them: `send/` posts, `receive` and `complete` poll, `pending` serves
 //! the queues, `timers` keeps time, and `connection` and `teardown` begin and end endpoints.
+//! Whatever lends memory to the device, or reads what that has written, goes through `dma`.
 //!
 //! # Why fixed pools cannot deadlock
 //! - Each endpoint has one work, beyond those for data, that only control traffic can use.
@@ -12,6 +13,8 @@
 
 mod complete;
 mod connection;
+#[allow(unsafe_code)]
+mod dma;
 mod endpoint_ops;
 mod iface_ops;
 mod memory_ops;

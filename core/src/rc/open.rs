@@ -8,7 +8,7 @@ use super::state::{
 use super::{IfaceCounters, RcIface, Settings, Timers, settings};
 use crate::collections::{Pool, Queue};
 use crate::device::{Arena, DeviceFeatures, DeviceOps, Queues};
-use crate::{Access, Buffer, Clock, Config, Error, Handler, IfaceOps, Progress, SetupError};
+use crate::{Buffer, Clock, Config, Error, Handler, IfaceOps, Progress, SetupError};
 
 impl Config {
     /// The bytes of storage that [`RcIface::open`] needs for these settings, on this target.
@@ -81,15 +81,7 @@ impl<D: DeviceOps> RcIface<D> {
             counters: IfaceCounters::default(),
         };
 
-        let own = iface.pinned.buffer();
-        let (memory, anchor) = (own.whole(), own.lease().anchor());
-        // SAFETY: the anchor keeps the storage alive, and peers get no access to it.
-        iface.pinned.key = unsafe { iface.enroll(memory, anchor, Access::empty(), false) }?.1.local;
-        iface.receives.pool = iface.pinned.receive_pool(config.segment_size as usize);
-        if !in_place {
-            // SAFETY: the iface holds a lease on its own buffers, so they stay registered.
-            unsafe { iface.device.attach_receive_pool(iface.receives.pool) }?;
-        }
+        iface.enroll_pinned(config.segment_size as usize, in_place)?;
         iface.enable_progress(config.progress);
         Ok(iface)
     }

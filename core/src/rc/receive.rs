@@ -27,27 +27,25 @@ impl<D: DeviceOps> RcIface<D> {
     pub(super) fn poll_receives(&mut self, handler: &mut impl Handler<Self>) -> usize {
         let mut arrivals = 0;
         loop {
-            let Some(arrival) = self.device.poll_receive() else {
+            let more = self.take_arrival(
+                #[inline(always)]
+                |iface, arrival, bytes| {
+                    if let Some((&header, payload)) = bytes.split_first()
+                        && let Some(source) = iface.qp_table.latest(arrival.qp)
+                        && header < iface.plain_headers
+                    {
+                        iface.deliver(source, header, payload, handler);
+                    } else {
+                        iface.on_other_arrival(arrival.qp, bytes, arrival.fault, handler);
+                    }
+                },
+            );
+            let Some(more) = more else {
                 self.receive_horizon.saw_empty();
                 break;
             };
             arrivals += 1;
-            // Before the handler, so that the buffer is not lost if that unwinds.
-            if let Some(buffer) = arrival.buffer {
-                self.receives.recycle(buffer);
-            }
-            // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or
-            // closed, or a QP is destroyed, and a `Context` can do none of those.
-            let bytes = unsafe { arrival.bytes.as_ref() };
-            if let Some((&header, payload)) = bytes.split_first()
-                && let Some(source) = self.qp_table.latest(arrival.qp)
-                && header < self.plain_headers
-            {
-                self.deliver(source, header, payload, handler);
-            } else {
-                self.on_other_arrival(arrival.qp, bytes, arrival.fault, handler);
-            }
-            if !arrival.more {
+            if !more {
                 break;
             }
             // A lone message is the one whose latency shows.
@@ -149,12 +147,6 @@ impl<D: DeviceOps> RcIface<D> {
         if self.receives_enabled() && self.receives.needs_refill() {
             self.refill();
         }
-    }
-
-    #[inline(never)]
-    fn refill(&mut self) {
-        // SAFETY: the buffers are idle ones of the attached pool, and no handler is running.
-        self.receives.refill(|buffers| unsafe { self.device.post_receives(buffers) });
     }
 
     pub(super) fn trace(

@@ -1,6 +1,6 @@
 //! What keeps two tasks from using a worker at once.
 
-use core::cell::RefCell;
+use core::cell::{RefCell, UnsafeCell};
 
 /// The lock of a [`SharedWorker`](super::SharedWorker). It is never held across an `await`.
 ///
@@ -34,5 +34,29 @@ unsafe impl Lock for crate::Shared<()> {
     #[inline]
     fn hold<R>(&self, action: impl FnOnce() -> R) -> R {
         self.with(|()| action())
+    }
+}
+
+/// A value that is reached only with its lock held.
+pub(super) struct Locked<T, L> {
+    lock: L,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: one thread at a time has the value.
+unsafe impl<T: Send, L: Lock + Sync> Sync for Locked<T, L> {}
+
+impl<T, L: Lock> Locked<T, L> {
+    pub const fn new(value: T, lock: L) -> Self {
+        Self { lock, value: UnsafeCell::new(value) }
+    }
+
+    pub fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+
+    pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: the lock lets one action run at a time.
+        self.lock.hold(|| action(unsafe { &mut *self.value.get() }))
     }
 }

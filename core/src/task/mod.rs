@@ -29,17 +29,19 @@
 //! On a host, `rclink_host::tokio` has a driver.
 
 mod connect;
+#[allow(unsafe_code)]
 mod errand;
 mod hub;
 mod incoming;
+#[allow(unsafe_code)]
 mod line;
+#[allow(unsafe_code)]
 mod lock;
 mod matching;
 mod methods;
 mod operation;
 mod requests;
 
-use core::cell::UnsafeCell;
 use core::fmt;
 use core::task::Waker;
 
@@ -48,6 +50,7 @@ pub use incoming::Incoming;
 pub use lock::{Local, Lock};
 
 use self::hub::Hub;
+use self::lock::Locked;
 use crate::{Error, IfaceOps, Instant, Resource, Worker};
 
 /// A [`Worker`] whose operations are futures, for any number of tasks.
@@ -55,12 +58,8 @@ use crate::{Error, IfaceOps, Instant, Resource, Worker};
 /// Its futures make no progress themselves: some task must call [`progress`](Self::progress) or
 /// [`rest`](Self::rest). Wakers are woken with the lock held, so they must only schedule their task.
 pub struct SharedWorker<I, L = Local> {
-    lock: L,
-    hub: UnsafeCell<Hub<I>>,
+    hub: Locked<Hub<I>, L>,
 }
-
-// SAFETY: the hub is reached only with the lock held.
-unsafe impl<I: Send, L: Lock + Sync> Sync for SharedWorker<I, L> {}
 
 impl<I: IfaceOps> SharedWorker<I> {
     /// Shares `worker` between the tasks of one thread.
@@ -72,7 +71,7 @@ impl<I: IfaceOps> SharedWorker<I> {
 impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// Shares `worker` between all the tasks that `lock` allows.
     pub const fn with_lock(worker: Worker<I>, lock: L) -> Self {
-        Self { lock, hub: UnsafeCell::new(Hub::new(worker)) }
+        Self { hub: Locked::new(Hub::new(worker), lock) }
     }
 
     /// Unwraps the worker.
@@ -91,7 +90,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
 
     /// Runs `look` on the plain worker, as [`with`](Self::with) does, but lets the driver sleep on.
     pub fn inspect<R>(&self, look: impl FnOnce(&Worker<I>) -> R) -> R {
-        self.locked(|hub| look(&hub.worker))
+        self.hub.with(|hub| look(&hub.worker))
     }
 
     /// [`Worker::progress`], which wakes the futures that can go on.
@@ -106,7 +105,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// # Errors
     /// As for [`IfaceOps::arm`]. [`Error::TryAgain`] means that there was work: yield, and repeat.
     pub fn rest(&self, waker: &Waker) -> Result<Option<Instant>, Error> {
-        self.locked(|hub| {
+        self.hub.with(|hub| {
             hub.driver = None;
             let events = hub.worker.progress();
             hub.settle();
@@ -122,20 +121,15 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// For a driver that is ending: from now on, every future that would wait gives `error`.
     /// Messages that have arrived in full can still be received.
     pub fn stop(&self, error: Error) {
-        self.locked(|hub| hub.stop(error));
+        self.hub.with(|hub| hub.stop(error));
     }
 
     fn act<R>(&self, action: impl FnOnce(&mut Hub<I>) -> R) -> R {
-        self.locked(|hub| {
+        self.hub.with(|hub| {
             let result = action(hub);
             hub.settle();
             result
         })
-    }
-
-    fn locked<R>(&self, action: impl FnOnce(&mut Hub<I>) -> R) -> R {
-        // SAFETY: the lock lets one action run at a time.
-        self.lock.hold(|| action(unsafe { &mut *self.hub.get() }))
     }
 }
 

@@ -117,13 +117,30 @@ impl Data {
         (self.custom, self.custom_type, self.needs_finish) = (Some(custom), type_id, true);
     }
 
-    pub(super) fn take_custom(&mut self, type_id: TypeId) -> Option<NonNull<()>> {
+    /// Makes `source` the data of a new request, to be handed back.
+    pub(super) fn set_source<P: Pack + Send>(&mut self, source: &'static mut P) {
+        let custom = Custom::Pack(NonNull::from(source as &mut dyn Pack));
+        // SAFETY: the reference is exclusive and lasts for ever, and `P` is `Send`.
+        unsafe { self.start_custom(custom, Some(TypeId::of::<P>())) };
+    }
+
+    /// Makes `sink` the data of a new request, to be handed back.
+    pub(super) fn set_sink<U: Unpack + Send>(&mut self, sink: &'static mut U) {
+        let custom = Custom::Unpack(NonNull::from(sink as &mut dyn Unpack));
+        // SAFETY: as for a source.
+        unsafe { self.start_custom(custom, Some(TypeId::of::<U>())) };
+    }
+
+    /// Hands a source or a sink back, if it is a `T`.
+    pub(super) fn take_custom<T>(&mut self) -> Option<&'static mut T> {
         self.finish();
-        self.custom_type.take_if(|stored| *stored == type_id)?;
-        self.custom.take().map(|custom| match custom {
+        self.custom_type.take_if(|stored| *stored == TypeId::of::<T>())?;
+        let mut custom = match self.custom.take()? {
             Custom::Pack(source) => source.cast(),
             Custom::Unpack(sink) => sink.cast(),
-        })
+        };
+        // SAFETY: a pointer stored with this type's id came from a `&'static mut T`.
+        Some(unsafe { custom.as_mut() })
     }
 
     #[inline(always)]

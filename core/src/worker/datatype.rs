@@ -1,9 +1,6 @@
 //! What a message's bytes can come from, and go to.
 
-use core::any::TypeId;
-use core::ptr::NonNull;
-
-use super::data::{Custom, Data};
+use super::data::Data;
 use crate::{Buffer, Error, MAX_GATHER};
 
 /// Data that the program serialises on demand. A `&[&[u8]]` is one: a list of any length.
@@ -169,32 +166,19 @@ impl<const N: usize> sealed::Returned for [Buffer; N] {
 
 impl<P: Pack + Send> sealed::Source for &'static mut P {
     fn give(self, data: &mut Data) {
-        // SAFETY: the reference is exclusive and lasts for ever, and `P` is `Send`.
-        unsafe {
-            data.start_custom(
-                Custom::Pack(NonNull::from(self as &mut dyn Pack)),
-                Some(TypeId::of::<P>()),
-            )
-        };
+        data.set_source(self);
     }
 }
 
 impl<U: Unpack + Send> sealed::Sink for &'static mut U {
     fn give(self, data: &mut Data) {
-        // SAFETY: as for a source.
-        unsafe {
-            data.start_custom(
-                Custom::Unpack(NonNull::from(self as &mut dyn Unpack)),
-                Some(TypeId::of::<U>()),
-            )
-        };
+        data.set_sink(self);
     }
 }
 
 impl<T> sealed::Returned for &'static mut T {
     fn take(data: &mut Data) -> Option<Self> {
-        // SAFETY: a pointer stored with this type's id came from a `&'static mut T`.
-        data.take_custom(TypeId::of::<T>()).map(|custom| unsafe { custom.cast().as_mut() })
+        data.take_custom()
     }
 }
 

@@ -7,6 +7,7 @@
 mod address;
 mod api;
 mod credits;
+#[allow(unsafe_code)]
 mod data;
 mod datatype;
 mod engine;

@@ -1,5 +1,6 @@
 //! Buffers, from the first of a list of methods that works.
 
+#[allow(unsafe_code)]
 mod block;
 
 use rclink::{Buffer, MemoryOps, SetupError, SetupErrorKind};

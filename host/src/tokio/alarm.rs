@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use rclink::Instant;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Sleep, sleep};
+
+use crate::descriptor::watch;
 
 /// A later deadline is approached in steps, so that adding it to the time cannot overflow.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
@@ -27,11 +28,6 @@ pub struct Alarm {
 impl Alarm {
     pub fn new<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
         tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
-        let watch = |descriptor: BorrowedFd<'_>| {
-            let copy = descriptor.try_clone_to_owned()?;
-            // SAFETY: it owns the copy, which therefore stays open and unchanged.
-            Ok(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?)
-        };
         let descriptors = descriptors.into_iter().map(watch).collect::<io::Result<_>>()?;
         Ok(Self { descriptors, timer: Box::pin(sleep(LONGEST_SLEEP)), set_for: None })
     }

@@ -25,34 +25,24 @@ mod alarm;
 mod bytes;
 mod connect;
 mod driver;
+#[allow(unsafe_code)]
+mod lock;
 
 use std::fmt;
 use std::ops::Deref;
-use std::os::fd::BorrowedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rclink::task::{Lock, SharedWorker};
+use rclink::task::SharedWorker;
 use rclink::{IfaceOps, SetupError, SetupErrorKind};
 use tokio::task::AbortHandle;
 
 use self::alarm::Alarm;
 pub use self::connect::Listener;
 use self::driver::Driver;
+pub use self::lock::SystemLock;
 use crate::Iface;
-
-/// The lock of a [`Worker`]: the system's mutex.
-#[derive(Debug, Default)]
-pub struct SystemLock(Mutex<()>);
-
-// SAFETY: it is a mutex, and a second call from the same thread panics or deadlocks.
-unsafe impl Lock for SystemLock {
-    fn hold<R>(&self, action: impl FnOnce() -> R) -> R {
-        // A panic leaves a worker usable.
-        let _held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        action()
-    }
-}
+use crate::descriptor::event_descriptor;
 
 /// A handle to a worker, which a task of its own drives until the last clone is dropped.
 ///
@@ -94,12 +84,7 @@ impl<I: IfaceOps + Send + 'static> Worker<I> {
         let failure = |kind, remedy| SetupError::new(kind, "starting a worker's task", remedy);
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| failure(Invalid, "call it within a Tokio runtime"))?;
-        let descriptors = worker.ifaces().iter().map(|iface| {
-            let descriptor = iface.event_descriptor().filter(|descriptor| descriptor.raw() >= 0)?;
-            // SAFETY: the descriptor is the device's, which the borrow of `worker` keeps open.
-            Some(unsafe { BorrowedFd::borrow_raw(descriptor.raw()) })
-        });
-        let descriptors = descriptors.collect::<Option<Vec<_>>>();
+        let descriptors = worker.ifaces().iter().map(event_descriptor).collect::<Option<Vec<_>>>();
         let descriptors =
             descriptors.ok_or(failure(Unsupported, "a device has no event descriptor"))?;
         let alarm = Alarm::new(descriptors).map_err(|error| match error.raw_os_error() {

@@ -5,7 +5,7 @@
 //! the completion that is then sure to come.
 
 use crate::collections::{Slot, Token};
-use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Work, WorkFlags};
+use crate::device::{DeviceOps, PostError, WorkFlags};
 use crate::rc::RcIface;
 use crate::rc::state::Owed;
 use crate::{Completion, Endpoint, Error, Resource};
@@ -34,13 +34,7 @@ impl<D: DeviceOps> RcIface<D> {
         let signal =
             needs_reserve || connection.owed.contains(Owed::MARKER) || self.must_signal(slot, 1);
         let flags = if signal { WorkFlags::SIGNALED } else { WorkFlags::empty() };
-        let (id, grant) = (connection.work_id(connection.posted + 1), [self.pinned.grant()]);
-        let work = match is_grant {
-            true => Work::new(id, flags, Opcode::Send, &grant),
-            false => Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[]),
-        };
-        // SAFETY: the grant byte is never written after opening.
-        match unsafe { self.device.post(slot.into(), &[work]) } {
+        match self.post_control(slot, flags, is_grant) {
             Ok(()) => {
                 let seq = self.posted(slot, 1, flags);
                 let connection = &mut self.connections[slot];
@@ -83,7 +77,11 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// An empty put or get, which ends in its turn like any other.
-    pub(super) fn track_nothing(&mut self, slot: Slot, entries: usize) -> Result<Token, Error> {
+    pub(in crate::rc) fn track_nothing(
+        &mut self,
+        slot: Slot,
+        entries: usize,
+    ) -> Result<Token, Error> {
         let token = self.track_latest(slot, entries)?;
         self.owe(slot, Owed::MARKER);
         Ok(token)

@@ -2,10 +2,11 @@
 
 use super::{Needs, check_len};
 use crate::collections::Slot;
-use crate::device::{DeviceOps, Inline, Opcode, PostError, QpSlot, RemoteAddress, Span, WorkFlags};
+use crate::device::{DeviceOps, Inline, PostError, QpSlot, RemoteAddress, WorkFlags};
 use crate::rc::RcIface;
+use crate::rc::dma::SentBuffer;
 use crate::rc::state::counters::EndpointCounters;
-use crate::{AmId, Direction, Endpoint, Error, RemoteKey, Resource};
+use crate::{AmId, Direction, Endpoint, Error, RemoteKey};
 
 /// A microcontroller needs their flash more than it needs the instructions that they save.
 const HAS_FAST_PATHS: bool = !cfg!(all(target_os = "none", target_pointer_width = "32"));
@@ -20,7 +21,7 @@ pub enum Form {
 
 impl Form {
     #[inline(always)]
-    const fn bytes(self, counters: &mut EndpointCounters) -> &mut u64 {
+    pub(super) const fn bytes(self, counters: &mut EndpointCounters) -> &mut u64 {
         match self {
             Self::Short => &mut counters.bytes_short,
             Self::Bcopy => &mut counters.bytes_bcopy,
@@ -169,10 +170,8 @@ impl<D: DeviceOps> RcIface<D> {
         connection.record_message(header);
         *form.bytes(&mut connection.counters) += len as u64;
         match sent {
-            Some(span) if self.tracer.is_some() => {
-                // SAFETY: the device only reads the buffer, which is held until its work ends.
-                let payload =
-                    unsafe { core::slice::from_raw_parts(span.start.as_ptr().add(1), len) };
+            Some(buffer) if self.tracer.is_some() => {
+                let payload = self.sent_bytes(buffer, len + 1).get(1..).unwrap_or_default();
                 self.trace(Direction::Sent, to, id, &[payload]);
             }
             _ if HAS_FAST_PATHS && self.arbiter.queued(slot) == 0 => {
@@ -218,7 +217,7 @@ impl<D: DeviceOps> RcIface<D> {
         len: usize,
         send_buffer: bool,
         fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Option<Span>, Error> {
+    ) -> Result<Option<SentBuffer>, Error> {
         if !send_buffer {
             let connection = &self.connections[slot];
             let work = Inline::new(connection.work_id(connection.posted + 1), flags, target, len);
@@ -227,20 +226,6 @@ impl<D: DeviceOps> RcIface<D> {
             self.posted_data(slot, 1, flags);
             return Ok(None);
         }
-        // The buffer is claimed only once it is posted, so an unwinding `fill` leaks nothing.
-        let buffer =
-            self.send_buffers.next_vacant().ok_or(Error::TryAgain(Resource::SendBuffers))?;
-        let span = self.pinned.send_buffer(buffer, len);
-        // SAFETY: nothing uses a vacant buffer.
-        fill(unsafe { self.pinned.bytes(span) });
-        // SAFETY: the buffer is claimed below, until the work ends.
-        let seq = unsafe {
-            self.post(slot, flags, [(target.map_or(Opcode::Send, Opcode::Write), &[span])])
-        }?;
-        self.send_buffers.insert(seq);
-        let connection = &mut self.connections[slot];
-        connection.send_buffers.push_back(&mut self.send_buffers, buffer);
-        connection.send_buffers_held += 1;
-        Ok(Some(span))
+        self.post_send_buffer(slot, flags, target, len, fill).map(Some)
     }
 }

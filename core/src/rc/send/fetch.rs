@@ -4,8 +4,7 @@ use super::{Form, Needs};
 use crate::collections::Slot;
 use crate::device::{AtomicRequest, DeviceOps, Opcode};
 use crate::rc::RcIface;
-use crate::rc::state::Reply;
-use crate::{AtomicMode, Completion, Endpoint, Error, Invalid, Operations, RemoteKey, Resource};
+use crate::{AtomicMode, Completion, Endpoint, Error, Invalid, Operations, RemoteKey};
 
 impl<D: DeviceOps> RcIface<D> {
     pub(in crate::rc) fn send_get(
@@ -25,29 +24,11 @@ impl<D: DeviceOps> RcIface<D> {
             return self.track_nothing(slot, 1).map(Completion);
         }
         let flags = self.admit(slot, Needs { send_buffer, completions: 1, ..Needs::ONE_WORK })?;
-        let vacant = self.send_buffers.next_vacant().ok_or(Error::TryAgain(Resource::SendBuffers));
-        let buffer = send_buffer.then_some(vacant).transpose()?;
-        let (token, operation) = self.track(slot, 1, |iface, operation| {
-            let span = match buffer {
-                Some(buffer) => iface.pinned.send_buffer(buffer, len),
-                None => iface.pinned.scratch(operation, len),
-            };
-            // SAFETY: the operation holds its scratch, and claims the buffer below.
-            unsafe { iface.post(slot, flags, [(Opcode::Read(key.target(false)), &[span])]) }
-        })?;
-
-        operation.read_credits = len as u32;
-        let (connection, len) = (&mut self.connections[slot], len as u32);
-        self.operations[token.slot()].reply = if let Some(buffer) = buffer {
-            self.send_buffers.claim();
-            connection.send_buffers_held += 1;
-            connection.counters.bytes_bcopy += u64::from(len);
-            Reply::SendBuffer { slot: buffer, len }
-        } else {
-            connection.counters.bytes_short += u64::from(len);
-            Reply::Scratch { len }
-        };
-        self.sent_get(slot, len as usize);
+        let token =
+            self.post_fetch(slot, flags, Opcode::Read(key.target(false)), len, send_buffer)?;
+        self.operations[token.slot()].read_credits = len as u32;
+        *form.bytes(&mut self.connections[slot].counters) += len as u64;
+        self.sent_get(slot, len);
         Ok(Completion(token))
     }
 
@@ -64,8 +45,7 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<(), Error> {
         let (slot, opcode) = self.check_atomic(to, key, request)?;
         let flags = self.admit(slot, Needs::ONE_WORK)?;
-        // SAFETY: only the device ever touches the discard word.
-        unsafe { self.post(slot, flags, [(opcode, &[self.pinned.discard(request.width())])]) }?;
+        self.post_discarding(slot, flags, opcode, request.width())?;
         self.connections[slot].counters.atomic += 1;
         Ok(())
     }
@@ -78,12 +58,7 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<Completion, Error> {
         let (slot, opcode) = self.check_atomic(to, key, request)?;
         let flags = self.admit(slot, Needs { completions: 1, ..Needs::ONE_WORK })?;
-        let (token, operation) = self.track(slot, 1, |iface, operation| {
-            let span = iface.pinned.scratch(operation, request.width());
-            // SAFETY: the operation holds its scratch until the work ends.
-            unsafe { iface.post(slot, flags, [(opcode, &[span])]) }
-        })?;
-        operation.reply = Reply::Atomic { width: request.width() as u32 };
+        let token = self.post_fetch(slot, flags, opcode, request.width(), false)?;
         self.connections[slot].counters.atomic += 1;
         Ok(Completion(token))
     }

@@ -14,16 +14,16 @@ pub(super) use zero_copy::ZeroCopy;
 use super::RcIface;
 use super::state::{Operation, Seq};
 use crate::collections::{Slot, Token};
-use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Span, Work, WorkFlags};
+use crate::device::{DeviceOps, PostError, RemoteAddress, WorkFlags};
 use crate::{Access, AmId, Error, Operations, RemoteKey, Resource};
 
 /// What a data operation takes.
 #[derive(Clone, Copy, Debug)]
-struct Needs {
-    works: u16,
-    window: bool,
-    send_buffer: bool,
-    completions: usize,
+pub(super) struct Needs {
+    pub works: u16,
+    pub window: bool,
+    pub send_buffer: bool,
+    pub completions: usize,
 }
 
 impl Needs {
@@ -43,7 +43,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// Checks that the endpoint can have all of `needs` now, and returns the flags for its work.
     #[inline]
-    fn admit(&mut self, slot: Slot, needs: Needs) -> Result<WorkFlags, Error> {
+    pub(super) fn admit(&mut self, slot: Slot, needs: Needs) -> Result<WorkFlags, Error> {
         if let Some(resource) = self.shortage(slot, needs) {
             return Err(self.refuse(slot, resource));
         }
@@ -148,7 +148,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     #[cold]
-    fn on_post_error(&mut self, slot: Slot, error: PostError) -> Error {
+    pub(super) fn on_post_error(&mut self, slot: Slot, error: PostError) -> Error {
         match error {
             PostError::Full => {
                 let connection = &mut self.connections[slot];
@@ -160,39 +160,8 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    /// Posts admitted works as one. The first takes the fence, and the last the other flags.
-    ///
-    /// # Safety
-    /// As for [`DeviceOps::post`]: the caller keeps the spans' memory until the last work ends.
     #[inline]
-    unsafe fn post<const N: usize>(
-        &mut self,
-        slot: Slot,
-        flags: WorkFlags,
-        works: [(Opcode, &[Span]); N],
-    ) -> Result<Seq, Error> {
-        let connection = &self.connections[slot];
-        let batch: [Work<'_>; N] = core::array::from_fn(|index| {
-            let first = if index == 0 { WorkFlags::FENCE } else { WorkFlags::empty() };
-            let last = if index == N - 1 { !WorkFlags::FENCE } else { WorkFlags::empty() };
-            let id = connection.work_id(connection.posted + (index as u16 + 1));
-            Work::new(id, flags & (first | last), works[index].0, works[index].1)
-        });
-        // SAFETY: the caller's promise.
-        match unsafe { self.device.post(slot.into(), &batch) } {
-            Ok(()) => {
-                let seq = self.posted_data(slot, N as u16, flags);
-                if let Some((Opcode::Read(_) | Opcode::Atomic(..), _)) = works.last() {
-                    self.connections[slot].fence.last_fetch = Some(seq);
-                }
-                Ok(seq)
-            }
-            Err(error) => Err(self.on_post_error(slot, error)),
-        }
-    }
-
-    #[inline]
-    fn posted_data(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
+    pub(super) fn posted_data(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
         self.connections[slot].record_data();
         self.posted(slot, works, flags)
     }
@@ -208,7 +177,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// The first byte of the endpoint's next message.
     #[inline]
-    fn am_header(&self, slot: Slot, id: AmId) -> u8 {
+    pub(super) fn am_header(&self, slot: Slot, id: AmId) -> u8 {
         id.get() | self.connections[slot].window().next_bits(self.settings.window)
     }
 
@@ -228,7 +197,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// Where an admitted put goes.
     #[inline]
-    fn put_target(&self, slot: Slot, key: &RemoteKey) -> RemoteAddress {
+    pub(super) fn put_target(&self, slot: Slot, key: &RemoteKey) -> RemoteAddress {
         key.target(self.connections[slot].fence.orders_put)
     }
 
@@ -242,7 +211,7 @@ impl<D: DeviceOps> RcIface<D> {
     /// Runs `post` for a new operation that was admitted with `entries` completions, and queues
     /// the operation to end with the work that it returns.
     #[inline]
-    fn track(
+    pub(super) fn track(
         &mut self,
         slot: Slot,
         entries: usize,

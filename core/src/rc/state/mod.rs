@@ -8,8 +8,10 @@ mod fence;
 pub mod flow_control;
 mod horizon;
 mod operations;
+#[allow(unsafe_code)]
 mod pinned;
 mod qp_table;
+#[allow(unsafe_code)]
 mod receive_queue;
 mod registry;
 mod sequence;

@@ -2,7 +2,8 @@
 
 use core::convert::identity;
 
-use crate::collections::{Slot, Token};
+use crate::collections::{Pool, Slot, Token};
+use crate::memory::Table;
 use crate::worker::credits::Room;
 use crate::worker::label::Class;
 use crate::worker::matching::Place;
@@ -30,6 +31,40 @@ impl PeerState {
         }
         has_gone
     }
+}
+
+/// The fast path of every send. Returns whether the message has gone.
+#[inline(always)]
+fn send_short<I: IfaceOps>(
+    peers: &mut Pool<PeerState>,
+    ifaces: &mut Table<I>,
+    to: Peer,
+    label: Label,
+    bytes: &[u8],
+) -> bool {
+    match peers.get_mut(to.0) {
+        Some(peer) if bytes.len() < peer.fast_limit => {
+            peer.send_short(ifaces.at_mut(0), label, bytes)
+        }
+        _ => send_short_checked(peers, ifaces, to, label, bytes),
+    }
+}
+
+/// Makes the checks that `fast_limit` stands for, and opens that path if they hold.
+#[inline(never)]
+fn send_short_checked<I: IfaceOps>(
+    peers: &mut Pool<PeerState>,
+    ifaces: &mut Table<I>,
+    to: Peer,
+    label: Label,
+    bytes: &[u8],
+) -> bool {
+    let is_short = |peer: &&mut PeerState| bytes.len() < peer.short_limit && peer.is_clear();
+    let Some(peer) = peers.get_mut(to.0).filter(is_short) else { return false };
+    if peer.iface == 0 {
+        peer.fast_limit = peer.short_limit;
+    }
+    peer.send_short(ifaces.at_mut(peer.iface.into()), label, bytes)
 }
 
 impl Task {
@@ -61,26 +96,9 @@ impl<I: IfaceOps> Worker<I> {
         if self.send_short(to, label, bytes) { Ok(()) } else { self.send_lone(to, label, bytes) }
     }
 
-    /// The fast path of every send. Returns whether the message has gone.
     #[inline(always)]
     pub(super) fn send_short(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
-        match self.state.peers.get_mut(to.0) {
-            Some(peer) if bytes.len() < peer.fast_limit => {
-                peer.send_short(self.ifaces.at_mut(0), label, bytes)
-            }
-            _ => self.send_short_checked(to, label, bytes),
-        }
-    }
-
-    /// Makes the checks that `fast_limit` stands for, and opens that path if they hold.
-    #[inline(never)]
-    fn send_short_checked(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
-        let is_short = |peer: &&mut PeerState| bytes.len() < peer.short_limit && peer.is_clear();
-        let Some(peer) = self.state.peers.get_mut(to.0).filter(is_short) else { return false };
-        if peer.iface == 0 {
-            peer.fast_limit = peer.short_limit;
-        }
-        peer.send_short(self.ifaces.at_mut(peer.iface.into()), label, bytes)
+        send_short(&mut self.state.peers, &mut self.ifaces, to, label, bytes)
     }
 
     #[inline(never)]
@@ -131,9 +149,9 @@ impl<I: IfaceOps> Worker<I> {
 
     #[inline(never)]
     fn launch_send(&mut self, slot: Slot, to: Peer, label: Label) {
-        let bytes = self.state.tasks[slot].data.contiguous().map(|buffer| buffer.raw());
-        // SAFETY: the request owns the buffer, and nothing else happens to it during the call.
-        if bytes.is_some_and(|bytes| self.send_short(to, label, unsafe { bytes.as_ref() })) {
+        let Self { ifaces, state } = self;
+        let bytes = state.tasks[slot].data.contiguous();
+        if bytes.is_some_and(|bytes| send_short(&mut state.peers, ifaces, to, label, bytes)) {
             self.state.complete(slot, Ok(()));
         } else {
             self.engine_for(to).start_send(slot, to, label, true);

@@ -3,6 +3,8 @@
 mod blocking;
 mod futures;
 mod inspect;
+#[allow(unsafe_code)]
+mod loan;
 mod memory;
 mod messages;
 mod peers;

@@ -4,8 +4,7 @@ use zerocopy::IntoBytes;
 
 use super::{Engine, Step, VIOLATION};
 use crate::collections::Slot;
-use crate::device::{AtomicRequest, RemoteAddress};
-use crate::ops::Internal;
+use crate::device::{AtomicRequest, DeviceKey, RemoteAddress};
 use crate::proto::Stage;
 use crate::worker::matching::{Body, Entry};
 use crate::worker::request::Transfer;
@@ -180,18 +179,9 @@ impl<I: IfaceOps> Engine<'_, I> {
         if self.peer(source).atomics_received >= self.state.allowance.atomics {
             return Err(VIOLATION);
         }
-        let target = RemoteAddress::new(
-            message.address.get(),
-            crate::device::DeviceKey::new(message.key.get()),
-        );
-        let word = self.iface.cpu_atomic_target(
-            message.registration.get(),
-            target,
-            atomic.width(),
-            Internal,
-        );
-        // SAFETY: the word is aligned, and lies in a region that is exposed for this.
-        let body = Body::AtomicReply(word.map(|word| unsafe { atomic.execute(word) }));
+        let target = RemoteAddress::new(message.address.get(), DeviceKey::new(message.key.get()));
+        let old = self.execute_for_peer(message.registration.get(), target, atomic);
+        let body = Body::AtomicReply(old);
 
         let envelope = Envelope { source, tag: Tag(0), len: 0 };
         let reply = Entry { envelope, body, sender: message.request, ..Entry::default() };

@@ -5,6 +5,8 @@
 //! arrival or a completion moves it on. `send`, `rma` and `atomic` hold the stages, `receive` and
 //! `dispatch` handle what arrives, and `ending` stops requests and peers.
 
+#[allow(unsafe_code)]
+mod access;
 mod atomic;
 mod dispatch;
 mod ending;

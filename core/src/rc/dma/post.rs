@@ -1,0 +1,146 @@
+//! Posting work whose memory the device uses after the call.
+
+use crate::collections::{Slot, Token};
+use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Span, Work, WorkFlags};
+use crate::rc::RcIface;
+use crate::rc::state::{Reply, Seq};
+use crate::{Error, Resource};
+
+/// A send buffer that the device only reads.
+#[derive(Debug)]
+pub struct SentBuffer(Slot);
+
+impl<D: DeviceOps> RcIface<D> {
+    /// Posts admitted works as one. The first takes the fence, and the last the other flags.
+    ///
+    /// # Safety
+    /// As for [`DeviceOps::post`]: the caller keeps the spans' memory until the last work ends.
+    #[inline]
+    pub(super) unsafe fn post<const N: usize>(
+        &mut self,
+        slot: Slot,
+        flags: WorkFlags,
+        works: [(Opcode, &[Span]); N],
+    ) -> Result<Seq, Error> {
+        let connection = &self.connections[slot];
+        let batch: [Work<'_>; N] = core::array::from_fn(|index| {
+            let first = if index == 0 { WorkFlags::FENCE } else { WorkFlags::empty() };
+            let last = if index == N - 1 { !WorkFlags::FENCE } else { WorkFlags::empty() };
+            let id = connection.work_id(connection.posted + (index as u16 + 1));
+            Work::new(id, flags & (first | last), works[index].0, works[index].1)
+        });
+        // SAFETY: the caller's promise.
+        match unsafe { self.device.post(slot.into(), &batch) } {
+            Ok(()) => {
+                let seq = self.posted_data(slot, N as u16, flags);
+                if let Some((Opcode::Read(_) | Opcode::Atomic(..), _)) = works.last() {
+                    self.connections[slot].fence.last_fetch = Some(seq);
+                }
+                Ok(seq)
+            }
+            Err(error) => Err(self.on_post_error(slot, error)),
+        }
+    }
+
+    /// Posts a pure grant, or else an empty write. The caller accounts for it.
+    #[inline]
+    pub(in crate::rc) fn post_control(
+        &mut self,
+        slot: Slot,
+        flags: WorkFlags,
+        is_grant: bool,
+    ) -> Result<(), PostError> {
+        let connection = &self.connections[slot];
+        let (id, grant) = (connection.work_id(connection.posted + 1), [self.pinned.grant()]);
+        let work = match is_grant {
+            true => Work::new(id, flags, Opcode::Send, &grant),
+            false => Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[]),
+        };
+        // SAFETY: the grant byte is never written after opening.
+        unsafe { self.device.post(slot.into(), &[work]) }
+    }
+
+    /// Posts an admitted send or write from a send buffer that `fill` writes, and returns that.
+    #[inline]
+    pub(in crate::rc) fn post_send_buffer(
+        &mut self,
+        slot: Slot,
+        flags: WorkFlags,
+        target: Option<RemoteAddress>,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<SentBuffer, Error> {
+        // The buffer is claimed only once it is posted, so an unwinding `fill` leaks nothing.
+        let buffer = self.vacant_send_buffer()?;
+        let span = self.pinned.send_buffer(buffer, len);
+        // SAFETY: nothing uses a vacant buffer.
+        fill(unsafe { self.pinned.bytes(span) });
+        let opcode = target.map_or(Opcode::Send, Opcode::Write);
+        // SAFETY: the buffer is claimed below, until the work ends.
+        let seq = unsafe { self.post(slot, flags, [(opcode, &[span])]) }?;
+        self.send_buffers.insert(seq);
+        let connection = &mut self.connections[slot];
+        connection.send_buffers.push_back(&mut self.send_buffers, buffer);
+        connection.send_buffers_held += 1;
+        Ok(SentBuffer(buffer))
+    }
+
+    /// The first `len` bytes of a buffer that [`post_send_buffer`](Self::post_send_buffer) has just
+    /// returned.
+    pub(in crate::rc) fn sent_bytes(&self, SentBuffer(buffer): SentBuffer, len: usize) -> &[u8] {
+        let span = self.pinned.send_buffer(buffer, len);
+        // SAFETY: the device only reads it, and reusing it takes `&mut self`.
+        unsafe { core::slice::from_raw_parts(span.start.as_ptr(), span.len as usize) }
+    }
+
+    /// Posts an admitted atomic of `width` bytes, whose old value nobody wants.
+    #[inline]
+    pub(in crate::rc) fn post_discarding(
+        &mut self,
+        slot: Slot,
+        flags: WorkFlags,
+        opcode: Opcode,
+        width: usize,
+    ) -> Result<(), Error> {
+        // SAFETY: only the device ever touches the discard word.
+        unsafe { self.post(slot, flags, [(opcode, &[self.pinned.discard(width)])]) }.map(drop)
+    }
+
+    /// Posts an admitted read or atomic, as an operation whose reply of `len` bytes lands in a send
+    /// buffer or else in its scratch.
+    #[inline]
+    pub(in crate::rc) fn post_fetch(
+        &mut self,
+        slot: Slot,
+        flags: WorkFlags,
+        opcode: Opcode,
+        len: usize,
+        send_buffer: bool,
+    ) -> Result<Token, Error> {
+        let buffer = send_buffer.then(|| self.vacant_send_buffer()).transpose()?;
+        let (token, operation) = self.track(slot, 1, |iface, operation| {
+            let span = match buffer {
+                Some(buffer) => iface.pinned.send_buffer(buffer, len),
+                None => iface.pinned.scratch(operation, len),
+            };
+            // SAFETY: the operation holds its scratch, and claims the buffer below.
+            unsafe { iface.post(slot, flags, [(opcode, &[span])]) }
+        })?;
+        let len = len as u32;
+        operation.reply = match (buffer, opcode) {
+            (Some(buffer), _) => Reply::SendBuffer { slot: buffer, len },
+            (None, Opcode::Atomic(..)) => Reply::Atomic { width: len },
+            (None, _) => Reply::Scratch { len },
+        };
+        if send_buffer {
+            self.send_buffers.claim();
+            self.connections[slot].send_buffers_held += 1;
+        }
+        Ok(token)
+    }
+
+    #[inline]
+    fn vacant_send_buffer(&self) -> Result<Slot, Error> {
+        self.send_buffers.next_vacant().ok_or(Error::TryAgain(Resource::SendBuffers))
+    }
+}

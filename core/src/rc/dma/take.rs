@@ -1,0 +1,75 @@
+//! Reading what the device has written: messages, and the replies of operations.
+
+use crate::Outcome;
+use crate::collections::Slot;
+use crate::device::{Arrival, DeviceOps};
+use crate::rc::RcIface;
+use crate::rc::state::{Operation, Reply};
+
+/// `reverse` for 4 or 8 bytes. Optimised for size, that keeps a path to a panic.
+fn reverse_word(bytes: &mut [u8]) {
+    if let Some(word) = bytes.first_chunk_mut() {
+        *word = u64::from_be_bytes(*word).to_le_bytes();
+    } else if let Some(word) = bytes.first_chunk_mut() {
+        *word = u32::from_be_bytes(*word).to_le_bytes();
+    }
+}
+
+impl<D: DeviceOps> RcIface<D> {
+    /// Has `handle` read the next arrival, if there is one, and returns whether more are likely.
+    #[inline(always)]
+    pub(in crate::rc) fn take_arrival(
+        &mut self,
+        handle: impl FnOnce(&mut Self, &Arrival, &[u8]),
+    ) -> Option<bool> {
+        let arrival = self.device.poll_receive()?;
+        // Before the handler, so that the buffer is not lost if that unwinds.
+        if let Some(buffer) = arrival.buffer {
+            self.receives.recycle(buffer);
+        }
+        // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or closed,
+        // or a QP is destroyed, none of which happens while a handler runs.
+        handle(self, &arrival, unsafe { arrival.bytes.as_ref() });
+        Some(arrival.more)
+    }
+
+    #[inline(never)]
+    pub(in crate::rc) fn refill(&mut self) {
+        // SAFETY: the buffers are idle ones of the attached pool, and no handler is running.
+        self.receives.refill(|buffers| unsafe { self.device.post_receives(buffers) });
+    }
+
+    /// Puts the big-endian old value of an atomic in the host's order, if that has ended.
+    pub(in crate::rc) fn order_reply(&mut self, slot: Slot, width: u32) {
+        if cfg!(target_endian = "little") && self.operations[slot].status.is_some() {
+            let word = self.pinned.scratch(slot, width as usize);
+            // SAFETY: the work has ended, and no outcome is lent while `self` is borrowed.
+            reverse_word(unsafe { self.pinned.bytes(word) });
+        }
+    }
+
+    /// Frees an operation, if it has ended.
+    pub(in crate::rc) fn claim(&mut self, slot: Slot) -> Option<Outcome<'_>> {
+        let status = self.operations[slot].status?;
+        let buffers = self.operations.take_buffers(slot);
+        let Operation { reply, user_data, .. } = self.operations[slot];
+        let fetched = match reply {
+            Reply::None | Reply::Leaked => self.pinned.scratch(slot, 0),
+            Reply::Scratch { len } | Reply::Atomic { width: len } => {
+                self.pinned.scratch(slot, len as usize)
+            }
+            Reply::SendBuffer { slot, len } => {
+                self.send_buffers.remove(slot);
+                self.pinned.send_buffer(slot, len as usize)
+            }
+        };
+        if reply == Reply::Leaked {
+            self.operations.invalidate(slot);
+        } else {
+            self.operations.remove(slot);
+        }
+        self.arbiter.encourage();
+        // SAFETY: the work has ended, and nothing can reuse its memory while `self` is borrowed.
+        Some(Outcome { status, user_data, fetched: unsafe { self.pinned.bytes(fetched) }, buffers })
+    }
+}
