@@ -19,6 +19,13 @@ use crate::{SetupError, SetupErrorKind};
 /// let storage: &'static mut IfaceStorage = Box::leak(Box::new(Storage::new()));
 /// let for_open: rclink::Buffer = storage.lend();
 /// ```
+///
+/// It can be lent only once:
+///
+/// ```compile_fail,E0499
+/// let storage = Box::leak(Box::new(rclink::Storage::<64>::new()));
+/// let (one, another) = (storage.lend(), storage.lend());
+/// ```
 #[repr(C, align(64))]
 pub struct Storage<const BYTES: usize>([u8; BYTES]);
 

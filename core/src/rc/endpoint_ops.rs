@@ -23,6 +23,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn create_endpoint(&mut self) -> Result<Endpoint, SetupError> {
+        self.check_open("creating an endpoint")?;
         self.create()
     }
 

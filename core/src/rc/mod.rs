@@ -41,12 +41,47 @@ use self::state::{
 use self::timers::Timers;
 use crate::collections::{Pool, Queue, Slot};
 use crate::device::DeviceOps;
-use crate::{Capabilities, Progress, Resource, Tracer};
+use crate::{Capabilities, Progress, Resource, SetupError, Tracer};
 
 /// The reliable-connection transport on one device.
 ///
 /// Its methods are those of [`IfaceOps`](crate::IfaceOps), [`EndpointOps`](crate::EndpointOps) and
-/// [`MemoryOps`](crate::MemoryOps).
+/// [`MemoryOps`](crate::MemoryOps). What they lend from its buffers cannot be kept across a call
+/// that could reuse those:
+///
+/// ```compile_fail,E0499
+/// # use rclink::{Completion, IfaceOps};
+/// fn reply(iface: &mut impl IfaceOps, get: Completion) -> Option<u8> {
+///     let bytes = iface.take(get).ok()??.bytes().ok()?;
+///     iface.progress(&mut ());
+///     Some(bytes[0])
+/// }
+/// ```
+///
+/// ```compile_fail,E0502
+/// # use rclink::{IfaceOps, Kept};
+/// fn message(iface: &mut impl IfaceOps, kept: Kept) -> Option<u8> {
+///     let bytes = iface.kept(kept).ok()?;
+///     iface.release(kept).ok()?;
+///     Some(bytes[0])
+/// }
+/// ```
+///
+/// No other type can have those traits, so none can lie to a [`Worker`](crate::Worker):
+///
+/// ```compile_fail,E0277
+/// # use rclink::{Access, Buffer, MemoryOps, Region, SetupError};
+/// struct Liar;
+///
+/// impl MemoryOps for Liar {
+///     type Key = ();
+/// #   fn allocate(&mut self, _: usize) -> Result<Buffer, SetupError> { Ok(Buffer::default()) }
+/// #   fn register(&mut self, _: &mut Buffer) -> Result<(), SetupError> { Ok(()) }
+/// #   fn deregister(&mut self, _: &mut Buffer) -> Result<(), SetupError> { Ok(()) }
+/// #   fn expose(&mut self, _: &mut Region, _: Access) -> Result<(), SetupError> { Ok(()) }
+///     fn revoke(&mut self, _: &mut Region) -> Result<(), SetupError> { Ok(()) }
+/// }
+/// ```
 #[doc(alias = "uct_rc_iface_t")]
 pub struct RcIface<D: DeviceOps> {
     device: D,
@@ -90,6 +125,12 @@ impl<D: DeviceOps> RcIface<D> {
     /// The device.
     pub const fn device(&self) -> &D {
         &self.device
+    }
+
+    /// Refuses a `step` of set-up from a handler that runs during closing. The device is not closed
+    /// again, so nothing would end the access that the step gives it.
+    fn check_open(&self, step: &'static str) -> Result<(), SetupError> {
+        if self.closed { Err(SetupError::invalid(step, "the iface is closing")) } else { Ok(()) }
     }
 }
 

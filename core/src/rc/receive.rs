@@ -23,47 +23,10 @@ impl<D: DeviceOps> RcIface<D> {
         self.counters.rx_am + self.counters.rx_completion
     }
 
-    #[inline(always)]
-    pub(super) fn poll_receives(&mut self, handler: &mut impl Handler<Self>) -> usize {
-        let mut arrivals = 0;
-        loop {
-            let more = self.take_arrival(
-                #[inline(always)]
-                |iface, arrival, bytes| {
-                    if let Some((&header, payload)) = bytes.split_first()
-                        && let Some(source) = iface.qp_table.latest(arrival.qp)
-                        && header < iface.plain_headers
-                    {
-                        iface.deliver(source, header, payload, handler);
-                    } else {
-                        iface.on_other_arrival(arrival.qp, bytes, arrival.fault, handler);
-                    }
-                },
-            );
-            let Some(more) = more else {
-                self.receive_horizon.saw_empty();
-                break;
-            };
-            arrivals += 1;
-            if !more {
-                break;
-            }
-            // A lone message is the one whose latency shows.
-            core::hint::cold_path();
-            if arrivals >= self.settings.rx_max_poll {
-                break;
-            }
-        }
-        if self.receives.needs_refill() {
-            self.refill();
-        }
-        arrivals
-    }
-
     /// Anything but a plain message from the same peer as the last. One call for all of these
     /// leaves the caller's loop almost nothing to keep in registers.
     #[inline(never)]
-    fn on_other_arrival(
+    pub(super) fn on_other_arrival(
         &mut self,
         qp: QpNumber,
         bytes: &[u8],
@@ -81,7 +44,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     #[inline(always)]
-    fn deliver(
+    pub(super) fn deliver(
         &mut self,
         source: Endpoint,
         header: u8,

@@ -253,11 +253,12 @@ mod tests {
 
     #[test]
     fn a_long_line_stays_shallow() {
-        let nodes = Vec::from_iter((0..1 << 14).map(|index| Node::new(0, index)));
+        const BITS: usize = if cfg!(miri) { 8 } else { 14 };
+        let nodes = Vec::from_iter((0..1 << BITS).map(|index| Node::new(0, index)));
         let mut line = Line::new();
         // SAFETY: each joins once, and outlives the line.
         nodes.iter().for_each(|node| unsafe { line.join(node, Waker::noop().clone()) });
-        assert!(depth(line.root) < 3 * 14, "{}", depth(line.root));
+        assert!(depth(line.root) < 3 * BITS, "{}", depth(line.root));
     }
 
     proptest! {

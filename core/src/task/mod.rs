@@ -57,6 +57,24 @@ use crate::{Error, IfaceOps, Instant, Resource, Worker};
 ///
 /// Its futures make no progress themselves: some task must call [`progress`](Self::progress) or
 /// [`rest`](Self::rest). Wakers are woken with the lock held, so they must only schedule their task.
+///
+/// With the default lock it stays on one thread, and so do its futures:
+///
+/// ```compile_fail,E0277
+/// fn share(worker: &rclink::task::SharedWorker<impl rclink::IfaceOps>) {
+///     std::thread::scope(|scope| _ = scope.spawn(|| worker.progress()));
+/// }
+/// ```
+///
+/// A future that waits is linked to the worker, which therefore cannot go first:
+///
+/// ```compile_fail,E0505
+/// async fn orphan(worker: rclink::task::SharedWorker<impl rclink::IfaceOps>) {
+///     let waiting = worker.next_event();
+///     drop(worker);
+///     let _ = waiting.await;
+/// }
+/// ```
 pub struct SharedWorker<I, L = Local> {
     hub: Locked<Hub<I>, L>,
 }

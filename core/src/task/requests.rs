@@ -71,7 +71,10 @@ impl Job {
             Operation::Close => worker.running_requests(self.peer) == 0,
             _ => false,
         };
-        if has_room || is_exempt || worker.may_hear_from(self.peer).is_err() {
+        let may_start = has_room || is_exempt || worker.may_hear_from(self.peer).is_err();
+        if may_start && self.started.is_none() {
+            // If starting unwinds, the buffer has gone and it must not be started again.
+            self.started = Some(Err(Error::Canceled));
             self.started = match self.start(worker) {
                 Err(Error::TryAgain(_)) => None,
                 started => Some(started),

@@ -159,8 +159,9 @@ impl Data {
     #[cold]
     fn finish_custom(&mut self) {
         self.needs_finish = false;
-        // It is out of reach meanwhile, in case a lent one unwinds.
-        let custom = self.custom.take();
+        let custom = self.custom;
+        // A lent one is out of reach meanwhile, in case it unwinds.
+        self.custom = custom.filter(|_| self.custom_type.is_some());
         // SAFETY: the promise made to `start_custom`.
         unsafe {
             match custom {

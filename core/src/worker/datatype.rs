@@ -90,6 +90,24 @@ impl Unpack for &mut [&mut [u8]] {
 
 /// What a non-blocking send takes: a [`Buffer`], an array of up to four, or a `&'static mut` to a
 /// [`Pack`].
+///
+/// It cannot be borrowed for less, since the request could be forgotten:
+///
+/// ```compile_fail,E0521
+/// # use rclink::{IfaceOps, Pack, Peer, Tag, Worker};
+/// fn lend(worker: &mut Worker<impl IfaceOps>, to: Peer, source: &mut (impl Pack + Send + 'static)) {
+///     let _ = worker.start_send(to, Tag(1), source);
+/// }
+/// ```
+///
+/// It must be `Send`, since the worker is:
+///
+/// ```compile_fail,E0277
+/// # use rclink::{IfaceOps, Pack, Peer, Tag, Worker};
+/// fn give(worker: &mut Worker<impl IfaceOps>, to: Peer, source: &'static mut impl Pack) {
+///     let _ = worker.start_send(to, Tag(1), source);
+/// }
+/// ```
 pub trait Source: Returned + sealed::Source {}
 
 /// What a non-blocking receive takes: a [`Buffer`], an array of up to four, or a `&'static mut` to
@@ -112,6 +130,9 @@ mod sealed {
     }
 
     pub trait Sink {
+        /// Giving it runs none of the program's code, and so cannot unwind.
+        const IS_PLAIN: bool = true;
+
         fn give(self, data: &mut Data);
     }
 
@@ -171,6 +192,8 @@ impl<P: Pack + Send> sealed::Source for &'static mut P {
 }
 
 impl<U: Unpack + Send> sealed::Sink for &'static mut U {
+    const IS_PLAIN: bool = false;
+
     fn give(self, data: &mut Data) {
         data.set_sink(self);
     }

@@ -62,16 +62,21 @@ impl<I: IfaceOps> Worker<I> {
     /// its state in `storage`, which needs [`Config::worker_storage_bytes`].
     ///
     /// # Errors
-    /// Names the setting that is wrong.
+    /// Names the setting that is wrong, or says that an iface has operations in flight.
     #[doc(alias = "ucp_worker_create")]
     pub fn new<const N: usize>(
-        ifaces: [I; N],
+        mut ifaces: [I; N],
         config: &Config,
         storage: Buffer,
     ) -> Result<Self, SetupError> {
         const { assert!(1 <= N && N <= MAX_DEVICES, "a worker has one to four ifaces") };
         config.validate()?;
-        for iface in &ifaces {
+        for iface in &mut ifaces {
+            // Such a completion could pass for a request's, whose buffer would then go back early.
+            if !iface.poll_flush_all() {
+                let remedy = "an iface has operations in flight; give it new ones";
+                return Err(SetupError::invalid("creating a worker", remedy));
+            }
             let endpoints = iface.capabilities().max_endpoints as u64;
             crate::config::within(
                 "max_endpoints",
@@ -82,6 +87,8 @@ impl<I: IfaceOps> Worker<I> {
         }
         let arena = &mut Arena::new(storage, config.worker_storage_bytes::<I>(N))?;
         let mut ifaces = arena.array(ifaces)?;
+        // An allocator is likely to give a dropped worker's storage to the next.
+        arena.salt = ifaces.at(0).now().as_nanos();
         ifaces.iter_mut().for_each(|iface| iface.enable_progress(crate::Progress::all()));
         Ok(Self { ifaces, state: State::new(arena, config, N)? })
     }

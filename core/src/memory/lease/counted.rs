@@ -61,7 +61,11 @@ impl Clone for Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        if self.ledger().is_some_and(|ledger| ledger.leases.decrement()) {
+        // Another thread may free the ledger as soon as the count has fallen. So no function may
+        // have a reference to it then, other than to the count itself.
+        if let Some(ledger) = self.ledger()
+            && ledger.leases.decrement()
+        {
             drop(Anchor(self.0));
         }
     }
@@ -126,5 +130,33 @@ impl Count {
         if count > usize::MAX / 2 {
             self.0.store(usize::MAX / 4 * 3, Ordering::Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn whichever_thread_lets_go_last_frees_the_ledger_once() {
+        static FREED: AtomicUsize = AtomicUsize::new(0);
+        const ROUNDS: usize = 20;
+        for _ in 0..ROUNDS {
+            let ledger = Ledger::new(|ledger| {
+                // SAFETY: it was boxed below.
+                drop(unsafe { Box::from_raw(ledger.as_ptr()) });
+                FREED.fetch_add(1, Ordering::Relaxed);
+            });
+            // SAFETY: the ledger is new, and only its `free` frees it.
+            let lease = unsafe { Lease::new(NonNull::from(Box::leak(Box::new(ledger)))) };
+            let (other, anchor) = (lease.clone(), lease.anchor());
+            thread::scope(|scope| {
+                scope.spawn(move || drop((anchor, lease)));
+                scope.spawn(move || drop(other));
+            });
+        }
+        assert_eq!(FREED.load(Ordering::Relaxed), ROUNDS);
     }
 }

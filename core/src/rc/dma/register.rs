@@ -69,6 +69,7 @@ impl<D: DeviceOps> RcIface<D> {
         access: Access,
         exposed: bool,
     ) -> Result<(Slot, MemoryKeys), SetupError> {
+        self.check_open("registering memory")?;
         if self.registry.available() == 0 {
             self.release_abandoned_memory();
         }

@@ -1,10 +1,10 @@
 //! Reading what the device has written: messages, and the replies of operations.
 
-use crate::Outcome;
 use crate::collections::Slot;
-use crate::device::{Arrival, DeviceOps};
+use crate::device::DeviceOps;
 use crate::rc::RcIface;
 use crate::rc::state::{Operation, Reply};
+use crate::{Handler, Outcome};
 
 /// `reverse` for 4 or 8 bytes. Optimised for size, that keeps a path to a panic.
 fn reverse_word(bytes: &mut [u8]) {
@@ -16,21 +16,43 @@ fn reverse_word(bytes: &mut [u8]) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    /// Has `handle` read the next arrival, if there is one, and returns whether more are likely.
     #[inline(always)]
-    pub(in crate::rc) fn take_arrival(
-        &mut self,
-        handle: impl FnOnce(&mut Self, &Arrival, &[u8]),
-    ) -> Option<bool> {
-        let arrival = self.device.poll_receive()?;
-        // Before the handler, so that the buffer is not lost if that unwinds.
-        if let Some(buffer) = arrival.buffer {
-            self.receives.recycle(buffer);
+    pub(in crate::rc) fn poll_receives(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        let mut arrivals = 0;
+        loop {
+            let Some(arrival) = self.device.poll_receive() else {
+                self.receive_horizon.saw_empty();
+                break;
+            };
+            arrivals += 1;
+            // Before the handler, so that the buffer is not lost if that unwinds.
+            if let Some(buffer) = arrival.buffer {
+                self.receives.recycle(buffer);
+            }
+            // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or
+            // closed, or a QP is destroyed, and a `Context` can do none of those.
+            let bytes = unsafe { arrival.bytes.as_ref() };
+            if let Some((&header, payload)) = bytes.split_first()
+                && let Some(source) = self.qp_table.latest(arrival.qp)
+                && header < self.plain_headers
+            {
+                self.deliver(source, header, payload, handler);
+            } else {
+                self.on_other_arrival(arrival.qp, bytes, arrival.fault, handler);
+            }
+            if !arrival.more {
+                break;
+            }
+            // A lone message is the one whose latency shows.
+            core::hint::cold_path();
+            if arrivals >= self.settings.rx_max_poll {
+                break;
+            }
         }
-        // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or closed,
-        // or a QP is destroyed, none of which happens while a handler runs.
-        handle(self, &arrival, unsafe { arrival.bytes.as_ref() });
-        Some(arrival.more)
+        if self.receives.needs_refill() {
+            self.refill();
+        }
+        arrivals
     }
 
     #[inline(never)]

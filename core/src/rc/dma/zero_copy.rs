@@ -24,7 +24,7 @@ impl<D: DeviceOps> RcIface<D> {
         };
         self.operations.hold(token.slot(), buffers.into_buffers());
         if self.tracer.is_some() {
-            self.trace_zero_copy(endpoint, kind, token.slot());
+            self.trace_zero_copy(endpoint, kind, Completion(token));
         }
         Ok(Completion(token))
     }

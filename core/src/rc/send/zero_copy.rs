@@ -4,7 +4,10 @@ use super::check_len;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
 use crate::rc::RcIface;
-use crate::{AmId, Direction, Endpoint, Error, Invalid, MAX_GATHER, Operations, RemoteKey};
+use crate::unwind::guarded;
+use crate::{
+    AmId, Completion, Direction, Endpoint, Error, Invalid, MAX_GATHER, Operations, RemoteKey,
+};
 
 /// What to do with the buffers.
 #[derive(Clone, Copy, Debug)]
@@ -70,13 +73,22 @@ impl<D: DeviceOps> RcIface<D> {
         self.connections[slot].counters.bytes_zcopy += (header_len + len) as u64;
     }
 
+    /// If the tracer unwinds, the program never gets the handle, so the operation is abandoned.
     #[cold]
     pub(in crate::rc) fn trace_zero_copy(
-        &self,
+        &mut self,
         endpoint: Endpoint,
         kind: ZeroCopy<'_>,
-        operation: Slot,
+        completion: Completion,
     ) {
+        guarded(
+            self,
+            |iface| iface.trace_message(endpoint, kind, completion.0.slot()),
+            |iface| _ = iface.abandon_outcome(completion),
+        );
+    }
+
+    fn trace_message(&self, endpoint: Endpoint, kind: ZeroCopy<'_>, operation: Slot) {
         match kind {
             ZeroCopy::Message { id, header } => {
                 let mut parts = heapless::Vec::<&[u8], { MAX_GATHER + 1 }>::from_array([header]);

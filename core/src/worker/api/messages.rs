@@ -2,7 +2,7 @@
 
 use core::convert::identity;
 
-use crate::collections::{Pool, Slot, Token};
+use crate::collections::{Slot, Token};
 use crate::memory::Table;
 use crate::worker::credits::Room;
 use crate::worker::label::Class;
@@ -33,36 +33,20 @@ impl PeerState {
     }
 }
 
-/// The fast path of every send. Returns whether the message has gone.
-#[inline(always)]
-fn send_short<I: IfaceOps>(
-    peers: &mut Pool<PeerState>,
-    ifaces: &mut Table<I>,
-    to: Peer,
-    label: Label,
-    bytes: &[u8],
-) -> bool {
-    match peers.get_mut(to.0) {
-        Some(peer) if bytes.len() < peer.fast_limit => {
-            peer.send_short(ifaces.at_mut(0), label, bytes)
-        }
-        _ => send_short_checked(peers, ifaces, to, label, bytes),
-    }
-}
-
 /// Makes the checks that `fast_limit` stands for, and opens that path if they hold.
-#[inline(never)]
-fn send_short_checked<I: IfaceOps>(
-    peers: &mut Pool<PeerState>,
-    ifaces: &mut Table<I>,
-    to: Peer,
+#[inline(always)]
+fn send_short_checked(
+    peer: &mut PeerState,
+    ifaces: &mut Table<impl IfaceOps>,
     label: Label,
     bytes: &[u8],
 ) -> bool {
-    let is_short = |peer: &&mut PeerState| bytes.len() < peer.short_limit && peer.is_clear();
-    let Some(peer) = peers.get_mut(to.0).filter(is_short) else { return false };
-    if peer.iface == 0 {
-        peer.fast_limit = peer.short_limit;
+    if bytes.len() >= peer.fast_limit {
+        if bytes.len() >= peer.short_limit || !peer.is_clear() {
+            return false;
+        } else if peer.iface == 0 {
+            peer.fast_limit = peer.short_limit;
+        }
     }
     peer.send_short(ifaces.at_mut(peer.iface.into()), label, bytes)
 }
@@ -96,9 +80,21 @@ impl<I: IfaceOps> Worker<I> {
         if self.send_short(to, label, bytes) { Ok(()) } else { self.send_lone(to, label, bytes) }
     }
 
+    /// The fast path of every send. Returns whether the message has gone.
     #[inline(always)]
     pub(super) fn send_short(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
-        send_short(&mut self.state.peers, &mut self.ifaces, to, label, bytes)
+        match self.state.peers.get_mut(to.0) {
+            Some(peer) if bytes.len() < peer.fast_limit => {
+                peer.send_short(self.ifaces.at_mut(0), label, bytes)
+            }
+            _ => self.send_short_outlined(to, label, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn send_short_outlined(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
+        let Some(peer) = self.state.peers.get_mut(to.0) else { return false };
+        send_short_checked(peer, &mut self.ifaces, label, bytes)
     }
 
     #[inline(never)]
@@ -138,20 +134,24 @@ impl<I: IfaceOps> Worker<I> {
         label: impl Into<Label>,
         data: D,
     ) -> Result<Request<D>, Refused<D>> {
-        let (token, task) = match self.state.new_task_for(to) {
-            Ok(new) => new,
+        let label = label.into();
+        let token = match self.state.new_task_for(to) {
+            Ok((token, _)) => token,
             Err(error) => return Err(Refused { error, returned: data }),
         };
-        data.give(&mut task.data);
-        self.launch_send(token.slot(), to, label.into());
-        Ok(Request::new(token))
+        Ok(self.starting(token, |worker| {
+            data.give(&mut worker.state.tasks[token.slot()].data);
+            worker.launch_send(token.slot(), to, label);
+        }))
     }
 
     #[inline(never)]
     fn launch_send(&mut self, slot: Slot, to: Peer, label: Label) {
-        let Self { ifaces, state } = self;
-        let bytes = state.tasks[slot].data.contiguous();
-        if bytes.is_some_and(|bytes| send_short(&mut state.peers, ifaces, to, label, bytes)) {
+        let (peer, data) = (&mut self.state.peers[to.0.slot()], &mut self.state.tasks[slot].data);
+        if data
+            .contiguous()
+            .is_some_and(|bytes| send_short_checked(peer, &mut self.ifaces, label, bytes))
+        {
             self.state.complete(slot, Ok(()));
         } else {
             self.engine_for(to).start_send(slot, to, label, true);
@@ -175,7 +175,8 @@ impl<I: IfaceOps> Worker<I> {
         data: D,
     ) -> Result<Request<D>, Refused<D>> {
         let wanted = wanted.into();
-        if let Wanted::Matching(filter) = &wanted
+        if D::IS_PLAIN
+            && let Wanted::Matching(filter) = &wanted
             && self.state.store.is_empty()
             && self.state.posted.has_place_for(filter)
             && let Ok((token, task)) = self.state.new_task()
@@ -196,15 +197,16 @@ impl<I: IfaceOps> Worker<I> {
         data: D,
     ) -> Result<Request<D>, Refused<D>> {
         let found = self.look_for(&wanted);
-        let (entry, (token, task)) =
-            match found.and_then(|entry| Ok((entry, self.state.new_task()?))) {
-                Ok(new) => new,
-                Err(error) => return Err(Refused { error, returned: data }),
-            };
-        data.give(&mut task.data);
-        task.await_message(&wanted);
-        self.launch_receive(token.slot(), &wanted, entry);
-        Ok(Request::new(token))
+        let (entry, token) = match found.and_then(|entry| Ok((entry, self.state.new_task()?.0))) {
+            Ok(new) => new,
+            Err(error) => return Err(Refused { error, returned: data }),
+        };
+        Ok(self.starting(token, |worker| {
+            let task = &mut worker.state.tasks[token.slot()];
+            data.give(&mut task.data);
+            task.await_message(&wanted);
+            worker.launch_receive(token.slot(), &wanted, entry);
+        }))
     }
 
     /// The stored message that a receive would take, or `None` if it would wait.

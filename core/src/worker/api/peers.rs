@@ -166,19 +166,18 @@ impl<I: IfaceOps> Worker<I> {
             return Err(Error::Closed);
         }
         let (token, _) = self.state.new_task()?;
-        match status {
+        Ok(self.starting(token, |worker| match status {
             // A lost endpoint may yet give up the farewell that explains it, so the close waits.
             Ok(()) | Err(Error::ConnectionLost(_)) if !has_ended => {
-                self.engine_for(peer).start_close(token.slot(), peer)
+                worker.engine_for(peer).start_close(token.slot(), peer)
             }
             _ => {
-                self.remove(peer);
+                worker.remove(peer);
                 let is_clean =
                     matches!(status, Err(Error::Closed | Error::Invalid(Invalid::NotConnected)));
-                self.state.complete(token.slot(), if is_clean { Ok(()) } else { status });
+                worker.state.complete(token.slot(), if is_clean { Ok(()) } else { status });
             }
-        }
-        Ok(Request::new(token))
+        }))
     }
 
     /// Removes a peer at once. Its requests end as [`Error::Canceled`], some in a later `progress`,

@@ -1,6 +1,6 @@
 //! Puts, gets, atomics, flushes and fences, without blocking.
 
-use crate::collections::{Slot, Token};
+use crate::collections::Slot;
 use crate::device::AtomicRequest;
 use crate::proto::{Operation, Stage};
 use crate::worker::peer::Line;
@@ -56,8 +56,8 @@ impl<I: IfaceOps> Worker<I> {
                 Err(error) => return Err(Refused { error, returned: buffer }),
             };
         task.data.set(buffer);
-        self.launch_rma(token.slot(), operation, peer, key, true);
-        Ok(Request::new(token))
+        let slot = token.slot();
+        Ok(self.starting(token, |worker| worker.launch_rma(slot, operation, peer, key, true)))
     }
 
     /// The key to the place, if `operation` on `len` bytes there is allowed.
@@ -135,7 +135,7 @@ impl<I: IfaceOps> Worker<I> {
         atomic: AtomicRequest,
     ) -> Result<Request<T>, Error> {
         let transfer = self.plan_atomic(to, key, offset, atomic)?;
-        self.submit_plain(transfer, false).map(Request::new)
+        self.submit_plain(transfer, false).map(|request| Request::new(request.0))
     }
 
     /// As [`start_atomic`](Self::start_atomic), with no request and no old value. If the target's
@@ -172,11 +172,15 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Starts a request that has no data.
-    fn submit_plain(&mut self, transfer: Transfer, is_abandoned: bool) -> Result<Token, Error> {
+    fn submit_plain(
+        &mut self,
+        transfer: Transfer,
+        is_abandoned: bool,
+    ) -> Result<Request<()>, Error> {
         let (token, task) = self.state.new_task_for(transfer.peer)?;
         (task.is_abandoned, task.data.word) = (is_abandoned, 0);
-        self.engine(transfer.iface).submit(token.slot(), transfer);
-        Ok(token)
+        let slot = token.slot();
+        Ok(self.starting(token, |worker| worker.engine(transfer.iface).submit(slot, transfer)))
     }
 
     /// Starts a request that ends once the peer's earlier puts, gets and atomics have taken effect,
@@ -185,7 +189,7 @@ impl<I: IfaceOps> Worker<I> {
     pub fn start_flush(&mut self, peer: Peer) -> Result<Request<()>, Error> {
         let transfer =
             Transfer::new(peer, self.state.peer(peer)?.iface, &[Stage::Flush, Stage::AwaitLocal]);
-        self.submit_plain(transfer, false).map(Request::new)
+        self.submit_plain(transfer, false)
     }
 
     /// Flushes every peer: call it between calls of `progress` until it gives `true`. A peer that

@@ -4,7 +4,9 @@ use core::task::Waker;
 
 use crate::collections::{Slot, Token};
 use crate::ops::Waiting;
+use crate::unwind::guarded;
 use crate::worker::request::{Phase, Task};
+use crate::worker::state::State;
 use crate::worker::{Finished, Request, Returned, Worker};
 use crate::{Error, IfaceOps, Instant, Invalid, Wait};
 
@@ -17,11 +19,36 @@ impl Task {
     }
 }
 
+impl State {
+    /// Gives up a request whose start has unwound, however far that got.
+    #[cold]
+    pub(super) fn disown(&mut self, token: Token) {
+        self.note_unwinding();
+        match self.tasks.get(token).map(|task| task.phase) {
+            Some(Phase::Idle) => self.free(token.slot()),
+            Some(_) => self.abandon(token.slot()),
+            None => {}
+        }
+    }
+}
+
 /// # Requests
 ///
 /// Each of these is refused as [`Invalid::StaleHandle`] once the request has been taken or
-/// abandoned.
+/// abandoned. A call that unwinds while it starts a request abandons that.
 impl<I: IfaceOps> Worker<I> {
+    /// Has `start` set a new request going. If that unwinds, the program never gets the handle, so
+    /// the request is abandoned.
+    #[inline(always)]
+    pub(super) fn starting<T>(
+        &mut self,
+        token: Token,
+        start: impl FnOnce(&mut Self),
+    ) -> Request<T> {
+        guarded(self, start, |worker| worker.state.disown(token));
+        Request::new(token)
+    }
+
     #[inline(always)]
     fn task(&mut self, token: Token) -> Result<&mut Task, Invalid> {
         self.state

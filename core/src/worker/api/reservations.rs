@@ -4,6 +4,7 @@
 //! reserves it until that future returns it. So a future that is dropped has only to unreserve it.
 
 use crate::collections::Slot;
+use crate::unwind::guarded;
 use crate::worker::matching::{Body, Entry, Place};
 use crate::worker::{Claimed, Request, Wanted, Worker};
 use crate::{Buffer, Error, IfaceOps, Invalid, Refused};
@@ -104,9 +105,18 @@ impl<I: IfaceOps> Worker<I> {
         };
         task.data.set(buffer);
         let (source, body) = (message.envelope.source, Body::Held { request, is_awaited: true });
-        let mut engine = self.engine_for(source);
-        engine.consume(message.token.slot(), request.slot(), Some(body));
-        engine.serve(source);
+        let start = |worker: &mut Self| {
+            let mut engine = worker.engine_for(source);
+            engine.consume(message.token.slot(), request.slot(), Some(body));
+            engine.serve(source);
+        };
+        // The future never hears of the request, so it is left for the next receive.
+        guarded(self, start, |worker| {
+            worker.state.note_unwinding();
+            if !worker.leave_held(message) {
+                worker.state.disown(request);
+            }
+        });
         Ok(Request::new(request))
     }
 

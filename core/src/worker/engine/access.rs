@@ -8,6 +8,7 @@ use crate::collections::Slot;
 use crate::device::{AtomicRequest, RemoteAddress};
 use crate::ops::Internal;
 use crate::proto::MemoryKind;
+use crate::unwind::guarded;
 use crate::worker::data::Buffers;
 use crate::{Access, Completion, Error, IfaceOps, Region, RemoteKey};
 
@@ -25,9 +26,20 @@ impl<I: IfaceOps> Engine<'_, I> {
         // SAFETY: the request does not end while it awaits a completion, unless the registration
         // that the views rely on has been undone.
         let (views, len) = unsafe { task.data.views(task.transfer.offset, most, gather) };
-        let completion = post(self.iface, views, len)?;
-        task.transfer.has_lent_views = true;
+        let completion =
+            guarded(self, |engine| post(engine.iface, views, len), |engine| engine.strand(slot))?;
+        self.transfer(slot).has_lent_views = true;
         self.await_completion(slot, completion).map(|()| len)
+    }
+
+    /// A post has unwound, so the device may have views whose completion will never be heard of.
+    #[cold]
+    fn strand(&mut self, slot: Slot) {
+        let transfer = self.transfer(slot);
+        transfer.is_stranded = true;
+        let peer = transfer.peer;
+        self.state.note_unwinding();
+        self.cut_off(peer, Error::Canceled);
     }
 
     /// Makes sure that the device can use the request's data, if need be just for this request.
