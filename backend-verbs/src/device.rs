@@ -49,7 +49,16 @@ impl Verbs {
         name: Option<&str>,
     ) -> Result<Self, SetupError> {
         let port = port::find(library, name)?;
-        Ok(Self { sender: Sender::closed(port.provider.post_send), queues: None, port, leak: None })
+        Ok(Self { sender: Sender::closed(port.post_send), queues: None, port, leak: None })
+    }
+
+    /// Gives each endpoint its own receive queue, with a fixed share of `rx_queue_len`, as on a
+    /// device that has no shared receive queue. It applies from the next opening, which then
+    /// refuses an `rx_queue_len` that leaves no buffer for each of `max_endpoints`.
+    #[must_use]
+    pub fn without_shared_receive_queue(mut self) -> Self {
+        self.port.shares_receives = false;
+        self
     }
 
     /// The port's full name, such as `mlx5_0:1`.
@@ -104,8 +113,7 @@ unsafe impl DeviceOps for Verbs {
         }
         self.port.refresh()?;
         let queues = OpenQueues::new(&self.port, config, sizes)?;
-        self.sender =
-            Sender::new(self.port.provider.post_send, sizes.qps, queues.qps.template.limits);
+        self.sender = Sender::new(self.port.post_send, sizes.qps, queues.qps.template.limits);
         self.queues = Some(queues);
         Ok(())
     }
@@ -178,8 +186,7 @@ unsafe impl DeviceOps for Verbs {
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
         self.settled()?;
         self.sender.detach(slot);
-        let queues = self.queues()?;
-        queues.qps.destroy(slot, &queues.events.channel)
+        self.queues()?.destroy_qp(slot)
     }
 
     #[inline(always)]
@@ -210,14 +217,19 @@ unsafe impl DeviceOps for Verbs {
 
     #[inline]
     unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
+        let Some(queues) = &mut self.queues else { return 0 };
         // SAFETY: the caller's promise.
-        self.queues.as_mut().map_or(0, |queues| unsafe { queues.receives.post(buffers) })
+        unsafe { queues.receives.post(buffers, &mut queues.qps) }
     }
 
     #[inline(always)]
     fn poll_receive(&mut self) -> Option<Arrival> {
         self.sender.ring();
         let queues = self.queues.as_mut()?;
+        if let Some(per_qp) = queues.receives.per_qp() {
+            core::hint::cold_path();
+            per_qp.find_arrival(&mut queues.receive_cq, &mut queues.qps).then_some(())?;
+        }
         let (entry, more) = queues.receive_cq.take()?;
         Some(queues.receives.arrival(entry, more))
     }

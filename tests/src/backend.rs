@@ -88,7 +88,7 @@ impl Backend for Shm {
 }
 
 /// Two verbs devices. The first node is on one and all others on the other, so that traffic
-/// crosses the wire.
+/// crosses the wire. If `RCLINK_TEST_NO_SRQ` is set, they use no shared receive queue.
 #[derive(Debug)]
 pub struct Verbs {
     names: [String; 2],
@@ -106,6 +106,9 @@ impl Backend for Verbs {
     fn device(&self, index: usize, _config: &Config) -> Device {
         let name = &self.names[index.min(1)];
         match rclink_verbs::Verbs::new(Some(name)) {
+            Ok(device) if env::var_os("RCLINK_TEST_NO_SRQ").is_some() => {
+                device.without_shared_receive_queue().into()
+            }
             Ok(device) => device.into(),
             Err(error) => panic!("this test needs the verbs device {name}: {error}"),
         }

@@ -2,7 +2,7 @@
 
 use rclink::{SetupError, SetupErrorKind};
 
-use super::{DOWN, NO_SRQ, Port, Provider, Quirks, query_active};
+use super::{DOWN, Port, Quirks, query_active};
 use crate::error::{Errno, invalid};
 use crate::sys::*;
 
@@ -99,10 +99,6 @@ impl Device {
         let context = entry.open().map_err(|errno| opening_error(STEP, errno))?;
         let limits =
             context.query_device().map_err(|errno| errno.during("querying the RDMA device"))?;
-        // Refused here, so that the search goes on to a device that has one.
-        if limits.max_srq <= 0 {
-            return Err(NO_SRQ);
-        }
         Ok(Self { context, name: entry.name, limits })
     }
 
@@ -123,10 +119,14 @@ impl Device {
                 .with_limit(self.limits.phys_port_cnt.into()));
         }
         let attributes = query_active(&self.context, number)?;
-        let (name, provider) = (self.port_name(number), Provider::of(&self.context)?);
+        let remedy = "the device's provider lacks it";
+        let no_send = SetupError::new(SetupErrorKind::Unsupported, "ibv_post_send", remedy);
+        let post_send = self.context.provider().post_send.ok_or(no_send)?;
+        let name = self.port_name(number);
         let Self { context, limits, .. } = self;
         let quirks = Quirks::of(limits.vendor_id);
-        Ok(Port { provider, context, name, number, limits, attributes, quirks })
+        let shares_receives = limits.max_srq > 0 && !quirks.loses_shared_receives;
+        Ok(Port { post_send, context, name, number, limits, attributes, quirks, shares_receives })
     }
 }
 

@@ -16,7 +16,7 @@ use crate::sys::*;
 
 /// An active port of an open device.
 pub struct Port {
-    pub provider: Provider,
+    pub post_send: PostSend,
     pub context: Context,
     /// As `device:number`.
     pub name: String,
@@ -24,31 +24,9 @@ pub struct Port {
     pub limits: ibv_device_attr,
     pub attributes: ibv_port_attr,
     pub quirks: Quirks,
+    /// Whether to receive through a shared receive queue.
+    pub shares_receives: bool,
 }
-
-/// The posts, which go straight to the device's provider.
-#[derive(Clone, Copy)]
-pub struct Provider {
-    pub post_send: PostSend,
-    pub post_receive: PostReceive,
-}
-
-impl Provider {
-    fn of(context: &Context) -> Result<Self, SetupError> {
-        let (ops, remedy) = (context.provider(), "the device's provider lacks it");
-        let no_send = SetupError::new(SetupErrorKind::Unsupported, "ibv_post_send", remedy);
-        Ok(Self {
-            post_send: ops.post_send.ok_or(no_send)?,
-            post_receive: ops.post_srq_recv.ok_or(NO_SRQ)?,
-        })
-    }
-}
-
-pub const NO_SRQ: SetupError = SetupError::new(
-    SetupErrorKind::Unsupported,
-    "creating the shared receive queue",
-    "this device has no shared receive queue (SRQ), which rclink needs; use another device",
-);
 
 const DOWN: SetupError = SetupError::new(
     SetupErrorKind::Unavailable,

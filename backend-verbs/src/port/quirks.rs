@@ -9,8 +9,8 @@ const SOFT_ROCE: u32 = 0xff_ffff;
 pub struct Quirks {
     /// To retransmit a fenced work, it waits for reads and atomics that are behind it.
     pub fence_hangs: bool,
-    /// It refuses a shared receive queue of the very size that it reports as its largest.
-    pub srq_limit_is_exclusive: bool,
+    /// A QP that ends in mid-message never reports the buffer that it took from a shared queue.
+    pub loses_shared_receives: bool,
     /// How long to wait for `IBV_EVENT_QP_LAST_WQE_REACHED`. Giving up early loses receive buffers,
     /// so the wait is short only where the event may never come.
     pub last_event_wait: Duration,
@@ -18,11 +18,10 @@ pub struct Quirks {
 
 impl Quirks {
     pub const fn of(vendor: u32) -> Self {
-        let omits_last_event = matches!(vendor, BROADCOM | SOFT_ROCE);
         Self {
             fence_hangs: vendor == SOFT_ROCE,
-            srq_limit_is_exclusive: vendor == BROADCOM,
-            last_event_wait: Duration::from_millis(if omits_last_event { 10 } else { 1000 }),
+            loses_shared_receives: vendor == BROADCOM,
+            last_event_wait: Duration::from_millis(if vendor == SOFT_ROCE { 10 } else { 1000 }),
         }
     }
 }

@@ -45,6 +45,11 @@ impl CompletionQueue {
         Some((entry, self.next < self.len))
     }
 
+    /// The entry that [`take`](Self::take) would give.
+    pub fn front(&mut self) -> Option<&mut ibv_wc> {
+        if self.has_entries() { self.batch.get_mut(self.next) } else { None }
+    }
+
     /// Whether an entry is waiting. It polls if the batch is used up.
     #[inline(always)]
     pub fn has_entries(&mut self) -> bool {

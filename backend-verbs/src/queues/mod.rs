@@ -4,19 +4,26 @@ mod completions;
 mod events;
 #[allow(unsafe_code)]
 mod memory;
+#[allow(unsafe_code)]
+mod per_qp_receive;
 mod qp;
 mod qp_table;
 #[allow(unsafe_code)]
 mod receive;
+#[allow(unsafe_code)]
+mod shared_receive;
+
+use core::time::Duration;
 
 use completions::CompletionQueue;
 use events::{Event, Events};
 use memory::Registrations;
+use per_qp_receive::PerQpQueues;
 use qp::QpTemplate;
 use qp_table::QpTable;
 use rclink::device::{DeviceEvent, Path, QpIdentity, QpSlot, Queues, Wakeups};
 use rclink::{Config, Error, Fault, Instant, Resource, SetupError, SetupErrorKind};
-use receive::ReceiveQueue;
+use receive::Receives;
 
 use crate::error::invalid;
 use crate::port::{Port, Route};
@@ -24,6 +31,8 @@ use crate::sys::*;
 
 /// The usual size of a queue's entry, to estimate the memory that a queue locks.
 const ENTRY_BYTES: usize = 64;
+/// How long a stopped QP with its own receive queue waits for a flush, which bnxt_re may hide.
+const FLUSH_WAIT: Duration = Duration::from_millis(10);
 /// A deadline that has always passed.
 pub const AT_ONCE: Instant = Instant::from_nanos(0);
 
@@ -37,7 +46,7 @@ enum Health {
 /// A port's queues. The fields are in the order in which they must be destroyed.
 pub struct OpenQueues {
     pub qps: QpTable,
-    pub receives: ReceiveQueue,
+    pub receives: Receives,
     pub receive_cq: CompletionQueue,
     pub send_cq: CompletionQueue,
     pub registrations: Registrations,
@@ -61,13 +70,17 @@ impl OpenQueues {
         };
         let step = "creating the send completion queue (tx_cq_len)";
         let send_cq = create_cq(step, sizes.send_completions, config.tx_max_poll)?;
+        let receives = Receives::new(port, &pd, config, sizes)?;
+        let (per_buffer, grace) = match receives.source() {
+            ReceiveSource::Shared(_) => (1, port.quirks.last_event_wait),
+            ReceiveSource::Own { .. } => (PerQpQueues::COMPLETIONS_PER_BUFFER, FLUSH_WAIT),
+        };
         let step = "creating the receive completion queue (rx_queue_len)";
-        let receive_cq = create_cq(step, sizes.receive_depth, config.rx_max_poll)?;
-        let receives = ReceiveQueue::new(port, &pd, sizes.receive_depth, config.rx_max_batch)?;
+        let receive_cq = create_cq(step, per_buffer * sizes.receive_depth, config.rx_max_poll)?;
         let parents = parents(&pd, &send_cq, &receive_cq, &receives);
         let template = QpTemplate::probe(port, parents, route, config, sizes.send_depth)?;
         Ok(Self {
-            qps: QpTable::new(template, sizes.qps, port.quirks.last_event_wait),
+            qps: QpTable::new(template, sizes.qps, grace),
             receives,
             receive_cq,
             send_cq,
@@ -112,7 +125,19 @@ impl OpenQueues {
     ) -> Result<*mut ibv_qp, SetupError> {
         self.require_health("connecting a queue pair")?;
         self.qps.template.route.find_again(port)?;
-        self.qps.connect(slot, path)
+        let qp = self.qps.connect(slot, path)?;
+        if let Some(queues) = self.receives.per_qp() {
+            queues.admit(slot, &mut self.qps);
+        }
+        Ok(qp)
+    }
+
+    pub fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        self.qps.destroy(slot, &self.events.channel)?;
+        if let Some(queues) = self.receives.per_qp() {
+            queues.reclaim(slot, &mut self.qps);
+        }
+        Ok(())
     }
 
     /// A driver may go on making QPs on a failed queue, and their work would never complete.
@@ -178,7 +203,7 @@ impl OpenQueues {
         let failed = self.events.failed
             || self.send_cq.failed
             || self.receive_cq.failed
-            || self.receives.failed;
+            || self.receives.has_failed();
         if failed && self.health == Health::Working {
             self.health = Health::Failed;
         }
@@ -189,26 +214,22 @@ fn parents<'a>(
     pd: &'a Owned<ibv_pd>,
     send: &'a CompletionQueue,
     receive: &'a CompletionQueue,
-    receives: &'a ReceiveQueue,
+    receives: &'a Receives,
 ) -> QpParents<'a> {
-    QpParents { pd, send_cq: &send.cq, receive_cq: &receive.cq, srq: &receives.srq }
+    QpParents { pd, send_cq: &send.cq, receive_cq: &receive.cq, receives: receives.source() }
 }
 
 /// Refuses sizes beyond the device's, in terms of the settings that they come from.
 fn check_limits(port: &Port, config: &Config, sizes: &Queues) -> Result<(), SetupError> {
     let device = &port.limits;
-    let max_receives = device.max_srq_wr - i32::from(port.quirks.srq_limit_is_exclusive);
+    let max_receives =
+        if port.shares_receives { device.max_srq_wr.min(device.max_cqe) } else { i32::MAX };
     let demands = [
         ("max_endpoints", config.max_endpoints.into(), sizes.qps, device.max_qp),
         ("max_registrations", config.max_registrations.into(), sizes.registrations, device.max_mr),
         ("tx_queue_len", config.tx_queue_len.into(), sizes.send_depth, device.max_qp_wr),
         ("tx_cq_len", config.tx_cq_len, sizes.send_completions, device.max_cqe),
-        (
-            "rx_queue_len",
-            config.rx_queue_len.into(),
-            sizes.receive_depth,
-            max_receives.min(device.max_cqe),
-        ),
+        ("rx_queue_len", config.rx_queue_len.into(), sizes.receive_depth, max_receives),
     ];
     for (setting, value, needed, limit) in demands {
         let excess = (needed as u64).saturating_sub(u64::try_from(limit).unwrap_or(0));

@@ -34,11 +34,16 @@ impl QpTemplate {
         config: &Config,
         depth: usize,
     ) -> Result<Self, SetupError> {
+        let max_recv_wr = match parents.receives {
+            ReceiveSource::Shared(_) => 0,
+            ReceiveSource::Own { depth } => depth,
+        };
         let request = ibv_qp_cap {
             max_send_wr: u32::try_from(depth).unwrap_or(u32::MAX),
             max_send_sge: config.tx_min_sge.clamp(1, port.max_spans()).into(),
             max_inline_data: MAX_INLINE.min(config.tx_min_inline.into()),
-            ..Default::default()
+            max_recv_wr,
+            max_recv_sge: max_recv_wr.min(1),
         };
         // A driver with no atomics may refuse the right to them.
         let atomic = if port.has_atomics() { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
@@ -96,9 +101,11 @@ impl QpTemplate {
     }
 
     fn creation_error(&self, errno: Errno) -> SetupError {
-        let ibv_qp_cap { max_send_wr, max_send_sge, max_inline_data, .. } = self.request;
+        let ibv_qp_cap { max_send_wr, max_send_sge, max_inline_data, max_recv_wr, .. } =
+            self.request;
         let payload = (max_send_sge as usize * size_of::<ibv_sge>()).max(max_inline_data as usize);
-        errno.pinning(CREATING, max_send_wr as usize * (ENTRY_BYTES + payload))
+        let sends = max_send_wr as usize * (ENTRY_BYTES + payload);
+        errno.pinning(CREATING, sends + max_recv_wr as usize * ENTRY_BYTES)
     }
 
     fn check(&self, granted: &ibv_qp_cap) -> Result<(), SetupError> {

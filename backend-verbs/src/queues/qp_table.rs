@@ -1,7 +1,8 @@
 //! The life of each queue pair: new, connected, draining, drained.
 //!
 //! A QP that is destroyed too early takes buffers of the shared receive queue with it. So a stopped
-//! QP counts as drained only when all of those that it took are in the completion queue.
+//! QP counts as drained only when all of those that it took are in the completion queue. A QP
+//! with its own receive queue loses no buffer, and waits only for its last messages.
 
 use core::hash::BuildHasher;
 use core::time::Duration;
@@ -61,6 +62,10 @@ impl QpTable {
         self.slots.get(slot.index())?.as_ref()
     }
 
+    pub fn connected(&self, slot: QpSlot) -> Option<&Owned<ibv_qp>> {
+        self.get(slot).filter(|qp| qp.state == State::Connected).map(|qp| &qp.handle)
+    }
+
     pub fn create(
         &mut self,
         parents: QpParents<'_>,
@@ -109,7 +114,7 @@ impl QpTable {
 
     /// Stops a connected QP, and has that reported.
     pub fn fail(&mut self, slot: QpSlot, fault: Fault) {
-        if self.get(slot).is_some_and(|qp| qp.state == State::Connected) {
+        if self.connected(slot).is_some() {
             self.stop(slot);
             self.failures.push_back((slot, fault));
         }

@@ -1,56 +1,63 @@
-//! The shared receive queue, and the meaning of its completions.
+//! The two ways of receiving, and the meaning of their completions.
 
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
-use rclink::device::{Arrival, QpNumber, ReceivePool, ReceiveSlot};
-use rclink::{Fault, SetupError};
+use rclink::device::{Arrival, QpNumber, Queues, ReceivePool, ReceiveSlot};
+use rclink::{Config, Fault, SetupError};
 
-use super::ENTRY_BYTES;
+use super::per_qp_receive::PerQpQueues;
+use super::qp_table::QpTable;
+use super::shared_receive::SharedQueue;
 use crate::error::{Errno, invalid, receive_fault};
-use crate::port::{NO_SRQ, Port};
+use crate::port::Port;
 use crate::sys::*;
 
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Request {
-    header: ibv_recv_wr,
-    span: ibv_sge,
+enum Kind {
+    Shared(SharedQueue),
+    PerQp(Box<PerQpQueues>),
 }
 
-pub struct ReceiveQueue {
-    pub srq: Owned<ibv_srq>,
-    post: PostReceive,
+pub struct Receives {
+    kind: Kind,
     /// It has no buffers until one is attached.
     pool: ReceivePool,
-    /// A list that is linked once. A batch uses its tail, which already ends in null.
-    requests: Vec<Request>,
-    /// Whether the provider has refused a buffer that there was room for.
-    pub failed: bool,
 }
 
-impl ReceiveQueue {
+impl Receives {
     pub fn new(
         port: &Port,
         pd: &Owned<ibv_pd>,
-        depth: usize,
-        batch: u16,
+        config: &Config,
+        sizes: &Queues,
     ) -> Result<Self, SetupError> {
-        const STEP: &str = "creating the shared receive queue (rx_queue_len)";
-        let srq =
-            pd.create_srq(u32::try_from(depth).unwrap_or(u32::MAX)).map_err(
-                |errno| match errno.0 {
-                    libc::EOPNOTSUPP | libc::ENOSYS => NO_SRQ.with_os_error(errno.0),
-                    _ => errno.pinning(STEP, depth * ENTRY_BYTES),
-                },
-            )?;
-        let requests = vec![Request::default(); batch.max(1).into()];
-        Ok(Self {
-            srq,
-            post: port.provider.post_receive,
-            pool: ReceivePool::default(),
-            requests,
-            failed: false,
-        })
+        let kind = if port.shares_receives
+            && let Some(shared) =
+                SharedQueue::new(port, pd, sizes.receive_depth, config.rx_max_batch)?
+        {
+            Kind::Shared(shared)
+        } else {
+            Kind::PerQp(Box::new(PerQpQueues::new(port, config, sizes)?))
+        };
+        Ok(Self { kind, pool: ReceivePool::default() })
+    }
+
+    pub fn source(&self) -> ReceiveSource<'_> {
+        match &self.kind {
+            Kind::Shared(shared) => ReceiveSource::Shared(&shared.srq),
+            Kind::PerQp(queues) => ReceiveSource::Own { depth: queues.share },
+        }
+    }
+
+    #[inline(always)]
+    pub fn per_qp(&mut self) -> Option<&mut PerQpQueues> {
+        match &mut self.kind {
+            Kind::Shared(_) => None,
+            Kind::PerQp(queues) => Some(queues),
+        }
+    }
+
+    pub const fn has_failed(&self) -> bool {
+        matches!(self.kind, Kind::Shared(SharedQueue { failed: true, .. }))
     }
 
     pub fn attach(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
@@ -58,18 +65,12 @@ impl ReceiveQueue {
         if self.pool.count != 0 {
             return Err(invalid(STEP, "the device has one already"));
         }
-        let length = u32::try_from(pool.buffer_len).ok().filter(|&length| length > 0);
-        let length = length.ok_or(invalid(STEP, "a buffer must have from 1 byte to 4 GiB"))?;
-        let mut next = ptr::null_mut();
-        for index in (0..self.requests.len()).rev() {
-            // SAFETY: the index is in bounds, and the vector never moves.
-            unsafe {
-                let request = self.requests.as_mut_ptr().add(index);
-                (*request).span = ibv_sge { addr: 0, length, lkey: pool.key.get() };
-                (*request).header =
-                    ibv_recv_wr { wr_id: 0, next, sg_list: &raw mut (*request).span, num_sge: 1 };
-                next = request.cast();
-            }
+        if !u32::try_from(pool.buffer_len).is_ok_and(|length| length > 0) {
+            return Err(invalid(STEP, "a buffer must have from 1 byte to 4 GiB"));
+        }
+        match &mut self.kind {
+            Kind::Shared(shared) => shared.attach(&pool),
+            Kind::PerQp(queues) => queues.attach(pool),
         }
         self.pool = pool;
         Ok(())
@@ -78,32 +79,17 @@ impl ReceiveQueue {
     /// # Safety
     /// As for [`DeviceOps::post_receives`](rclink::device::DeviceOps::post_receives).
     #[inline]
-    pub unsafe fn post(&mut self, buffers: &[ReceiveSlot]) -> usize {
-        let mut posted = 0;
-        for batch in buffers.chunks(self.requests.len()) {
-            let start = self.requests.len() - batch.len();
-            for (request, &slot) in self.requests[start..].iter_mut().zip(batch) {
-                request.header.wr_id = slot.get().into();
-                request.span.addr = self.pool.buffer(slot).expose_provenance() as u64;
+    pub unsafe fn post(&mut self, buffers: &[ReceiveSlot], qps: &mut QpTable) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &mut self.kind {
+                Kind::Shared(shared) => shared.post(&self.pool, buffers),
+                Kind::PerQp(queues) => queues.post(buffers, qps),
             }
-            let first = self.requests.as_mut_ptr().wrapping_add(start);
-            let mut refused = ptr::null_mut();
-            // SAFETY: the queue is live, `attach` linked the list, and the caller vouches for the
-            // buffers.
-            let status = unsafe { (self.post)(self.srq.as_ptr(), first.cast(), &mut refused) };
-            if let Err(errno) = Errno::check(status) {
-                // If the provider names no request, it may hold any of them.
-                let taken =
-                    (0..batch.len()).find(|&index| first.wrapping_add(index).cast() == refused);
-                self.failed |= errno.0 != libc::ENOMEM || taken.is_none();
-                return posted + taken.unwrap_or(batch.len());
-            }
-            posted += batch.len();
         }
-        posted
     }
 
-    /// What a completion of this queue reports.
+    /// What a completion reports.
     #[inline(always)]
     pub fn arrival(&self, entry: &ibv_wc, more: bool) -> Arrival {
         let (qp, len) = (QpNumber::new(entry.qp_num), entry.byte_len as usize);
@@ -134,6 +120,9 @@ impl ReceiveQueue {
     }
 
     pub fn close(self) -> Result<(), Errno> {
-        self.srq.destroy()
+        match self.kind {
+            Kind::Shared(shared) => shared.srq.destroy(),
+            Kind::PerQp(_) => Ok(()),
+        }
     }
 }

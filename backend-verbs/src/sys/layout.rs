@@ -43,7 +43,7 @@ fn layouts() -> Vec<Fact> {
         struct ibv_async_event { element.qp, event_type }
         struct ibv_comp_channel { fd }
         struct ibv_context { ops, async_fd }
-        struct ibv_context_ops { poll_cq, req_notify_cq, post_srq_recv, post_send }
+        struct ibv_context_ops { poll_cq, req_notify_cq, post_srq_recv, post_send, post_recv }
         struct ibv_cq {}
         struct ibv_device { transport_type, name }
         struct ibv_device_attr {

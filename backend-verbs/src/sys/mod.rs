@@ -42,7 +42,7 @@ mod objects;
 
 pub use context::{AsyncEvent, Context, DeviceList, ListedDevice};
 pub use generated::*;
-pub use objects::{Channel, Cq, Owned, QpParents};
+pub use objects::{Channel, Cq, Owned, QpParents, ReceiveSource};
 
 /// The types that the generated code uses but does not define.
 #[allow(non_camel_case_types)]
@@ -63,9 +63,9 @@ mod supplied {
 /// The provider's `post_send`.
 pub type PostSend =
     unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32;
-/// The provider's `post_srq_recv`.
-pub type PostReceive =
-    unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32;
+/// The provider's `post_srq_recv` or `post_recv`.
+pub type PostReceive<Queue> =
+    unsafe extern "C" fn(*mut Queue, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> i32;
 /// The provider's `poll_cq`.
 pub type PollCq = unsafe extern "C" fn(*mut ibv_cq, i32, *mut ibv_wc) -> i32;
 /// The provider's `req_notify_cq`.

@@ -181,13 +181,20 @@ impl Owned<ibv_mr> {
     }
 }
 
+/// Where a QP finds its receive buffers.
+#[derive(Clone, Copy)]
+pub enum ReceiveSource<'a> {
+    Shared(&'a Owned<ibv_srq>),
+    Own { depth: u32 },
+}
+
 /// What all the QPs of a device are made on.
 #[derive(Clone, Copy)]
 pub struct QpParents<'a> {
     pub pd: &'a Owned<ibv_pd>,
     pub send_cq: &'a Cq,
     pub receive_cq: &'a Cq,
-    pub srq: &'a Owned<ibv_srq>,
+    pub receives: ReceiveSource<'a>,
 }
 
 impl QpParents<'_> {
@@ -201,7 +208,10 @@ impl QpParents<'_> {
             qp_context: ptr::without_provenance_mut(tag),
             send_cq: self.send_cq.object.as_ptr(),
             recv_cq: self.receive_cq.object.as_ptr(),
-            srq: self.srq.as_ptr(),
+            srq: match self.receives {
+                ReceiveSource::Shared(srq) => srq.as_ptr(),
+                ReceiveSource::Own { .. } => ptr::null_mut(),
+            },
             cap,
             qp_type: IBV_QPT_RC,
             sq_sig_all: 0,

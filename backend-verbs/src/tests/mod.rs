@@ -6,6 +6,7 @@ mod events;
 mod fake;
 mod iface;
 mod nics;
+mod per_qp_receive;
 mod setup;
 mod traffic;
 

@@ -58,32 +58,23 @@ fn an_iface_that_fills_every_queue_breaks_no_rule_of_any_nic() {
 }
 
 #[test]
-fn a_nic_with_no_shared_receive_queue_does_not_hide_one_that_has() {
+fn a_nic_with_no_shared_receive_queue_is_listed_and_opens() {
     let _fake = Fake::install(|nic| {
         let irdma = FakeDevice { model: Model::Irdma, ..FakeDevice::new("irdma0", &[true]) };
         nic.devices = vec![irdma, FakeDevice::new("mlx5_0", &[true])];
     });
-    assert_eq!(open(&config()).unwrap().name(), "mlx5_0:1");
-    assert_eq!(active_names(&FUNCTIONS).unwrap(), ["mlx5_0:1"]);
-    let error = Verbs::with_library(&FUNCTIONS, Some("irdma0")).unwrap_err();
-    assert!(error.to_string().contains("SRQ"), "{error}");
+    assert_eq!(open(&config()).unwrap().name(), "irdma0:1");
+    assert_eq!(active_names(&FUNCTIONS).unwrap(), ["irdma0:1", "mlx5_0:1"]);
 }
 
 #[test]
 fn a_size_that_is_advertised_but_refused_is_named_with_one_that_works() {
-    type Setting = fn(&mut Config) -> &mut u16;
-    let cases: [(_, Setting, _, _); 2] = [
-        (Model::Mlx5, |config| &mut config.tx_queue_len, "tx_queue_len", 8191),
-        (Model::BnxtRe, |config| &mut config.rx_queue_len, "rx_queue_len", 16_383),
-    ];
-    for (model, setting, name, limit) in cases {
-        let (_fake, mut config) = (Fake::install(|nic| nic.imitate(model)), config());
-        *setting(&mut config) = 16_384;
-        let error = open(&config).unwrap_err().to_string();
-        assert!(error.starts_with(&format!("{name} (16384, limit {limit})")), "{error}");
-        *setting(&mut config) = limit;
-        open(&config).unwrap();
-    }
+    let (_fake, mut config) = (Fake::install(|nic| nic.imitate(Model::Mlx5)), config());
+    config.tx_queue_len = 16_384;
+    let error = open(&config).unwrap_err().to_string();
+    assert!(error.starts_with("tx_queue_len (16384, limit 8191)"), "{error}");
+    config.tx_queue_len = 8191;
+    open(&config).unwrap();
 }
 
 #[test]
@@ -109,7 +100,7 @@ fn full_completion_queues_have_room_for_what_a_failing_qp_adds() {
     let mut rig = Rig::new();
     let works = Queues::of(&config()).send_completions as u64;
     nic(|nic| (0..works).for_each(|id| nic.complete_send(rig.a, id, IBV_WC_SUCCESS)));
-    nic(|nic| (0..BUFFERS).for_each(|_| nic.deliver(rig.a, b"x", true)));
+    nic(|nic| [rig.a, rig.b].map(|qp| nic.deliver(qp, b"x", true)));
     [A, B].into_iter().for_each(|slot| rig.device.stop_qp(slot));
     assert_eq!(rig.device.tick(at_micros(0)), None);
 }

@@ -51,18 +51,6 @@ fn a_machine_with_no_usable_device_is_told_what_to_do() {
 }
 
 #[test]
-fn a_device_with_no_shared_receive_queue_is_refused_by_name() {
-    let cases: [fn(&mut Nic); 2] =
-        [|nic| nic.limits.max_srq = 0, |nic| nic.refusal = Some(("create_srq", libc::EOPNOTSUPP))];
-    for adjust in cases {
-        let _fake = Fake::install(adjust);
-        let error = open(&config()).unwrap_err();
-        assert_eq!(error.kind(), SetupErrorKind::Unsupported);
-        assert!(error.to_string().contains("SRQ"), "{error}");
-    }
-}
-
-#[test]
 fn inline_bytes_and_spans_back_off_to_what_the_device_takes() {
     for (inline, spans) in [(0, 1), (0, 5), (1, 2), (31, 2), (32, 2), (48, 3), (63, 5), (64, 4)] {
         let _fake = Fake::install(|nic| {
@@ -170,8 +158,8 @@ fn the_locked_memory_limit_names_the_step_the_bytes_and_ulimit() {
     steps.dedup();
     let expected = [
         "send completion",
-        "receive completion",
         "shared receive",
+        "receive completion",
         "queue pair",
         "registering",
         "queue pair",

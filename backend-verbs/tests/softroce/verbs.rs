@@ -22,9 +22,12 @@ struct Side {
 
 impl Side {
     fn new(name: &str) -> Self {
+        Self::on(Verbs::new(Some(name)).unwrap())
+    }
+
+    fn on(mut device: Verbs) -> Self {
         let mut config = Config::small();
         config.relaxed_ordering = true;
-        let mut device = Verbs::new(Some(name)).unwrap();
         device.open(&config, &Queues::of(&config)).unwrap();
         let mut memory = vec![0u64; 1024];
         let start = NonNull::new(memory.as_mut_ptr()).unwrap().cast();
@@ -44,14 +47,14 @@ impl Side {
 
     fn pair() -> (Self, Self) {
         let (mut a, mut b) = (Self::new("rxe0"), Self::new("rxe1:1"));
-        a.connect(&b);
-        b.connect(&a);
+        a.connect(QP, &b);
+        b.connect(QP, &a);
         (a, b)
     }
 
-    fn connect(&mut self, peer: &Self) {
+    fn connect(&mut self, slot: QpSlot, peer: &Self) {
         let path = Path::new(peer.device.address(), peer.identity, peer.device.info().mtu, 4);
-        self.device.connect_qp(QP, &path).unwrap();
+        self.device.connect_qp(slot, &path).unwrap();
     }
 
     fn word(&mut self, index: usize) -> NonNull<u64> {
@@ -173,4 +176,47 @@ fn the_default_settings_fit_the_device_and_larger_ones_are_named() {
     config.tx_cq_len = 1 << 22;
     let error = device.open(&config, &Queues::of(&config)).unwrap_err();
     assert_eq!((error.kind(), error.step()), (SetupErrorKind::Invalid, "tx_cq_len"));
+}
+
+/// Each QP has one buffer and the pool has no other, so a single lost one would stop the traffic.
+#[test]
+#[ignore = "needs the devices rxe0 and rxe1"]
+fn with_no_shared_receive_queue_every_qp_is_fed_while_others_come_and_go() {
+    let open = |name, config: &Config| {
+        let mut device = Verbs::new(Some(name)).unwrap().without_shared_receive_queue();
+        device.open(config, &Queues::of(config)).map(|()| device)
+    };
+    let mut config = Config::small();
+    config.max_endpoints = BUFFERS + 1;
+    assert_eq!(open("rxe1", &config).unwrap_err().step(), "rx_queue_len");
+    open("rxe1", &Config::new()).unwrap().create_qp(QP).unwrap();
+
+    let mut a = Side::new("rxe0");
+    let mut b = Side::on(Verbs::new(Some("rxe1")).unwrap().without_shared_receive_queue());
+    for round in 0..5 {
+        for slot in (0..BUFFERS).map(QpSlot::new) {
+            [a.identity, b.identity] = [&mut a, &mut b].map(|side| {
+                if round > 0 || slot == QP {
+                    side.device.stop_qp(slot);
+                    side.device.destroy_qp(slot).unwrap();
+                }
+                side.device.create_qp(slot).unwrap()
+            });
+            a.connect(slot, &b);
+            b.connect(slot, &a);
+            for byte in 0..3 {
+                let work = Inline::new(WorkId::new(0), WorkFlags::empty(), None, 2);
+                a.device.post_inline(slot, work, |it| it.copy_from_slice(&[round, byte])).unwrap();
+            }
+            for byte in 0..3 {
+                let arrival = b.wait(Verbs::poll_receive);
+                assert_eq!((arrival.qp, arrival.fault), (b.identity.number, None));
+                // SAFETY: the buffer is of the pool, and is read before it is posted again.
+                unsafe {
+                    assert_eq!(arrival.bytes.as_ref(), [round, byte]);
+                    assert_eq!(b.device.post_receives(&[arrival.buffer.unwrap()]), 1);
+                }
+            }
+        }
+    }
 }

@@ -7,7 +7,7 @@ use core::ptr;
 use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 
-use super::{Cq, EventQueue, FakeQp, Model, Nic, data, nic};
+use super::{Cq, EventQueue, FakeQp, Nic, data, nic};
 use crate::error::Errno;
 use crate::sys::*;
 
@@ -85,6 +85,7 @@ unsafe extern "C" fn open_device(device: *mut ibv_device) -> *mut ibv_context {
         let ops = ibv_context_ops {
             post_send: Some(data::post_send),
             post_srq_recv: Some(data::post_srq_recv),
+            post_recv: Some(data::post_recv),
             poll_cq: Some(data::poll_cq),
             req_notify_cq: Some(data::req_notify_cq),
             ..zeroed()
@@ -201,8 +202,7 @@ unsafe extern "C" fn create_cq(
 unsafe extern "C" fn create_srq(pd: *mut ibv_pd, request: *mut ibv_srq_init_attr) -> *mut ibv_srq {
     object("create_srq", |nic| {
         nic.srq_depth = (*request).attr.max_wr as usize;
-        if nic.srq_depth + usize::from(nic.model == Model::BnxtRe) > nic.limits.max_srq_wr as usize
-        {
+        if nic.srq_depth > nic.limits.max_srq_wr as usize {
             return Err(libc::EINVAL);
         }
         nic.create("srq", zeroed(), &[pd.addr()], nic.srq_depth * 64)
@@ -216,7 +216,8 @@ unsafe extern "C" fn create_qp(pd: *mut ibv_pd, request: *mut ibv_qp_init_attr) 
         nic.last_number += 1;
         let qp = ibv_qp { qp_context, qp_num: nic.last_number, ..zeroed() };
         let parents = [pd.addr(), send_cq.addr(), recv_cq.addr(), srq.addr()];
-        let pointer = nic.create("qp", qp, &parents, cap.max_send_wr as usize * 64)?;
+        let parents = &parents[..parents.len() - usize::from(srq.is_null())];
+        let pointer = nic.create("qp", qp, parents, cap.max_send_wr as usize * 64)?;
         nic.qps.insert(
             nic.last_number,
             FakeQp {
@@ -227,6 +228,7 @@ unsafe extern "C" fn create_qp(pd: *mut ibv_pd, request: *mut ibv_qp_init_attr) 
                 unpolled: VecDeque::new(),
                 waiting: VecDeque::new(),
                 half_filled: None,
+                receives: srq.is_null().then(VecDeque::new),
             },
         );
         (nic.send_cq, nic.receive_cq, (*request).cap) = (send_cq, recv_cq, cap);
@@ -258,7 +260,9 @@ unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> i32 {
         nic.require_live(qp)?;
         let number = (*qp).qp_num;
         nic.qps.remove(&number);
-        nic.cqs.values_mut().for_each(|cq| cq.entries.retain(|entry| entry.qp_num != number));
+        if !nic.keeps_completions {
+            nic.cqs.values_mut().for_each(|cq| cq.entries.retain(|entry| entry.qp_num != number));
+        }
         nic.async_events.discard(|event| event.element.qp == qp);
         nic.destroy(qp)
     })

@@ -3,6 +3,7 @@
 
 use core::ffi::c_void;
 use core::{ptr, slice};
+use std::collections::VecDeque;
 
 use super::control::status;
 use super::{Cq, Nic, nic};
@@ -42,9 +43,14 @@ impl Nic {
         self.complete(self.send_cq, completion(qp, id, status, IBV_WC_SEND, 0), false);
     }
 
+    /// The queue that a QP takes its buffers from.
+    pub fn receives_of(&mut self, qp: u32) -> &mut VecDeque<(u64, ibv_sge)> {
+        self.qps.get_mut(&qp).and_then(|qp| qp.receives.as_mut()).unwrap_or(&mut self.receives)
+    }
+
     /// Puts a message in the next receive buffer.
     pub fn deliver(&mut self, qp: u32, bytes: &[u8], solicited: bool) {
-        let (id, span) = self.receives.pop_front().unwrap();
+        let (id, span) = self.receives_of(qp).pop_front().unwrap();
         assert!(bytes.len() <= span.length as usize);
         let buffer = ptr::with_exposed_provenance_mut::<u8>(span.addr as usize);
         // SAFETY: the buffer was posted, and is long enough.
@@ -61,7 +67,7 @@ impl Nic {
         opcode: ibv_wc_opcode,
         len: u32,
     ) {
-        let (id, _) = self.receives.pop_front().unwrap();
+        let (id, _) = self.receives_of(qp).pop_front().unwrap();
         self.complete(self.receive_cq, completion(qp, id, status, opcode, len), false);
     }
 
@@ -142,6 +148,35 @@ pub unsafe extern "C" fn post_srq_recv(
             let has_room = nic.receives.len() < queues * nic.srq_depth;
             nic.require(has_room, "the receive queue overran").map_err(|_| libc::ENOMEM)?;
             nic.receives.push_back((request.wr_id, *request.sg_list));
+            *refused = request.next;
+        }
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn post_recv(
+    qp: *mut ibv_qp,
+    first: *mut ibv_recv_wr,
+    refused: *mut *mut ibv_recv_wr,
+) -> i32 {
+    *refused = first;
+    status("post_recv", |nic| {
+        nic.require_live(qp)?;
+        let qp = (*qp).qp_num;
+        let (cap, state) = (nic.qps[&qp].cap, nic.qps[&qp].state);
+        nic.require(nic.qps[&qp].receives.is_some(), "a receive on a QP that has an SRQ")?;
+        nic.require(state != IBV_QPS_RESET, "a receive on a QP in reset")?;
+        while let Some(request) = (*refused).as_ref() {
+            let span = *request.sg_list;
+            nic.require(request.num_sge as u32 <= cap.max_recv_sge, "too many spans")?;
+            nic.check_span(&span, IBV_ACCESS_LOCAL_WRITE)?;
+            let mut held =
+                nic.qps.values().flat_map(|qp| qp.receives.iter().flatten().chain(&qp.half_filled));
+            let is_free = held.all(|(_, other)| other.addr != span.addr);
+            nic.require(is_free, "a buffer that is posted twice")?;
+            let has_room = nic.receives_of(qp).len() < cap.max_recv_wr as usize;
+            nic.require(has_room, "a receive queue overran").map_err(|_| libc::ENOMEM)?;
+            nic.receives_of(qp).push_back((request.wr_id, span));
             *refused = request.next;
         }
         Ok(())

@@ -143,6 +143,8 @@ pub struct FakeQp {
     /// The works that have not been run.
     waiting: VecDeque<Posted>,
     half_filled: Option<(u64, ibv_sge)>,
+    /// Its own receive queue, unless it uses the shared one.
+    pub receives: Option<VecDeque<(u64, ibv_sge)>>,
 }
 
 /// How far the kernel is with removing the device.
@@ -171,6 +173,8 @@ pub struct Nic {
     pub granted_cap: Option<ibv_qp_cap>,
     pub lock_limit: usize,
     pub removal: Removal,
+    /// Whether a QP's completions outlast it, as on Soft-RoCE.
+    pub keeps_completions: bool,
 
     /// The calls so far that could have failed, by name.
     pub calls: Vec<&'static str>,
@@ -273,8 +277,8 @@ impl Nic {
             interrupt(self);
         }
         let is_gone = match name {
-            "post_send" | "doorbell" | "post_srq_recv" | "poll_cq" | "req_notify_cq" => false,
-            "get_async_event" => false,
+            "post_send" | "doorbell" | "post_srq_recv" | "post_recv" => false,
+            "poll_cq" | "req_notify_cq" | "get_async_event" => false,
             "get_cq_event" => self.removal == Removal::Done,
             _ => self.removal != Removal::NotBegun,
         };

@@ -51,7 +51,7 @@ impl Nic {
     pub(super) fn grant(&self, cap: ibv_qp_cap) -> Result<ibv_qp_cap, i32> {
         let ibv_qp_cap { max_send_wr: works, max_send_sge: spans, max_inline_data: inline, .. } =
             cap;
-        let is_advertised = works <= self.limits.max_qp_wr as u32
+        let is_advertised = works.max(cap.max_recv_wr) <= self.limits.max_qp_wr as u32
             && spans <= self.max_cap.max_send_sge.min(self.limits.max_sge as u32);
         match self.model {
             Model::BnxtRe if !is_advertised || inline > 96 => Err(0),

@@ -35,19 +35,26 @@ impl Nic {
 
     /// Has a QP take a receive buffer, as for the first packet of a message.
     pub fn begin_receiving(&mut self, qp: u32) {
-        self.qps.get_mut(&qp).unwrap().half_filled = self.receives.pop_front();
+        let buffer = self.receives_of(qp).pop_front();
+        self.qps.get_mut(&qp).unwrap().half_filled = buffer;
     }
 
-    /// Has a QP in its error state give up its receive buffer, and say so.
+    /// Has a QP in its error state give up its receive buffers, and say so.
     pub fn finish_draining(&mut self, qp: u32) {
         let buffer = self.qps.get_mut(&qp).unwrap().half_filled.take();
         // bnxt_re's provider swallows a flushed receive, and its driver may omit the event.
-        if self.model != Model::BnxtRe {
-            if let Some(buffer) = buffer {
-                self.receives.push_front(buffer);
-                self.complete_receive(qp, IBV_WC_WR_FLUSH_ERR, 0, 0);
+        if self.model == Model::BnxtRe {
+            return;
+        }
+        if let Some(buffer) = buffer {
+            self.receives_of(qp).push_front(buffer);
+            self.complete_receive(qp, IBV_WC_WR_FLUSH_ERR, 0, 0);
+        }
+        match self.qps[&qp].receives.as_ref().map(|own| own.len()) {
+            Some(len) => {
+                (0..len).for_each(|_| self.complete_receive(qp, IBV_WC_WR_FLUSH_ERR, 0, 0))
             }
-            self.raise(IBV_EVENT_QP_LAST_WQE_REACHED, Some(qp));
+            None => self.raise(IBV_EVENT_QP_LAST_WQE_REACHED, Some(qp)),
         }
     }
 
@@ -70,7 +77,7 @@ impl Nic {
         } else if self.qps.get(&peer).is_none_or(|peer| peer.state != IBV_QPS_RTS) {
             return Some(IBV_WC_RETRY_EXC_ERR);
         } else if request.opcode == IBV_WR_SEND {
-            self.receives.front()?;
+            self.receives_of(peer).front()?;
             self.deliver(peer, &work.bytes, request.send_flags & IBV_SEND_SOLICITED != 0);
             return Some(IBV_WC_SUCCESS);
         } else if work.bytes.is_empty() {
