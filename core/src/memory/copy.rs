@@ -104,7 +104,8 @@ unsafe fn hidden_copy(from: *const u8, to: *mut u8, len: usize) -> bool {
         any(miri, windows, target_os = "cygwin", target_os = "uefi") => false,
         target_arch = "x86_64" => call!("call {}", "rdi", "rsi", "rdx"),
         target_arch = "aarch64" => call!("blr {}", "x0", "x1", "x2"),
-        target_arch = "arm" => call!("blx {}", "r0", "r1", "r2"),
+        // With hardware floating point, the convention names registers that some CPUs lack.
+        all(target_arch = "arm", not(target_abi = "eabihf")) => call!("blx {}", "r0", "r1", "r2"),
         any(target_arch = "riscv32", target_arch = "riscv64") => call!("jalr {}", "a0", "a1", "a2"),
         _ => false,
     }
