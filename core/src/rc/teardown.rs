@@ -8,7 +8,7 @@ use super::RcIface;
 use super::state::{Cleanup, Owed, Reply, Request};
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::{Context, Error, Fault, Handler, LogLevel};
+use crate::{Context, Error, Fault, Handler, LogLevel, SetupError};
 
 /// Endpoints whose clean-up one `progress` looks at.
 const CLEANUP_BUDGET: usize = 16;
@@ -107,13 +107,15 @@ impl<D: DeviceOps> RcIface<D> {
         }
         self.connections[slot].cleanup = match self.connections[slot].cleanup {
             Cleanup::Stopped => Cleanup::Drained(self.receive_horizon.mark(self.arrivals())),
-            Cleanup::Drained(_) => match self.device.destroy_qp(slot.into()) {
-                Ok(()) => {
-                    self.qp_table.remove(self.connections[slot].qp.number);
-                    Cleanup::Destroyed(self.send_horizon.mark(self.counters.tx_completion))
-                }
+            Cleanup::Drained(_) => match self.destroy_qp(slot) {
+                Ok(next) => next,
                 Err(error) => {
-                    log!(LogLevel::Error, "leaking endpoint {}: {}", slot.index(), error);
+                    log!(
+                        LogLevel::Error,
+                        "leaking the buffers of endpoint {}: {}",
+                        slot.index(),
+                        error
+                    );
                     self.leak_in_flight(slot);
                     self.retire_all(slot, handler);
                     Cleanup::Stuck
@@ -124,6 +126,23 @@ impl<D: DeviceOps> RcIface<D> {
                 Cleanup::Done
             }
         };
+    }
+
+    fn destroy_qp(&mut self, slot: Slot) -> Result<Cleanup, SetupError> {
+        self.device.destroy_qp(slot.into())?;
+        self.qp_table.remove(self.connections[slot].qp.number);
+        Ok(Cleanup::Destroyed(self.send_horizon.mark(self.counters.tx_completion)))
+    }
+
+    /// Takes up the clean-up of an endpoint again, if the device will now destroy its QP.
+    #[cold]
+    pub(super) fn retry_if_stuck(&mut self, slot: Slot) {
+        if self.connections[slot].cleanup == Cleanup::Stuck
+            && let Ok(next) = self.destroy_qp(slot)
+        {
+            self.connections[slot].cleanup = next;
+            self.closing.push_back(&mut self.connections, slot);
+        }
     }
 
     /// Gives up the memory of the endpoint's unfinished work, which the device may still touch.

@@ -120,6 +120,7 @@ impl<D: DeviceOps> RcIface<D> {
         let mut budget = SWEEP_BUDGET;
         for slot in self.connections.slots().skip(cursor.index()) {
             if self.connections[slot].status.is_err() {
+                self.retry_if_stuck(slot);
                 continue;
             } else if budget == 0 {
                 self.timers.sweep_cursor = Some(slot);

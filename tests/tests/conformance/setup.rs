@@ -284,8 +284,13 @@ fn a_qp_that_will_not_go_keeps_its_place_and_its_buffers(rig: &Rig) {
     let done = p.finish(got);
     assert_eq!((done.status, done.buffers.len()), (Err(Error::Canceled), 0));
     assert_eq!(p.a.create_endpoint().unwrap_err().kind(), SetupErrorKind::Exhausted);
+    p.a.pass(2 * SECOND);
+    assert_eq!(p.a.device().tally().qps, 2);
 
     p.a.device().refuse_teardown(false);
     p.a.device().hold_completions(false);
+    p.a.pass(2 * SECOND);
+    p.a.create_endpoint().expect("the place is back");
+    assert_eq!(p.a.device().tally().qps, 2);
     exercise(&mut p, &[]);
 }

@@ -33,7 +33,7 @@ pub enum Cleanup {
     Destroyed(Mark),
     /// Everything is back.
     Done,
-    /// The device would not destroy the QP, so its slot is lost.
+    /// The device would not destroy the QP, so each sweep asks again. What was in flight is lost.
     Stuck,
 }
 
