@@ -10,7 +10,7 @@ use crate::memory::{Process, Remote, process_of_same_user};
 use crate::ring::{Doorbell, Shape};
 use crate::segment::{Rights, Segment, Shared};
 
-/// Changes with the layout of anything that is shared.
+/// Of all that is shared. A later layout goes only to a peer whose address offers it.
 pub const VERSION: u8 = 1;
 
 #[derive(FromBytes, IntoBytes, Immutable)]

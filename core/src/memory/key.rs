@@ -128,7 +128,8 @@ impl RemoteKey {
             registration: Slot::new(packed.registration.get().into()),
             key: DeviceKey::new(packed.key.get()),
             strict_key: DeviceKey::new(packed.strict_key.get()),
-            access: Access::from_bits(packed.access).ok_or(Invalid::Malformed)?,
+            // The other bits are a later release's.
+            access: Access::from_bits_truncate(packed.access),
             mode: match packed.cpu_atomics {
                 0 => AtomicMode::Device,
                 1 => AtomicMode::Cpu,

@@ -82,11 +82,11 @@ impl Address {
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let (envelope, device) = Envelope::read_from_prefix(bytes).ok()?;
+        let (envelope, rest) = Envelope::read_from_prefix(bytes).ok()?;
+        // What follows the device's address is a later release's.
+        let device = rest.get(..envelope.device_len.into())?;
         let (number, first_psn) = (envelope.qp_number.get(), envelope.first_psn.get());
-        let sound = device.len() == envelope.device_len.into()
-            && (number | first_psn) >> 24 == 0
-            && envelope.segment_size.get() >= 64;
+        let sound = (number | first_psn) >> 24 == 0 && envelope.segment_size.get() >= 64;
         sound.then_some(Self {
             device: DeviceAddress::from_slice(LinkKind::new(envelope.link_kind), device)?,
             qp: QpIdentity::new(QpNumber::new(number), Psn::new(first_psn)),
@@ -120,12 +120,11 @@ mod tests {
     }
 
     #[test]
-    fn a_truncated_padded_or_later_address_is_refused() {
+    fn a_truncated_or_later_address_is_refused() {
         let malformed = Err(Invalid::Malformed.into());
         for len in 0..PACKED.len() {
             assert_eq!(Address::from_bytes(&PACKED[..len]), malformed);
         }
-        assert_eq!(Address::from_bytes(&[&PACKED[..], &[0]].concat()), malformed);
         assert_eq!(Address::from_bytes(&[b'A', 2]), Err(Invalid::UnknownVersion(2).into()));
     }
 }

@@ -91,7 +91,8 @@ impl WorkerAddress {
             *route = Some(Route { iface: head.iface, latency_ns: head.latency_ns.get(), address });
         }
         let room = Room { messages: head.messages.get().into(), cells: head.cells.get() };
-        if !rest.is_empty() || head.routes == 0 || head.atomics == 0 || room.messages == 0 {
+        // What follows the routes is a later release's.
+        if head.routes == 0 || head.atomics == 0 || room.messages == 0 {
             return Err(Invalid::Malformed.into());
         }
         Ok(Self { allowance: Allowance { room, atomics: head.atomics }, routes })
@@ -152,10 +153,10 @@ impl RegionKey {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         KEY_FORMAT.check(bytes)?;
         let [_, _, count, keys @ ..] = bytes else { return Err(Invalid::Malformed.into()) };
-        let (keys, padding) = keys.as_chunks::<{ RemoteKey::PACKED_LEN }>();
-        let is_whole =
-            padding.is_empty() && keys.len() == (*count).into() && keys.len() <= MAX_DEVICES;
-        let (first, rest) = keys.split_first().filter(|_| is_whole).ok_or(Invalid::Malformed)?;
+        // What follows the keys is a later release's.
+        let keys = keys.as_chunks::<{ RemoteKey::PACKED_LEN }>().0.get(..usize::from(*count));
+        let keys = keys.filter(|keys| keys.len() <= MAX_DEVICES);
+        let (first, rest) = keys.and_then(<[_]>::split_first).ok_or(Invalid::Malformed)?;
         let mut key = Self { first: RemoteKey::from_bytes(first)?, others: [None; _] };
         for (other, bytes) in key.others.iter_mut().zip(rest) {
             *other = Some(RemoteKey::from_bytes(bytes)?);

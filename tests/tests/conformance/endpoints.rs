@@ -229,7 +229,6 @@ fn an_address_or_key_that_is_cut_garbled_or_newer_is_a_typed_error(rig: &Rig) {
     for (packed, refusal) in formats {
         assert_eq!(refusal(packed), None);
         (0..packed.len()).for_each(|len| assert_eq!(refusal(&packed[..len]), malformed, "{len}"));
-        assert_eq!(refusal(&[packed, &[0]].concat()), malformed);
         assert_eq!(refusal(&vec![0xff; packed.len()]), malformed);
         assert_eq!(refusal(&[&packed[..2], &vec![0xff; packed.len() - 2]].concat()), malformed);
         let later = [&[packed[0], packed[1] + 1], &packed[2..]].concat();

@@ -4,6 +4,7 @@
 //! from the documents, and is both fed to the product and compared with what that makes.
 
 mod addresses;
+mod growth;
 mod handshake;
 mod keys;
 mod layout;

@@ -24,7 +24,6 @@ fn check_packing<T: Debug + PartialEq>(
     let malformed = Err(Invalid::Malformed.into());
     assert_eq!(unpack(packed).as_ref(), Ok(&value));
     (0..packed.len()).for_each(|len| assert_eq!(unpack(&packed[..len]), malformed, "{len} bytes"));
-    assert_eq!(unpack(&[packed, &[0]].concat()), malformed);
 
     let later = [&[packed[0], packed[1] + 1], &packed[2..]].concat();
     assert_eq!(unpack(&later), Err(Invalid::UnknownVersion(packed[1] + 1).into()));
