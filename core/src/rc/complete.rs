@@ -78,11 +78,7 @@ impl<D: DeviceOps> RcIface<D> {
         handler: &mut impl Handler<Self>,
     ) {
         let connection = &mut self.connections[slot];
-        self.credits.park_cq(last - connection.completed);
-        connection.completed = last;
-        connection.reserved.take_if(|seq| seq.is_up_to(last));
-        connection.fence.last_fetch.take_if(|seq| seq.is_up_to(last));
-        connection.sweeps_unanswered = 0;
+        self.credits.park_cq(connection.record_completion(last));
         // This includes operations that await a marker which will now never be posted.
         let ends_all = status.is_err() && last == connection.posted;
 

@@ -15,7 +15,7 @@ use crate::{Endpoint, Error};
 pub struct Snapshot<'a> {
     /// The backend's name.
     pub backend: &'static str,
-    /// Free entries of `tx_cq_len`. Reserved control work can take it below zero.
+    /// Free entries of `tx_cq_len`.
     pub cq_credits: i32,
     /// What is left of `tx_get_bytes`, or close to `i64::MAX` with no limit.
     pub read_credits: i64,

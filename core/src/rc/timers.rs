@@ -145,7 +145,10 @@ impl<D: DeviceOps> RcIface<D> {
             self.fail(slot, Fault::Stalled);
         } else if !is_awaiting && (self.timers.keepalive || connection.unsignaled() > 0) {
             // An awaited completion is as good as a probe: it comes back, or it fails.
+            let was_flushed = connection.is_flushed();
             self.owe(slot, Owed::MARKER);
+            let connection = &mut self.connections[slot];
+            connection.is_probing = was_flushed && connection.outstanding() > 0;
         }
     }
 

@@ -156,3 +156,81 @@ fn a_peer_that_dies_under_steady_sending_is_found_by_the_keepalive_deadline() {
     }
     assert_eq!(a.seen.errors, [(ab, UNREACHABLE)]);
 }
+
+/// Eight endpoints with two entries of `tx_cq_len`, whose probes are due again in every `progress`.
+fn overrun_by_probes(rig: &Rig) -> (Pair, [Link; 7]) {
+    let busy = config(|c| {
+        (c.max_endpoints, c.tx_cq_len, c.tx_max_poll) = (8, 2, 1);
+        c.keepalive = Some(PERIOD);
+    });
+    let mut p = rig.unequal_pair(&busy, &config(|c| c.max_endpoints = 8));
+    let others = [(); 7].map(|()| p.link());
+    (0..20).for_each(|_| step_a_period(&mut p));
+    (p, others)
+}
+
+fn step_a_period(p: &mut Pair) {
+    p.clock().advance(PERIOD);
+    p.poll();
+}
+
+#[test]
+fn probes_leave_room_for_data_however_short_their_period() {
+    let (mut p, others) = overrun_by_probes(&loopback_rig());
+    let (_region, key) = p.b.region(&[0; 8], Access::WRITE);
+    (0..20).for_each(|number| _ = p.a.pending_add(others[0].ab, number).unwrap());
+    // This one is not queued, and takes both entries.
+    let mut buffer = Some(p.a.buffer(&[0; 8]));
+    for _ in 0..1000 {
+        if buffer.is_some() {
+            _ = Operation::PutNotify.start(&mut *p.a, p.ab, key, &mut buffer);
+        }
+        step_a_period(&mut p);
+    }
+    assert_eq!(p.b.numbers_from(others[0].ba), Vec::from_iter(0..20));
+    assert_eq!(p.b.numbers_from(p.ba), [1]);
+}
+
+#[test]
+fn an_endpoint_that_is_always_being_probed_keeps_its_turn_among_busy_ones() {
+    let (mut p, others) = overrun_by_probes(&loopback_rig());
+    p.a.on_pending(|context, to, number| match context.am_short(to, ID, number, &[]) {
+        Ok(()) => Resume::More,
+        Err(_) => Resume::Blocked,
+    });
+    for link in others {
+        p.a.pending_add(link.ab, 0).unwrap();
+        (0..200).for_each(|_| step_a_period(&mut p));
+    }
+    p.b.seen.messages.clear();
+    (0..1000).for_each(|_| step_a_period(&mut p));
+    let shares = others.map(|link| p.b.numbers_from(link.ba).len());
+    assert!(shares.iter().all(|&share| share >= 10), "{shares:?}");
+}
+
+#[test]
+fn a_flush_of_the_iface_ends_while_probes_are_always_in_flight() {
+    let (mut p, _) = overrun_by_probes(&loopback_rig());
+    p.a.pending_add(p.ab, 0).unwrap();
+    let flushed = (0..1000).any(|_| {
+        step_a_period(&mut p);
+        p.a.poll_flush_all()
+    });
+    assert!(flushed && p.a.snapshot().endpoints().any(|state| state.outstanding > 0));
+    p.deliver_in_order(1);
+}
+
+#[test]
+fn unanswered_probes_hold_nothing_that_other_endpoints_need() {
+    let rig = loopback_rig();
+    let mut p =
+        rig.pair(&config(|c| (c.tx_cq_len, c.keepalive, c.timeout) = (2, Some(PERIOD), None)));
+    for _ in 0..3 {
+        // The other side never connects.
+        let (ab, ba) = (p.a.create_endpoint().unwrap(), p.b.create_endpoint().unwrap());
+        p.a.connect(ab, &p.b.address(ba).unwrap()).unwrap();
+    }
+    p.pass(PERIOD);
+    assert_eq!(p.a.snapshot().endpoints().filter(|state| state.outstanding > 0).count(), 3);
+    assert_works(&mut p);
+}

@@ -1,8 +1,8 @@
 //! Control traffic: grants, and the markers behind flush, check and keepalive.
 //!
-//! It is never refused, and passes queued data. When the ordinary slots are taken it uses the
-//! endpoint's reserved one, always signalled. When that is taken too it is owed, and goes out on
-//! the completion that is then sure to come.
+//! It is never refused, and passes queued data. A marker takes the endpoint's reserved slot if it
+//! can, so that probes leave the shared ones to data, and a grant does if it must. That slot is
+//! always signalled. With no slot it is owed, and goes out on the completion that is sure to come.
 
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, WorkFlags};
@@ -26,20 +26,23 @@ impl<D: DeviceOps> RcIface<D> {
     /// full, in which case the arbiter retries, since no completion may be coming.
     pub(in crate::rc) fn post_owed(&mut self, slot: Slot) -> bool {
         let connection = &self.connections[slot];
-        let needs_reserve = self.queue_shortage(slot, 1).is_some();
-        if connection.owed.is_empty() || (needs_reserve && connection.reserved.is_some()) {
+        let is_short = self.queue_shortage(slot, 1).is_some();
+        if connection.owed.is_empty() || (is_short && connection.reserved.is_some()) {
             return true;
         }
+        let must_report = is_short || connection.owed.contains(Owed::MARKER);
         let is_grant = connection.owed.contains(Owed::GRANT) || !self.settings.write_markers;
-        let signal =
-            needs_reserve || connection.owed.contains(Owed::MARKER) || self.must_signal(slot, 1);
+        let signal = must_report || self.must_signal(slot, 1);
         let flags = if signal { WorkFlags::SIGNALED } else { WorkFlags::empty() };
         match self.post_control(slot, flags, is_grant) {
             Ok(()) => {
                 let seq = self.posted(slot, 1, flags);
                 let connection = &mut self.connections[slot];
                 connection.counters.fc_tx_pure_grant += u64::from(is_grant);
-                connection.reserved = connection.reserved.or(needs_reserve.then_some(seq));
+                if must_report && connection.reserved.is_none() {
+                    connection.reserved = Some(seq);
+                    self.credits.return_cq(1);
+                }
                 self.set_owed(slot, Owed::empty());
             }
             Err(PostError::Failed(fault)) => _ = self.fail(slot, fault),
@@ -92,7 +95,7 @@ impl<D: DeviceOps> RcIface<D> {
         endpoint: Endpoint,
     ) -> Result<Option<Completion>, Error> {
         let slot = self.connected(endpoint)?;
-        let is_idle = self.is_idle(slot) && !self.is_behind_queue(slot);
+        let is_idle = self.connections[slot].is_flushed() && !self.is_behind_queue(slot);
         let token = if is_idle { None } else { Some(self.track_latest(slot, 1)?) };
         self.count_flush(slot, is_idle);
         self.acknowledge_all(slot);
@@ -102,15 +105,10 @@ impl<D: DeviceOps> RcIface<D> {
     /// Flushes a connected endpoint, and returns whether that is done.
     pub(in crate::rc) fn flush_step(&mut self, slot: Slot) -> bool {
         let is_running = u16::from(self.arbiter.is_running(slot));
-        let is_done = self.is_idle(slot) && self.arbiter.queued(slot) <= is_running;
+        let is_done =
+            self.connections[slot].is_flushed() && self.arbiter.queued(slot) <= is_running;
         self.acknowledge_all(slot);
         is_done
-    }
-
-    /// An empty put or get may be waiting with no work outstanding, for a marker that is owed.
-    fn is_idle(&self, slot: Slot) -> bool {
-        let connection = &self.connections[slot];
-        connection.outstanding() == 0 && !connection.owed.contains(Owed::MARKER)
     }
 
     fn acknowledge_all(&mut self, slot: Slot) {

@@ -105,7 +105,7 @@ impl<D: DeviceOps> RcIface<D> {
     /// What is missing for `works` more in the device's queues, not counting the reserve.
     #[inline]
     fn queue_shortage(&self, slot: Slot, works: u16) -> Option<Resource> {
-        let outstanding = self.connections[slot].outstanding();
+        let outstanding = self.connections[slot].unreserved();
         if outstanding + works > self.settings.send_queue_len {
             Some(Resource::SendQueue)
         } else if !self.settings.share.allows(outstanding, works.into(), self.credits.free_cq()) {

@@ -53,8 +53,10 @@ pub struct Connection {
     pub posted: Seq,
     pub last_signaled: Seq,
     pub completed: Seq,
-    /// The work in flight that uses the slot kept for control traffic.
+    /// The work in flight that uses the slot kept for control traffic. It takes no CQ credit.
     pub reserved: Option<Seq>,
+    /// Its oldest work in flight is a keepalive probe, which no flush need wait for.
+    pub is_probing: bool,
     pub owed: Owed,
     pub flow: Flow,
     pub fence: Fence,
@@ -94,6 +96,7 @@ impl Default for Connection {
             last_signaled: Seq::default(),
             completed: Seq::default(),
             reserved: None,
+            is_probing: false,
             owed: Owed::empty(),
             flow: Flow::default(),
             fence: Fence::default(),
@@ -128,6 +131,27 @@ impl Connection {
     #[inline]
     pub fn outstanding(&self) -> u16 {
         self.posted - self.completed
+    }
+
+    /// Those of them that count against `tx_queue_len` and `tx_cq_len`.
+    #[inline]
+    pub fn unreserved(&self) -> u16 {
+        self.outstanding() - u16::from(self.reserved.is_some())
+    }
+
+    /// Whether a flush has nothing to wait for. An empty put or get may be waiting with no work
+    /// outstanding, for a marker that is owed.
+    pub fn is_flushed(&self) -> bool {
+        self.outstanding() == u16::from(self.is_probing) && !self.owed.contains(Owed::MARKER)
+    }
+
+    /// Notes that the works up to `last` have ended, and returns the CQ credits that they held.
+    #[inline]
+    pub fn record_completion(&mut self, last: Seq) -> u16 {
+        let works = last - core::mem::replace(&mut self.completed, last);
+        self.fence.last_fetch.take_if(|seq| seq.is_up_to(last));
+        (self.sweeps_unanswered, self.is_probing) = (0, false);
+        works - u16::from(self.reserved.take_if(|seq| seq.is_up_to(last)).is_some())
     }
 
     /// The works at the end that no completion is coming for.

@@ -28,8 +28,7 @@ impl Share {
 #[derive(Debug)]
 pub struct Credits {
     /// The free CQ credits are these two together, so that the fast path has only to test a sign.
-    /// Every work takes one, since any may complete in error, and reserved control work can take
-    /// the sum below zero.
+    /// Every work takes one, since any may complete in error, except an endpoint's reserved one.
     above_floor: i32,
     /// The fast path runs only above this many.
     floor: i32,
@@ -57,14 +56,14 @@ impl Credits {
 
     #[inline]
     pub fn free_cq(&self) -> usize {
-        self.cq().max(0) as usize
+        self.cq() as usize
     }
 
     pub const fn reads(&self) -> i64 {
         self.reads
     }
 
-    /// Whether no work is in flight on any endpoint.
+    /// Whether no work is in flight on any endpoint, other than reserved ones.
     pub const fn is_idle(&self) -> bool {
         self.cq() == self.cq_len
     }
