@@ -68,7 +68,8 @@ pub struct Config {
     pub tx_min_inline: u16,
     /// The gather entries to ask a NIC for. What it grants limits gather lists.
     pub tx_min_sge: u8,
-    /// Bytes of gets in flight, past which every operation waits. `None` is no limit.
+    /// Bytes of gets in flight, past which an endpoint that has any waits, whatever its operation.
+    /// So each endpoint can exceed it by one get. `None` is no limit.
     #[doc(alias = "TX_NUM_GET_BYTES")]
     pub tx_get_bytes: Option<u64>,
     /// The longest zero-copy get. The device's own limit applies if it is lower.

@@ -114,6 +114,7 @@ impl<D: DeviceOps> RcIface<D> {
         let operation = &mut self.operations[first];
         operation.status = Some(status);
         self.credits.park_reads(operation.read_credits);
+        connection.reads_held -= i64::from(operation.read_credits);
         match operation.reply {
             Reply::SendBuffer { .. } => connection.send_buffers_held -= 1,
             Reply::Atomic { width } if self.settings.big_endian_replies => {

@@ -93,12 +93,14 @@ impl<D: DeviceOps> RcIface<D> {
         let connection = &self.connections[slot];
         match self.last_refusal.filter(|&(refused, _)| refused == slot).map(|(_, lacked)| lacked) {
             // The endpoint's own completion or grant is on its way, and schedules it.
-            Some(Resource::SendQueue | Resource::Window | Resource::Fence) => Verdict::Deschedule,
+            Some(
+                Resource::SendQueue | Resource::Window | Resource::Fence | Resource::ReadCredits,
+            ) => Verdict::Deschedule,
             Some(Resource::CqCredits) if connection.unreserved() > 0 => Verdict::Deschedule,
             Some(Resource::SendBuffers) if connection.send_buffers_held > 0 => Verdict::Deschedule,
             Some(Resource::Completions) if connection.completions_held > 0 => Verdict::Deschedule,
             // Nobody can send. Control requests may be waiting behind this one, though.
-            Some(Resource::CqCredits | Resource::ReadCredits) if self.owing == 0 => Verdict::Stop,
+            Some(Resource::CqCredits) if self.owing == 0 => Verdict::Stop,
             _ => Verdict::Reschedule,
         }
     }

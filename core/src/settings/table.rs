@@ -119,7 +119,7 @@ settings! {
         TX_MIN_SGE: tx_min_sge = Count(1..=255),
             "Gather entries to ask a NIC for";
         TX_NUM_GET_BYTES: tx_get_bytes = Or(Size(1..=i64::MAX as u64), &["inf", "auto"]),
-            "Bytes of gets in flight, past which every operation waits";
+            "Bytes of gets in flight, past which an endpoint that has any waits";
         MAX_GET_ZCOPY: max_get_zcopy = Or(Size(1..=u32::MAX as u64), &["auto", "inf"]),
             "The longest zero-copy get";
         MAX_RD_ATOMIC: max_rd_atomic = Or(Count(1..=255), AUTO),

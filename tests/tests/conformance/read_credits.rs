@@ -18,6 +18,8 @@ const NO_CREDITS: Error = Error::TryAgain(Resource::ReadCredits);
 fn budgeted(rig: &Rig, adjust: impl FnOnce(&mut Config)) -> (Pair, rclink::Region, RemoteKey) {
     let mut p = rig.pair(&config(|c| {
         (c.tx_get_bytes, c.max_get_zcopy) = (Some(BUDGET as u64), Some(400));
+        // With no others, one endpoint may have it all.
+        c.max_endpoints = 1;
         adjust(c);
     }));
     let (region, key) = p.b.region(&[0; 512], Access::all());
@@ -73,19 +75,25 @@ fn a_get_refused_for_anything_else_costs_nothing(rig: &Rig) {
 
 fn without_read_credits_every_operation_waits(rig: &Rig) {
     let (mut p, _region, key) = budgeted(rig, |_| {});
-    let other = p.link();
     let _ = spend(&mut p, key);
     assert_refused(&mut p.a, Operation::ALL, p.ab, key, NO_CREDITS);
-    assert_refused(&mut p.a, Operation::ALL, other.ab, key, NO_CREDITS);
+
+    // In UCX other endpoints wait too. Here they do once they have a get in flight.
+    let (mut p, _region, key) =
+        budgeted(rig, |c| (c.max_endpoints, c.tx_get_bytes) = (2, Some(400)));
+    for to in [p.ab, p.link().ab] {
+        p.a.send(to, 0).unwrap();
+        let _ = get(&mut p.a, to, key, 400).unwrap();
+        assert_refused(&mut p.a, Operation::ALL, to, key, NO_CREDITS);
+    }
 }
 
 fn messages_queued_for_read_credits_go_before_a_direct_one(rig: &Rig) {
     let (mut p, _region, key) = budgeted(rig, |_| {});
-    // This endpoint has nothing in flight, so only the credits coming back can move its queue.
-    let other = p.link();
+
     let _ = spend(&mut p, key);
-    (0..5).for_each(|number| _ = p.a.pending_add(other.ab, number).unwrap());
-    p.retry(|p| p.a.send(other.ab, 5));
+    (0..5).for_each(|number| _ = p.a.pending_add(p.ab, number).unwrap());
+    p.retry(|p| p.a.send(p.ab, 5));
     p.deliver_in_order(6);
 }
 
@@ -118,4 +126,29 @@ fn a_get_that_is_abandoned_or_fails_returns_its_credits(rig: &Rig) {
         p.until(end, |p| p.a.free() == free);
         reconnect(&mut p);
     }
+}
+
+/// On loopback alone, where a message that finds no buffer holds up the gets behind it.
+#[test]
+fn stuck_peers_keep_only_their_share_and_stop_nobody_elses_gets() {
+    let hub = config(|c| c.tx_get_bytes = Some(BUDGET as u64));
+    let mut star = loopback_rig().star(&hub, &config(|c| c.rx_queue_len = 1), 4);
+    let regions =
+        Vec::from_iter(star.spokes.iter_mut().map(|s| s.region(&[7; 2000], Access::READ)));
+    let Star { hub, links, .. } = &mut star;
+    // Each takes while it holds less than is free. The third's one get overdraws the budget.
+    for (spoke, len, share) in [(0, 100, 5), (1, 100, 3), (2, 2000, 1)] {
+        let (to, key) = (links[spoke].ab, regions[spoke].1);
+        (0..2).for_each(|number| hub.send(to, number).unwrap());
+        let refusal = |taken| Some((taken, get(hub, to, key, len).err()?));
+        assert_eq!((0..100).find_map(refusal), Some((share, NO_CREDITS)));
+
+        for _ in 0..10 {
+            let got = get(hub, links[3].ab, regions[3].1, 400).unwrap();
+            let done = hub.until_some("the get", |hub| hub.try_finish(got));
+            assert_eq!(*done.into_buffer(), [7; 400]);
+        }
+    }
+    assert_eq!(hub.free().read_credits, BUDGET - 2800);
+    star.until("the budget", |star| star.hub.free().read_credits == BUDGET);
 }

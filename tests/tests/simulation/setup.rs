@@ -41,7 +41,7 @@ pub fn config(dice: &mut Dice) -> Config {
     (c.fc_soft_percent, c.fc_hard_percent) = dice.pick(&[(50, 25), (2, 1), (99, 98), (99, 1)]);
     c.flush_mode = dice.pick(&[FlushMode::Auto, FlushMode::Auto, FlushMode::Grant]);
     (c.timeout, c.retry_count) = (Some(millis(10_000)), 6);
-    c.keepalive = dice.pick(&[None, Some(millis(20)), Some(millis(1000))]);
+    c.keepalive = dice.pick(&[None, None, Some(millis(1)), Some(millis(20)), Some(millis(1000))]);
 
     let w = &mut c.worker;
     w.max_requests = dice.pick(&[2, 4, 8, 24, 24, 48]);
@@ -63,7 +63,6 @@ pub fn config(dice: &mut Dice) -> Config {
 pub fn leave_room(config: &mut Config) {
     config.tx_cq_len = config.tx_cq_len.max(4);
     config.max_completions = config.max_completions.max(10);
-    config.tx_get_bytes = None;
 }
 
 /// Shortens a timeout, so that a peer may be given up for being slow.

@@ -20,6 +20,9 @@ use crate::tally::{Count, Tally};
 /// The accepted operations of a run, at least.
 const OPERATIONS: u64 = 200;
 
+/// After this many rounds in which nothing has ended, events are taken to be keepalive's.
+const BUSY_ROUNDS: u32 = 4000;
+
 pub type Iface<N> = RcIface<Faulty<<N as Network>::Device>>;
 pub type Worker<N> = rclink::Worker<Iface<N>>;
 
@@ -238,7 +241,8 @@ impl<N: Network> World<N> {
     /// Makes progress once on every worker. If none had anything to do, time jumps, by more the
     /// longer a wait has lasted.
     pub fn round(&mut self, waited: u32) {
-        let doublings = if self.poll_all() == 0 { (waited / 2).min(16) } else { 0 };
+        let doublings =
+            if self.poll_all() == 0 || waited > BUSY_ROUNDS { (waited / 2).min(16) } else { 0 };
         pass((self.tick * (1 << doublings)).min(Duration::from_secs(1)));
     }
 

@@ -55,7 +55,9 @@ impl<D: DeviceOps> RcIface<D> {
         }
         let is_pair = len > 0 && matches!(kind, ZeroCopy::PutNotify { .. });
         let (works, window) = (1 + u16::from(is_pair), message.is_some());
-        let flags = self.admit(slot, Needs { works, window, send_buffer: false, completions })?;
+        let get = matches!(kind, ZeroCopy::Get { .. });
+        let flags =
+            self.admit(slot, Needs { works, window, send_buffer: false, completions, get })?;
 
         let (token, _) = self.track(slot, completions, |iface, operation| {
             let (first, rest) = message.unwrap_or_default();

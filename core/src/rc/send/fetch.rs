@@ -23,7 +23,8 @@ impl<D: DeviceOps> RcIface<D> {
         if len == 0 {
             return self.track_nothing(slot, 1).map(Completion);
         }
-        let flags = self.admit(slot, Needs { send_buffer, completions: 1, ..Needs::ONE_WORK })?;
+        let flags =
+            self.admit(slot, Needs { send_buffer, completions: 1, get: true, ..Needs::ONE_WORK })?;
         let token =
             self.post_fetch(slot, flags, Opcode::Read(key.target(false)), len, send_buffer)?;
         self.operations[token.slot()].read_credits = len as u32;
@@ -34,6 +35,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     pub(super) fn sent_get(&mut self, slot: Slot, len: usize) {
         self.credits.take_reads(len as u32);
+        self.connections[slot].reads_held += len as i64;
         self.connections[slot].counters.get += 1;
     }
 

@@ -24,10 +24,12 @@ pub(super) struct Needs {
     pub window: bool,
     pub send_buffer: bool,
     pub completions: usize,
+    pub get: bool,
 }
 
 impl Needs {
-    const ONE_WORK: Self = Self { works: 1, window: false, send_buffer: false, completions: 0 };
+    const ONE_WORK: Self =
+        Self { works: 1, window: false, send_buffer: false, completions: 0, get: false };
 }
 
 #[inline]
@@ -78,8 +80,7 @@ impl<D: DeviceOps> RcIface<D> {
         let (buffers, completions) = (self.send_buffers.available(), self.operations.available());
         if self.is_behind_queue(slot) {
             Some(Resource::QueuedRequests)
-        } else if self.credits.reads() <= 0 {
-            // Everything waits, so that nothing overtakes a get that is queued for these.
+        } else if self.credits.lacks_reads(connection.reads_held, needs.get, share) {
             Some(Resource::ReadCredits)
         } else if let Some(resource) = self.queue_shortage(slot, needs.works) {
             Some(resource)

@@ -67,6 +67,8 @@ pub struct Connection {
     pub send_buffers: Queue,
     pub completions_held: u16,
     pub send_buffers_held: u16,
+    /// The bytes of its gets in flight.
+    pub reads_held: i64,
 
     pub status: Result<(), Error>,
     pub qp: QpIdentity,
@@ -104,6 +106,7 @@ impl Default for Connection {
             send_buffers: Queue::default(),
             completions_held: 0,
             send_buffers_held: 0,
+            reads_held: 0,
             status: Err(Invalid::NotConnected.into()),
             qp: QpIdentity::default(),
             segment_size: 0,

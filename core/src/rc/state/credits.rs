@@ -33,7 +33,7 @@ pub struct Credits {
     /// The fast path runs only above this many.
     floor: i32,
     cq_len: i32,
-    /// A get needs only a positive balance, so this can go below zero.
+    /// A get of any length is admitted or refused whole, so this can go below zero.
     reads: i64,
     parked_cq: i32,
     parked_reads: i64,
@@ -61,6 +61,14 @@ impl Credits {
 
     pub const fn reads(&self) -> i64 {
         self.reads
+    }
+
+    /// Whether an endpoint with `held` bytes of gets in flight must wait for some of them: to do
+    /// anything once the budget is spent, and to get more once it has its share. One with none never
+    /// waits, since a single get can spend the budget, and its peer may never answer.
+    #[inline]
+    pub const fn lacks_reads(&self, held: i64, is_get: bool, share: Share) -> bool {
+        held > 0 && self.reads <= if is_get && share.contended { held } else { 0 }
     }
 
     /// Whether no work is in flight on any endpoint, other than reserved ones.
