@@ -103,6 +103,8 @@ pub struct Recorder {
     pub completions: Vec<Completion>,
     /// The endpoints, as they failed.
     pub errors: Vec<(Endpoint, Error)>,
+    /// The pending requests that a close dropped.
+    pub purged: Vec<(Endpoint, u64)>,
     message_hook: Option<MessageHook>,
     completion_hook: Option<CompletionHook>,
     pending_hook: Option<PendingHook>,
@@ -132,6 +134,10 @@ impl Handler<Iface> for Recorder {
             None if context.am_short(to, ID, number, &[]).is_ok() => Resume::Done,
             None => Resume::Blocked,
         }
+    }
+
+    fn on_purged(&mut self, endpoint: Endpoint, user_data: u64) {
+        self.purged.push((endpoint, user_data));
     }
 
     fn on_error(&mut self, context: &mut Context<'_>, endpoint: Endpoint, error: Error) {

@@ -39,6 +39,9 @@ pub trait Handler<I: IfaceOps> {
     /// An endpoint that has failed or been cancelled has delivered the last of its messages. Those
     /// that had arrived when it ended come between [`on_error`](Self::on_error) and this.
     fn on_drained(&mut self, _context: &mut Context<'_, I>, _endpoint: Endpoint) {}
+
+    /// The iface is being [closed](IfaceOps::close), so a pending request will never run.
+    fn on_purged(&mut self, _endpoint: Endpoint, _user_data: u64) {}
 }
 
 impl<I: IfaceOps> Handler<I> for () {}

@@ -130,9 +130,9 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>);
 
     /// Destroys everything. Unfinished operations end as [`Error::Canceled`], and `handler` gets
-    /// a last chance to take their outcomes. Dropping does the same, with no handler. Pending
-    /// requests vanish, and a region that is still exposed can never become a buffer again, so
-    /// purge and revoke first.
+    /// a last chance to take their outcomes, and then the user data of each pending request.
+    /// Dropping does the same, with no handler. A region that is still exposed can never become a
+    /// buffer again, so revoke first.
     ///
     /// # Errors
     /// If the device would not let go. The memory that it could reach is then leaked.

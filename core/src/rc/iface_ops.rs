@@ -112,7 +112,12 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
     }
 
     fn close(mut self, handler: &mut impl Handler<Self>) -> Result<(), SetupError> {
-        self.shut_down(handler)
+        let closed = self.shut_down(handler);
+        for slot in self.connections.slots() {
+            let endpoint = self.connections[slot].handle();
+            self.purge(slot, |user_data| handler.on_purged(endpoint, user_data));
+        }
+        closed
     }
 
     fn keep_message(&mut self, message: &Message<'_>, _: Internal) -> Result<Kept, Error> {

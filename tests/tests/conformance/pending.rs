@@ -18,6 +18,7 @@ on_every_backend!(
     every_endpoint_can_queue_one_request_whatever_the_others_hold,
     an_endpoint_with_requests_is_not_destroyed_until_they_are_purged,
     a_running_request_can_queue_and_purge_others,
+    closing_the_iface_gives_back_each_request_that_is_left_once,
 );
 
 const QUEUED: Error = Error::TryAgain(Resource::QueuedRequests);
@@ -214,4 +215,21 @@ fn a_running_request_can_queue_and_purge_others(rig: &Rig) {
     p.deliver_in_order(2);
     p.flush();
     assert_eq!((purged.take(), p.a.free()), (vec![10, 11, 12], free));
+}
+
+fn closing_the_iface_gives_back_each_request_that_is_left_once(rig: &Rig) {
+    let mut p = rig.pair(&config(|_| {}));
+    let canceled = p.link().ab;
+    queue(&mut p.a, p.ab, 0..1);
+    p.deliver_in_order(1);
+    queue(&mut p.a, p.ab, 1..4);
+    queue(&mut p.a, canceled, 4..6);
+    p.a.cancel(canceled).unwrap();
+    // This one is the iface's own.
+    p.a.device().block_posts(true);
+    p.a.check(p.ab).unwrap();
+
+    let Node { iface, mut seen, .. } = p.a;
+    iface.close(&mut seen).unwrap();
+    assert_eq!(seen.purged, [(p.ab, 1), (p.ab, 2), (p.ab, 3), (canceled, 4), (canceled, 5)]);
 }
