@@ -132,7 +132,7 @@ impl<I: IfaceOps> Worker<I> {
                 }
             }
         }
-        for slot in self.state.tasks.slots() {
+        for slot in self.state.tasks.slots_to_last_used() {
             let task = &mut self.state.tasks[slot];
             let (Some(deadline), phase @ (Phase::Posted | Phase::Running)) =
                 (task.deadline.take(), task.phase)
