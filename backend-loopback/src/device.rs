@@ -96,6 +96,11 @@ impl Loopback {
         self.locked(|_, port| port.reorders.set(reorders));
     }
 
+    /// How many of this port's sends have had to wait for a receive buffer.
+    pub fn not_ready(&self) -> u64 {
+        self.locked(|_, port| port.not_ready.get())
+    }
+
     #[inline(always)]
     fn locked<R>(&self, action: impl FnOnce(&Switch, &Port) -> R) -> R {
         action(&self.fabric.lock(), self.port.at(0))

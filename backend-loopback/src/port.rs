@@ -68,6 +68,8 @@ pub struct Port {
     pub queues: Queues,
     pub retries: Cell<Retries>,
     pub reorders: Cell<bool>,
+    /// Its sends that found no receive buffer.
+    pub not_ready: Cell<u64>,
     pub now: Cell<Instant>,
 
     pub qps: Table<QueuePair>,
@@ -108,6 +110,7 @@ impl Port {
             queues,
             retries: Cell::default(),
             reorders: Cell::new(false),
+            not_ready: Cell::new(0),
             now: Cell::default(),
             qps: arena.table(queues.qps, |_| QueuePair::new())?,
             // One more than can be posted, for the next inline work to be written into.

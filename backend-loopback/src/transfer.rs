@@ -96,6 +96,7 @@ impl Switch {
     fn retry_later(&self, port: &Port, qp: &QueuePair, fault: Fault, patience: Option<Duration>) {
         if qp.retry.get().is_none_or(|retry| retry.fault != fault) {
             qp.retry.set(Some(Retry { fault, patience, deadline: None }));
+            port.not_ready.update(|sends| sends + u64::from(fault == Fault::ReceiverNotReady));
             if patience.is_some() {
                 // A sleeping port has a deadline now that it does not know of.
                 port.wake(self, Wakeups::empty());

@@ -255,7 +255,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
 
     fn poll_receive(&mut self) -> Option<Arrival> {
         let state = self.state.get_mut();
-        if !state.arrivals.admits(&mut state.dice) {
+        if !state.arrivals.admits(&mut state.dice, &mut state.tally) {
             // A poll starts collected posts, even one that finds nothing.
             self.inner.ring_doorbell();
             return None;
@@ -268,7 +268,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
     fn poll_send(&mut self) -> Option<SendCompletion> {
         let state = self.state.get_mut();
         self.inner.ring_doorbell();
-        if !state.completions.admits(&mut state.dice) {
+        if !state.completions.admits(&mut state.dice, &mut state.tally) {
             return None;
         }
         if let Some(stale) = state.stale.next() {

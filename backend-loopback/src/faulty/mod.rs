@@ -90,6 +90,8 @@ pub struct Tally {
     pub signaled: u64,
     /// Posts that the wrapper refused as if the queue were full.
     pub refused: u64,
+    /// Polls that a random delay kept from the wrapped device.
+    pub delayed: u64,
     /// Completions of destroyed QPs that it replayed.
     pub replayed: u64,
     /// Set-up steps begun.
@@ -302,14 +304,16 @@ struct Gate {
 }
 
 impl Gate {
-    fn admits(&mut self, dice: &mut Dice) -> bool {
+    fn admits(&mut self, dice: &mut Dice, tally: &mut Tally) -> bool {
         // A lull is always followed by a poll that gets through, whatever the odds.
         if self.lull > 0 {
             self.lull -= 1;
         } else {
             self.lull = dice.lull();
         }
-        !self.held && (self.lull == 0 || self.must_empty)
+        let is_delayed = self.lull > 0 && !self.must_empty;
+        tally.delayed += u64::from(is_delayed);
+        !self.held && !is_delayed
     }
 
     /// Has the next poll get through, if a lull has kept the last one out.

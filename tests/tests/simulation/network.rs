@@ -58,7 +58,7 @@ pub trait Network {
     fn count_frames(&self, _tally: &mut Tally) {}
 
     /// Adds the faults that a device has met.
-    fn count(_device: &Self::Device, _tally: &mut Tally) {}
+    fn count(device: &Self::Device, tally: &mut Tally);
 }
 
 impl Network for Fabric {
@@ -82,6 +82,10 @@ impl Network for Fabric {
             port.set_bell(bell).unwrap();
         }
         port
+    }
+
+    fn count(device: &Loopback, tally: &mut Tally) {
+        tally.add(Count::LoopbackNotReady, device.not_ready());
     }
 }
 

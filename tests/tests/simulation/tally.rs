@@ -43,6 +43,8 @@ counts! {
     Freeze "fault: worker stopped until all others had finished",
     Hold "fault: device that took no post for a while",
     FullQueue "fault: post refused by a full queue",
+    Delay "fault: poll that a delay kept from its device",
+    LoopbackNotReady "fault: loopback, receiver not ready",
     Reordering "fault: get overtaken by a later put",
     QpFailure "fault: QP, post, completion, arrival or device set to fail",
     SetupFailure "fault: registration or connection set to fail",

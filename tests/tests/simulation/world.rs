@@ -272,6 +272,7 @@ impl<N: Network> World<N> {
     pub fn drop_worker(&mut self, node: usize) {
         for device in self.nodes[node].devices() {
             self.tally.add(Count::FullQueue, device.tally().refused);
+            self.tally.add(Count::Delay, device.tally().delayed);
             N::count(device.inner(), &mut self.tally);
         }
         self.nodes[node].worker = None;
