@@ -285,8 +285,8 @@ fn announce_split(receivers_scheme: RendezvousScheme) -> (Worker, Request<Buffer
 }
 
 #[test]
-fn a_blocking_receive_lets_no_sender_write_its_slice_unless_it_is_told_to_split() {
-    let (mut sender, send, mut receiver, _) = announce_split(RendezvousScheme::Auto);
+fn a_blocking_receive_lets_no_sender_write_its_slice_even_if_it_is_told_to_split() {
+    let (mut sender, send, mut receiver, _) = announce_split(RendezvousScheme::Split);
     let mut room = vec![0; SPLIT];
     receiver.receive(Tag(1), &mut room, PATIENCE).unwrap();
     assert!(room == [7; SPLIT]);

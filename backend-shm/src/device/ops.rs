@@ -37,6 +37,7 @@ unsafe impl DeviceOps for Shm {
             | DeviceFeatures::READ
             | DeviceFeatures::EMPTY_WRITE
             | DeviceFeatures::RECEIVES_IN_PLACE
+            | DeviceFeatures::LINGERING_WRITES
             | DeviceFeatures::CPU_ATOMICS;
         (info.atomics32, info.atomics64) = (AtomicKinds::all(), AtomicKinds::all());
         info.max_inline = self.segment_size as u32;

@@ -29,6 +29,8 @@ flags! {
         /// It must not be given [`WorkFlags::FENCE`](super::WorkFlags::FENCE), so the iface holds
         /// a fenced operation back itself.
         const NO_FENCE = 1 << 9;
+        /// A peer that is stopped in the middle of a write keeps `deregister` from succeeding.
+        const LINGERING_WRITES = 1 << 10;
     }
 }
 

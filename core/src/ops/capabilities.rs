@@ -60,6 +60,8 @@ pub struct Capabilities {
     pub max_gather: usize,
     /// The most endpoints at once.
     pub max_endpoints: usize,
+    /// Whether a peer that is stopped in the middle of a put keeps `revoke` from succeeding.
+    pub has_lingering_puts: bool,
     /// What the device costs to use.
     pub performance: Performance,
 }

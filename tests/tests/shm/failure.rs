@@ -1,10 +1,13 @@
 //! Peers that die, stop or scribble.
 
-use std::fs;
+use std::sync::mpsc;
 use std::time::Duration;
+use std::{fs, thread};
 
 use rclink::prelude::*;
-use rclink::{Endpoint, Error, Events, Fault, SetupErrorKind};
+use rclink::{Config, Endpoint, Error, Events, Fault, RendezvousScheme, SetupErrorKind, Tag};
+use rclink_host::connection::{connect, listen};
+use rclink_host::{Backend, open_worker};
 use rclink_tests::{Drive, ID, Node, Pace, pattern};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
@@ -179,5 +182,45 @@ fn revoking_never_hangs_on_a_stopped_writer_and_succeeds_only_once_it_cannot_wri
         kill_process(id, signal).unwrap();
         assert_eq!(child.process.wait().unwrap().success(), !is_killed);
         assert!(*buffer == vec![0; LEN], "it was written after it was revoked");
+    }
+}
+
+#[test]
+fn a_blocking_receive_ends_while_its_sender_is_stopped_in_the_middle_of_a_copy() {
+    const LEN: usize = 32 << 20;
+    const SCHEMES: [RendezvousScheme; 2] = [RendezvousScheme::Put, RendezvousScheme::Split];
+    let worker = |scheme: u8| {
+        let mut config = Config::new();
+        config.worker.rendezvous_scheme = SCHEMES[usize::from(scheme)];
+        config.worker.cancel_timeout = Duration::from_millis(10);
+        open_worker(Backend::Shm, None, &config).unwrap()
+    };
+    let role = Role::new(|line| {
+        let (mut worker, message) = (worker(line.hear()[0]), vec![1; LEN]);
+        let peer = connect(&mut worker, line.hear_address(), PATIENCE).unwrap();
+        while worker.send(peer, Tag(1), &message, PATIENCE).is_ok() {}
+    });
+    for scheme in [0, 1, 0, 1] {
+        let (mut worker, mut child) = (worker(scheme), role.spawn());
+        let mut listener = listen("127.0.0.1:0").unwrap().with_timeout(PATIENCE);
+        child.line.say(&[scheme]);
+        child.line.say_address(listener.local_addr());
+        listener.accept(&mut worker, PATIENCE).unwrap();
+        let (mut room, (report, reports)) = (vec![0; LEN], mpsc::channel());
+        worker.receive(Tag(1), &mut room, PATIENCE).unwrap();
+        let receiver = thread::spawn(move || {
+            let error = loop {
+                match worker.receive(Tag(1), &mut room, Duration::from_millis(200)) {
+                    Ok(_) => {}
+                    Err(failure) => break failure.error,
+                }
+            };
+            report.send(error).unwrap();
+        });
+        // The sender spends nearly all its time copying.
+        thread::sleep(Duration::from_millis(20));
+        stop(&child);
+        assert_eq!(reports.recv_timeout(PATIENCE), Ok(Error::TimedOut));
+        receiver.join().unwrap();
     }
 }

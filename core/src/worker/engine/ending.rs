@@ -70,6 +70,7 @@ impl<I: IfaceOps> Engine<'_, I> {
         log!(LogLevel::Error, "the device will not let go of a request's memory");
         if self.state.tasks[slot].data.is_lent() {
             // Its owner gets it back when the call returns, so there is no safe way out but this.
+            // No peer can prolong it: lent data is never open to a put that could linger.
             while !self.reclaim_data(slot) {
                 core::hint::spin_loop();
             }

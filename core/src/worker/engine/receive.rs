@@ -16,7 +16,7 @@ use crate::worker::peer::{Assembly, Destination};
 use crate::worker::request::{Phase, Task, Transfer};
 use crate::worker::state::State;
 use crate::worker::{Envelope, Peer, Tag, wire};
-use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations, RendezvousScheme};
+use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// A split falls on a multiple of this, so that the two CPUs do not write the same cache line.
@@ -270,15 +270,15 @@ impl<I: IfaceOps> Engine<'_, I> {
         let (len, can) = (self.transfer(slot).len, self.iface.capabilities());
         let (can_get, fragment) =
             (can.operations.contains(Operations::GET), rma_fragment(can.max_get_zcopy));
+        // A sender that is stopped in mid-copy may not be shut out. A buffer can be left to it, but
+        // a blocking call would have to wait for it, whatever its timeout.
+        let takes_put =
+            offers_put && !(can.has_lingering_puts && self.state.tasks[slot].data.is_lent());
         let offered = window.key(len, Access::READ);
         let key = offered.filter(|_| len > 0 && can_get && self.register_data(slot));
-        // A sender that is stopped in mid-copy cannot be shut out. A buffer can be left to it, but
-        // a blocking call would have to wait for it, whatever its timeout.
-        let may_split = !self.state.tasks[slot].data.is_lent()
-            || self.state.config.rendezvous_scheme == RendezvousScheme::Split;
-        let senders_share = match (offers_put, offered, key) {
+        let senders_share = match (takes_put, offered, key) {
             (true, None, _) => len,
-            (true, _, Some(_)) if may_split => len / 2 / SHARE_ALIGNMENT * SHARE_ALIGNMENT,
+            (true, _, Some(_)) => len / 2 / SHARE_ALIGNMENT * SHARE_ALIGNMENT,
             _ => 0,
         };
         let exposure = (senders_share > 0)
