@@ -323,6 +323,7 @@ impl Handshake {
                 {
                     return Err(lost(stale));
                 }
+                owner.hand_over_end(handle);
                 self.state = State::Connected(Watch::Quiet);
                 return Ok(Some(handle));
             }

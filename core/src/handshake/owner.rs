@@ -57,6 +57,9 @@ pub trait Ends<H> {
 
     fn end_status(&self, end: H) -> Result<(), Error>;
 
+    /// The program is about to get it.
+    fn hand_over_end(&mut self, _end: H) {}
+
     /// Does nothing if the program has removed it already.
     fn remove_end(&mut self, end: H);
 }
@@ -65,7 +68,7 @@ impl<I: IfaceOps> Ends<Peer> for Worker<I> {
     const KIND: Kind = Kind::Worker;
 
     fn create_end(&mut self) -> Result<End, SetupError> {
-        self.create_peer().map(End::Peer)
+        self.create_withheld_peer().map(End::Peer)
     }
 
     fn handle_of(end: End) -> Result<Peer, ConnectError> {
@@ -82,6 +85,10 @@ impl<I: IfaceOps> Ends<Peer> for Worker<I> {
 
     fn end_status(&self, peer: Peer) -> Result<(), Error> {
         self.status(peer)
+    }
+
+    fn hand_over_end(&mut self, peer: Peer) {
+        self.hand_over(peer);
     }
 
     fn remove_end(&mut self, peer: Peer) {

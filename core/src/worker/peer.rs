@@ -54,6 +54,8 @@ pub struct PeerState {
     pub status: Result<(), Error>,
     /// It has failed, or either side has finished closing it. Nothing more is sent.
     pub has_ended: bool,
+    /// A handshake has it, and has not given it to the program yet.
+    pub is_withheld: bool,
     /// Its endpoint on each iface, until connecting leaves one.
     pub candidates: [Option<Endpoint>; MAX_DEVICES],
     /// That one, and the indexes of the ifaces at both its ends.
@@ -129,6 +131,7 @@ impl Default for PeerState {
         Self {
             status: Err(Invalid::NotConnected.into()),
             has_ended: false,
+            is_withheld: false,
             candidates: [None; _],
             endpoint: None,
             iface: 0,

@@ -180,7 +180,7 @@ impl Listener {
     }
 
     /// Stops listening, and frees what unfinished clients hold in `owner`. If it is just dropped,
-    /// their peers stay until keepalive finds them dead.
+    /// their peers stay until keepalive finds them dead and the program next takes its events.
     pub fn close(mut self, owner: &mut impl Connectable) {
         self.admitted.values_mut().for_each(|client| client.line.disconnect(owner));
     }

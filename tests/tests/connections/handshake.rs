@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rclink::handshake::{ConnectError, Connectable, Handshake, Kind, MAX_DATA, Stage, Watch};
 use rclink::prelude::*;
-use rclink::{Config, Instant, Peer, SetupErrorKind, Tag};
+use rclink::{Config, Error, Event, Instant, Peer, SetupErrorKind, Tag};
 use rclink_host::{Backend, Iface, Worker, open_pair, worker_on};
 
 use crate::support::peers;
@@ -319,5 +319,47 @@ fn no_change_to_any_byte_of_a_request_panics_connects_or_leaks() {
                 assert!(!matches!(serve(&mut talk, &changed[..len]), Ok(Stage::Connected(_))));
             }
         }
+    }
+}
+
+/// Runs a handshake until the server has its peer, and the client has yet to hear so.
+fn until_the_last_word() -> (Talk<Worker, Worker>, Peer) {
+    let mut talk = workers(&[]);
+    while talk.server.handle().is_none() {
+        talk.step_accepting();
+        talk.server.poll(START);
+    }
+    assert_eq!(talk.client.handle(), None);
+    let peer = talk.server.handle().unwrap();
+    (talk, peer)
+}
+
+fn close_servers_end(talk: &mut Talk<Worker, Worker>, peer: Peer) {
+    let (client, server) = (&mut talk.client.owner, &mut talk.server.owner);
+    server.close(peer, (Duration::from_secs(60), || _ = client.progress())).unwrap();
+    while client.progress() > 0 {}
+}
+
+#[test]
+fn the_end_of_a_peer_that_the_program_never_got_is_no_event_and_frees_it() {
+    let (mut talk, peer) = until_the_last_word();
+    close_servers_end(&mut talk, peer);
+    assert_eq!((talk.client.owner.next_event(), peers(&talk.client.owner)), (None, 0));
+    talk.settle();
+    assert_eq!(talk.client.stage, Err(ConnectError::Disconnected));
+}
+
+#[test]
+fn a_peer_that_has_left_a_message_is_handed_over_before_its_end_is_announced() {
+    for looks_early in [true, false] {
+        let (mut talk, peer) = until_the_last_word();
+        talk.server.owner.try_send(peer, Tag(1), b"bye").unwrap();
+        close_servers_end(&mut talk, peer);
+        assert!(!looks_early || talk.client.owner.next_event().is_none());
+        talk.settle();
+        let (peer, client) = (talk.client.handle().unwrap(), &mut talk.client.owner);
+        assert_eq!(client.next_event(), Some(Event::PeerEnded(peer, Error::Closed)));
+        assert_eq!(client.next_event(), None);
+        assert_eq!(client.probe(Tag(1)).map(|envelope| envelope.source), Some(peer));
     }
 }

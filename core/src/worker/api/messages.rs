@@ -300,10 +300,15 @@ impl<I: IfaceOps> Worker<I> {
         if let Some(entry) = self.state.store.next_unannounced() {
             return Some(Event::ActiveMessage(self.claim_entry(entry)));
         }
-        let slot = self.state.ended.pop_front(&mut self.state.peers)?;
-        Some(Event::PeerEnded(
-            Peer(self.state.peers.token(slot)?),
-            self.state.peers[slot].status.err()?,
-        ))
+        loop {
+            let slot = self.state.ended.pop_front(&mut self.state.peers)?;
+            let (peer, state) = (Peer(self.state.peers.token(slot)?), &self.state.peers[slot]);
+            if !state.is_withheld {
+                return Some(Event::PeerEnded(peer, state.status.err()?));
+            } else if state.entries == 0 {
+                // Its handshake may have been dropped, and has nothing to hand over if not.
+                let _ = self.abort(peer);
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@ use crate::collections::Slot;
 use crate::proto::{Hint, MemoryKind, Operation, Selector, Site};
 use crate::worker::address::Route;
 use crate::worker::credits::Account;
+use crate::worker::state::State;
 use crate::worker::{Peer, Request, Worker, WorkerAddress, wire};
 use crate::{Endpoint, Error, IfaceOps, Invalid, MAX_DEVICES, SetupError, SetupErrorKind};
 
@@ -33,6 +34,22 @@ impl<I: IfaceOps> Worker<I> {
             }
         }
         Ok(Peer(token))
+    }
+
+    /// Creates a peer whose end is no event until it has been [handed over](Self::hand_over).
+    pub(crate) fn create_withheld_peer(&mut self) -> Result<Peer, SetupError> {
+        self.create_peer().inspect(|peer| self.state.peers[peer.0.slot()].is_withheld = true)
+    }
+
+    /// The program now has the peer, and hears of its end even if that has passed.
+    pub(crate) fn hand_over(&mut self, peer: Peer) {
+        let State { peers, ended, .. } = &mut self.state;
+        let Some(state) = peers.get_mut(peer.0) else { return };
+        state.is_withheld = false;
+        if state.has_ended {
+            ended.remove_first(peers, |slot, _| slot == peer.0.slot());
+            ended.push_back(peers, peer.0.slot());
+        }
     }
 
     /// The address that the other side passes to [`connect`](Self::connect). It can be taken

@@ -197,6 +197,7 @@ impl Survivor {
                 .map_err(|_| Some(SystemClock.now()));
         }
         loop {
+            assert_eq!(ended_peer(&mut self.worker), None);
             let is_dead = victim.process.try_wait().unwrap().is_some();
             match self.listener.wait(&mut self.worker, Duration::from_millis(10)) {
                 Some(Event::Request(request)) => self.listener.admit(request, &[]).unwrap(),
