@@ -233,6 +233,23 @@ impl Handshake {
         Ok(())
     }
 
+    /// Creates the end for an accepted request now, instead of in the next [`poll`](Self::poll), so
+    /// that a server whose owner is full can make room. At any other stage it does nothing.
+    ///
+    /// # Errors
+    /// Nothing has changed.
+    pub fn reserve<T: Connectable>(&mut self, owner: &mut T) -> Result<(), ConnectError> {
+        if self.state == State::Accepting && self.kind() == Some(T::KIND) {
+            self.handle(owner)?;
+        }
+        Ok(())
+    }
+
+    /// Whether it holds a peer or an endpoint of its owner.
+    pub fn has_end(&self) -> bool {
+        self.end.is_some()
+    }
+
     /// Turns the client away, with up to [`MAX_DATA`] bytes of `reason`.
     #[doc(alias = "uct_listener_reject")]
     pub fn reject(&mut self, reason: &str) {

@@ -9,20 +9,23 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rclink::handshake::Handshake;
-use rclink::{Clock, Instant, Peer};
+use rclink::{Clock, Instant, Peer, SetupErrorKind};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{self, sockopt};
 
 use super::line::{Line, SOCKET_FLAGS, socket_for};
-use super::{Connectable, Connection, Error, Request};
+use super::{ConnectError, Connectable, Connection, Error, Request};
 use crate::SystemClock;
 
 /// Sockets that one call attends to, so that a flood cannot keep the program from its worker.
 const BUDGET: usize = 64;
 /// How long the door stays shut when the process has run out of descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// How long an admitted client may hold a peer that another is waiting for.
+const GRACE: Duration = Duration::from_millis(250);
 
 /// A client's place in the order of arrival, and its name in epoll.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +72,8 @@ pub struct Listener {
 struct Pending {
     line: Line,
     due: Option<Instant>,
+    /// When it got a peer or an endpoint.
+    holds_since: Option<Instant>,
 }
 
 /// Listens on the first of the addresses that can be bound. Port 0 takes any that is free.
@@ -164,7 +169,7 @@ impl Listener {
         let line = request.accepted(data)?;
         let ticket = self.watch(&line).map_err(|errno| Error::io("accepting", errno))?;
         let due = Some(SystemClock.now());
-        self.admitted.insert(ticket, Pending { line, due });
+        self.admitted.insert(ticket, Pending { line, due, holds_since: None });
         if let Some(oldest) = self.admitted.values_mut().nth_back(self.max_pending.get()) {
             oldest.line.handshake.evict();
             oldest.due = due;
@@ -238,7 +243,7 @@ impl Listener {
         }
         let line = Line::new(socket, remote, Handshake::server(now + self.timeout));
         let ticket = self.watch(&line).ok()?;
-        self.callers.insert(ticket, Pending { line, due: Some(now) });
+        self.callers.insert(ticket, Pending { line, due: Some(now), holds_since: None });
         Some(ticket)
     }
 
@@ -268,9 +273,17 @@ impl Listener {
         owner: &mut T,
         now: Instant,
     ) -> Option<Event<T::Handle>> {
+        if let Err(ConnectError::Setup(error)) =
+            self.admitted.get_mut(&ticket)?.line.handshake.reserve(owner)
+            && error.kind() == SetupErrorKind::Exhausted
+        {
+            self.make_room(ticket, owner, now);
+        }
         let client = self.admitted.get_mut(&ticket)?;
         let Some(outcome) = client.line.poll(owner, now).transpose() else {
             client.due = client.line.next_deadline(now);
+            client.holds_since =
+                client.line.handshake.has_end().then(|| client.holds_since.unwrap_or(now));
             return None;
         };
         let line = self.admitted.remove(&ticket).map(|client| self.unwatch(client))?;
@@ -278,6 +291,21 @@ impl Listener {
             Ok(handle) => Event::Connected(Connection::new(handle, line)),
             Err(error) => Event::Failed(line.remote, error),
         })
+    }
+
+    /// Takes the peer of the unfinished client that has had one longest. If that has not had its
+    /// time yet, the newcomer is told to call again.
+    fn make_room(&mut self, newcomer: Ticket, owner: &mut impl Connectable, now: Instant) {
+        let holders = self.admitted.values_mut().filter_map(|one| Some((one.holds_since?, one)));
+        let Some((since, holder)) = holders.min_by_key(|(since, _)| *since) else { return };
+        if now >= since + GRACE {
+            holder.line.handshake.evict();
+            // This frees its peer. Its own turn reports the failure.
+            let _ = holder.line.poll(owner, now);
+            (holder.due, holder.holds_since) = (Some(now), None);
+        } else if let Some(newcomer) = self.admitted.get_mut(&newcomer) {
+            newcomer.line.handshake.evict();
+        }
     }
 
     fn watch(&mut self, line: &Line) -> Result<Ticket, Errno> {

@@ -210,6 +210,33 @@ fn an_evicted_client_frees_its_peer_and_calls_again() {
 }
 
 #[test]
+fn a_stalled_client_gives_up_the_last_peer_to_one_that_finishes() {
+    let mut config = Config::new();
+    config.max_endpoints = 1;
+    let server = rclink_host::open_worker(Backend::Shm, None, &config).unwrap();
+    let (mut listener, mut workers) = (patient_listener(), [server, worker(&Shm, 1)]);
+    let stalled = stall(&mut listener, &mut workers);
+    assert!(listener.poll(&mut workers[0]).is_none());
+    let ([server, client], address) = (&mut workers, listener.local_addr());
+    thread::scope(|scope| {
+        let accepted = scope.spawn(|| listener.accept(server, PATIENCE / 2));
+        connect(client, address, PATIENCE / 2).unwrap();
+        accepted.join().unwrap().unwrap();
+    });
+    assert_eq!(listener.pending(), 0);
+
+    // It calls again, and now no peer can be taken from anyone.
+    thread::scope(|scope| {
+        let refused = scope.spawn(|| stalled.wait(client).unwrap_err());
+        while !refused.is_finished() {
+            listener.accept(server, Duration::from_millis(10)).unwrap_err();
+        }
+        assert_eq!(refused.join().unwrap().cause(), Some(ConnectError::RemoteSetup));
+    });
+    assert_eq!(workers.each_ref().map(peers), [1, 1]);
+}
+
+#[test]
 fn giving_up_on_either_side_frees_both_peers() {
     let (mut listener, mut workers) = (patient_listener(), workers());
     let connecting = stall(&mut listener, &mut workers);
