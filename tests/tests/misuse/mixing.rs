@@ -1,10 +1,16 @@
 //! One iface's or worker's things given to another, and datatypes that lie.
 
+use std::pin::pin;
 use std::ptr::NonNull;
+use std::task::Waker;
 
 use rclink::device::Lease;
-use rclink::{Access, Pack, Region, SetupErrorKind, Unpack};
-use rclink_host::{allocate, allocate_for, connect, worker_on};
+use rclink::task::SharedWorker;
+use rclink::{Access, Instant, Pack, Region, SetupErrorKind, Unpack};
+use rclink_host::loopback::fabric;
+use rclink_host::{
+    AllocMethod, Allocator, allocate, allocate_for, connect, connect_workers, worker_on,
+};
 
 use crate::fuse::{self, Two, small};
 use crate::prelude::*;
@@ -89,6 +95,37 @@ fn a_request_of_another_worker_is_refused() {
     assert_eq!(p.b.take(on_a).err(), Some(STALE));
     assert_eq!(p.b.try_send(p.ab, TAG, &[]), Err(STALE));
     assert_eq!(p.b.is_finished(on_b), Ok(false));
+}
+
+/// Two workers of which the second takes the first's handles for its own. A clock can arrange that,
+/// since they differ only by the time and by the address of their storage.
+fn twins(config: &Config) -> [fuse::Worker; 2] {
+    let fabric = fabric().unwrap();
+    [(); 2].map(|()| {
+        let storage = Allocator::new(&[AllocMethod::Thp]).allocate(1 << 20).unwrap();
+        let now = Instant::from_nanos(storage.as_ptr().addr() as u64);
+        let iface = fuse::iface(&fabric, config, Box::leak(Box::new(move || now)));
+        rclink::Worker::new([iface], config, storage).unwrap()
+    })
+}
+
+#[test]
+fn a_message_whose_request_was_taken_by_a_forged_handle_ends_no_other() {
+    let [mut a, mut b] = twins(&small(Protocol::Messages));
+    let (ab, ba) = connect_workers(&mut a, &mut b).unwrap();
+    let forged = a.start_send(ab, TAG, plain(&[7; 100])).unwrap();
+    let b = SharedWorker::new(b);
+    let mut settle = || (0..100).for_each(|_| _ = a.progress() + b.progress());
+    settle();
+    let context = &mut std::task::Context::from_waker(Waker::noop());
+    assert!(pin!(b.receive(TAG, &mut plain(&[0; 100]))).poll(context).is_pending());
+    settle();
+
+    let mut b = b.into_inner();
+    assert_eq!(b.take(forged).unwrap().unwrap().data[..], [7; 100]);
+    let bystander = b.start_receive(Tag(1), plain(&[0; 8])).unwrap();
+    b.abort(ba).unwrap();
+    assert_eq!(b.is_finished(bystander), Ok(false));
 }
 
 /// A datatype that claims all the memory there is.

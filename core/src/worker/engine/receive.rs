@@ -301,7 +301,9 @@ impl<I: IfaceOps> Engine<'_, I> {
     /// Drops a stored message, and tells a sender that is waiting. The caller serves it.
     pub fn dismiss(&mut self, entry: Slot, is_refusal: bool) {
         self.redirect_assembly(entry, Destination::Nowhere);
-        if let Body::Held { request, is_awaited: false } = self.state.store.entries[entry].body {
+        if let Body::Held { request, is_awaited: false } = self.state.store.entries[entry].body
+            && self.state.tasks.get(request).is_some()
+        {
             self.state.abandon(request.slot());
         }
         let store = &mut self.state.store;
