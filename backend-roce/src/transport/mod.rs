@@ -215,9 +215,11 @@ impl Transport {
 }
 
 fn take_turn(qp: &mut Qp, shared: &mut Shared, link: &mut impl Link) -> Turn {
-    for sent in 0..BUDGET {
+    let mut sent = 0;
+    while sent < BUDGET {
         let Outgoing { header, payload } = match qp.next_packet(shared) {
             Ok(Some(packet)) => packet,
+            Ok(None) if core::mem::take(&mut qp.favours_request) => continue,
             Ok(None) => return Turn::Finished,
             Err(fault) => {
                 qp.fail(fault, shared);
@@ -231,6 +233,7 @@ fn take_turn(qp: &mut Qp, shared: &mut Shared, link: &mut impl Link) -> Turn {
         }
         count(&mut shared.counters.sent);
         qp.on_sent(&header, shared);
+        sent += 1;
     }
     Turn::Unfinished
 }

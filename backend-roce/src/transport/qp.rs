@@ -70,7 +70,7 @@ pub struct Qp {
     pub responder: Responder,
     /// Its last packet was a reply. Those alternate with requests, or a peer that kept reading over
     /// a slow link would hold the requests back until they timed out.
-    favours_request: bool,
+    pub favours_request: bool,
 }
 
 impl Qp {
@@ -138,22 +138,17 @@ impl Qp {
         self.requester.on_timeout(now, shared).unwrap_or_else(|fault| self.fail(fault, shared));
     }
 
-    /// What it would send next. Nothing moves on until [`on_sent`](Self::on_sent). An error ends
-    /// the connection.
+    /// What it would send next, which is only a request while it favours those. Nothing moves on
+    /// until [`on_sent`](Self::on_sent). An error ends the connection.
     #[inline]
     pub fn next_packet<'a>(&mut self, shared: &'a Shared) -> Result<Option<Outgoing<'a>>, Fault> {
-        loop {
-            // Responses go first, since they open the peer's window.
-            if !self.favours_request
-                && let Some(response) = self.responder.next_packet(&self.peer, shared)
-            {
-                return Ok(Some(response));
-            }
-            match self.requester.next_packet(&self.peer, shared) {
-                Ok(None) if self.favours_request => self.favours_request = false,
-                request => return request,
-            }
+        // Responses go first, since they open the peer's window.
+        if !self.favours_request
+            && let Some(response) = self.responder.next_packet(&self.peer, shared)
+        {
+            return Ok(Some(response));
         }
+        self.requester.next_packet(&self.peer, shared)
     }
 
     #[inline]
