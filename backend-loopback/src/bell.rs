@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use rclink::device::{Arena, Lease};
+use rclink::storage::{Arena, Lease};
 use rclink::{Descriptor, SetupError};
 
 /// What gives a port its event descriptor, such as an `eventfd`.

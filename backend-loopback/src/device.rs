@@ -4,13 +4,14 @@ use core::fmt;
 use core::ptr::NonNull;
 
 use rclink::device::{
-    Arena, Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline,
-    LinkKind, MemoryKeys, MemorySlot, Opcode, Path, PostError, Psn, QpIdentity, QpSlot, Queues,
-    ReceivePool, ReceiveSlot, SendCompletion, Table, Wakeups, Work, WorkFlags,
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
+    MemoryKeys, MemorySlot, Opcode, Path, PostError, Psn, QpIdentity, QpSlot, Queues, ReceivePool,
+    ReceiveSlot, SendCompletion, Wakeups, Work, WorkFlags,
 };
+use rclink::storage::{Arena, Table};
+use rclink::transport::AtomicKinds;
 use rclink::{
-    Access, AtomicKinds, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError,
-    SetupErrorKind,
+    Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
 
 use crate::Fabric;
@@ -426,7 +427,7 @@ unsafe impl DeviceOps for Loopback {
             switch.run();
             let mut waiting = Wakeups::empty();
             waiting.set(Wakeups::SEND_COMPLETION, port.reports.len() > 0);
-            waiting.set(Wakeups::ANY_ARRIVAL, port.arrivals.len() > 0);
+            waiting.set(Wakeups::ARRIVAL, port.arrivals.len() > 0);
             if waiting.intersects(wakeups) || port.has_failed.get() {
                 return Err(Error::TryAgain(Resource::Events));
             }

@@ -4,7 +4,7 @@ use core::cell::Cell;
 use core::fmt;
 use core::ptr::NonNull;
 
-use rclink::device::{Arena, Lease};
+use rclink::storage::{Arena, Lease};
 use rclink::{Buffer, SetupError};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 

@@ -10,17 +10,18 @@
 //! tick. Destroying one loses the buffers that it has not handed back and, for every other queue
 //! pair, its send completions too: NICs differ in that.
 //!
-//! On a host, `rclink_host::loopback::pair` makes a connected pair in one line. Elsewhere:
+//! On a host, `rclink_host::loopback::iface_pair` makes a connected pair in one line. Elsewhere:
 //!
 //! ```
-//! use rclink::{Buffer, Config, Instant, RcIface, prelude::*};
+//! use rclink::transport::RcIface;
+//! use rclink::{Buffer, Config, Instant, prelude::*};
 //! use rclink_loopback::{Fabric, Loopback};
 //!
 //! let memory = |len| Buffer::from_static(vec![0; len].leak());
 //! let config = Config::small();
 //! let fabric = Fabric::new(memory(Fabric::STORAGE_BYTES))?;
 //! let port = Loopback::new(&fabric, &config, memory(Loopback::storage_bytes(&config)))?;
-//! let mut iface = RcIface::open(port, &config, memory(config.storage_bytes()), &Instant::default)?;
+//! let mut iface = RcIface::open(port, &config, memory(config.iface_storage_bytes()), &Instant::default)?;
 //!
 //! let (a, b) = (iface.create_endpoint()?, iface.create_endpoint()?);
 //! iface.connect(a, &iface.address(b)?)?;

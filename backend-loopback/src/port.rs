@@ -5,9 +5,10 @@ use core::ptr::NonNull;
 use core::time::Duration;
 
 use rclink::device::{
-    AckTimeout, Arena, Arrival, DeviceKey, MemorySlot, QpIdentity, Queues, ReceivePool,
-    ReceiveSlot, RnrTimer, SendCompletion, Table, Wakeups,
+    AckTimeout, Arrival, DeviceKey, MemorySlot, QpIdentity, Queues, ReceivePool, ReceiveSlot,
+    RnrTimer, SendCompletion, Wakeups,
 };
+use rclink::storage::{Arena, Table};
 use rclink::{Access, Config, Instant, SetupError};
 
 use crate::Bell;

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 use rclink::SetupError;
-use rclink::device::{Arena, Table};
+use rclink::storage::{Arena, Table};
 
 pub struct Ring<T> {
     entries: Table<Cell<Option<T>>>,

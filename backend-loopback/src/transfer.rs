@@ -265,7 +265,7 @@ impl Switch {
             });
         // The queue has a place for every posted buffer.
         peer.arrivals.push(arrival);
-        peer.wake(self, Wakeups::ANY_ARRIVAL);
+        peer.wake(self, Wakeups::ARRIVAL);
         start.map(drop).ok_or(Setback::Refused(Fault::RemoteOperation))
     }
 }

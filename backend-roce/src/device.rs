@@ -5,13 +5,14 @@ use core::net::{Ipv4Addr, Ipv6Addr};
 use core::ptr::NonNull;
 
 use rclink::device::{
-    Arena, Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Gid, Inline,
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Gid, Inline,
     MemoryKeys, MemorySlot, Opcode, Path, PostError, QpIdentity, QpSlot, Queues, RdmaAddress,
     RdmaLink, ReceivePool, ReceiveSlot, RoceVersion, SendCompletion, Wakeups, Work,
 };
+use rclink::storage::Arena;
+use rclink::transport::AtomicKinds;
 use rclink::{
-    Access, AtomicKinds, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError,
-    SetupErrorKind,
+    Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
 
 use crate::transport::{Data, Loan, MAX_INLINE, MAX_SPANS, Peer, Settings, State, Transport};
@@ -340,7 +341,7 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         let is_idle = self.serve() && !self.link.is_busy();
         let mut waiting = Wakeups::empty();
         waiting.set(Wakeups::SEND_COMPLETION, self.transport.shared.works.has_completions());
-        waiting.set(Wakeups::ANY_ARRIVAL, self.transport.shared.receives.has_arrivals());
+        waiting.set(Wakeups::ARRIVAL, self.transport.shared.receives.has_arrivals());
         if is_idle && !waiting.intersects(wakeups) {
             return Ok(());
         }

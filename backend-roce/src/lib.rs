@@ -15,7 +15,8 @@
 //!
 //! ```
 //! use core::net::Ipv4Addr;
-//! use rclink::{Buffer, Config, Instant, RcIface};
+//! use rclink::transport::RcIface;
+//! use rclink::{Buffer, Config, Instant};
 //! use rclink_roce::{Ethernet, Interface, Mac, Port, Roce, Seed};
 //!
 //! struct Unplugged;
@@ -26,7 +27,7 @@
 //!     fn receive(&mut self, _take: impl FnOnce(&[u8])) -> bool { false }
 //! }
 //!
-//! // Firmware lends a `static` `rclink::Storage` of each size, and seeds from its RNG.
+//! // Firmware lends a `static` `rclink::storage::Storage` of each size, and seeds from its RNG.
 //! let memory = |len| Buffer::from_static(vec![0; len].leak());
 //! let seed = Seed::new([7; 16]);
 //!
@@ -35,7 +36,7 @@
 //! let storage = memory(interface.storage_bytes(&config));
 //! let link = Ethernet::new(Unplugged, interface, &config, storage)?;
 //! let device = Roce::new(link, &config, seed, memory(rclink_roce::storage_bytes(&config)))?;
-//! let iface = RcIface::open(device, &config, memory(config.storage_bytes()), &Instant::default)?;
+//! let iface = RcIface::open(device, &config, memory(config.iface_storage_bytes()), &Instant::default)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!

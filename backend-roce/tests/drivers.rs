@@ -7,7 +7,8 @@ use std::task::Context as Task;
 
 use embassy_net_driver as embassy;
 use rclink::prelude::*;
-use rclink::{AmId, Buffer, Config, Context, Message, RcIface};
+use rclink::transport::{AmId, Context, Message, RcIface};
+use rclink::{Buffer, Config};
 use rclink_roce::{Embassy, Ethernet, Interface, Mac, Port, Roce, Seed, Share, Smoltcp};
 use smoltcp::iface::{self, SocketSet, SocketStorage};
 use smoltcp::phy;
@@ -129,7 +130,7 @@ fn open<P: Port>(port: P, host: u8) -> RcIface<Roce<Ethernet<P>>> {
     let link = Ethernet::new(port, interface, &config, memory(interface.storage_bytes(&config)));
     let storage = memory(rclink_roce::storage_bytes(&config));
     let device = Roce::new(link.unwrap(), &config, Seed::new([host; 16]), storage).unwrap();
-    RcIface::open(device, &config, memory(config.storage_bytes()), &rclink::Instant::default)
+    RcIface::open(device, &config, memory(config.iface_storage_bytes()), &rclink::Instant::default)
         .unwrap()
 }
 

@@ -1,6 +1,6 @@
 //! rclink between the processes of one user on one Linux host, through shared memory.
 //!
-//! [`Shm`] is a device for [`RcIface`](rclink::RcIface). `docs/shm.md` says how it works, what it
+//! [`Shm`] is a device for [`RcIface`](rclink::transport::RcIface). `docs/shm.md` says how it works, what it
 //! trusts a peer with, and what its limits are.
 
 #![deny(unsafe_code)]

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rclink::Config;
-use rclink_host::{Backend, Iface};
+use rclink_host::{Backend, DeviceName, Iface, loopback};
 
 use crate::settings;
 
@@ -73,7 +73,7 @@ impl AutoDevices {
             return Ok(vec![names.first.parse().unwrap_or(Backend::Verbs)]);
         }
         let mut backends: Vec<_> =
-            rclink_host::auto_devices()?.into_iter().map(|(backend, _)| backend).collect();
+            rclink_host::auto_devices()?.iter().map(DeviceName::backend).collect();
         backends.dedup();
         Ok(backends)
     }
@@ -87,7 +87,7 @@ impl AutoDevices {
         );
         let name = names.map(|names| names.first.as_str());
         settings::allocator()
-            .open(backend, name, config)
+            .open_iface(device(backend, name), config)
             .with_context(|| self.named.cannot_open(backend))
     }
 
@@ -101,9 +101,7 @@ impl Named {
     fn open_pair(&self, backend: Backend, config: &Config) -> Result<[Iface; 2]> {
         let first = self.devices.as_ref().map(|names| names.first.as_str());
         let second = self.devices.as_ref().and_then(|names| names.second.as_deref()).or(first);
-        settings::allocator()
-            .open_pair(backend, [first, second], config)
-            .with_context(|| self.cannot_open(backend))
+        open_pair(backend, [first, second], config).with_context(|| self.cannot_open(backend))
     }
 
     fn cannot_open(&self, backend: Backend) -> String {
@@ -115,6 +113,30 @@ impl Named {
             }
         }
     }
+}
+
+/// Opens two ifaces that can reach each other.
+pub fn open_pair(
+    backend: Backend,
+    [first, second]: [Option<&str>; 2],
+    config: &Config,
+) -> Result<[Iface; 2]> {
+    let allocator = settings::allocator();
+    if backend == Backend::Loopback {
+        let is_known = [first, second].iter().flatten().all(|&name| name == backend.name());
+        ensure!(is_known, "this backend has one device; leave the name out");
+        let fabric = loopback::fabric()?;
+        let open = || allocator.iface_on(loopback::port(&fabric, config)?.into(), config);
+        return Ok([open()?, open()?]);
+    }
+    // An address serves one RoCE device, so the second end gets a free one.
+    let second = second.filter(|_| backend != Backend::Roce || first != second);
+    let open = |name| allocator.open_iface(device(backend, name), config);
+    Ok([open(first)?, open(second)?])
+}
+
+fn device(backend: Backend, name: Option<&str>) -> DeviceName {
+    name.map_or(backend.into(), |name| backend.device(name))
 }
 
 fn backends() -> impl Iterator<Item = &'static str> {

@@ -4,9 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use anyhow::Result;
 use clap::Args;
-use rclink::Capabilities;
 use rclink::prelude::*;
-use rclink_host::Backend;
+use rclink::transport::Capabilities;
+use rclink_host::{Backend, DeviceName};
 use serde::{Serialize, Serializer};
 
 use crate::{output, settings};
@@ -64,8 +64,7 @@ impl BackendInfo {
     fn probe(backend: Backend) -> Self {
         let (devices, reason) = match backend.devices() {
             Ok(names) => {
-                let devices: Vec<_> =
-                    names.into_iter().map(|name| DeviceInfo::probe(backend, name)).collect();
+                let devices: Vec<_> = names.into_iter().map(DeviceInfo::probe).collect();
                 let usable = devices.iter().any(|device| device.available);
                 (devices, (!usable).then(|| "it has no device that can be opened".to_owned()))
             }
@@ -76,8 +75,9 @@ impl BackendInfo {
 }
 
 impl DeviceInfo {
-    fn probe(backend: Backend, name: String) -> Self {
-        let opened = settings::allocator().open(backend, Some(&name), &settings::config());
+    fn probe(device: DeviceName) -> Self {
+        let name = device.name().unwrap_or_default().to_owned();
+        let opened = settings::allocator().open_iface(device, &settings::config());
         Self {
             name,
             available: opened.is_ok(),

@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 
 use anyhow::{Error, Result};
 use clap::Args;
-use rclink::{Config, Progress, SetupError};
+use rclink::transport::Progress;
+use rclink::{Config, SetupError};
 use rclink_host::Allocator;
 use rclink_host::environment::{Entry, Settings};
 use serde_json::{Value, json};

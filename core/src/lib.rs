@@ -1,23 +1,23 @@
-//! A reliable-connection RDMA transport with no `std` and no allocator.
+//! Reliable-connection RDMA with no `std` and no allocator: tagged messages, remote memory and
+//! atomics of any size.
 //!
-//! ```text
-//! Worker<I>                          tags, remote memory and atomics of any size; picks a protocol
-//! IfaceOps, EndpointOps, MemoryOps   the transport: one segment at a time, or "try again"
-//! RcIface<D>                         credits, flow control, pending queues, flush, fence, failure
-//! device::DeviceOps                  what a backend implements: post and poll
-//! ```
+//! Most programs want a [`Worker`], which `rclink-host` opens in one call. It exchanges messages
+//! with [`Peer`]s, matched by [`Tag`], and reaches into the [`Region`]s that they expose.
 //!
-//! An [`RcIface`] is opened on a device with a [`Config`], a block of storage and a [`Clock`]. It
-//! never allocates, starts no thread and keeps no global state: work advances when the program
-//! calls [`progress`](IfaceOps::progress) with a [`Handler`]. On a host, `rclink-host` opens one in
-//! a single call. A [`Worker`] goes on top of up to four ifaces, and is what most programs want.
-//! [`task`] makes its operations futures, and [`handshake`] connects it to another program.
+//! | Layer | Does | See |
+//! |---|---|---|
+//! | Futures | a worker's operations, on any executor | [`task`] |
+//! | Worker | any size; queues, matches, and picks a protocol | [`Worker`], [`proto`] |
+//! | Transport | credits, flow control, flush, fence and failure | [`transport`], [`ucx`] |
+//! | Device | what a backend implements: post and poll | [`device`] |
 //!
-//! Every pool is fixed. When one is empty an operation is refused with [`Error::TryAgain`], having
-//! sent nothing, and every operation that is accepted ends exactly once.
+//! A [`Config`] sizes everything, and the program supplies the [`storage`] and a [`Clock`]. The
+//! crate never allocates, starts no thread and keeps no global state: work advances in
+//! [`progress`](Worker::progress), which the blocking calls make for you. Every operation that is
+//! accepted ends exactly once, in success or an [`Error`].
 //!
-//! Safe code cannot corrupt memory through a device. A [`Buffer`] moves into a zero-copy operation
-//! and comes back in its [`Outcome`], and a [`Region`] that peers can write lends no references.
+//! Safe code cannot corrupt memory through a device. A [`Buffer`] moves into a non-blocking
+//! operation and comes back when it ends, and a [`Region`] that peers can write lends no references.
 //!
 //! # Features
 //! - `log`: log through the `log` crate.
@@ -43,10 +43,12 @@ mod rc;
 pub mod settings;
 #[cfg(target_has_atomic = "8")]
 mod shared;
+pub mod storage;
 pub mod task;
 #[cfg(test)]
 mod testing;
 mod time;
+pub mod transport;
 pub mod ucx;
 mod unwind;
 mod worker;
@@ -55,16 +57,8 @@ pub use config::{
     Config, FenceMode, FlushMode, LogLevel, Mtu, RendezvousScheme, Threshold, WorkerConfig,
 };
 pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
-pub use memory::{
-    Access, Atomic, AtomicKinds, AtomicMode, Buffer, Gather, MAX_DEVICES, MAX_GATHER, Region,
-    RemoteKey, Storage, Word,
-};
-pub use ops::{
-    Address, AmHandlers, AmId, Capabilities, Completion, Context, Descriptor, Direction, Endpoint,
-    EndpointOps, Events, Handler, IfaceOps, Kept, MemoryOps, Message, Operations, Outcome, Pending,
-    Progress, Resume, Trace, Tracer, Wait,
-};
-pub use rc::{EndpointCounters, EndpointSnapshot, IfaceCounters, RcIface, Snapshot};
+pub use memory::{Access, Atomic, AtomicMode, Buffer, MAX_DEVICES, Region, Word};
+pub use ops::{Descriptor, MemoryOps, PackedBytes, Wait};
 #[cfg(target_has_atomic = "8")]
 pub use shared::Shared;
 pub use time::{Clock, Instant};
@@ -76,5 +70,6 @@ pub use worker::{
 
 /// The traits whose methods a program calls.
 pub mod prelude {
-    pub use crate::{EndpointOps, IfaceOps, MemoryOps};
+    pub use crate::MemoryOps;
+    pub use crate::transport::{EndpointOps, IfaceOps};
 }

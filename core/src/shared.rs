@@ -2,7 +2,7 @@
 
 use spin::mutex::SpinMutex;
 
-use crate::{Handler, IfaceOps};
+use crate::ops::{Handler, IfaceOps};
 
 /// A value behind a spin lock, for threads that share one iface.
 ///

@@ -3,7 +3,8 @@
 use core::cell::Cell;
 
 use cortex_m::interrupt::{self, Mutex};
-use cortex_m::peripheral::{SYST, syst::SystClkSource};
+use cortex_m::peripheral::SYST;
+use cortex_m::peripheral::syst::SystClkSource;
 use rclink::Instant;
 
 const CORE_HZ: u32 = 25_000_000;

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use rclink::SetupError;
-
 /// A kind of [`Device`](crate::Device).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// A fabric inside this process.
+    /// A fabric of its own, inside this process. [`loopback`](crate::loopback) shares one.
     Loopback,
     /// The processes of one user on this host, through shared memory.
     Shm,
@@ -18,9 +16,6 @@ pub enum Backend {
     /// RoCE v2 in software, on a UDP socket. A device is named by a local IPv4 address.
     Roce,
 }
-
-/// The name of a RoCE device on any free address in 127.0.0.0/8.
-pub(crate) const LOCAL_ROCE: &str = "local";
 
 impl Backend {
     /// Every backend.
@@ -33,23 +28,6 @@ impl Backend {
             Self::Shm => "shm",
             Self::Verbs => "verbs",
             Self::Roce => "roce",
-        }
-    }
-
-    /// The names of its devices on this host.
-    ///
-    /// # Errors
-    /// Says why the backend is unavailable.
-    pub fn devices(self) -> Result<Vec<String>, SetupError> {
-        match self {
-            Self::Loopback => Ok(vec![self.name().to_owned()]),
-            Self::Shm => rclink_shm::Shm::new().map(|_| vec![self.name().to_owned()]),
-            Self::Verbs => rclink_verbs::device_names(),
-            Self::Roce => {
-                let addresses = rclink_roce::Udp::addresses()?.into_iter();
-                let outward = addresses.filter(|ip| !ip.is_loopback()).map(|ip| ip.to_string());
-                Ok([LOCAL_ROCE.to_owned()].into_iter().chain(outward).collect())
-            }
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::os::fd::BorrowedFd;
 
-use rclink::IfaceOps;
+use rclink::Descriptor;
 
-/// The descriptor to sleep on, if the device has one. It is only ever polled, or duplicated for that.
-pub fn event_descriptor(iface: &impl IfaceOps) -> Option<BorrowedFd<'_>> {
-    let descriptor = iface.event_descriptor().filter(|descriptor| descriptor.raw() >= 0)?;
-    // SAFETY: the descriptor is the device's, which the borrow of `iface` keeps open.
-    Some(unsafe { BorrowedFd::borrow_raw(descriptor.raw()) })
+/// A device's descriptor, to be polled or duplicated for that, and for nothing else.
+pub fn for_polling(descriptor: &Descriptor) -> Option<BorrowedFd<'_>> {
+    // SAFETY: it is not -1. Its device keeps it open; if a caller has passed a number of its own,
+    // polling does no harm to whatever has that number.
+    (descriptor.get() >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor.get()) })
 }
 
 /// Has Tokio watch a copy of `descriptor`, so that its owner can close it at any time.

@@ -13,8 +13,8 @@ use rclink_roce::{Roce, Seed, Udp};
 use rclink_shm::Shm;
 use rclink_verbs::Verbs;
 
-use crate::backend::LOCAL_ROCE;
-use crate::{Backend, allocate, loopback};
+use crate::device_name::LOCAL_ROCE;
+use crate::{Backend, DeviceName, allocate, loopback};
 
 /// A device of any backend. Each call costs one branch, and none goes through a pointer.
 #[derive(Debug)]
@@ -31,12 +31,13 @@ pub enum Device {
 }
 
 impl Device {
-    /// The device of `backend` with this name, or its first, for an iface with `config`. A loopback
-    /// device gets a fabric of its own.
+    /// The device with this name, for an iface with `config`.
     ///
     /// # Errors
     /// Says why the backend or the device is unavailable.
-    pub fn new(backend: Backend, name: Option<&str>, config: &Config) -> Result<Self, SetupError> {
+    pub fn new(device: impl Into<DeviceName>, config: &Config) -> Result<Self, SetupError> {
+        let device = device.into();
+        let (backend, name) = (device.backend(), device.name());
         match backend {
             Backend::Loopback => {
                 check_only_name(backend, name)?;
@@ -64,7 +65,7 @@ fn roce(name: Option<&str>, config: &Config) -> Result<Roce<Udp>, SetupError> {
 }
 
 /// Checks the device name for a backend whose one device is named after it.
-pub(crate) fn check_only_name(backend: Backend, name: Option<&str>) -> Result<(), SetupError> {
+fn check_only_name(backend: Backend, name: Option<&str>) -> Result<(), SetupError> {
     if name.is_none_or(|name| name == backend.name()) {
         return Ok(());
     }

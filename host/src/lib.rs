@@ -21,9 +21,10 @@
 //! The transport underneath is a complete interface too:
 //!
 //! ```
-//! use rclink::{AmId, Config, Context, Message, prelude::*};
+//! use rclink::transport::{AmId, Context, Message};
+//! use rclink::{Config, prelude::*};
 //!
-//! let mut pair = rclink_host::loopback::pair(&Config::new())?;
+//! let mut pair = rclink_host::loopback::iface_pair(&Config::new())?;
 //! pair.a.am_short_iov(pair.a_to_b, AmId::of::<1>(), &[b"hello"])?;
 //!
 //! let mut received = Vec::new();
@@ -42,7 +43,9 @@ pub mod connection;
 mod descriptor;
 #[allow(unsafe_code)]
 mod device;
+mod device_name;
 pub mod environment;
+mod join;
 pub mod loopback;
 mod open;
 mod sleep;
@@ -52,8 +55,7 @@ pub mod tokio;
 pub use allocator::{AllocMethod, Allocator, allocate, allocate_for};
 pub use backend::{Backend, UnknownBackend};
 pub use device::Device;
-pub use open::{
-    Iface, Worker, auto_devices, connect, connect_workers, open, open_auto_worker, open_device,
-    open_pair, open_worker, worker_on,
-};
-pub use sleep::{SystemClock, sleep, sleep_with, sleep_worker, sleep_worker_with};
+pub use device_name::{DeviceName, auto_devices};
+pub use join::{connect_ifaces, connect_workers};
+pub use open::{Iface, Worker, iface_on, open_iface, open_worker, worker_on};
+pub use sleep::{Sleeping, SystemClock, sleep_iface, sleep_worker};

@@ -1,46 +1,40 @@
-//! Loopback fabrics with allocated storage, for tests.
+//! Workers and ifaces on an in-process fabric, with [faults] to inject, for tests.
+//!
+//! ```
+//! use std::time::Duration;
+//! use rclink::{Config, Error, Fault, Tag};
+//! use rclink_host::loopback::{faults, worker_pair};
+//!
+//! let mut pair = worker_pair(&Config::new())?;
+//! faults(&pair.a).fail_post(0, Fault::Unreachable);
+//! let sent = pair.a.send(pair.a_to_b, Tag(1), b"doomed", Duration::from_secs(5));
+//! assert_eq!(sent, Err(Error::ConnectionLost(Fault::Unreachable)));
+//! # Ok::<(), rclink::SetupError>(())
+//! ```
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use rclink::{Config, Descriptor, Endpoint, Peer, RcIface, SetupError, SetupErrorKind, Worker};
+use rclink::transport::{Endpoint, RcIface};
+use rclink::{Config, Descriptor, Peer, SetupError, SetupErrorKind};
 use rclink_loopback::Bell;
-pub use rclink_loopback::{Fabric, Loopback};
+pub use rclink_loopback::{Fabric, Faulty, Feature, Loopback, Odds};
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::{allocate, connect, connect_workers, open_device, worker_on};
+use crate::{allocate, connect_ifaces, connect_workers, iface_on, worker_on};
 
-/// Two ifaces on one fabric, and a connection between them.
-#[derive(Debug)]
-pub struct Pair {
-    /// One iface.
-    pub a: RcIface<Loopback>,
-    /// The other.
-    pub b: RcIface<Loopback>,
-    /// The endpoint on `a`.
-    pub a_to_b: Endpoint,
-    /// The endpoint on `b`.
-    pub b_to_a: Endpoint,
-}
+/// A worker on a loopback port, which has no [faults] until they are set.
+pub type Worker = rclink::Worker<Iface>;
 
-/// Opens two ifaces on a new fabric, and connects them.
-///
-/// # Errors
-/// Names the setting or the step that failed.
-pub fn pair(config: &Config) -> Result<Pair, SetupError> {
-    let fabric = fabric()?;
-    let open = || open_device(port(&fabric, config)?, config);
-    let (mut a, mut b) = (open()?, open()?);
-    let (a_to_b, b_to_a) = connect(&mut a, &mut b)?;
-    Ok(Pair { a, b, a_to_b, b_to_a })
-}
+/// An iface on such a port. Its [`device`](RcIface::device) takes the faults.
+pub type Iface = RcIface<Faulty<Loopback>>;
 
 /// Two workers on one fabric, and a connection between them.
 #[derive(Debug)]
 pub struct WorkerPair {
     /// One worker.
-    pub a: Worker<RcIface<Loopback>>,
+    pub a: Worker,
     /// The other.
-    pub b: Worker<RcIface<Loopback>>,
+    pub b: Worker,
     /// The peer on `a`.
     pub a_to_b: Peer,
     /// The peer on `b`.
@@ -53,10 +47,54 @@ pub struct WorkerPair {
 /// Names the setting or the step that failed.
 pub fn worker_pair(config: &Config) -> Result<WorkerPair, SetupError> {
     let fabric = fabric()?;
-    let open = || worker_on([open_device(port(&fabric, config)?, config)?], config);
-    let (mut a, mut b) = (open()?, open()?);
+    let (mut a, mut b) = (worker(&fabric, config)?, worker(&fabric, config)?);
     let (a_to_b, b_to_a) = connect_workers(&mut a, &mut b)?;
     Ok(WorkerPair { a, b, a_to_b, b_to_a })
+}
+
+/// Two ifaces on one fabric, and a connection between them.
+#[derive(Debug)]
+pub struct IfacePair {
+    /// One iface.
+    pub a: Iface,
+    /// The other.
+    pub b: Iface,
+    /// The endpoint on `a`.
+    pub a_to_b: Endpoint,
+    /// The endpoint on `b`.
+    pub b_to_a: Endpoint,
+}
+
+/// Opens two ifaces on a new fabric, and connects them.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn iface_pair(config: &Config) -> Result<IfacePair, SetupError> {
+    let fabric = fabric()?;
+    let (mut a, mut b) = (iface(&fabric, config)?, iface(&fabric, config)?);
+    let (a_to_b, b_to_a) = connect_ifaces(&mut a, &mut b)?;
+    Ok(IfacePair { a, b, a_to_b, b_to_a })
+}
+
+/// The device under `worker`, whose methods inject faults.
+pub fn faults(worker: &Worker) -> &Faulty<Loopback> {
+    worker.ifaces()[0].device()
+}
+
+/// Opens a worker on `fabric`, for [`connect_workers`] to join to any other there.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn worker(fabric: &Fabric, config: &Config) -> Result<Worker, SetupError> {
+    worker_on([iface(fabric, config)?], config)
+}
+
+/// Opens an iface on `fabric`, for [`connect_ifaces`] to join to any other there.
+///
+/// # Errors
+/// Names the setting or the step that failed.
+pub fn iface(fabric: &Fabric, config: &Config) -> Result<Iface, SetupError> {
+    iface_on(Faulty::new(port(fabric, config)?), config)
 }
 
 /// A new fabric.

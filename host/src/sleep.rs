@@ -3,12 +3,13 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use rclink::{Clock, Error, Events, Fault, IfaceOps, Instant, MAX_DEVICES, Worker};
+use rclink::transport::{IfaceOps, Interest};
+use rclink::{Clock, Descriptor, Error, Fault, Instant, MAX_DEVICES, Wait, Worker};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::descriptor::event_descriptor;
+use crate::descriptor::for_polling;
 
 /// The system's monotonic clock.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,48 +22,55 @@ impl Clock for SystemClock {
     }
 }
 
-/// Sleeps until `iface` may have one of `events` or a timer due, or for `timeout`. Returns `false`
-/// only if the timeout came first. Call `progress` until it finds nothing before sleeping again.
-///
-/// # Errors
-/// [`Error::Unsupported`] if the device has no event descriptor.
-pub fn sleep(iface: &mut impl IfaceOps, events: Events, timeout: Duration) -> Result<bool, Error> {
-    sleep_with(iface, events, &[], timeout)
+/// A [`Wait`] of at most this long, in which a blocking call spins for some tens of microseconds
+/// and then sleeps until there is work. A plain [`Duration`] spins throughout: it answers sooner,
+/// and keeps a CPU busy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sleeping(pub Duration);
+
+impl Wait for Sleeping {
+    fn timeout(&self) -> Duration {
+        self.0
+    }
+
+    fn idles_before_sleep(&self) -> Option<u32> {
+        Some(1000)
+    }
+
+    fn sleep(&mut self, descriptors: &[Descriptor], at_most: Duration) {
+        // The call goes round again, and ends at its timeout.
+        let _ = await_any(descriptors, &[], at_most);
+    }
 }
 
-/// As [`sleep`], or until one of `others`, such as a listener, is readable.
+/// Sleeps until `worker` may have work, one of its deadlines is due, one of `others` (such as a
+/// listener) is readable, or `timeout` has passed. Returns `false` only if the timeout came first.
+/// Call `progress` until it finds nothing, and take the events, before sleeping again.
 ///
 /// # Errors
-/// As for [`sleep`].
-pub fn sleep_with(
-    iface: &mut impl IfaceOps,
-    events: Events,
-    others: &[BorrowedFd<'_>],
-    timeout: Duration,
-) -> Result<bool, Error> {
-    let armed = iface.arm(events);
-    sleep_armed(armed, std::slice::from_ref(iface), iface.next_deadline(), others, timeout)
-}
-
-/// As [`sleep`], until any iface of `worker` may have work, or one of its deadlines is due.
-///
-/// # Errors
-/// [`Error::Unsupported`] if a device has no event descriptor.
-pub fn sleep_worker(worker: &mut Worker<impl IfaceOps>, timeout: Duration) -> Result<bool, Error> {
-    sleep_worker_with(worker, &[], timeout)
-}
-
-/// As [`sleep_worker`], or until one of `others`, such as a listener, is readable.
-///
-/// # Errors
-/// As for [`sleep_worker`].
-pub fn sleep_worker_with(
+/// [`Error::Unsupported`] if a device has no event descriptor, or [`Error::ConnectionLost`] once
+/// one has failed.
+pub fn sleep_worker(
     worker: &mut Worker<impl IfaceOps>,
     others: &[BorrowedFd<'_>],
     timeout: Duration,
 ) -> Result<bool, Error> {
     let armed = worker.arm();
     sleep_armed(armed, worker.ifaces(), worker.next_deadline(), others, timeout)
+}
+
+/// As [`sleep_worker`], for an iface that is to be woken for `events`.
+///
+/// # Errors
+/// As for [`sleep_worker`].
+pub fn sleep_iface(
+    iface: &mut impl IfaceOps,
+    events: Interest,
+    others: &[BorrowedFd<'_>],
+    timeout: Duration,
+) -> Result<bool, Error> {
+    let armed = iface.arm(events);
+    sleep_armed(armed, std::slice::from_ref(iface), iface.next_deadline(), others, timeout)
 }
 
 fn sleep_armed(
@@ -78,13 +86,25 @@ fn sleep_armed(
     }
     let until_timer =
         deadline.zip(ifaces.first()).map_or(Duration::MAX, |(due, iface)| due.since(iface.now()));
+    let own: Option<heapless::Vec<_, MAX_DEVICES>> =
+        ifaces.iter().map(IfaceOps::event_descriptor).collect();
+    let is_woken = await_any(&own.ok_or(Error::Unsupported)?, others, timeout.min(until_timer))?;
+    Ok(is_woken || until_timer <= timeout)
+}
+
+/// Waits for a device's descriptor or another.
+fn await_any(
+    devices: &[Descriptor],
+    others: &[BorrowedFd<'_>],
+    timeout: Duration,
+) -> Result<bool, Error> {
     let mut own = heapless::Vec::<_, MAX_DEVICES>::new();
-    for iface in ifaces {
-        let descriptor = event_descriptor(iface).ok_or(Error::Unsupported)?;
+    for descriptor in devices {
+        let descriptor = for_polling(descriptor).ok_or(Error::Unsupported)?;
         own.push(descriptor).map_err(|_| Error::Unsupported)?;
     }
-    let is_woken = await_readable(own.iter().chain(others), timeout.min(until_timer));
-    Ok(is_woken.map_err(|_| Error::ConnectionLost(Fault::Device))? || until_timer <= timeout)
+    await_readable(own.iter().chain(others), timeout)
+        .map_err(|_| Error::ConnectionLost(Fault::Device))
 }
 
 /// Returns `false` only if the timeout came first. It allocates only for many descriptors.
@@ -115,13 +135,64 @@ mod tests {
         config.keepalive = None;
         let crate::loopback::WorkerPair { mut a, mut b, a_to_b, .. } =
             crate::loopback::worker_pair(&config).unwrap();
-        assert_eq!(sleep_worker(&mut b, Duration::from_millis(1)), Ok(false));
+        assert_eq!(sleep_worker(&mut b, &[], Duration::from_millis(1)), Ok(false));
         std::thread::scope(|scope| {
             scope.spawn(|| a.try_send(a_to_b, Tag(1), b"wake").unwrap());
             while b.probe(Tag(1)).is_none() {
-                assert_eq!(sleep_worker(&mut b, Duration::from_secs(60)), Ok(true));
+                assert_eq!(sleep_worker(&mut b, &[], Duration::from_secs(60)), Ok(true));
                 b.progress();
             }
         });
+    }
+
+    /// Notes how long each sleep may last, and lets the peer act instead.
+    struct Scripted<F>(Duration, Vec<Duration>, F);
+
+    impl<F: FnMut()> Wait for Scripted<F> {
+        fn timeout(&self) -> Duration {
+            self.0
+        }
+
+        fn idles_before_sleep(&self) -> Option<u32> {
+            Some(0)
+        }
+
+        fn sleep(&mut self, descriptors: &[Descriptor], at_most: Duration) {
+            self.1.push(at_most);
+            assert_eq!(await_any(descriptors, &[], Duration::ZERO), Ok(false));
+            self.2();
+            assert_eq!(await_any(descriptors, &[], Duration::ZERO), Ok(true));
+        }
+    }
+
+    #[test]
+    fn a_blocking_call_sleeps_armed_and_no_longer_than_its_timeout() {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let mut config = Config::small();
+        config.keepalive = None;
+        let mut pair = crate::loopback::worker_pair(&config).unwrap();
+        let send = || pair.a.try_send(pair.a_to_b, Tag(1), b"wake").unwrap();
+        let mut wait = Scripted(HOUR, Vec::new(), send);
+        assert_eq!(pair.b.receive(Tag(1), &mut [0; 4], &mut wait).unwrap().len, 4);
+        assert!(matches!(wait.1[..], [at_most] if at_most <= HOUR), "{:?}", wait.1);
+    }
+
+    #[test]
+    fn sleeping_calls_time_out_and_wake_each_other() {
+        let (config, patience) = (Config::small(), Sleeping(Duration::from_secs(60)));
+        let mut pair = crate::loopback::worker_pair(&config).unwrap();
+        assert_eq!(pair.b.wait_event(Sleeping(Duration::from_millis(5))), Err(Error::TimedOut));
+        let (message, mut room) = (vec![7; 100_000], vec![0; 100_000]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                pair.a.send(pair.a_to_b, Tag(1), &message, patience).unwrap();
+                pair.a.close(pair.a_to_b, patience).unwrap();
+            });
+            std::thread::sleep(Duration::from_millis(20));
+            pair.b.receive(Tag(1), &mut room, patience).unwrap();
+            let ended = pair.b.wait_event(patience);
+            assert_eq!(ended, Ok(rclink::Event::PeerEnded(pair.b_to_a, Error::Closed)));
+        });
+        assert!(room == message);
     }
 }

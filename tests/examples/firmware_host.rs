@@ -1,4 +1,4 @@
-//! The host of the sensor in `firmware/`: `firmware_host BACKEND DEVICE`.
+//! The host of the sensor in `firmware/`: `firmware_host BACKEND:DEVICE`.
 //!
 //! It has the sensor stream into a ring in its memory, checks every byte, and sends commands
 //! meanwhile. It hangs up in mid-stream, does it all again when the sensor calls back, and halts it.
@@ -11,7 +11,7 @@ use std::time::Duration;
 use protocol::*;
 use rclink::{Access, Clock, Config, Filter, MemoryOps, Peer, Region, Tag};
 use rclink_host::connection::listen;
-use rclink_host::{SystemClock, Worker, allocate, open_worker, sleep_worker};
+use rclink_host::{DeviceName, SystemClock, Worker, allocate, open_worker, sleep_worker};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -21,15 +21,13 @@ const BLOCKS: u32 = 256;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 fn main() -> Result {
-    let [Some(backend), Some(device)] = [1, 2].map(|index| std::env::args().nth(index)) else {
-        return Err("usage: firmware_host BACKEND DEVICE".into());
-    };
+    let device = std::env::args().nth(1).ok_or("usage: firmware_host BACKEND:DEVICE")?;
     let mut config = Config::new();
     (config.max_endpoints, config.rx_queue_len, config.tx_buffers) = (4, 64, 16);
     (config.worker.max_requests, config.timeout) = (16, Some(Duration::from_secs(8)));
-    let worker = &mut open_worker(backend.parse()?, Some(&device), &config)?;
+    let worker = &mut open_worker([device.parse::<DeviceName>()?], &config)?;
     let mut listener = listen(HOST)?.with_timeout(PATIENCE);
-    println!("listening on {HOST}, with {backend} on {device}");
+    println!("listening on {HOST}, with {device}");
 
     for is_last in [false, true] {
         let peer = listener.accept(worker, PATIENCE)?;
@@ -127,7 +125,7 @@ impl Sensor<'_> {
                 let len = finished.envelope.map_or(0, |envelope| envelope.len);
                 return Ok(finished.into_result()?[..len].to_vec());
             } else if events == 0 {
-                sleep_worker(self.worker, PATIENCE)?;
+                sleep_worker(self.worker, &[], PATIENCE)?;
             }
         }
     }

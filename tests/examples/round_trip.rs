@@ -4,7 +4,8 @@
 use std::time::{Duration, Instant};
 
 use rclink::{Config, Peer, Tag};
-use rclink_host::{Backend, connect_workers, open_worker, tokio::Worker};
+use rclink_host::tokio::Worker;
+use rclink_host::{Backend, connect_workers, open_worker};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const WARM_UP: usize = 2_000;
@@ -85,7 +86,7 @@ fn report<C: Channel>(name: &str, client: C::Parts, server: C::Parts) -> Result 
 
 fn main() -> Result {
     for (name, micros) in [("shm", 0), ("shm, 50 µs of polling", 50)] {
-        let open = || open_worker(Backend::Shm, None, &Config::new());
+        let open = || open_worker([Backend::Shm], &Config::new());
         let (mut a, mut b, busy_poll) = (open()?, open()?, Duration::from_micros(micros));
         let (ab, ba) = connect_workers(&mut a, &mut b)?;
         report::<(Worker, Peer)>(name, (a, ab, busy_poll), (b, ba, busy_poll))?;

@@ -70,27 +70,12 @@ macro_rules! on_every_backend {
     };
 }
 
-/// Runs the README's program as a doctest.
+/// Runs the programs of the README and the manual as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
-struct Readme;
-
-/// Runs the program of the worker's manual as a doctest.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/protocols.md")]
-struct Protocols;
-
-/// Runs the programs of the manual of connections as doctests.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/connections.md")]
-struct Connections;
-
-/// Runs the program of the transport's manual as a doctest.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/transport.md")]
-struct Transport;
-
-/// Runs the program of the manual of futures as a doctest.
-#[cfg(doctest)]
 #[doc = include_str!("../../docs/async.md")]
-struct Async;
+#[doc = include_str!("../../docs/connections.md")]
+#[doc = include_str!("../../docs/guide.md")]
+#[doc = include_str!("../../docs/protocols.md")]
+#[doc = include_str!("../../docs/transport.md")]
+struct Manual;

@@ -5,17 +5,18 @@ use std::ops::{Deref, DerefMut};
 
 use rclink::device::{DeviceFeatures, DeviceOps};
 use rclink::prelude::*;
-use rclink::{
-    Access, AmId, Buffer, Completion, Endpoint, EndpointCounters, EndpointSnapshot, Error, Handler,
-    Message, Outcome, RcIface, Region, RemoteKey, Resume,
+use rclink::transport::{
+    AmId, Completion, Endpoint, EndpointCounters, EndpointSnapshot, Handler, Message, Outcome,
+    RcIface, RemoteKey, Resume,
 };
+use rclink::{Access, Buffer, Error, Region};
 
 use crate::{Drive, TestClock, Wrapper};
 
 /// The type that every scenario runs on.
 pub type Iface = RcIface<Wrapper>;
 /// What a handler of an [`Iface`] is lent.
-pub type Context<'a> = rclink::Context<'a, Iface>;
+pub type Context<'a> = rclink::transport::Context<'a, Iface>;
 
 /// The id of a message whose id does not matter.
 pub const ID: AmId = AmId::of::<7>();
@@ -71,12 +72,12 @@ impl From<Outcome<'_>> for Done {
             user_data: outcome.user_data(),
             bytes: outcome.bytes().unwrap_or_default().to_vec(),
             value: outcome.value(),
-            buffers: outcome.into_buffers().into_iter().collect(),
+            buffers: outcome.into_buffers().drain().collect(),
         }
     }
 }
 
-/// What is left of the pools that endpoints share, as in a [`Snapshot`](rclink::Snapshot).
+/// What is left of the pools that endpoints share, as in a [`IfaceSnapshot`](rclink::transport::IfaceSnapshot).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct Free {

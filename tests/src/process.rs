@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use rclink::prelude::*;
-use rclink::{Address, Endpoint, RemoteKey};
+use rclink::transport::{Address, Endpoint, RemoteKey};
 
 use crate::{Drive, Node};
 

@@ -5,7 +5,8 @@ use std::convert::identity;
 use std::fmt;
 
 use rclink::prelude::*;
-use rclink::{Address, Buffer, Completion, Config, Endpoint, RcIface, SetupError};
+use rclink::transport::{Address, Completion, Endpoint, RcIface};
+use rclink::{Buffer, Config, SetupError};
 use rclink_loopback::Faulty;
 
 use crate::backend::{AnyDevice, Source};
@@ -60,7 +61,7 @@ impl Rig {
 
     /// Opens a node on `device`.
     pub fn open(&self, device: Wrapper, config: &Config) -> Result<Node, SetupError> {
-        self.open_in(device, config, rclink_host::allocate(config.storage_bytes())?)
+        self.open_in(device, config, rclink_host::allocate(config.iface_storage_bytes())?)
     }
 
     /// Opens a node on `device`, in `storage`.

@@ -6,10 +6,16 @@ use std::task::Waker;
 use std::time::Duration;
 
 use rclink::prelude::*;
-use rclink::{Access, Atomic, Buffer, Completion, Endpoint, Error, Events, Handler, Kept};
-use rclink::{AtomicMode, Event, Filter, Label, Message, RemoteKey, RendezvousScheme, Resume, Tag};
-use rclink_tests::{Context, Drive, ID, Iface, Pair, Rig, TestClock, config};
-use rclink_tests::{driving, on_every_backend, plain, worker_config};
+use rclink::transport::{
+    Completion, Endpoint, Handler, Interest, Kept, Message, RemoteKey, Resume,
+};
+use rclink::{
+    Access, Atomic, AtomicMode, Buffer, Error, Event, Filter, Label, RendezvousScheme, Tag,
+};
+use rclink_tests::{
+    Context, Drive, ID, Iface, Pair, Rig, TestClock, config, driving, on_every_backend, plain,
+    worker_config,
+};
 
 on_every_backend!(
     no_operation_allocates,
@@ -97,7 +103,7 @@ impl Quiet {
         self.until("room", |q| q.pair.a.poll_flush_all() && q.pair.a.window(q.pair.ab) > 0);
         let completion = start(&mut self.pair.a, self.pair.ab).map_err(E::into).unwrap();
         self.pair.a.set_waker(completion, Waker::noop()).unwrap();
-        self.until("an operation", |q| q.pair.a.is_complete(completion).unwrap());
+        self.until("an operation", |q| q.pair.a.is_finished(completion).unwrap());
         let outcome = self.pair.a.take(completion).unwrap().unwrap();
         outcome.status().unwrap();
         outcome.into_buffer()
@@ -125,7 +131,7 @@ impl Quiet {
         let buffer = self.run(|a, to| a.put_zcopy(to, key, [buffer])).unwrap();
         let buffer = self.run(|a, to| a.put_notify(to, key, buffer, ID, b"notice")).unwrap();
         let buffer = self.run(|a, to| a.get_zcopy(to, key, buffer)).unwrap();
-        self.retry(|q| q.pair.a.arm(Events::all()));
+        self.retry(|q| q.pair.a.arm(Interest::all()));
         self.pass(Duration::from_secs(1));
         buffer
     }
@@ -171,7 +177,7 @@ fn no_worker_operation_allocates(rig: &Rig) {
 
         for len in [0, 8, 500, 2500, LONGEST] {
             let receive = p.b.start_receive(Filter::ANY, buffer).unwrap();
-            p.a.send(p.ab, Tag(1).synchronous(), &bytes[..len], driving(&mut p.b)).unwrap();
+            p.a.send(p.ab, Label::synchronous(Tag(1)), &bytes[..len], driving(&mut p.b)).unwrap();
             buffer = p.on_b(receive).into_result().unwrap();
 
             buffer.set_len(len).unwrap();

@@ -6,8 +6,8 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use rclink::{
-    Buffer, Config, Error, Event, Fault, Filter, Finished, Pack, Peer, RendezvousScheme, Request,
-    Returned, Tag, Threshold, Unpack,
+    Buffer, Config, Error, Event, Fault, Filter, Finished, Label, Pack, Peer, RendezvousScheme,
+    Request, Returned, Tag, Threshold, Unpack,
 };
 use rclink_host::loopback::{WorkerPair, worker_pair};
 use rclink_host::{Backend, Worker, allocate, connect_workers, open_worker};
@@ -115,7 +115,7 @@ fn a_lent_sink_that_unwinds_on_arrival_leaves_the_posted_receives_whole() {
 #[test]
 fn a_lent_sink_that_unwinds_on_a_stored_message_frees_it_and_answers_its_sender() {
     let mut pair = pair();
-    let sent = pair.a.start_send(pair.a_to_b, Tag(1).synchronous(), allocate(LONE).unwrap());
+    let sent = pair.a.start_send(pair.a_to_b, Label::synchronous(Tag(1)), allocate(LONE).unwrap());
     settle(&mut pair);
     unwinds(|| pair.b.receive_unpacked(Tag(1), &mut Brittle { len: LONE, breaks_at: 1 }, PATIENCE));
     settle(&mut pair);
@@ -253,9 +253,9 @@ fn a_sleeper_meets_its_deadline_in_its_first_progress() {
 fn a_close_that_is_canceled_tells_the_other_side_as_an_abort_does() {
     let mut config = config();
     config.keepalive = None;
-    let [mut a, mut b] = [(); 2].map(|()| open_worker(Backend::Shm, None, &config).unwrap());
+    let [mut a, mut b] = [(); 2].map(|()| open_worker([Backend::Shm], &config).unwrap());
     let (a_to_b, b_to_a) = connect_workers(&mut a, &mut b).unwrap();
-    let _unmatched = a.start_send(a_to_b, Tag(1).synchronous(), allocate(8).unwrap());
+    let _unmatched = a.start_send(a_to_b, Label::synchronous(Tag(1)), allocate(8).unwrap());
     let close = a.start_close(a_to_b).unwrap();
     (0..100).for_each(|_| _ = a.progress() + b.progress());
     a.cancel(close).unwrap();
@@ -272,7 +272,7 @@ fn announce_split(receivers_scheme: RendezvousScheme) -> (Worker, Request<Buffer
         config.worker.rendezvous_threshold = Threshold::From(1);
         config.worker.rendezvous_scheme = scheme;
         config.worker.cancel_timeout = Duration::from_millis(1);
-        open_worker(Backend::Shm, None, &config).unwrap()
+        open_worker([Backend::Shm], &config).unwrap()
     });
     let (to_receiver, to_sender) = connect_workers(&mut sender, &mut receiver).unwrap();
     // In the device's memory, which the receiver can read with no help.

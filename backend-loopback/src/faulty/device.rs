@@ -335,7 +335,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
             wakeups -= Wakeups::SEND_COMPLETION;
         }
         if state.arrivals.held {
-            wakeups -= Wakeups::ANY_ARRIVAL;
+            wakeups -= Wakeups::ARRIVAL;
         }
         self.inner.arm(wakeups)?;
         let has_room = !state.posts_blocked && core::mem::take(&mut state.owes_retry);

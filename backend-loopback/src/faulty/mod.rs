@@ -11,7 +11,8 @@ mod stale;
 use core::cell::RefCell;
 
 use rclink::device::{DeviceFeatures, DeviceInfo, Path, QpSlot};
-use rclink::{AtomicKinds, Endpoint, Error, Fault, Resource};
+use rclink::transport::{AtomicKinds, Endpoint};
+use rclink::{Error, Fault, Resource};
 
 use dice::Dice;
 pub use dice::Odds;
@@ -23,7 +24,7 @@ use stale::Stale;
 ///
 /// With none set, it is the device that it wraps. The methods that take `self` choose what kind of
 /// device it is, before an iface is opened on it. Those that take `&self` work at any time,
-/// through [`RcIface::device`](rclink::RcIface::device).
+/// through [`RcIface::device`](rclink::transport::RcIface::device).
 ///
 /// The same seed and the same calls give the same faults, so a failure on a deterministic device
 /// such as [`Loopback`](crate::Loopback) can be replayed.

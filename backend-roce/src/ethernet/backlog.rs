@@ -1,7 +1,7 @@
 //! Frames that wait for a network stack.
 
 use rclink::SetupError;
-use rclink::device::{Arena, Table};
+use rclink::storage::{Arena, Table};
 
 /// Frames end to end, each behind its length. The room comes back when all have been taken.
 pub struct Backlog {

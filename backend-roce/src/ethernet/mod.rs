@@ -13,7 +13,7 @@ use core::cell::RefCell;
 use core::fmt;
 use core::net::Ipv4Addr;
 
-use rclink::device::Arena;
+use rclink::storage::Arena;
 use rclink::{Buffer, Config, Descriptor, Mtu, SetupError};
 
 use self::backlog::Backlog;

@@ -3,7 +3,7 @@
 use core::net::Ipv4Addr;
 
 use rclink::SetupError;
-use rclink::device::{Arena, Table};
+use rclink::storage::{Arena, Table};
 
 use crate::Mac;
 

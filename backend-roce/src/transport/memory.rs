@@ -3,9 +3,8 @@
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
-use rclink::device::{
-    Arena, AtomicRequest, DeviceKey, MemorySlot, Opcode, RemoteAddress, Span, Table, Work,
-};
+use rclink::device::{AtomicRequest, DeviceKey, MemorySlot, Opcode, RemoteAddress, Span, Work};
+use rclink::storage::{Arena, Table};
 use rclink::{Access, Atomic, SetupError};
 
 use super::MAX_SPANS;

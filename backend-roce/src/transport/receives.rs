@@ -2,7 +2,8 @@
 
 use core::ptr::NonNull;
 
-use rclink::device::{Arena, Arrival, QpNumber, ReceivePool, ReceiveSlot, Table};
+use rclink::device::{Arrival, QpNumber, ReceivePool, ReceiveSlot};
+use rclink::storage::{Arena, Table};
 use rclink::{Fault, SetupError};
 
 /// The right to write a posted buffer, which a message has taken. Reporting it uses this up.

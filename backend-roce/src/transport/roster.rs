@@ -1,7 +1,8 @@
 //! A queue of QPs in which each is at most once.
 
 use rclink::SetupError;
-use rclink::device::{Arena, QpSlot, Table};
+use rclink::device::QpSlot;
+use rclink::storage::{Arena, Table};
 
 pub struct Roster {
     /// For each member, the one after it. The last names the first.

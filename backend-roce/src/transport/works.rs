@@ -1,6 +1,7 @@
 //! Posted works. Each stays in one place until it has been acknowledged and reported.
 
-use rclink::device::{Arena, Opcode, SendCompletion, Table, WorkFlags, WorkId};
+use rclink::device::{Opcode, SendCompletion, WorkFlags, WorkId};
+use rclink::storage::{Arena, Table};
 use rclink::{Fault, SetupError};
 
 use super::memory::{Loan, Pieces, Registrations};

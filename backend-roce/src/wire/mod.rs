@@ -11,8 +11,7 @@ mod sequence;
 mod tests;
 
 pub use arp::Arp;
-pub use frame::{Envelope, Frame, Mac};
-pub use frame::{FRAME_HEADER, mtu_within};
+pub use frame::{Envelope, FRAME_HEADER, Frame, Mac, mtu_within};
 #[cfg(feature = "std")]
 pub use frame::{IP_OVERHEAD, PORT, seal};
 #[cfg(feature = "std")]

@@ -9,9 +9,9 @@ use rclink::device::{
     LinkKind, MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool,
     ReceiveSlot, SendCompletion, Wakeups, Work,
 };
+use rclink::transport::AtomicKinds;
 use rclink::{
-    Access, AtomicKinds, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError,
-    SetupErrorKind,
+    Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
 
 use super::inbox::Inbox;

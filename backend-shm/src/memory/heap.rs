@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rclink::Buffer;
-use rclink::device::{Lease, Ledger};
+use rclink::storage::{Lease, Ledger};
 use rustix::io::{self, Errno};
 
 use crate::segment::{Mapping, Rights, Segment};

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use rclink::device::Span;
 
 /// The most spans in a work: a header and a full gather list.
-pub const MAX: usize = rclink::MAX_GATHER + 1;
+pub const MAX: usize = rclink::transport::MAX_GATHER + 1;
 
 #[inline]
 pub fn len(spans: &[Span]) -> usize {

@@ -9,7 +9,8 @@ mod speed;
 pub use list::{active_names, find};
 use quirks::Quirks;
 use rclink::device::{DeviceFeatures, DeviceInfo};
-use rclink::{AtomicKinds, Mtu, SetupError, SetupErrorKind};
+use rclink::transport::AtomicKinds;
+use rclink::{Mtu, SetupError, SetupErrorKind};
 pub use route::Route;
 
 use crate::sys::*;

@@ -177,7 +177,7 @@ impl OpenQueues {
             self.send_cq.request_notification();
             waiting |= self.send_cq.has_entries();
         }
-        if wakeups.contains(Wakeups::ANY_ARRIVAL) {
+        if wakeups.contains(Wakeups::ARRIVAL) {
             self.receive_cq.request_notification();
             waiting |= self.receive_cq.has_entries();
         }

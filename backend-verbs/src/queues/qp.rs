@@ -3,8 +3,7 @@
 use rclink::device::{AckTimeout, Path, Psn, QpSlot, RnrTimer};
 use rclink::{Config, SetupError, SetupErrorKind};
 
-use super::ENTRY_BYTES;
-use super::too_large;
+use super::{ENTRY_BYTES, too_large};
 use crate::error::Errno;
 use crate::port::{Port, Route};
 use crate::sender::{MAX_INLINE, SendLimits};

@@ -2,8 +2,9 @@
 
 use core::ptr;
 
+use rclink::Atomic;
 use rclink::device::{Opcode, QpSlot, Work, WorkFlags};
-use rclink::{Atomic, AtomicKinds};
+use rclink::transport::AtomicKinds;
 
 use super::{MAX_INLINE, SendLimits};
 use crate::sys::*;

@@ -3,9 +3,9 @@
 use core::time::Duration;
 
 use rclink::prelude::*;
-use rclink::{
-    AmId, Atomic, Buffer, Context, Endpoint, Error, Fault, Handler, Message, RcIface, Region, ucx,
-};
+use rclink::storage::Lease;
+use rclink::transport::{AmId, Context, Endpoint, Handler, Message, RcIface};
+use rclink::{Atomic, Buffer, Error, Fault, Region, ucx};
 
 use super::*;
 use crate::sys::*;
@@ -38,7 +38,7 @@ impl Memory {
 }
 
 pub fn storage() -> Memory {
-    Memory::new(config().storage_bytes())
+    Memory::new(config().iface_storage_bytes())
 }
 
 pub fn open_iface(storage: &mut Memory) -> Result<Iface, SetupError> {

@@ -1,7 +1,8 @@
 //! Receiving with no shared receive queue. The fake fails a test that posts a buffer twice.
 
 use rclink::prelude::*;
-use rclink::{Error, Fault, RcIface, SetupErrorKind};
+use rclink::transport::RcIface;
+use rclink::{Error, Fault, SetupErrorKind};
 
 use super::fake::Model;
 use super::iface::{ID, Iface, Memory, Seen, clock, open_iface, pair, qp_of, settle, storage};
@@ -59,7 +60,8 @@ fn too_few_buffers_are_refused_with_a_remedy_that_works() {
 #[test]
 fn a_busy_qp_is_refilled_at_once_while_all_others_sit_on_their_shares() {
     for (config, share) in [(Config::new(), 3), (Config::small(), 1)] {
-        let (_fake, mut storage) = (Fake::install(irdma), Memory::new(config.storage_bytes()));
+        let (_fake, mut storage) =
+            (Fake::install(irdma), Memory::new(config.iface_storage_bytes()));
         let mut iface = open_with(&config, &mut storage);
         let pairs =
             Vec::from_iter((0..config.max_endpoints / 2).map(|_| pair(&mut iface).unwrap()));

@@ -1,6 +1,7 @@
 //! Finding devices, their limits, and failures while setting up and tearing down.
 
-use rclink::{Atomic, AtomicKinds, Error, SetupErrorKind};
+use rclink::transport::AtomicKinds;
+use rclink::{Atomic, Error, SetupErrorKind};
 
 use super::fake::FakeDevice;
 use super::*;
@@ -38,7 +39,7 @@ fn a_machine_with_no_usable_device_is_told_what_to_do() {
     let cases: [(fn(&mut Nic), _); 3] = [
         (|nic| nic.devices.clear(), "ibverbs-providers"),
         (|nic| nic.refusal = Some(("get_device_list", libc::ENOSYS)), "rdma link add"),
-        (|nic| nic.refusal = Some(("open_device", libc::EACCES)), "/dev/infiniband"),
+        (|nic| nic.refusal = Some(("iface_on", libc::EACCES)), "/dev/infiniband"),
     ];
     for (adjust, remedy) in cases {
         let _fake = Fake::install(adjust);

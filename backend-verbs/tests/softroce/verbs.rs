@@ -68,7 +68,7 @@ impl Side {
                 return found;
             }
             if self.device.arm(Wakeups::all()).is_ok() {
-                let fd = self.device.event_descriptor().unwrap().raw();
+                let fd = self.device.event_descriptor().unwrap().get();
                 let mut entry = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
                 // SAFETY: it is given one entry.
                 assert_eq!(unsafe { libc::poll(&mut entry, 1, 30_000) }, 1, "no wake-up");

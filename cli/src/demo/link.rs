@@ -4,10 +4,8 @@ use std::mem;
 
 use anyhow::{Context as _, Result, ensure};
 use rclink::prelude::*;
-use rclink::{
-    Access, AmId, Atomic, Buffer, Completion, Context, Endpoint, Error, Message, Outcome, Refused,
-    Region, RemoteKey,
-};
+use rclink::transport::{AmId, Completion, Context, Endpoint, Message, Outcome, RemoteKey};
+use rclink::{Access, Atomic, Buffer, Error, Refused, Region};
 use rclink_host::Iface;
 
 use crate::settings;
@@ -51,7 +49,7 @@ impl Exposed {
 
 impl Link {
     pub fn new([mut initiator, mut target]: [Iface; 2]) -> Result<Self> {
-        let (to_target, to_initiator) = rclink_host::connect(&mut initiator, &mut target)?;
+        let (to_target, to_initiator) = rclink_host::connect_ifaces(&mut initiator, &mut target)?;
         let limits = initiator.endpoint_capabilities(to_target)?;
         let piece = MAX_PIECE.min(limits.max_put_zcopy).min(limits.max_get_zcopy);
         ensure!(piece > 0, "the demo needs a device that can put and get");
@@ -139,7 +137,7 @@ impl Link {
     }
 
     fn outcome(&mut self, completion: Completion) -> Result<Outcome<'_>> {
-        self.until(|link| Ok(link.initiator.is_complete(completion)?.then_some(())))?;
+        self.until(|link| Ok(link.initiator.is_finished(completion)?.then_some(())))?;
         self.initiator.take(completion)?.context("the operation has no outcome")
     }
 

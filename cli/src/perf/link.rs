@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail};
 use rclink::prelude::*;
-use rclink::{Config, Endpoint, Peer};
+use rclink::transport::Endpoint;
+use rclink::{Config, Peer};
 use rclink_host::connection::{Connecting, Connection, Error};
 use rclink_host::{Iface, Worker};
 
@@ -68,7 +69,7 @@ impl Layer {
     pub fn join(self, other: Self) -> Result<[Joined; 2]> {
         match (self, other) {
             (Self::Transport(mut a), Self::Transport(mut b)) => {
-                let (on_a, on_b) = rclink_host::connect(&mut *a, &mut *b)?;
+                let (on_a, on_b) = rclink_host::connect_ifaces(&mut *a, &mut *b)?;
                 Ok([Joined::Transport(a, on_a), Joined::Transport(b, on_b)])
             }
             (Self::Worker(mut a), Self::Worker(mut b)) => {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use rclink::{AtomicKinds, Capabilities, Operations};
+use rclink::transport::{AtomicKinds, Capabilities, Operations};
 use serde::{Deserialize, Serialize};
 
 use super::protocol::Protocol;

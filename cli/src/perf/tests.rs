@@ -15,7 +15,7 @@ use crate::wait::PATIENCE;
 const SESSION: Session = Session { backend: Backend::Loopback, show_progress: false };
 
 fn pair() -> [Iface; 2] {
-    rclink_host::open_pair(Backend::Loopback, [None; 2], &Config::new()).unwrap()
+    crate::devices::open_pair(Backend::Loopback, [None; 2], &Config::new()).unwrap()
 }
 
 /// Every test, in every layout that it has.
@@ -45,7 +45,7 @@ fn plans() -> impl Iterator<Item = Plan> {
 /// server before the client does.
 fn run_after(first: impl FnOnce(u16), plan: Plan, server_verifies: bool) -> [Result<Report>; 2] {
     let (fabric, config) = (loopback::fabric().unwrap(), &Config::new());
-    let open = &|_| Ok(rclink_host::open_device(loopback::port(&fabric, config)?.into(), config)?);
+    let open = &|_| Ok(rclink_host::iface_on(loopback::port(&fabric, config)?.into(), config)?);
     let means = || Means { backends: &[Backend::Loopback], config, open };
     let listener = listen("127.0.0.1:0").unwrap();
     let port = listener.local_addr().port();

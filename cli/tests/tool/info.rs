@@ -6,7 +6,7 @@ use crate::support::{backend_info, run};
 
 #[test]
 fn json_gives_the_capabilities_that_the_library_reports() {
-    let iface = rclink_host::open(Backend::Loopback, None, &Default::default()).unwrap();
+    let iface = rclink_host::open_iface(Backend::Loopback, &Default::default()).unwrap();
     let loopback = backend_info("loopback");
     assert_eq!(loopback["available"], true);
     let listed = &loopback["devices"][0]["capabilities"];

@@ -116,7 +116,7 @@ fn a_server_outlasts_silent_slow_garbage_and_stalled_clients() {
     // These are accepted, and never say another word.
     let request = br#"rclink-perf 3 shm {"test":"get","heap":false,"size":8,"iterations":1,
         "warmup":0,"verify":false,"seed":0}"#;
-    let mut iface = rclink_host::open(Backend::Shm, None, &Config::new()).unwrap();
+    let mut iface = rclink_host::open_iface(Backend::Shm, &Config::new()).unwrap();
     for _ in 0..6 {
         let (start, mut head) = (rclink::Instant::default(), [0; 6]);
         let mut handshake = Handshake::client(request, start + std::time::Duration::MAX).unwrap();

@@ -10,9 +10,9 @@ pub use timers::{AckTimeout, RnrTimer};
 pub(crate) use validate::within;
 pub use worker::{RendezvousScheme, Threshold, WorkerConfig};
 
-use crate::Progress;
+use crate::ops::Progress;
 
-/// The settings of an [`RcIface`](crate::RcIface) and its device.
+/// The settings of an [`RcIface`](crate::rc::RcIface) and its device.
 ///
 /// Start from [`Config::new`] or [`Config::small`], and assign fields. Opening checks them all,
 /// and refuses what the device cannot apply. `None` means automatic unless a field says otherwise.

@@ -58,6 +58,7 @@ impl WorkerConfig {
 /// The sizes for which a protocol is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum Threshold {
     /// Wherever the cost model finds it cheapest.
     Auto,

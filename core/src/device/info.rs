@@ -3,7 +3,8 @@
 use core::ptr::NonNull;
 
 use super::{DeviceAddress, DeviceKey, QpIdentity, ReceiveSlot};
-use crate::{AtomicKinds, Config, Mtu};
+use crate::memory::AtomicKinds;
+use crate::{Config, Mtu};
 
 flags! {
     /// What a device has, beyond sends.

@@ -1,7 +1,7 @@
 //! What a backend implements.
 //!
 //! A device moves bytes and reports completions. Credits, signalling, flow control, flush, fence
-//! and failure belong to [`RcIface`](crate::RcIface), which drives a device in this order:
+//! and failure belong to [`RcIface`](crate::rc::RcIface), which drives a device in this order:
 //!
 //! 1. [`info`](DeviceOps::info), [`open`](DeviceOps::open), and `info` again for what was granted.
 //! 2. [`register`](DeviceOps::register) for its own buffers, then
@@ -33,7 +33,7 @@ pub use work::{
 };
 
 pub use crate::config::{AckTimeout, RnrTimer};
-pub use crate::memory::{Arena, AtomicRequest, Lease, Ledger, Table, read_shared, write_shared};
+pub use crate::memory::{AtomicRequest, read_shared, write_shared};
 use crate::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
 
 /// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
@@ -121,7 +121,10 @@ pub unsafe trait DeviceOps: Send {
     ///
     /// # Safety
     /// The pool stays registered until `close`.
-    unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError>;
+    unsafe fn attach_receive_pool(&mut self, _pool: ReceivePool) -> Result<(), SetupError> {
+        let remedy = "the device must implement this, or declare RECEIVES_IN_PLACE";
+        Err(SetupError::new(SetupErrorKind::Unsupported, "attaching the receive pool", remedy))
+    }
 
     /// Creates a QP in a free `slot`. Its number differs from that of every other QP here.
     ///
@@ -151,16 +154,18 @@ pub unsafe trait DeviceOps: Send {
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError>;
 
     /// Posts a send or a write of at most `max_inline` bytes, which `fill` writes into a slice of
-    /// that length in the device's own memory.
+    /// that length in the device's own memory. Not called if `max_inline` is zero.
     ///
     /// # Errors
     /// Nothing has been posted.
     fn post_inline(
         &mut self,
-        slot: QpSlot,
-        work: Inline,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<(), PostError>;
+        _slot: QpSlot,
+        _work: Inline,
+        _fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        Err(PostError::Failed(crate::Fault::LocalOperation))
+    }
 
     /// Posts all of `batch` or none of it.
     ///
@@ -185,7 +190,9 @@ pub unsafe trait DeviceOps: Send {
     ///
     /// # Safety
     /// The buffers are in the attached pool, and nothing else touches one until it is reported.
-    unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize;
+    unsafe fn post_receives(&mut self, _buffers: &[ReceiveSlot]) -> usize {
+        0
+    }
 
     /// Takes the next received message.
     fn poll_receive(&mut self) -> Option<Arrival>;

@@ -34,6 +34,12 @@ impl Span {
     pub const fn new(start: NonNull<u8>, len: u32, key: DeviceKey) -> Self {
         Self { start, len, key }
     }
+
+    /// Its memory.
+    #[inline(always)]
+    pub const fn bytes(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.start, self.len as usize)
+    }
 }
 
 /// What a work does with its spans. A device is given only those that its features promise.
@@ -181,6 +187,6 @@ flags! {
         /// A send completion.
         const SEND_COMPLETION = 1 << 0;
         /// An arrival: a message, a grant or a failed receive.
-        const ANY_ARRIVAL = 1 << 1;
+        const ARRIVAL = 1 << 1;
     }
 }

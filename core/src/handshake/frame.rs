@@ -4,7 +4,8 @@ use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::ConnectError;
-use crate::{Address, WorkerAddress};
+use crate::WorkerAddress;
+use crate::ops::Address;
 
 /// The most bytes of private data in a request or an acceptance, and of a reason for a rejection.
 pub const MAX_DATA: usize = 256;

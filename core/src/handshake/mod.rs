@@ -15,7 +15,8 @@
 //!
 //! ```
 //! use rclink::handshake::{ConnectError, Handshake, Stage};
-//! # use rclink::{IfaceOps, Peer, Worker};
+//! # use rclink::transport::IfaceOps;
+//! # use rclink::{Peer, Worker};
 //! # struct Socket;
 //! # impl Socket {
 //! #     fn send(&mut self, bytes: &[u8]) -> usize { bytes.len() }

@@ -3,10 +3,9 @@
 use super::ConnectError;
 use super::frame::MAX_ADDRESS;
 use crate::device::DeviceOps;
-use crate::{
-    Address, Endpoint, EndpointOps, Error, IfaceOps, Invalid, Peer, RcIface, SetupError,
-    SetupErrorKind, Worker, WorkerAddress,
-};
+use crate::ops::{Address, Endpoint, EndpointOps, IfaceOps};
+use crate::rc::RcIface;
+use crate::{Error, Invalid, Peer, SetupError, SetupErrorKind, Worker, WorkerAddress};
 
 /// The layer at which two sides connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +75,7 @@ impl<I: IfaceOps> Ends<Peer> for Worker<I> {
     }
 
     fn pack_end(&self, peer: Peer) -> Result<Packed, ConnectError> {
-        Ok(self.address(peer).map_err(lost)?.to_bytes().into_iter().collect())
+        Ok(self.address(peer).map_err(lost)?.to_bytes().iter().copied().collect())
     }
 
     fn connect_end(&mut self, peer: Peer, remote: &[u8]) -> Result<(), ConnectError> {
@@ -108,7 +107,7 @@ impl<D: DeviceOps> Ends<Endpoint> for RcIface<D> {
     }
 
     fn pack_end(&self, endpoint: Endpoint) -> Result<Packed, ConnectError> {
-        Ok(self.address(endpoint).map_err(lost)?.to_bytes().into_iter().collect())
+        Ok(self.address(endpoint).map_err(lost)?.to_bytes().iter().copied().collect())
     }
 
     fn connect_end(&mut self, endpoint: Endpoint, remote: &[u8]) -> Result<(), ConnectError> {

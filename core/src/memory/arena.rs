@@ -10,10 +10,11 @@ use crate::{SetupError, SetupErrorKind};
 /// Zeroed, aligned bytes for a `static`. Its size is the only place where sizes appear.
 ///
 /// ```
-/// use rclink::{Config, Storage};
+/// use rclink::storage::Storage;
+/// use rclink::Config;
 ///
 /// const CONFIG: Config = Config::small();
-/// type IfaceStorage = Storage<{ CONFIG.storage_bytes() }>;
+/// type IfaceStorage = Storage<{ CONFIG.iface_storage_bytes() }>;
 ///
 /// // Firmware gets this reference from `static_cell` or `cortex_m::singleton!`.
 /// let storage: &'static mut IfaceStorage = Box::leak(Box::new(Storage::new()));
@@ -23,7 +24,7 @@ use crate::{SetupError, SetupErrorKind};
 /// It can be lent only once:
 ///
 /// ```compile_fail,E0499
-/// let storage = Box::leak(Box::new(rclink::Storage::<64>::new()));
+/// let storage = Box::leak(Box::new(rclink::storage::Storage::<64>::new()));
 /// let (one, another) = (storage.lend(), storage.lend());
 /// ```
 #[repr(C, align(64))]

@@ -67,6 +67,7 @@ flags! {
 /// CPU's, so a region has one or the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum AtomicMode {
     /// The device does. The region's owner can load and store words, but not update them.
     Device,

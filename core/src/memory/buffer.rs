@@ -8,16 +8,14 @@ use super::{Lease, MAX_DEVICES};
 use crate::collections::Slot;
 use crate::{Error, Invalid};
 
-/// The most buffers in a gather list. A device may allow fewer.
-pub const MAX_GATHER: usize = 4;
-
 /// Owned bytes that a device can be trusted with.
 ///
 /// A buffer is used as a slice. A zero-copy operation takes it, and hands it back when the device
 /// has finished; forgetting one only leaks it.
 ///
 /// ```compile_fail,E0382
-/// # use rclink::{Buffer, Endpoint, EndpointOps, RemoteKey};
+/// # use rclink::transport::{Endpoint, EndpointOps, RemoteKey};
+/// # use rclink::Buffer;
 /// fn scribble(iface: &mut impl EndpointOps, to: Endpoint, key: RemoteKey, mut buffer: Buffer) {
 ///     let _ = iface.put_zcopy(to, key, buffer);
 ///     buffer[0] = 1; // The device may be reading it.
@@ -25,7 +23,8 @@ pub const MAX_GATHER: usize = 4;
 /// ```
 ///
 /// ```compile_fail,E0505
-/// # use rclink::{Buffer, Endpoint, EndpointOps, RemoteKey};
+/// # use rclink::transport::{Endpoint, EndpointOps, RemoteKey};
+/// # use rclink::Buffer;
 /// fn peek(iface: &mut impl EndpointOps, from: Endpoint, key: RemoteKey, buffer: Buffer) -> u8 {
 ///     let view = &buffer[..];
 ///     let _ = iface.get_zcopy(from, key, buffer);
@@ -179,50 +178,5 @@ impl fmt::Debug for Buffer {
 impl defmt::Format for Buffer {
     fn format(&self, f: defmt::Formatter<'_>) {
         defmt::write!(f, "Buffer({} of {} bytes)", self.len, self.capacity);
-    }
-}
-
-/// What a zero-copy operation takes: a [`Buffer`], or an array or `heapless::Vec` of them.
-pub trait Gather: sealed::Gather {}
-
-impl<T: sealed::Gather> Gather for T {}
-
-mod sealed {
-    use super::Buffer;
-
-    /// Sealed because the buffers that are checked must be the ones that are then kept.
-    pub trait Gather {
-        fn as_buffers(&self) -> &[Buffer];
-        fn into_buffers(self) -> impl Iterator<Item = Buffer>;
-    }
-
-    impl Gather for Buffer {
-        fn as_buffers(&self) -> &[Buffer] {
-            core::slice::from_ref(self)
-        }
-
-        fn into_buffers(self) -> impl Iterator<Item = Buffer> {
-            core::iter::once(self)
-        }
-    }
-
-    impl<const N: usize> Gather for [Buffer; N] {
-        fn as_buffers(&self) -> &[Buffer] {
-            self
-        }
-
-        fn into_buffers(self) -> impl Iterator<Item = Buffer> {
-            self.into_iter()
-        }
-    }
-
-    impl<const N: usize> Gather for heapless::Vec<Buffer, N> {
-        fn as_buffers(&self) -> &[Buffer] {
-            self
-        }
-
-        fn into_buffers(self) -> impl Iterator<Item = Buffer> {
-            self.into_iter()
-        }
     }
 }

@@ -10,6 +10,7 @@ mod atomic;
 mod buffer;
 #[allow(unsafe_code)]
 mod copy;
+mod gather;
 mod key;
 #[allow(unsafe_code)]
 mod lease;
@@ -20,9 +21,10 @@ mod word;
 
 pub use arena::{Arena, Storage, Table};
 pub use atomic::{Atomic, AtomicKinds, AtomicMode, AtomicRequest, Word};
-pub use buffer::{Buffer, Gather, MAX_GATHER};
+pub use buffer::Buffer;
 pub(crate) use copy::{concatenate, copy_message};
 pub use copy::{read_shared, write_shared};
+pub use gather::{Buffers, Gather, MAX_GATHER};
 pub use key::{Access, RemoteKey};
 pub(crate) use lease::Anchor;
 pub use lease::{Lease, Ledger};

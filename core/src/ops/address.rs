@@ -3,7 +3,7 @@
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::Format;
+use super::{Format, PackedBytes};
 use crate::device::{DeviceAddress, LinkKind, Psn, QpIdentity, QpNumber};
 use crate::{Error, Invalid, Mtu};
 
@@ -52,7 +52,7 @@ impl Address {
     }
 
     /// Packs the address, to be sent to the peer by any means.
-    pub fn to_bytes(&self) -> heapless::Vec<u8, { Self::MAX_PACKED_LEN }> {
+    pub fn to_bytes(&self) -> PackedBytes<{ Self::MAX_PACKED_LEN }> {
         let device = self.device.bytes();
         let envelope = Envelope {
             format: FORMAT,
@@ -65,10 +65,9 @@ impl Address {
             link_kind: self.device.kind().get(),
             device_len: device.len() as u8,
         };
-        let mut packed = heapless::Vec::new();
-        // There is room for both. Collecting would add a path to a panic.
-        let _ = packed.extend_from_slice(envelope.as_bytes());
-        let _ = packed.extend_from_slice(device);
+        let mut packed = PackedBytes::new();
+        packed.append(envelope.as_bytes());
+        packed.append(device);
         packed
     }
 
@@ -115,7 +114,7 @@ mod tests {
             read_depth: 16,
             grants: true,
         };
-        assert_eq!(address.to_bytes(), PACKED);
+        assert_eq!(address.to_bytes()[..], PACKED);
         assert_eq!(Address::from_bytes(&PACKED), Ok(address));
     }
 

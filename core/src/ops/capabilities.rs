@@ -1,7 +1,7 @@
 //! What an iface can do.
 
-use crate::AtomicKinds;
 use crate::device::Performance;
+use crate::memory::AtomicKinds;
 
 flags! {
     /// The operations that a device may lack. Short and copied active messages always work.

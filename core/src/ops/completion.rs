@@ -1,6 +1,7 @@
 //! How an operation ended.
 
-use crate::{Buffer, Error, MAX_GATHER};
+use crate::memory::{Buffers, MAX_GATHER};
+use crate::{Buffer, Error};
 
 /// The end of an operation: its status, the buffers it took, and what it fetched.
 #[derive(Debug)]
@@ -54,7 +55,7 @@ impl<'a> Outcome<'a> {
     }
 
     /// All the buffers that the operation took, in order, whether or not it succeeded.
-    pub fn into_buffers(self) -> heapless::Vec<Buffer, MAX_GATHER> {
-        self.buffers
+    pub fn into_buffers(self) -> Buffers {
+        Buffers(self.buffers)
     }
 }

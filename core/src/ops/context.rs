@@ -7,7 +7,8 @@ use super::{
     Address, AmId, Capabilities, Completion, Endpoint, EndpointOps, IfaceOps, Internal, Kept,
     MemoryOps, Message, Outcome, Pending,
 };
-use crate::{Access, Atomic, Buffer, Error, Gather, Refused, Region, RemoteKey, SetupError, Word};
+use crate::memory::{Gather, RemoteKey};
+use crate::{Access, Atomic, Buffer, Error, Refused, Region, SetupError, Word};
 
 /// An iface, lent to its handler.
 ///
@@ -15,7 +16,7 @@ use crate::{Access, Atomic, Buffer, Error, Gather, Refused, Region, RemoteKey, S
 /// it or replace it, so a message stays where it is for as long as its handler runs.
 ///
 /// ```compile_fail,E0599
-/// # use rclink::{Context, IfaceOps};
+/// # use rclink::transport::{Context, IfaceOps};
 /// fn reenter<I: IfaceOps>(context: &mut Context<I>) {
 ///     context.progress(&mut ());
 /// }
@@ -110,7 +111,7 @@ impl<I: EndpointOps> EndpointOps for Context<'_, I> {
         fn pending_remove(&mut self, request: Pending) -> Result<u64, Error>;
         fn pending_purge(&mut self, endpoint: Endpoint, purged: impl FnMut(u64))
             -> Result<(), Error>;
-        fn is_complete(&self, completion: Completion) -> Result<bool, Error>;
+        fn is_finished(&self, completion: Completion) -> Result<bool, Error>;
         fn take(&mut self, completion: Completion) -> Result<Option<Outcome<'_>>, Error>;
         fn abandon(&mut self, completion: Completion) -> Result<(), Error>;
         fn set_user_data(&mut self, completion: Completion, user_data: u64) -> Result<(), Error>;

@@ -4,7 +4,8 @@ use core::task::Waker;
 
 use super::sealed::Sealed;
 use super::{Address, AmId, Capabilities, Completion, Endpoint, Kept, Outcome, Pending};
-use crate::{Atomic, Error, Gather, Refused, RemoteKey, SetupError, Word};
+use crate::memory::{Gather, RemoteKey};
+use crate::{Atomic, Error, Refused, SetupError, Word};
 
 /// The part of [`IfaceOps`](super::IfaceOps) that a handler can use too.
 ///
@@ -222,7 +223,7 @@ pub trait EndpointOps: Sealed {
     fn pending_purge(&mut self, endpoint: Endpoint, purged: impl FnMut(u64)) -> Result<(), Error>;
 
     /// Whether the operation has ended.
-    fn is_complete(&self, completion: Completion) -> Result<bool, Error>;
+    fn is_finished(&self, completion: Completion) -> Result<bool, Error>;
 
     /// Takes the outcome if the operation has ended, which also ends the handle.
     fn take(&mut self, completion: Completion) -> Result<Option<Outcome<'_>>, Error>;

@@ -56,7 +56,7 @@ impl<I: IfaceOps, F: FnMut(&mut Context<'_, I>, Message<'_>)> Handler<I> for F {
 /// A received active message, read where the device left it.
 ///
 /// ```compile_fail,E0521
-/// # use rclink::{Context, IfaceOps, Message};
+/// # use rclink::transport::{Context, IfaceOps, Message};
 /// fn hoard<I: IfaceOps>(iface: &mut I) {
 ///     let mut payloads: Vec<&[u8]> = Vec::new();
 ///     // The device gets the bytes back when the handler returns.
@@ -78,6 +78,7 @@ pub struct Message<'a> {
 /// What became of a pending request's turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum Resume {
     /// It is finished, and leaves the queue.
     Done,

@@ -56,7 +56,7 @@ impl AmId {
     /// The id `ID`. From 32 up it does not compile.
     ///
     /// ```compile_fail,E0080
-    /// const TOO_HIGH: rclink::AmId = rclink::AmId::of::<32>();
+    /// const TOO_HIGH: rclink::transport::AmId = rclink::transport::AmId::of::<32>();
     /// ```
     pub const fn of<const ID: u8>() -> Self {
         const { Self::new(ID).expect("active message ids are below 32") }

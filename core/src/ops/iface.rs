@@ -4,8 +4,9 @@ use core::ptr::NonNull;
 
 use super::{Completion, EndpointOps, Handler, Kept, Message, Outcome, Tracer, Wait, Waiting};
 use crate::device::{DeviceAddress, RemoteAddress};
+use crate::memory::RemoteKey;
 use crate::proto::MemoryKind;
-use crate::{Buffer, Error, Instant, Invalid, MemoryOps, RemoteKey, SetupError};
+use crate::{Buffer, Error, Instant, Invalid, MemoryOps, SetupError};
 
 flags! {
     /// The directions that `progress` serves.
@@ -19,7 +20,7 @@ flags! {
 
 flags! {
     /// What a sleeping program wants to be woken for.
-    pub struct Events: u8 {
+    pub struct Interest: u8 {
         /// Anything that ends an operation or an endpoint, or lets a refused one go.
         const SEND = 1 << 0;
         /// An active message.
@@ -39,7 +40,7 @@ impl Descriptor {
     }
 
     /// Its number.
-    pub const fn raw(self) -> i32 {
+    pub const fn get(self) -> i32 {
         self.0
     }
 }
@@ -77,10 +78,10 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
         wait: impl Wait,
     ) -> Result<Outcome<'_>, Error> {
         let mut waiting = Waiting::new(wait);
-        while !self.is_complete(completion)? {
+        while !self.is_finished(completion)? {
             let events = self.progress(handler);
-            if !self.is_complete(completion)? {
-                waiting.pause(events, || self.now())?;
+            if !self.is_finished(completion)? {
+                waiting.pause(events, self)?;
             }
         }
         self.take(completion)?.ok_or(Invalid::StaleHandle.into())
@@ -109,7 +110,7 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     /// [`Error::TryAgain`] if `progress` has work to do first, [`Error::Unsupported`], or
     /// [`Error::ConnectionLost`] once the device itself has failed.
     #[doc(alias = "uct_iface_event_arm")]
-    fn arm(&mut self, events: Events) -> Result<(), Error>;
+    fn arm(&mut self, events: Interest) -> Result<(), Error>;
 
     /// When `progress` must next run, even if nothing arrives.
     fn next_deadline(&self) -> Option<Instant>;

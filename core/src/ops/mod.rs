@@ -11,6 +11,7 @@ mod handler;
 mod handles;
 mod iface;
 mod memory;
+mod packed;
 mod wait;
 
 pub use address::Address;
@@ -23,10 +24,11 @@ pub(crate) use format::Format;
 pub use handler::{Direction, Handler, Message, Resume, Trace, Tracer};
 pub use handles::{AmId, Completion, Endpoint, Kept, Pending};
 pub(crate) use iface::Internal;
-pub use iface::{Descriptor, Events, IfaceOps, Progress};
+pub use iface::{Descriptor, IfaceOps, Interest, Progress};
 pub use memory::MemoryOps;
+pub use packed::PackedBytes;
 pub use wait::Wait;
-pub(crate) use wait::Waiting;
+pub(crate) use wait::{Awaited, Descriptors, Waiting};
 
 /// The traits here are sealed. Memory safety rests on when they hand buffers back, and sealing
 /// lets them grow. A new transport implements [`DeviceOps`](crate::device::DeviceOps) instead.

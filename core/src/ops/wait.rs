@@ -2,12 +2,14 @@
 
 use core::time::Duration;
 
-use crate::{Error, Instant};
+use super::{Descriptor, IfaceOps, Interest};
+use crate::{Error, Instant, MAX_DEVICES};
 
 /// How long a blocking call may wait, and what it does meanwhile.
 ///
 /// A [`Duration`] spins for that long; `Duration::MAX` is for ever. A `(Duration, closure)` calls
-/// the closure instead of spinning: to yield, to sleep or, in a test, to drive the peer.
+/// the closure instead of spinning: to yield or, in a test, to drive the peer. On a host,
+/// `rclink_host::Sleeping` sleeps until there is work.
 pub trait Wait {
     /// The time allowed, by the iface's clock.
     fn timeout(&self) -> Duration;
@@ -15,6 +17,19 @@ pub trait Wait {
     /// Called after each `progress` that left the call waiting and found nothing to do.
     fn idle(&mut self) {
         core::hint::spin_loop();
+    }
+
+    /// How many times in a row the call idles before it arms its ifaces to [`sleep`](Self::sleep)
+    /// instead. By default it never does, and it idles on if they cannot be armed.
+    fn idles_before_sleep(&self) -> Option<u32> {
+        None
+    }
+
+    /// Sleeps until one of `descriptors` is readable, for no longer than `at_most`. It may return
+    /// early.
+    fn sleep(&mut self, descriptors: &[Descriptor], at_most: Duration) {
+        let _ = (descriptors, at_most);
+        self.idle();
     }
 }
 
@@ -42,12 +57,43 @@ impl<W: Wait + ?Sized> Wait for &mut W {
     fn idle(&mut self) {
         (**self).idle();
     }
+
+    fn idles_before_sleep(&self) -> Option<u32> {
+        (**self).idles_before_sleep()
+    }
+
+    fn sleep(&mut self, descriptors: &[Descriptor], at_most: Duration) {
+        (**self).sleep(descriptors, at_most);
+    }
+}
+
+pub(crate) type Descriptors = heapless::Vec<Descriptor, MAX_DEVICES>;
+
+/// What a blocking call waits on: an iface or a worker.
+pub(crate) trait Awaited {
+    fn clock(&self) -> Instant;
+
+    /// Arms, and gives what to sleep on and until when; or `None` if it must not sleep.
+    fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)>;
+}
+
+impl<I: IfaceOps> Awaited for I {
+    fn clock(&self) -> Instant {
+        self.now()
+    }
+
+    fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {
+        self.arm(Interest::all()).ok()?;
+        Some((Descriptors::from_array([self.event_descriptor()?]), self.next_deadline()))
+    }
 }
 
 /// A wait under way. It reads the clock only once it has lasted a while.
 pub(crate) struct Waiting<W> {
     wait: W,
     rounds: u32,
+    /// Rounds since the last event.
+    idles: u32,
     deadline: Option<Instant>,
 }
 
@@ -57,29 +103,49 @@ impl<W: Wait> Waiting<W> {
 
     #[inline]
     pub const fn new(wait: W) -> Self {
-        Self { wait, rounds: 0, deadline: None }
+        Self { wait, rounds: 0, idles: 0, deadline: None }
     }
 
-    /// Goes between two calls of `progress`, the first of which handled `events`.
+    /// Goes between two calls of `progress`, the first of which handled `events`. It may sleep, so
+    /// the caller has looked at what it waits for since then.
     #[inline]
-    pub fn pause(&mut self, events: usize, now: impl FnOnce() -> Instant) -> Result<(), Error> {
-        if self.rounds < Self::FREE_ROUNDS {
+    pub fn pause(&mut self, events: usize, on: &mut impl Awaited) -> Result<(), Error> {
+        if self.rounds < Self::FREE_ROUNDS && !self.is_sleepy() {
             self.rounds += 1;
         } else if self.wait.timeout() != Duration::MAX {
-            let now = now();
+            let now = on.clock();
             if now >= *self.deadline.get_or_insert(now + self.wait.timeout()) {
                 return Err(Error::TimedOut);
             }
         }
-        self.rest(events);
+        self.rest_until(self.deadline, events, on);
         Ok(())
     }
 
     /// As [`pause`](Self::pause), with no time limit.
     #[inline]
-    pub fn rest(&mut self, events: usize) {
-        if events == 0 {
+    pub fn rest(&mut self, events: usize, on: &mut impl Awaited) {
+        self.rest_until(None, events, on);
+    }
+
+    #[inline]
+    fn rest_until(&mut self, limit: Option<Instant>, events: usize, on: &mut impl Awaited) {
+        if events > 0 {
+            self.idles = 0;
+        } else if self.is_sleepy()
+            && let Some((descriptors, timer)) = on.prepare_sleep()
+        {
+            let until = Instant::earliest(timer, limit);
+            let at_most = until.map_or(Duration::MAX, |until| until.since(on.clock()));
+            self.wait.sleep(&descriptors, at_most);
+        } else {
+            self.idles = self.idles.saturating_add(1);
             self.wait.idle();
         }
+    }
+
+    #[inline]
+    fn is_sleepy(&self) -> bool {
+        self.wait.idles_before_sleep().is_some_and(|idles| self.idles >= idles)
     }
 }

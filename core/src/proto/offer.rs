@@ -78,16 +78,6 @@ impl Offer {
     pub fn ranges(&self) -> &[CostRange] {
         &self.ranges
     }
-
-    /// The setting that applies to it.
-    pub const fn threshold(&self) -> Threshold {
-        self.threshold
-    }
-
-    /// Where the thresholds of several protocols have been reached, the highest of these wins.
-    pub const fn priority(&self) -> u8 {
-        self.priority
-    }
 }
 
 impl fmt::Display for Offer {

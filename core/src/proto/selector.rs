@@ -69,6 +69,7 @@ flags! {
 /// What is being done, and with what memory. Start from [`Selector::new`], and assign fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub struct Selector {
     /// The operation.
     pub operation: Operation,

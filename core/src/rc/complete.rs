@@ -6,8 +6,9 @@ use super::RcIface;
 use super::state::{Cleanup, Operation, Owed, Reply, Seq};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, SendCompletion};
+use crate::ops::{Completion, Context, Handler, Outcome};
 use crate::unwind::guarded;
-use crate::{Completion, Context, Error, Handler, Invalid, Outcome};
+use crate::{Error, Invalid};
 
 impl<D: DeviceOps> RcIface<D> {
     #[inline]

@@ -5,7 +5,8 @@ use super::state::flow_control::Flow;
 use super::state::{Cleanup, Fence};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, Path};
-use crate::{Address, Capabilities, Endpoint, Error, Invalid, SetupError, SetupErrorKind, ucx};
+use crate::ops::{Address, Capabilities, Endpoint};
+use crate::{Error, Invalid, SetupError, SetupErrorKind, ucx};
 
 const CONNECTING: &str = "connecting an endpoint";
 
@@ -72,7 +73,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Connects to an endpoint of UCX's `rc_verbs`, which must connect to our
-    /// [`ucx::Addresses`]. Otherwise it is like [`connect`](crate::EndpointOps::connect).
+    /// [`ucx::Addresses`]. Otherwise it is like [`connect`](crate::ops::EndpointOps::connect).
     ///
     /// # Errors
     /// Also names a setting of ours that does not suit `config`, such as a smaller segment size.

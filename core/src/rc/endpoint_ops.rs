@@ -6,11 +6,11 @@ use super::RcIface;
 use super::send::{Copied, Form, ZeroCopy};
 use super::state::Owed;
 use crate::device::DeviceOps;
-use crate::memory::concatenate;
-use crate::{
-    Address, AmId, Atomic, Capabilities, Completion, Endpoint, EndpointOps, Error, Gather, Invalid,
-    Kept, Outcome, Pending, Refused, RemoteKey, SetupError, Word,
+use crate::memory::{Gather, RemoteKey, concatenate};
+use crate::ops::{
+    Address, AmId, Capabilities, Completion, Endpoint, EndpointOps, Kept, Outcome, Pending,
 };
+use crate::{Atomic, Error, Invalid, Refused, SetupError, Word};
 
 impl<D: DeviceOps> EndpointOps for RcIface<D> {
     #[inline]
@@ -218,7 +218,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     #[inline]
-    fn is_complete(&self, completion: Completion) -> Result<bool, Error> {
+    fn is_finished(&self, completion: Completion) -> Result<bool, Error> {
         Ok(self.operations.get(completion.0).ok_or(Invalid::StaleHandle)?.status.is_some())
     }
 

@@ -6,12 +6,9 @@ use super::RcIface;
 use super::state::flow_control::SOFT_REQUEST;
 use crate::collections::Slot;
 use crate::device::{DeviceAddress, DeviceOps, RemoteAddress, Wakeups};
-use crate::ops::Internal;
+use crate::ops::{Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer};
 use crate::proto::MemoryKind;
-use crate::{
-    Buffer, Descriptor, Error, Events, Handler, IfaceOps, Instant, Kept, Message, Progress,
-    Resource, SetupError, Tracer,
-};
+use crate::{Buffer, Descriptor, Error, Instant, Resource, SetupError};
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
     #[inline(always)]
@@ -69,7 +66,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         self.device.event_descriptor()
     }
 
-    fn arm(&mut self, events: Events) -> Result<(), Error> {
+    fn arm(&mut self, events: Interest) -> Result<(), Error> {
         self.event_descriptor().ok_or(Error::Unsupported)?;
         self.timers.expire();
         // A handler that unwound has skipped the refill.
@@ -80,12 +77,12 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         }
         // What the iface owes to its peers and its queues must go on, whatever the program wants.
         let is_sending =
-            events.contains(Events::SEND) || self.owing > 0 || self.arbiter.total_queued() > 0;
+            events.contains(Interest::SEND) || self.owing > 0 || self.arbiter.total_queued() > 0;
         // Grants are arrivals too: a sender waits for them, and they take up receive buffers.
-        let is_receiving = is_sending || events.contains(Events::RECEIVE);
+        let is_receiving = is_sending || events.contains(Interest::RECEIVE);
         let mut wakeups = Wakeups::empty();
         wakeups.set(Wakeups::SEND_COMPLETION, sends && is_sending);
-        wakeups.set(Wakeups::ANY_ARRIVAL, self.receives_enabled() && is_receiving);
+        wakeups.set(Wakeups::ARRIVAL, self.receives_enabled() && is_receiving);
         self.device.arm(wakeups)
     }
 

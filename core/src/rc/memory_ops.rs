@@ -4,8 +4,9 @@ use super::RcIface;
 use super::state::Registration;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::memory::Anchor;
-use crate::{Access, AtomicMode, Buffer, MemoryOps, Operations, Region, RemoteKey, SetupError};
+use crate::memory::{Anchor, RemoteKey};
+use crate::ops::Operations;
+use crate::{Access, AtomicMode, Buffer, MemoryOps, Region, SetupError};
 
 impl<D: DeviceOps> MemoryOps for RcIface<D> {
     type Key = RemoteKey;

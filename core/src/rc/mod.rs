@@ -30,7 +30,7 @@ mod timers;
 
 use core::fmt;
 
-pub use snapshot::{EndpointSnapshot, Snapshot};
+pub use snapshot::{EndpointSnapshot, IfaceSnapshot};
 pub use state::counters::{EndpointCounters, IfaceCounters};
 
 use self::settings::Settings;
@@ -41,16 +41,17 @@ use self::state::{
 use self::timers::Timers;
 use crate::collections::{Pool, Queue, Slot};
 use crate::device::DeviceOps;
-use crate::{Capabilities, Progress, Resource, SetupError, Tracer};
+use crate::ops::{Capabilities, Progress, Tracer};
+use crate::{Resource, SetupError};
 
 /// The reliable-connection transport on one device.
 ///
-/// Its methods are those of [`IfaceOps`](crate::IfaceOps), [`EndpointOps`](crate::EndpointOps) and
+/// Its methods are those of [`IfaceOps`](crate::ops::IfaceOps), [`EndpointOps`](crate::ops::EndpointOps) and
 /// [`MemoryOps`](crate::MemoryOps). What they lend from its buffers cannot be kept across a call
 /// that could reuse those:
 ///
 /// ```compile_fail,E0499
-/// # use rclink::{Completion, IfaceOps};
+/// # use rclink::transport::{Completion, IfaceOps};
 /// fn reply(iface: &mut impl IfaceOps, get: Completion) -> Option<u8> {
 ///     let bytes = iface.take(get).ok()??.bytes().ok()?;
 ///     iface.progress(&mut ());
@@ -59,7 +60,7 @@ use crate::{Capabilities, Progress, Resource, SetupError, Tracer};
 /// ```
 ///
 /// ```compile_fail,E0502
-/// # use rclink::{IfaceOps, Kept};
+/// # use rclink::transport::{IfaceOps, Kept};
 /// fn message(iface: &mut impl IfaceOps, kept: Kept) -> Option<u8> {
 ///     let bytes = iface.kept(kept).ok()?;
 ///     iface.release(kept).ok()?;

@@ -7,12 +7,14 @@ use super::state::{
 };
 use super::{IfaceCounters, RcIface, Settings, Timers, settings};
 use crate::collections::{Pool, Queue};
-use crate::device::{Arena, DeviceFeatures, DeviceOps, Queues};
-use crate::{Buffer, Clock, Config, Error, Handler, IfaceOps, Progress, SetupError};
+use crate::device::{DeviceFeatures, DeviceOps, Queues};
+use crate::memory::Arena;
+use crate::ops::{Handler, IfaceOps, Progress};
+use crate::{Buffer, Clock, Config, Error, SetupError};
 
 impl Config {
     /// The bytes of storage that [`RcIface::open`] needs for these settings, on this target.
-    pub const fn storage_bytes(&self) -> usize {
+    pub const fn iface_storage_bytes(&self) -> usize {
         let queues = Queues::of(self);
         let tables = Pool::<Connection>::storage_bytes(queues.qps)
             + QpTable::storage_bytes(queues.qps)
@@ -26,11 +28,11 @@ impl Config {
 }
 
 // Four endpoints with 1 KiB messages take 13 KiB at most, buffers included, on any target.
-static_assertions::const_assert!(Config::small().storage_bytes() <= 13 * 1024);
+static_assertions::const_assert!(Config::small().iface_storage_bytes() <= 13 * 1024);
 
 impl<D: DeviceOps> RcIface<D> {
     /// Opens an iface on `device`. It keeps all its state in `storage`, which needs
-    /// [`Config::storage_bytes`], and allocates nothing.
+    /// [`Config::iface_storage_bytes`], and allocates nothing.
     ///
     /// # Errors
     /// Names the setting or the step that failed.
@@ -43,7 +45,7 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<Self, SetupError> {
         config.validate()?;
         config.validate_for(&device.info())?;
-        let arena = &mut Arena::new(storage, config.storage_bytes())?;
+        let arena = &mut Arena::new(storage, config.iface_storage_bytes())?;
         // An allocator is likely to give a closed iface's storage to the next.
         arena.salt = clock.now().as_nanos();
         let queues = Queues::of(config);

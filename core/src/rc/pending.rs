@@ -4,8 +4,9 @@ use super::RcIface;
 use super::state::{Request, Verdict};
 use crate::collections::Slot;
 use crate::device::DeviceOps;
+use crate::ops::{Context, Endpoint, Handler, Pending, Resume};
 use crate::unwind::guarded;
-use crate::{Context, Endpoint, Error, Handler, Pending, Resource, Resume};
+use crate::{Error, Resource};
 
 /// Requests that get somewhere in one pass: twice what one completion frees by default.
 const DISPATCH_BUDGET: usize = 128;

@@ -7,9 +7,8 @@ use super::state::Owed;
 use super::state::flow_control::{GRANT, HARD_REQUEST, PURE_GRANT, SOFT_REQUEST};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, QpNumber};
-use crate::{
-    AmId, Context, Direction, Endpoint, Fault, Handler, LogLevel, Message, Progress, Trace,
-};
+use crate::ops::{AmId, Context, Direction, Endpoint, Handler, Message, Progress, Trace};
+use crate::{Fault, LogLevel};
 
 impl<D: DeviceOps> RcIface<D> {
     #[inline(always)]

@@ -3,7 +3,9 @@
 use super::state::Share;
 use super::state::flow_control::Policy;
 use crate::device::{DeviceFeatures, DeviceInfo};
-use crate::{Capabilities, Config, FenceMode, FlushMode, LogLevel, MAX_GATHER, Mtu, Operations};
+use crate::memory::MAX_GATHER;
+use crate::ops::{Capabilities, Operations};
+use crate::{Config, FenceMode, FlushMode, LogLevel, Mtu};
 
 /// Short operations take this much even from a device that inlines less, through a send buffer.
 const MIN_SHORT: usize = 64;

@@ -4,15 +4,16 @@ use core::fmt;
 
 use super::state::{Arbiter, Connection};
 use super::{EndpointCounters, IfaceCounters, RcIface};
+use crate::Error;
 use crate::collections::Pool;
 use crate::device::{DeviceOps, QpNumber};
-use crate::{Endpoint, Error};
+use crate::ops::Endpoint;
 
 /// The state of an iface and its endpoints. It prints as a tree.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 #[doc(alias = "vfs")]
-pub struct Snapshot<'a> {
+pub struct IfaceSnapshot<'a> {
     /// The backend's name.
     pub backend: &'static str,
     /// Free entries of `tx_cq_len`.
@@ -50,7 +51,7 @@ pub struct Snapshot<'a> {
 pub struct EndpointSnapshot {
     /// Which one it is.
     pub endpoint: Endpoint,
-    /// As [`EndpointOps::status`](crate::EndpointOps::status) gives it.
+    /// As [`EndpointOps::status`](crate::ops::EndpointOps::status) gives it.
     pub status: Result<(), Error>,
     /// The number of its QP.
     pub qp_number: QpNumber,
@@ -70,8 +71,8 @@ pub struct EndpointSnapshot {
 
 impl<D: DeviceOps> RcIface<D> {
     /// The live state of the iface.
-    pub fn snapshot(&self) -> Snapshot<'_> {
-        Snapshot {
+    pub fn snapshot(&self) -> IfaceSnapshot<'_> {
+        IfaceSnapshot {
             backend: self.capabilities.backend,
             cq_credits: self.credits.cq(),
             read_credits: self.credits.reads(),
@@ -91,7 +92,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 }
 
-impl Snapshot<'_> {
+impl IfaceSnapshot<'_> {
     /// The state of one endpoint, unless the handle is stale.
     pub fn endpoint(&self, endpoint: Endpoint) -> Option<EndpointSnapshot> {
         let connection = self.connections.get(endpoint.0)?;
@@ -116,7 +117,7 @@ impl Snapshot<'_> {
     }
 }
 
-impl fmt::Display for Snapshot<'_> {
+impl fmt::Display for IfaceSnapshot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "iface on {}", self.backend)?;
         writeln!(
@@ -140,7 +141,7 @@ impl fmt::Display for Snapshot<'_> {
     }
 }
 
-impl fmt::Debug for Snapshot<'_> {
+impl fmt::Debug for IfaceSnapshot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

@@ -8,7 +8,8 @@ use super::RcIface;
 use super::state::{Cleanup, Owed, Reply, Request};
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::{Context, Error, Fault, Handler, LogLevel, SetupError};
+use crate::ops::{Context, Handler};
+use crate::{Error, Fault, LogLevel, SetupError};
 
 /// Endpoints whose clean-up one `progress` looks at.
 const CLEANUP_BUDGET: usize = 16;

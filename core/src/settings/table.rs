@@ -5,7 +5,8 @@ use core::time::Duration;
 
 use super::Setting;
 use super::units::{Bits, Choice, Count, Crossover, Fraction, Or, PacketSize, Size, Time, Unit};
-use crate::{Config, FenceMode, FlushMode, LogLevel, Progress, RendezvousScheme, WorkerConfig};
+use crate::ops::Progress;
+use crate::{Config, FenceMode, FlushMode, LogLevel, RendezvousScheme, WorkerConfig};
 
 /// Rows are `NAME: field = unit, "meaning";`.
 macro_rules! settings {

@@ -10,7 +10,8 @@ use super::hub::Hub;
 use super::line::Line;
 use super::{Lock, SharedWorker};
 use crate::handshake::{ConnectError, Handshake, Stage};
-use crate::{Error, IfaceOps, Instant, Peer, Worker};
+use crate::ops::IfaceOps;
+use crate::{Error, Instant, Peer, Worker};
 
 /// A reliable stream, such as a TCP socket or a serial line. Each method gives how many bytes it
 /// moved, and 0 only if the stream has ended or broken.

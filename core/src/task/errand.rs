@@ -6,7 +6,7 @@ use core::task::{Context, Poll, Waker};
 use super::hub::Hub;
 use super::line::{Line, Node};
 use super::{Lock, SharedWorker};
-use crate::IfaceOps;
+use crate::ops::IfaceOps;
 use crate::unwind::guarded;
 
 /// What a future does, with the lock held, whenever it is not waiting in its line.

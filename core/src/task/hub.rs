@@ -5,7 +5,8 @@ use core::task::Waker;
 use super::line::Line;
 use super::matching::{Interest, Receiver};
 use super::requests::Requests;
-use crate::{Error, IfaceOps, Instant, Worker};
+use crate::ops::IfaceOps;
+use crate::{Error, Instant, Worker};
 
 pub struct Hub<I> {
     pub worker: Worker<I>,

@@ -5,7 +5,8 @@ use core::mem::forget;
 
 use super::requests::Operation;
 use super::{Lock, SharedWorker};
-use crate::{Buffer, Claimed, Envelope, Error, IfaceOps, ReceiveError};
+use crate::ops::IfaceOps;
+use crate::{Buffer, Claimed, Envelope, Error, ReceiveError};
 
 /// A message that is set aside for one task, which can look at its length before it finds room.
 ///

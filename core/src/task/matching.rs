@@ -5,7 +5,8 @@ use core::task::Waker;
 use super::errand::{Errand, Step};
 use super::hub::Hub;
 use super::line::Line;
-use crate::{Claimed, Error, Filter, IfaceOps, Peer, Tag, Wanted};
+use crate::ops::IfaceOps;
+use crate::{Claimed, Error, Filter, Peer, Tag, Wanted};
 
 /// The peer and the tag that a receive names, so that a message has only four queues to look in.
 pub type Interest = (Option<Peer>, Option<Tag>);

@@ -9,9 +9,10 @@ use super::line::Line;
 use super::matching::{Match, Receiver};
 use super::requests::{Lane, Operation};
 use super::{Incoming, Lock, SharedWorker};
+use crate::ops::IfaceOps;
 use crate::{
-    Atomic, Buffer, Envelope, Error, Event, Filter, Finished, IfaceOps, Label, Peer, ReceiveError,
-    RegionKey, Request, Resource, Returned, Wanted, Word,
+    Atomic, Buffer, Envelope, Error, Event, Filter, Finished, Label, Peer, ReceiveError, RegionKey,
+    Request, Resource, Returned, Wanted, Word,
 };
 
 /// # Operations

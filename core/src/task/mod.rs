@@ -4,7 +4,8 @@
 //!
 //! ```
 //! use core::{future::poll_fn, task::Poll};
-//! use rclink::{Buffer, Error, Filter, IfaceOps, task::SharedWorker};
+//! use rclink::transport::IfaceOps;
+//! use rclink::{Buffer, Error, Filter, task::SharedWorker};
 //!
 //! async fn echo(worker: &SharedWorker<impl IfaceOps>, mut buffer: Buffer) -> Result<(), Error> {
 //!     loop {
@@ -51,7 +52,8 @@ pub use lock::{Local, Lock};
 
 use self::hub::Hub;
 use self::lock::Locked;
-use crate::{Error, IfaceOps, Instant, Resource, Worker};
+use crate::ops::IfaceOps;
+use crate::{Error, Instant, Resource, Worker};
 
 /// A [`Worker`] whose operations are futures, for any number of tasks.
 ///
@@ -61,7 +63,7 @@ use crate::{Error, IfaceOps, Instant, Resource, Worker};
 /// With the default lock it stays on one thread, and so do its futures:
 ///
 /// ```compile_fail,E0277
-/// fn share(worker: &rclink::task::SharedWorker<impl rclink::IfaceOps>) {
+/// fn share(worker: &rclink::task::SharedWorker<impl rclink::transport::IfaceOps>) {
 ///     std::thread::scope(|scope| _ = scope.spawn(|| worker.progress()));
 /// }
 /// ```
@@ -69,7 +71,7 @@ use crate::{Error, IfaceOps, Instant, Resource, Worker};
 /// A future that waits is linked to the worker, which therefore cannot go first:
 ///
 /// ```compile_fail,E0505
-/// async fn orphan(worker: rclink::task::SharedWorker<impl rclink::IfaceOps>) {
+/// async fn orphan(worker: rclink::task::SharedWorker<impl rclink::transport::IfaceOps>) {
 ///     let waiting = worker.next_event();
 ///     drop(worker);
 ///     let _ = waiting.await;

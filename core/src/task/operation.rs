@@ -8,7 +8,8 @@ use super::hub::Hub;
 use super::line::Line;
 use super::requests::{Job, Lane, Operation};
 use super::{Lock, SharedWorker};
-use crate::{Buffer, Error, IfaceOps, Peer};
+use crate::ops::IfaceOps;
+use crate::{Buffer, Error, Peer};
 
 impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// Gives an atomic's old value.

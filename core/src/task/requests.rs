@@ -7,7 +7,8 @@ use core::mem::take;
 
 use super::line::{Line, Ticket};
 use crate::device::AtomicRequest;
-use crate::{Buffer, Claimed, Error, IfaceOps, Label, Peer, Refused, RegionKey, Request, Worker};
+use crate::ops::IfaceOps;
+use crate::{Buffer, Claimed, Error, Label, Peer, Refused, RegionKey, Request, Worker};
 
 #[derive(Clone, Copy)]
 pub enum Operation {

@@ -1,7 +1,8 @@
 //! The device, iface and endpoint addresses of `rc_verbs`.
 
 use crate::device::{DeviceAddress, LinkKind, QpNumber, RdmaAddress};
-use crate::{Address, Error, Invalid, Mtu};
+use crate::ops::Address;
+use crate::{Error, Invalid, Mtu};
 
 /// An atomic region's id follows, and in later releases part of a key for remote flushes.
 const EXTENDED: u8 = 0x01;

@@ -6,7 +6,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 use super::Addresses;
 use crate::collections::Slot;
 use crate::device::{DeviceKey, MemoryKeys};
-use crate::{Access, AtomicMode, Error, Invalid, RemoteKey};
+use crate::memory::RemoteKey;
+use crate::{Access, AtomicMode, Error, Invalid};
 
 const NO_KEY: u32 = u32::MAX;
 

@@ -1,13 +1,14 @@
 //! UCX's raw addresses and keys, for a peer that runs UCT's `rc_verbs` transport.
 //!
-//! The messages of an [`RcIface`](crate::RcIface) are already UCX's. What differs is the set-up:
+//! The messages of an [`RcIface`](crate::rc::RcIface) are already UCX's. What differs is the set-up:
 //! UCX's addresses carry no version and no limits, so the program states the peer's settings in a
 //! [`PeerConfig`], and its keys carry no bounds, so the program states those too. A
 //! [`Worker`](crate::Worker) cannot talk to UCP.
 //!
 //! ```
 //! use rclink::device::DeviceOps;
-//! use rclink::{Endpoint, RcIface, prelude::*, ucx};
+//! use rclink::transport::{Endpoint, RcIface};
+//! use rclink::{prelude::*, ucx};
 //!
 //! /// `swap` sends some bytes to the UCX program, and returns their counterpart from it.
 //! fn join(

@@ -2,7 +2,8 @@
 
 use super::{Addresses, FIRST_PSN};
 use crate::device::QpIdentity;
-use crate::{Address, Mtu, SetupError};
+use crate::ops::Address;
+use crate::{Mtu, SetupError};
 
 /// The settings of a UCX peer that must agree with ours. UCX does not send them.
 #[derive(Clone, Debug, PartialEq, Eq)]

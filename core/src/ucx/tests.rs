@@ -3,8 +3,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::device::{DeviceAddress, LinkKind, QpIdentity, QpNumber};
+use crate::ops::Address;
 use crate::testing::seeded;
-use crate::{Access, Address, Error, Invalid, Mtu};
+use crate::{Access, Error, Invalid, Mtu};
 
 /// As UCX packs RoCE v2 on 198.51.100.1, with an MTU of 1024.
 const DEVICE: [u8; 18] = [0x4a, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 198, 51, 100, 1, 3];

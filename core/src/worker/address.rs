@@ -4,8 +4,9 @@ use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::credits::{Allowance, Room};
-use crate::ops::Format;
-use crate::{Access, Address, AtomicMode, Error, Invalid, MAX_DEVICES, RemoteKey};
+use crate::memory::RemoteKey;
+use crate::ops::{Address, Format, PackedBytes};
+use crate::{Access, AtomicMode, Error, Invalid, MAX_DEVICES};
 
 /// One way to reach a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,22 +55,20 @@ impl WorkerAddress {
         size_of::<Head>() + MAX_DEVICES * (size_of::<RouteHead>() + Address::MAX_PACKED_LEN);
 
     /// Packs the address, to be sent to the other side by any means.
-    pub fn to_bytes(&self) -> heapless::Vec<u8, { Self::MAX_PACKED_LEN }> {
+    pub fn to_bytes(&self) -> PackedBytes<{ Self::MAX_PACKED_LEN }> {
         let Allowance { room, atomics } = self.allowance;
         let (routes, messages) = (self.routes().count() as u8, (room.messages as u16).into());
         let head =
             Head { format: ADDRESS_FORMAT, routes, atomics, messages, cells: room.cells.into() };
-        let mut bytes = heapless::Vec::new();
-        // The capacity is that of the longest address.
-        let mut append = |part: &[u8]| _ = bytes.extend_from_slice(part);
-        append(head.as_bytes());
+        let mut bytes = PackedBytes::new();
+        bytes.append(head.as_bytes());
         for route in self.routes() {
             let (address, latency_ns) = (route.address.to_bytes(), route.latency_ns.into());
-            append(
+            bytes.append(
                 RouteHead { iface: route.iface, address_len: address.len() as u8, latency_ns }
                     .as_bytes(),
             );
-            append(&address);
+            bytes.append(&address);
         }
         bytes
     }
@@ -139,10 +138,13 @@ impl RegionKey {
 
     /// Packs the key, to be sent to a peer by any means.
     #[doc(alias = "ucp_rkey_pack")]
-    pub fn to_bytes(&self) -> heapless::Vec<u8, { Self::MAX_PACKED_LEN }> {
+    pub fn to_bytes(&self) -> PackedBytes<{ Self::MAX_PACKED_LEN }> {
         let keys = [&self.first].into_iter().chain(self.others.iter().flatten());
-        let head = KEY_FORMAT.as_bytes().iter().copied().chain([keys.clone().count() as u8]);
-        head.chain(keys.flat_map(RemoteKey::to_bytes)).collect()
+        let mut bytes = PackedBytes::new();
+        bytes.append(KEY_FORMAT.as_bytes());
+        bytes.append(&[keys.clone().count() as u8]);
+        keys.for_each(|key| bytes.append(&key.to_bytes()));
+        bytes
     }
 
     /// Unpacks what [`to_bytes`](Self::to_bytes) made.

@@ -5,11 +5,9 @@ use core::ptr::NonNull;
 
 use super::datatype::overlaps;
 use super::{Pack, Unpack};
-use crate::memory::copy_message;
+use crate::memory::{Buffers, MAX_GATHER, copy_message};
 use crate::proto::Datatype;
-use crate::{Buffer, Error, MAX_GATHER};
-
-pub type Buffers = heapless::Vec<Buffer, MAX_GATHER>;
+use crate::{Buffer, Error};
 
 /// The program's own datatype.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +23,7 @@ pub enum Custom {
 /// receive or a get writes to them.
 #[derive(Debug, Default)]
 pub struct Data {
-    buffers: Buffers,
+    buffers: heapless::Vec<Buffer, MAX_GATHER>,
     /// The bytes that it has, or has room for.
     len: usize,
     custom: Option<Custom>,
@@ -100,7 +98,7 @@ impl Data {
     pub(super) unsafe fn lend(&mut self, bytes: NonNull<[u8]>) {
         self.is_lent = true;
         // SAFETY: the buffer never leaves here, and is used only as the caller allows.
-        self.set(unsafe { Buffer::from_raw(bytes, crate::device::Lease::STATIC) });
+        self.set(unsafe { Buffer::from_raw(bytes, crate::memory::Lease::STATIC) });
     }
 
     /// # Safety

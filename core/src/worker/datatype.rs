@@ -1,7 +1,8 @@
 //! What a message's bytes can come from, and go to.
 
 use super::data::Data;
-use crate::{Buffer, Error, MAX_GATHER};
+use crate::memory::MAX_GATHER;
+use crate::{Buffer, Error};
 
 /// Data that the program serialises on demand. A `&[&[u8]]` is one: a list of any length.
 ///
@@ -94,7 +95,8 @@ impl Unpack for &mut [&mut [u8]] {
 /// It cannot be borrowed for less, since the request could be forgotten:
 ///
 /// ```compile_fail,E0521
-/// # use rclink::{IfaceOps, Pack, Peer, Tag, Worker};
+/// # use rclink::transport::IfaceOps;
+/// # use rclink::{Pack, Peer, Tag, Worker};
 /// fn lend(worker: &mut Worker<impl IfaceOps>, to: Peer, source: &mut (impl Pack + Send + 'static)) {
 ///     let _ = worker.start_send(to, Tag(1), source);
 /// }
@@ -103,7 +105,8 @@ impl Unpack for &mut [&mut [u8]] {
 /// It must be `Send`, since the worker is:
 ///
 /// ```compile_fail,E0277
-/// # use rclink::{IfaceOps, Pack, Peer, Tag, Worker};
+/// # use rclink::transport::IfaceOps;
+/// # use rclink::{Pack, Peer, Tag, Worker};
 /// fn give(worker: &mut Worker<impl IfaceOps>, to: Peer, source: &'static mut impl Pack) {
 ///     let _ = worker.start_send(to, Tag(1), source);
 /// }

@@ -38,14 +38,6 @@ impl PartialOrd for Peer {
 #[doc(alias = "ucp_tag_t")]
 pub struct Tag(pub u64);
 
-impl Tag {
-    /// The label of a send that ends only once a receive has matched it.
-    #[doc(alias = "ucp_tag_send_sync_nbx")]
-    pub const fn synchronous(self) -> Label {
-        Label { tag: self, class: Class::Synchronous }
-    }
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(super) enum Class {
@@ -55,7 +47,7 @@ pub(super) enum Class {
     Active,
 }
 
-/// How a message is sent: with a [`Tag`], [synchronously](Tag::synchronous), or as an
+/// How a message is sent: with a [`Tag`], [synchronously](Label::synchronous), or as an
 /// [active message](Label::active).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -65,6 +57,12 @@ pub struct Label {
 }
 
 impl Label {
+    /// The label of a send that ends only once a receive has matched it.
+    #[doc(alias = "ucp_tag_send_sync_nbx")]
+    pub const fn synchronous(tag: Tag) -> Self {
+        Self { tag, class: Class::Synchronous }
+    }
+
     /// The label of an active message. No receive matches it: it arrives as an
     /// [`Event::ActiveMessage`], with `id` as its tag.
     #[doc(alias = "ucp_am_send_nbx")]

@@ -30,8 +30,8 @@ use self::engine::{Dispatcher, Engine};
 use self::request::Phase;
 use self::state::State;
 use crate::memory::{Arena, Table};
-use crate::ops::Internal;
-use crate::{Buffer, Config, Error, Events, IfaceOps, Instant, MAX_DEVICES, SetupError};
+use crate::ops::{Awaited, Descriptors, IfaceOps, Interest, Internal};
+use crate::{Buffer, Config, Error, Instant, MAX_DEVICES, SetupError};
 
 /// Sends and receives messages of any size, and reaches into peers' memory, by whichever protocol
 /// is fastest.
@@ -89,7 +89,7 @@ impl<I: IfaceOps> Worker<I> {
         let mut ifaces = arena.array(ifaces)?;
         // An allocator is likely to give a dropped worker's storage to the next.
         arena.salt = ifaces.at(0).now().as_nanos();
-        ifaces.iter_mut().for_each(|iface| iface.enable_progress(crate::Progress::all()));
+        ifaces.iter_mut().for_each(|iface| iface.enable_progress(crate::ops::Progress::all()));
         Ok(Self { ifaces, state: State::new(arena, config, N)? })
     }
 
@@ -167,7 +167,7 @@ impl<I: IfaceOps> Worker<I> {
     /// As for [`IfaceOps::arm`].
     #[doc(alias = "ucp_worker_arm")]
     pub fn arm(&mut self) -> Result<(), Error> {
-        self.ifaces.iter_mut().try_for_each(|iface| iface.arm(Events::all()))
+        self.ifaces.iter_mut().try_for_each(|iface| iface.arm(Interest::all()))
     }
 
     /// When `progress` must next run, even if nothing arrives.
@@ -184,6 +184,18 @@ impl<I: IfaceOps> Worker<I> {
     #[inline(always)]
     fn engine_for(&mut self, peer: Peer) -> Engine<'_, I> {
         self.engine(self.state.peers[peer.0.slot()].iface)
+    }
+}
+
+impl<I: IfaceOps> Awaited for Worker<I> {
+    fn clock(&self) -> Instant {
+        self.now()
+    }
+
+    fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {
+        self.arm().ok()?;
+        let descriptors = self.ifaces.iter().map(I::event_descriptor).collect::<Option<_>>()?;
+        Some((descriptors, self.next_deadline()))
     }
 }
 

@@ -3,8 +3,9 @@
 use super::credits::{Account, Allowance, Room};
 use super::wire::RequestId;
 use crate::collections::{Queue, Slot};
+use crate::ops::Endpoint;
 use crate::proto::{Hint, Stage};
-use crate::{Endpoint, Error, Invalid, MAX_DEVICES};
+use crate::{Error, Invalid, MAX_DEVICES};
 
 /// The queues in which a peer's requests wait for the iface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

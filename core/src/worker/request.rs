@@ -10,8 +10,9 @@ use super::wire::RequestId;
 use super::{Envelope, Filter, Label, Peer};
 use crate::collections::Token;
 use crate::device::AtomicRequest;
+use crate::memory::RemoteKey;
 use crate::proto::{Selector, Stage};
-use crate::{Error, Instant, RemoteKey};
+use crate::{Error, Instant};
 
 /// An operation that ends later, and then hands back a `T`. Until it is
 /// [taken](super::Worker::take) or [abandoned](super::Worker::abandon) it holds one of

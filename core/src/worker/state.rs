@@ -7,9 +7,10 @@ use super::peer::PeerState;
 use super::request::{Phase, Task};
 use crate::collections::{Pool, Queue, Slot, Token};
 use crate::memory::{Arena, Table};
+use crate::ops::Endpoint;
 use crate::proto::Cache;
 use crate::unwind::guarded;
-use crate::{Config, Endpoint, Error, Instant, Invalid, Resource, SetupError, WorkerConfig};
+use crate::{Config, Error, Instant, Invalid, Resource, SetupError, WorkerConfig};
 
 /// The peer of the endpoint that has this generation.
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::collections::{Slot, Token};
 use crate::device::{AtomicRequest, DeviceKey, MemoryKeys};
-use crate::{Access, AmId, AtomicMode, RemoteKey};
+use crate::memory::RemoteKey;
+use crate::ops::AmId;
+use crate::{Access, AtomicMode};
 
 pub const ONLY: AmId = AmId::of::<2>();
 pub const FIRST: AmId = AmId::of::<3>();

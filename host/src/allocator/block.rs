@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::ptr::{NonNull, null_mut};
 
 use rclink::Buffer;
-use rclink::device::{Lease, Ledger};
+use rclink::storage::{Lease, Ledger};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 pub const HUGE_PAGE: usize = 2 << 20;

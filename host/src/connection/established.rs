@@ -9,7 +9,7 @@ use rclink::Peer;
 use super::line::Line;
 use super::{Connectable, Watch};
 
-/// A connected [`Peer`] or [`Endpoint`](rclink::Endpoint), and the socket that arranged it.
+/// A connected [`Peer`] or [`Endpoint`](rclink::transport::Endpoint), and the socket that arranged it.
 ///
 /// Most programs take the [`handle`](Self::handle) and drop this, which closes only the socket.
 /// If both sides keep it, each can [`watch`](Self::watch) for the other's disconnection or death,

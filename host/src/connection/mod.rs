@@ -4,11 +4,11 @@
 //! use std::time::Duration;
 //! use rclink::{Config, Tag};
 //! use rclink_host::connection::{connect, listen};
-//! use rclink_host::open_auto_worker;
+//! use rclink_host::{auto_devices, open_worker};
 //!
 //! let patience = Duration::from_secs(60);
-//! let mut server = open_auto_worker(&Config::new())?;
-//! let mut client = open_auto_worker(&Config::new())?;
+//! let mut server = open_worker(auto_devices()?, &Config::new())?;
+//! let mut client = open_worker(auto_devices()?, &Config::new())?;
 //! let mut listener = listen("127.0.0.1:0")?;
 //! let address = listener.local_addr();
 //!

@@ -4,11 +4,12 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use rclink::{Clock, IfaceOps, Instant, Peer, Worker};
+use rclink::transport::IfaceOps;
+use rclink::{Clock, Instant, Peer, Worker};
 
 use super::{ConnectError, Connecting, Connection, Error, Event, Listener};
 use crate::sleep::await_readable;
-use crate::{SystemClock, sleep_worker_with};
+use crate::{SystemClock, sleep_worker};
 
 /// How often a worker that cannot sleep gets to make progress.
 const NAP: Duration = Duration::from_millis(1);
@@ -105,7 +106,7 @@ fn work_or_sleep(
         return;
     }
     let timeout = until.map_or(Duration::MAX, |until| until.since(SystemClock.now()));
-    if sleep_worker_with(worker, &[other], timeout).is_err() {
+    if sleep_worker(worker, &[other], timeout).is_err() {
         let _ = await_readable([other].iter(), timeout.min(NAP));
     }
 }

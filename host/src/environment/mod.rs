@@ -8,7 +8,7 @@
 //! for warning in settings.warnings() {
 //!     eprintln!("warning: {warning}");
 //! }
-//! let worker = settings.allocator().open_worker(Backend::Loopback, None, settings.config())?;
+//! let worker = settings.allocator().open_worker([Backend::Loopback], settings.config())?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

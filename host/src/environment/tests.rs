@@ -76,7 +76,7 @@ fn settings_that_do_not_fit_together_name_a_variable() {
 #[test]
 fn a_devices_refusal_leads_back_to_the_variable() {
     let settings = read("RCLINK_IB_GID_INDEX=3").unwrap();
-    let refusal = crate::open(Backend::Loopback, None, settings.config()).unwrap_err();
+    let refusal = crate::open_iface(Backend::Loopback, settings.config()).unwrap_err();
     assert_eq!(settings.variable_behind(&refusal), Some("RCLINK_IB_GID_INDEX"));
     assert_eq!(read("").unwrap().variable_behind(&refusal), None);
 }

@@ -1,6 +1,7 @@
 //! Messages in plain slices and vectors.
 
-use rclink::{Buffer, Envelope, Error, IfaceOps, Invalid, Label, Peer, ReceiveError, Wanted};
+use rclink::transport::IfaceOps;
+use rclink::{Buffer, Envelope, Error, Invalid, Label, Peer, ReceiveError, Wanted};
 
 use super::Worker;
 use crate::{AllocMethod, Allocator};

@@ -6,7 +6,8 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 use std::{fmt, io};
 
-use rclink::{Clock, IfaceOps, Instant, Peer};
+use rclink::transport::IfaceOps;
+use rclink::{Clock, Instant, Peer};
 use tokio::net::{ToSocketAddrs, lookup_host};
 use tokio::task::yield_now;
 

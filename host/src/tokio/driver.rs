@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use rclink::task::SharedWorker;
-use rclink::{Error, IfaceOps, Worker};
+use rclink::transport::IfaceOps;
+use rclink::{Error, Worker};
 use tokio::task::yield_now;
 
 use super::SystemLock;

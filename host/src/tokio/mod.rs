@@ -3,11 +3,11 @@
 //! ```
 //! use std::time::Duration;
 //! use rclink::{Config, Tag};
-//! use rclink_host::{open_auto_worker, tokio::Worker};
+//! use rclink_host::{auto_devices, open_worker, tokio::Worker};
 //!
 //! # tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-//! let server = Worker::new(open_auto_worker(&Config::new())?)?;
-//! let client = Worker::new(open_auto_worker(&Config::new())?)?;
+//! let server = Worker::new(open_worker(auto_devices()?, &Config::new())?)?;
+//! let client = Worker::new(open_worker(auto_devices()?, &Config::new())?)?;
 //! let mut listener = server.listen("127.0.0.1:0").await?;
 //! let address = listener.local_addr();
 //! let accepting = tokio::spawn(async move { listener.accept().await });
@@ -34,7 +34,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rclink::task::SharedWorker;
-use rclink::{IfaceOps, SetupError, SetupErrorKind};
+use rclink::transport::IfaceOps;
+use rclink::{SetupError, SetupErrorKind};
 use tokio::task::AbortHandle;
 
 use self::alarm::Alarm;
@@ -42,7 +43,7 @@ pub use self::connect::Listener;
 use self::driver::Driver;
 pub use self::lock::SystemLock;
 use crate::Iface;
-use crate::descriptor::event_descriptor;
+use crate::descriptor::for_polling;
 
 /// A handle to a worker, which a task of its own drives until the last clone is dropped.
 ///
@@ -84,7 +85,9 @@ impl<I: IfaceOps + Send + 'static> Worker<I> {
         let failure = |kind, remedy| SetupError::new(kind, "starting a worker's task", remedy);
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| failure(Invalid, "call it within a Tokio runtime"))?;
-        let descriptors = worker.ifaces().iter().map(event_descriptor).collect::<Option<Vec<_>>>();
+        let own = Vec::from_iter(worker.ifaces().iter().map(I::event_descriptor));
+        let descriptors: Option<Vec<_>> =
+            own.iter().map(|own| for_polling(own.as_ref()?)).collect();
         let descriptors =
             descriptors.ok_or(failure(Unsupported, "a device has no event descriptor"))?;
         let alarm = Alarm::new(descriptors).map_err(|error| match error.raw_os_error() {

@@ -3,11 +3,13 @@
 use std::error::Error;
 use std::hint::black_box;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rclink::device::DeviceOps;
 use rclink::prelude::*;
-use rclink::{AmId, Clock, Config, Context, Endpoint, Handler, Instant, Message, RcIface};
+use rclink::transport::{AmId, Context, Endpoint, Handler, Message, RcIface};
+use rclink::{Clock, Config, Instant};
 use rclink_host::SystemClock;
 
 const BATCH: u64 = 16;
@@ -73,7 +75,7 @@ pub fn run<D: DeviceOps, const COUNT_SEND: bool>(
     idle: u16,
 ) -> Result<u64, Box<dyn Error>> {
     let clock: &dyn Clock = if idle > 0 { &native_time } else { &SystemClock };
-    let storage = rclink_host::allocate(config.storage_bytes())?;
+    let storage = rclink_host::allocate(config.iface_storage_bytes())?;
     let mut iface = RcIface::open(device, config, storage, clock)?;
     for _ in 0..idle / 2 {
         let to = connect(&mut iface)?;
@@ -89,7 +91,7 @@ pub fn run_batched<D: DeviceOps>(
     config: &Config,
     count: u64,
 ) -> Result<u64, Box<dyn Error>> {
-    let mut iface = rclink_host::open_device(device, config)?;
+    let mut iface = rclink_host::iface_on(device, config)?;
     let (to, mut receiver, mut sent) = (connect(&mut iface)?, Receiver::default(), 0);
     while receiver.received < count {
         if receiver.received == sent {

@@ -23,8 +23,8 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     };
     let (count, backend): (u32, Backend) = (count.parse()?, backend.parse()?);
     let (name, others) = match (work.as_str(), arguments.get(3)) {
-        ("idle" | "tag", Some(others)) => (None, others.parse::<u16>()?),
-        (_, name) => (name.map(String::as_str), 0),
+        ("idle" | "tag", Some(others)) => (backend.into(), others.parse::<u16>()?),
+        (_, name) => (name.map_or(backend.into(), |name| backend.device(name)), 0),
     };
     let (count, mut config) = (u64::from(count), Config::new());
     if work == "idle" {
@@ -32,7 +32,7 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     }
     let config = &config;
     // Each backend is called by its own type, as a program that knows its device would.
-    let sum = match (work.as_str(), Device::new(backend, name, config)?) {
+    let sum = match (work.as_str(), Device::new(name, config)?) {
         ("am" | "idle", Device::Loopback(device)) => {
             am::run::<_, false>(device, config, count, others)
         }

@@ -4,7 +4,8 @@ use std::error::Error;
 use std::time::Duration;
 
 use rclink::device::DeviceOps;
-use rclink::{Buffer, Config, IfaceOps, Peer, Tag, Worker};
+use rclink::transport::IfaceOps;
+use rclink::{Buffer, Config, Peer, Tag, Worker};
 
 /// Returns the sum of the values that arrived, behind `posted` receives that never match.
 pub fn run<D: DeviceOps>(
@@ -13,7 +14,7 @@ pub fn run<D: DeviceOps>(
     count: u64,
     posted: u64,
 ) -> Result<u64, Box<dyn Error>> {
-    let mut worker = rclink_host::worker_on([rclink_host::open_device(device, config)?], config)?;
+    let mut worker = rclink_host::worker_on([rclink_host::iface_on(device, config)?], config)?;
     let (to, from) = (worker.create_peer()?, worker.create_peer()?);
     worker.connect(to, &worker.address(from)?)?;
     worker.connect(from, &worker.address(to)?)?;

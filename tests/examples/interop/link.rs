@@ -6,10 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rclink::prelude::*;
-use rclink::{
-    Access, Buffer, Completion, Config, Context, Endpoint, Error, Message, Outcome, Refused,
-    Region, RemoteKey, ucx,
-};
+use rclink::transport::{Completion, Context, Endpoint, Message, Outcome, RemoteKey};
+use rclink::{Access, Buffer, Config, Error, Refused, Region, ucx};
 use rclink_host::{Backend, Iface, allocate_for};
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -41,7 +39,7 @@ impl Link {
         let swap_number = |number| {
             u64::from_le_bytes(swap(&socket, &u64::to_le_bytes(number)).try_into().unwrap())
         };
-        let mut iface = rclink_host::open(Backend::Verbs, Some(device), config).unwrap();
+        let mut iface = rclink_host::open_iface(Backend::Verbs.device(device), config).unwrap();
         let endpoint = iface.create_endpoint().unwrap();
         let own = ucx::Addresses::of(&iface.address(endpoint).unwrap()).unwrap();
         let [device, of_iface, of_endpoint] =
@@ -118,7 +116,7 @@ impl Link {
         call: impl FnMut(&mut Iface, Endpoint) -> Result<Completion, Error>,
     ) -> Outcome<'_> {
         let completion = self.post(call);
-        self.until(|link| link.iface.is_complete(completion).unwrap());
+        self.until(|link| link.iface.is_finished(completion).unwrap());
         let outcome = self.iface.take(completion).unwrap().unwrap();
         outcome.status().unwrap();
         outcome
@@ -142,7 +140,7 @@ impl Link {
                 refused.error
             })
         });
-        let buffers = outcome.into_buffers().into_array().unwrap();
+        let buffers = Vec::from_iter(outcome.into_buffers().drain()).try_into().unwrap();
         let [head, tail] = self.spare.insert(buffers);
         [&head[..], &tail[..]].concat()
     }

@@ -14,7 +14,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use rclink::{Config, EndpointCounters, ucx};
+use rclink::transport::EndpointCounters;
+use rclink::{Config, ucx};
 use rclink_host::environment::Settings;
 use rustix::process::{Signal, getpid, kill_process};
 

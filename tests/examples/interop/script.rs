@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use rclink::AmId;
+use rclink::transport::AmId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {

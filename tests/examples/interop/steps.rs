@@ -4,7 +4,8 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use rclink::prelude::*;
-use rclink::{Atomic, Error, Events, Fault, RemoteKey};
+use rclink::transport::{Interest, RemoteKey};
+use rclink::{Atomic, Error, Fault};
 
 use crate::link::{Link, PATIENCE, is_readable};
 use crate::script::Side::{self, Rclink, Ucx};
@@ -159,9 +160,9 @@ pub fn wake(link: &mut Link, initiator: Side) {
         } else {
             // SAFETY: the descriptor is open for as long as the iface is.
             let event =
-                unsafe { BorrowedFd::borrow_raw(link.iface.event_descriptor().unwrap().raw()) };
+                unsafe { BorrowedFd::borrow_raw(link.iface.event_descriptor().unwrap().get()) };
             link.until(|link| {
-                link.post(|iface, _| iface.arm(Events::RECEIVE));
+                link.post(|iface, _| iface.arm(Interest::RECEIVE));
                 !is_readable(event, Duration::ZERO)
             });
             link.signal();
@@ -177,7 +178,7 @@ pub fn notice_death(link: &mut Link) {
     let start = Instant::now();
     while link.iface.status(link.endpoint).is_ok() {
         assert!(start.elapsed() < PATIENCE, "UCX's death went unnoticed");
-        rclink_host::sleep(&mut link.iface, Events::all(), PATIENCE).unwrap();
+        rclink_host::sleep_iface(&mut link.iface, Interest::all(), &[], PATIENCE).unwrap();
         while link.progress() > 0 {}
     }
     assert_eq!(link.iface.status(link.endpoint), Err(Error::ConnectionLost(Fault::Unreachable)));

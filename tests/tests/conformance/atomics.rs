@@ -2,7 +2,8 @@
 
 use std::fmt::Debug;
 
-use rclink::{AtomicKinds, AtomicMode, Operations, Region, Word};
+use rclink::transport::{AtomicKinds, Operations};
+use rclink::{AtomicMode, Region, Word};
 
 use crate::prelude::*;
 

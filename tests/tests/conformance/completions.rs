@@ -32,7 +32,7 @@ fn operations_end_once_and_in_order(rig: &Rig) {
 
 #[track_caller]
 fn assert_stale(node: &mut Node, completion: Completion) {
-    assert_eq!(node.is_complete(completion), Err(STALE));
+    assert_eq!(node.is_finished(completion), Err(STALE));
     assert_eq!(node.take(completion).err(), Some(STALE));
     assert_eq!(node.abandon(completion), Err(STALE));
     assert_eq!(node.set_user_data(completion, 1), Err(STALE));
@@ -46,7 +46,7 @@ fn an_outcome_carries_its_user_data_and_is_taken_once(rig: &Rig) {
     let mut ended = Vec::new();
     for user_data in [Some(u64::MAX), None, Some(5), None] {
         let put = Operation::PutZcopy.post(&mut p.a, p.ab, key).unwrap();
-        assert_eq!(p.a.is_complete(put), Ok(false));
+        assert_eq!(p.a.is_finished(put), Ok(false));
         assert!(p.a.try_finish(put).is_none());
         if let Some(user_data) = user_data {
             p.a.set_user_data(put, user_data).unwrap();
@@ -96,7 +96,7 @@ fn a_waker_is_woken_once_when_its_operation_ends(rig: &Rig) {
     p.a.set_waker(got, &replaced).unwrap();
     p.a.set_waker(got, &waiting).unwrap();
     assert_eq!(counts(), [0; 4]);
-    p.until("the get", |p| p.a.is_complete(got).unwrap());
+    p.until("the get", |p| p.a.is_finished(got).unwrap());
     p.a.set_waker(got, &late).unwrap();
     assert_eq!(counts(), [0, 1, 1, 0]);
 

@@ -7,7 +7,8 @@ use rclink::device::{
     DeviceKey, DeviceOps, Inline, MemoryKeys, MemorySlot, Opcode, Path, PostError, QpSlot, Queues,
     ReceivePool, ReceiveSlot, RemoteAddress, SendCompletion, Span, Work, WorkFlags, WorkId,
 };
-use rclink::{Clock, Descriptor, Events, Instant};
+use rclink::transport::Interest;
+use rclink::{Clock, Descriptor, Instant};
 use rclink_host::loopback::fabric;
 use rclink_loopback::{Bell, Loopback, Odds};
 use rclink_tests::backend::AnyDevice;
@@ -181,7 +182,7 @@ fn delays_keep_the_last_messages_of_a_peer_that_has_closed(rig: &Rig) {
         b.device().set_odds(seed, odds);
         for _ in 0..100 {
             // This has the device ticked before each poll, as in a program that sleeps.
-            b.disable_progress(rclink::Progress::empty());
+            b.disable_progress(rclink::transport::Progress::empty());
             b.poll();
         }
         assert_eq!(b.numbers(), [0, 1, 2], "seed {seed}");
@@ -260,7 +261,7 @@ fn a_bell_that_panics_takes_its_fabric_down() {
         rig.open(Faulty::new(AnyDevice::Host(port.into())), &config).unwrap()
     });
     let mut p = Pair::new(a, b);
-    p.b.arm(Events::RECEIVE).unwrap();
+    p.b.arm(Interest::RECEIVE).unwrap();
     catch_unwind(AssertUnwindSafe(|| send_copy(&mut *p.a, p.ab, 0))).unwrap_err();
     _ = send_copy(&mut *p.a, p.ab, 1);
     p.until("both to fail", |p| p.a.status(p.ab).is_err() && p.b.status(p.ba).is_err());

@@ -1,7 +1,7 @@
 //! Creating, connecting and destroying endpoints.
 
-use rclink::Address;
 use rclink::device::{DeviceAddress, LinkKind};
+use rclink::transport::Address;
 
 use crate::prelude::*;
 
@@ -88,7 +88,7 @@ fn a_refused_connect_changes_nothing(rig: &Rig) {
     assert_eq!(p.a.connect(p.ab, &peer).unwrap_err().kind(), SetupErrorKind::Invalid);
     assert_works(&mut p);
 
-    let mut packed = peer.to_bytes();
+    let mut packed = peer.to_bytes().to_vec();
     let link_kind = packed.len() - peer.device().bytes().len() - 2;
     packed[link_kind] = 200;
     let elsewhere = Address::from_bytes(&packed).unwrap();
@@ -205,7 +205,7 @@ fn late_completions_of_a_destroyed_endpoint_do_not_touch_its_successor(rig: &Rig
 
         p.a.device().replay_stale_completions(status);
         p.a.settle();
-        assert_eq!(stuck.map(|send| p.a.is_complete(send)), [Ok(false); 10], "round {round}");
+        assert_eq!(stuck.map(|send| p.a.is_finished(send)), [Ok(false); 10], "round {round}");
         assert_eq!(p.a.status(p.ab), Ok(()));
 
         stuck.into_iter().for_each(|send| assert_eq!(p.finish(send).status, Ok(())));

@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use rclink::{Events, Operations};
+use rclink::transport::{Interest, Operations};
 use rclink_loopback::Odds;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -27,14 +27,14 @@ const LONG: Duration = Duration::from_secs(30);
 fn is_readable(node: &Node, within: Duration) -> bool {
     assert!(node.capabilities().operations.contains(Operations::EVENTS));
     // SAFETY: the descriptor is open for as long as the node is borrowed.
-    let descriptor = unsafe { BorrowedFd::borrow_raw(node.event_descriptor().unwrap().raw()) };
+    let descriptor = unsafe { BorrowedFd::borrow_raw(node.event_descriptor().unwrap().get()) };
     let timeout = Timespec::try_from(within).unwrap();
     poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&timeout)).unwrap() > 0
 }
 
 /// Makes progress until `arm` agrees.
 #[track_caller]
-fn arm(node: &mut Node, events: Events) {
+fn arm(node: &mut Node, events: Interest) {
     node.retry(|node| node.arm(events));
 }
 
@@ -54,7 +54,7 @@ fn sleep(node: &Node, peer: &mut Node) {
 fn sleep_until(
     node: &mut Node,
     peer: &mut Node,
-    events: Events,
+    events: Interest,
     mut done: impl FnMut(&mut Node) -> bool,
 ) {
     for _ in 0..1000 {
@@ -76,7 +76,7 @@ fn each_message_wakes_a_sleeping_receiver_with_few_spurious_wakeups(rig: &Rig) {
     let mut p = rig.pair(&config(|c| c.fc_window = 16));
     let mut spurious = 0;
     for number in 0..100 {
-        arm(&mut p.b, Events::RECEIVE);
+        arm(&mut p.b, Interest::RECEIVE);
         spurious += u32::from(is_readable(&p.b, Duration::ZERO));
         p.a.retry(|a| a.send(p.ab, number));
         sleep(&p.b, &mut p.a);
@@ -98,11 +98,11 @@ fn a_sleeping_sender_is_woken_for_all_that_it_may_lack(rig: &Rig) {
         let mut p = rig.pair(&config);
         for number in 0..20 {
             p.a.device().refuse_posts(refusals);
-            sleep_until(&mut p.a, &mut p.b, Events::SEND, |a| {
+            sleep_until(&mut p.a, &mut p.b, Interest::SEND, |a| {
                 send_copy(&mut **a, p.ab, number).is_ok()
             });
         }
-        sleep_until(&mut p.a, &mut p.b, Events::SEND, |a| a.poll_flush(p.ab).unwrap());
+        sleep_until(&mut p.a, &mut p.b, Interest::SEND, |a| a.poll_flush(p.ab).unwrap());
         p.deliver_in_order(20);
     }
 }
@@ -111,7 +111,7 @@ fn a_sleeping_sender_is_woken_for_all_that_it_may_lack(rig: &Rig) {
 /// and has its effect with no call on the sleeper, `a`.
 fn check_no_lost_wakeup(
     p: &mut Pair,
-    events: Events,
+    events: Interest,
     mut prepare: impl FnMut(&mut Pair),
     mut cause: impl FnMut(&mut Pair),
     mut noticed: impl FnMut(&mut Pair) -> bool,
@@ -141,7 +141,7 @@ fn an_arrival_at_any_point_before_sleep_is_not_missed(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
     check_no_lost_wakeup(
         &mut rig.pair(&config(|_| {})),
-        Events::RECEIVE,
+        Interest::RECEIVE,
         |p| p.a.seen.messages.clear(),
         |p| p.b.send(p.ba, 0).unwrap(),
         |p| !p.a.seen.messages.is_empty(),
@@ -152,7 +152,7 @@ fn a_grant_at_any_point_before_sleep_is_not_missed(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
     check_no_lost_wakeup(
         &mut rig.pair(&config(|c| c.fc_window = 4)),
-        Events::SEND,
+        Interest::SEND,
         |p| {
             p.a.send_until_refused(p.ab, 0);
             p.a.until("the flush", |a| a.poll_flush(p.ab).unwrap());
@@ -168,7 +168,7 @@ fn a_completion_at_any_point_before_sleep_is_not_missed(rig: &Rig) {
     let (_region, key) = p.b.region(&[0; 8], Access::READ);
     check_no_lost_wakeup(
         &mut p,
-        Events::SEND,
+        Interest::SEND,
         |p| p.a.seen.completions.clear(),
         |p| _ = p.a.get_short(p.ab, key, 8).unwrap(),
         |p| !p.a.seen.completions.is_empty(),
@@ -179,14 +179,14 @@ fn work_that_only_the_iface_knows_of_prevents_sleep(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
     let mut p = rig.pair(&config(|_| {}));
     let busy = Err(Error::TryAgain(Resource::Events));
-    arm(&mut p.a, Events::all());
+    arm(&mut p.a, Interest::all());
     p.a.pending_add(p.ab, 0).unwrap();
-    assert_eq!(p.a.arm(Events::all()), busy, "a request could run");
+    assert_eq!(p.a.arm(Interest::all()), busy, "a request could run");
     p.deliver(1);
 
     p.a.device().fail_post(0, Fault::Device);
     assert!(p.a.send(p.ab, 1).is_err());
-    assert_eq!(p.a.arm(Events::all()), busy, "an error has not been reported");
+    assert_eq!(p.a.arm(Interest::all()), busy, "an error has not been reported");
 }
 
 fn an_idle_iface_sleeps_until_its_deadline(rig: &Rig) {
@@ -194,7 +194,7 @@ fn an_idle_iface_sleeps_until_its_deadline(rig: &Rig) {
     let mut p = rig.pair(&config(|c| c.keepalive = Some(10 * SECOND)));
     assert_works(&mut p);
     p.settle();
-    arm(&mut p.a, Events::all());
+    arm(&mut p.a, Interest::all());
     assert!(!is_readable(&p.a, Duration::from_millis(50)));
     assert_eq!(p.a.next_deadline(), Some(p.a.now() + 10 * SECOND));
 }
@@ -204,7 +204,7 @@ fn room_for_endpoints_costs_a_sleeper_no_wakeups() {
     let rig = loopback_rig();
     rig.clock.set_pace(Pace::Frozen);
     let mut p = rig.pair(&config(|c| (c.keepalive, c.max_endpoints) = (Some(SECOND), 256)));
-    arm(&mut p.a, Events::all());
+    arm(&mut p.a, Interest::all());
     rig.clock.advance(SECOND);
     p.a.poll();
     assert_eq!(p.a.next_deadline(), Some(p.a.now() + SECOND));
@@ -213,7 +213,7 @@ fn room_for_endpoints_costs_a_sleeper_no_wakeups() {
 fn a_sleeper_learns_by_keepalive_that_its_peer_has_died(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
     let period = 10 * SECOND;
-    for events in [Events::RECEIVE, Events::all()] {
+    for events in [Interest::RECEIVE, Interest::all()] {
         let Pair { mut a, b, ab, .. } = rig.pair(&impatient(|c| c.keepalive = Some(period)));
         let died = a.now();
         drop(b);
@@ -239,7 +239,7 @@ fn a_sleeper_learns_by_keepalive_that_its_peer_has_died(rig: &Rig) {
 /// Nodes that make progress only when they would be awake.
 struct Sleepers {
     pair: Pair,
-    events: Events,
+    events: Interest,
     asleep: [bool; 2],
 }
 
@@ -287,7 +287,7 @@ fn two_sleepers_exchange_everything_through_full_queues_and_delays(rig: &Rig) {
             pair.b.pending_add(link.ba, number).unwrap();
         }
 
-        let events = if seed % 5 < 2 { Events::RECEIVE } else { Events::all() };
+        let events = if seed % 5 < 2 { Interest::RECEIVE } else { Interest::all() };
         let mut sleepers = Sleepers { pair, events, asleep: [false; 2] };
         sleepers.until("the messages, and sleep", |Sleepers { pair, asleep, .. }| {
             let counts = [&pair.a, &pair.b].map(|node| node.seen.messages.len() as u64);
@@ -311,12 +311,12 @@ fn a_scripted_fault_neither_spins_a_sleeper_nor_loses_its_wakeup(rig: &Rig) {
         p.a.pending_add(p.ab, 0).unwrap();
         p.b.send(p.ba, 0).unwrap();
         p.settle();
-        arm(&mut p.a, Events::all());
+        arm(&mut p.a, Interest::all());
         assert!(!is_woken(&p.a));
 
         switch(p.a.device(), false);
         assert!(is_woken(&p.a));
-        sleep_until(&mut p.a, &mut p.b, Events::all(), |a| {
+        sleep_until(&mut p.a, &mut p.b, Interest::all(), |a| {
             a.numbers() == [0] && a.poll_flush_all()
         });
     }
@@ -327,11 +327,11 @@ fn the_hosts_sleep_ends_at_a_message_a_timer_or_its_timeout(rig: &Rig) {
     let brief = Duration::from_millis(5);
     let mut p = rig.pair(&config(|_| {}));
     p.settle();
-    assert_eq!(rclink_host::sleep(&mut *p.a, Events::all(), brief), Ok(false));
+    assert_eq!(rclink_host::sleep_iface(&mut *p.a, Interest::all(), &[], brief), Ok(false));
     p.b.send(p.ba, 0).unwrap();
-    assert_eq!(rclink_host::sleep(&mut *p.a, Events::all(), LONG), Ok(true));
+    assert_eq!(rclink_host::sleep_iface(&mut *p.a, Interest::all(), &[], LONG), Ok(true));
 
     let mut p = rig.pair(&config(|c| c.keepalive = Some(brief)));
     p.settle();
-    assert_eq!(rclink_host::sleep(&mut *p.a, Events::all(), LONG), Ok(true));
+    assert_eq!(rclink_host::sleep_iface(&mut *p.a, Interest::all(), &[], LONG), Ok(true));
 }

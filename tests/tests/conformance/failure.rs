@@ -190,7 +190,7 @@ fn a_peer_can_fail_at_each_step_of_a_close(rig: &Rig) {
         let flush = p.a.flush(p.ab).unwrap().unwrap();
         started.push(flush);
         step(&mut p, 2);
-        p.until("the flush", |p| p.a.is_complete(flush).unwrap());
+        p.until("the flush", |p| p.a.is_finished(flush).unwrap());
         step(&mut p, 3);
         p.a.destroy_endpoint(p.ab).unwrap();
         step(&mut p, 4);
@@ -255,7 +255,7 @@ fn with_few_retries_a_paused_receiver_fails_only_the_endpoint_that_sent(rig: &Ri
     if p.b.receives_in_place() {
         // There are no retries to run out of: the sender sees the ring, and waits for room.
         p.a.pass(SECOND);
-        assert_eq!((p.a.is_complete(stuck), p.a.status(p.ab)), (Ok(false), Ok(())));
+        assert_eq!((p.a.is_finished(stuck), p.a.status(p.ab)), (Ok(false), Ok(())));
         assert_eq!(p.finish(stuck).status, Ok(()));
         return p.deliver(ahead as usize + 1);
     }

@@ -54,7 +54,7 @@ fn a_send_has_ended_by_the_time_its_flush_has(rig: &Rig) {
 
     let sent = p.a.am_zcopy(p.ab, ID, &[], second).unwrap();
     p.until("the cancel", |p| p.a.cancel(p.ab).unwrap());
-    assert_eq!(p.a.is_complete(sent), Ok(true));
+    assert_eq!(p.a.is_finished(sent), Ok(true));
 }
 
 fn a_message_is_intact_after_a_polled_flush_whatever_follows(rig: &Rig) {
@@ -104,7 +104,7 @@ fn a_flush_does_not_end_before_the_peer_has_acknowledged(rig: &Rig) {
     }
     let flush = p.a.flush(p.ab).unwrap().unwrap();
     p.a.settle();
-    assert_eq!((p.a.is_complete(flush), p.a.poll_flush(p.ab)), (Ok(false), Ok(false)));
+    assert_eq!((p.a.is_finished(flush), p.a.poll_flush(p.ab)), (Ok(false), Ok(false)));
     assert!(!p.a.poll_flush_all());
     assert_eq!(p.finish(flush).status, Ok(()));
 }

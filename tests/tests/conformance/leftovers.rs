@@ -2,9 +2,10 @@
 
 use std::ptr::NonNull;
 
-use rclink::Address;
-use rclink::device::{DeviceOps, Lease, QpSlot};
-use rclink_host::loopback::{fabric, pair, port};
+use rclink::device::{DeviceOps, QpSlot};
+use rclink::storage::Lease;
+use rclink::transport::Address;
+use rclink_host::loopback::{fabric, iface_pair, port};
 
 use crate::prelude::*;
 
@@ -16,7 +17,7 @@ on_every_backend!(
 
 fn storage_is_used_to_its_capacity_whatever_its_length(rig: &Rig) {
     let config = config(|config| config.fc_window = 4);
-    let mut storage = rclink_host::allocate(config.storage_bytes()).unwrap();
+    let mut storage = rclink_host::allocate(config.iface_storage_bytes()).unwrap();
     storage.set_len(0).unwrap();
     let a = rig.node(&config);
     let mut p = Pair::new(a, rig.open_in(rig.device(&config), &config, storage).unwrap());
@@ -29,7 +30,7 @@ fn storage_is_used_to_its_capacity_whatever_its_length(rig: &Rig) {
 
 fn handles_of_an_earlier_iface_in_the_same_storage_are_stale(rig: &Rig) {
     let config = config(|_| {});
-    let mut memory = vec![0; config.storage_bytes()];
+    let mut memory = vec![0; config.iface_storage_bytes()];
     let mut earlier = None;
     for _ in 0..2 {
         // SAFETY: the memory outlives the node, and nothing else touches it meanwhile.
@@ -47,7 +48,7 @@ fn a_peer_that_allows_no_reads_is_refused(rig: &Rig) {
     const READ_DEPTH: usize = 16;
     let mut node = rig.node(&config(|config| config.max_rd_atomic = Some(3)));
     let endpoint = node.create_endpoint().unwrap();
-    let mut packed = node.address(endpoint).unwrap().to_bytes();
+    let mut packed = node.address(endpoint).unwrap().to_bytes().to_vec();
     assert_eq!(std::mem::take(&mut packed[READ_DEPTH]), 3);
     let error = node.connect(endpoint, &Address::from_bytes(&packed).unwrap()).unwrap_err();
     assert_eq!(error.kind(), SetupErrorKind::Unsupported, "{error}");
@@ -60,12 +61,12 @@ fn a_loopback_port_that_has_had_a_queue_pair_cannot_be_opened() {
     let mut port = port(&fabric().unwrap(), &config).unwrap();
     port.create_qp(QpSlot::new(0)).unwrap();
     port.destroy_qp(QpSlot::new(0)).unwrap();
-    let error = rclink_host::open_device(port, &config).unwrap_err();
+    let error = rclink_host::iface_on(port, &config).unwrap_err();
     assert_eq!(error.kind(), SetupErrorKind::Invalid, "{error}");
 }
 
 #[test]
 fn a_hop_limit_is_refused_where_nothing_is_routed() {
-    let error = pair(&config(|config| config.hop_limit = 1)).unwrap_err();
+    let error = iface_pair(&config(|config| config.hop_limit = 1)).unwrap_err();
     assert_eq!((error.kind(), error.step()), (SetupErrorKind::Unsupported, "hop_limit"));
 }

@@ -166,9 +166,9 @@ fn the_device_refuses_a_message_longer_than_its_buffers(rig: &Rig) {
     let small = config(|c| (c.segment_size, c.rx_queue_len) = (256, 1));
     let mut p = rig.unequal_pair(&impatient(|_| {}), &small);
     let (ab, ba) = (p.a.create_endpoint().unwrap(), p.b.create_endpoint().unwrap());
-    let mut packed = p.b.address(ba).unwrap().to_bytes();
+    let mut packed = p.b.address(ba).unwrap().to_bytes().to_vec();
     packed[SEGMENT_SIZE..][..4].copy_from_slice(&1024_u32.to_le_bytes());
-    p.a.connect(ab, &rclink::Address::from_bytes(&packed).unwrap()).unwrap();
+    p.a.connect(ab, &rclink::transport::Address::from_bytes(&packed).unwrap()).unwrap();
     p.b.connect(ba, &p.a.address(ab).unwrap()).unwrap();
 
     p.a.am_bcopy(ab, ID, 1000, |room| room.fill(1)).unwrap();

@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::sync::Mutex;
 
-use rclink::{AmHandlers, AmId, Direction, Message, Mtu, Trace};
+use rclink::Mtu;
+use rclink::transport::{AmHandlers, AmId, Direction, Message, Trace};
 
 use crate::prelude::*;
 

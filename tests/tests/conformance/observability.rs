@@ -1,7 +1,8 @@
 //! Counters, the snapshot, and what is logged.
 
 use log::Level;
-use rclink::{LogLevel, Message};
+use rclink::LogLevel;
+use rclink::transport::Message;
 
 use crate::prelude::*;
 

@@ -1,6 +1,6 @@
 //! Every data operation behind one call, for the rules that hold for them all.
 
-use rclink::EndpointOps;
+use rclink::transport::EndpointOps;
 
 use crate::prelude::*;
 

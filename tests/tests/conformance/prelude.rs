@@ -6,11 +6,10 @@ use std::rc::Rc;
 pub use std::time::Duration;
 
 pub use rclink::prelude::*;
-pub use rclink::{
-    Access, Atomic, Buffer, Completion, Config, Endpoint, Error, Fault, Invalid, RemoteKey,
-    Resource, Resume, SetupErrorKind,
-};
-use rclink::{MAX_GATHER, Refused, Region};
+use rclink::transport::Buffers;
+pub use rclink::transport::{Completion, Endpoint, RemoteKey, Resume};
+pub use rclink::{Access, Atomic, Buffer, Config, Error, Fault, Invalid, Resource, SetupErrorKind};
+use rclink::{Refused, Region};
 pub use rclink_loopback::{Faulty, Feature};
 pub use rclink_tests::*;
 
@@ -85,8 +84,10 @@ pub fn gather_parts(count: usize) -> Vec<Vec<u8>> {
     [100, 1, 0, 333][..count].iter().map(|&len| pattern(len as u64, len)).collect()
 }
 
-pub fn gather(node: &mut Node, parts: &[Vec<u8>]) -> heapless::Vec<Buffer, MAX_GATHER> {
-    parts.iter().map(|part| node.buffer(part)).collect()
+pub fn gather(node: &mut Node, parts: &[Vec<u8>]) -> Buffers {
+    let mut buffers = Buffers::new();
+    parts.iter().for_each(|part| buffers.push(node.buffer(part)).unwrap());
+    buffers
 }
 
 pub fn contents(buffers: &[Buffer]) -> Vec<Vec<u8>> {

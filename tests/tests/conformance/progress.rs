@@ -3,7 +3,8 @@
 use std::thread;
 use std::time::Instant;
 
-use rclink::{Message, Progress, Shared};
+use rclink::Shared;
+use rclink::transport::{Message, Progress};
 
 use crate::prelude::*;
 
@@ -35,7 +36,7 @@ fn no_receive_buffer_is_posted_until_receive_progress_is_on(rig: &Rig) {
     let flush = p.a.flush(p.ab).unwrap().unwrap();
     p.settle();
     // A ring takes the message, and holds it meanwhile.
-    assert_eq!(p.a.is_complete(flush), Ok(p.b.receives_in_place()));
+    assert_eq!(p.a.is_finished(flush), Ok(p.b.receives_in_place()));
     assert_eq!(p.b.seen.messages, []);
     p.b.enable_progress(Progress::RECEIVE);
     p.deliver_in_order(1);
@@ -51,7 +52,7 @@ fn nothing_ends_or_runs_while_send_progress_is_off(rig: &Rig) {
     p.b.send(p.ba, 0).unwrap();
     p.until("the message", |p| p.a.numbers() == [0]);
     p.settle();
-    assert_eq!((p.a.is_complete(got), p.b.numbers()), (Ok(false), vec![]));
+    assert_eq!((p.a.is_finished(got), p.b.numbers()), (Ok(false), vec![]));
     p.a.enable_progress(Progress::SEND);
     assert_eq!(p.finish(got).status, Ok(()));
     p.deliver_in_order(1);

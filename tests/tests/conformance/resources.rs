@@ -155,7 +155,7 @@ fn an_idle_endpoint_is_untouched_while_another_goes_all_the_way_round() {
     for number in 0..COUNT {
         p.retry(|p| p.a.send(p.ab, number));
         let fetch = p.retry(|p| p.a.atomic_fetch(p.ab, key, Atomic::Add(1_u64)));
-        assert_eq!(p.a.is_complete(first), Err(STALE), "an old handle came back to life");
+        assert_eq!(p.a.is_finished(first), Err(STALE), "an old handle came back to life");
         assert_eq!(p.finish(fetch).value, Ok(number + 1));
         p.a.seen.completions.clear();
     }

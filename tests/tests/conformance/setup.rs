@@ -1,7 +1,8 @@
 //! Opening and closing, on devices that lack things and at the smallest sizes.
 
+use rclink::FlushMode;
 use rclink::device::{DeviceFeatures, DeviceOps};
-use rclink::{AtomicKinds, FlushMode, Operations, RcIface};
+use rclink::transport::{AtomicKinds, Operations, RcIface};
 
 use crate::prelude::*;
 
@@ -137,15 +138,15 @@ fn relaxed_ordering_is_refused_by_name_or_works(rig: &Rig) {
 
 fn storage_that_is_too_small_is_refused(rig: &Rig) {
     let config = config(|_| {});
-    for len in [0, config.storage_bytes() - 1] {
-        let mut storage = rclink_host::allocate(config.storage_bytes()).unwrap();
+    for len in [0, config.iface_storage_bytes() - 1] {
+        let mut storage = rclink_host::allocate(config.iface_storage_bytes()).unwrap();
         drop(storage.split_off(len));
         let error = RcIface::open(rig.device(&config), &config, storage, rig.clock).unwrap_err();
         assert_eq!((error.kind(), error.value()), (SetupErrorKind::Exhausted, Some(len as u64)));
     }
     // The size allows for any alignment, and the contents do not matter.
     let [a, b] = [1, 63].map(|offset| {
-        let mut block = rclink_host::allocate(config.storage_bytes() + offset).unwrap();
+        let mut block = rclink_host::allocate(config.iface_storage_bytes() + offset).unwrap();
         block.fill(0xa5);
         rig.open_in(rig.device(&config), &config, block.split_off(offset).unwrap()).unwrap()
     });
@@ -243,7 +244,7 @@ fn close_while_busy(rig: &Rig, refuse: bool) -> (Result<(), rclink::SetupError>,
     let mut p = rig.unequal_pair(&config(|_| {}), &config(|c| c.rx_queue_len = 1));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     let ended = Operation::AmZcopy.post(&mut p.a, p.ab, key).unwrap();
-    p.a.until("the first send", |a| a.is_complete(ended).unwrap());
+    p.a.until("the first send", |a| a.is_finished(ended).unwrap());
     Operation::ALL.iter().for_each(|operation| _ = operation.post(&mut p.a, p.ab, key));
     p.a.pending_add(p.ab, 0).unwrap();
 

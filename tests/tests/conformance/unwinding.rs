@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use rclink::Events;
+use rclink::transport::Interest;
 
 use crate::prelude::*;
 
@@ -55,7 +55,7 @@ fn a_pending_request_that_unwinds_stays_first_and_can_be_purged(rig: &Rig) {
     until_unwound(&mut p);
 
     assert_eq!(p.a.send(p.ab, 6), Err(Error::TryAgain(Resource::QueuedRequests)));
-    assert_eq!(p.a.arm(Events::SEND), Err(Error::TryAgain(Resource::Events)));
+    assert_eq!(p.a.arm(Interest::SEND), Err(Error::TryAgain(Resource::Events)));
     assert_eq!(p.a.purge(p.ab), [5]);
     assert_works(&mut p);
 }
@@ -80,7 +80,7 @@ fn a_message_handler_that_unwinds_leaves_a_sleeper_its_buffers(rig: &Rig) {
     p.b.on_message(|_, _| unwind());
     until_unwound(&mut p);
 
-    p.b.arm(Events::RECEIVE).unwrap();
+    p.b.arm(Interest::RECEIVE).unwrap();
     assert_eq!(p.b.snapshot().posted_receives, usize::from(!p.b.receives_in_place()));
     p.b.on_message(|_, _| {});
     assert_works(&mut p);

@@ -3,7 +3,7 @@
 use rclink::prelude::*;
 use rclink::{Config, Filter, Peer, Tag};
 use rclink_host::connection::connect;
-use rclink_host::{Backend, Worker, auto_devices, open_auto_worker, open_worker};
+use rclink_host::{Backend, Worker, auto_devices, open_worker};
 use rclink_tests::pattern;
 use rclink_tests::process::{Line, PATIENCE, Role};
 
@@ -12,7 +12,7 @@ use crate::support::{await_end, invite, patient_listener};
 const SIZES: [usize; 2] = [8, 100_000];
 
 fn auto_worker() -> Worker {
-    open_auto_worker(&Config::new()).unwrap()
+    open_worker(auto_devices().unwrap(), &Config::new()).unwrap()
 }
 
 fn backend_of(worker: &Worker, peer: Peer) -> &'static str {
@@ -56,11 +56,11 @@ fn a_local_peer_is_reached_through_shared_memory() {
     echo(&mut worker, 1);
     child.join();
     let devices = auto_devices().unwrap();
-    assert!(devices[1..].iter().all(|(backend, _)| *backend == Backend::Verbs), "{devices:?}");
+    assert!(devices[1..].iter().all(|device| device.backend() == Backend::Verbs), "{devices:?}");
 }
 
 mod verbs {
-    use rclink_host::{open, worker_on};
+    use rclink_host::{open_iface, worker_on};
 
     use super::*;
 
@@ -79,7 +79,7 @@ mod verbs {
     fn one_worker_serves_a_local_and_a_remote_peer_with_one_tag_space() {
         let local = Role::new(|line| call(auto_worker(), line));
         let remote = Role::new(|line| {
-            call(open_worker(Backend::Verbs, Some("rxe1"), &Config::new()).unwrap(), line);
+            call(open_worker([Backend::Verbs.device("rxe1")], &Config::new()).unwrap(), line);
         });
         let (mut listener, mut worker) = (patient_listener(), auto_worker());
         let children = [&local, &remote].map(|role| invite(role, &listener));
@@ -125,10 +125,10 @@ mod verbs {
         let role = Role::new(|line| {
             become_user(NOBODY);
             let config = &Config::new();
-            let shm = open(Backend::Shm, None, config).unwrap();
+            let shm = open_iface(Backend::Shm, config).unwrap();
             // A verbs device serves only the credentials that opened it.
             become_user(0);
-            let verbs = open(Backend::Verbs, None, config).unwrap();
+            let verbs = open_iface(Backend::Verbs, config).unwrap();
             call(worker_on([shm, verbs], config).unwrap(), line);
         });
         let (mut listener, mut worker) = (patient_listener(), auto_worker());

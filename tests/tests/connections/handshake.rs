@@ -5,7 +5,7 @@ use std::time::Duration;
 use rclink::handshake::{ConnectError, Connectable, Handshake, Kind, MAX_DATA, Stage, Watch};
 use rclink::prelude::*;
 use rclink::{Config, Error, Event, Instant, Peer, SetupErrorKind, Tag};
-use rclink_host::{Backend, Iface, Worker, open_pair, worker_on};
+use rclink_host::{Iface, Worker, iface_on, loopback, worker_on};
 
 use crate::support::peers;
 
@@ -79,7 +79,8 @@ impl<C: Connectable, S: Connectable> Talk<C, S> {
 }
 
 fn ifaces() -> [Iface; 2] {
-    open_pair(Backend::Loopback, [None; 2], &Config::small()).unwrap()
+    let (fabric, config) = (loopback::fabric().unwrap(), &Config::small());
+    [(); 2].map(|()| iface_on(loopback::port(&fabric, config).unwrap().into(), config).unwrap())
 }
 
 fn worker(iface: Iface) -> Worker {

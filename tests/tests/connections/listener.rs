@@ -7,11 +7,11 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
-use rclink::{Clock, Config, Tag};
+use rclink::{Clock, Config, Label, Tag};
 use rclink_host::connection::{
     ConnectError, Connectable, Connecting, Connection, Error, Event, Listener, connect, listen,
 };
-use rclink_host::{Backend, SystemClock, Worker, connect_workers, open};
+use rclink_host::{Backend, SystemClock, Worker, connect_workers, open_iface};
 use rclink_tests::backend::Shm;
 use rclink_tests::process::{PATIENCE, Role};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -93,7 +93,7 @@ fn stall(listener: &mut Listener, [server, client]: &mut [Worker; 2]) -> Connect
 
 #[test]
 fn ifaces_connect_in_an_event_loop_and_can_keep_the_socket() {
-    let mut ifaces = [(); 2].map(|()| open(Backend::Shm, None, &Config::new()).unwrap());
+    let mut ifaces = [(); 2].map(|()| open_iface(Backend::Shm, &Config::new()).unwrap());
     let mut listener = patient_listener();
     let connecting = start(&listener);
     let [mut near, mut far] =
@@ -155,7 +155,7 @@ fn a_blocking_accept_serves_the_other_peers_meanwhile() {
     let address = listener.local_addr();
     thread::scope(|scope| {
         scope.spawn(|| {
-            client.send(old, Tag(1).synchronous(), &[7], PATIENCE).unwrap();
+            client.send(old, Label::synchronous(Tag(1)), &[7], PATIENCE).unwrap();
             connect(&mut client, address, PATIENCE).unwrap();
         });
         listener.accept(&mut server, PATIENCE).unwrap();
@@ -213,7 +213,7 @@ fn an_evicted_client_frees_its_peer_and_calls_again() {
 fn a_stalled_client_gives_up_the_last_peer_to_one_that_finishes() {
     let mut config = Config::new();
     config.max_endpoints = 1;
-    let server = rclink_host::open_worker(Backend::Shm, None, &config).unwrap();
+    let server = rclink_host::open_worker([Backend::Shm], &config).unwrap();
     let (mut listener, mut workers) = (patient_listener(), [server, worker(&Shm, 1)]);
     let stalled = stall(&mut listener, &mut workers);
     assert!(listener.poll(&mut workers[0]).is_none());

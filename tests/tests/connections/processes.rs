@@ -3,7 +3,8 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use rclink::{Config, EndpointOps, Error, Fault, Filter, Peer, Tag};
+use rclink::transport::EndpointOps;
+use rclink::{Config, Error, Fault, Filter, Peer, Tag};
 use rclink_host::connection::{
     ConnectError, Connecting, Connection, Event, Listener, Watch, connect,
 };
@@ -166,7 +167,7 @@ fn a_sleeper_learns_of_a_death_and_wakes_only_for_keepalive(backend: &dyn Backen
     let (period, start, mut wakings) = (Config::new().keepalive.unwrap(), Instant::now(), 0);
     while worker.status(peer).is_ok() {
         child.take_if(|_| start.elapsed() > 2 * period);
-        assert!(sleep_worker(&mut worker, PATIENCE).unwrap() && start.elapsed() < PATIENCE);
+        assert!(sleep_worker(&mut worker, &[], PATIENCE).unwrap() && start.elapsed() < PATIENCE);
         while worker.progress() > 0 {}
         wakings += 1;
     }
@@ -177,7 +178,7 @@ fn a_sleeper_learns_of_a_death_and_wakes_only_for_keepalive(backend: &dyn Backen
     assert!(wakings <= 3 * periods + 5, "{wakings} wakings in {periods} periods");
 
     worker.abort(peer).unwrap();
-    while sleep_worker(&mut worker, period + period / 4).unwrap() {
+    while sleep_worker(&mut worker, &[], period + period / 4).unwrap() {
         worker.progress();
         assert!(start.elapsed() < PATIENCE, "a worker with no peers still wakes");
     }
@@ -206,7 +207,7 @@ fn one_worker_outlives_many_peers_with_flat_descriptors(backend: &dyn Backend) {
     let survivor = Role::new(|_| {
         let mut config = Config::new();
         config.max_endpoints = 2;
-        let iface = rclink_host::open_device(backend.device(0, &config), &config).unwrap();
+        let iface = rclink_host::iface_on(backend.device(0, &config), &config).unwrap();
         let mut worker = rclink_host::worker_on([iface], &config).unwrap();
         let descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
         let (mut listener, mut counts) = (patient_listener(), vec![descriptors()]);
@@ -219,7 +220,7 @@ fn one_worker_outlives_many_peers_with_flat_descriptors(backend: &dyn Backend) {
                 assert_eq!(await_end(&mut worker), (connection.handle(), UNREACHABLE));
             }
             connection.disconnect(&mut worker);
-            while sleep_worker(&mut worker, Duration::from_millis(10)).unwrap() {
+            while sleep_worker(&mut worker, &[], Duration::from_millis(10)).unwrap() {
                 worker.progress();
             }
             counts.push(descriptors());

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rclink::{Config, Error, Event, Peer};
 use rclink_host::connection::{Listener, listen};
-use rclink_host::{Worker, open_device, sleep_worker, worker_on};
+use rclink_host::{Worker, iface_on, sleep_worker, worker_on};
 use rclink_tests::Backend;
 use rclink_tests::process::{Child, PATIENCE, Role};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 /// A worker with the default settings, on the backend's device of this number.
 pub fn worker(backend: &dyn Backend, index: usize) -> Worker {
     let config = &Config::new();
-    worker_on([open_device(backend.device(index, config), config).unwrap()], config).unwrap()
+    worker_on([iface_on(backend.device(index, config), config).unwrap()], config).unwrap()
 }
 
 /// It drops no client for being slow on a loaded machine.
@@ -42,10 +42,10 @@ pub fn await_end(worker: &mut Worker) -> (Peer, Error) {
         if let Some(Event::PeerEnded(peer, error)) = worker.next_event() {
             return (peer, error);
         }
-        assert!(sleep_worker(worker, PATIENCE).unwrap() && start.elapsed() < PATIENCE);
+        assert!(sleep_worker(worker, &[], PATIENCE).unwrap() && start.elapsed() < PATIENCE);
     }
 }
 
-pub fn peers(worker: &rclink::Worker<impl rclink::IfaceOps>) -> usize {
+pub fn peers(worker: &rclink::Worker<impl rclink::transport::IfaceOps>) -> usize {
     worker.snapshot().peers().count()
 }

@@ -138,7 +138,7 @@ fn with_any_number_of_descriptors_a_connection_works_or_is_refused_in_plain_word
         for is_first in [true, false] {
             let mut attempt = |spare| -> Result<(), Box<dyn Error>> {
                 let _taken = hoard(spare);
-                let mut worker = open_worker(Backend::Shm, None, &config(1))?;
+                let mut worker = open_worker([Backend::Shm], &config(1))?;
                 child.line.say(&[(!is_first).into()]);
                 let peer = introduce(&mut worker, &mut child.line, is_first)?;
                 // The program takes whatever is left before the worker has heard from its peer.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rclink::{Config, Error, Event, Finished, Peer, Request, Returned, Wait};
 use rclink_host::connection::{Listener, listen};
-use rclink_host::{Device, Worker, open_device, sleep_worker, worker_on};
+use rclink_host::{Device, Worker, iface_on, sleep_worker, worker_on};
 use rclink_shm::Shm;
 use rclink_tests::process::PATIENCE;
 
@@ -17,7 +17,7 @@ pub fn shm_config() -> Config {
 }
 
 pub fn worker_with(device: impl Into<Device>, config: &Config) -> Worker {
-    worker_on([open_device(device.into(), config).unwrap()], config).unwrap()
+    worker_on([iface_on(device.into(), config).unwrap()], config).unwrap()
 }
 
 pub fn shm_worker(config: &Config) -> Worker {
@@ -54,7 +54,7 @@ pub fn sleep_within<T>(
         } else if events > 0 {
             last_event = Instant::now();
         } else {
-            let is_woken = sleep_worker(worker, patience).unwrap();
+            let is_woken = sleep_worker(worker, &[], patience).unwrap();
             assert!(is_woken && last_event.elapsed() < patience, "stuck: {}", worker.snapshot());
         }
     }

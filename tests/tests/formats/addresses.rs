@@ -93,7 +93,8 @@ fn ports() -> Vec<(RdmaAddress, &'static str)> {
     };
     let (link_local, site_local, guid) =
         (0xfe80 << 48, 0xfec0 << 48 | 0xabcd, 0x0102_0304_0506_0708);
-    use {Mtu::*, RoceVersion::*};
+    use Mtu::*;
+    use RoceVersion::*;
     vec![
         // Flags: 02 an MTU, 04 a partition, 08 RoCE, 10 IPv6, and the version in the top three.
         (roce(V1, ipv6, Bytes4096), "18 20010db8000000000000000000000001"),

@@ -1,7 +1,8 @@
 //! What the topics share.
 
 pub use rclink::prelude::*;
-pub use rclink::{Access, Address, Atomic, AtomicMode, Config, Error, Fault, Mtu, RemoteKey};
+pub use rclink::transport::{Address, RemoteKey};
+pub use rclink::{Access, Atomic, AtomicMode, Config, Error, Fault, Mtu};
 pub use rclink_tests::*;
 
 pub use crate::layout::{bytes, fill, fit, hex};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Wake, Waker};
 
-use rclink::{Clock, Instant, Pack, RcIface, Trace, Tracer, Unpack};
+use rclink::transport::{RcIface, Trace, Tracer};
+use rclink::{Clock, Instant, Pack, Unpack};
 use rclink_host::loopback::{fabric, port};
 use rclink_host::{allocate, connect_workers, worker_on};
 use rclink_loopback::{Fabric, Faulty, Loopback};
@@ -133,7 +134,7 @@ pub fn waker() -> Waker {
 
 pub fn iface(fabric: &Fabric, config: &Config, clock: &'static dyn Clock) -> FaultyIface {
     let device = Faulty::new(port(fabric, config).unwrap());
-    let storage = allocate(config.storage_bytes()).unwrap();
+    let storage = allocate(config.iface_storage_bytes()).unwrap();
     let mut iface = RcIface::open(device, config, storage, clock).unwrap();
     iface.set_tracer(Some(&Hooks));
     iface

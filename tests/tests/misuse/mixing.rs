@@ -4,12 +4,12 @@ use std::pin::pin;
 use std::ptr::NonNull;
 use std::task::Waker;
 
-use rclink::device::Lease;
+use rclink::storage::Lease;
 use rclink::task::SharedWorker;
 use rclink::{Access, Instant, Pack, Region, SetupErrorKind, Unpack};
 use rclink_host::loopback::fabric;
 use rclink_host::{
-    AllocMethod, Allocator, allocate, allocate_for, connect, connect_workers, worker_on,
+    AllocMethod, Allocator, allocate, allocate_for, connect_ifaces, connect_workers, worker_on,
 };
 
 use crate::fuse::{self, Two, small};
@@ -63,7 +63,7 @@ fn a_region_that_is_dropped_while_exposed_is_not_freed_under_its_peer(rig: &Rig)
 fn an_iface_with_an_operation_in_flight_cannot_go_under_a_worker() {
     let config = small(Protocol::Copy);
     let [mut a, mut b] = fuse::ifaces(&config);
-    let (ab, _) = connect(&mut a, &mut b).unwrap();
+    let (ab, _) = connect_ifaces(&mut a, &mut b).unwrap();
     let buffer = allocate_for(&mut a, 8).unwrap();
     let _sent = a.am_zcopy(ab, ID, &[], buffer).unwrap();
     let error = worker_on([a], &config).unwrap_err();

@@ -6,7 +6,8 @@ use std::pin::pin;
 use std::task::Waker;
 
 use rclink::task::SharedWorker;
-use rclink::{Access, Completion, Handler, Message, Region};
+use rclink::transport::{Completion, Handler, Message};
+use rclink::{Access, Region};
 
 use crate::fuse::{Two, small};
 use crate::prelude::*;

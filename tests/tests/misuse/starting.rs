@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 
 use rclink::task::SharedWorker;
-use rclink_host::{allocate_for, connect};
+use rclink_host::{allocate_for, connect_ifaces};
 
 use crate::fuse::*;
 use crate::prelude::*;
@@ -59,7 +59,7 @@ fn a_datatype_whose_finish_unwinds_is_still_handed_back() {
 #[test]
 fn a_zero_copy_message_whose_tracer_unwinds_frees_its_completion() {
     let [mut a, mut b] = ifaces(&small(Protocol::Copy));
-    let (ab, _) = connect(&mut a, &mut b).unwrap();
+    let (ab, _) = connect_ifaces(&mut a, &mut b).unwrap();
     let (free, buffer) = (a.snapshot().free_completions, allocate_for(&mut a, 100).unwrap());
     Callback::Trace.light(0);
     assert!(survive(|| a.am_zcopy(ab, ID, &[], buffer)).is_none());

@@ -64,7 +64,7 @@ fn lent_slices_cross_threads_on_loopback() {
 #[test]
 fn lent_slices_cross_threads_on_shared_memory() {
     for protocol in Protocol::ALL {
-        let open = |()| open_worker(rclink_host::Backend::Shm, None, &protocol.config()).unwrap();
+        let open = |()| open_worker([rclink_host::Backend::Shm], &protocol.config()).unwrap();
         let [mut a, mut b] = [(); 2].map(open);
         let (ab, ba) = connect_workers(&mut a, &mut b).unwrap();
         echo((a, ab), (b, ba), protocol.typical_len());

@@ -58,7 +58,7 @@ fn a_send_that_times_out_is_withdrawn(rig: &Rig) {
         let sent = {
             let mut others = driving(&mut p.b);
             let wait = (Duration::from_millis(2), || others.idle());
-            p.a.send(p.ab, TAG.synchronous(), &bytes, wait)
+            p.a.send(p.ab, Label::synchronous(TAG), &bytes, wait)
         };
         assert_eq!((sent, p.b.probe(TAG)), (Err(Error::TimedOut), None));
         assert_works(&mut p);
@@ -126,7 +126,7 @@ fn a_get_that_is_cut_short_is_written_to_no_more(rig: &Rig) {
 
 fn a_blocking_call_waits_for_a_free_request(rig: &Rig) {
     let mut p = rig.duo(&worker_config(|config| config.worker.max_requests = 2));
-    let busy = p.a.offer(p.ab, Tag(1).synchronous(), &[]);
+    let busy = p.a.offer(p.ab, Label::synchronous(Tag(1)), &[]);
     p.a.abandon(busy).unwrap();
     cut_short(false, || p.a.send(p.ab, TAG, &[1; LARGE], hasty(rig, false)));
 

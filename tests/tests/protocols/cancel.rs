@@ -28,7 +28,7 @@ const UNANSWERED: Error = Error::ConnectionLost(Fault::Unanswered);
 fn waiting_sends() -> impl Iterator<Item = (Protocol, Label)> {
     Protocol::ALL
         .into_iter()
-        .map(|p| (p, if p.is_eager() { TAG.synchronous() } else { TAG.into() }))
+        .map(|p| (p, if p.is_eager() { Label::synchronous(TAG) } else { TAG.into() }))
 }
 
 fn an_unmatched_receive_is_canceled_with_its_buffer_untouched(rig: &Rig) {

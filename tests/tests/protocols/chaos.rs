@@ -38,7 +38,7 @@ impl Flow {
         let len = dice.pick(&[0, 8, 16, 17, 100, 1015, 1016, SEVERAL, 4000, 9000]);
         if dice.below(2) == 0 {
             let bytes = pattern(dice.below(1000), len);
-            let label = dice.pick(&[tag.into(), tag.into(), tag.synchronous()]);
+            let label = dice.pick(&[tag.into(), tag.into(), Label::synchronous(tag)]);
             let request = from.offer(to, label, &bytes);
             self.sends.push(Send { tag, bytes, request });
         } else {
@@ -138,7 +138,7 @@ fn start_any(
     let (ones, zeros) = (plain(&vec![1; len]), plain(&vec![0; len]));
     match dice.below(9) {
         0 | 1 => w.start_send(to, TAG, ones).ok(),
-        2 => w.start_send(to, TAG.synchronous(), ones).ok(),
+        2 => w.start_send(to, Label::synchronous(TAG), ones).ok(),
         3..6 => w.start_receive(Filter::from_peer(to, TAG), zeros).ok(),
         6 => w.start_put(to, key, 8, ones).ok(),
         7 => w.start_get(to, key, 8, zeros).ok(),

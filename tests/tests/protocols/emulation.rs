@@ -7,8 +7,8 @@ use rclink::device::{
     Arrival, DeviceAddress, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys, MemorySlot,
     Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, SendCompletion, Work,
 };
-use rclink::{Access, Atomic, AtomicKinds, AtomicMode, RcIface, Region, RegionKey, SetupError};
-use rclink::{Returned, Word};
+use rclink::transport::{AtomicKinds, RcIface};
+use rclink::{Access, Atomic, AtomicMode, Region, RegionKey, Returned, SetupError, Word};
 
 use crate::atomics::{BEFORE, cases, contents, narrowed};
 use crate::prelude::*;
@@ -87,7 +87,7 @@ impl Senders {
         let (rig, config) = (loopback_rig(), defaults());
         let open = || {
             let device = SwapsOnly { device: rig.device(&config), has_narrow };
-            let storage = rclink_host::allocate(config.storage_bytes()).unwrap();
+            let storage = rclink_host::allocate(config.iface_storage_bytes()).unwrap();
             let iface = RcIface::open(device, &config, storage, rig.clock).unwrap();
             rclink_host::worker_on([iface], &config).unwrap()
         };

@@ -59,7 +59,7 @@ fn either_side_may_die_at_any_moment_of_any_protocol(rig: &Rig) {
         for (rounds, sender_dies) in moments.clone().flat_map(|at| [(at, true), (at, false)]) {
             println!("{protocol:?} after {rounds} rounds, sender_dies={sender_dies}");
             let receive = p.b.ask(Filter::from_peer(p.ba, TAG), bytes.len());
-            let send = p.a.offer(p.ab, TAG.synchronous(), &bytes);
+            let send = p.a.offer(p.ab, Label::synchronous(TAG), &bytes);
             (0..rounds).for_each(|_| _ = p.poll());
             if sender_dies { p.a.abort(p.ab) } else { p.b.abort(p.ba) }.unwrap();
 
@@ -91,7 +91,7 @@ fn a_close_just_after_a_failure_leaves_its_error_to_the_requests(rig: &Rig) {
     let (mut p, lost) = (rig.duo(&defaults()), Err(Error::ConnectionLost(Fault::Device)));
     let receive = p.a.ask(Filter::from_peer(p.ab, TAG), 8);
     p.a.device().fail_post(0, Fault::Device);
-    let send = p.a.offer(p.ab, TAG.synchronous(), &[1]);
+    let send = p.a.offer(p.ab, Label::synchronous(TAG), &[1]);
     assert_eq!(p.a.status(p.ab), lost);
     let close = p.a.start_close(p.ab).unwrap();
     assert_eq!([p.on_a(receive).status, p.on_a(send).status, p.on_a(close).status], [lost; 3]);
@@ -135,7 +135,7 @@ fn whole_messages_outlive_their_sender(rig: &Rig) {
     let named = |tag| Filter::from_peer(p.ba, Tag(tag));
     let filters = [named(1), named(2), named(3)];
     let (hopeless, wildcard) = (p.b.ask(filters[2], 1), p.b.ask(Tag(3), 1));
-    let _whole = p.a.offer(p.ab, Tag(1).synchronous(), &pattern(0, SEVERAL));
+    let _whole = p.a.offer(p.ab, Label::synchronous(Tag(1)), &pattern(0, SEVERAL));
     let _announced = p.a.offer(p.ab, Tag(2), &[0; LARGE]);
     p.until_stored(2);
     p.a.abort(p.ab).unwrap();

@@ -111,7 +111,7 @@ fn a_probe_leaves_a_message_and_a_claim_sets_it_aside(rig: &Rig) {
 fn a_discarded_message_counts_as_received(rig: &Rig) {
     for protocol in Protocol::ALL {
         let mut p = protocol.duo(rig);
-        for label in [TAG.into(), TAG.synchronous(), Label::active(TAG)] {
+        for label in [TAG.into(), Label::synchronous(TAG), Label::active(TAG)] {
             let send = p.a.offer(p.ab, label, &pattern(0, protocol.typical_len()));
             let message = match label == Label::active(TAG) {
                 true => next_active(&mut p),
@@ -195,7 +195,7 @@ fn a_worker_can_send_to_itself(rig: &Rig) {
         w.connect(peer, &address).unwrap();
     }
     for len in [0, SEVERAL, LARGE] {
-        let send = w.offer(near, TAG.synchronous(), &pattern(0, len));
+        let send = w.offer(near, Label::synchronous(TAG), &pattern(0, len));
         let receive = w.ask(Filter::from_peer(far, TAG), len);
         assert_received(
             w.until_some("the receive", |w| w.take(receive).unwrap()),

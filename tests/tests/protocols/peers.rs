@@ -187,14 +187,14 @@ fn an_abort_cancels_every_request_and_gives_everything_back(rig: &Rig) {
     for protocol in Protocol::ALL {
         let mut p = protocol.duo(rig);
         let (mut region, key) = p.b.region(&[0; LARGE], AtomicMode::Cpu, Access::all());
-        let incoming = [0, 1].map(|_| p.b.offer(p.ba, Tag(1).synchronous(), &[0; SEVERAL]));
+        let incoming = [0, 1].map(|_| p.b.offer(p.ba, Label::synchronous(Tag(1)), &[0; SEVERAL]));
         p.until("the messages", |p| p.a.stored() == 2);
         let claimed = p.a.claim(Tag(1)).unwrap();
 
         p.a.device().hold_completions(true);
         let mut requests = vec![
             p.a.ask(Filter::from_peer(p.ab, TAG), 8),
-            p.a.offer(p.ab, TAG.synchronous(), &[0; SEVERAL]),
+            p.a.offer(p.ab, Label::synchronous(TAG), &[0; SEVERAL]),
         ];
         p.a.device().block_posts(true);
         requests.push(p.a.start_get(p.ab, &key, 0, plain(&[0; LARGE])).unwrap());

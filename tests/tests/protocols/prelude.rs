@@ -153,7 +153,7 @@ pub fn transfer(p: &mut Duo, label: impl Into<Label>, len: usize, is_expected: b
 #[track_caller]
 pub fn assert_works(p: &mut Duo) {
     transfer(p, TAG, 8, true);
-    transfer(p, TAG.synchronous(), SEVERAL, false);
+    transfer(p, Label::synchronous(TAG), SEVERAL, false);
     p.until_idle();
 }
 

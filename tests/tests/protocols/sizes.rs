@@ -41,7 +41,7 @@ fn boundaries(p: &Duo) -> Vec<usize> {
 /// Sends `len` bytes with each label, and with each side blocking in turn.
 fn send_every_way(p: &mut Duo, len: usize) {
     println!("{len} bytes");
-    for label in [TAG.into(), TAG.synchronous()] {
+    for label in [TAG.into(), Label::synchronous(TAG)] {
         transfer(p, label, len, true);
         transfer(p, label, len, false);
     }
@@ -127,7 +127,7 @@ fn a_synchronous_send_stays_open_until_its_receive_is_posted(rig: &Rig) {
         let mut p = protocol.duo(rig);
         for len in [0, protocol.typical_len()] {
             let bytes = pattern(3, len);
-            let send = p.a.offer(p.ab, TAG.synchronous(), &bytes);
+            let send = p.a.offer(p.ab, Label::synchronous(TAG), &bytes);
             p.until_stored(1);
             p.settle();
             assert_eq!(p.a.is_finished(send), Ok(false));
@@ -167,7 +167,7 @@ fn try_again_at_any_fragment_changes_no_byte(rig: &Rig) {
         p.a.device().set_odds(1, odds);
         p.b.device().set_odds(2, odds);
         for (index, len) in boundaries(&p).into_iter().enumerate() {
-            let label = if index % 4 < 2 { TAG.into() } else { TAG.synchronous() };
+            let label = if index % 4 < 2 { TAG.into() } else { Label::synchronous(TAG) };
             transfer(&mut p, label, len, index % 2 == 0);
         }
         assert!(p.a.device().tally().refused > 10 && p.b.device().tally().refused > 0);
@@ -184,7 +184,7 @@ fn the_smallest_settings_carry_every_protocol(rig: &Rig) {
         let mut p = rig.duo(&config);
         for len in [0, 17, 47, 48, 55, 56, 85, 86, 248, 249, 1100] {
             transfer(&mut p, TAG, len, len % 2 == 0);
-            transfer(&mut p, TAG.synchronous(), len, len % 2 == 1);
+            transfer(&mut p, Label::synchronous(TAG), len, len % 2 == 1);
         }
         p.until_idle();
     }
@@ -223,7 +223,7 @@ fn try_send_takes_one_segment_and_names_its_limit(rig: &Rig) {
     let Err(Error::Invalid(Invalid::TooLong { limit })) = refusal else { panic!("{refusal:?}") };
     let limit = limit as usize;
     assert_eq!(p.a.try_send(p.ab, TAG, &vec![0; limit + 1]), refusal);
-    assert_eq!(p.a.try_send(p.ab, TAG.synchronous(), &[]), Err(Invalid::NoProtocol.into()));
+    assert_eq!(p.a.try_send(p.ab, Label::synchronous(TAG), &[]), Err(Invalid::NoProtocol.into()));
     for len in [0, 8, limit] {
         p.retry(|p| p.a.try_send(p.ab, TAG, &pattern(4, len)));
         let receive = p.b.ask(TAG, limit);

@@ -86,7 +86,7 @@ fn control_traffic_passes_a_sender_that_is_held_up(rig: &Rig) {
         // `a` must invite, answer and return credit.
         for len in [0, LARGE].repeat(20) {
             let receive = p.a.ask(TAG, len);
-            p.b.send(p.ba, TAG.synchronous(), &pattern(1, len), driving(&mut p.a)).unwrap();
+            p.b.send(p.ba, Label::synchronous(TAG), &pattern(1, len), driving(&mut p.a)).unwrap();
             assert_received(p.on_a(receive), &pattern(1, len));
         }
         assert!(p.b.state(p.ba).is_held_up);
@@ -159,7 +159,7 @@ fn two_workers_that_flood_each_other_both_finish(rig: &Rig) {
 
 fn one_peer_cannot_take_every_request(rig: &Rig) {
     let mut c = rig.crowd(&worker_config(|config| config.worker.max_requests = 16), 2);
-    let send = |_| c.hub.start_send(c.to_spoke[0], TAG.synchronous(), plain(b"kept")).err();
+    let send = |_| c.hub.start_send(c.to_spoke[0], Label::synchronous(TAG), plain(b"kept")).err();
     let refused = (0..16).find_map(send).unwrap();
     assert_eq!(refused.error, Error::TryAgain(Resource::Requests));
     assert_eq!(refused.returned[..], *b"kept");

@@ -1,6 +1,7 @@
 //! A bare iface that is connected to a worker, and sends it whatever a scenario spells out.
 
-use rclink::{Address, AmId, Endpoint, WorkerAddress};
+use rclink::WorkerAddress;
+use rclink::transport::{Address, AmId, Endpoint};
 
 use crate::prelude::*;
 
@@ -51,7 +52,7 @@ pub fn words(words: &[u64]) -> Vec<u8> {
 }
 
 /// The field that gives the worker access to the stranger's memory.
-pub fn window(key: rclink::RemoteKey) -> Vec<u8> {
+pub fn window(key: rclink::transport::RemoteKey) -> Vec<u8> {
     let packed = key.to_bytes();
     [&[1], &packed[6..10], &packed[14..22]].concat()
 }

@@ -1,12 +1,14 @@
 //! Two ifaces on a switch, and a record of their frames.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use rclink::prelude::*;
+use rclink::transport::{Completion, Context, Endpoint, Message, RcIface, RemoteKey};
 pub use rclink::{Access, Atomic, Config, Error, Fault};
-use rclink::{Buffer, Completion, Context, Endpoint, Instant, Message, RcIface, Region, RemoteKey};
+use rclink::{Buffer, Instant, Region};
 use rclink_host::allocate;
 use rclink_roce::{Ethernet, Link, Roce, Seed};
 pub use rclink_tests::backend::switch::{Faults, Jack, Switch};
@@ -94,11 +96,11 @@ impl<A: Link, B: Link> Bench<A, B> {
     pub fn of(switch: Switch, a: Roce<A>, b: Roce<B>, config: &Config) -> Self {
         let nanos = &*Box::leak(Box::new(AtomicU64::new(0)));
         let clock = Box::leak(Box::new(|| Instant::from_nanos(nanos.load(Relaxed))));
-        let storage = || allocate(config.storage_bytes()).unwrap();
+        let storage = || allocate(config.iface_storage_bytes()).unwrap();
         let mut a = RcIface::open(a, config, storage(), clock).unwrap();
         let mut b = RcIface::open(b, config, storage(), clock).unwrap();
         let (messages, frames) = (Vec::new(), Arc::default());
-        let (ab, ba) = rclink_host::connect(&mut a, &mut b).unwrap();
+        let (ab, ba) = rclink_host::connect_ifaces(&mut a, &mut b).unwrap();
         let mut bench = Self { a, b, ab, ba, messages, switch, frames, nanos };
         bench.lose(|_| false);
         bench.rounds(3);

@@ -23,9 +23,9 @@ fn one_of_everything() -> Vec<Vec<u8>> {
         bench.a.am_bcopy(bench.ab, ID, len, |room| room.fill(3)).unwrap();
     }
     // The receiver is ready for only the first.
-    bench.b.disable_progress(rclink::Progress::RECEIVE);
+    bench.b.disable_progress(rclink::transport::Progress::RECEIVE);
     bench.rounds(3);
-    bench.b.enable_progress(rclink::Progress::RECEIVE);
+    bench.b.enable_progress(rclink::transport::Progress::RECEIVE);
     bench.until(|bench| (bench.messages.len() == 3).then_some(()));
     bench.b.revoke(&mut region).unwrap();
     bench.put(key, &[0; 8]).unwrap_err();

@@ -2,7 +2,8 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rclink_roce::{Ethernet, Link, LinkInfo};
 
@@ -35,7 +36,7 @@ impl Link for Slow {
 const LONG: usize = 200 * MTU;
 
 /// Checks that a message from `a` passes the long transfer that `start` begins.
-fn assert_passes(start: impl FnOnce(&mut Bench<Slow>) -> rclink::Endpoint) {
+fn assert_passes(start: impl FnOnce(&mut Bench<Slow>) -> rclink::transport::Endpoint) {
     let (switch, config) = (Switch::new(0, Faults::NONE), config(|_| {}));
     let has_room = Arc::<AtomicBool>::default();
     let slow = Slow { link: switch.link(&config), has_room: Arc::clone(&has_room) };
@@ -72,6 +73,6 @@ fn a_long_write_does_not_starve_another_endpoint() {
         let (region, key) = region(&mut bench.b, &vec![0; LONG], Access::WRITE);
         let buffer = registered(&mut bench.a, &vec![1; LONG]);
         kept = Some((region, bench.a.put_zcopy(bench.ab, key, buffer).unwrap()));
-        rclink_host::connect(&mut bench.a, &mut bench.b).unwrap().0
+        rclink_host::connect_ifaces(&mut bench.a, &mut bench.b).unwrap().0
     });
 }

@@ -1,11 +1,13 @@
 //! The UDP link, with the system's clock and real sleep.
 
 use std::net::{Ipv4Addr, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use rclink::{Context, Events, Message, SetupErrorKind};
+use rclink::SetupErrorKind;
+use rclink::transport::{Context, Interest, Message};
 use rclink_host::{Backend, Device};
 use rclink_roce::{Link, Udp};
 
@@ -20,17 +22,17 @@ fn address_of(iface: &rclink_host::Iface) -> Ipv4Addr {
 
 /// Neither gives the other up, however long a loaded machine keeps it from running.
 fn open_pair() -> [rclink_host::Iface; 2] {
-    rclink_host::open_pair(Backend::Roce, [None; 2], &config(|c| c.timeout = None)).unwrap()
+    [(); 2].map(|()| rclink_host::open_iface(Backend::Roce, &config(|c| c.timeout = None)).unwrap())
 }
 
 fn sleep(iface: &mut rclink_host::Iface) {
-    assert!(rclink_host::sleep(iface, Events::all(), LONG).unwrap(), "never woken");
+    assert!(rclink_host::sleep_iface(iface, Interest::all(), &[], LONG).unwrap(), "never woken");
 }
 
 #[test]
 fn a_sleeping_target_is_woken_to_serve_writes_and_reads() {
     let [mut a, mut b] = open_pair();
-    let (ab, _) = rclink_host::connect(&mut a, &mut b).unwrap();
+    let (ab, _) = rclink_host::connect_ifaces(&mut a, &mut b).unwrap();
     let bytes = pattern(0, 1 << 20);
     let (_region, key) = region(&mut b, &vec![0; bytes.len()], Access::all());
     let is_done = AtomicBool::new(false);
@@ -44,7 +46,7 @@ fn a_sleeping_target_is_woken_to_serve_writes_and_reads() {
         let [source, sink] = [&bytes, &vec![0; bytes.len()]].map(|bytes| registered(&mut a, bytes));
         let _ = a.put_zcopy(ab, key, source).unwrap();
         let get = a.get_zcopy(ab, key, sink).unwrap();
-        while !a.is_complete(get).unwrap() {
+        while !a.is_finished(get).unwrap() {
             sleep(&mut a);
             a.progress(&mut ());
         }
@@ -77,7 +79,7 @@ fn a_sleeping_sender_retransmits_by_its_deadline_until_its_peer_has_connected() 
 #[test]
 fn datagrams_that_are_empty_short_or_too_long_are_dropped() {
     let [mut a, mut b] = open_pair();
-    let (ab, _) = rclink_host::connect(&mut a, &mut b).unwrap();
+    let (ab, _) = rclink_host::connect_ifaces(&mut a, &mut b).unwrap();
     let stranger = UdpSocket::bind((address_of(&a), 0)).unwrap();
     for len in [0, 3, 4, 15, 16, 9000] {
         stranger.send_to(&vec![0; len], (address_of(&b), 4791)).unwrap();
@@ -100,7 +102,8 @@ fn an_address_that_cannot_be_used_is_refused_with_the_reason() {
         ("0.0.0.0", SetupErrorKind::Invalid, "one address of this host"),
         ("eth0", SetupErrorKind::Unavailable, "by an IPv4 address"),
     ] {
-        let error = rclink_host::open(Backend::Roce, Some(name), &Config::small()).unwrap_err();
+        let error =
+            rclink_host::open_iface(Backend::Roce.device(name), &Config::small()).unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(reason), "{error}");
     }
 }

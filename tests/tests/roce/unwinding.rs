@@ -3,9 +3,10 @@
 use std::net::Ipv4Addr;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rclink::RemoteKey;
+use rclink::transport::RemoteKey;
 use rclink_roce::{Ethernet, Link, LinkInfo};
 
 use crate::bench::*;

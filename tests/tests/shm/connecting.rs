@@ -43,7 +43,7 @@ fn work_for_a_peer_that_never_connects_fails_at_its_deadline() {
     let flush = a.flush(ab).unwrap().unwrap();
     a.settle();
     a.pass(Duration::from_secs(6));
-    assert_eq!(a.is_complete(flush), Ok(false));
+    assert_eq!(a.is_finished(flush), Ok(false));
     a.pass(Duration::from_secs(1));
     assert_eq!(a.try_finish(flush).unwrap().status, Err(UNREACHABLE));
 }
@@ -112,11 +112,12 @@ fn another_user_is_refused_in_both_directions() {
         assert!(node.connect(endpoint, &peer).is_err());
 
         // An address that lies about its user gets as far as the call.
-        let mut packed = peer.to_bytes();
+        let mut packed = peer.to_bytes().to_vec();
         let user = packed.len() - 20;
         assert_eq!(packed[user..][..4], [0; 4]);
         packed[user..][..4].copy_from_slice(&NOBODY.to_le_bytes());
-        let error = node.connect(endpoint, &rclink::Address::from_bytes(&packed).unwrap());
+        let error =
+            node.connect(endpoint, &rclink::transport::Address::from_bytes(&packed).unwrap());
         assert!(error.unwrap_err().to_string().contains("another user"));
 
         // This hangs up on the call that came before.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use rclink::prelude::*;
-use rclink::{Config, Endpoint, Error, Events, Fault, RendezvousScheme, SetupErrorKind, Tag};
+use rclink::transport::{Endpoint, Interest};
+use rclink::{Config, Error, Fault, RendezvousScheme, SetupErrorKind, Tag};
 use rclink_host::connection::{connect, listen};
 use rclink_host::{Backend, open_worker};
 use rclink_tests::{Drive, ID, Node, Pace, pattern};
@@ -70,7 +71,10 @@ fn a_death_wakes_a_sleeper_and_a_poller_finds_it_within_a_second() {
         node.settle();
         child.process.kill().unwrap();
         while sleeps && node.seen.errors.is_empty() {
-            assert_eq!(rclink_host::sleep(&mut *node, Events::RECEIVE, PATIENCE), Ok(true));
+            assert_eq!(
+                rclink_host::sleep_iface(&mut *node, Interest::RECEIVE, &[], PATIENCE),
+                Ok(true)
+            );
             node.poll();
         }
         drop(child);
@@ -193,7 +197,7 @@ fn a_blocking_receive_ends_while_its_sender_is_stopped_in_the_middle_of_a_copy()
         let mut config = Config::new();
         config.worker.rendezvous_scheme = SCHEMES[usize::from(scheme)];
         config.worker.cancel_timeout = Duration::from_millis(10);
-        open_worker(Backend::Shm, None, &config).unwrap()
+        open_worker([Backend::Shm], &config).unwrap()
     };
     let role = Role::new(|line| {
         let (mut worker, message) = (worker(line.hear()[0]), vec![1; LEN]);

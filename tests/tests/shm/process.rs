@@ -1,7 +1,8 @@
 //! The ifaces and the memory that a test and its children use.
 
 use rclink::prelude::*;
-use rclink::{Access, Config, Region, RemoteKey};
+use rclink::transport::RemoteKey;
+use rclink::{Access, Config, Region};
 use rclink_host::Device;
 use rclink_shm::Shm;
 pub use rclink_tests::process::{Child, Line, PATIENCE, Role};

@@ -1,7 +1,8 @@
 //! Messages, one-sided operations and sleep.
 
 use rclink::prelude::*;
-use rclink::{Atomic, Completion, Endpoint, Error, Events, RemoteKey, Word};
+use rclink::transport::{Completion, Endpoint, Interest, RemoteKey};
+use rclink::{Atomic, Error, Word};
 use rclink_tests::{Done, Drive, ID, Node, pattern};
 
 use crate::process::{Line, Memory, PATIENCE, Role, deny, node, node_with};
@@ -49,7 +50,7 @@ fn messages_of_every_length_cross_both_ways_in_order() {
 fn sleep_until(node: &mut Node, mut is_done: impl FnMut(&mut Node) -> bool) {
     while !is_done(node) {
         assert_eq!(node.seen.errors, []);
-        assert_eq!(rclink_host::sleep(&mut **node, Events::all(), PATIENCE), Ok(true));
+        assert_eq!(rclink_host::sleep_iface(&mut **node, Interest::all(), &[], PATIENCE), Ok(true));
         node.poll();
     }
 }
@@ -222,9 +223,9 @@ fn without_kernel_copies_a_get_waits_for_its_target_and_wakes_it() {
         let target = node.buffer(&vec![1; LONG]);
         let get = node.get_zcopy(peer, key, target).unwrap();
         node.settle();
-        assert_eq!(node.is_complete(get), Ok(false));
+        assert_eq!(node.is_finished(get), Ok(false));
         line.say(&[]);
-        sleep_until(&mut node, |node| node.is_complete(get).unwrap());
+        sleep_until(&mut node, |node| node.is_finished(get).unwrap());
         assert!(*finish(&mut node, get).into_buffer() == vec![0; LONG]);
         node.send(peer, 0).unwrap();
         line.hear();

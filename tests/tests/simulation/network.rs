@@ -1,7 +1,8 @@
 //! What the workers of a run are connected by.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rclink::device::DeviceOps;
 use rclink::{Config, Descriptor, Mtu};

@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::thread;
 use std::time::Duration;
 
-use rclink::{Claimed, Config, Endpoint, Instant, RcIface};
+use rclink::transport::{Endpoint, RcIface};
+use rclink::{Claimed, Config, Instant};
 use rclink_loopback::Faulty;
 
 use crate::dice::Dice;
@@ -170,7 +171,7 @@ impl<N: Network> World<N> {
             let bell = sleeps.then(|| bells[index].clone());
             let device =
                 setup::degrade(self.networks[networks[index]].plug(&config, bell, dice), dice);
-            RcIface::open(device, &config, allocate(config.storage_bytes()), &now).unwrap()
+            RcIface::open(device, &config, allocate(config.iface_storage_bytes()), &now).unwrap()
         };
         let storage = allocate(config.worker_storage_bytes::<Iface<N>>(networks.len()));
         let worker = Box::new(match networks.len() {
@@ -179,7 +180,7 @@ impl<N: Network> World<N> {
         });
         trace!(self, "node {}, on networks {networks:?}: {config:?}", self.nodes.len());
         for iface in worker.ifaces() {
-            trace!(self, "{:?}", rclink::EndpointOps::capabilities(iface));
+            trace!(self, "{:?}", rclink::transport::EndpointOps::capabilities(iface));
         }
         self.nodes.push(Node {
             when_new: Holdings::of::<N>(&worker),

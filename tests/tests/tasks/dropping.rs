@@ -4,7 +4,7 @@ use std::mem::forget;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rclink::device::{Lease, Ledger};
+use rclink::storage::{Lease, Ledger};
 
 use crate::stage::*;
 

@@ -2,7 +2,6 @@
 
 mod connecting;
 mod dropping;
-mod echo;
 mod operations;
 #[expect(dead_code, unused_imports)]
 #[path = "../protocols/prelude.rs"]

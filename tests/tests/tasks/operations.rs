@@ -1,6 +1,6 @@
 //! Each operation as a future.
 
-use rclink::{Access, Atomic, Region};
+use rclink::{Access, Atomic, Label, Region};
 
 use crate::stage::*;
 
@@ -13,7 +13,7 @@ on_every_backend!(
 fn every_protocol_carries_a_message_and_hands_both_buffers_back(rig: &Rig) {
     for protocol in Protocol::ALL {
         let s = Stage::new(rig, &protocol.config());
-        for label in [TAG.into(), TAG.synchronous()] {
+        for label in [TAG.into(), Label::synchronous(TAG)] {
             let bytes = pattern(1, protocol.typical_len());
             let (mut from, mut into) = (plain(&bytes), room(bytes.len()));
             let mut receiving = start(s.b.receive(TAG, &mut into));

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rclink::{Clock, Instant, RcIface};
+use rclink::transport::RcIface;
+use rclink::{Clock, Instant, Label};
 use rclink_host::{SystemClock, allocate, connection, worker_on};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::{JoinSet, yield_now};
@@ -41,7 +42,7 @@ fn open(rig: &Rig, clock: &'static dyn Clock) -> rclink_tests::Worker {
         config.keepalive = Some(100 * PATIENCE);
         config.worker.max_requests = 8;
     });
-    let storage = allocate(config.storage_bytes()).unwrap();
+    let storage = allocate(config.iface_storage_bytes()).unwrap();
     let iface = RcIface::open(rig.device(&config), &config, storage, clock).unwrap();
     worker_on([iface], &config).unwrap()
 }
@@ -284,7 +285,7 @@ fn a_device_that_fails_ends_every_wait() {
     run(&one_thread(), async {
         let [(a, ab), _other] = plain_pair(&loopback_rig());
         let fail = async { a.with(|a| a.ifaces()[0].device().fail_device()) };
-        let (sent, ()) = tokio::join!(biased; a.send_bytes(ab, TAG.synchronous(), b""), fail);
+        let (sent, ()) = tokio::join!(biased; a.send_bytes(ab, Label::synchronous(TAG), b""), fail);
         assert_eq!(sent, Err(Error::ConnectionLost(Fault::Device)));
     });
 }

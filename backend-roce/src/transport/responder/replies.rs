@@ -1,7 +1,7 @@
 //! A responder's latest reads and atomics: those to reply to, and those that may be asked again.
 
 use rclink::SetupError;
-use rclink::device::{Arena, Table};
+use rclink::storage::{Arena, Table};
 
 use crate::transport::memory::{Pieces, Registrations};
 use crate::transport::{Outgoing, Peer};

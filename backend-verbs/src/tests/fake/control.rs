@@ -14,7 +14,7 @@ use crate::sys::*;
 pub const FUNCTIONS: Functions = Functions {
     ibv_get_device_list: get_device_list,
     ibv_free_device_list: free_device_list,
-    ibv_open_device: open_device,
+    ibv_open_device: iface_on,
     ibv_close_device: destroy,
     ibv_query_device: query_device,
     ibv_query_port: query_port,
@@ -80,8 +80,8 @@ unsafe extern "C" fn free_device_list(list: *mut *mut ibv_device) {
 }
 
 /// The context's `cmd_fd` is the index of its device.
-unsafe extern "C" fn open_device(device: *mut ibv_device) -> *mut ibv_context {
-    object("open_device", |nic| {
+unsafe extern "C" fn iface_on(device: *mut ibv_device) -> *mut ibv_context {
+    object("iface_on", |nic| {
         let ops = ibv_context_ops {
             post_send: Some(data::post_send),
             post_srq_recv: Some(data::post_srq_recv),

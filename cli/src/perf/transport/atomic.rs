@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use rclink::prelude::*;
-use rclink::{Atomic, Completion, Error, RemoteKey, Word};
+use rclink::transport::{Completion, RemoteKey};
+use rclink::{Atomic, Error, Word};
 
 use super::End;
 use crate::perf::plan::Test;

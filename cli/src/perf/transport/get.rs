@@ -3,8 +3,9 @@
 use std::mem;
 
 use anyhow::{Context, Result, ensure};
+use rclink::Buffer;
 use rclink::prelude::*;
-use rclink::{Buffer, RemoteKey};
+use rclink::transport::RemoteKey;
 
 use super::{End, Slots, source};
 use crate::perf::plan::Layout;

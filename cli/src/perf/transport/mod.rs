@@ -8,10 +8,10 @@ mod source;
 
 use anyhow::{Context as _, Result, bail};
 use rclink::prelude::*;
-use rclink::{
-    Access, AmId, Completion, Context, Endpoint, Error, Handler, Message, Outcome, Region,
-    RemoteKey,
+use rclink::transport::{
+    AmId, Completion, Context, Endpoint, Handler, Message, Outcome, RemoteKey,
 };
+use rclink::{Access, Error, Region};
 use rclink_host::Iface;
 
 use super::control::Card;
@@ -144,7 +144,7 @@ impl End {
 
     #[inline(always)]
     fn outcome(&mut self, completion: Completion, peer: &mut impl Peer) -> Result<Outcome<'_>> {
-        self.wait_until(peer, |end| Ok(end.iface.is_complete(completion)?))?;
+        self.wait_until(peer, |end| Ok(end.iface.is_finished(completion)?))?;
         self.iface.take(completion)?.context("the operation has no outcome")
     }
 }

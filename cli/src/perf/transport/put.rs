@@ -4,8 +4,9 @@
 //! so in a verified run a notice follows each put, and the target waits for that.
 
 use anyhow::Result;
+use rclink::Buffer;
 use rclink::prelude::*;
-use rclink::{Buffer, RemoteKey};
+use rclink::transport::RemoteKey;
 
 use super::source::{Source, allocate, marker};
 use super::{End, Slots};

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use rclink::prelude::*;
-use rclink::{Buffer, Completion, Refused, RemoteKey};
+use rclink::transport::{Completion, RemoteKey};
+use rclink::{Buffer, Refused};
 use rclink_host::Iface;
 
 use super::{DATA, End};

@@ -29,7 +29,7 @@ impl Source {
             copied: spare.pop_if(|_| copies),
             spare,
             in_flight: VecDeque::with_capacity(window),
-            label: if is_synchronous { DATA.synchronous() } else { DATA.into() },
+            label: if is_synchronous { Label::synchronous(DATA) } else { DATA.into() },
         })
     }
 

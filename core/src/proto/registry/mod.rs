@@ -6,7 +6,8 @@ use self::model::Model;
 pub use self::model::rma_fragment;
 use super::envelope::Envelope;
 use super::{Offer, Operation, Restrictions, Selector};
-use crate::{Capabilities, RendezvousScheme, Threshold, WorkerConfig};
+use crate::ops::Capabilities;
+use crate::{RendezvousScheme, Threshold, WorkerConfig};
 
 const MAX_PROTOCOLS: usize = 64;
 const MAX_STAGES: usize = 8;

@@ -4,9 +4,9 @@
 //! work side by side, so each operation adds only the time of the slowest.
 
 use super::Site;
+use crate::ops::{Capabilities, Operations};
 use crate::proto::{Cost, Datatype, MemoryKind, Offer, Operation, Selector};
 use crate::worker::wire;
-use crate::{Capabilities, Operations};
 
 /// The longest read or write on a device whose own is `limit`. Splitting longer ones bounds the work
 /// of one `progress` on a device that copies.
@@ -105,7 +105,8 @@ impl<'a> Model<'a> {
         let setup = self.exposing() * 2 + self.registering()? + HANDSHAKE;
         let copying =
             if self.can.performance.cpu_copies { self.rma().halved() } else { self.rma() };
-        // The sender can begin only when it is invited, so a stream overlaps none of this.
+        // The sender can begin only when it is invited, so a stream overlaps none of this. Its
+        // write pays the fixed cost once more, as the device first checks whom it is writing to.
         let cost = setup + self.message() * 3 + self.overhead * 4 + self.rma().of(0) + copying;
         let offer = Offer::new(1, rma_fragment(self.can.max_get_zcopy) as u64);
         is_possible.then(|| offer.up_to(u64::MAX, cost, cost))

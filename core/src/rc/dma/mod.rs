@@ -6,7 +6,7 @@
 //! - It ends an operation, or frees a send buffer, only once the device has reported its work or a
 //!   later one, has destroyed the QP or has closed. `complete` and `teardown` do that.
 //! - While a handler runs, nothing polls, arms, refills or closes the device, or destroys a QP. A
-//!   [`Context`](crate::Context) has no method that does.
+//!   [`Context`](crate::ops::Context) has no method that does.
 
 mod post;
 mod register;

@@ -2,9 +2,9 @@
 
 use crate::collections::Slot;
 use crate::device::DeviceOps;
+use crate::ops::{Handler, Outcome};
 use crate::rc::RcIface;
 use crate::rc::state::{Operation, Reply};
-use crate::{Handler, Outcome};
 
 /// `reverse` for 4 or 8 bytes. Optimised for size, that keeps a path to a panic.
 fn reverse_word(bytes: &mut [u8]) {

@@ -2,9 +2,11 @@
 
 use crate::collections::Token;
 use crate::device::{DeviceOps, Opcode, Span};
+use crate::memory::{Gather, MAX_GATHER};
+use crate::ops::{Completion, Endpoint};
 use crate::rc::RcIface;
 use crate::rc::send::{Needs, ZeroCopy};
-use crate::{Buffer, Completion, Endpoint, Error, Gather, Invalid, MAX_GATHER, Refused};
+use crate::{Buffer, Error, Invalid, Refused};
 
 /// The spans of a gather list, with room for a header.
 type Spans = heapless::Vec<Span, { MAX_GATHER + 1 }>;

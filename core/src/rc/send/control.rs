@@ -6,9 +6,10 @@
 
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, WorkFlags};
+use crate::ops::{Completion, Endpoint};
 use crate::rc::RcIface;
 use crate::rc::state::Owed;
-use crate::{Completion, Endpoint, Error, Resource};
+use crate::{Error, Resource};
 
 impl<D: DeviceOps> RcIface<D> {
     /// Sends control traffic on a connected endpoint, now or as soon as it can.

@@ -1,12 +1,14 @@
 //! Short and copied messages and puts: the caller's bytes are free when the call returns.
 
 use super::{Needs, check_len};
+use crate::Error;
 use crate::collections::Slot;
 use crate::device::{DeviceOps, Inline, PostError, QpSlot, RemoteAddress, WorkFlags};
+use crate::memory::RemoteKey;
+use crate::ops::{AmId, Direction, Endpoint};
 use crate::rc::RcIface;
 use crate::rc::dma::SentBuffer;
 use crate::rc::state::counters::EndpointCounters;
-use crate::{AmId, Direction, Endpoint, Error, RemoteKey};
 
 /// A microcontroller needs their flash more than it needs the instructions that they save.
 const HAS_FAST_PATHS: bool = !cfg!(all(target_os = "none", target_pointer_width = "32"));

@@ -3,8 +3,10 @@
 use super::{Form, Needs};
 use crate::collections::Slot;
 use crate::device::{AtomicRequest, DeviceOps, Opcode};
+use crate::memory::RemoteKey;
+use crate::ops::{Completion, Endpoint, Operations};
 use crate::rc::RcIface;
-use crate::{AtomicMode, Completion, Endpoint, Error, Invalid, Operations, RemoteKey};
+use crate::{AtomicMode, Error, Invalid};
 
 impl<D: DeviceOps> RcIface<D> {
     pub(in crate::rc) fn send_get(

@@ -15,7 +15,9 @@ use super::RcIface;
 use super::state::{Operation, Seq};
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, RemoteAddress, WorkFlags};
-use crate::{Access, AmId, Error, Operations, RemoteKey, Resource};
+use crate::memory::RemoteKey;
+use crate::ops::{AmId, Operations};
+use crate::{Access, Error, Resource};
 
 /// What a data operation takes.
 #[derive(Clone, Copy, Debug)]

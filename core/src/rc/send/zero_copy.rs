@@ -3,11 +3,11 @@
 use super::check_len;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
+use crate::memory::{MAX_GATHER, RemoteKey};
+use crate::ops::{AmId, Completion, Direction, Endpoint, Operations};
 use crate::rc::RcIface;
 use crate::unwind::guarded;
-use crate::{
-    AmId, Completion, Direction, Endpoint, Error, Invalid, MAX_GATHER, Operations, RemoteKey,
-};
+use crate::{Error, Invalid};
 
 /// What to do with the buffers.
 #[derive(Clone, Copy, Debug)]

@@ -5,8 +5,9 @@ use super::flow_control::{Flow, GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
 use super::{Fence, Mark, Seq};
 use crate::collections::{Queue, Token};
 use crate::device::{QpIdentity, WorkFlags, WorkId};
+use crate::ops::Endpoint;
 use crate::rc::Settings;
-use crate::{Endpoint, Error, Invalid};
+use crate::{Error, Invalid};
 
 flags! {
     /// Control traffic that could not be posted yet. These bits are the pool of internal

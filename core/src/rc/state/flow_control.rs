@@ -4,7 +4,8 @@
 //! the peer's next message; with `hard` left, it asks for one at once. A grant sets the window
 //! back to its full size. The requests and grants are the top bits of a message's first byte.
 
-use crate::{AmId, Config};
+use crate::Config;
+use crate::ops::AmId;
 
 pub const SOFT_REQUEST: u8 = 0x20;
 pub const HARD_REQUEST: u8 = 0x40;

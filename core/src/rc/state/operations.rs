@@ -5,8 +5,8 @@ use core::task::Waker;
 
 use super::Seq;
 use crate::collections::{Pool, Slot};
-use crate::device::Arena;
-use crate::{Buffer, Error, MAX_GATHER, SetupError};
+use crate::memory::{Arena, MAX_GATHER};
+use crate::{Buffer, Error, SetupError};
 
 /// What an operation fetches, and where that lands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -8,7 +8,8 @@ use core::ptr::NonNull;
 
 use super::flow_control::PURE_GRANT;
 use crate::collections::Slot;
-use crate::device::{Arena, DeviceKey, ReceivePool, Span};
+use crate::device::{DeviceKey, ReceivePool, Span};
+use crate::memory::Arena;
 use crate::{Buffer, Config, SetupError};
 
 const ALIGN: usize = 64;

@@ -1,7 +1,9 @@
 //! From the QP number of an arrival to its endpoint.
 
-use crate::device::{Arena, QpNumber, Table};
-use crate::{Endpoint, SetupError};
+use crate::SetupError;
+use crate::device::QpNumber;
+use crate::memory::{Arena, Table};
+use crate::ops::Endpoint;
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {

@@ -6,7 +6,8 @@
 use core::ptr::NonNull;
 
 use crate::collections::{Pool, Token};
-use crate::device::{Arena, ReceivePool, ReceiveSlot, Table};
+use crate::device::{ReceivePool, ReceiveSlot};
+use crate::memory::{Arena, Table};
 use crate::{Config, Error, Invalid, Resource, SetupError};
 
 #[derive(Debug, Default)]

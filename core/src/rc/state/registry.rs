@@ -4,8 +4,8 @@ use core::ops::{Deref, DerefMut, Range};
 use core::ptr::NonNull;
 
 use crate::collections::{Pool, Slot};
-use crate::device::{Arena, MemoryKeys, RemoteAddress};
-use crate::memory::Anchor;
+use crate::device::{MemoryKeys, RemoteAddress};
+use crate::memory::{Anchor, Arena};
 use crate::{Buffer, Region, SetupError};
 
 #[derive(Debug, Default)]

@@ -1,10 +1,10 @@
 //! The calls that borrow plain slices, and so must see their request through.
 
-use crate::ops::Waiting;
+use crate::ops::{IfaceOps, Waiting};
 use crate::worker::{
-    Envelope, Label, Pack, Peer, ReceiveError, RegionKey, Returned, Unpack, Wanted, Worker,
+    Envelope, Event, Label, Pack, Peer, ReceiveError, RegionKey, Returned, Unpack, Wanted, Worker,
 };
-use crate::{Atomic, Error, IfaceOps, Wait, Word};
+use crate::{Atomic, Error, Wait, Word};
 
 /// # Blocking calls
 ///
@@ -106,12 +106,27 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Flushes every peer, as [`poll_flush_all`](Self::poll_flush_all) does.
     pub fn flush_all(&mut self, wait: impl Wait) -> Result<(), Error> {
-        let mut waiting = Waiting::new(wait);
+        let (mut waiting, mut events) = (Waiting::new(wait), 1);
         while !self.poll_flush_all() {
-            let events = self.progress_outlined();
-            waiting.pause(events, || self.now())?;
+            waiting.pause(events, self)?;
+            events = self.progress_outlined();
         }
         Ok(())
+    }
+
+    /// Makes progress until there is an [event](Self::next_event), and takes it.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`].
+    pub fn wait_event(&mut self, wait: impl Wait) -> Result<Event, Error> {
+        let mut waiting = Waiting::new(wait);
+        loop {
+            let events = self.progress_outlined();
+            match self.next_event() {
+                Some(event) => return Ok(event),
+                None => waiting.pause(events, self)?,
+            }
+        }
     }
 
     /// Closes a peer, as [`start_close`](Self::start_close) does. If the time runs out, it is aborted.

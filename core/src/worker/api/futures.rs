@@ -2,9 +2,10 @@
 
 use core::task::{Poll, Waker};
 
+use crate::ops::IfaceOps;
 use crate::worker::request::Phase;
 use crate::worker::{Peer, Request, Worker};
-use crate::{Buffer, Error, IfaceOps};
+use crate::{Buffer, Error};
 
 impl<I: IfaceOps> Worker<I> {
     /// Takes a request that has ended, and gives its old value. Its buffer goes to `home`.

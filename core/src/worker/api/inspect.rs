@@ -2,10 +2,11 @@
 
 use core::fmt;
 
+use crate::ops::{Endpoint, IfaceOps};
 use crate::proto::{Explanation, Selector, Site};
 use crate::worker::state::State;
 use crate::worker::{Peer, Worker};
-use crate::{Endpoint, Error, IfaceOps, Invalid};
+use crate::{Error, Invalid};
 
 /// The state of a worker and its peers. It prints as a tree.
 #[derive(Clone, Copy)]

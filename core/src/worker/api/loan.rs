@@ -4,14 +4,14 @@ use core::mem::transmute;
 use core::ptr::NonNull;
 
 use crate::collections::Token;
-use crate::ops::Waiting;
+use crate::ops::{IfaceOps, Waiting};
 use crate::proto::Operation;
 use crate::worker::data::{Custom, Data};
 use crate::worker::request::Phase;
 use crate::worker::{
     Envelope, Finished, Label, Pack, Peer, ReceiveError, RegionKey, Unpack, Wanted, Worker,
 };
-use crate::{Error, IfaceOps, Wait};
+use crate::{Error, Wait};
 
 /// What a blocking send borrows.
 pub(super) trait Readable {
@@ -87,9 +87,9 @@ impl<I: IfaceOps> Loan<'_, I> {
                     return Finished { status, envelope: task.envelope, data: task.data.word };
                 }
                 (_, None) => events = Some(self.worker.progress_outlined()),
-                (_, Some(events)) if is_overdue => waiting.rest(events),
+                (_, Some(events)) if is_overdue => waiting.rest(events, self.worker),
                 (_, Some(events)) => {
-                    is_overdue = waiting.pause(events, || self.worker.now()).is_err();
+                    is_overdue = waiting.pause(events, self.worker).is_err();
                     if is_overdue {
                         self.worker.interrupt(slot, Error::TimedOut, true);
                     }
@@ -217,13 +217,14 @@ impl<I: IfaceOps> Worker<I> {
         waiting: &mut Waiting<W>,
         mut start: impl FnMut(&mut Self) -> Result<Token, Error>,
     ) -> Result<Loan<'_, I>, Error> {
+        let mut events = 1;
         loop {
             match start(self) {
                 Err(Error::TryAgain(_)) => {}
                 started => return started.map(|token| Loan { worker: self, token }),
             }
-            let events = self.progress_outlined();
-            waiting.pause(events, || self.now())?;
+            waiting.pause(events, self)?;
+            events = self.progress_outlined();
         }
     }
 

@@ -1,8 +1,9 @@
 //! [`MemoryOps`] for [`Worker`]: each call goes to all its ifaces.
 
+use crate::ops::IfaceOps;
 use crate::ops::sealed::Sealed;
 use crate::worker::{RegionKey, Worker};
-use crate::{Access, Buffer, IfaceOps, MemoryOps, Region, SetupError};
+use crate::{Access, Buffer, MemoryOps, Region, SetupError};
 
 impl<I> Sealed for Worker<I> {}
 

@@ -4,6 +4,7 @@ use core::convert::identity;
 
 use crate::collections::{Slot, Token};
 use crate::memory::Table;
+use crate::ops::IfaceOps;
 use crate::worker::credits::Room;
 use crate::worker::label::Class;
 use crate::worker::matching::Place;
@@ -12,7 +13,7 @@ use crate::worker::request::{Phase, Task};
 use crate::worker::{
     Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker,
 };
-use crate::{Error, IfaceOps, Invalid, Refused, Resource};
+use crate::{Error, Invalid, Refused, Resource};
 
 impl PeerState {
     /// Sends a short message that has nothing to wait behind. Returns whether it has gone.

@@ -1,12 +1,13 @@
 //! Connecting peers, and closing them.
 
 use crate::collections::Slot;
+use crate::ops::{Endpoint, IfaceOps};
 use crate::proto::{Hint, MemoryKind, Operation, Selector, Site};
 use crate::worker::address::Route;
 use crate::worker::credits::Account;
 use crate::worker::state::State;
 use crate::worker::{Peer, Request, Worker, WorkerAddress, wire};
-use crate::{Endpoint, Error, IfaceOps, Invalid, MAX_DEVICES, SetupError, SetupErrorKind};
+use crate::{Error, Invalid, MAX_DEVICES, SetupError, SetupErrorKind};
 
 const CONNECTING: &str = "connecting a peer";
 
@@ -15,7 +16,7 @@ impl<I: IfaceOps> Worker<I> {
     /// Creates a peer, to be connected to one of another worker, or of this one.
     ///
     /// # Errors
-    /// As for [`create_endpoint`](crate::EndpointOps::create_endpoint), on any of the ifaces.
+    /// As for [`create_endpoint`](crate::ops::EndpointOps::create_endpoint), on any of the ifaces.
     #[doc(alias = "ucp_ep_create")]
     pub fn create_peer(&mut self) -> Result<Peer, SetupError> {
         let limit = self.state.peers.capacity() as u64;

@@ -2,13 +2,13 @@
 
 use crate::collections::Slot;
 use crate::device::AtomicRequest;
+use crate::memory::RemoteKey;
+use crate::ops::{IfaceOps, Operations};
 use crate::proto::{Operation, Stage};
 use crate::worker::peer::Line;
 use crate::worker::request::Transfer;
 use crate::worker::{Peer, RegionKey, Request, Returned, Worker};
-use crate::{
-    Access, Atomic, Buffer, Error, IfaceOps, Invalid, Operations, Refused, RemoteKey, Word,
-};
+use crate::{Access, Atomic, Buffer, Error, Invalid, Refused, Word};
 
 /// # Remote memory
 ///

@@ -3,12 +3,12 @@
 use core::task::Waker;
 
 use crate::collections::{Slot, Token};
-use crate::ops::Waiting;
+use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
 use crate::worker::request::{Phase, Task};
 use crate::worker::state::State;
 use crate::worker::{Finished, Request, Returned, Worker};
-use crate::{Error, IfaceOps, Instant, Invalid, Wait};
+use crate::{Error, Instant, Invalid, Wait};
 
 impl Task {
     /// Takes the result and the data, if the request has ended.
@@ -127,7 +127,7 @@ impl<I: IfaceOps> Worker<I> {
     ) -> Result<(), Error> {
         let mut waiting = Waiting::new(wait);
         while !matches!(self.task(token)?.phase, Phase::Done(_)) {
-            waiting.pause(events, || self.now())?;
+            waiting.pause(events, self)?;
             events = self.progress();
         }
         Ok(())

@@ -4,10 +4,11 @@
 //! reserves it until that future returns it. So a future that is dropped has only to unreserve it.
 
 use crate::collections::Slot;
+use crate::ops::IfaceOps;
 use crate::unwind::guarded;
 use crate::worker::matching::{Body, Entry, Place};
 use crate::worker::{Claimed, Request, Wanted, Worker};
-use crate::{Buffer, Error, IfaceOps, Invalid, Refused};
+use crate::{Buffer, Error, Invalid, Refused};
 
 impl<I: IfaceOps> Worker<I> {
     fn message_at(&self, entry: Slot) -> Claimed {

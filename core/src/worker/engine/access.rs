@@ -6,11 +6,11 @@
 use super::Engine;
 use crate::collections::Slot;
 use crate::device::{AtomicRequest, RemoteAddress};
-use crate::ops::Internal;
+use crate::memory::{Buffers, RemoteKey};
+use crate::ops::{Completion, IfaceOps, Internal};
 use crate::proto::MemoryKind;
 use crate::unwind::guarded;
-use crate::worker::data::Buffers;
-use crate::{Access, Completion, Error, IfaceOps, Region, RemoteKey};
+use crate::{Access, Error, Region};
 
 impl<I: IfaceOps> Engine<'_, I> {
     /// Has `post` take views of up to `most` of the request's next bytes, and returns how many.

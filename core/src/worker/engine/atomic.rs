@@ -5,14 +5,13 @@ use zerocopy::IntoBytes;
 use super::{Engine, Step, VIOLATION};
 use crate::collections::Slot;
 use crate::device::{AtomicRequest, DeviceKey, RemoteAddress};
+use crate::memory::{AtomicKinds, RemoteKey};
+use crate::ops::{Completion, Endpoint, IfaceOps, Operations};
 use crate::proto::Stage;
 use crate::worker::matching::{Body, Entry};
 use crate::worker::request::Transfer;
 use crate::worker::{Envelope, Peer, RegionKey, Tag, wire};
-use crate::{
-    Atomic, AtomicKinds, AtomicMode, Completion, Endpoint, Error, IfaceOps, Invalid, Operations,
-    RemoteKey,
-};
+use crate::{Atomic, AtomicMode, Error, Invalid};
 
 /// The word on which an emulated atomic makes its compare-swaps, and its target's place in that.
 #[derive(Clone, Copy, Debug, Default)]

@@ -4,14 +4,15 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use super::receive::Opening;
 use super::{Engine, VIOLATION};
+use crate::Error;
 use crate::collections::{Slot, Token};
+use crate::ops::{AmId, Completion, Context, Endpoint, Handler, IfaceOps, Message, Resume};
 use crate::worker::credits::Room;
 use crate::worker::label::Class;
 use crate::worker::matching::Body;
 use crate::worker::request::Phase;
 use crate::worker::state::State;
 use crate::worker::{Peer, Tag, wire};
-use crate::{AmId, Completion, Context, Endpoint, Error, Handler, IfaceOps, Message, Resume};
 
 pub struct Dispatcher<'a> {
     pub state: &'a mut State,

@@ -2,13 +2,14 @@
 
 use super::{Engine, Step};
 use crate::collections::Slot;
+use crate::ops::{Endpoint, IfaceOps};
 use crate::proto::Stage;
 use crate::unwind::guarded;
 use crate::worker::matching::{Body, Place};
 use crate::worker::peer::{Line, PeerState};
 use crate::worker::request::{Phase, Transfer};
 use crate::worker::{Peer, wire};
-use crate::{Endpoint, Error, Fault, IfaceOps, Instant, LogLevel};
+use crate::{Error, Fault, Instant, LogLevel};
 
 /// The first flush shows that all the data has arrived. The second only gives the farewell time
 /// to, so it may fail: the peer can destroy its endpoint as soon as it has heard.

@@ -24,9 +24,9 @@ use super::request::Transfer;
 use super::state::State;
 use super::wire::RequestId;
 use crate::collections::Slot;
-use crate::ops::Internal;
+use crate::ops::{AmId, Completion, Endpoint, IfaceOps, Internal};
 use crate::proto::{Choice, MemoryKind, Operation, Selector, Site};
-use crate::{AmId, Completion, Endpoint, Error, Fault, IfaceOps, Invalid};
+use crate::{Error, Fault, Invalid};
 
 /// What a peer gets for sending something that the protocol does not allow.
 const VIOLATION: Error = Error::ConnectionLost(Fault::Protocol);

@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 
 use super::{Engine, Step, VIOLATION};
 use crate::collections::Slot;
-use crate::ops::Internal;
+use crate::ops::{Endpoint, IfaceOps, Internal, Operations};
 use crate::proto::{Stage, rma_fragment};
 use crate::unwind::guarded;
 use crate::worker::credits::{INLINE_BYTES, Room};
@@ -16,7 +16,7 @@ use crate::worker::peer::{Assembly, Destination};
 use crate::worker::request::{Phase, Task, Transfer};
 use crate::worker::state::State;
 use crate::worker::{Envelope, Peer, Tag, wire};
-use crate::{Access, Endpoint, Error, IfaceOps, LogLevel, Operations};
+use crate::{Access, Error, LogLevel};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// A split falls on a multiple of this, so that the two CPUs do not write the same cache line.

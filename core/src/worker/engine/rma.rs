@@ -2,9 +2,10 @@
 
 use super::{Engine, Step};
 use crate::collections::Slot;
-use crate::worker::data::Buffers;
+use crate::memory::{Buffers, RemoteKey};
+use crate::ops::{Completion, Endpoint, IfaceOps};
 use crate::worker::request::Transfer;
-use crate::{Completion, Endpoint, Error, IfaceOps, Invalid, Refused, RemoteKey};
+use crate::{Error, Invalid, Refused};
 
 impl Transfer {
     /// The length of its next fragment.

@@ -3,13 +3,14 @@
 use zerocopy::{IntoBytes, transmute};
 
 use super::{Engine, Step};
+use crate::Error;
 use crate::collections::Slot;
+use crate::ops::{Endpoint, IfaceOps, Resume};
 use crate::proto::{Restrictions, Selector, Stage};
 use crate::worker::matching::Body;
 use crate::worker::peer::Line;
 use crate::worker::request::{Phase, Transfer};
 use crate::worker::{Peer, wire};
-use crate::{Endpoint, Error, IfaceOps, Resume};
 
 /// Steps in one turn of a peer, after which the iface's other endpoints have theirs.
 const TURN: usize = 16;

@@ -4,13 +4,14 @@ use zerocopy::IntoBytes;
 
 use super::{Engine, Step, VIOLATION};
 use crate::collections::Slot;
+use crate::ops::{AmId, Endpoint, IfaceOps, Operations};
 use crate::proto::{Operation, Restrictions, Stage, rma_fragment};
 use crate::unwind::guarded;
 use crate::worker::credits::Room;
 use crate::worker::label::Class;
 use crate::worker::request::Transfer;
 use crate::worker::{Label, Peer, wire};
-use crate::{Access, AmId, Endpoint, Error, IfaceOps, Operations};
+use crate::{Access, Error};
 
 impl Label {
     /// The id of this label's message when that is in one piece.

@@ -5,10 +5,11 @@ use core::mem::take;
 use core::time::Duration;
 
 use rclink::prelude::*;
-use rclink::{
-    Access, Address, AmId, Atomic, Buffer, Completion, Context, Endpoint, Error, Handler, Kept,
-    Message, Region, RemoteKey, Resume, Storage,
+use rclink::storage::Storage;
+use rclink::transport::{
+    Address, AmId, Completion, Context, Endpoint, Handler, Kept, Message, RemoteKey, Resume,
 };
+use rclink::{Access, Atomic, Buffer, Error, Region};
 use static_cell::ConstStaticCell;
 
 use crate::{Iface, lend};

@@ -17,7 +17,9 @@ use core::net::Ipv4Addr;
 use core::time::Duration;
 
 use board::{Lan9118, clock, stack};
-use rclink::{Buffer, Config, Mtu, RcIface, Storage};
+use rclink::storage::Storage;
+use rclink::transport::RcIface;
+use rclink::{Buffer, Config, Mtu};
 use rclink_roce::{Ethernet, Interface, Mac, Roce, Seed, Smoltcp};
 use static_cell::ConstStaticCell;
 
@@ -43,7 +45,7 @@ fn open() -> Option<Iface> {
     type Cell<const BYTES: usize> = ConstStaticCell<Storage<BYTES>>;
     static LINK: Cell<{ INTERFACE.storage_bytes(&CONFIG) }> = Cell::new(Storage::new());
     static DEVICE: Cell<{ rclink_roce::storage_bytes(&CONFIG) }> = Cell::new(Storage::new());
-    static IFACE: Cell<{ CONFIG.storage_bytes() }> = Cell::new(Storage::new());
+    static IFACE: Cell<{ CONFIG.iface_storage_bytes() }> = Cell::new(Storage::new());
 
     let mut driver = Lan9118::take(INTERFACE.mac.0)?;
     driver.loop_back();

@@ -1,7 +1,8 @@
 //! Commands and their answers, one at a time, through one buffer. Nothing here waits.
 
 use defmt::{unwrap, warn};
-use rclink::{Buffer, Filter, Finished, Peer, Request, Storage, Tag};
+use rclink::storage::Storage;
+use rclink::{Buffer, Filter, Finished, Peer, Request, Tag};
 use static_cell::ConstStaticCell;
 
 use crate::network::Worker;

@@ -5,7 +5,9 @@ use core::time::Duration;
 
 use board::{Lan9118, clock};
 use defmt::unwrap;
-use rclink::{Config, RcIface, SetupError, Storage, Threshold};
+use rclink::storage::Storage;
+use rclink::transport::RcIface;
+use rclink::{Config, SetupError, Threshold};
 use rclink_roce::{Ethernet, Interface, Mac, Roce, Seed, Share, Smoltcp};
 use static_cell::ConstStaticCell;
 
@@ -44,7 +46,7 @@ macro_rules! storage {
 pub fn open() -> Result<Worker, SetupError> {
     let for_link = storage!(INTERFACE.storage_bytes(&CONFIG));
     let for_device = storage!(rclink_roce::storage_bytes(&CONFIG));
-    let for_iface = storage!(CONFIG.storage_bytes());
+    let for_iface = storage!(CONFIG.iface_storage_bytes());
     let for_worker = storage!(CONFIG.worker_storage_bytes::<Iface>(1));
 
     let driver = unwrap!(Lan9118::take(INTERFACE.mac.0));

@@ -1,7 +1,8 @@
 //! Writing blocks of samples into the host's ring by RDMA.
 
 use heapless::Deque;
-use rclink::{Buffer, Error, MemoryOps, Peer, RegionKey, Request, SetupError, Storage};
+use rclink::storage::Storage;
+use rclink::{Buffer, Error, MemoryOps, Peer, RegionKey, Request, SetupError};
 use static_cell::ConstStaticCell;
 
 use crate::network::Worker;

@@ -245,7 +245,7 @@ impl Survivor {
                 return;
             }
             assert!(SystemClock.now() < deadline, "{now:?} is not {:?}", self.when_new);
-            sleep_worker(&mut self.worker, Duration::from_millis(1)).unwrap();
+            sleep_worker(&mut self.worker, &[], Duration::from_millis(1)).unwrap();
         }
     }
 

@@ -54,7 +54,7 @@ impl<'a> Side<'a> {
             match (plot.activity, &key) {
                 (Activity::Close, _) if step == plot.last_step => break,
                 // This keeps the two in step, so that the fuse burns while the close runs.
-                (Activity::Close, _) => self.exchange(tag, tag.synchronous(), &EAGER)?,
+                (Activity::Close, _) => self.exchange(tag, Label::synchronous(tag), &EAGER)?,
                 (Activity::Handshake | Activity::Eager, _) => self.exchange(tag, tag, &EAGER)?,
                 (Activity::Rendezvous, _) => self.exchange(tag, tag, &RENDEZVOUS)?,
                 (Activity::PutAndGet, Some(key)) => self.put_and_get(key, step)?,

@@ -1,6 +1,6 @@
 //! The first byte of a message, which is the same on every backend. A ring shows it bare.
 
-use rclink::AmId;
+use rclink::transport::AmId;
 
 use super::stranger::*;
 use crate::prelude::*;

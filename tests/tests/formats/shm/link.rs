@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use rclink::Events;
+use rclink::transport::Interest;
 use rustix::fs::{self, SealFlags};
 use rustix::net::{self, RecvFlags};
 
@@ -63,7 +63,7 @@ fn a_sleeper_is_rung_and_nudged() {
 #[test]
 fn a_sleeper_asks_for_its_doorbell_and_answers_it() {
     let mut s = Stranger::new();
-    s.node.arm(Events::all()).unwrap();
+    s.node.arm(Interest::all()).unwrap();
     Place(&s.theirs.doorbell, 0).holds("0000000000000080 0000000000000000");
     s.out().at(8).holds("02000000");
 

@@ -41,7 +41,7 @@ fn the_writer_waits_for_room_and_wraps() {
         if position == 1021 {
             assert!(matches!(send(&mut s, &payload), Err(Error::TryAgain(_))));
             s.node.settle();
-            s.node.arm(rclink::Events::all()).unwrap();
+            s.node.arm(rclink::transport::Interest::all()).unwrap();
             // It is waiting, and the reader says how far it has come.
             s.back().at(12).holds("01000000");
             s.back().at(128).write("fd03000000000000");

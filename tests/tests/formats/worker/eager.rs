@@ -10,7 +10,8 @@ const ANSWER: &str = "???????????????? 00 0000000000000000";
 
 /// Has the worker send `message` as `frames`, and then receive it from them.
 fn both_ways(label: Label, message: &[u8], frames: &[(u8, String)]) {
-    let (is_synchronous, is_active) = (label == TAG.synchronous(), label == Label::active(TAG));
+    let (is_synchronous, is_active) =
+        (label == Label::synchronous(TAG), label == Label::active(TAG));
     let mut s = Stranger::eager();
     let send = s.worker.offer(s.peer, label, message);
     let ids = Vec::from_iter(frames.iter().map(|(id, layout)| s.hear(*id, layout)));
@@ -42,7 +43,7 @@ fn both_ways(label: Label, message: &[u8], frames: &[(u8, String)]) {
 fn a_whole_message_of_each_class() {
     both_ways(TAG.into(), b"hello", &[(2, format!("{T} 'hello'"))]);
     both_ways(Label::active(TAG), b"hello", &[(27, format!("{T} 'hello'"))]);
-    both_ways(TAG.synchronous(), b"hello", &[(6, format!("{T} {THEIRS} 'hello'"))]);
+    both_ways(Label::synchronous(TAG), b"hello", &[(6, format!("{T} {THEIRS} 'hello'"))]);
 }
 
 #[test]
@@ -59,7 +60,7 @@ fn a_message_of_each_class_in_fragments() {
     let message = pattern(1, 100);
     let [first, middle, last] = [0..38, 38..85, 85..100].map(|part| hex(&message[part]));
     for (label, class) in
-        [(TAG.into(), "00"), (TAG.synchronous(), "01"), (Label::active(TAG), "02")]
+        [(TAG.into(), "00"), (Label::synchronous(TAG), "01"), (Label::active(TAG), "02")]
     {
         let frames = [
             // The tag, the length, the sender's request and the class.

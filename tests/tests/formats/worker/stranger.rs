@@ -1,9 +1,7 @@
 //! A bare iface that is a worker's peer, and trades layouts with it.
 
-use rclink::{
-    AmId, Endpoint, Finished, Peer, RendezvousScheme, Request, Returned, Tag, Threshold,
-    WorkerAddress,
-};
+use rclink::transport::{AmId, Endpoint};
+use rclink::{Finished, Peer, RendezvousScheme, Request, Returned, Tag, Threshold, WorkerAddress};
 use rclink_loopback::Feature;
 
 use crate::prelude::*;

@@ -6,10 +6,8 @@ use std::fmt::Debug;
 
 use rclink::device::{DeviceAddress, DeviceOps, LinkKind, RdmaAddress};
 use rclink::prelude::*;
-use rclink::{
-    Access, Address, Atomic, AtomicMode, EndpointSnapshot, Error, Region, RegionKey, RemoteKey,
-    Tag, WorkerAddress, ucx,
-};
+use rclink::transport::{Address, EndpointSnapshot, RemoteKey};
+use rclink::{Access, Atomic, AtomicMode, Error, Region, RegionKey, Tag, WorkerAddress, ucx};
 
 use super::Input;
 use super::bench::{self, Guards, now, until};

@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use rclink::device::DeviceOps;
-use rclink::{Buffer, Config, Instant, Peer, RcIface, SetupError, Tag, Worker};
+use rclink::transport::RcIface;
+use rclink::{Buffer, Config, Instant, Peer, SetupError, Tag, Worker};
 use rclink_host::{AllocMethod, Allocator};
 use rclink_loopback::{Fabric, Loopback};
 
@@ -74,7 +75,7 @@ pub fn port(fabric: &Fabric, config: &Config) -> Loopback {
 }
 
 pub fn iface<D: DeviceOps>(device: D, config: &Config) -> Result<RcIface<D>, SetupError> {
-    RcIface::open(device, config, zeros(config.storage_bytes()), &now)
+    RcIface::open(device, config, zeros(config.iface_storage_bytes()), &now)
 }
 
 pub type Station<D = Loopback> = Worker<RcIface<D>>;

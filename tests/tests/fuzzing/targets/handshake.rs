@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rclink::handshake::{ConnectError, Handshake, MAX_DATA, Stage, Watch};
-use rclink::{IfaceOps, RcIface};
+use rclink::transport::{IfaceOps, RcIface};
 use rclink_loopback::{Fabric, Loopback};
 
 use super::Input;

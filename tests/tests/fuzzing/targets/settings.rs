@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
-use rclink::{Config, Progress, Tag, settings};
+use rclink::transport::Progress;
+use rclink::{Config, Tag, settings};
 use rclink_host::environment::Settings;
 
 use super::Input;
@@ -94,7 +95,7 @@ fn set_all(input: &mut Input<'_>, variables: &[(OsString, OsString)]) {
 
 /// A configuration that opens must deliver a message, or lose the connection by its own timers.
 fn open(input: &mut Input<'_>, config: &Config) {
-    let bytes = config.storage_bytes()
+    let bytes = config.iface_storage_bytes()
         + config.worker_storage_bytes::<()>(1)
         + rclink_loopback::Loopback::storage_bytes(config);
     if bytes > 1 << 20 || config.progress != Progress::all() {

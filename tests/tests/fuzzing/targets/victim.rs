@@ -2,10 +2,8 @@
 
 use rclink::device::DeviceOps;
 use rclink::prelude::*;
-use rclink::{
-    Access, AmId, Atomic, Buffer, Completion, Config, Context, Endpoint, Message, RcIface, Region,
-    RemoteKey,
-};
+use rclink::transport::{AmId, Completion, Context, Endpoint, Message, RcIface, RemoteKey};
+use rclink::{Access, Atomic, Buffer, Config, Region};
 
 use super::Input;
 use super::bench::{self, Guards, filled, until};
@@ -33,7 +31,7 @@ impl<D: DeviceOps> Victim<D> {
     pub fn new(devices: [D; 2], config: &Config) -> Self {
         let [mut iface, mut friend] = devices.map(|device| bench::iface(device, config).unwrap());
         let (when_new, mut guards) = (bench::pools(&iface), Guards::default());
-        let link = rclink_host::connect(&mut iface, &mut friend).unwrap();
+        let link = rclink_host::connect_ifaces(&mut iface, &mut friend).unwrap();
         let mut regions = [0, READ_ONLY].map(|byte| Region::new(guards.buffer(REGION_LEN, byte)));
         let keys = [(0, Access::all()), (1, Access::READ)]
             .map(|(index, access)| iface.expose(&mut regions[index], access).unwrap());
@@ -109,7 +107,7 @@ impl<D: DeviceOps> Victim<D> {
             if outcome.status().is_ok() {
                 input.reach(milestone);
             }
-            outcome.into_buffers().into_iter().for_each(|buffer| self.take_back(buffer));
+            outcome.into_buffers().drain().for_each(|buffer| self.take_back(buffer));
         }
     }
 
@@ -155,7 +153,7 @@ impl<D: DeviceOps> Victim<D> {
             for (side, heard) in [&mut *iface, friend].into_iter().zip(&mut heard) {
                 side.progress(&mut |_: &mut Context<'_, _>, _: Message<'_>| *heard = true);
             }
-            heard == [true; 2] && friend.is_complete(get).unwrap()
+            heard == [true; 2] && friend.is_finished(get).unwrap()
         });
         let outcome = friend.take(get).unwrap().unwrap();
         assert_eq!(outcome.status(), Ok(()));

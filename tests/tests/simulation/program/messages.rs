@@ -54,7 +54,7 @@ impl<N: Network> World<N> {
         let len = lens.find(|&len| self.ends[end].mail.find(tag, len).is_none()).unwrap();
         let label = match class {
             Tagged => tag.into(),
-            Synchronous => tag.synchronous(),
+            Synchronous => Label::synchronous(tag),
             Active => Label::active(tag),
         };
         let (purpose, bytes) = self.draft(end, class, tag, len);

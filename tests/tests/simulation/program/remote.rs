@@ -1,7 +1,8 @@
 //! Puts, gets, atomics, fences and flushes.
 
 use rclink::prelude::*;
-use rclink::{Atomic, AtomicKinds, Error, Invalid, Operations, RegionKey};
+use rclink::transport::{AtomicKinds, Operations};
+use rclink::{Atomic, Error, Invalid, RegionKey};
 
 use super::End;
 use super::requests::{Handle, Outcome, Purpose};

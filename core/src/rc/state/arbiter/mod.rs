@@ -17,7 +17,7 @@ mod tests;
 
 use super::Share;
 use crate::collections::{Pool, Queue, Slot, Token};
-use crate::device::Arena;
+use crate::memory::Arena;
 use crate::{Config, SetupError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -144,7 +144,7 @@ impl Scene {
         };
         let started = match input.below(12) {
             0..4 => {
-                let label = input.pick(&[tag.into(), tag.synchronous(), Label::active(tag)]);
+                let label = input.pick(&[tag.into(), Label::synchronous(tag), Label::active(tag)]);
                 transfer(worker.start_send(peer, label, buffer), "sent")
             }
             4..7 => {

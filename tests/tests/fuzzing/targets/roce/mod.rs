@@ -7,8 +7,8 @@ pub mod wire;
 
 use std::time::Duration;
 
-use rclink::Address;
 use rclink::prelude::*;
+use rclink::transport::Address;
 
 use self::wire::{Device, HEADERS, Host, ICRC, Wire};
 use super::Input;
@@ -66,7 +66,7 @@ pub fn run(input: &mut Input<'_>) {
             _ => {
                 bench::pass(Duration::from_millis(input.below(16) as u64));
                 // A busy iface seldom reads its clock, but one that has been armed does.
-                let _ = victim.iface.arm(rclink::Events::all());
+                let _ = victim.iface.arm(rclink::transport::Interest::all());
             }
         }
         for _ in 0..input.pick(&[1, 1, 0, 2]) {
@@ -83,7 +83,7 @@ pub fn run(input: &mut Input<'_>) {
 
 impl Stranger {
     fn meet(victim: &mut Victim<Device>, wire: &Wire, input: &mut Input<'_>) -> Self {
-        let mut address = victim.iface.address(victim.endpoint).unwrap().to_bytes();
+        let mut address = victim.iface.address(victim.endpoint).unwrap().to_bytes().to_vec();
         let victims_qp = u32::from_le_bytes(*address[8..].first_chunk().unwrap());
         let next_psn: u32 = input.pick(&[0, 0xff_fffd, 0x7f_fffd]);
         address[12..16].copy_from_slice(&next_psn.to_le_bytes());

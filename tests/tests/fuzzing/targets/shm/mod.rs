@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rclink::prelude::*;
-use rclink::{Address, Events};
+use rclink::transport::{Address, Interest};
 use rclink_shm::Shm;
 use rustix::fs::SealFlags;
 
@@ -83,7 +83,7 @@ pub fn run(input: &mut Input<'_>) {
             12 => stranger.grant(input),
             13 => stranger.scribble(input),
             14 => bench::pass(Duration::from_millis(input.below(128) as u64)),
-            _ => drop(victim.iface.arm(Events::all())),
+            _ => drop(victim.iface.arm(Interest::all())),
         }
         for _ in 0..input.pick(&[1, 1, 0, 2]) {
             victim.progress(input);
@@ -100,7 +100,7 @@ pub fn run(input: &mut Input<'_>) {
 
 impl Stranger {
     fn meet(victim: &mut Victim<Shm>, input: &mut Input<'_>) -> Self {
-        let mut address = victim.iface.address(victim.endpoint).unwrap().to_bytes();
+        let mut address = victim.iface.address(victim.endpoint).unwrap().to_bytes().to_vec();
         let word = |at: usize| u32::from_le_bytes(*address[at..].first_chunk().unwrap());
         let (victims_qp, button, victims_name) =
             (word(8), word(12), *address.last_chunk().unwrap());

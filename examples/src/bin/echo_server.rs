@@ -1,17 +1,16 @@
-//! Sends each message back to its sender: `echo_server ADDRESS [BACKEND [DEVICE]]`.
+//! Sends each message back to its sender: `echo_server ADDRESS [BACKEND[:DEVICE]]`.
 
 use rclink::{Config, Error, Filter, Peer};
-use rclink_host::{open_auto_worker, open_worker, tokio::Worker};
+use rclink_host::tokio::Worker;
+use rclink_host::{auto_devices, open_worker};
 
 const LIMIT: usize = 16 << 20;
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [address, backend, device] = [1, 2, 3].map(|index| std::env::args().nth(index));
-    let worker = Worker::new(match backend {
-        Some(backend) => open_worker(backend.parse()?, device.as_deref(), &Config::new())?,
-        None => open_auto_worker(&Config::new())?,
-    })?;
+    let [address, device] = [1, 2].map(|index| std::env::args().nth(index));
+    let devices = if let Some(name) = device { vec![name.parse()?] } else { auto_devices()? };
+    let worker = Worker::new(open_worker(devices, &Config::new())?)?;
     let mut listener = worker.listen(address.ok_or("give an address to listen on")?).await?;
     println!("listening on {}", listener.local_addr());
     loop {

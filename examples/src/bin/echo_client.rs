@@ -1,18 +1,17 @@
-//! Prints the echo of each line of its input: `echo_client ADDRESS [BACKEND [DEVICE]]`.
+//! Prints the echo of each line of its input: `echo_client ADDRESS [BACKEND[:DEVICE]]`.
 
 use std::time::Duration;
 
 use rclink::{Config, Filter, Tag};
-use rclink_host::{open_auto_worker, open_worker, tokio::Worker};
+use rclink_host::tokio::Worker;
+use rclink_host::{auto_devices, open_worker};
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [address, backend, device] = [1, 2, 3].map(|index| std::env::args().nth(index));
-    let worker = Worker::new(match backend {
-        Some(backend) => open_worker(backend.parse()?, device.as_deref(), &Config::new())?,
-        None => open_auto_worker(&Config::new())?,
-    })?;
+    let [address, device] = [1, 2].map(|index| std::env::args().nth(index));
+    let devices = if let Some(name) = device { vec![name.parse()?] } else { auto_devices()? };
+    let worker = Worker::new(open_worker(devices, &Config::new())?)?;
     let address = address.ok_or("give the server's address")?;
     let server = worker.connect(address, Duration::from_secs(60)).await?;
 

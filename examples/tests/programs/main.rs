@@ -1,0 +1,51 @@
+//! The examples, run as real processes.
+
+mod echo;
+mod program;
+
+use std::path::Path;
+use std::{fs, thread};
+
+use program::{Program, output_of};
+
+#[test]
+fn clients_of_the_key_value_store_lose_no_update() {
+    const PROGRAM: &str = env!("CARGO_BIN_EXE_key_value");
+    let (_server, address) = Program::listening(PROGRAM, &["serve"]);
+    let client = |arguments: &[&str]| output_of(PROGRAM, &[&[&*address], arguments].concat());
+    // The two keys want the same slot.
+    thread::scope(|scope| {
+        for key in ["7", "7", "7", "1031"] {
+            scope.spawn(move || client(&["add", key, "300"]));
+        }
+    });
+    assert_eq!(["7", "1031", "8"].map(|key| client(&["get", key])), ["900", "300", "0"]);
+}
+
+#[test]
+fn four_processes_reduce_a_vector() {
+    assert_eq!(
+        output_of(env!("CARGO_BIN_EXE_all_reduce"), &[]),
+        "4 processes agree on 262144 sums"
+    );
+}
+
+#[test]
+fn a_file_arrives_whole() {
+    const PROGRAM: &str = env!("CARGO_BIN_EXE_file_transfer");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let [from, to] = ["sent", "received"].map(|name| folder.join(name).display().to_string());
+    for len in [0, 1, (9 << 20) + 5] {
+        let content: Vec<u8> = (0..=250).cycle().take(len).collect();
+        fs::write(&from, &content).unwrap();
+        let (mut receiver, address) = Program::listening(PROGRAM, &["receive", &to]);
+        output_of(PROGRAM, &[&address, "send", &from]);
+        assert!(receiver.succeeds() && fs::read(&to).unwrap() == content, "{len} bytes");
+    }
+}
+
+#[test]
+fn a_worker_runs_on_a_third_party_backend() {
+    let output = output_of(env!("CARGO_BIN_EXE_channel_backend"), &[]);
+    assert_eq!(output, "5242880 bytes crossed the channel");
+}
