@@ -16,7 +16,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         api.items().filter(|item| is_trait_impl(&item.to_string())).map(|item| item.id()).collect();
     let lines: BTreeSet<_> = api
         .items()
-        .map(|item| (item.parent_id().is_some_and(|id| trait_impls.contains(&id)), item.to_string()))
+        .map(|item| {
+            (item.parent_id().is_some_and(|id| trait_impls.contains(&id)), item.to_string())
+        })
         .filter(|(is_inherited, line)| !is_inherited || line.starts_with("pub type"))
         .map(|(_, line)| line)
         .filter(|line| !line.starts_with("impl") || is_trait_impl(line))
