@@ -43,7 +43,7 @@ const FEATURE_GRANTS: u8 = 1 << 0;
 static_assertions::const_assert_eq!(size_of::<Envelope>(), 19);
 
 impl Address {
-    /// The most bytes in a packed address.
+    /// The most bytes in a packed address, from this release or any later one.
     pub const MAX_PACKED_LEN: usize = size_of::<Envelope>() + DeviceAddress::MAX_LEN;
 
     /// The address of the endpoint's device.

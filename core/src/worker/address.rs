@@ -49,10 +49,19 @@ struct RouteHead {
 const ADDRESS_FORMAT: Format = Format::new(b'W', 1);
 const KEY_FORMAT: Format = Format::new(b'R', 1);
 
+// Programs size their receives by these limits, so later fields must fit in what is spare now.
+static_assertions::const_assert!(
+    size_of::<Head>() + MAX_DEVICES * (size_of::<RouteHead>() + Address::MAX_PACKED_LEN)
+        <= WorkerAddress::MAX_PACKED_LEN
+);
+static_assertions::const_assert!(
+    size_of::<Format>() + size_of::<u8>() + MAX_DEVICES * RemoteKey::PACKED_LEN
+        <= RegionKey::MAX_PACKED_LEN
+);
+
 impl WorkerAddress {
-    /// The most bytes in a packed address.
-    pub const MAX_PACKED_LEN: usize =
-        size_of::<Head>() + MAX_DEVICES * (size_of::<RouteHead>() + Address::MAX_PACKED_LEN);
+    /// The most bytes in a packed address, from this release or any later one.
+    pub const MAX_PACKED_LEN: usize = 320;
 
     /// Packs the address, to be sent to the other side by any means.
     pub fn to_bytes(&self) -> PackedBytes<{ Self::MAX_PACKED_LEN }> {
@@ -113,8 +122,8 @@ pub struct RegionKey {
 }
 
 impl RegionKey {
-    /// The most bytes in a packed key.
-    pub const MAX_PACKED_LEN: usize = size_of::<Format>() + 1 + MAX_DEVICES * RemoteKey::PACKED_LEN;
+    /// The most bytes in a packed key, from this release or any later one.
+    pub const MAX_PACKED_LEN: usize = 160;
 
     /// The size of the region in bytes.
     pub const fn len(&self) -> u64 {
