@@ -13,7 +13,7 @@ const AUTO: &str = "auto";
 /// For a command that runs both ends.
 #[derive(Debug, Args)]
 pub struct Devices {
-    /// The backend
+    /// The backend; `rclink info` says which are available
     #[arg(short, long, default_value_t = Backend::Loopback)]
     #[arg(value_parser = PossibleValuesParser::new(backends()).try_map(|name| name.parse::<Backend>()))]
     pub backend: Backend,
@@ -36,8 +36,8 @@ pub struct AutoDevices {
 
 #[derive(Debug, Args)]
 struct Named {
-    /// A device from `rclink info`, or two separated by a comma where both ends are in one process
-    /// [default: the first that is active]
+    /// A device from `rclink info`: a port for verbs, or a local IPv4 address for roce. Where both
+    /// ends are in one process, A,B gives each its own [default: the first that is active]
     #[arg(short, long = "device", value_name = "DEVICE", value_parser = parse_names)]
     devices: Option<Names>,
 }

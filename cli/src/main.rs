@@ -15,9 +15,17 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+const START: &str = "\
+To begin:
+  rclink info                        what this host has
+  rclink demo -b shm                 every operation, on one backend
+  rclink perf -l -t tag_lat          a measurement
+
+RCLINK_* variables change the settings of every command; `rclink config` lists them.";
+
 /// Try, inspect and measure rclink, a reliable-connection RDMA transport.
 #[derive(Debug, Parser)]
-#[command(name = "rclink", version, propagate_version = true)]
+#[command(name = "rclink", version, propagate_version = true, after_help = START)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -25,7 +33,7 @@ struct Arguments {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// List the settings, which RCLINK_* variables change for every command
+    /// List the settings, with their values, defaults and meanings
     Config(settings::Options),
     /// Move a file between two endpoints by active message, put, get and tagged message
     Demo(demo::Options),
