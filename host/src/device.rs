@@ -20,12 +20,15 @@ use crate::{Backend, DeviceName, allocate, loopback};
 #[derive(Debug)]
 #[non_exhaustive]
 #[repr(u8)]
-#[allow(missing_docs)]
 #[allow(clippy::large_enum_variant, reason = "a box would add a load to every post and poll")]
 pub enum Device {
+    /// Of [`Backend::Loopback`].
     Loopback(Loopback),
+    /// Of [`Backend::Shm`].
     Shm(Shm),
+    /// Of [`Backend::Verbs`].
     Verbs(Verbs),
+    /// Of [`Backend::Roce`].
     // A fourth tag in a row would turn every `match` into a jump through a table.
     Roce(Roce<Udp>) = 0x7f,
 }

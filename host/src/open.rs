@@ -28,6 +28,7 @@ pub type Iface = RcIface<Device>;
 /// # Errors
 /// Names the setting or the step that failed. Every device must open, since without one some
 /// peers would be out of reach for no visible reason.
+#[doc(alias = "ucp_init")]
 pub fn open_worker(
     devices: impl IntoIterator<Item: Into<DeviceName>>,
     config: &Config,

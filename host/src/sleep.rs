@@ -50,6 +50,7 @@ impl Wait for Sleeping {
 /// # Errors
 /// [`Error::Unsupported`] if a device has no event descriptor, or [`Error::ConnectionLost`] once
 /// one has failed.
+#[doc(alias = "ucp_worker_wait")]
 pub fn sleep_worker(
     worker: &mut Worker<impl IfaceOps>,
     others: &[BorrowedFd<'_>],

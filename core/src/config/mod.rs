@@ -12,7 +12,7 @@ pub use worker::{RendezvousScheme, Threshold, WorkerConfig};
 
 use crate::ops::Progress;
 
-/// The settings of an [`RcIface`](crate::rc::RcIface) and its device.
+/// The settings of a [`Worker`](crate::Worker), its [ifaces](crate::rc::RcIface) and their devices.
 ///
 /// Start from [`Config::new`] or [`Config::small`], and assign fields. Opening checks them all,
 /// and refuses what the device cannot apply. `None` means automatic unless a field says otherwise.
@@ -29,7 +29,7 @@ use crate::ops::Progress;
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Config {
-    /// The most endpoints at once.
+    /// The most endpoints at once, and so the most peers of a worker.
     #[doc(alias = "MAX_NUM_EPS")]
     pub max_endpoints: u16,
     /// The most completions, running or unclaimed. Each buffer of a gather list takes one.
@@ -101,7 +101,8 @@ pub struct Config {
     pub fc_hard_percent: u8,
 
     /// What a fence does.
-    pub fence: FenceMode,
+    #[doc(alias = "FENCE")]
+    pub fence_mode: FenceMode,
     /// What a flush or a check sends when it needs an acknowledgement.
     pub flush_mode: FlushMode,
     /// Let the device reorder writes into exposed regions, except the first after a fence.
@@ -180,7 +181,7 @@ impl Config {
             fc_window: 512,
             fc_soft_percent: 50,
             fc_hard_percent: 25,
-            fence: FenceMode::Auto,
+            fence_mode: FenceMode::Auto,
             flush_mode: FlushMode::Auto,
             relaxed_ordering: false,
             timeout: Some(Duration::from_secs(1)),
@@ -262,12 +263,16 @@ pub enum FlushMode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum LogLevel {
+    /// It is not logged.
     Off,
+    /// An error.
     Error,
+    /// A warning.
     Warn,
+    /// Ordinary news.
     Info,
+    /// Detail for debugging.
     Debug,
 }
 
@@ -287,12 +292,17 @@ impl LogLevel {
 /// The largest payload of one packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Mtu {
+    /// 256 bytes.
     Bytes256 = 1,
+    /// 512 bytes.
     Bytes512,
+    /// 1,024 bytes, the most that fits an ordinary Ethernet frame.
     Bytes1024,
+    /// 2,048 bytes.
     Bytes2048,
+    /// 4,096 bytes.
     Bytes4096,
 }
 

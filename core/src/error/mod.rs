@@ -23,7 +23,8 @@ pub enum Error {
     Invalid(Invalid),
     /// The device lacks this operation, as its capabilities say.
     Unsupported,
-    /// The connection has failed for good. Destroy the endpoint, and connect another.
+    /// The connection has failed for good. Abort the peer or destroy the endpoint, and connect
+    /// another.
     ConnectionLost(Fault),
     /// This side cancelled the operation, or its endpoint.
     Canceled,

@@ -183,6 +183,9 @@ impl Handshake {
 
     /// As [`poll`](Self::poll) for a server that has not accepted, and so needs no owner yet.
     /// Returns whether the request has come.
+    ///
+    /// # Errors
+    /// The handshake is over.
     pub fn poll_request(&mut self, now: Instant) -> Result<bool, ConnectError> {
         let is_overdue = now >= self.deadline;
         match self.state {

@@ -41,8 +41,12 @@ pub enum Atomic<W> {
     /// Stores the operand.
     Swap(W),
     /// Stores `new` if the word equals `expected`.
-    #[allow(missing_docs)]
-    CompareSwap { expected: W, new: W },
+    CompareSwap {
+        /// What the word must be. The old value equals this if the store happened.
+        expected: W,
+        /// What it then becomes.
+        new: W,
+    },
 }
 
 flags! {

@@ -11,7 +11,8 @@ use crate::{Error, Invalid};
 /// Owned bytes that a device can be trusted with.
 ///
 /// A buffer is used as a slice. A zero-copy operation takes it, and hands it back when the device
-/// has finished; forgetting one only leaks it.
+/// has finished; forgetting one only leaks it. On a host, `rclink_host::allocate` and
+/// `allocate_for` make one. An operation moves the whole slice, so [`set_len`](Self::set_len) first.
 ///
 /// ```compile_fail,E0382
 /// # use rclink::transport::{Endpoint, EndpointOps, RemoteKey};

@@ -24,6 +24,9 @@ use crate::{Atomic, Error, Refused, SetupError, Word};
 /// - [`Error::Invalid`] names what is wrong with the call.
 /// - [`Error::Unsupported`] means that the device lacks it.
 /// - [`Error::ConnectionLost`] and [`Error::Canceled`] mean that the endpoint has ended.
+///
+/// Any method refuses a handle that is gone, or is another iface's, as
+/// [`Invalid::StaleHandle`](crate::Invalid::StaleHandle).
 pub trait EndpointOps: Sealed {
     /// What the iface can do.
     #[doc(alias = "uct_iface_query")]
@@ -45,7 +48,7 @@ pub trait EndpointOps: Sealed {
     fn address(&self, endpoint: Endpoint) -> Result<Address, Error>;
 
     /// Connects to the endpoint at `peer`. Nothing is sent, and the peer must do likewise before
-    /// this side's retries (`timeout` times `retry_count`) run out.
+    /// this side's `retry_count + 1` tries, of `timeout` each, run out.
     ///
     /// # Errors
     /// If the peer is unreachable or the endpoint is not new. Nothing has then changed.
@@ -53,6 +56,9 @@ pub trait EndpointOps: Sealed {
     fn connect(&mut self, endpoint: Endpoint, peer: &Address) -> Result<(), SetupError>;
 
     /// `Ok` while the endpoint is connected and has not ended.
+    ///
+    /// # Errors
+    /// [`Invalid::NotConnected`](crate::Invalid::NotConnected) at first, or the error that ended it.
     fn status(&self, endpoint: Endpoint) -> Result<(), Error>;
 
     /// Destroys the endpoint. What is unfinished ends as [`Error::Canceled`] in a later

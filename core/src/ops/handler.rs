@@ -119,8 +119,9 @@ pub struct Trace<'a> {
 /// Which way a message is going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[allow(missing_docs)]
 pub enum Direction {
+    /// To the peer.
     Sent,
+    /// From the peer.
     Received,
 }

@@ -46,7 +46,7 @@ impl Settings {
             tx_max_poll: config.tx_max_poll.into(),
             rx_max_poll: config.rx_max_poll.into(),
             poll_always: config.tx_poll_always,
-            fences: config.fence != FenceMode::None,
+            fences: config.fence_mode != FenceMode::None,
             device_fences: !device.features.contains(DeviceFeatures::NO_FENCE),
             write_markers: config.flush_mode != FlushMode::Grant
                 && device.features.contains(DeviceFeatures::EMPTY_WRITE),

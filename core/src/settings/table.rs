@@ -80,6 +80,7 @@ const LOG_LEVELS: Choice<LogLevel> = Choice(&[
 const SCHEMES: Choice<RendezvousScheme> = Choice(&[
     (RendezvousScheme::Get, &["get_zcopy", "get"]),
     (RendezvousScheme::Put, &["put_zcopy", "put"]),
+    (RendezvousScheme::Split, &["split"]),
     (RendezvousScheme::Messages, &["am"]),
     (RendezvousScheme::Auto, AUTO),
 ]);
@@ -143,7 +144,7 @@ settings! {
             "The part of the window left when a grant is first asked for";
         FC_HARD_THRESH: fc_hard_percent = Fraction(1..=98),
             "The part left when one is asked for at once, below FC_SOFT_THRESH";
-        FENCE: fence = FENCES,
+        FENCE: fence_mode = FENCES,
             "What a fence does";
         FLUSH_MODE: flush_mode = FLUSHES,
             "What a flush sends for an acknowledgement: an empty write or a grant";

@@ -5,7 +5,7 @@ use proptest::sample::select;
 
 use super::*;
 use crate::testing::seeded;
-use crate::{Mtu, Threshold};
+use crate::{FenceMode, FlushMode, LogLevel, Mtu, RendezvousScheme, Threshold};
 
 fn with(name: &str, text: &str) -> Option<Config> {
     let mut config = Config::new();
@@ -96,6 +96,25 @@ fn each_name_is_used_once_and_both_presets_read_back() {
 }
 
 #[test]
+fn every_variant_of_a_choice_reads_back() {
+    macro_rules! check {
+        ($($field:ident).+: $type:ident { $($variant:ident),+ }) => {
+            // A variant that is not listed fails to compile here.
+            let ($($type::$variant)|+) = Config::new().$($field).+;
+            for variant in [$($type::$variant),+] {
+                let mut config = Config::new();
+                config.$($field).+ = variant;
+                assert_eq!(copied_as_text(&config, Config::small()), config);
+            }
+        };
+    }
+    check!(fence_mode: FenceMode { None, Weak, Auto });
+    check!(flush_mode: FlushMode { EmptyWrite, Grant, Auto });
+    check!(failure_log_level: LogLevel { Off, Error, Warn, Info, Debug });
+    check!(worker.rendezvous_scheme: RendezvousScheme { Auto, Get, Put, Split, Messages });
+}
+
+#[test]
 fn both_ends_of_each_stated_range_are_valid() {
     // Leaves the most room to the settings whose limits depend on others.
     let roomy = Config {
@@ -132,7 +151,8 @@ fn an_error_of_validate_leads_to_its_setting() {
 
 /// Text that often suits some setting.
 fn plausible() -> impl Strategy<Value = String> {
-    let words = "y n auto inf none send receive weak fc write0 off error diag debug get put am";
+    let words =
+        "y n auto inf none send receive weak fc write0 off error diag debug get put split am";
     let suffixes = ["", "", "", "", "k", "MiB", "T", "ns", "us", "ms", "m", "%", ".5k", ".25"];
     let number = (any::<u64>(), 0..64u32).prop_map(|(bits, shift)| bits >> shift);
     prop_oneof![

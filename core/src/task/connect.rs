@@ -26,7 +26,7 @@ pub trait ByteStream {
 /// # Connecting
 ///
 /// The driver keeps their time, so they need no timer. One that fails or is dropped leaves nothing
-/// in the worker.
+/// in the worker. Their errors are those of [`Handshake::poll`].
 impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// Connects to the worker that accepts at the other end of `stream`.
     pub async fn connect_over(

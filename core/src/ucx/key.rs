@@ -68,8 +68,13 @@ impl Key {
     }
 
     /// The bytes from there on.
-    pub const fn size(&self) -> u64 {
+    pub const fn len(&self) -> u64 {
         self.len
+    }
+
+    /// Whether there are none.
+    pub const fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     /// The key for operations on an endpoint that is connected to `owner`.

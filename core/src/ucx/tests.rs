@@ -109,7 +109,7 @@ fn a_key_keeps_its_bytes_and_the_bounds_that_were_stated() {
         assert_eq!(remote.permit(Access::all(), 100), Ok(()));
         assert_eq!(remote.permit(Access::READ, 101), Err(Invalid::OutOfBounds));
         let later = Key::of(&remote.at(10));
-        assert_eq!((later.packed(), later.address(), later.size()), (&packed, 4106, 90));
+        assert_eq!((later.packed(), later.address(), later.len()), (&packed, 4106, 90));
     }
     for len in (0..32).filter(|&len| len != Key::PACKED_LEN) {
         assert_eq!(Key::from_bytes(&[1; 32][..len], 0, 1), Err(MALFORMED));

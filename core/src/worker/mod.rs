@@ -43,6 +43,17 @@ use crate::{Buffer, Config, Error, Instant, MAX_DEVICES, SetupError};
 ///
 /// The operations to one peer start in the order in which they were made. Nothing happens in the
 /// background, so a peer's messages and software atomics advance only while it makes progress.
+///
+/// # Errors
+/// Besides what a method lists, each is refused in these ways, and has then changed nothing:
+///
+/// - [`Invalid::StaleHandle`](crate::Invalid::StaleHandle) for a peer, a request or a claimed
+///   message that is gone, or is another worker's.
+/// - The peer's [`status`](Self::status), for an operation that needs an open peer.
+/// - [`Error::TryAgain`] from a `start_` call, beyond the peer's share of `max_requests`.
+///
+/// An operation that was accepted can still end as [`Error::ConnectionLost`], [`Error::Closed`],
+/// [`Error::Canceled`] or [`Error::TimedOut`].
 #[doc(alias = "ucp_worker_h")]
 pub struct Worker<I> {
     /// Before the state, so that the devices have let go before any request's data is dropped.

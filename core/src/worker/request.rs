@@ -1,6 +1,7 @@
 //! A request: the handle that a program holds, and the state behind it.
 
 use core::fmt;
+use core::hash::{Hash, Hasher};
 use core::marker::PhantomData;
 use core::task::Waker;
 
@@ -47,6 +48,12 @@ impl<T> PartialEq for Request<T> {
 }
 
 impl<T> Eq for Request<T> {}
+
+impl<T> Hash for Request<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
 
 impl<T> fmt::Debug for Request<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -51,6 +51,7 @@ impl Connecting {
     ///
     /// # Errors
     /// If there is no address, `data` is too long, or the process has no descriptor to spare.
+    #[doc(alias = "uct_ep_connect")]
     pub fn start(addresses: &[SocketAddr], data: &[u8], timeout: Duration) -> Result<Self, Error> {
         let now = SystemClock.now();
         Handshake::client(data, now)?;

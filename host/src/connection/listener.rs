@@ -94,9 +94,9 @@ pub fn listen(address: impl ToSocketAddrs) -> Result<Listener, Error> {
 
 impl Listener {
     /// The default of [`with_timeout`](Self::with_timeout).
-    pub const TIMEOUT: Duration = Duration::from_secs(5);
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
     /// The default of [`with_max_pending`](Self::with_max_pending).
-    pub const MAX_PENDING: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+    pub const DEFAULT_MAX_PENDING: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 
     fn bind(address: SocketAddr) -> Result<Self, Errno> {
         let (door, epoll) = (socket_for(address)?, epoll::create(CreateFlags::CLOEXEC)?);
@@ -108,8 +108,8 @@ impl Listener {
             address: net::getsockname(&door)?.try_into()?,
             epoll,
             door,
-            timeout: Self::TIMEOUT,
-            max_pending: Self::MAX_PENDING,
+            timeout: Self::DEFAULT_TIMEOUT,
+            max_pending: Self::DEFAULT_MAX_PENDING,
             callers: BTreeMap::new(),
             admitted: BTreeMap::new(),
             last_ticket: DOOR,
@@ -165,6 +165,7 @@ impl Listener {
     ///
     /// # Errors
     /// If `data` is too long, or the system is out of memory. The client is turned away.
+    #[doc(alias = "uct_iface_accept")]
     pub fn admit(&mut self, request: Request, data: &[u8]) -> Result<(), Error> {
         let line = request.accepted(data)?;
         let ticket = self.watch(&line).map_err(|errno| Error::io("accepting", errno))?;

@@ -43,7 +43,7 @@ impl Request {
     }
 
     /// Turns the client away, with up to [`MAX_DATA`](super::MAX_DATA) bytes of `reason`.
-    #[doc(alias = "ucp_listener_reject")]
+    #[doc(alias = "ucp_listener_reject", alias = "uct_iface_reject")]
     pub fn reject(mut self, reason: &str) {
         self.turn_away(reason);
     }

@@ -20,6 +20,7 @@ const STRIDE: usize = 64;
 /// alone neither makes progress nor counts against `timeout`.
 ///
 /// # Errors
+/// If the name does not resolve, nothing listens there, or the handshake fails or times out.
 /// Nothing is left in the worker.
 #[doc(alias = "ucp_ep_create")]
 pub fn connect(

@@ -7,14 +7,31 @@ use rclink::SetupError;
 /// A variable that was ignored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Warning {
     /// No setting has its name.
-    Unknown { variable: String, suggestion: Option<String> },
+    #[non_exhaustive]
+    Unknown {
+        /// Its name, as it was spelt.
+        variable: String,
+        /// The nearest name that a setting has, if any is near.
+        suggestion: Option<String>,
+    },
     /// UCX once had its name, and has replaced it.
-    Deprecated { variable: String, successor: String },
+    #[non_exhaustive]
+    Deprecated {
+        /// Its name, as it was spelt.
+        variable: String,
+        /// The variable to use instead.
+        successor: String,
+    },
     /// Another variable sets the same thing, and comes first.
-    Overridden { variable: String, by: String },
+    #[non_exhaustive]
+    Overridden {
+        /// Its name, as it was spelt.
+        variable: String,
+        /// The variable that applies.
+        by: String,
+    },
 }
 
 impl Display for Warning {

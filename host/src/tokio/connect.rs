@@ -20,6 +20,9 @@ use crate::{Iface, SystemClock};
 impl<I: IfaceOps> Worker<I> {
     /// Connects to the worker that listens at `address`. Looking a name up does not count against
     /// `timeout`. If it fails or is dropped, nothing is left in the worker.
+    ///
+    /// # Errors
+    /// If the name does not resolve, nothing listens there, or the handshake fails or times out.
     pub async fn connect(
         &self,
         address: impl ToSocketAddrs,
@@ -31,6 +34,9 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Sees through a connection that the program has started, with private data, say. If it fails
     /// or is dropped, nothing is left in the worker.
+    ///
+    /// # Errors
+    /// As for [`Connecting::poll`].
     pub fn establish(
         &self,
         connecting: Connecting,
@@ -51,6 +57,9 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Listens on the first of the addresses that can be bound. Port 0 takes any that is free.
+    ///
+    /// # Errors
+    /// If a name does not resolve, or no address can be bound.
     pub async fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener<I>, Error> {
         Listener::new(self, connection::listen(&resolve(address).await?[..])?)
     }

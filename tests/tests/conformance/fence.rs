@@ -35,7 +35,7 @@ fn a_fetching_add_after_a_fence_sees_the_posted_add(rig: &Rig) {
 fn only_the_next_operation_of_any_kind_pays_for_a_fence() {
     let rig = loopback_rig();
     for mode in [FenceMode::Weak, FenceMode::Auto] {
-        let mut p = rig.pair(&config(|c| c.fence = mode));
+        let mut p = rig.pair(&config(|c| c.fence_mode = mode));
         let (_region, key) = p.b.region(&[0; 8], Access::all());
         for (fences, operation) in (1..).zip(Operation::ALL) {
             let _ = p.a.get_short(p.ab, key, 8).unwrap();
@@ -103,7 +103,7 @@ fn an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap() {
 }
 
 fn a_fence_does_nothing_in_mode_none(rig: &Rig) {
-    let mut p = rig.pair(&config(|c| c.fence = FenceMode::None));
+    let mut p = rig.pair(&config(|c| c.fence_mode = FenceMode::None));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     for operation in Operation::ALL {
         p.a.fence(p.ab).unwrap();

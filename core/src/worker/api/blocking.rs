@@ -43,6 +43,10 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Receives a message into the start of `into`, as [`start_receive`](Self::start_receive) does.
+    ///
+    /// # Errors
+    /// [`Error::Truncated`] for a message that is too long, which fills `into`. The error has its
+    /// envelope.
     pub fn receive(
         &mut self,
         wanted: impl Into<Wanted>,

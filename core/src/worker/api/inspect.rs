@@ -57,6 +57,9 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Which protocol serves which sizes of an operation to an open peer, and why.
+    ///
+    /// # Errors
+    /// [`Invalid::NotConnected`] before the peer is connected.
     pub fn explain(&self, peer: Peer, selector: Selector) -> Result<Explanation<'_>, Error> {
         let peer = self.state.peer(peer)?;
         let endpoint = peer.endpoint.ok_or(Invalid::NotConnected)?;

@@ -13,8 +13,8 @@ use crate::{Access, Atomic, Buffer, Error, Invalid, Refused, Word};
 /// # Remote memory
 ///
 /// Each operation names a region by the key that its owner made, and a place in it by an offset.
-/// It is refused, with nothing sent, if the peer is not open or the key does not allow it, and as
-/// [`Error::TryAgain`] beyond the peer's share of `max_requests`.
+/// Besides [the usual refusals](Self#errors), it is refused with nothing sent if the key does not
+/// allow it: as [`Invalid::OutOfBounds`], [`Invalid::AccessDenied`] or [`Invalid::Misaligned`].
 impl<I: IfaceOps> Worker<I> {
     /// Starts to write `buffer`, of any size. The request ends when the buffer is no longer needed;
     /// [flush](Self::start_flush) to know that the bytes are in place.

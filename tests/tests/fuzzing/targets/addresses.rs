@@ -110,7 +110,7 @@ fn raw<D: DeviceOps>(input: &mut Input<'_>, mut victim: Victim<D>) {
 
     let (packed, address, len) = (forge(input, &[1; 8]), input.near(4096), input.near(100));
     if let Ok(key) = ucx::Key::from_bytes(&packed, address, len) {
-        assert_eq!((&key.packed()[..], key.address(), key.size()), (&packed[..], address, len));
+        assert_eq!((&key.packed()[..], key.address(), key.len()), (&packed[..], address, len));
         let remote = key.to_remote(&peer);
         assert_eq!(RemoteKey::from_bytes(&remote.to_bytes()), Ok(remote));
         let again = ucx::Key::of(&remote);
