@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rclink_tests::os::pin;
 
 const USAGE: &str = "usage: floor line CPU OTHER_CPU | floor copy CPU BYTES";
 
@@ -87,12 +87,4 @@ fn time(mut step: impl FnMut()) -> f64 {
     }
     batches.sort_unstable();
     batches[batches.len() / 2].as_secs_f64() * 1e9 / f64::from(BATCH)
-}
-
-fn pin(cpu: usize) -> io::Result<()> {
-    let mut only = CpuSet::new();
-    if cpu < CpuSet::MAX_CPU {
-        only.set(cpu);
-    }
-    Ok(sched_setaffinity(None, &only)?)
 }

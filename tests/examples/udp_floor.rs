@@ -11,7 +11,7 @@ use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rclink_tests::os::pin;
 
 const USAGE: &str = "usage: udp_floor ping|stream CPU OTHER_CPU BYTES";
 
@@ -105,12 +105,4 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     println!("{figure:.0}");
     Ok(())
-}
-
-fn pin(cpu: usize) -> io::Result<()> {
-    let mut only = CpuSet::new();
-    if cpu < CpuSet::MAX_CPU {
-        only.set(cpu);
-    }
-    Ok(sched_setaffinity(None, &only)?)
 }

@@ -12,19 +12,27 @@
 
 pub mod backend;
 mod clock;
+pub mod dice;
 mod drive;
+pub mod host;
 pub mod logs;
 mod node;
+pub mod os;
 pub mod process;
+pub mod protocols;
 mod rig;
+mod values;
+mod wakes;
 mod workers;
 
 pub use backend::Backend;
 pub use clock::{Pace, TestClock};
 pub use drive::Drive;
-pub use node::{Context, Done, Free, ID, Iface, Node, Received, Recorder, pattern};
-pub use rig::{Link, Pair, Rig, Star, Wrapper, config, connect};
-pub use workers::{Crowd, Duo, Station, Worker, driving, introduce, plain, worker_config};
+pub use node::{Context, Done, Free, ID, Iface, Node, Received, Recorder};
+pub use rig::{Link, Pair, Rig, Star, Wrapper, config, connect, loopback_rig};
+pub use values::{SECOND, STALE, UNREACHABLE, around, pattern, plain};
+pub use wakes::Wakes;
+pub use workers::{Crowd, Duo, Station, Worker, driving, introduce, worker_config};
 
 /// Makes the tests `loopback::NAME`, `shm::NAME`, `roce_lossy::NAME`, `roce_udp::NAME` and
 /// `verbs::NAME` of each scenario `fn NAME(&Rig)`.

@@ -11,7 +11,7 @@ use rclink::transport::{
 };
 use rclink::{Access, Buffer, Error, Region};
 
-use crate::{Drive, TestClock, Wrapper};
+use crate::{Drive, TestClock, Wrapper, plain};
 
 /// The type that every scenario runs on.
 pub type Iface = RcIface<Wrapper>;
@@ -20,14 +20,6 @@ pub type Context<'a> = rclink::transport::Context<'a, Iface>;
 
 /// The id of a message whose id does not matter.
 pub const ID: AmId = AmId::of::<7>();
-
-/// `len` bytes that differ for each `seed`, and do not repeat at any short distance.
-pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
-    let start = seed.wrapping_mul(1_000_003);
-    let byte =
-        |index: u64| (index.wrapping_mul(index).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8;
-    (1..=len as u64).map(|index| byte(start.wrapping_add(index))).collect()
-}
 
 /// A copy of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -221,9 +213,7 @@ impl Node {
 
     /// A registered buffer that holds `bytes`.
     pub fn buffer(&mut self, bytes: &[u8]) -> Buffer {
-        let mut buffer = rclink_host::allocate(bytes.len().max(1)).unwrap();
-        buffer.set_len(bytes.len()).unwrap();
-        buffer.copy_from_slice(bytes);
+        let mut buffer = plain(bytes);
         self.register(&mut buffer).unwrap();
         buffer
     }

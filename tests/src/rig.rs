@@ -9,7 +9,7 @@ use rclink::transport::{Address, Completion, Endpoint, RcIface};
 use rclink::{Buffer, Config, SetupError};
 use rclink_loopback::Faulty;
 
-use crate::backend::{AnyDevice, Source};
+use crate::backend::{self, AnyDevice, Source};
 use crate::{Done, Drive, Node, Recorder, TestClock};
 
 /// Any backend's device, behind the fault wrapper.
@@ -31,6 +31,11 @@ pub fn config(adjust: impl FnOnce(&mut Config)) -> Config {
     config.keepalive = None;
     adjust(&mut config);
     config
+}
+
+/// A rig for what only a simulated device can show.
+pub fn loopback_rig() -> Rig {
+    Rig::new(backend::Loopback::default())
 }
 
 /// A backend and a clock, for one scenario.

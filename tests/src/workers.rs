@@ -12,7 +12,7 @@ use rclink::{
 };
 
 use crate::drive::Patience;
-use crate::{Drive, Iface, Rig, TestClock, Wrapper, config};
+use crate::{Drive, Iface, Rig, TestClock, Wrapper, config, plain};
 
 /// The worker that every scenario runs on.
 pub type Worker = rclink::Worker<Iface>;
@@ -25,14 +25,6 @@ pub fn worker_config(adjust: impl FnOnce(&mut Config)) -> Config {
         config.worker.unexpected_bytes = 16 * 1024;
         adjust(config);
     })
-}
-
-/// A buffer that holds `bytes`, and is not registered.
-pub fn plain(bytes: &[u8]) -> Buffer {
-    let mut buffer = rclink_host::allocate(bytes.len().max(1)).unwrap();
-    buffer.set_len(bytes.len()).unwrap();
-    buffer.copy_from_slice(bytes);
-    buffer
 }
 
 /// The wait of a blocking call that drives `others` meanwhile, and panics if it lasts too long.

@@ -1,7 +1,6 @@
 //! One endpoint that is connected to UCX, and the socket that leads to UCX's program.
 
 use std::io::{Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -9,7 +8,7 @@ use rclink::prelude::*;
 use rclink::transport::{Completion, Context, Endpoint, Message, Outcome, RemoteKey};
 use rclink::{Access, Buffer, Config, Error, Refused, Region, ucx};
 use rclink_host::{Backend, Iface, allocate_for};
-use rustix::event::{PollFd, PollFlags, poll};
+use rclink_tests::os::is_readable;
 
 use crate::script::{AREA, Limits, Side};
 
@@ -168,11 +167,6 @@ impl Link {
         self.until(|link| is_readable(&link.socket, Duration::ZERO));
         self.await_signal();
     }
-}
-
-pub fn is_readable(descriptor: impl AsFd, within: Duration) -> bool {
-    let within = within.try_into().unwrap();
-    poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&within)).unwrap() > 0
 }
 
 /// Sends a field, which is a byte of length and then that many bytes, and returns the peer's.

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use rclink::prelude::*;
 use rclink::transport::{Interest, RemoteKey};
 use rclink::{Atomic, Error, Fault};
+use rclink_tests::os::is_readable;
 
-use crate::link::{Link, PATIENCE, is_readable};
+use crate::link::{Link, PATIENCE};
 use crate::script::Side::{self, Rclink, Ucx};
 use crate::script::{
     ADDEND, ADDS, AREA, BURST, FIRST_WORD, Form, LAYOUTS, Layout, SWAPPED, transfers,

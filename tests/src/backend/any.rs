@@ -3,10 +3,11 @@
 use std::ptr::NonNull;
 
 use rclink::device::{
-    Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, MemoryKeys, MemorySlot,
-    Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, SendCompletion, Wakeups,
-    Work,
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
+    MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
+    SendCompletion, Wakeups, Work,
 };
+use rclink::transport::AtomicKinds;
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError};
 use rclink_host::Device;
 use rclink_roce::{Ethernet, Udp};
@@ -19,6 +20,11 @@ use super::switch::Jack;
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub enum AnyDevice {
     Host(Device),
+    /// It admits to no atomic but compare-swap: of 64 bits, and of 32 if it `has_narrow`.
+    SwapsOnly {
+        device: Device,
+        has_narrow: bool,
+    },
     Udp(Tended<Udp>),
     Ethernet(Tended<Ethernet<Jack>>),
 }
@@ -27,7 +33,7 @@ pub enum AnyDevice {
 macro_rules! inner {
     ($this:expr, $device:ident => $call:expr) => {
         match $this {
-            AnyDevice::Host($device) => $call,
+            AnyDevice::Host($device) | AnyDevice::SwapsOnly { device: $device, .. } => $call,
             AnyDevice::Udp(tended) => tended.with(|$device| $call),
             AnyDevice::Ethernet(tended) => tended.with(|$device| $call),
         }
@@ -38,7 +44,7 @@ macro_rules! inner {
 macro_rules! outer {
     ($this:expr, $device:ident => $call:expr) => {
         match $this {
-            AnyDevice::Host($device) => $call,
+            AnyDevice::Host($device) | AnyDevice::SwapsOnly { device: $device, .. } => $call,
             AnyDevice::Udp($device) => $call,
             AnyDevice::Ethernet($device) => $call,
         }
@@ -46,10 +52,16 @@ macro_rules! outer {
 }
 
 // SAFETY: every call goes, unchanged, to a device that keeps the contract. Tending one only adds
-// calls of its safe methods.
+// calls of its safe methods, and `SwapsOnly` wraps one that can do all that it claims.
 unsafe impl DeviceOps for AnyDevice {
     fn info(&self) -> DeviceInfo {
-        inner!(self, device => device.info())
+        let mut info = inner!(self, device => device.info());
+        if let Self::SwapsOnly { has_narrow, .. } = *self {
+            (info.atomics32, info.atomics64) = (AtomicKinds::empty(), AtomicKinds::COMPARE_SWAP);
+            info.atomics32.set(AtomicKinds::COMPARE_SWAP, has_narrow);
+            info.features -= DeviceFeatures::CPU_ATOMICS;
+        }
+        info
     }
 
     fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {

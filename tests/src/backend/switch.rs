@@ -9,6 +9,8 @@ use rclink::{Config, Mtu};
 use rclink_host::allocate;
 use rclink_roce::{Ethernet, Interface, Mac, Port, Seed};
 
+use crate::dice::Dice;
+
 /// The frames that can wait at a port. More are lost.
 const DEPTH: usize = 96;
 /// The most that a frame holds besides its payload.
@@ -18,15 +20,15 @@ const HEADERS: usize = 74;
 #[derive(Clone, Copy, Debug)]
 pub struct Faults {
     /// It is lost.
-    pub loss: u64,
+    pub loss: usize,
     /// It arrives twice.
-    pub duplication: u64,
+    pub duplication: usize,
     /// Later frames overtake it.
-    pub delay: u64,
+    pub delay: usize,
     /// One bit of it is flipped.
-    pub corruption: u64,
+    pub corruption: usize,
     /// Its port has no room for it yet.
-    pub congestion: u64,
+    pub congestion: usize,
 }
 
 impl Faults {
@@ -56,22 +58,6 @@ struct Queue {
     /// Each with the number of polls for which it is still held back.
     frames: VecDeque<(u64, Vec<u8>)>,
     spare: Vec<Vec<u8>>,
-}
-
-/// SplitMix64.
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ mixed >> 31) % limit
-    }
-
-    fn one_in(&mut self, n: u64) -> bool {
-        n != 0 && self.below(n) == 0
-    }
 }
 
 struct State {
@@ -106,7 +92,7 @@ impl State {
                 copy.extend(frame);
                 if dice.one_in(faults.corruption) {
                     dealt.corrupted += 1;
-                    copy[dice.below(frame.len() as u64) as usize] ^= 1 << dice.below(8);
+                    copy[dice.below(frame.len())] ^= 1 << dice.below(8);
                 }
                 let polls = if dice.one_in(faults.delay) { 2 << dice.below(8) } else { 0 };
                 dealt.delayed += u64::from(polls > 0);
@@ -161,7 +147,7 @@ impl Switch {
 
     /// A seed that follows from the switch's own.
     pub fn seed(&self) -> Seed {
-        Seed::new(u128::from(self.lock().dice.below(u64::MAX)).to_le_bytes())
+        Seed::new(u128::from(self.lock().dice.roll()).to_le_bytes())
     }
 
     /// Shows `tap` each frame before any fault strikes. One for which it gives `false` is lost.

@@ -1,8 +1,7 @@
 //! Completions: taking, waiting, waking and abandoning.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Wake, Waker};
+use std::task::Waker;
 
 use crate::prelude::*;
 
@@ -76,20 +75,11 @@ fn a_wait_that_times_out_can_be_resumed(rig: &Rig) {
     assert_eq!(p.a.wait(got, &mut (), 60 * SECOND).unwrap().bytes().unwrap(), b"at last!");
 }
 
-#[derive(Default)]
-struct Wakes(AtomicUsize);
-
-impl Wake for Wakes {
-    fn wake(self: Arc<Self>) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-}
-
 fn a_waker_is_woken_once_when_its_operation_ends(rig: &Rig) {
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::READ);
     let wakes: [Arc<Wakes>; 4] = Default::default();
-    let counts = || wakes.each_ref().map(|wakes| wakes.0.load(Ordering::Relaxed));
+    let counts = || wakes.each_ref().map(|wakes| wakes.count());
     let [replaced, waiting, late, canceled] = wakes.clone().map(Waker::from);
 
     let got = p.a.get_short(p.ab, key, 8).unwrap();

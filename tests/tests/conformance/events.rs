@@ -4,7 +4,6 @@ use std::os::fd::BorrowedFd;
 
 use rclink::transport::{Interest, Operations};
 use rclink_loopback::Odds;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::prelude::*;
 
@@ -28,8 +27,7 @@ fn is_readable(node: &Node, within: Duration) -> bool {
     assert!(node.capabilities().operations.contains(Operations::EVENTS));
     // SAFETY: the descriptor is open for as long as the node is borrowed.
     let descriptor = unsafe { BorrowedFd::borrow_raw(node.event_descriptor().unwrap().get()) };
-    let timeout = Timespec::try_from(within).unwrap();
-    poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&timeout)).unwrap() > 0
+    os::is_readable(descriptor, within)
 }
 
 /// Makes progress until `arm` agrees.

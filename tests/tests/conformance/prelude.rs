@@ -15,15 +15,6 @@ pub use rclink_tests::*;
 
 pub use crate::operation::{Operation, assert_refused};
 
-pub const STALE: Error = Error::Invalid(Invalid::StaleHandle);
-pub const UNREACHABLE: Error = Error::ConnectionLost(Fault::Unreachable);
-pub const SECOND: Duration = Duration::from_secs(1);
-
-/// A rig for what only a simulated device can show.
-pub fn loopback_rig() -> Rig {
-    Rig::new(backend::Loopback::default())
-}
-
 /// Settings under which a real device gives up on a dead peer in about half a second.
 pub fn impatient(adjust: impl FnOnce(&mut Config)) -> Config {
     config(|config| {
@@ -65,11 +56,7 @@ impl<T> Default for Shelf<T> {
 /// The sizes around 0, each power of two that a copy or a packet may care about, and `limit`.
 pub fn sizes_up_to(limit: usize) -> Vec<usize> {
     let edges = [1, 4, 8, 16, 32, 64, 1024, 4096, 8192, limit];
-    let around = edges.into_iter().flat_map(|edge| [edge.saturating_sub(1), edge, edge + 1]);
-    let mut sizes: Vec<_> = around.filter(|size| *size <= limit).collect();
-    sizes.sort_unstable();
-    sizes.dedup();
-    sizes
+    around(edges).into_iter().filter(|size| *size <= limit).collect()
 }
 
 /// The first `len` bytes of a region.

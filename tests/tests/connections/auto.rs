@@ -4,10 +4,11 @@ use rclink::prelude::*;
 use rclink::{Config, Filter, Peer, Tag};
 use rclink_host::connection::connect;
 use rclink_host::{Backend, Worker, auto_devices, open_worker};
+use rclink_tests::host::patient_listener;
 use rclink_tests::pattern;
 use rclink_tests::process::{Line, PATIENCE, Role};
 
-use crate::support::{await_end, invite, patient_listener};
+use crate::support::{await_end, invite};
 
 const SIZES: [usize; 2] = [8, 100_000];
 

@@ -13,11 +13,13 @@ use rclink_host::connection::{
 };
 use rclink_host::{Backend, SystemClock, Worker, connect_workers, open_iface};
 use rclink_tests::backend::Shm;
+use rclink_tests::host::patient_listener;
+use rclink_tests::os::is_readable;
 use rclink_tests::process::{PATIENCE, Role};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::support::{is_readable, patient_listener, peers, worker};
+use crate::support::{peers, worker};
 
 const NOW: Duration = Duration::ZERO;
 

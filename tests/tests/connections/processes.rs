@@ -9,12 +9,12 @@ use rclink_host::connection::{
     ConnectError, Connecting, Connection, Event, Listener, Watch, connect,
 };
 use rclink_host::{Worker, sleep_worker};
+use rclink_tests::host::patient_listener;
+use rclink_tests::os::is_readable;
 use rclink_tests::process::{Line, PATIENCE, Role};
-use rclink_tests::{Backend, pattern};
+use rclink_tests::{Backend, UNREACHABLE, pattern};
 
-use crate::support::{await_end, invite, is_readable, patient_listener, peers, worker};
-
-const UNREACHABLE: Error = Error::ConnectionLost(Fault::Unreachable);
+use crate::support::{await_end, invite, peers, worker};
 
 macro_rules! on_both {
     ($($scenario:ident),* $(,)?) => {

@@ -8,13 +8,12 @@ use std::time::Instant;
 use rclink::{Config, Filter, Peer, Tag, WorkerAddress};
 use rclink_host::connection::connect;
 use rclink_host::{Backend, Worker, open_worker};
+use rclink_tests::host::{patient_listener, untimed_config};
 use rclink_tests::process::{Line, PATIENCE, Role};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::payload::{fill, verify};
-use crate::support::{
-    ended_peer, patient_listener, politely, shm_config, shm_worker, sleep_on, sleep_until,
-};
+use crate::support::{ended_peer, politely, shm_worker, sleep_on, sleep_until};
 use crate::usage::Usage;
 
 /// The descriptors that `docs/shm.md` gives for each peer iface.
@@ -32,7 +31,7 @@ fn four_thousand_endpoints_all_talk() {
 }
 
 fn config(endpoints: usize) -> Config {
-    let mut config = shm_config();
+    let mut config = untimed_config();
     config.max_endpoints = endpoints as u16;
     config
 }

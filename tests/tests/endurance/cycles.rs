@@ -5,10 +5,11 @@ use std::time::Instant;
 use rclink::{Filter, Peer, Tag};
 use rclink_host::Worker;
 use rclink_host::connection::connect;
+use rclink_tests::host::{patient_listener, untimed_config};
 use rclink_tests::process::{PATIENCE, Role};
 
 use crate::payload::{fill, verify};
-use crate::support::{patient_listener, see_off, shm_config, shm_worker, sleep_on, sleep_until};
+use crate::support::{see_off, shm_worker, sleep_on, sleep_until};
 use crate::usage::Usage;
 
 /// Cycles that bring in the code, the allocator's arenas and the protocol tables.
@@ -30,7 +31,7 @@ fn ten_thousand_cycles_leave_nothing() {
 /// The client keeps one worker, so that its rings come and go in files that stay, and then opens a
 /// worker for each connection, so that the files and sockets come and go too.
 fn cycle(cycles: u64) {
-    let mut config = shm_config();
+    let mut config = untimed_config();
     (config.max_endpoints, config.worker.max_requests) = (4, 16);
     let client = Role::new(|line| {
         let address = line.hear_address();

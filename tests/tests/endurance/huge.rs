@@ -11,10 +11,11 @@ use rclink::{
 use rclink_host::Worker;
 use rclink_host::connection::connect;
 use rclink_shm::Shm;
+use rclink_tests::host::{patient_listener, untimed_config, worker_with};
 use rclink_tests::process::{Line, PATIENCE, Role};
 
 use crate::payload::{fill, verify};
-use crate::support::{patient_listener, shm_config, sleep_within, worker_with};
+use crate::support::sleep_within;
 
 /// Puts and gets are tried with the first of each reach.
 const WAYS: [(Reach, RendezvousScheme, &str); 6] = [
@@ -77,7 +78,7 @@ fn each_way(
     line.wait_for_ever();
     let (mut buffer, mut last_reach) = (rclink_host::allocate(len).unwrap(), None);
     for ((reach, scheme, protocol), seed) in WAYS.into_iter().zip((1..).step_by(2)) {
-        let mut config = shm_config();
+        let mut config = untimed_config();
         config.worker.rendezvous_threshold = Threshold::From(1 << 20);
         config.worker.rendezvous_scheme = scheme;
         let mut device = Shm::new().unwrap();

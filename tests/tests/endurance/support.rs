@@ -4,28 +4,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rclink::{Config, Error, Event, Finished, Peer, Request, Returned, Wait};
-use rclink_host::connection::{Listener, listen};
-use rclink_host::{Device, Worker, iface_on, sleep_worker, worker_on};
+use rclink_host::{Worker, sleep_worker};
 use rclink_shm::Shm;
+use rclink_tests::host::worker_with;
 use rclink_tests::process::PATIENCE;
-
-/// The default settings, less the timers that would hide a lost wake-up.
-pub fn shm_config() -> Config {
-    let mut config = Config::new();
-    (config.keepalive, config.timeout) = (None, None);
-    config
-}
-
-pub fn worker_with(device: impl Into<Device>, config: &Config) -> Worker {
-    worker_on([iface_on(device.into(), config).unwrap()], config).unwrap()
-}
 
 pub fn shm_worker(config: &Config) -> Worker {
     worker_with(Shm::new().unwrap(), config)
-}
-
-pub fn patient_listener() -> Listener {
-    listen("127.0.0.1:0").unwrap().with_timeout(PATIENCE)
 }
 
 /// Spins, but lets a peer have the CPU.

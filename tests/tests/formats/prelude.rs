@@ -7,10 +7,6 @@ pub use rclink_tests::*;
 
 pub use crate::layout::{bytes, fill, fit, hex};
 
-pub fn loopback_rig() -> Rig {
-    Rig::new(backend::Loopback::default())
-}
-
 /// A buffer's address, as a field.
 pub fn address_of(buffer: &[u8]) -> String {
     hex(&(buffer.as_ptr().addr() as u64).to_le_bytes())

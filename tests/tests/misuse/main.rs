@@ -4,10 +4,9 @@
 
 mod fuse;
 mod mixing;
-#[expect(dead_code, unused_imports)]
-#[path = "../protocols/prelude.rs"]
-mod prelude;
 mod reentry;
 mod starting;
 mod sweep;
 mod threads;
+
+use rclink_tests::protocols as prelude;

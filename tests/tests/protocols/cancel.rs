@@ -1,11 +1,11 @@
 //! Stopping a request, on demand or at a deadline, gives one result and leaves its memory alone.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::task::{Wake, Waker};
+use std::task::Waker;
 
 use rclink::Clock;
 
+use crate::hosted;
 use crate::prelude::*;
 
 on_every_backend!(
@@ -228,14 +228,8 @@ fn an_abandoned_request_frees_itself(rig: &Rig) {
 }
 
 fn a_waker_is_woken_once_when_its_request_ends(rig: &Rig) {
-    struct Count(AtomicU32);
-    impl Wake for Count {
-        fn wake(self: Arc<Self>) {
-            self.0.fetch_add(1, Ordering::Relaxed);
-        }
-    }
-    let (mut p, count) = (rig.duo(&defaults()), Arc::new(Count(AtomicU32::new(0))));
-    let (waker, wakes) = (Waker::from(count.clone()), || count.0.load(Ordering::Relaxed));
+    let (mut p, woken) = (rig.duo(&defaults()), Arc::new(Wakes::default()));
+    let (waker, wakes) = (Waker::from(woken.clone()), || woken.count());
     let send = p.a.offer(p.ab, TAG, &[0; LARGE]);
     p.a.set_waker(send, &waker).unwrap();
     p.until_stored(1);
@@ -263,4 +257,20 @@ fn a_send_that_the_device_still_has_ends_though_its_peer_stops_after_a_farewell(
     a.pass(defaults().worker.cancel_timeout);
     let sent = a.until_some("the send", |a| a.take(send).unwrap());
     assert_eq!((sent.status, sent.data.len()), (Err(Error::Closed), SEVERAL));
+}
+
+#[test]
+fn a_sleeper_meets_its_deadline_in_its_first_progress() {
+    let mut pair = hosted::pair();
+    let receive = pair.b.start_receive(Tag(1), rclink_host::allocate(8).unwrap()).unwrap();
+    // A busy worker reads the clock ever more rarely.
+    (0..10).for_each(|_| hosted::settle(&mut pair));
+    let deadline = pair.b.now() + Duration::from_millis(5);
+    pair.b.set_deadline(receive, deadline).unwrap();
+    pair.b.arm().unwrap();
+    assert!(pair.b.next_deadline().unwrap() <= deadline);
+
+    std::thread::sleep(deadline.since(pair.b.now()));
+    pair.b.progress();
+    assert_eq!(pair.b.take(receive).unwrap().unwrap().status, Err(Error::TimedOut));
 }

@@ -1,79 +1,13 @@
 //! Atomics that are made of compare-swaps, on a device that has no others.
 
 use std::fmt::Debug;
-use std::ptr::NonNull;
 
-use rclink::device::{
-    Arrival, DeviceAddress, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys, MemorySlot,
-    Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, SendCompletion, Work,
-};
-use rclink::transport::{AtomicKinds, RcIface};
-use rclink::{Access, Atomic, AtomicMode, Region, RegionKey, Returned, SetupError, Word};
+use rclink::transport::RcIface;
+use rclink::{Access, Atomic, AtomicMode, Region, RegionKey, Returned, Word};
+use rclink_tests::backend::{AnyDevice, Loopback};
 
 use crate::atomics::{BEFORE, cases, contents, narrowed};
 use crate::prelude::*;
-
-/// A device that admits to no atomic but compare-swap: of 64 bits, and perhaps of 32.
-struct SwapsOnly {
-    device: Wrapper,
-    has_narrow: bool,
-}
-
-macro_rules! forward {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        fn $name(&mut self, $($argument: $type),*) -> $result {
-            self.device.$name($($argument),*)
-        }
-    )*};
-    (unsafe: $($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        unsafe fn $name(&mut self, $($argument: $type),*) -> $result {
-            // SAFETY: the caller's promise.
-            unsafe { self.device.$name($($argument),*) }
-        }
-    )*};
-}
-
-// SAFETY: every call goes to the wrapped device, which can do all that this one claims.
-unsafe impl DeviceOps for SwapsOnly {
-    fn info(&self) -> DeviceInfo {
-        let mut info = self.device.info();
-        (info.atomics32, info.atomics64) = (AtomicKinds::empty(), AtomicKinds::COMPARE_SWAP);
-        info.atomics32.set(AtomicKinds::COMPARE_SWAP, self.has_narrow);
-        info.features -= DeviceFeatures::CPU_ATOMICS;
-        info
-    }
-
-    fn address(&self) -> DeviceAddress {
-        self.device.address()
-    }
-
-    fn reaches(&self, peer: &DeviceAddress) -> bool {
-        self.device.reaches(peer)
-    }
-
-    forward! {
-        open(config: &Config, queues: &Queues) -> Result<(), SetupError>;
-        close() -> Result<(), SetupError>;
-        deregister(slot: MemorySlot) -> Result<(), SetupError>;
-        create_qp(slot: QpSlot) -> Result<QpIdentity, SetupError>;
-        connect_qp(slot: QpSlot, path: &Path) -> Result<(), SetupError>;
-        stop_qp(slot: QpSlot) -> ();
-        destroy_qp(slot: QpSlot) -> Result<(), SetupError>;
-        post_inline(slot: QpSlot, work: Inline, fill: impl FnOnce(&mut [u8])) -> Result<(), PostError>;
-        poll_receive() -> Option<Arrival>;
-        poll_send() -> Option<SendCompletion>;
-    }
-
-    forward! {
-        unsafe:
-        register(slot: MemorySlot, memory: NonNull<[u8]>, access: Access) -> Result<MemoryKeys, SetupError>;
-        attach_receive_pool(pool: ReceivePool) -> Result<(), SetupError>;
-        post(slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError>;
-        post_receives(buffers: &[ReceiveSlot]) -> usize;
-    }
-}
-
-type Worker = rclink::Worker<RcIface<SwapsOnly>>;
 
 /// Three senders, and a target that makes no progress.
 struct Senders {
@@ -84,11 +18,15 @@ struct Senders {
 
 impl Senders {
     fn new(has_narrow: bool) -> Self {
-        let (rig, config) = (loopback_rig(), defaults());
+        let (fabric, config) = (Loopback::default(), defaults());
+        let clock = loopback_rig().clock;
         let open = || {
-            let device = SwapsOnly { device: rig.device(&config), has_narrow };
+            let device = Wrapper::new(AnyDevice::SwapsOnly {
+                device: fabric.device(0, &config),
+                has_narrow,
+            });
             let storage = rclink_host::allocate(config.iface_storage_bytes()).unwrap();
-            let iface = RcIface::open(device, &config, storage, rig.clock).unwrap();
+            let iface = RcIface::open(device, &config, storage, clock).unwrap();
             rclink_host::worker_on([iface], &config).unwrap()
         };
         let mut target = open();
@@ -96,7 +34,7 @@ impl Senders {
             let (peer, _) = rclink_host::connect_workers(&mut sender, &mut target).unwrap();
             (sender, peer)
         });
-        Self { senders, target, clock: rig.clock }
+        Self { senders, target, clock }
     }
 
     fn region(&mut self, len: usize) -> (Region, RegionKey) {

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use rclink::prelude::*;
 use rclink::{Error, Fault, SetupErrorKind};
-use rclink_tests::{Drive, Pace, Rig, backend, config};
+use rclink_tests::{Drive, Pace, Rig, UNREACHABLE, backend, config};
 
 use crate::process::{Role, node};
-
-const UNREACHABLE: Error = Error::ConnectionLost(Fault::Unreachable);
 
 #[test]
 fn messages_sent_before_the_peer_connects_arrive() {

@@ -9,12 +9,10 @@ use rclink::transport::{Endpoint, Interest};
 use rclink::{Config, Error, Fault, RendezvousScheme, SetupErrorKind, Tag};
 use rclink_host::connection::{connect, listen};
 use rclink_host::{Backend, open_worker};
-use rclink_tests::{Drive, ID, Node, Pace, pattern};
+use rclink_tests::{Drive, ID, Node, Pace, UNREACHABLE, pattern};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::process::{Child, Line, Memory, PATIENCE, Role, node};
-
-const UNREACHABLE: Error = Error::ConnectionLost(Fault::Unreachable);
 
 /// Sends each message back, until its peer goes.
 fn echo(line: &mut Line) {

@@ -5,6 +5,7 @@ use rclink::transport::RemoteKey;
 use rclink::{Access, Config, Region};
 use rclink_host::Device;
 use rclink_shm::Shm;
+use rclink_tests::host::untimed_config;
 pub use rclink_tests::process::{Child, Line, PATIENCE, Role};
 use rclink_tests::{Backend, Node, Pace, Rig};
 
@@ -25,9 +26,7 @@ impl Backend for RealTime {
 
 /// An iface with the default settings, less keepalive, which would hide a lost wake-up.
 pub fn node_with(kernel_copies: bool) -> Node {
-    let mut config = Config::new();
-    (config.keepalive, config.timeout) = (None, None);
-    Rig::new(RealTime { kernel_copies }).node(&config)
+    Rig::new(RealTime { kernel_copies }).node(&untimed_config())
 }
 
 pub fn node() -> Node {

@@ -1,8 +1,8 @@
 //! What befalls the workers, besides what their devices and their network do all the time.
 
 use rclink::Fault;
+use rclink_tests::dice::Dice;
 
-use crate::dice::Dice;
 use crate::network::Network;
 use crate::program::Stage;
 use crate::tally::Count;

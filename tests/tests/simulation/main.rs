@@ -15,7 +15,6 @@ macro_rules! trace {
     };
 }
 
-mod dice;
 mod faults;
 mod model;
 mod network;

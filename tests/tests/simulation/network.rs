@@ -9,8 +9,8 @@ use rclink::{Config, Descriptor, Mtu};
 use rclink_loopback::{Bell, Fabric, Loopback};
 use rclink_roce::{Ethernet, Roce};
 use rclink_tests::backend::switch::{Faults, Jack, Switch};
+use rclink_tests::dice::Dice;
 
-use crate::dice::Dice;
 use crate::payload::allocate;
 use crate::tally::{Count, Tally};
 

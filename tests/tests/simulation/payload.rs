@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use rclink::{Buffer, Error, MemoryOps, Pack, Unpack};
 use rclink_host::{AllocMethod, Allocator};
-
-use crate::dice::Dice;
+use rclink_tests::dice::Dice;
 
 pub const MAX_LEN: usize = 4096;
 /// What fills the room for a receive or a get at first.

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use rclink::{Config, FlushMode, RendezvousScheme, Threshold};
 use rclink_loopback::{Faulty, Feature, Odds};
-
-use crate::dice::Dice;
+use rclink_tests::dice::Dice;
 
 pub const CANCEL_TIMEOUT: Duration = Duration::from_secs(3000);
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use rclink::transport::{Endpoint, RcIface};
 use rclink::{Claimed, Config, Instant};
 use rclink_loopback::Faulty;
+use rclink_tests::dice::Dice;
 
-use crate::dice::Dice;
 use crate::faults::Hazard;
 use crate::model::mail::Moment;
 use crate::network::{Flag, Network};

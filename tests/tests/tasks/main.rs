@@ -3,9 +3,6 @@
 mod connecting;
 mod dropping;
 mod operations;
-#[expect(dead_code, unused_imports)]
-#[path = "../protocols/prelude.rs"]
-mod protocols;
 mod runtime;
 mod stage;
 mod waiting;

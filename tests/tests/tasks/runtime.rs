@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rclink::transport::RcIface;
 use rclink::{Clock, Instant, Label};
 use rclink_host::{SystemClock, allocate, connection, worker_on};
+use rclink_tests::protocols::*;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
-
-use crate::protocols::*;
 
 type Worker = rclink_host::tokio::Worker<Iface>;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
-pub use crate::protocols::*;
+pub use rclink_tests::protocols::*;
 
 pub type Shared = rclink::task::SharedWorker<Iface>;
 

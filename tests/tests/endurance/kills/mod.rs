@@ -13,6 +13,7 @@ use std::{env, thread};
 use rclink::{Clock, Config, Error, Filter, Instant, Peer, RendezvousScheme, Tag, Threshold};
 use rclink_host::connection::{Event, Listener, connect};
 use rclink_host::{Device, SystemClock, Worker, sleep_worker};
+use rclink_tests::host::{patient_listener, untimed_config, worker_with};
 use rclink_tests::process::{Child, Line, PATIENCE, Role};
 use rclink_tests::{Backend, backend};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -22,7 +23,7 @@ use self::plot::{Activity, Plot};
 use self::side::Side;
 use self::tally::{Outcome, Tally};
 use crate::payload::{fill, verify};
-use crate::support::{ended_peer, patient_listener, politely, shm_config, sleep_on, worker_with};
+use crate::support::{ended_peer, politely, sleep_on};
 use crate::usage::Usage;
 
 #[test]
@@ -58,7 +59,7 @@ enum Ground {
 
 impl Ground {
     fn worker(self, index: usize, scheme: RendezvousScheme, kernel_copies: bool) -> Worker {
-        let mut config = shm_config();
+        let mut config = untimed_config();
         (config.max_endpoints, config.worker.max_requests) = (2, 16);
         config.worker.rendezvous_threshold = Threshold::From(side::ANNOUNCED as u64);
         config.worker.rendezvous_scheme = scheme;

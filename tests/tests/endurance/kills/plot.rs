@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rclink::AtomicMode;
 use rclink::RendezvousScheme::{self, Get, Messages, Put, Split};
+use rclink_tests::dice::Dice;
 
 pub const SCHEMES: [RendezvousScheme; 4] = [Get, Put, Split, Messages];
 
@@ -52,44 +53,28 @@ impl Plot {
     pub fn new(seed: u64, longest_fuse: Duration) -> Self {
         use Activity::*;
         let mut dice = Dice(seed);
-        let atomics = Atomics(dice.pick([AtomicMode::Device, AtomicMode::Cpu]));
+        let atomics = Atomics(dice.pick(&[AtomicMode::Device, AtomicMode::Cpu]));
         // Rendezvous has four protocols to cover.
         let activities =
             [Handshake, Eager, Rendezvous, Rendezvous, Rendezvous, PutAndGet, atomics, Close];
-        let leads = dice.pick([true, false]);
+        let leads = dice.pick(&[true, false]);
         let [survivor, victim] = [leads, !leads].map(|leads| Part {
-            manner: dice.pick([Manner::Spinning, Manner::Sleeping, Manner::Blocking]),
+            manner: dice.pick(&[Manner::Spinning, Manner::Sleeping, Manner::Blocking]),
             leads,
-            has_device_memory: dice.pick([true, false]),
+            has_device_memory: dice.pick(&[true, false]),
         });
         // Evenly over three decades, because steps differ that much in length.
         let exponent = (dice.roll() % 3000) as f64 / 1000.0;
         Self {
             seed,
-            activity: dice.pick(activities),
-            scheme: dice.pick(SCHEMES),
+            activity: dice.pick(&activities),
+            scheme: dice.pick(&SCHEMES),
             survivor,
             victim,
-            survivor_listens: dice.pick([true, false]),
-            has_kernel_copies: dice.pick([true, true, false]),
+            survivor_listens: dice.pick(&[true, false]),
+            has_kernel_copies: dice.pick(&[true, true, false]),
             last_step: dice.roll() % 4,
             fuse: longest_fuse.div_f64(10_f64.powf(exponent)),
         }
-    }
-}
-
-/// SplitMix64.
-struct Dice(u64);
-
-impl Dice {
-    fn roll(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
-        choices[self.roll() as usize % N]
     }
 }

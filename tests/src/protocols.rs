@@ -1,4 +1,4 @@
-//! What the topics share.
+//! The prelude of the scenarios that run on workers.
 
 pub use std::time::Duration;
 
@@ -10,27 +10,24 @@ pub use rclink::{
 };
 use rclink::{RendezvousScheme, WorkerConfig};
 pub use rclink_loopback::{Feature, Odds};
-pub use rclink_tests::*;
 
+pub use crate::*;
+
+/// The tag of a message whose tag does not matter.
 pub const TAG: Tag = Tag(0xfeed_0000_0000_0007);
-pub const STALE: Error = Error::Invalid(Invalid::StaleHandle);
-pub const SECOND: Duration = Duration::from_secs(1);
 /// A size that takes several segments, and may go unasked.
 pub const SEVERAL: usize = 2500;
 /// A size that is too long to go unasked.
 pub const LARGE: usize = 20_000;
 
+/// [`worker_config`], unadjusted.
 pub fn defaults() -> Config {
     worker_config(|_| {})
 }
 
-/// A rig for what only a simulated device can show.
-pub fn loopback_rig() -> Rig {
-    Rig::new(backend::Loopback::default())
-}
-
 /// A way to send a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
 pub enum Protocol {
     Short,
     Copy,
@@ -42,6 +39,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
+    /// Every one.
     pub const ALL: [Self; 7] = [
         Self::Short,
         Self::Copy,
@@ -51,8 +49,10 @@ impl Protocol {
         Self::Split,
         Self::Messages,
     ];
+    /// Those that announce a message first.
     pub const RENDEZVOUS: [Self; 4] = [Self::Get, Self::Put, Self::Split, Self::Messages];
 
+    /// What [`protocol_for`] calls it.
     pub fn name(self) -> &'static str {
         [
             "eager_short",
@@ -65,6 +65,7 @@ impl Protocol {
         ][self as usize]
     }
 
+    /// Whether it sends unasked.
     pub fn is_eager(self) -> bool {
         !Self::RENDEZVOUS.contains(&self)
     }
@@ -83,6 +84,7 @@ impl Protocol {
         };
     }
 
+    /// The settings that force it.
     pub fn config(self) -> Config {
         worker_config(|config| self.force(&mut config.worker))
     }
@@ -108,15 +110,6 @@ pub fn protocol_for(p: &Duo, operation: Operation, len: usize) -> &'static str {
     let range =
         ranges.find(|range| (range.min..=range.max.unwrap_or(u64::MAX)).contains(&(len as u64)));
     range.expect("no protocol serves the size").protocol
-}
-
-/// Each of `edges`, and the sizes on both sides of it.
-pub fn around(edges: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    let sizes = edges.into_iter().flat_map(|edge| [edge.saturating_sub(1), edge, edge + 1]);
-    let mut sizes = Vec::from_iter(sizes);
-    sizes.sort_unstable();
-    sizes.dedup();
-    sizes
 }
 
 /// The largest size of each of the ranges in which one protocol serves `operation`.
@@ -171,15 +164,18 @@ pub fn next_active(p: &mut Duo) -> rclink::Claimed {
 pub struct Dice(u64);
 
 impl Dice {
+    /// The start of the sequence for `seed`.
     pub fn new(seed: u64) -> Self {
         Self(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
+    /// A number less than `limit`.
     pub fn below(&mut self, limit: u64) -> u64 {
         self.0 = self.0.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
         (self.0 >> 33) % limit
     }
 
+    /// One of `choices`.
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len() as u64) as usize].clone()
     }
