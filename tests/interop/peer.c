@@ -1,5 +1,5 @@
 /*
- * The UCX end of tools/interop. tests/examples/interop starts it, and takes the same steps.
+ * The UCX end of tools/interop. tests/programs/interop starts it, and takes the same steps.
  *
  * Usage: peer DEVICE MESSAGES VICTIM
  *        peer --version

@@ -1,4 +1,4 @@
-/* What the two programs agree on. tests/examples/interop/script.rs says the same in Rust. */
+/* What the two programs agree on. tests/programs/interop/script.rs says the same in Rust. */
 
 #ifndef SCRIPT_H
 #define SCRIPT_H
