@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use rclink::SetupErrorKind;
 use rclink::prelude::*;
-use rclink::{Error, Fault, SetupErrorKind};
 use rclink_tests::{Drive, Pace, Rig, UNREACHABLE, backend, config};
 
 use crate::process::{Role, node};

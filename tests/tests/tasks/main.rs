@@ -1,4 +1,4 @@
-//! Futures on a shared worker: polled by hand, on Tokio, and in the echo examples.
+//! Futures on a shared worker: polled by hand, and on Tokio.
 
 mod connecting;
 mod dropping;
