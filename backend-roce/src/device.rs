@@ -15,11 +15,11 @@ use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
 
-use crate::transport::{Data, Loan, MAX_INLINE, MAX_SPANS, Peer, Settings, State, Transport};
+use crate::transport::{
+    Data, Loan, MAX_INLINE, MAX_MESSAGE, MAX_SPANS, Peer, Settings, State, Transport,
+};
 use crate::{Counters, Link, LinkInfo, Seed, invalid};
 
-/// At the smallest MTU this takes a quarter of all sequence numbers.
-pub const MAX_MESSAGE: u32 = 1 << 30;
 const ATOMICS: AtomicKinds = AtomicKinds::ADD.union(AtomicKinds::COMPARE_SWAP);
 /// What a NIC does with a work that it was never meant to be given.
 const MISUSE: PostError = PostError::Failed(Fault::LocalOperation);

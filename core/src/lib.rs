@@ -35,6 +35,7 @@ mod config;
 #[allow(unsafe_code)]
 pub mod device;
 mod error;
+mod format;
 pub mod handshake;
 mod memory;
 mod ops;

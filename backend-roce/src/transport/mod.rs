@@ -36,6 +36,8 @@ use self::works::Works;
 use crate::wire::Header;
 use crate::{Link, LinkInfo};
 
+/// The longest message. At the smallest MTU this takes a quarter of all sequence numbers.
+pub const MAX_MESSAGE: u32 = 1 << 30;
 /// The most packets that one call takes, and that one QP sends in its turn.
 const BUDGET: usize = 64;
 

@@ -6,7 +6,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 use super::AtomicMode;
 use crate::collections::Slot;
 use crate::device::{DeviceKey, MemoryKeys, RemoteAddress};
-use crate::ops::Format;
+use crate::format::Format;
 use crate::{Error, Invalid};
 
 flags! {

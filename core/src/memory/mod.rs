@@ -12,6 +12,7 @@ mod buffer;
 mod copy;
 mod gather;
 mod key;
+mod kind;
 #[allow(unsafe_code)]
 mod lease;
 #[allow(unsafe_code)]
@@ -26,6 +27,7 @@ pub(crate) use copy::{concatenate, copy_message};
 pub use copy::{read_shared, write_shared};
 pub use gather::{Buffers, Gather, MAX_GATHER};
 pub use key::{Access, RemoteKey};
+pub use kind::MemoryKind;
 pub(crate) use lease::Anchor;
 pub use lease::{Lease, Ledger};
 pub use region::Region;

@@ -3,8 +3,9 @@
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Format, PackedBytes};
+use super::PackedBytes;
 use crate::device::{DeviceAddress, LinkKind, Psn, QpIdentity, QpNumber};
+use crate::format::Format;
 use crate::{Error, Invalid, Mtu};
 
 /// An endpoint's address, with the limits that its peer must keep to.

@@ -4,8 +4,7 @@ use core::ptr::NonNull;
 
 use super::{Completion, EndpointOps, Handler, Kept, Message, Outcome, Tracer, Wait, Waiting};
 use crate::device::{DeviceAddress, RemoteAddress};
-use crate::memory::RemoteKey;
-use crate::proto::MemoryKind;
+use crate::memory::{MemoryKind, RemoteKey};
 use crate::{Buffer, Error, Instant, Invalid, MemoryOps, SetupError};
 
 flags! {

@@ -18,4 +18,6 @@ pub use explain::{Explanation, Reason, Served};
 pub use offer::{CostRange, Offer};
 pub(crate) use registry::{Choice, Site, Stage, rma_fragment};
 pub(crate) use selector::Restrictions;
-pub use selector::{Datatype, MemoryKind, Operation, Selector};
+pub use selector::{Datatype, Operation, Selector};
+
+pub use crate::memory::MemoryKind;

@@ -1,5 +1,7 @@
 //! What the choice of a protocol depends on, other than the size and the peer.
 
+use crate::memory::MemoryKind;
+
 /// An operation whose protocol depends on its size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -41,19 +43,6 @@ pub enum Datatype {
     Scatter(u8),
     /// Behind [`Pack`](crate::Pack) or [`Unpack`](crate::Unpack).
     Packed,
-}
-
-/// What the device knows of the local memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum MemoryKind {
-    /// Nothing, so a zero-copy protocol pays to register it.
-    Unregistered,
-    /// It is registered.
-    Registered,
-    /// It is registered, and the device allocated it.
-    Device,
 }
 
 flags! {

@@ -6,8 +6,8 @@ use super::RcIface;
 use super::state::flow_control::SOFT_REQUEST;
 use crate::collections::Slot;
 use crate::device::{DeviceAddress, DeviceOps, RemoteAddress, Wakeups};
+use crate::memory::MemoryKind;
 use crate::ops::{Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer};
-use crate::proto::MemoryKind;
 use crate::{Buffer, Descriptor, Error, Instant, Resource, SetupError};
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {

@@ -4,8 +4,9 @@ use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::credits::{Allowance, Room};
+use crate::format::Format;
 use crate::memory::RemoteKey;
-use crate::ops::{Address, Format, PackedBytes};
+use crate::ops::{Address, PackedBytes};
 use crate::{Access, AtomicMode, Error, Invalid, MAX_DEVICES};
 
 /// One way to reach a worker.

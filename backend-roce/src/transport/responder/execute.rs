@@ -4,9 +4,8 @@ use rclink::Atomic;
 use rclink::device::{QpNumber, RemoteAddress};
 
 use super::{Responder, Unfinished};
-use crate::device::MAX_MESSAGE;
 use crate::transport::memory::WORD;
-use crate::transport::{Peer, Shared};
+use crate::transport::{MAX_MESSAGE, Peer, Shared};
 use crate::wire::{Answer, Header, Kind, Part, Refusal, Target};
 
 const INVALID: Answer = Answer::Refused(Refusal::InvalidRequest);
