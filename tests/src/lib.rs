@@ -30,7 +30,7 @@ pub use clock::{Pace, TestClock};
 pub use drive::Drive;
 pub use node::{Context, Done, Free, ID, Iface, Node, Received, Recorder};
 pub use rig::{Link, Pair, Rig, Star, Wrapper, config, connect, loopback_rig};
-pub use values::{SECOND, STALE, UNREACHABLE, around, pattern, plain};
+pub use values::{SECOND, STALE, UNREACHABLE, around, contents, pattern, plain};
 pub use wakes::Wakes;
 pub use workers::{Crowd, Duo, Station, Worker, driving, introduce, worker_config};
 

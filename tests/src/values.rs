@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rclink::{Buffer, Error, Fault, Invalid};
+use rclink::{Buffer, Error, Fault, Invalid, Region};
 
 /// What a handle gives once its object is gone.
 pub const STALE: Error = Error::Invalid(Invalid::StaleHandle);
@@ -34,4 +34,11 @@ pub fn plain(bytes: &[u8]) -> Buffer {
     buffer.set_len(bytes.len()).unwrap();
     buffer.copy_from_slice(bytes);
     buffer
+}
+
+/// All the bytes of a region.
+pub fn contents(region: &Region) -> Vec<u8> {
+    let mut bytes = vec![0; region.len()];
+    region.read(0, &mut bytes).unwrap();
+    bytes
 }

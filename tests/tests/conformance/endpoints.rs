@@ -140,7 +140,7 @@ fn destroying_an_endpoint_with_unfinished_sends_hands_their_buffers_back(rig: &R
     for (number, send) in (0..).zip(sends) {
         let done = p.a.until_some("a send to end", |a| a.try_finish(send));
         assert!(done.status == Err(Error::Canceled) || number < 2 && done.status.is_ok());
-        assert_eq!(contents(&done.buffers), [pattern(number, 500)]);
+        assert_eq!(parts_of(&done.buffers), [pattern(number, 500)]);
         done.buffers.into_iter().for_each(|mut buffer| buffer.fill(0));
     }
     p.a.clean_up();

@@ -89,7 +89,7 @@ fn a_zero_copy_message_is_gathered_from_several_buffers(rig: &Rig) {
         let sent = p.a.am_zcopy(p.ab, ID, b"head", buffers).unwrap();
         let done = p.finish(sent);
         assert_eq!(done.status, Ok(()));
-        assert_eq!(contents(&done.buffers), parts);
+        assert_eq!(parts_of(&done.buffers), parts);
         assert_arrives(&mut p, &[b"head", &parts.concat()[..]].concat());
     }
 }

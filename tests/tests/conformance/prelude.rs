@@ -77,7 +77,7 @@ pub fn gather(node: &mut Node, parts: &[Vec<u8>]) -> Buffers {
     buffers
 }
 
-pub fn contents(buffers: &[Buffer]) -> Vec<Vec<u8>> {
+pub fn parts_of(buffers: &[Buffer]) -> Vec<Vec<u8>> {
     buffers.iter().map(|buffer| buffer.to_vec()).collect()
 }
 

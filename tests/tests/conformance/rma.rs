@@ -99,13 +99,13 @@ fn puts_gather_and_gets_scatter(rig: &Rig) {
         let parts = gather_parts(count);
         let buffers = gather(&mut p.a, &parts);
         let put = p.a.put_zcopy(p.ab, key, buffers).unwrap();
-        assert_eq!(contents(&p.finish(put).buffers), parts);
+        assert_eq!(parts_of(&p.finish(put).buffers), parts);
         assert_eq!(read(&region, parts.concat().len()), parts.concat());
 
         let blanks: Vec<_> = parts.iter().map(|part| vec![0; part.len()]).collect();
         let buffers = gather(&mut p.a, &blanks);
         let got = p.a.get_zcopy(p.ab, key, buffers).unwrap();
-        assert_eq!(contents(&p.finish(got).buffers), parts);
+        assert_eq!(parts_of(&p.finish(got).buffers), parts);
     }
 }
 

@@ -19,12 +19,6 @@ on_every_backend!(
 const OPERAND: u64 = 0x8f0f_00ff_f3c3_5a01;
 pub const BEFORE: u64 = 0xf123_4567_c9ab_cdef;
 
-pub fn contents(region: &Region) -> [u8; 24] {
-    let mut bytes = [0; 24];
-    region.read(0, &mut bytes).unwrap();
-    bytes
-}
-
 /// Each operation, and what it makes of a word that holds `BEFORE`.
 pub fn cases() -> [(Atomic<u64>, u64); 7] {
     [
@@ -126,7 +120,7 @@ fn a_bad_key_range_or_alignment_is_refused_with_memory_unchanged(rig: &Rig) {
         let half_aligned = p.a.post_atomic(p.ab, &key, 4, Atomic::Add(1_u64));
         assert_eq!(half_aligned, Err(Invalid::Misaligned.into()));
         p.drain();
-        assert_eq!((contents(&region), p.a.device().tally().works), ([0; 24], 0));
+        assert_eq!((contents(&region), p.a.device().tally().works), (vec![0; 24], 0));
     }
 }
 

@@ -6,7 +6,7 @@ use rclink::transport::RcIface;
 use rclink::{Access, Atomic, AtomicMode, Region, RegionKey, Returned, Word};
 use rclink_tests::backend::{AnyDevice, Loopback};
 
-use crate::atomics::{BEFORE, cases, contents, narrowed};
+use crate::atomics::{BEFORE, cases, narrowed};
 use crate::prelude::*;
 
 /// Three senders, and a target that makes no progress.

@@ -20,12 +20,6 @@ fn target(w: &mut Station, len: usize) -> (Region, RegionKey) {
     w.region(&vec![0; len], AtomicMode::Cpu, Access::all())
 }
 
-fn contents(region: &Region) -> Vec<u8> {
-    let mut bytes = vec![0; region.len()];
-    region.read(0, &mut bytes).unwrap();
-    bytes
-}
-
 /// Puts and gets `len` bytes at an odd offset, blocking and not.
 fn round_trip(p: &mut Duo, region: &mut Region, key: &RegionKey, len: usize) {
     println!("{len} bytes");

@@ -12,7 +12,7 @@ use rclink::{Buffer, Instant, Region};
 use rclink_host::allocate;
 use rclink_roce::{Ethernet, Link, Roce, Seed};
 pub use rclink_tests::backend::switch::{Faults, Jack, Switch};
-pub use rclink_tests::{Done, ID, config, pattern, plain};
+pub use rclink_tests::{Done, ID, config, contents, pattern, plain};
 
 pub type Iface<L = Ethernet<Jack>> = RcIface<Roce<L>>;
 
@@ -52,12 +52,6 @@ pub fn region(
     let mut region = Region::new(plain(bytes));
     let key = iface.expose(&mut region, access).unwrap();
     (region, key)
-}
-
-pub fn contents(region: &Region) -> Vec<u8> {
-    let mut bytes = vec![0; region.len()];
-    region.read(0, &mut bytes).unwrap();
-    bytes
 }
 
 pub fn registered(iface: &mut impl MemoryOps, bytes: &[u8]) -> Buffer {

@@ -1,48 +1,16 @@
 //! A link that is slower than its users. Whatever it starved would end by timing out.
 
-use std::net::Ipv4Addr;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rclink_roce::{Ethernet, Link, LinkInfo};
-
 use crate::bench::*;
-
-/// It takes one packet each time that it is given room.
-struct Slow {
-    link: Ethernet<Jack>,
-    has_room: Arc<AtomicBool>,
-}
-
-impl Link for Slow {
-    fn info(&self) -> LinkInfo {
-        self.link.info()
-    }
-
-    fn seek(&mut self, peer: Ipv4Addr) {
-        self.link.seek(peer);
-    }
-
-    fn transmit(&mut self, peer: Ipv4Addr, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        self.has_room.swap(false, Relaxed) && self.link.transmit(peer, len, fill)
-    }
-
-    fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
-        self.link.receive(take)
-    }
-}
+use crate::gated::Gated;
 
 const LONG: usize = 200 * MTU;
 
 /// Checks that a message from `a` passes the long transfer that `start` begins.
-fn assert_passes(start: impl FnOnce(&mut Bench<Slow>) -> rclink::transport::Endpoint) {
-    let (switch, config) = (Switch::new(0, Faults::NONE), config(|_| {}));
-    let has_room = Arc::<AtomicBool>::default();
-    let slow = Slow { link: switch.link(&config), has_room: Arc::clone(&has_room) };
-    let a = device(slow, &config, switch.seed());
-    let b = device(switch.link(&config), &config, switch.seed());
-    let mut bench = Bench::of(switch, a, b, &config);
+fn assert_passes(start: impl FnOnce(&mut Bench<Gated>) -> rclink::transport::Endpoint) {
+    // It takes one packet each time that it is given room.
+    let (mut bench, has_room) = Gated::bench(&config(|_| {}), |has_room| has_room);
     let endpoint = start(&mut bench);
     bench.rounds(2);
     bench.a.am_short_iov(endpoint, ID, &[b"meanwhile"]).unwrap();

@@ -4,6 +4,7 @@
 mod bench;
 mod decoding;
 mod fairness;
+mod gated;
 mod neighbours;
 mod recovery;
 mod sockets;

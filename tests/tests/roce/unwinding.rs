@@ -1,52 +1,19 @@
 //! A link is safe to implement, so it may panic in the middle of a post.
 
-use std::net::Ipv4Addr;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rclink::transport::RemoteKey;
-use rclink_roce::{Ethernet, Link, LinkInfo};
 
 use crate::bench::*;
-
-/// It panics at its next packet, each time that it is told to.
-struct Fragile {
-    link: Ethernet<Jack>,
-    breaks: Arc<AtomicBool>,
-}
-
-impl Link for Fragile {
-    fn info(&self) -> LinkInfo {
-        self.link.info()
-    }
-
-    fn seek(&mut self, peer: Ipv4Addr) {
-        self.link.seek(peer);
-    }
-
-    fn transmit(&mut self, peer: Ipv4Addr, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        if self.breaks.swap(false, Relaxed) {
-            resume_unwind(Box::new("the driver broke"));
-        }
-        self.link.transmit(peer, len, fill)
-    }
-
-    fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
-        self.link.receive(take)
-    }
-}
+use crate::gated::Gated;
 
 /// The iface has not counted the work of a post that unwinds, and gives its id to the next. If that
 /// work went on, its completion would hand back the next one's buffer while the device writes it.
-fn assert_next_buffer_is_safe(post: impl FnOnce(&mut Bench<Fragile>, RemoteKey)) {
-    let (switch, breaks) = (Switch::new(0, Faults::NONE), Arc::<AtomicBool>::default());
+fn assert_next_buffer_is_safe(post: impl FnOnce(&mut Bench<Gated>, RemoteKey)) {
     let config = config(|config| config.tx_cq_moderation = 0);
-    let fragile = Fragile { link: switch.link(&config), breaks: Arc::clone(&breaks) };
-    let a = device(fragile, &config, switch.seed());
-    let b = device(switch.link(&config), &config, switch.seed());
-    let mut bench = Bench::of(switch, a, b, &config);
+    let (mut bench, breaks) =
+        Gated::bench(&config, |breaks| !breaks || resume_unwind(Box::new("the driver broke")));
     let (_region, key) = region(&mut bench.b, &[7; 100 * MTU], Access::all());
 
     breaks.store(true, Relaxed);

@@ -58,12 +58,6 @@ impl Stranger {
     }
 }
 
-fn contents(region: &Region) -> Vec<u8> {
-    let mut bytes = vec![0; region.len()];
-    region.read(0, &mut bytes).unwrap();
-    bytes
-}
-
 #[test]
 fn by_messages() {
     let mut s = Stranger::rendezvous(RendezvousScheme::Messages);
