@@ -100,16 +100,21 @@ impl SetupError {
 
 impl fmt::Display for SetupError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Text goes round `write!`, whose padding would cost a firmware 700 bytes.
         f.write_str(self.step)?;
         if let Some(value) = self.value {
-            let space = if self.unit.is_empty() { "" } else { " " };
-            write!(f, " ({value}{space}{}", self.unit)?;
+            write!(f, " ({value}")?;
+            if !self.unit.is_empty() {
+                f.write_str(" ")?;
+                f.write_str(self.unit)?;
+            }
             if let Some(limit) = self.limit {
                 write!(f, ", limit {limit}")?;
             }
             f.write_str(")")?;
         }
-        write!(f, ": {}", self.remedy)?;
+        f.write_str(": ")?;
+        f.write_str(self.remedy)?;
         self.os_error.map_or(Ok(()), |code| write!(f, " (os error {code})"))
     }
 }

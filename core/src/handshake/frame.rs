@@ -143,7 +143,7 @@ impl Inbox {
 pub struct Outbox {
     /// A whole frame, and the head of one that ends the handshake before that has gone.
     bytes: heapless::Vec<u8, { 2 * HEAD_LEN + MAX_BODY }>,
-    /// They are private data, which waits for its head and its address.
+    /// They are room for a head, and private data, which wait for an address.
     is_draft: bool,
 }
 
@@ -165,14 +165,18 @@ impl Outbox {
         if data.len() > MAX_DATA {
             return Err(ConnectError::TooLong);
         }
-        *self = Self { bytes: data.iter().copied().collect(), is_draft: true };
+        self.bytes.clear();
+        self.append(&[0; HEAD_LEN]);
+        self.append(data);
+        self.is_draft = true;
         Ok(())
     }
 
     pub fn finish_draft(&mut self, step: Step, kind: u8, address: &[u8]) {
-        let head = head(step, kind, self.bytes.len(), address.len());
-        self.bytes.extend(address.iter().chain(head.as_bytes()).copied());
-        self.bytes.rotate_right(HEAD_LEN);
+        if let Some((room, data)) = self.bytes.split_first_chunk_mut::<HEAD_LEN>() {
+            room.copy_from_slice(head(step, kind, data.len(), address.len()).as_bytes());
+        }
+        self.append(address);
         self.is_draft = false;
     }
 
@@ -183,9 +187,14 @@ impl Outbox {
         }
         let room = self.bytes.capacity() - self.bytes.len();
         let Some(room) = room.checked_sub(HEAD_LEN) else { return };
-        let text = &text[..text.floor_char_boundary(room.min(MAX_DATA))];
-        let head = head(step, detail, text.len(), 0);
-        self.bytes.extend(head.as_bytes().iter().copied().chain(text.bytes()));
+        let text = &text.as_bytes()[..text.floor_char_boundary(room.min(MAX_DATA))];
+        self.append(head(step, detail, text.len(), 0).as_bytes());
+        self.append(text);
+    }
+
+    /// Each caller keeps within the room.
+    fn append(&mut self, part: &[u8]) {
+        let _ = self.bytes.extend_from_slice(part);
     }
 }
 
