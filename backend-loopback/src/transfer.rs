@@ -5,6 +5,7 @@ use core::time::Duration;
 
 use rclink::device::{
     Arrival, Opcode, QpNumber, ReceiveSlot, RemoteAddress, SendCompletion, Wakeups, WorkFlags,
+    read_shared, write_shared,
 };
 use rclink::{Access, Fault, Instant};
 
@@ -281,25 +282,29 @@ fn local_pieces(port: &Port, request: &Request) -> Option<heapless::Vec<NonNull<
     Some(pieces)
 }
 
+/// Another thread may be using `to`, if it is in a region.
+///
 /// # Safety
-/// The pieces are readable, and `to` is writable for their total length.
+/// The pieces are lent to be read, and `to` is writable for their total length.
 unsafe fn gather(pieces: &Pieces, mut to: NonNull<u8>) {
     for piece in pieces {
         // SAFETY: the caller's promise.
         unsafe {
-            to.copy_from(piece.cast(), piece.len());
+            write_shared(to.as_ptr(), piece.as_ref());
             to = to.add(piece.len());
         }
     }
 }
 
+/// Another thread may be using `from`, if it is in a region.
+///
 /// # Safety
-/// The pieces are writable, and `from` is readable for their total length.
+/// The pieces are lent to be written, and `from` is readable for their total length.
 unsafe fn scatter(mut from: NonNull<u8>, pieces: &Pieces) {
     for piece in pieces {
         // SAFETY: the caller's promise.
         unsafe {
-            from.copy_to(piece.cast(), piece.len());
+            read_shared(from.as_ptr(), &mut *piece.as_ptr());
             from = from.add(piece.len());
         }
     }

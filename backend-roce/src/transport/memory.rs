@@ -3,7 +3,10 @@
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
-use rclink::device::{AtomicRequest, DeviceKey, MemorySlot, Opcode, RemoteAddress, Span, Work};
+use rclink::device::{
+    AtomicRequest, DeviceKey, MemorySlot, Opcode, RemoteAddress, Span, Work, read_shared,
+    write_shared,
+};
 use rclink::storage::{Arena, Table};
 use rclink::{Access, Atomic, SetupError};
 
@@ -113,15 +116,17 @@ impl Registrations {
     /// The first `len` bytes of a peer's target, if it may read the whole.
     #[inline]
     pub fn read(&self, target: Target, len: u32) -> Option<Pieces<'_>> {
-        self.of_target(target, len, Access::READ)
+        let start = self.start_of(target, Access::READ)?;
+        Some(Pieces { is_exposed: true, ..Pieces::one(start, len.min(target.len) as usize) })
     }
 
     /// Writes the start of a peer's target, if it may write the whole.
     #[inline]
     pub fn write(&self, target: Target, bytes: &[u8]) -> Option<()> {
-        let pieces = self.of_target(target, bytes.len() as u32, Access::WRITE)?;
-        // SAFETY: the memory is registered for peers to write, so no reference covers it.
-        unsafe { pieces.scatter(bytes) };
+        let start = self.start_of(target, Access::WRITE)?;
+        let bytes = bytes.get(..target.len as usize).unwrap_or(bytes);
+        // SAFETY: the target is registered for peers to write, so no reference covers it.
+        unsafe { write_shared(start.as_ptr(), bytes) };
         Some(())
     }
 
@@ -144,12 +149,11 @@ impl Registrations {
 
     /// An empty target needs no key.
     #[inline]
-    fn of_target(&self, target: Target, len: u32, access: Access) -> Option<Pieces<'_>> {
+    fn start_of(&self, target: Target, access: Access) -> Option<NonNull<u8>> {
         if target.len == 0 {
-            return Some(Pieces::default());
+            return Some(NonNull::dangling());
         }
-        let start = self.find(target.key, target.address, target.len as usize, access)?;
-        Some(Pieces::one(start, len.min(target.len) as usize))
+        self.find(target.key, target.address, target.len as usize, access)
     }
 
     /// The `len` bytes from `offset` in a work's spans, if all the spans are registered.
@@ -176,6 +180,8 @@ impl Registrations {
 pub struct Pieces<'a> {
     pieces: heapless::Vec<NonNull<[u8]>, MAX_SPANS>,
     len: usize,
+    /// It is in a region, which another thread may be writing.
+    is_exposed: bool,
     memory: PhantomData<&'a [u8]>,
 }
 
@@ -207,10 +213,16 @@ impl<'a> Pieces<'a> {
     pub fn gather(&self, mut to: &mut [u8]) {
         for piece in &self.pieces {
             let Some(room) = to.split_off_mut(..piece.len()) else { return };
+            let from = piece.cast().as_ptr();
             // SAFETY: the piece is borrowed or still registered, and `room` has its length.
             unsafe {
-                room.as_mut_ptr().copy_from_nonoverlapping(piece.cast().as_ptr(), room.len())
-            };
+                // On some small CPUs a shared copy goes a byte at a time.
+                if self.is_exposed {
+                    read_shared(from, room);
+                } else {
+                    room.as_mut_ptr().copy_from_nonoverlapping(from, room.len());
+                }
+            }
         }
     }
 

@@ -50,7 +50,7 @@ pub unsafe fn store_word(spans: &[Span], old: u64, width: usize) {
 /// # Safety
 /// As for [`std::ptr::copy`].
 #[inline]
-pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         match len {

@@ -4,6 +4,7 @@
 
 mod fuse;
 mod mixing;
+mod racing_threads;
 mod reentry;
 mod starting;
 mod sweep;
