@@ -14,6 +14,8 @@ use crate::queue_pair::{QueuePair, Request};
 
 /// A network inside one program. Any number of [`Loopback`](crate::Loopback) ports join it, from
 /// any threads. Clones are the same fabric.
+///
+/// Its lock spins, so threads that share a CPU can lose a time slice whenever one wakes another.
 #[derive(Clone)]
 pub struct Fabric {
     switch: NonNull<SpinMutex<Switch>>,
