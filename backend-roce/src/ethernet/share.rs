@@ -18,11 +18,6 @@ impl<P: Port> Share<'_, P> {
         self.0.1.pop()
     }
 
-    /// Whether the backlog has a frame.
-    pub fn has_frames(&self) -> bool {
-        !self.0.1.is_empty()
-    }
-
     /// The port, to send on or to adjust. A frame that is received from it is lost to RoCE.
     pub fn port(&mut self) -> &mut P {
         &mut self.0.0

@@ -53,7 +53,7 @@ pub unsafe fn read_shared(from: *const u8, into: &mut [u8]) {
 }
 
 /// Copies `bytes` to memory that a device or another thread may be using, as if by a relaxed atomic
-/// store of each.
+/// store of each, which may be repeated.
 ///
 /// # Safety
 /// `to` is valid for writes of as many bytes, and no reference covers them.
