@@ -151,11 +151,12 @@ fn both_sides_may_close_at_once(rig: &Rig) {
     for (head_start, len) in (0..6).flat_map(|rounds| [(rounds, 8), (rounds, LARGE)]) {
         println!("{len} bytes, with a start of {head_start} rounds");
         let bytes = pattern(0, len);
-        let (to_a, to_b) = (p.a.ask(TAG, len), p.b.ask(TAG, len));
         let (from_a, from_b) = (p.a.offer(p.ab, TAG, &bytes), p.b.offer(p.ba, TAG, &bytes));
-        p.until("the messages to match", |p| {
-            p.a.is_finished(to_a) == Ok(true) || p.b.is_finished(to_b) == Ok(true)
+        // A close does not wait for a message that is still on its way here.
+        p.until("both messages to arrive", |p| {
+            [&p.a, &p.b].iter().all(|side| side.snapshot().stored_messages == 1)
         });
+        let (to_a, to_b) = (p.a.ask(TAG, len), p.b.ask(TAG, len));
         let close_a = p.a.start_close(p.ab).unwrap();
         (0..head_start).for_each(|_| _ = p.poll());
         let close_b = p.b.start_close(p.ba).unwrap();
