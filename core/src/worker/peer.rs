@@ -55,6 +55,8 @@ pub struct PeerState {
     pub status: Result<(), Error>,
     /// It has failed, or either side has finished closing it. Nothing more is sent.
     pub has_ended: bool,
+    /// This side has sent its farewell, which is the last message that the peer heeds.
+    pub is_parting: bool,
     /// A handshake has it, and has not given it to the program yet.
     pub is_withheld: bool,
     /// Its endpoint on each iface, until connecting leaves one.
@@ -132,6 +134,7 @@ impl Default for PeerState {
         Self {
             status: Err(Invalid::NotConnected.into()),
             has_ended: false,
+            is_parting: false,
             is_withheld: false,
             candidates: [None; _],
             endpoint: None,

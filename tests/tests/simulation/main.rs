@@ -69,6 +69,13 @@ fn a_fixed_set_of_seeds_passes_and_meets_every_fault_and_protocol() {
     assert!(missed.is_empty(), "no run had {missed:?}");
 }
 
+/// The farewell takes the last of the window, the flush behind it is refused, and then a credit
+/// falls due. The peer has gone, so no grant comes for that.
+#[test]
+fn a_close_waits_for_no_grant_after_its_farewell() {
+    run(123_902, false);
+}
+
 #[test]
 fn a_seed_replays_wherever_its_memory_lies() {
     let mut ballast = Vec::new();

@@ -172,6 +172,8 @@ impl<I: IfaceOps> Engine<'_, I> {
         self.send_header(to, wire::FAREWELL, &[])?;
         let transfer = self.transfer(slot);
         (transfer.has_begun, transfer.interruption) = (true, Some(Error::Closed));
+        let peer = transfer.peer;
+        self.peer(peer).is_parting = true;
         self.start_grace(slot);
         Ok(Step::Next)
     }

@@ -138,7 +138,10 @@ impl<I: IfaceOps> Engine<'_, I> {
         let Some(state) = self.state.peers.get_mut(peer.0).filter(|state| !state.has_ended) else {
             return Ok(false);
         };
-        if state.account.is_due(batch) {
+        // After the farewell only the close goes on. A message could wait ahead of it for a grant,
+        // which the peer will not stay to send.
+        let may_speak = !state.is_parting;
+        if state.account.is_due(batch) && may_speak {
             let owed = state.account.owed;
             let credit = wire::Credit { messages: owed.messages.into(), cells: owed.cells.into() };
             self.iface.am_short(to, wire::CREDIT, u64::from_le_bytes(transmute!(credit)), &[])?;
@@ -147,7 +150,7 @@ impl<I: IfaceOps> Engine<'_, I> {
         if state.has_nothing_queued() {
             return Ok(false);
         }
-        if let Some(reply) = state.replies.front() {
+        if may_speak && let Some(reply) = state.replies.front() {
             return self.send_reply(peer, to, reply).map(|()| true);
         }
         let (first, second) = match state.is_bulks_turn {
@@ -156,6 +159,7 @@ impl<I: IfaceOps> Engine<'_, I> {
         };
         for line in [Line::Control, first, second] {
             if let Some(slot) = self.peer(peer).line(line).front()
+                && (may_speak || line == Line::Ordered)
                 && self.step_task(peer, to, line, slot)?
             {
                 return Ok(true);
