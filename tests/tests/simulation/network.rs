@@ -38,16 +38,14 @@ impl Bell for Flag {
     }
 }
 
-pub trait Network {
+pub trait Network: Sized {
     type Device: DeviceOps;
     const RUN: Count;
     /// A device answers its peers while its own worker makes no progress.
     const RUNS_ALONE: bool;
 
-    fn draw(dice: &mut Dice) -> Self;
-
-    /// Where the further ifaces of a worker go.
-    fn beside(&self, dice: &mut Dice) -> Self;
+    /// The network that every worker is on, and the one for further ifaces.
+    fn draw(dice: &mut Dice) -> [Self; 2];
 
     /// Adds settings of its own.
     fn configure(_config: &mut Config, _dice: &mut Dice) {}
@@ -67,12 +65,16 @@ impl Network for Fabric {
     const RUN: Count = Count::LoopbackRun;
     const RUNS_ALONE: bool = true;
 
-    fn draw(_: &mut Dice) -> Self {
-        Self::new(allocate(Self::STORAGE_BYTES)).unwrap()
-    }
-
-    fn beside(&self, dice: &mut Dice) -> Self {
-        Self::draw(dice)
+    /// In the order of their addresses. Those break a tie between two routes, and they say where a
+    /// fabric lies in memory, which no seed fixes.
+    fn draw(_: &mut Dice) -> [Self; 2] {
+        let config = Config::small();
+        let mut fabrics = [(); 2].map(|()| Self::new(allocate(Self::STORAGE_BYTES)).unwrap());
+        fabrics.sort_by_cached_key(|fabric| {
+            let probe = Loopback::new(fabric, &config, allocate(Loopback::storage_bytes(&config)));
+            probe.unwrap().address().bytes().to_vec()
+        });
+        fabrics
     }
 
     fn plug(&self, config: &Config, bell: Option<Flag>, dice: &mut Dice) -> Loopback {
@@ -96,15 +98,13 @@ impl Network for Switch {
     const RUN: Count = Count::RoceRun;
     const RUNS_ALONE: bool = false;
 
-    fn draw(dice: &mut Dice) -> Self {
+    /// The same one twice, since addresses do not show which switch a port is on.
+    fn draw(dice: &mut Dice) -> [Self; 2] {
         let [loss, duplication, delay, corruption, congestion] =
             [(); 5].map(|()| dice.pick(&[0, 0, 12, 60]));
-        Self::new(dice.roll(), Faults { loss, duplication, delay, corruption, congestion })
-    }
-
-    /// The same one, since addresses do not show which switch a port is on.
-    fn beside(&self, _: &mut Dice) -> Self {
-        self.clone()
+        let faults = Faults { loss, duplication, delay, corruption, congestion };
+        let switch = Self::new(dice.roll(), faults);
+        [switch.clone(), switch]
     }
 
     fn configure(config: &mut Config, dice: &mut Dice) {

@@ -131,14 +131,13 @@ impl<N: Network> World<N> {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         NOW.set(Instant::default());
         let mut dice = Dice(Dice(seed).roll());
-        let network = N::draw(&mut dice);
-        let other = network.beside(&mut dice);
+        let networks = N::draw(&mut dice);
         let mut world = Self {
             nodes: Vec::new(),
             ends: Vec::new(),
             operations: Vec::new(),
             hazards: Hazard::draw(&mut dice),
-            networks: [network, other],
+            networks,
             stops_clock: N::RUNS_ALONE && dice.one_in(2),
             tick: Duration::from_micros(dice.pick(&[20, 300, 2000])),
             dice,
