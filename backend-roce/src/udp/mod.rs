@@ -98,7 +98,7 @@ fn describe(address: Ipv4Addr, mtu: Mtu, receive_buffer: usize) -> LinkInfo {
     // The kernel charges a packet for its allocation, and the peer is likely to be set up as we are.
     info.window = (receive_buffer / (2 * mtu.bytes() + 1024)).clamp(2, MAX_WINDOW) as u16;
     let performance = &mut info.performance;
-    // Fitted to the figures over loopback in docs/roce.md.
+    // Fitted to `rclink perf` over loopback, on a 2.6 GHz Xeon.
     (performance.latency_ns, performance.overhead_ns) = (2_400, 1_700);
     let packet = mtu.bytes() as u32;
     let rate = packet * 1000 / (performance.overhead_ns + packet / 6);
