@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use rclink::proto::{Cost, MemoryKind, Offer, Operation, Reason, Selector, Served};
+use rclink::proto::{Cost, MemoryKind, Estimate, Operation, Reason, Selector, SizeRange};
 use rclink_host::connect_workers;
 use serde::Serialize;
 
@@ -77,7 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
     let explain = |&operation: &Operation| {
         let selector = options.selector(operation);
         let explanation = a.explain(peer, selector)?;
-        let (ranges, offers) = (explanation.ranges().collect(), explanation.offers().collect());
+        let (ranges, offers) = (explanation.ranges().collect(), explanation.estimates().collect());
         Ok(Table { selector, ranges, offers })
     };
     let tables = Operation::ALL.iter().map(explain).collect::<Result<Vec<_>>>()?;
@@ -96,8 +96,8 @@ pub fn run(options: &Options) -> Result<()> {
 /// The protocols of one operation.
 struct Table {
     selector: Selector,
-    ranges: Vec<Served>,
-    offers: Vec<Offer>,
+    ranges: Vec<SizeRange>,
+    offers: Vec<Estimate>,
 }
 
 /// Sizes over which a protocol's cost is one straight line.
@@ -115,7 +115,7 @@ impl Line {
 
 impl Table {
     /// The lines of an offer, cut to the sizes from `min` to `max`.
-    fn lines(&self, offer: &Offer, min: u64, max: u64) -> impl Iterator<Item = Line> {
+    fn lines(&self, offer: &Estimate, min: u64, max: u64) -> impl Iterator<Item = Line> {
         let mut start = offer.min();
         let lines = offer.ranges().iter().map(move |range| Line {
             min: std::mem::replace(&mut start, range.max.saturating_add(1)).max(min),
@@ -126,7 +126,7 @@ impl Table {
     }
 
     /// Each line of each protocol that was chosen, in order of size.
-    fn envelope(&self) -> impl Iterator<Item = (&Served, &Offer, Line)> {
+    fn envelope(&self) -> impl Iterator<Item = (&SizeRange, &Estimate, Line)> {
         self.ranges.iter().flat_map(move |served| {
             let offers = self.offers.iter().filter(|offer| offer.name() == served.protocol);
             offers.flat_map(move |offer| {
@@ -158,7 +158,7 @@ impl Display for Table {
             row(&sizes, served.protocol, why, &cost, offer)?;
         }
         let is_unused = |name: &&str| self.ranges.iter().all(|served| served.protocol != *name);
-        match &Vec::from_iter(self.offers.iter().map(Offer::name).filter(is_unused))[..] {
+        match &Vec::from_iter(self.offers.iter().map(Estimate::name).filter(is_unused))[..] {
             [] => Ok(()),
             unused => writeln!(f, "  never chosen: {}", unused.join(", ")),
         }
@@ -181,7 +181,7 @@ struct Range {
 
 impl Summary {
     fn of(table: &Table) -> Self {
-        let range = |&Served { min, max, protocol, .. }: &Served| Range { min, max, protocol };
+        let range = |&SizeRange { min, max, protocol, .. }: &SizeRange| Range { min, max, protocol };
         let ranges = table.ranges.iter().map(range).collect();
         Self { operation: table.selector.operation.name(), ranges }
     }

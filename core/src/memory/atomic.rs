@@ -7,7 +7,7 @@ impl Word for u32 {}
 impl Word for u64 {}
 
 pub(crate) mod sealed {
-    pub trait Word: Copy + Into<u64> {
+    pub trait Word: Copy + Into<u64> + Send + 'static {
         fn truncate(value: u64) -> Self;
     }
 

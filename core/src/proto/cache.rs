@@ -1,23 +1,25 @@
 //! The tables that have been built, so that a send only looks one up.
 
-use super::offer::MAX_RANGES;
+use super::envelope::{Candidate, MAX_RANGES};
 use super::selector::Key;
-use super::{Choice, Selector, Site};
-use crate::SetupError;
+use super::{EndpointConfig, Family, Selector};
+use crate::{Error, Invalid, SetupError};
 use crate::memory::{Arena, Table};
 
+/// The protocol for some size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Row {
-    max: u64,
-    protocol: Option<u8>,
-    fragment: u32,
+pub struct Choice {
+    pub family: Family,
+    /// The most bytes to move in one work request.
+    pub fragment: u32,
 }
 
 #[derive(Debug, Default)]
 struct Entry {
     /// The key, and the limits that all the peers which use this table have.
     name: Option<(Key, u64)>,
-    rows: heapless::Vec<Row, MAX_RANGES>,
+    /// The largest size of each range, and its protocol.
+    rows: heapless::Vec<(u64, Option<Choice>), MAX_RANGES>,
 }
 
 /// A peer's way into the cache.
@@ -31,8 +33,8 @@ pub struct Hint {
 
 impl Hint {
     /// On one device, the other capabilities follow from the segment size.
-    pub fn new(device: u8, site: &Site<'_>) -> Self {
-        let limits = (site.capabilities.max_am_bcopy as u64) << 32 | u64::from(site.eager_limit);
+    pub fn new(device: u8, endpoint: &EndpointConfig<'_>) -> Self {
+        let limits = (endpoint.capabilities.max_am_bcopy as u64) << 32 | u64::from(endpoint.eager_limit);
         Self { limits, device, latest: 0 }
     }
 }
@@ -54,40 +56,34 @@ impl Cache {
     }
 
     /// The protocol for `size`, and the largest size from there that it also serves.
-    #[inline]
     pub fn choose<'a>(
         &mut self,
         hint: &mut Hint,
         selector: Selector,
         size: u64,
-        site: impl FnOnce() -> Option<Site<'a>>,
-    ) -> Option<(Choice, u64)> {
+        endpoint: impl FnOnce() -> Result<EndpointConfig<'a>, Error>,
+    ) -> Result<(Choice, u64), Error> {
         let name = Some((selector.key(hint.device), hint.limits));
         if self.entries.at(hint.latest.into()).name != name {
-            let found = self.entries.iter().position(|entry| entry.name == name);
-            hint.latest = found.or_else(|| Some(self.build(name, selector, site()?)))? as u8;
+            hint.latest = match self.entries.iter().position(|entry| entry.name == name) {
+                Some(index) => index,
+                None => self.build(name, selector, endpoint()?),
+            } as u8;
         }
-        let row = self.entries.at(hint.latest.into()).rows.iter().find(|row| size <= row.max)?;
-        Some((Choice::new(row.protocol?, row.fragment)?, row.max))
+        let row = self.entries.at(hint.latest.into()).rows.iter().find(|(max, _)| size <= *max);
+        row.and_then(|&(max, choice)| Some((choice?, max))).ok_or(Invalid::NoProtocol.into())
     }
 
     #[cold]
-    #[inline(never)]
-    fn build(&mut self, name: Option<(Key, u64)>, selector: Selector, site: Site<'_>) -> usize {
+    fn build(&mut self, name: Option<(Key, u64)>, selector: Selector, endpoint: EndpointConfig<'_>) -> usize {
         let index = self.next_victim;
         self.next_victim = if index + 1 < self.entries.len() { index + 1 } else { 0 };
-        let entry = self.entries.at_mut(index);
-        entry.name = name;
-        entry.rows.clear();
-        for &(max, bid) in site.envelope(selector).ranges() {
-            let (protocol, fragment) =
-                (bid.map(|bid| bid.protocol), bid.map_or(0, |bid| bid.fragment));
-            match entry.rows.last_mut() {
-                Some(last) if last.protocol == protocol => last.max = max,
-                // There are as many rows as an envelope has ranges.
-                _ => _ = entry.rows.push(Row { max, protocol, fragment }),
-            }
-        }
+        let choice = |Candidate { protocol, fragment, .. }| {
+            Some(Choice { family: endpoint.protocols.get(usize::from(protocol))?.family, fragment })
+        };
+        let envelope = endpoint.envelope(selector);
+        let rows = envelope.ranges().iter().map(|&(max, candidate)| (max, candidate.and_then(choice)));
+        *self.entries.at_mut(index) = Entry { name, rows: rows.collect() };
         index
     }
 }

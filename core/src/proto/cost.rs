@@ -9,8 +9,8 @@ const SCALE: u64 = 1 << 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Cost {
-    pub(super) fixed: u64,
-    pub(super) per_byte: u64,
+    pub(crate) fixed: u64,
+    pub(crate) per_byte: u64,
 }
 
 impl Cost {
@@ -24,40 +24,40 @@ impl Cost {
         self.per_byte as f64 / SCALE as f64
     }
 
-    pub(super) const fn nanos(nanos: u32) -> Self {
+    pub(crate) const fn nanos(nanos: u32) -> Self {
         Self { fixed: nanos as u64 * SCALE, per_byte: 0 }
     }
 
-    pub(super) fn rate(megabytes_per_second: u32) -> Self {
+    pub(crate) fn rate(megabytes_per_second: u32) -> Self {
         Self { fixed: 0, per_byte: 1000 * SCALE / u64::from(megabytes_per_second).max(1) }
     }
 
     /// The fixed part, paid once in every `bytes`.
-    pub(super) fn every(self, bytes: u64) -> Self {
+    pub(crate) fn every(self, bytes: u64) -> Self {
         Self { fixed: 0, per_byte: self.per_byte.saturating_add(self.fixed / bytes.max(1)) }
     }
 
     /// The whole cost at `bytes`, as a fixed one.
-    pub(super) const fn of(self, bytes: u64) -> Self {
+    pub(crate) const fn of(self, bytes: u64) -> Self {
         Self { fixed: self.fixed.saturating_add(self.per_byte.saturating_mul(bytes)), per_byte: 0 }
     }
 
     /// The cost of half of the bytes.
-    pub(super) const fn halved(self) -> Self {
+    pub(crate) const fn halved(self) -> Self {
         Self { fixed: self.fixed, per_byte: self.per_byte / 2 }
     }
 
     /// The pace of two stages that work side by side.
-    pub(super) fn beside(self, other: Self) -> Self {
+    pub(crate) fn beside(self, other: Self) -> Self {
         Self { fixed: self.fixed.max(other.fixed), per_byte: self.per_byte.max(other.per_byte) }
     }
 
-    pub(super) const fn at(self, bytes: u64) -> u128 {
+    pub(crate) const fn at(self, bytes: u64) -> u128 {
         self.fixed as u128 + self.per_byte as u128 * bytes as u128
     }
 
     /// Whether `self` is the cheaper at `bytes`, and the last size up to which that answer holds.
-    pub(super) fn undercuts(self, other: Self, bytes: u64) -> (bool, u64) {
+    pub(crate) fn undercuts(self, other: Self, bytes: u64) -> (bool, u64) {
         let is_cheaper = self.at(bytes) < other.at(bytes);
         let (low, high) = if is_cheaper { (self, other) } else { (other, self) };
         // The line that is now the lower stays so unless it is the steeper. A tie goes to `other`.

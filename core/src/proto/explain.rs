@@ -1,8 +1,7 @@
 //! A protocol table, with its reasons.
 
 use super::envelope::{Envelope, Rank};
-use super::registry::PROTOCOLS;
-use super::{Offer, Selector, Site};
+use super::{Estimate, Selector, EndpointConfig};
 
 /// Why a protocol serves a range of sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +20,7 @@ pub enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-pub struct Served {
+pub struct SizeRange {
     /// The smallest size.
     pub min: u64,
     /// The largest size, or `None` if there is no limit.
@@ -32,41 +31,41 @@ pub struct Served {
     pub reason: Reason,
 }
 
-/// Which protocol serves which sizes for one selector and one peer, and what each had to offer.
+/// Which protocol serves which sizes for one selector and one peer, and what each would cost.
 #[derive(Debug)]
 pub struct Explanation<'a> {
-    site: Site<'a>,
+    endpoint: EndpointConfig<'a>,
     selector: Selector,
     envelope: Envelope,
 }
 
 impl<'a> Explanation<'a> {
-    pub(crate) fn new(site: Site<'a>, selector: Selector) -> Self {
-        Self { site, selector, envelope: site.envelope(selector) }
+    pub(crate) fn new(endpoint: EndpointConfig<'a>, selector: Selector) -> Self {
+        Self { endpoint, selector, envelope: endpoint.envelope(selector) }
     }
 
     /// The ranges, in order of size. Sizes that no protocol serves are left out.
-    pub fn ranges(&self) -> impl Iterator<Item = Served> {
+    pub fn ranges(&self) -> impl Iterator<Item = SizeRange> {
         let mut next = 0;
         let same = |a: &(u64, Option<_>), b: &(u64, Option<_>)| {
-            let terms = |bid: super::envelope::Bid| (bid.protocol, bid.rank);
+            let terms = |candidate: super::envelope::Candidate| (candidate.protocol, candidate.rank);
             a.1.map(terms) == b.1.map(terms)
         };
         self.envelope.ranges().chunk_by(same).filter_map(move |run| {
-            let &(max, bid) = run.last()?;
+            let &(max, candidate) = run.last()?;
             let min = core::mem::replace(&mut next, max.wrapping_add(1));
-            let reason = match bid?.rank {
+            let reason = match candidate?.rank {
                 Rank::Competing => Reason::Cheapest,
                 Rank::Forced { .. } => Reason::Forced,
                 Rank::LastResort => Reason::LastResort,
             };
-            let protocol = PROTOCOLS.get(usize::from(bid?.protocol))?.name;
-            Some(Served { min, max: Some(max).filter(|&max| max < u64::MAX), protocol, reason })
+            let protocol = self.endpoint.protocols.get(usize::from(candidate?.protocol))?.name;
+            Some(SizeRange { min, max: Some(max).filter(|&max| max < u64::MAX), protocol, reason })
         })
     }
 
-    /// The offer of every protocol that did not decline.
-    pub fn offers(&self) -> impl Iterator<Item = Offer> {
-        self.site.offers(self.selector).map(|(_, offer)| offer)
+    /// The estimate of every protocol that did not decline.
+    pub fn estimates(&self) -> impl Iterator<Item = Estimate> {
+        self.endpoint.estimates(self.selector).map(|(_, estimate)| estimate)
     }
 }

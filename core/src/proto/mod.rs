@@ -1,22 +1,24 @@
 //! How a [`Worker`](crate::Worker) chooses a protocol for each size.
 //!
-//! Every protocol in the registry either declines a [`Selector`] or makes an [`Offer`]: the sizes
+//! Every protocol either declines a [`Selector`] or gives an [`Estimate`]: the sizes
 //! that it serves, and a straight line of cost for each range of them. The lower envelope of the
 //! lines is a short table, which is cached. [`Worker::explain`](crate::Worker::explain) shows it.
 
 mod cache;
 mod cost;
 mod envelope;
+mod estimate;
 mod explain;
-mod offer;
-mod registry;
+mod model;
+mod protocol;
 mod selector;
 
-pub(crate) use cache::{Cache, Hint};
+pub(crate) use cache::{Cache, Choice, Hint};
 pub use cost::Cost;
-pub use explain::{Explanation, Reason, Served};
-pub use offer::{CostRange, Offer};
-pub(crate) use registry::{Choice, Site, Stage, rma_fragment};
+pub use explain::{Explanation, Reason, SizeRange};
+pub use estimate::{CostRange, Estimate};
+pub(crate) use model::{Model, rma_fragment};
+pub(crate) use protocol::{EndpointConfig, Family, Protocol};
 pub(crate) use selector::Restrictions;
 pub use selector::{Datatype, Operation, Selector};
 

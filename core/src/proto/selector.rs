@@ -69,17 +69,20 @@ pub struct Selector {
     /// Whether it joins a stream, so that its cost is the time that it adds, not the time that it
     /// takes. That is so of a request that starts while others to its peer are running.
     pub pipelined: bool,
+    /// Whether the data is lent by a blocking call or a scope. It is then never exposed to the peer.
+    pub is_lent: bool,
     pub(crate) restrictions: Restrictions,
 }
 
 impl Selector {
-    /// A lone operation on a plain slice, as the blocking calls make.
+    /// A lone operation on unregistered memory that its request owns, such as a vector.
     pub const fn new(operation: Operation) -> Self {
         Self {
             operation,
             datatype: Datatype::Contiguous,
             memory: MemoryKind::Unregistered,
             pipelined: false,
+            is_lent: false,
             restrictions: Restrictions::empty(),
         }
     }
@@ -92,7 +95,7 @@ impl Selector {
             Datatype::Scatter(count) => (1, count),
             Datatype::Packed => (2, 0),
         };
-        let flags = self.restrictions.bits() << 1 | self.pipelined as u8;
+        let flags = self.restrictions.bits() << 2 | (self.is_lent as u8) << 1 | self.pipelined as u8;
         let (operation, memory) = (self.operation as u8, self.memory as u8);
         Key(u64::from_le_bytes([operation, flags, class, memory, device, count, 0, 0]))
     }

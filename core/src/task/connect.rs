@@ -5,9 +5,9 @@ use core::pin::pin;
 use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 
-use super::errand::{Errand, Step};
-use super::hub::Hub;
-use super::line::Line;
+use super::future::{Procedure, Step};
+use super::state::State;
+use super::wait_queue::WaitQueue;
 use super::{Lock, SharedWorker};
 use crate::handshake::{ConnectError, Handshake, Stage};
 use crate::ops::IfaceOps;
@@ -71,7 +71,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
                 return stage;
             }
             let deadline = handshake.next_deadline().unwrap_or(Instant::from_nanos(u64::MAX));
-            let mut alarm = pin!(self.run(Sleep(deadline), deadline, ()));
+            let mut alarm = pin!(self.run(Sleep, deadline));
             let news = poll_fn(|context| match exchange(handshake, stream, context) {
                 true => Poll::Ready(Ok(())),
                 false => alarm.as_mut().poll(context),
@@ -118,20 +118,20 @@ impl<I: IfaceOps, L: Lock> Drop for Attempt<'_, I, L> {
     }
 }
 
-/// Waits until this time, by the worker's clock.
-struct Sleep(Instant);
+/// Waits until a time, by the worker's clock.
+struct Sleep;
 
-impl<I: IfaceOps> Errand<I> for Sleep {
-    type Key = Instant;
-    type Note = ();
+impl<I: IfaceOps> Procedure<I> for Sleep {
+    type Value = Instant;
     type Output = Result<(), Error>;
 
-    fn line(hub: &mut Hub<I>) -> &mut Line<Instant, ()> {
-        &mut hub.sleepers
+    fn queue(state: &mut State<I>) -> &mut WaitQueue<Instant> {
+        &mut state.sleepers
     }
 
-    fn step(&mut self, (): &mut (), hub: &mut Hub<I>, _: &Waker) -> Step<Self::Output> {
-        let is_over = hub.stirred().now() >= self.0 || hub.status.is_err();
-        if is_over { Step::Done(hub.status) } else { Step::Queue }
+    fn step(&mut self, time: &mut Instant, state: &mut State<I>, _: &Waker) -> Step<Self::Output> {
+        state.next_alarm = Instant::earliest(state.next_alarm, Some(*time));
+        let is_over = state.wake_driver().now() >= *time || state.status.is_err();
+        if is_over { Step::Done(state.status) } else { Step::Queue }
     }
 }

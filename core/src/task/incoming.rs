@@ -3,10 +3,10 @@
 use core::fmt;
 use core::mem::forget;
 
-use super::requests::Operation;
+use super::job::Operation;
 use super::{Lock, SharedWorker};
 use crate::ops::IfaceOps;
-use crate::{Buffer, Claimed, Envelope, Error, ReceiveError};
+use crate::{Buffer, Claimed, Envelope, ReceiveError};
 
 /// A message that is set aside for one task, which can look at its length before it finds room.
 ///
@@ -25,9 +25,10 @@ impl<I: IfaceOps, L: Lock> Incoming<'_, I, L> {
 
     /// Receives it into `buffer`, as [`SharedWorker::receive`] does.
     pub async fn receive(self, buffer: &mut Buffer) -> Result<Envelope, ReceiveError> {
-        let (source, operation) = (self.envelope().source, Operation::Receive(self.message));
-        let status = self.shared.perform(source, operation, Some(buffer)).await;
-        self.conclude(status.map(drop))
+        let receiving = self.shared.perform(Operation::Receive(self.message), Some(buffer));
+        // The operation has the message now, and puts it back if it is dropped.
+        forget(self);
+        receiving.await?.envelope()
     }
 
     /// Receives it into a plain slice, if all its data is here already.
@@ -36,7 +37,10 @@ impl<I: IfaceOps, L: Lock> Incoming<'_, I, L> {
     /// The outer one hands it back, to be [received](Self::receive) into a buffer.
     pub fn try_read(self, into: &mut [u8]) -> Result<Result<Envelope, ReceiveError>, Self> {
         match self.shared.with(|worker| worker.read_reserved(self.message, into)) {
-            Some(status) => Ok(self.conclude(status)),
+            Some(result) => {
+                forget(self);
+                Ok(result)
+            }
             None => Err(self),
         }
     }
@@ -46,19 +50,11 @@ impl<I: IfaceOps, L: Lock> Incoming<'_, I, L> {
         self.shared.with(|worker| worker.discard_reserved(self.message));
         forget(self);
     }
-
-    fn conclude(self, status: Result<(), Error>) -> Result<Envelope, ReceiveError> {
-        let envelope = self.envelope();
-        status.map_err(|error| ReceiveError { error, envelope: Some(envelope) })?;
-        // Only a failure can have left something to put back.
-        forget(self);
-        Ok(envelope)
-    }
 }
 
 impl<I: IfaceOps, L: Lock> Drop for Incoming<'_, I, L> {
     fn drop(&mut self) {
-        self.shared.act(|hub| hub.put_back(self.message));
+        self.shared.act(|state| state.worker.unreserve(self.message));
     }
 }
 

@@ -3,15 +3,15 @@
 use core::future::poll_fn;
 use core::task::{Poll, Waker};
 
-use super::errand::{Errand, Step};
-use super::hub::Hub;
-use super::line::Line;
-use super::matching::{Match, Receiver};
-use super::requests::{Lane, Operation};
+use super::future::{Procedure, Step};
+use super::state::State;
+use super::wait_queue::WaitQueue;
+use super::job::Operation;
+use super::operation::Outcome;
 use super::{Incoming, Lock, SharedWorker};
 use crate::ops::IfaceOps;
 use crate::{
-    Atomic, Buffer, Envelope, Error, Event, Filter, Finished, Label, Peer, ReceiveError, RegionKey,
+    Atomic, Buffer, Envelope, Error, Event, Finished, Label, Peer, ReceiveError, RegionKey,
     Request, Resource, Returned, Wanted, Word,
 };
 
@@ -34,26 +34,26 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         label: impl Into<Label>,
         buffer: &mut Buffer,
     ) -> Result<(), Error> {
-        self.perform(to, Operation::Send(label.into()), Some(buffer)).await.map(drop)
+        self.complete(Operation::Send(to, label.into()), Some(buffer)).await.map(drop)
     }
 
     /// [`Worker::try_send`](crate::Worker::try_send), unless it would overtake a future.
     pub fn try_send(&self, to: Peer, label: impl Into<Label>, bytes: &[u8]) -> Result<(), Error> {
         let label = label.into();
-        self.act(|hub| {
-            hub.status?;
-            if hub.requests.has_waiting(Lane { peer: to, is_inbound: false }) {
+        self.act(|state| {
+            state.status?;
+            if state.has_waiting(Some(to)) {
                 return Err(Error::TryAgain(Resource::QueuedRequests));
             }
-            hub.stirred().try_send(to, label, bytes)
+            state.wake_driver().try_send(to, label, bytes)
         })
     }
 
     /// Receives a message into the start of `buffer`, whose length is the room and does not change.
-    /// Receives match in the order of their first polls, and hold no request until they have.
+    /// Its first poll posts the receive.
     ///
     /// If it is dropped, its message goes to the next receive that accepts it, ahead of later ones.
-    /// If the data was on its way, the buffer stays with the message. That next receive copies from
+    /// If a large message was on its way, the buffer stays with the message. That next receive copies from
     /// it or, if its own buffer is empty, gets it instead: so a loop can pass the same variable
     /// again.
     ///
@@ -65,16 +65,15 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         wanted: impl Into<Wanted>,
         buffer: &mut Buffer,
     ) -> Result<Envelope, ReceiveError> {
-        self.incoming(wanted).await?.receive(buffer).await
+        self.perform(Operation::Match(wanted.into()), Some(buffer)).await?.envelope()
     }
 
     /// The first half of [`receive`](Self::receive): waits for a message, and sets it aside.
     pub async fn incoming(&self, wanted: impl Into<Wanted>) -> Result<Incoming<'_, I, L>, Error> {
-        let wanted = wanted.into();
-        let filter = if let Wanted::Matching(filter) = wanted { filter } else { Filter::ANY };
-        let receiver = Receiver { filter, message: None };
-        let message = self.run(Match(wanted), filter.key(), receiver).await?;
-        Ok(Incoming { shared: self, message })
+        match self.perform(Operation::Match(wanted.into()), None).await? {
+            Outcome::Reserved(message) => Ok(Incoming { shared: self, message }),
+            _ => Err(Error::Canceled),
+        }
     }
 
     /// Writes `buffer`, as [`Worker::start_put`](crate::Worker::start_put) does. It is dropped as a
@@ -86,7 +85,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         offset: u64,
         buffer: &mut Buffer,
     ) -> Result<(), Error> {
-        self.perform(to, Operation::Put(*key, offset), Some(buffer)).await.map(drop)
+        self.complete(Operation::Put(to, *key, offset), Some(buffer)).await.map(drop)
     }
 
     /// Fills `buffer`, of any size.
@@ -97,7 +96,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         offset: u64,
         buffer: &mut Buffer,
     ) -> Result<(), Error> {
-        self.perform(from, Operation::Get(*key, offset), Some(buffer)).await.map(drop)
+        self.complete(Operation::Get(from, *key, offset), Some(buffer)).await.map(drop)
     }
 
     /// Performs `atomic` as [`Worker::start_atomic`](crate::Worker::start_atomic) does, and gives
@@ -109,19 +108,24 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         offset: u64,
         atomic: Atomic<W>,
     ) -> Result<W, Error> {
-        let operation = Operation::Atomic(*key, offset, atomic.into());
-        self.perform(to, operation, None).await.map(W::truncate)
+        let operation = Operation::Atomic(to, *key, offset, atomic.into());
+        self.complete(operation, None).await.map(W::truncate)
     }
 
     /// Flushes a peer, as [`Worker::start_flush`](crate::Worker::start_flush) does.
     pub async fn flush(&self, peer: Peer) -> Result<(), Error> {
-        self.perform(peer, Operation::Flush, None).await.map(drop)
+        self.complete(Operation::Flush(peer), None).await.map(drop)
     }
 
     /// Closes a peer, as [`Worker::start_close`](crate::Worker::start_close) does. Dropping it
     /// after its first poll aborts the peer, so the peer is gone either way.
     pub async fn close(&self, peer: Peer) -> Result<(), Error> {
-        self.perform(peer, Operation::Close, None).await.map(drop)
+        self.complete(Operation::Close(peer), None).await.map(drop)
+    }
+
+    /// Performs an operation other than a receive, and gives an atomic's old value.
+    async fn complete(&self, operation: Operation, buffer: Option<&mut Buffer>) -> Result<u64, Error> {
+        Ok(if let Outcome::Value(value) = self.perform(operation, buffer).await? { value } else { 0 })
     }
 
     /// Waits for the next event. Each goes to one task, and none to a future that is dropped.
@@ -129,18 +133,18 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// # Errors
     /// Only once the worker has been [stopped](Self::stop).
     pub async fn next_event(&self) -> Result<Event, Error> {
-        self.run(Listen, (), ()).await
+        self.run(Listen, ()).await
     }
 
     /// Waits for a request that was started [with](Self::with) the worker, and takes it. If this is
     /// dropped, the request goes on and the handle is still good.
     pub async fn wait<T: Returned>(&self, request: Request<T>) -> Result<Finished<T>, Error> {
         poll_fn(|context| {
-            self.act(|hub| match hub.worker.take(request)? {
+            self.act(|state| match state.worker.take(request)? {
                 Some(finished) => Poll::Ready(Ok(finished)),
                 None => {
-                    hub.status?;
-                    hub.worker.set_waker(request, context.waker())?;
+                    state.status?;
+                    state.worker.set_waker(request, context.waker())?;
                     Poll::Pending
                 }
             })
@@ -151,17 +155,16 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
 
 struct Listen;
 
-impl<I: IfaceOps> Errand<I> for Listen {
-    type Key = ();
-    type Note = ();
+impl<I: IfaceOps> Procedure<I> for Listen {
+    type Value = ();
     type Output = Result<Event, Error>;
 
-    fn line(hub: &mut Hub<I>) -> &mut Line<(), ()> {
-        &mut hub.listeners
+    fn queue(state: &mut State<I>) -> &mut WaitQueue<()> {
+        &mut state.listeners
     }
 
-    fn step(&mut self, (): &mut (), hub: &mut Hub<I>, _: &Waker) -> Step<Self::Output> {
-        match (hub.worker.next_event(), hub.status) {
+    fn step(&mut self, (): &mut (), state: &mut State<I>, _: &Waker) -> Step<Self::Output> {
+        match (state.worker.next_event(), state.status) {
             (Some(event), _) => Step::Done(Ok(event)),
             (None, Err(error)) => Step::Done(Err(error)),
             (None, Ok(())) => Step::Queue,

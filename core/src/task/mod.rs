@@ -31,17 +31,16 @@
 
 mod connect;
 #[allow(unsafe_code)]
-mod errand;
-mod hub;
+mod future;
 mod incoming;
-#[allow(unsafe_code)]
-mod line;
+mod job;
 #[allow(unsafe_code)]
 mod lock;
-mod matching;
 mod methods;
 mod operation;
-mod requests;
+mod state;
+#[allow(unsafe_code)]
+mod wait_queue;
 
 use core::fmt;
 use core::task::Waker;
@@ -50,7 +49,7 @@ pub use connect::ByteStream;
 pub use incoming::Incoming;
 pub use lock::{Local, Lock};
 
-use self::hub::Hub;
+use self::state::State;
 use self::lock::Locked;
 use crate::ops::IfaceOps;
 use crate::{Error, Instant, Resource, Worker};
@@ -78,7 +77,7 @@ use crate::{Error, Instant, Resource, Worker};
 /// }
 /// ```
 pub struct SharedWorker<I, L = Local> {
-    hub: Locked<Hub<I>, L>,
+    state: Locked<State<I>, L>,
 }
 
 impl<I: IfaceOps> SharedWorker<I> {
@@ -91,26 +90,26 @@ impl<I: IfaceOps> SharedWorker<I> {
 impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// Shares `worker` between all the tasks that `lock` allows.
     pub const fn with_lock(worker: Worker<I>, lock: L) -> Self {
-        Self { hub: Locked::new(Hub::new(worker), lock) }
+        Self { state: Locked::new(State::new(worker), lock) }
     }
 
     /// Unwraps the worker.
     pub fn into_inner(self) -> Worker<I> {
-        self.hub.into_inner().worker
+        self.state.into_inner().worker
     }
 
     /// Runs `action` on the plain worker, with the lock held: to connect a peer, register memory or
     /// start a request. Then it wakes the driver, and the futures that `action` has served.
     ///
     /// `action` must not use this `SharedWorker` or drop one of its futures, which would panic or
-    /// deadlock, as the lock does. Its receives and operations go ahead of the futures that wait.
+    /// deadlock, as the lock does. Its operations go ahead of futures that wait for a request.
     pub fn with<R>(&self, action: impl FnOnce(&mut Worker<I>) -> R) -> R {
-        self.act(|hub| action(hub.stirred()))
+        self.act(|state| action(state.wake_driver()))
     }
 
     /// Runs `look` on the plain worker, as [`with`](Self::with) does, but lets the driver sleep on.
     pub fn inspect<R>(&self, look: impl FnOnce(&Worker<I>) -> R) -> R {
-        self.hub.with(|hub| look(&hub.worker))
+        self.state.with(|state| look(&state.worker))
     }
 
     /// [`Worker::progress`], which wakes the futures that can go on.
@@ -125,29 +124,29 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// # Errors
     /// As for [`IfaceOps::arm`]. [`Error::TryAgain`] means that there was work: yield, and repeat.
     pub fn rest(&self, waker: &Waker) -> Result<Option<Instant>, Error> {
-        self.hub.with(|hub| {
-            hub.driver = None;
-            let events = hub.worker.progress();
-            hub.settle();
+        self.state.with(|state| {
+            state.driver = None;
+            let events = state.worker.progress();
+            state.settle();
             if events > 0 {
                 return Err(Error::TryAgain(Resource::Events));
             }
-            let armed = hub.worker.arm();
-            hub.driver = armed.is_ok().then(|| waker.clone());
-            armed.map(|()| hub.next_deadline())
+            let armed = state.worker.arm();
+            state.driver = armed.is_ok().then(|| waker.clone());
+            armed.map(|()| Instant::earliest(state.next_alarm, state.worker.next_deadline()))
         })
     }
 
     /// For a driver that is ending: from now on, every future that would wait gives `error`.
     /// Messages that have arrived in full can still be received.
     pub fn stop(&self, error: Error) {
-        self.hub.with(|hub| hub.stop(error));
+        self.state.with(|state| state.stop(error));
     }
 
-    fn act<R>(&self, action: impl FnOnce(&mut Hub<I>) -> R) -> R {
-        self.hub.with(|hub| {
-            let result = action(hub);
-            hub.settle();
+    fn act<R>(&self, action: impl FnOnce(&mut State<I>) -> R) -> R {
+        self.state.with(|state| {
+            let result = action(state);
+            state.settle();
             result
         })
     }

@@ -1,135 +1,229 @@
-//! Seeing an operation through: waiting for a request, and then for its end.
+//! Seeing a future's operation through: waiting for a request, and then for its end.
 
-use core::mem::{replace, take};
-use core::task::{Poll, Waker};
+use core::mem::take;
+use core::task::Waker;
+use core::time::Duration;
 
-use super::errand::{Errand, Step};
-use super::hub::Hub;
-use super::line::Line;
-use super::requests::{Job, Lane, Operation};
+use super::future::{Procedure, Step};
+use super::job::{Job, Operation, Stage};
+use super::state::State;
+use super::wait_queue::{Visit, WaitQueue};
 use super::{Lock, SharedWorker};
 use crate::ops::IfaceOps;
-use crate::{Buffer, Error, Peer};
+use crate::worker::Reception;
+use crate::{Buffer, Claimed, Envelope, Error, Finished, Peer, ReceiveError, Request, Wanted};
+
+/// What an operation that succeeds gives.
+pub enum Outcome {
+    /// An atomic's old value, or zero.
+    Value(u64),
+    Received(Envelope),
+    /// The message of a receive that has no buffer.
+    Reserved(Claimed),
+}
+
+type Output = Result<Outcome, ReceiveError>;
+
+impl Outcome {
+    /// That of a receive that has a buffer.
+    pub fn envelope(self) -> Result<Envelope, ReceiveError> {
+        if let Self::Received(envelope) = self { Ok(envelope) } else { Err(Error::Canceled.into()) }
+    }
+}
 
 impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
-    /// Gives an atomic's old value.
-    pub(super) fn perform(
-        &self,
-        peer: Peer,
-        operation: Operation,
-        home: Option<&mut Buffer>,
-    ) -> impl Future<Output = Result<u64, Error>> {
-        let job = Job { peer, operation, buffer: Buffer::default(), started: None };
-        self.run(Perform { home, has_begun: false }, job.lane(), job)
+    /// Performs `operation` with the buffer in `home`, if it has one.
+    pub(super) fn perform(&self, operation: Operation, home: Option<&mut Buffer>) -> impl Future<Output = Output> {
+        let stage = if let Operation::Receive(message) = operation { Stage::Reserved(message) } else { Stage::Waiting };
+        let wanted = if let Operation::Match(wanted) = operation { Some(wanted) } else { None };
+        self.run(Perform { home, wanted, has_begun: false }, Job { operation, stage, buffer: Buffer::default() })
+    }
+}
+
+impl<I: IfaceOps> State<I> {
+    /// Whether an operation to `peer` is waiting for a request.
+    pub fn has_waiting(&mut self, peer: Option<Peer>) -> bool {
+        let mut found = false;
+        self.jobs.visit(|job| {
+            found |= peer.is_some() && job.operation.peer() == peer;
+            Visit::Stay
+        });
+        found
+    }
+
+    /// Gives up whatever a job has, and takes its buffer back where that is possible.
+    fn undo(&mut self, job: &mut Job) {
+        let worker = &mut self.worker;
+        match (core::mem::replace(&mut job.stage, Stage::Waiting), job.operation) {
+            (Stage::Started(request), Operation::Match(_) | Operation::Receive(_)) => {
+                self.receives.count_of(&job.operation).into_iter().for_each(|count| *count -= 1);
+                let buffer = worker.revoke_receive(request).filter(|_| job.buffer.capacity() == 0);
+                job.buffer = buffer.unwrap_or_else(|| take(&mut job.buffer));
+            }
+            (Stage::Started(request), Operation::Send(..) | Operation::Put(..) | Operation::Get(..)) => {
+                job.buffer = worker.take_or_abandon(request).unwrap_or_default();
+            }
+            (Stage::Started(request), _) => _ = worker.abandon(request),
+            (Stage::Reserved(message), _) | (_, Operation::Receive(message)) => worker.unreserve(message),
+            _ => {}
+        }
     }
 }
 
 struct Perform<'a> {
     /// Where the job's buffer comes from, and goes back to.
     home: Option<&'a mut Buffer>,
+    /// What a receive asked for, in case it has to look again.
+    wanted: Option<Wanted>,
     has_begun: bool,
 }
 
 impl Perform<'_> {
-    /// Begins the job. Gives its result if that needs no request.
-    fn begin<I: IfaceOps>(&mut self, job: &mut Job, hub: &mut Hub<I>) -> Option<Result<(), Error>> {
-        if let (Operation::Receive(message), Some(home)) = (job.operation, &mut self.home) {
-            if let Some(request) = hub.worker.adopt_held(message) {
-                hub.requests.receiving += 1;
-                job.started = Some(Ok(request));
-                return None;
-            } else if home.capacity() == 0 && message.envelope.len > 0 {
-                // A dropped receive has most likely left the buffer with another message.
-                return Some(Err(Error::too_long(0)));
-            } else if let Some(status) = hub.stirred().read_reserved(message, home) {
-                return Some(status);
+    /// Takes the job one stage further. Gives `None` if it can go on at once.
+    fn advance<I: IfaceOps>(&mut self, job: &mut Job, state: &mut State<I>, waker: &Waker) -> Option<Step<Output>> {
+        let reserved = match job.stage {
+            Stage::Reserved(message) => Some(message),
+            Stage::Started(request) if self.wanted.is_some() => state.worker.reservation(request),
+            _ => None,
+        };
+        // One peer's messages are received in order, even if an earlier one has been put back.
+        if let (Some(message), Some(wanted @ Wanted::Matching(filter))) = (reserved, self.wanted)
+            && state.worker.is_overtaking(message, &filter)
+            && (matches!(job.stage, Stage::Reserved(_)) || !state.worker.is_held(message))
+        {
+            state.undo(job);
+            job.operation = Operation::Match(wanted);
+            return None;
+        }
+        let result = match job.stage {
+            Stage::Waiting => return Self::start(job, state),
+            Stage::Refused(error) => Err(error.into()),
+            Stage::Reserved(message) if self.home.is_none() => Ok(Outcome::Reserved(message)),
+            Stage::Reserved(message) => Self::receive(job, state, message)?,
+            Stage::Started(request) if state.worker.is_finished(request) == Ok(false) => {
+                return Some(match state.status.and_then(|()| state.worker.set_waker(request, waker)) {
+                    Ok(()) => Step::Await,
+                    Err(error) => Self::give_up(job, state, error),
+                });
+            }
+            Stage::Started(request) => Self::take(job, state, request)?,
+        };
+        if let (Err(ReceiveError { error: Error::Withdrawn, .. }), Some(wanted @ Wanted::Matching(_))) = (&result, self.wanted) {
+            job.operation = Operation::Match(wanted);
+            job.stage = Stage::Waiting;
+            return None;
+        }
+        Some(Step::Done(result))
+    }
+
+    fn start<I: IfaceOps>(job: &mut Job, state: &mut State<I>) -> Option<Step<Output>> {
+        let peer = job.operation.peer();
+        // What has arrived can still be received when nothing makes progress any more.
+        let may_start = (state.status.is_ok() || peer.is_none()) && !state.has_waiting(peer);
+        if may_start && job.try_start(&mut state.worker, &mut state.receives) {
+            peer.inspect(|_| _ = state.wake_driver());
+            return None;
+        }
+        Some(state.status.map_or_else(|error| Self::give_up(job, state, error), |()| Step::Queue))
+    }
+
+    fn give_up<I: IfaceOps>(job: &mut Job, state: &mut State<I>, error: Error) -> Step<Output> {
+        let is_closing = matches!(job.stage, Stage::Waiting | Stage::Started(_));
+        state.undo(job);
+        if let (Operation::Close(peer), true) = (job.operation, is_closing) {
+            // It fails only if the close has ended, and the peer is gone already.
+            let _ = state.wake_driver().abort(peer);
+        }
+        Step::Done(Err(error.into()))
+    }
+
+    /// Receives a reserved message if it is all here, and otherwise sees to a request for it.
+    fn receive<I: IfaceOps>(job: &mut Job, state: &mut State<I>, message: Claimed) -> Option<Output> {
+        job.operation = Operation::Receive(message);
+        job.stage = Stage::Waiting;
+        if let Some(request) = state.worker.adopt(message) {
+            state.receives.count_of(&job.operation).into_iter().for_each(|count| *count += 1);
+            job.stage = Stage::Started(request);
+            None
+        } else if job.buffer.capacity() == 0 && message.envelope.len > 0 {
+            // A dropped receive has most likely left the buffer with another message.
+            state.worker.unreserve(message);
+            Some(Err(ReceiveError { error: Error::too_long(0), envelope: Some(message.envelope) }))
+        } else {
+            state.worker.read_reserved(message, &mut job.buffer).map(|read| read.map(Outcome::Received))
+        }
+    }
+
+    /// Takes the job's request, which has ended.
+    fn take<I: IfaceOps>(job: &mut Job, state: &mut State<I>, request: Request<Buffer>) -> Option<Output> {
+        let worker = &mut state.worker;
+        let status = match job.operation {
+            Operation::Match(_) | Operation::Receive(_) => return Self::take_receive(job, state, request),
+            Operation::Atomic(..) => worker.wait(request.cast::<u64>(), Duration::ZERO).and_then(Finished::into_result),
+            Operation::Flush(_) | Operation::Close(_) => worker.wait(request.cast::<()>(), Duration::ZERO).and_then(|finished| finished.status.map(|()| 0)),
+            _ => worker.wait(request, Duration::ZERO).and_then(|finished| {
+                job.buffer = finished.data;
+                finished.status.map(|()| 0)
+            }),
+        };
+        Some(status.map(Outcome::Value).map_err(ReceiveError::from))
+    }
+
+    fn take_receive<I: IfaceOps>(job: &mut Job, state: &mut State<I>, request: Request<Buffer>) -> Option<Output> {
+        state.receives.count_of(&job.operation).into_iter().for_each(|count| *count -= 1);
+        let (mut reception, buffer) = match state.worker.take_revocable(request) {
+            Ok(taken) => taken,
+            Err(error) => return Some(Err(error.into())),
+        };
+        if job.buffer.capacity() == 0 {
+            job.buffer = buffer;
+        } else if let Reception::Received(Ok(envelope)) = reception {
+            // It has taken over the request of a dropped future, and has a buffer of its own.
+            let len = envelope.len.min(job.buffer.len());
+            job.buffer[..len].copy_from_slice(&buffer[..len]);
+            if len < envelope.len {
+                reception = Reception::Received(Err(ReceiveError { error: Error::Truncated, envelope: Some(envelope) }));
             }
         }
-        if hub.status.is_err() {
-            self.quit(job, hub);
-            return Some(hub.status);
-        }
-        job.buffer = self.home.as_deref_mut().map(take).unwrap_or_default();
-        if hub.requests.admit(job, &mut hub.worker) {
-            hub.stirred();
+        match reception {
+            Reception::Received(result) => return Some(result.map(Outcome::Received)),
+            Reception::Reserved(message) => job.stage = Stage::Reserved(message),
         }
         None
     }
 
-    /// Hands the job's buffer back, if it has one and there is room for it.
     fn hand_back(&mut self, job: &mut Job) {
-        if let Some(home) = self.home.as_deref_mut().filter(|home| home.capacity() == 0) {
-            *home = take(&mut job.buffer);
+        if let Some(home) = &mut self.home {
+            **home = take(&mut job.buffer);
         }
-    }
-
-    /// Ends a receive whose request has ended, with the message in the job's buffer.
-    fn deliver(&mut self, job: &Job, len: usize) -> Result<(), Error> {
-        // If it still has a buffer of its own, it took the request over.
-        let Some(home) = self.home.as_deref_mut().filter(|home| home.capacity() > 0) else {
-            return Ok(());
-        };
-        let fits = len.min(home.len()).min(job.buffer.len());
-        home[..fits].copy_from_slice(&job.buffer[..fits]);
-        if fits == len { Ok(()) } else { Err(Error::Truncated) }
     }
 }
 
-impl<I: IfaceOps> Errand<I> for Perform<'_> {
-    type Key = Lane;
-    type Note = Job;
-    type Output = Result<u64, Error>;
+impl<I: IfaceOps> Procedure<I> for Perform<'_> {
+    type Value = Job;
+    type Output = Output;
 
-    fn line(hub: &mut Hub<I>) -> &mut Line<Lane, Job> {
-        &mut hub.requests.line
+    fn queue(state: &mut State<I>) -> &mut WaitQueue<Job> {
+        &mut state.jobs
     }
 
-    fn step(&mut self, job: &mut Job, hub: &mut Hub<I>, waker: &Waker) -> Step<Self::Output> {
-        if !replace(&mut self.has_begun, true)
-            && let Some(status) = self.begin(job, hub)
-        {
-            return Step::Done(status.map(|()| 0));
+    fn step(&mut self, job: &mut Job, state: &mut State<I>, waker: &Waker) -> Step<Output> {
+        if !core::mem::replace(&mut self.has_begun, true) {
+            job.buffer = self.home.as_deref_mut().map(take).unwrap_or_default();
         }
-        let polled = match job.started {
-            Some(Ok(request)) => hub.worker.poll_erased(request, &mut job.buffer, waker),
-            Some(Err(error)) => Poll::Ready(Err(error)),
-            None => Poll::Pending,
-        };
-        let mut result = match (polled, hub.status) {
-            (Poll::Ready(result), _) => result,
-            (Poll::Pending, Ok(())) if job.started.is_none() => return Step::Queue,
-            (Poll::Pending, Ok(())) => return Step::Await,
-            (Poll::Pending, Err(error)) => {
-                self.quit(job, hub);
-                return Step::Done(Err(error));
+        let step = loop {
+            if let Some(step) = self.advance(job, state, waker) {
+                break step;
             }
         };
-        if let (Operation::Receive(message), Some(Ok(_))) = (job.operation, job.started) {
-            hub.requests.receiving -= 1;
-            hub.stirred().discard_reserved(message);
-            let delivered = self.deliver(job, message.envelope.len);
-            result = result.and(delivered.map(|()| 0));
+        if let Step::Done(_) = step {
+            self.hand_back(job);
         }
-        self.hand_back(job);
-        Step::Done(result)
+        step
     }
 
-    fn quit(&mut self, job: &mut Job, hub: &mut Hub<I>) {
-        if let Some(Ok(request)) = job.started {
-            let is_kept = if let Operation::Receive(message) = job.operation {
-                hub.requests.receiving -= 1;
-                hub.worker.leave_held(message)
-            } else {
-                false
-            };
-            if !is_kept {
-                hub.worker.abandon_erased(request, &mut job.buffer);
-            }
-        }
-        if matches!((job.operation, job.started), (Operation::Close, None | Some(Ok(_)))) {
-            // It fails only if the close has ended, and the peer is gone already.
-            let _ = hub.stirred().abort(job.peer);
-        }
+    fn quit(&mut self, job: &mut Job, state: &mut State<I>) {
+        Self::give_up(job, state, Error::Canceled);
         self.hand_back(job);
     }
 }

@@ -3,19 +3,19 @@
 use core::cmp::Ordering;
 use core::fmt;
 
+use super::storage::{Handle, kind};
 use crate::Error;
-use crate::collections::Token;
 
 /// The other end of a worker's connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[doc(alias = "ucp_ep_h")]
-pub struct Peer(pub(super) Token);
+pub struct Peer(pub(super) Handle<kind::Peer>);
 
 impl Peer {
     /// A number below `max_endpoints` that no other live peer of the worker has.
     pub const fn index(self) -> usize {
-        self.0.index() as usize
+        self.0.id.index()
     }
 }
 
@@ -38,6 +38,13 @@ impl PartialOrd for Peer {
 #[doc(alias = "ucp_tag_t")]
 pub struct Tag(pub u64);
 
+impl Tag {
+    /// The label of a message with this tag and [four bytes of data](Label::with_data).
+    pub const fn with_data(self, data: u32) -> Label {
+        Label { tag: self, class: Class::Tagged, data: Some(data) }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub(super) enum Class {
@@ -54,27 +61,36 @@ pub(super) enum Class {
 pub struct Label {
     pub(super) tag: Tag,
     pub(super) class: Class,
+    pub(super) data: Option<u32>,
 }
 
 impl Label {
     /// The label of a send that ends only once a receive has matched it.
     #[doc(alias = "ucp_tag_send_sync_nbx")]
     pub const fn synchronous(tag: Tag) -> Self {
-        Self { tag, class: Class::Synchronous }
+        Self { tag, class: Class::Synchronous, data: None }
     }
 
     /// The label of an active message. No receive matches it: it arrives as an
     /// [`Event::ActiveMessage`], with `id` as its tag.
     #[doc(alias = "ucp_am_send_nbx")]
     pub const fn active(id: Tag) -> Self {
-        Self { tag: id, class: Class::Active }
+        Self { tag: id, class: Class::Active, data: None }
+    }
+
+    /// The same label, with four bytes that take no part in matching. The receiver finds them in
+    /// [`Envelope::data`], from a probe too.
+    #[must_use]
+    #[doc(alias("immediate", "FI_REMOTE_CQ_DATA"))]
+    pub const fn with_data(self, data: u32) -> Self {
+        Self { data: Some(data), ..self }
     }
 }
 
 impl From<Tag> for Label {
     #[inline]
     fn from(tag: Tag) -> Self {
-        Self { tag, class: Class::Tagged }
+        Self { tag, class: Class::Tagged, data: None }
     }
 }
 
@@ -92,8 +108,9 @@ impl Filter {
     /// Any tag, from any peer.
     pub const ANY: Self = Self::masked(Tag(0), 0);
 
-    /// The tags that agree with `tag` on the bits of `mask`. With all bits set, matching takes
-    /// constant time; otherwise it goes through the queue in order.
+    /// The tags that agree with `tag` on the bits of `mask`. Matching takes constant time for a mask
+    /// of all bits, of none, or that is the worker's [`tag_mask`](crate::WorkerConfig::tag_mask),
+    /// and for a few others at a time.
     pub const fn masked(tag: Tag, mask: u64) -> Self {
         Self { tag, mask, source: None }
     }
@@ -107,16 +124,6 @@ impl Filter {
     #[must_use]
     pub const fn only_from(self, peer: Peer) -> Self {
         Self { source: Some(peer), ..self }
-    }
-
-    #[inline]
-    pub(super) const fn is_exact(&self) -> bool {
-        self.mask == u64::MAX
-    }
-
-    /// The one peer and the one tag that it accepts, where it names them.
-    pub(crate) fn key(&self) -> (Option<Peer>, Option<Tag>) {
-        (self.source, self.is_exact().then_some(self.tag))
     }
 
     #[inline]
@@ -144,18 +151,20 @@ pub struct Envelope {
     pub tag: Tag,
     /// The length that was sent, even if less was received.
     pub len: usize,
+    /// What the sender gave to [`Label::with_data`].
+    pub data: Option<u32>,
 }
 
 /// A message that no filter can match any more. Receive it, or
-/// [`discard`](super::Worker::discard) it: until then it takes up its sender's share of the store.
+/// [`discard`](super::Worker::discard) it: until then it counts against its sender's credits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[must_use = "receive it or discard it, or its sender will be held up"]
-#[doc(alias = "ucp_tag_message_h")]
+#[doc(alias("ucp_tag_message_h", "MPI_Message"))]
 pub struct Claimed {
     /// What it is.
     pub envelope: Envelope,
-    pub(super) token: Token,
+    pub(super) handle: Handle<kind::Message>,
 }
 
 /// What a receive is for. A [`Tag`], a [`Filter`] and a [`Claimed`] all convert into it.
@@ -205,10 +214,17 @@ pub struct ReceiveError {
     pub envelope: Option<Envelope>,
 }
 
+impl ReceiveError {
+    /// The result of a receive that has ended with `status`.
+    pub(super) fn check(status: Result<(), Error>, envelope: Option<Envelope>) -> Result<Envelope, Self> {
+        status.and(envelope.ok_or(Error::Canceled)).map_err(|error| Self { error, envelope })
+    }
+}
+
 impl fmt::Display for ReceiveError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)?;
-        let Some(Envelope { source, tag, len }) = self.envelope else { return Ok(()) };
+        let Some(Envelope { source, tag, len, .. }) = self.envelope else { return Ok(()) };
         write!(f, " ({len} bytes with tag {:#x} from peer {})", tag.0, source.index())
     }
 }

@@ -1,37 +1,48 @@
 //! Tagged messages, remote memory and atomics of any size, on top of [`IfaceOps`].
 //!
-//! `api/` has the public methods, by topic. They set a request up and hand it to `engine/`, which
-//! runs the stages of the protocol that [`proto`](crate::proto) chose. `matching/` pairs messages
-//! with receives, `credits` bounds what a peer may send unasked, and `wire` has the formats.
+//! | Folder | Holds |
+//! |---|---|
+//! | `api/` | the public methods, which check their arguments and start requests |
+//! | `protocols/` | each protocol, with its messages, states, handlers and cost |
+//! | `request/`, `peer/` | the state of each, and how it ends |
+//! | `matching/` | the posted and the unexpected queue |
+//! | `data/` | a request's local data, whatever owns it |
+//! | `storage/` | the containers under all of these |
+//!
+//! `dispatch` leads what arrives to its protocol, `send_queue` serves what waits to be sent, and
+//! `budget` sizes it all.
 
-mod address;
 mod api;
-mod credits;
+mod budget;
 #[allow(unsafe_code)]
 mod data;
-mod datatype;
-mod engine;
+mod dispatch;
 mod label;
 mod matching;
 mod peer;
+mod protocols;
 mod request;
+mod send_queue;
 mod state;
-pub(crate) mod wire;
+mod storage;
+mod wire;
 
 use core::fmt;
 
-pub use address::{RegionKey, WorkerAddress};
-pub use api::{PeerSnapshot, WorkerSnapshot};
-pub use datatype::{Pack, Returned, Sink, Source, Unpack};
+pub(crate) use api::Reception;
+pub use api::{PeerSnapshot, Scope, ScopedRequest, WorkerSnapshot};
+pub use data::{Pack, RawSlice, RawSliceMut, Returned, Sink, Source, Unpack};
 pub use label::{Claimed, Envelope, Event, Filter, Label, Peer, ReceiveError, Tag, Wanted};
-pub use request::{Finished, Request};
+pub use peer::{RegionKey, WorkerAddress};
+pub use request::{Completed, Finished, Request};
+pub use storage::{ReleasePages, Reservation};
 
-use self::engine::{Dispatcher, Engine};
-use self::request::Phase;
+use self::dispatch::Dispatcher;
 use self::state::State;
+use self::storage::Layout;
 use crate::memory::{Arena, Table};
 use crate::ops::{Awaited, Descriptors, IfaceOps, Interest, Internal};
-use crate::{Buffer, Config, Error, Instant, MAX_DEVICES, SetupError};
+use crate::{Config, Error, Instant, MAX_DEVICES, Resource, SetupError};
 
 /// Sends and receives messages of any size, and reaches into peers' memory, by whichever protocol
 /// is fastest.
@@ -49,16 +60,21 @@ use crate::{Buffer, Config, Error, Instant, MAX_DEVICES, SetupError};
 ///
 /// - [`Invalid::StaleHandle`](crate::Invalid::StaleHandle) for a peer, a request or a claimed
 ///   message that is gone, or is another worker's.
-/// - The peer's [`status`](Self::status), for an operation that needs an open peer.
-/// - [`Error::TryAgain`] from a `start_` call, beyond the peer's share of `max_requests`.
+/// - The peer's [`status`](Self::status), for an operation that needs an open peer. A `start_`
+///   call also takes one that is not connected yet, and its operation waits for that.
+/// - [`Error::TryAgain`] from a `start_` call, when `max_requests` or `memory_budget` leaves no
+///   request for it.
 ///
 /// An operation that was accepted can still end as [`Error::ConnectionLost`], [`Error::Closed`],
-/// [`Error::Canceled`] or [`Error::TimedOut`].
+/// [`Error::Canceled`], [`Error::TimedOut`] or [`Error::LimitReached`].
 #[doc(alias = "ucp_worker_h")]
 pub struct Worker<I> {
     /// Before the state, so that the devices have let go before any request's data is dropped.
     ifaces: Table<I>,
     state: State,
+    /// Ends the transfers' registrations, on dropping. It is a pointer because `Drop` can have no
+    /// bound that the type lacks.
+    release: fn(&mut Self),
 }
 
 impl Config {
@@ -70,7 +86,8 @@ impl Config {
 
 impl<I: IfaceOps> Worker<I> {
     /// A worker on one to four new ifaces, which were opened with `config`. It keeps them and all
-    /// its state in `storage`, which needs [`Config::worker_storage_bytes`].
+    /// its state in `storage`, which needs [`Config::worker_storage_bytes`]. Most of that is touched
+    /// only when it is needed.
     ///
     /// # Errors
     /// Names the setting that is wrong, or says that an iface has operations in flight.
@@ -78,7 +95,7 @@ impl<I: IfaceOps> Worker<I> {
     pub fn new<const N: usize>(
         mut ifaces: [I; N],
         config: &Config,
-        storage: Buffer,
+        storage: impl Into<Reservation>,
     ) -> Result<Self, SetupError> {
         const { assert!(1 <= N && N <= MAX_DEVICES, "a worker has one to four ifaces") };
         config.validate()?;
@@ -96,69 +113,90 @@ impl<I: IfaceOps> Worker<I> {
                 u64::MAX,
             )?;
         }
-        let arena = &mut Arena::new(storage, config.worker_storage_bytes::<I>(N))?;
-        let mut ifaces = arena.array(ifaces)?;
+        let layout = &mut Layout::new(storage.into(), config.worker_storage_bytes::<I>(N))?;
+        let mut ifaces = layout.arena.array(ifaces)?;
         // An allocator is likely to give a dropped worker's storage to the next.
-        arena.salt = ifaces.at(0).now().as_nanos();
+        layout.arena.salt = ifaces.at(0).now().as_nanos();
         ifaces.iter_mut().for_each(|iface| iface.enable_progress(crate::ops::Progress::all()));
-        Ok(Self { ifaces, state: State::new(arena, config, N)? })
+        Ok(Self { ifaces, state: State::new(layout, config, N)?, release: Self::release_requests })
     }
 
     /// Does a bounded amount of work on each iface, and returns how many events it handled.
     #[doc(alias = "ucp_worker_progress")]
-    #[inline(always)]
     pub fn progress(&mut self) -> usize {
-        let mut events =
-            self.ifaces.at_mut(0).progress(&mut Dispatcher { state: &mut self.state, iface: 0 });
-        if self.state.has_chores {
-            events += self.progress_rest();
+        let (state, mut events) = (&mut self.state, 0);
+        for (iface, index) in self.ifaces.iter_mut().zip(0..) {
+            events += iface.progress(&mut Dispatcher { state, iface: index });
+        }
+        self.state.retry_borrowing();
+        self.run_deferred_work();
+        if self.state.deadlines.earliest().is_some() {
+            events += self.expire();
+        }
+        if events == 0 {
+            self.state.now = self.ifaces[0].recent_time(Internal);
+            self.state.trim_if_due(self.state.now);
         }
         events
     }
 
-    #[inline(never)]
-    fn progress_rest(&mut self) -> usize {
-        let others = self.ifaces.iter_mut().zip(0..).skip(1);
-        let state = &mut self.state;
-        let events: usize = others
-            .map(|(iface, index)| iface.progress(&mut Dispatcher { state, iface: index }))
-            .sum();
-        let now = self.ifaces.at(0).recent_time(Internal);
-        if self.state.next_deadline.is_some_and(|deadline| now >= deadline) {
-            events + self.expire(now)
-        } else {
-            events
+    /// Does what handlers and calls have left until every iface is at hand. Each call of the
+    /// program's that changes the state ends with this.
+    #[inline]
+    fn run_deferred_work(&mut self) {
+        if self.state.has_deferred_work {
+            self.drain_deferred_work();
         }
     }
 
-    /// Acts on every deadline that has passed, and finds the next.
-    #[cold]
-    fn expire(&mut self, now: Instant) -> usize {
-        let mut expired = 0;
-        (self.state.next_deadline, self.state.has_chores) = (None, self.ifaces.len() > 1);
-        if core::mem::take(&mut self.state.has_unwound) {
-            for slot in self.state.peers.slots() {
-                if let Some(peer) = self.state.peers.token(slot).map(Peer) {
-                    self.engine_for(peer).serve(peer);
-                }
+    /// The program's own code runs last, so that it finds all the rest done. If it unwinds, the next
+    /// call goes on from there.
+    fn drain_deferred_work(&mut self) {
+        let state = &mut self.state;
+        loop {
+            if let Some(peer) = state.ready.pop_front(&mut state.peers) {
+                state.peers[peer].service.is_ready = false;
+                state.serve(peer, &mut self.ifaces);
+            } else if let Some(request) = state.deregistrations.pop_front(&mut state.requests) {
+                state.deregister(request, &mut self.ifaces);
+            } else if let Some(request) = state.notifications.front() {
+                state.notify(request);
+            } else {
+                state.has_deferred_work = false;
+                return;
             }
         }
-        for slot in self.state.tasks.slots_to_last_used() {
-            let task = &mut self.state.tasks[slot];
-            let (Some(deadline), phase @ (Phase::Posted | Phase::Running)) =
-                (task.deadline.take(), task.phase)
-            else {
-                continue;
-            };
-            let iface = task.transfer.iface;
-            match phase {
-                _ if now < deadline => self.state.set_deadline(slot, deadline),
-                Phase::Posted => self.state.unpost(slot, Error::TimedOut),
-                _ => self.engine(iface).expire(slot),
+    }
+
+    /// Acts on every deadline that has passed, and returns how many had.
+    fn expire(&mut self) -> usize {
+        let (now, mut expired) = (self.now(), 0);
+        self.state.now = now;
+        while let Some((_, id)) = self.state.deadlines.earliest().filter(|&(deadline, _)| deadline <= now) {
+            self.state.deadlines.clear(&mut self.state.requests, id);
+            match self.state.requests[id].as_active() {
+                Some(active) if active.device.is_deregistering => self.state.deregister(id, &mut self.ifaces),
+                _ => self.state.expire(id),
             }
-            expired += usize::from(now >= deadline);
+            self.run_deferred_work();
+            expired += 1;
         }
         expired
+    }
+
+    /// Leaks the data that a device or a peer could still reach, and finishes the datatypes.
+    fn release_requests(&mut self) {
+        let mut next = self.state.requests.next_used(None);
+        while let Some(id) = next {
+            let is_unreachable = self.state.try_deregister(id, &mut self.ifaces);
+            let request = &mut self.state.requests[id];
+            if !is_unreachable {
+                request.data.forget();
+            } else if core::mem::take(&mut request.attach().needs_finish) {
+                request.data.finish();
+            }
+            next = self.state.requests.next_used(next);
+        }
     }
 
     /// The ifaces, in the order in which they were given.
@@ -178,23 +216,23 @@ impl<I: IfaceOps> Worker<I> {
     /// As for [`IfaceOps::arm`].
     #[doc(alias = "ucp_worker_arm")]
     pub fn arm(&mut self) -> Result<(), Error> {
+        if self.state.has_deferred_work {
+            return Err(Error::TryAgain(Resource::Events));
+        }
         self.ifaces.iter_mut().try_for_each(|iface| iface.arm(Interest::all()))
     }
 
     /// When `progress` must next run, even if nothing arrives.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.ifaces.iter().map(I::next_deadline).fold(self.state.next_deadline, Instant::earliest)
+        let deadline = self.state.deadlines.earliest().map(|(deadline, _)| deadline);
+        let own = Instant::earliest(deadline, self.state.next_trim);
+        self.ifaces.iter().map(I::next_deadline).fold(own, Instant::earliest)
     }
+}
 
-    #[inline(always)]
-    fn engine(&mut self, iface: u8) -> Engine<'_, I> {
-        Engine { state: &mut self.state, iface: self.ifaces.at_mut(iface.into()) }
-    }
-
-    /// The engine for a peer that exists.
-    #[inline(always)]
-    fn engine_for(&mut self, peer: Peer) -> Engine<'_, I> {
-        self.engine(self.state.peers[peer.0.slot()].iface)
+impl<I> Drop for Worker<I> {
+    fn drop(&mut self) {
+        (self.release)(self);
     }
 }
 
@@ -214,8 +252,8 @@ impl<I> fmt::Debug for Worker<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Worker")
             .field("ifaces", &self.ifaces.len())
-            .field("peers", &self.state.peers.in_use())
-            .field("requests", &self.state.tasks.in_use())
+            .field("peers", &self.state.peers.len())
+            .field("requests", &self.state.requests.len())
             .finish_non_exhaustive()
     }
 }

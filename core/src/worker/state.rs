@@ -1,211 +1,166 @@
 //! All of a worker but its ifaces.
 
-use super::Peer;
-use super::credits::{Allowance, Room};
-use super::matching::{Posted, Store};
-use super::peer::PeerState;
-use super::request::{Phase, Task};
-use crate::collections::{Pool, Queue, Slot, Token};
-use crate::memory::{Arena, Table};
-use crate::ops::Endpoint;
+use core::time::Duration;
+
+use super::budget::{Budget, Capacities, PeerLimits, RESERVED_REQUESTS};
+use super::dispatch::Directory;
+use super::label::Peer;
+use super::matching::{PostedQueue, UnexpectedQueue};
+use super::peer::{self, PeerState, Peers};
+use super::protocols::AtomicReplies;
+use super::request::{self, Deadlines, REQUEST_BYTES, RequestList, Requests};
+use super::storage::{Index, Layout, List, Slab, kind};
 use crate::proto::Cache;
-use crate::unwind::guarded;
 use crate::{Config, Error, Instant, Invalid, Resource, SetupError, WorkerConfig};
 
-/// The peer of the endpoint that has this generation.
-#[derive(Clone, Copy, Debug)]
-struct Listing {
-    generation: u32,
-    peer: Peer,
-}
+/// The most requests that each peer is guaranteed, however many the others have.
+const GUARANTEED_REQUESTS: usize = 16;
+/// Unused storage beyond this is released after `TRIM_DELAY`, in case another burst follows.
+const SPARE_BYTES: usize = 256 << 10;
+const TRIM_DELAY: Duration = Duration::from_millis(100);
+/// Unused storage beyond this is released by the first `progress` that finds nothing to do.
+const MAX_SPARE_BYTES: usize = 16 << 20;
 
-impl Listing {
-    /// No endpoint's generation is even.
-    const NONE: Self = Self { generation: 0, peer: Peer(Token::from_bits(0)) };
-}
-
-#[derive(Debug)]
 pub struct State {
     pub config: WorkerConfig,
-    /// What each peer is promised, and how much of it is returned at a time.
-    pub allowance: Allowance,
-    pub batch: Room,
-    pub peers: Pool<PeerState>,
-    /// For each iface in turn, the peer of each of its endpoints.
-    directory: Table<Listing>,
-    /// Peers that have ended, which the program has not heard of.
-    pub ended: Queue,
-    /// A peer has ended, and the futures that wait have not been told.
-    pub has_lost_peer: bool,
-    pub(super) tasks: Pool<Task>,
-    pub posted: Posted,
-    pub store: Store,
+    /// What each peer is promised.
+    pub limits: PeerLimits,
+    pub budget: Budget,
+    /// The budget's free bytes when it last refused a peer, until more have come free.
+    pub budget_refused_at: Option<usize>,
+
+    pub peers: Peers,
+    pub directory: Directory,
+    /// The peers that have something to send, or to tear down.
+    pub ready: List<kind::Peer, { peer::READY }>,
+    /// The peers that have ended, and that the program has not heard of.
+    pub ended: List<kind::Peer, { peer::ENDED }>,
+
+    pub requests: Requests,
+    /// While there are fewer requests than this, there is no limit to check.
+    unchecked_requests: usize,
+    /// The last requests, which only a peer that has less than its guaranteed number can take.
+    guaranteed_requests: usize,
+    pub posted: PostedQueue,
+    pub unexpected: UnexpectedQueue,
+    pub atomic_replies: AtomicReplies,
+    pub deadlines: Deadlines,
+    /// The requests whose transfer's registration must end.
+    pub deregistrations: RequestList<{ request::ENDING }>,
+    /// The requests that have ended, and have some of the program's code to run.
+    pub notifications: RequestList<{ request::ENDING }>,
+    /// The requests that have ended, and have a word of the program's.
+    pub completions: RequestList<{ request::ENDING }>,
+    /// The requests of the scope that is open.
+    pub scoped: RequestList<{ request::SCOPE }>,
+    /// One of `ready`, `deregistrations` and `notifications` may have an item.
+    pub has_deferred_work: bool,
+
     pub cache: Cache,
-    /// No request's deadline is earlier than this.
-    pub next_deadline: Option<Instant>,
-    /// The program's code has unwound, perhaps past a call that would have served a peer.
-    pub has_unwound: bool,
-    /// There are other ifaces than the first, or there is a deadline.
-    pub has_chores: bool,
+    /// The latest reading of the clock. It is fresh wherever a deadline is set from it.
+    pub now: Instant,
+    pub next_trim: Option<Instant>,
     pub next_warning: Instant,
 }
 
 impl State {
     pub const fn storage_bytes(config: &Config, ifaces: usize) -> usize {
-        let (peers, tasks) = (config.max_endpoints as usize, config.worker.max_requests as usize);
-        let tables = Pool::<PeerState>::storage_bytes(peers)
-            + Arena::table_bytes::<Listing>(ifaces * peers)
-            + Pool::<Task>::storage_bytes(tasks)
-            + Posted::storage_bytes(tasks)
-            + Cache::storage_bytes(config.worker.protocol_tables);
-        tables.saturating_add(Store::storage_bytes(peers, Allowance::of(config)))
+        let most = Capacities::of(config);
+        (Peers::storage_bytes(most.peers) + Directory::storage_bytes(ifaces, most.peers))
+            .saturating_add(Requests::storage_bytes(most.requests))
+            .saturating_add(Index::<kind::Request>::storage_bytes(most.requests))
+            .saturating_add(Deadlines::storage_bytes(most.requests))
+            .saturating_add(UnexpectedQueue::storage_bytes(most.messages, most.nodes, most.cells))
+            .saturating_add(AtomicReplies::storage_bytes(most.atomic_replies))
+            .saturating_add(Cache::storage_bytes(config.worker.protocol_tables))
     }
 
-    pub fn new(arena: &mut Arena, config: &Config, ifaces: usize) -> Result<Self, SetupError> {
-        let (peers, tasks) = (config.max_endpoints.into(), config.worker.max_requests.into());
-        let allowance = Allowance::of(config);
+    pub fn new(layout: &mut Layout, config: &Config, ifaces: usize) -> Result<Self, SetupError> {
+        let (most, tag_mask) = (Capacities::of(config), config.worker.tag_mask);
+        let reserved = most.requests.min(RESERVED_REQUESTS);
+        let guaranteed = (GUARANTEED_REQUESTS * most.peers).min(reserved / 2);
+        // With one peer there is nobody to keep any for.
+        let guaranteed_requests = if most.peers > 1 { guaranteed } else { 0 };
         Ok(Self {
             config: config.worker.clone(),
-            allowance,
-            batch: allowance.batch(),
-            peers: Pool::new(arena, peers)?,
-            directory: arena.table(ifaces * peers, |_| Listing::NONE)?,
-            ended: Queue::default(),
-            has_lost_peer: false,
-            tasks: Pool::new(arena, tasks)?,
-            posted: Posted::new(arena, tasks)?,
-            cache: Cache::new(arena, config.worker.protocol_tables)?,
-            store: Store::new(arena, peers, allowance)?,
-            next_deadline: None,
-            has_unwound: false,
-            has_chores: ifaces > 1,
+            limits: PeerLimits::of(config),
+            budget: Budget::new(config),
+            budget_refused_at: None,
+            cache: Cache::new(&mut layout.arena, config.worker.protocol_tables)?,
+            directory: Directory::new(&mut layout.arena, ifaces, most.peers)?,
+            peers: Slab::new(layout, most.peers)?,
+            ready: List::EMPTY,
+            ended: List::EMPTY,
+            requests: Slab::new(layout, most.requests)?,
+            unchecked_requests: reserved - guaranteed_requests,
+            guaranteed_requests,
+            posted: PostedQueue::new(layout, most.requests, tag_mask)?,
+            unexpected: UnexpectedQueue::new(layout, [most.messages, most.nodes, most.cells], tag_mask)?,
+            atomic_replies: Slab::new(layout, most.atomic_replies)?,
+            deadlines: Deadlines::new(layout, most.requests)?,
+            deregistrations: List::EMPTY,
+            notifications: List::EMPTY,
+            completions: List::EMPTY,
+            scoped: List::EMPTY,
+            has_deferred_work: false,
+            now: Instant::default(),
+            next_trim: None,
             next_warning: Instant::default(),
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn peer(&self, peer: Peer) -> Result<&PeerState, Invalid> {
         self.peers.get(peer.0).ok_or(Invalid::StaleHandle)
     }
 
-    /// A peer to which operations can be started.
-    #[inline(always)]
-    pub fn open_peer(&mut self, peer: Peer) -> Result<&mut PeerState, Error> {
-        let state = self.peers.get_mut(peer.0).ok_or(Invalid::StaleHandle)?;
-        state.status.map(|()| state)
+    /// How many more requests there can be now.
+    pub fn free_requests(&self) -> usize {
+        let len = self.requests.len();
+        let unborrowed = RESERVED_REQUESTS.saturating_sub(len);
+        (self.requests.capacity() - len).min(unborrowed + self.budget.free_bytes(len) / REQUEST_BYTES)
     }
 
-    #[inline(always)]
-    pub fn peer_of(&self, iface: u8, endpoint: Endpoint) -> Option<Peer> {
-        let listing = self.directory.get(self.listing(iface, endpoint))?;
-        (listing.generation == endpoint.0.generation()).then_some(listing.peer)
-    }
-
-    pub fn list(&mut self, iface: u8, endpoint: Endpoint, peer: Option<Peer>) {
-        let listing = |peer| Listing { generation: endpoint.0.generation(), peer };
-        *self.directory.at_mut(self.listing(iface, endpoint)) = peer.map_or(Listing::NONE, listing);
-    }
-
-    #[inline(always)]
-    fn listing(&self, iface: u8, endpoint: Endpoint) -> usize {
-        usize::from(iface) * self.peers.capacity() + endpoint.index()
-    }
-
-    /// A new request, with no data yet.
-    #[inline(always)]
-    pub(super) fn new_task(&mut self) -> Result<(Token, &mut Task), Error> {
-        let (token, task) = self.tasks.claim().ok_or(Error::TryAgain(Resource::Requests))?;
-        (task.envelope, task.deadline) = (None, None);
-        Ok((token, task))
-    }
-
-    /// A new request to `peer`, which cannot take all of them for itself.
+    /// Checks that there can be one more request, for an operation to `peer` or for a receive.
     #[inline]
-    pub(super) fn new_task_for(&mut self, peer: Peer) -> Result<(Token, &mut Task), Error> {
-        let running = self.open_peer(peer)?.tasks;
-        if self.is_whole_share(running) {
-            return Err(Error::TryAgain(Resource::Requests));
-        }
-        self.new_task()
-    }
-
-    /// Whether a peer that has this many requests running can start no more.
-    #[inline(always)]
-    pub fn is_whole_share(&self, running: u16) -> bool {
-        usize::from(running) >= self.tasks.available() && self.peers.capacity() > 1
-    }
-
-    /// Has a request freed when it ends, or now if it has. A receive that is posted ends now.
-    pub fn abandon(&mut self, slot: Slot) {
-        let task = &mut self.tasks[slot];
-        (task.is_abandoned, task.waker) = (true, None);
-        match task.phase {
-            Phase::Posted => self.unpost(slot, Error::Canceled),
-            Phase::Done(status) => self.complete(slot, status),
-            Phase::Idle | Phase::Running => {}
+    pub fn admit_request(&self, peer: Option<Peer>) -> Result<(), Error> {
+        if self.requests.len() < self.unchecked_requests || self.has_request_for(peer) {
+            Ok(())
+        } else {
+            Err(self.lack_of_requests())
         }
     }
 
-    /// Ends a receive that has matched nothing.
-    pub fn unpost(&mut self, slot: Slot, error: Error) {
-        self.posted.remove(slot, &self.tasks[slot].filter);
-        self.complete(slot, Err(error));
+    /// A peer can take nearly all the requests, but none of those that are kept for the others.
+    fn has_request_for(&self, peer: Option<Peer>) -> bool {
+        let running = peer.and_then(|peer| self.peers.get(peer.0)).map_or(0, |peer| peer.running);
+        let share = (self.guaranteed_requests / self.peers.capacity()).max(1);
+        self.free_requests() > if running < share { 0 } else { self.guaranteed_requests }
     }
 
-    /// Ends a request that is in no queue, and holds nothing of the iface's.
-    #[inline(always)]
-    pub fn complete(&mut self, slot: Slot, status: Result<(), Error>) {
-        let task = &mut self.tasks[slot];
-        task.phase = Phase::Done(status);
-        if task.is_abandoned | task.waker.is_some() | task.data.needs_finish() {
-            self.notify(slot);
+    /// The refusal of a request, which names the limit that it has run into.
+    pub fn lack_of_requests(&self) -> Error {
+        let free = self.config.max_requests as usize - self.requests.len();
+        Error::TryAgain(if free > self.free_requests() { Resource::MemoryBudget } else { Resource::Requests })
+    }
+
+    /// Releases the storage that a burst has left unused, once that is due at `now`.
+    #[inline]
+    pub fn trim_if_due(&mut self, now: Instant) {
+        let spare = self.requests.spare_bytes() + self.unexpected.spare_bytes();
+        if spare <= SPARE_BYTES {
+            self.next_trim = None;
+        } else if spare > MAX_SPARE_BYTES || now >= *self.next_trim.get_or_insert(now + TRIM_DELAY) {
+            self.trim();
         }
     }
 
-    #[inline(never)]
-    fn notify(&mut self, slot: Slot) {
-        let steps = |state: &mut Self| {
-            let task = &mut state.tasks[slot];
-            task.data.finish();
-            if let Some(waker) = task.waker.take() {
-                waker.wake();
-            }
-            if core::mem::take(&mut task.is_abandoned) {
-                state.free(slot);
-            }
-        };
-        // No step is taken twice, so a second run takes just those that are left.
-        guarded(self, steps, |state| {
-            state.note_unwinding();
-            steps(state);
-        });
-    }
-
-    /// Has the next `progress` look at every peer and every deadline again.
     #[cold]
-    pub fn note_unwinding(&mut self) {
-        (self.has_unwound, self.next_deadline) = (true, Some(Instant::default()));
-        self.has_chores = true;
-    }
-
-    /// Ends a receive whose datatype has unwound, and that is in no queue.
-    #[cold]
-    pub fn end_unwound(&mut self, slot: Slot) {
-        self.note_unwinding();
-        self.complete(slot, Err(Error::Unpack));
-    }
-
-    /// Frees a request that has ended, or never began.
-    pub fn free(&mut self, slot: Slot) {
-        let task = &mut self.tasks[slot];
-        task.phase = Phase::Idle;
-        task.data.clear();
-        self.tasks.release(slot);
-    }
-
-    pub fn set_deadline(&mut self, slot: Slot, deadline: Instant) {
-        self.tasks[slot].deadline = Some(deadline);
-        self.has_chores = true;
-        self.next_deadline = Instant::earliest(self.next_deadline, Some(deadline));
+    fn trim(&mut self) {
+        self.next_trim = None;
+        self.posted.index.trim(&mut self.requests);
+        self.requests.trim();
+        self.deadlines.trim();
+        self.unexpected.trim();
     }
 }

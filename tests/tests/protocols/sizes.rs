@@ -290,7 +290,7 @@ fn no_protocol_that_can_be_forced_costs_less_than_the_automatic_choice(rig: &Rig
     let cost = |p: &Duo, len: usize| {
         let (name, len) = (protocol_for(p, Operation::Send, len), len as u64);
         let explanation = p.a.explain(p.ab, Selector::new(Operation::Send)).unwrap();
-        let offer = explanation.offers().find(|offer| offer.name() == name).unwrap();
+        let offer = explanation.estimates().find(|offer| offer.name() == name).unwrap();
         let cost = offer.ranges().iter().find(|range| len <= range.max).unwrap().single;
         cost.fixed_ns() + cost.ns_per_byte() * len as f64
     };

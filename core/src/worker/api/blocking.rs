@@ -1,45 +1,46 @@
 //! The calls that borrow plain slices, and so must see their request through.
 
-use crate::ops::{IfaceOps, Waiting};
-use crate::worker::{
-    Envelope, Event, Label, Pack, Peer, ReceiveError, RegionKey, Returned, Unpack, Wanted, Worker,
-};
-use crate::{Atomic, Error, Wait, Word};
+use core::mem::transmute;
+use core::ptr::NonNull;
+
+use crate::ops::IfaceOps;
+use crate::worker::data::Lent;
+use crate::worker::protocols::eager;
+use crate::worker::{Envelope, Event, Label, Pack, Peer, ReceiveError, RegionKey, Request, Sink, Source, Unpack, Wanted, Worker};
+use crate::{Atomic, Error, Invalid, Refused, Wait, Word};
 
 /// # Blocking calls
 ///
 /// Each makes progress until it is over, and is refused as its non-blocking form is, except that
-/// it waits instead of saying "try again". When `wait` runs out, the request is stopped as by a
-/// [deadline](Self::set_deadline): the call gives [`Error::TimedOut`] or, if the request finishes
-/// after all, its result. That can take up to `cancel_timeout` more.
+/// it waits instead of saying "try again", and needs a peer that is connected. When `wait` runs
+/// out, the request is stopped as by a [deadline](Self::set_deadline), and the call gives
+/// [`Error::TimedOut`] or [`Error::LimitReached`].
 ///
-/// Nothing touches a slice once its call has returned or unwound. Unwinding fails the peer.
+/// Nothing touches a slice once its call has returned or unwound. So if the device is in the middle
+/// of a transfer on the slice, the call sees that through. If the transfer stalls for
+/// `cancel_timeout`, or the call unwinds, the peer is failed.
 impl<I: IfaceOps> Worker<I> {
     /// Sends `bytes`, of any size, as [`start_send`](Self::start_send) does.
     #[inline]
-    pub fn send(
-        &mut self,
-        to: Peer,
-        label: impl Into<Label>,
-        bytes: &[u8],
-        wait: impl Wait,
-    ) -> Result<(), Error> {
-        let label = label.into();
-        if self.send_short(to, label, bytes) {
+    pub fn send(&mut self, to: Peer, label: impl Into<Label>, bytes: &[u8], wait: impl Wait) -> Result<(), Error> {
+        let (peer, label) = (self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?, label.into());
+        if eager::send_if_copied(peer, &mut self.ifaces, label, bytes) {
             return Ok(());
         }
-        self.send_lent(to, label, bytes, wait)
+        // SAFETY: a send only reads its data, and this call frees the request.
+        self.send_lent(to, label, unsafe { Lent::new(NonNull::from(bytes)) }, wait)
     }
 
-    /// Sends what `source` packs: a list of slices, say.
-    pub fn send_packed(
-        &mut self,
-        to: Peer,
-        label: impl Into<Label>,
-        source: &mut dyn Pack,
-        wait: impl Wait,
-    ) -> Result<(), Error> {
+    /// Sends what `source` packs: a header and a payload as a list of slices, say.
+    pub fn send_packed(&mut self, to: Peer, label: impl Into<Label>, source: &mut dyn Pack, wait: impl Wait) -> Result<(), Error> {
+        // SAFETY: this call frees the request, so the erased lifetime is never outlived.
+        let source = unsafe { Lent::new(transmute::<NonNull<dyn Pack + '_>, NonNull<dyn Pack>>(source.into())) };
         self.send_lent(to, label.into(), source, wait)
+    }
+
+    fn send_lent(&mut self, to: Peer, label: Label, data: impl Source, wait: impl Wait) -> Result<(), Error> {
+        self.status(to)?;
+        self.see_through(data, wait, |worker, data| worker.start_send(to, label, data))?.status
     }
 
     /// Receives a message into the start of `into`, as [`start_receive`](Self::start_receive) does.
@@ -47,75 +48,54 @@ impl<I: IfaceOps> Worker<I> {
     /// # Errors
     /// [`Error::Truncated`] for a message that is too long, which fills `into`. The error has its
     /// envelope.
-    pub fn receive(
-        &mut self,
-        wanted: impl Into<Wanted>,
-        into: &mut [u8],
-        wait: impl Wait,
-    ) -> Result<Envelope, ReceiveError> {
-        self.receive_lent(wanted.into(), into, wait)
+    pub fn receive(&mut self, wanted: impl Into<Wanted>, into: &mut [u8], wait: impl Wait) -> Result<Envelope, ReceiveError> {
+        // SAFETY: the borrow is exclusive, and this call frees the request.
+        self.receive_lent(wanted.into(), unsafe { Lent::new(NonNull::from(into)) }, wait)
     }
 
     /// Receives a message into `sink`: a list of slices, say.
-    pub fn receive_unpacked(
-        &mut self,
-        wanted: impl Into<Wanted>,
-        sink: &mut dyn Unpack,
-        wait: impl Wait,
-    ) -> Result<Envelope, ReceiveError> {
+    pub fn receive_unpacked(&mut self, wanted: impl Into<Wanted>, sink: &mut dyn Unpack, wait: impl Wait) -> Result<Envelope, ReceiveError> {
+        // SAFETY: this call frees the request, so the erased lifetime is never outlived.
+        let sink = unsafe { Lent::new(transmute::<NonNull<dyn Unpack + '_>, NonNull<dyn Unpack>>(sink.into())) };
         self.receive_lent(wanted.into(), sink, wait)
     }
 
+    fn receive_lent(&mut self, wanted: Wanted, data: impl Sink, wait: impl Wait) -> Result<Envelope, ReceiveError> {
+        let finished = self.see_through(data, wait, |worker, data| worker.start_receive(wanted, data))?;
+        ReceiveError::check(finished.status, finished.envelope)
+    }
+
     /// Writes `bytes`, of any size, as [`start_put`](Self::start_put) does.
-    pub fn put(
-        &mut self,
-        to: Peer,
-        key: &RegionKey,
-        offset: u64,
-        bytes: &[u8],
-        wait: impl Wait,
-    ) -> Result<(), Error> {
-        self.put_lent(to, key, offset, bytes, wait)
+    pub fn put(&mut self, to: Peer, key: &RegionKey, offset: u64, bytes: &[u8], wait: impl Wait) -> Result<(), Error> {
+        self.status(to)?;
+        // SAFETY: a put only reads its data, and this call frees the request.
+        let data = unsafe { Lent::new(NonNull::from(bytes)) };
+        self.see_through(data, wait, |worker, data| worker.start_put(to, key, offset, data))?.status
     }
 
     /// Fills `into`, of any size.
-    pub fn get(
-        &mut self,
-        from: Peer,
-        key: &RegionKey,
-        offset: u64,
-        into: &mut [u8],
-        wait: impl Wait,
-    ) -> Result<(), Error> {
-        self.get_lent(from, key, offset, into, wait)
+    pub fn get(&mut self, from: Peer, key: &RegionKey, offset: u64, into: &mut [u8], wait: impl Wait) -> Result<(), Error> {
+        self.status(from)?;
+        // SAFETY: the borrow is exclusive, and this call frees the request.
+        let data = unsafe { Lent::new(NonNull::from(into)) };
+        self.see_through(data, wait, |worker, data| worker.start_get(from, key, offset, data))?.status
     }
 
     /// Performs `atomic` as [`start_atomic`](Self::start_atomic) does, and returns the old value.
-    pub fn atomic<W: Word + Returned>(
-        &mut self,
-        to: Peer,
-        key: &RegionKey,
-        offset: u64,
-        atomic: Atomic<W>,
-        wait: impl Wait,
-    ) -> Result<W, Error> {
-        let start = |worker: &mut Self| Ok(worker.start_atomic(to, key, offset, atomic)?.0);
-        self.see_through(wait, start).map(W::truncate)
+    pub fn atomic<W: Word>(&mut self, to: Peer, key: &RegionKey, offset: u64, atomic: Atomic<W>, wait: impl Wait) -> Result<W, Error> {
+        self.status(to)?;
+        self.block_on(wait, |worker| worker.start_atomic(to, key, offset, atomic))
     }
 
     /// Flushes a peer, as [`start_flush`](Self::start_flush) does.
     pub fn flush(&mut self, peer: Peer, wait: impl Wait) -> Result<(), Error> {
-        self.see_through(wait, |worker| Ok(worker.start_flush(peer)?.0)).map(drop)
+        self.status(peer)?;
+        self.block_on(wait, |worker| worker.start_flush(peer))
     }
 
     /// Flushes every peer, as [`poll_flush_all`](Self::poll_flush_all) does.
     pub fn flush_all(&mut self, wait: impl Wait) -> Result<(), Error> {
-        let (mut waiting, mut events) = (Waiting::new(wait), 1);
-        while !self.poll_flush_all() {
-            waiting.pause(events, self)?;
-            events = self.progress_outlined();
-        }
-        Ok(())
+        self.progress_until(|worker| worker.poll_flush_all().then_some(()), wait)
     }
 
     /// Makes progress until there is an [event](Self::next_event), and takes it.
@@ -123,22 +103,23 @@ impl<I: IfaceOps> Worker<I> {
     /// # Errors
     /// [`Error::TimedOut`].
     pub fn wait_event(&mut self, wait: impl Wait) -> Result<Event, Error> {
-        let mut waiting = Waiting::new(wait);
-        loop {
-            let events = self.progress_outlined();
-            match self.next_event() {
-                Some(event) => return Ok(event),
-                None => waiting.pause(events, self)?,
-            }
-        }
+        self.progress();
+        self.progress_until(Self::next_event, wait)
     }
 
     /// Closes a peer, as [`start_close`](Self::start_close) does. If the time runs out, it is aborted.
     pub fn close(&mut self, peer: Peer, wait: impl Wait) -> Result<(), Error> {
-        let closed = self.see_through(wait, |worker| Ok(worker.start_close(peer)?.0));
-        // The time may have run out while no request was free.
+        let closed = self.block_on(wait, |worker| worker.start_close(peer));
+        // The time ran out while no request was free.
+        if let Err(Error::LimitReached(_)) = closed {
+            self.abort(peer)?;
+        }
         closed
-            .map(drop)
-            .inspect_err(|&error| _ = (error == Error::TimedOut).then(|| self.abort(peer)))
+    }
+
+    /// Sees a request through that has no data of the program's.
+    fn block_on<T: 'static>(&mut self, wait: impl Wait, mut start: impl FnMut(&mut Self) -> Result<Request<T>, Error>) -> Result<T, Error> {
+        let start = |worker: &mut Self, returned| start(worker).map_err(|error| Refused { error, returned });
+        self.see_through((), wait, start)?.into_result()
     }
 }

@@ -1,73 +1,188 @@
-//! What the futures of [`task`](crate::task) need of requests and peers.
+//! What the futures of [`task`](crate::task) need of the worker.
+//!
+//! A future's receive is posted and matched like any other. But the future can be dropped until it
+//! has returned its message, so the message stays *reserved* until then, and can be put back.
 
-use core::task::{Poll, Waker};
+use core::task::Waker;
 
 use crate::ops::IfaceOps;
-use crate::worker::request::Phase;
-use crate::worker::{Peer, Request, Worker};
-use crate::{Buffer, Error};
+use crate::worker::data::Incoming;
+use crate::worker::matching::{Body, Message, Place};
+use crate::worker::protocols::Binding;
+use crate::worker::request::{ReceiveMode, Taker};
+use crate::worker::storage::MessageId;
+use crate::worker::{Claimed, Envelope, Filter, Finished, Peer, ReceiveError, Request, Wanted, Worker};
+use crate::{Buffer, Error, Invalid, Refused};
+
+/// How a future's receive has ended.
+pub(crate) enum Reception {
+    Received(Result<Envelope, ReceiveError>),
+    /// The message is the future's, and has yet to be received.
+    Reserved(Claimed),
+}
 
 impl<I: IfaceOps> Worker<I> {
-    /// Takes a request that has ended, and gives its old value. Its buffer goes to `home`.
-    pub(crate) fn poll_erased(
-        &mut self,
-        request: Request<()>,
-        home: &mut Buffer,
-        waker: &Waker,
-    ) -> Poll<Result<u64, Error>> {
-        match self.take_erased(request, home) {
-            Some(result) => Poll::Ready(result),
-            None => self.set_waker(request, waker).map(|()| Poll::Pending)?,
+    /// The record of a reserved message, unless its peer has been removed.
+    fn reserved(&self, message: Claimed) -> Result<&Message, Error> {
+        let record = self.state.unexpected.messages.get(message.handle);
+        record.filter(|record| record.place == Place::Reserved).ok_or(Error::Canceled)
+    }
+
+    /// Reserves the message that a new receive would take, if that has arrived.
+    pub(crate) fn reserve(&mut self, wanted: &Wanted) -> Result<Option<Claimed>, Error> {
+        Ok(self.look_for(wanted)?.map(|message| self.set_aside(message, Place::Reserved)))
+    }
+
+    /// Posts a future's receive, for which nothing could be reserved. With no buffer, it only
+    /// reserves its message.
+    pub(crate) fn post_revocable(&mut self, filter: Filter, buffer: Buffer) -> Result<Request<Buffer>, Refused<Buffer>> {
+        let mode = if buffer.is_empty() { ReceiveMode::Reserve } else { ReceiveMode::Revocable };
+        let request = self.state.new_request::<Buffer, Incoming>(None, buffer)?;
+        self.state.post(request.id, filter, mode);
+        Ok(Request::new(request))
+    }
+
+    /// Whether a reserved message's payload has yet to come, and so needs a request.
+    pub(crate) fn is_coming(&self, message: Claimed) -> bool {
+        self.reserved(message).is_ok_and(Message::is_coming)
+    }
+
+    /// Whether a reserved message's payload is in a future's buffer, or on its way there.
+    pub(crate) fn is_held(&self, message: Claimed) -> bool {
+        self.reserved(message).is_ok_and(|record| matches!(record.body, Body::Held))
+    }
+
+    /// Starts to receive a reserved message whose payload has yet to come.
+    pub(crate) fn start_revocable(&mut self, message: Claimed, buffer: Buffer) -> Result<Request<Buffer>, Refused<Buffer>> {
+        let request = self.state.new_request::<Buffer, Incoming>(None, buffer)?;
+        self.state.bind(request.id, Binding { message: message.handle.id, posted: None }, ReceiveMode::Revocable);
+        Ok(Request::new(request))
+    }
+
+    /// Takes over the request that a dropped future left with a reserved message, if there is one.
+    pub(crate) fn adopt(&mut self, message: Claimed) -> Option<Request<Buffer>> {
+        let holder = self.reserved(message).ok()?.receive?;
+        self.state.requests[holder].attach().taker = Taker::Program;
+        Some(Request::new(self.state.requests.handle(holder)))
+    }
+
+    /// Receives a reserved message now, if the worker's own storage has all that there is of it.
+    pub(crate) fn read_reserved(&mut self, message: Claimed, into: &mut [u8]) -> Option<Result<Envelope, ReceiveError>> {
+        let fits = if message.envelope.len <= into.len() { Ok(()) } else { Err(Error::Truncated) };
+        let status = match self.reserved(message) {
+            Ok(record) if record.is_coming() || record.receive.is_some() => return None,
+            Ok(_) => self.state.unexpected.read(message.handle.id, |offset, bytes| {
+                let room = into.get_mut(offset..).unwrap_or_default();
+                let len = room.len().min(bytes.len());
+                room[..len].copy_from_slice(&bytes[..len]);
+                Ok(())
+            }),
+            Err(error) => Err(error),
+        };
+        self.discard_reserved(message);
+        Some(ReceiveError::check(status.and(fits), Some(message.envelope)))
+    }
+
+    /// Drops a reserved message. To its sender, it has been received.
+    pub(crate) fn discard_reserved(&mut self, message: Claimed) {
+        if self.reserved(message).is_ok() {
+            self.state.discard(message.handle.id);
         }
     }
 
-    /// Gives up a request. If it has ended, its buffer goes to `home`.
-    pub(crate) fn abandon_erased(&mut self, request: Request<()>, home: &mut Buffer) {
-        if self.take_erased(request, home).is_none() && self.is_finished(request).is_ok() {
-            self.state.abandon(request.0.slot());
+    /// Returns a reserved message to its place, for the next receive.
+    pub(crate) fn unreserve(&mut self, message: Claimed) {
+        if self.reserved(message).is_ok() {
+            self.state.put_back(message.handle.id);
         }
     }
 
-    fn take_erased(
-        &mut self,
-        request: Request<()>,
-        home: &mut Buffer,
-    ) -> Option<Result<u64, Error>> {
-        self.state.tasks.release_if(request.0, |task| {
-            let Phase::Done(status) = task.phase else { return None };
-            if let Some(buffer) = task.data.pop_one_of(1) {
-                *home = buffer;
+    fn message_of(&mut self, request: Request<Buffer>) -> Option<MessageId> {
+        let message = self.state.requests.get(request.0)?.attachments.as_ref()?.message?;
+        self.state.unexpected.messages.get(message).map(|_| message.id)
+    }
+
+    /// Whether a message that `filter` accepts has been put back, and is earlier than `message`.
+    pub(crate) fn is_overtaking(&self, message: Claimed, filter: &Filter) -> bool {
+        let unexpected = &self.state.unexpected;
+        self.reserved(message).is_ok() && unexpected.find(filter).is_some_and(|first| unexpected.is_earlier(first, message.handle.id))
+    }
+
+    /// The message that a future's receive has reserved, if it has.
+    pub(crate) fn reservation(&mut self, request: Request<Buffer>) -> Option<Claimed> {
+        self.message_of(request).map(|message| self.set_aside(message, Place::Reserved))
+    }
+
+    /// Takes a future's receive, which has ended. A message that it has received is gone for good.
+    pub(crate) fn take_revocable(&mut self, request: Request<Buffer>) -> Result<(Reception, Buffer), Error> {
+        let (message, envelope) = (self.reservation(request), self.request(request.0)?.envelope);
+        if let Some(message) = message.filter(|_| envelope.is_some()) {
+            self.discard_reserved(message);
+        }
+        let Finished { status, data, .. } = self.take(request)?.ok_or(Invalid::StaleHandle)?;
+        let received = || Reception::Received(ReceiveError::check(status, envelope));
+        Ok((message.filter(|_| envelope.is_none()).map_or_else(received, Reception::Reserved), data))
+    }
+
+    /// Undoes the receive of a future that is dropped. Gives its buffer back, unless that must stay
+    /// with the message.
+    pub(crate) fn revoke_receive(&mut self, request: Request<Buffer>) -> Option<Buffer> {
+        let (id, message) = (request.0.id, self.message_of(request));
+        drop(self.state.requests.get_mut(request.0)?.attach().waker.take());
+        let record = message.map(|message| &self.state.unexpected.messages[message]);
+        match message.zip(record.map(|record| (record.body, record.receive == Some(id)))) {
+            Some((message, (Body::Held, true))) => {
+                self.state.requests[id].attach().taker = Taker::NextReceive(None);
+                self.state.put_back(message);
+                return None;
             }
-            Some(status.map(|()| task.data.word))
-        })
+            Some((message, (_, true))) => self.state.give_up(id, message, Error::Canceled),
+            Some((message, (_, false))) => self.state.put_back(message),
+            None => self.state.stop(id, Error::Canceled),
+        }
+        self.take_or_abandon(request)
+    }
+
+    /// Gives up a future's request, and gives its buffer if it has ended.
+    pub(crate) fn take_or_abandon(&mut self, request: Request<Buffer>) -> Option<Buffer> {
+        let finished = self.take(request);
+        if let Ok(None) = finished {
+            self.state.abandon(request.0.id);
+        }
+        finished.ok()?.map(|finished| finished.data)
+    }
+
+    /// Whether the calls above have left something for [`serve_futures`](Self::serve_futures).
+    pub(crate) const fn has_deferred_work(&self) -> bool {
+        self.state.has_deferred_work
+    }
+
+    pub(crate) fn serve_futures(&mut self) {
+        self.run_deferred_work();
     }
 
     pub(crate) fn free_requests(&self) -> usize {
-        self.state.tasks.available()
+        self.state.free_requests()
     }
 
-    pub(crate) fn running_requests(&self, peer: Peer) -> u16 {
-        self.state.peer(peer).map_or(0, |peer| peer.tasks)
-    }
-
-    /// Whether the peer has as many requests running as it may.
-    pub(crate) fn has_whole_share(&self, peer: Peer) -> bool {
-        self.state.is_whole_share(self.running_requests(peer))
-    }
-
-    /// Whether a peer has ended since the last call.
-    pub(crate) fn take_lost_peer(&mut self) -> bool {
-        core::mem::take(&mut self.state.has_lost_peer)
+    /// How many requests a peer has running, and whether it may start another.
+    pub(crate) fn share_of(&self, peer: Peer) -> Option<(usize, bool)> {
+        let state = self.state.peer(peer).ok().filter(|state| state.ending().is_none())?;
+        Some((state.running, self.state.admit_request(Some(peer)).is_ok()))
     }
 
     /// Whether [`next_event`](Self::next_event) has something to give.
     pub(crate) fn has_event(&self) -> bool {
-        self.state.store.next_unannounced().is_some() || !self.state.ended.is_empty()
+        !self.state.unexpected.active.is_empty() || !self.state.ended.is_empty()
     }
 
     /// Wakes every request's task, whether or not the request has ended.
     pub(crate) fn wake_all(&mut self) {
-        let tasks = &mut self.state.tasks;
-        tasks.slots().filter_map(|slot| tasks[slot].waker.take()).for_each(Waker::wake);
+        let requests = &mut self.state.requests;
+        let mut next = requests.next_used(None);
+        while let Some(id) = next {
+            requests[id].attach().waker.take().into_iter().for_each(Waker::wake);
+            next = requests.next_used(next);
+        }
     }
 }

@@ -3,7 +3,10 @@
 use core::fmt;
 
 use crate::ops::{Endpoint, IfaceOps};
-use crate::proto::{Explanation, Selector, Site};
+use crate::proto::{Explanation, EndpointConfig, Selector};
+use crate::worker::matching::CELL_BYTES;
+use crate::worker::peer::Connection;
+use crate::worker::protocols::PROTOCOLS;
 use crate::worker::state::State;
 use crate::worker::{Peer, Worker};
 use crate::{Error, Invalid};
@@ -12,12 +15,14 @@ use crate::{Error, Invalid};
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct WorkerSnapshot<'a> {
-    /// Free ones of `max_requests`.
+    /// How many more requests there can be, within `max_requests` and `memory_budget`.
     pub free_requests: usize,
-    /// Messages that have not been received, and replies that have not been sent.
+    /// Messages that have arrived, at least as an RTS, and have not been received.
     pub stored_messages: usize,
     /// The storage that their payloads take.
     pub stored_bytes: usize,
+    /// What is left of `memory_budget`.
+    pub free_budget_bytes: usize,
     state: &'a State,
 }
 
@@ -36,10 +41,10 @@ pub struct PeerSnapshot {
     pub running_requests: usize,
     /// Its part of [`WorkerSnapshot::stored_messages`].
     pub stored_messages: usize,
-    /// It has filled its share of the store, and can send nothing until one of those messages is
+    /// It has no credits and cannot borrow any, so it can send nothing until one of its messages is
     /// received. A receive for a later message of its will wait until then.
     pub is_held_up: bool,
-    /// The messages that this side may send before the peer has received some.
+    /// The messages that this side may send before the peer returns some credits.
     pub message_credits: usize,
 }
 
@@ -47,12 +52,13 @@ pub struct PeerSnapshot {
 impl<I: IfaceOps> Worker<I> {
     /// The live state of the worker.
     pub fn snapshot(&self) -> WorkerSnapshot<'_> {
-        let State { tasks, store, .. } = &self.state;
+        let state = &self.state;
         WorkerSnapshot {
-            free_requests: tasks.available(),
-            stored_messages: store.entries.in_use(),
-            stored_bytes: store.cells_in_use() * crate::worker::credits::CELL_BYTES,
-            state: &self.state,
+            free_requests: state.free_requests(),
+            stored_messages: state.unexpected.messages.len(),
+            stored_bytes: state.unexpected.cells.in_use() * CELL_BYTES,
+            free_budget_bytes: state.budget.free_bytes(state.requests.len()),
+            state,
         }
     }
 
@@ -61,15 +67,11 @@ impl<I: IfaceOps> Worker<I> {
     /// # Errors
     /// [`Invalid::NotConnected`] before the peer is connected.
     pub fn explain(&self, peer: Peer, selector: Selector) -> Result<Explanation<'_>, Error> {
-        let peer = self.state.peer(peer)?;
-        let endpoint = peer.endpoint.ok_or(Invalid::NotConnected)?;
-        let capabilities = self.ifaces.at(peer.iface.into()).endpoint_capabilities(endpoint)?;
-        let site = Site {
-            capabilities,
-            eager_limit: peer.allowance.eager_limit(),
-            config: &self.state.config,
-        };
-        Ok(Explanation::new(site, selector))
+        let connection = self.state.peer(peer)?.connection.ok_or(Invalid::NotConnected)?;
+        let iface = &self.ifaces[usize::from(connection.lane.iface)];
+        let capabilities = iface.endpoint_capabilities(connection.lane.endpoint)?;
+        let (eager_limit, config) = (connection.limits.eager_limit(), &self.state.config);
+        Ok(Explanation::new(EndpointConfig { protocols: &PROTOCOLS, capabilities, eager_limit, config }, selector))
     }
 }
 
@@ -79,28 +81,29 @@ impl WorkerSnapshot<'_> {
         let state = self.state.peer(peer).ok()?;
         Some(PeerSnapshot {
             peer,
-            status: state.status,
-            endpoint: state.endpoint.map(|endpoint| (state.iface.into(), endpoint)),
-            running_requests: state.tasks.into(),
-            stored_messages: state.entries as usize,
-            is_held_up: state.endpoint.is_some() && !state.has_ended && state.account.is_full(),
-            message_credits: state.credit.messages as usize,
+            status: state.connected().map(drop),
+            endpoint: state.connection.map(|Connection { lane, .. }| (lane.iface.into(), lane.endpoint)),
+            running_requests: state.running,
+            stored_messages: state.accounts.messages_held(),
+            is_held_up: state.accounts.is_full() && state.ending().is_none(),
+            message_credits: state.credits.messages as usize,
         })
     }
 
     /// The state of every peer.
     pub fn peers(&self) -> impl Iterator<Item = PeerSnapshot> {
         let peers = &self.state.peers;
-        peers.slots().filter_map(|slot| self.peer(Peer(peers.token(slot)?)))
+        peers.ids().filter_map(|id| self.peer(Peer(peers.handle(id))))
     }
 }
 
 impl fmt::Display for WorkerSnapshot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { free_requests, stored_messages, stored_bytes, .. } = self;
+        let Self { free_requests, stored_messages, stored_bytes, free_budget_bytes, .. } = self;
         writeln!(
             f,
-            "worker: free_requests={free_requests} stored_messages={stored_messages} stored_bytes={stored_bytes}"
+            "worker: free_requests={free_requests} stored_messages={stored_messages} \
+             stored_bytes={stored_bytes} free_budget_bytes={free_budget_bytes}"
         )?;
         for peer in self.peers() {
             let PeerSnapshot {

@@ -37,7 +37,7 @@ impl<I: IfaceOps> MemoryOps for Worker<I> {
             let undo = |_: &SetupError| {
                 self.ifaces.iter_mut().take(index).for_each(|iface| _ = iface.revoke(region))
             };
-            *other = Some(exposed.inspect_err(undo)?);
+            *other = Some(exposed.inspect_err(undo)?.into());
         }
         Ok(key)
     }

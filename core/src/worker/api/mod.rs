@@ -1,15 +1,18 @@
 //! The public methods of a [`Worker`](super::Worker), by topic.
 
+#[allow(unsafe_code)]
 mod blocking;
 mod futures;
 mod inspect;
-#[allow(unsafe_code)]
 mod loan;
 mod memory;
 mod messages;
 mod peers;
 mod remote;
 mod requests;
-mod reservations;
+#[allow(unsafe_code)]
+mod scope;
 
+pub(crate) use futures::Reception;
 pub use inspect::{PeerSnapshot, WorkerSnapshot};
+pub use scope::{Scope, ScopedRequest};

@@ -1,55 +1,56 @@
 //! Connecting peers, and closing them.
 
-use crate::collections::Slot;
-use crate::ops::{Endpoint, IfaceOps};
-use crate::proto::{Hint, MemoryKind, Operation, Selector, Site};
-use crate::worker::address::Route;
-use crate::worker::credits::Account;
-use crate::worker::state::State;
-use crate::worker::{Peer, Request, Worker, WorkerAddress, wire};
-use crate::{Error, Invalid, MAX_DEVICES, SetupError, SetupErrorKind};
+use crate::ops::{Context, IfaceOps};
+use crate::proto::{EndpointConfig, Family, Hint, MemoryKind, Operation, Selector};
+use crate::worker::data::Nothing;
+use crate::worker::peer::{Connection, Lane, PeerState, Route, Status, Teardown};
+use crate::worker::protocols::{Close, Op, PROTOCOLS};
+use crate::worker::send_queue::Sender;
+use crate::worker::wire::TagHeader;
+use crate::worker::{Peer, Request, Worker, WorkerAddress};
+use crate::{Error, MAX_DEVICES, SetupError, SetupErrorKind};
 
 const CONNECTING: &str = "connecting a peer";
 
 /// # Peers
 impl<I: IfaceOps> Worker<I> {
-    /// Creates a peer, to be connected to one of another worker, or of this one.
+    /// Creates a peer, to be connected to one of another worker, or of this one. Operations that are
+    /// started before that wait, in order.
     ///
     /// # Errors
     /// As for [`create_endpoint`](crate::ops::EndpointOps::create_endpoint), on any of the ifaces.
     #[doc(alias = "ucp_ep_create")]
     pub fn create_peer(&mut self) -> Result<Peer, SetupError> {
         let limit = self.state.peers.capacity() as u64;
-        let Some((token, _)) = self.state.peers.claim() else {
+        let window = self.state.limits.window;
+        let Some((handle, _)) = self.state.peers.insert(|| PeerState::new(window)) else {
             let remedy = "all are in use; close one, or raise max_endpoints";
             return Err(SetupError::new(SetupErrorKind::Exhausted, "creating a peer", remedy)
                 .with_value(limit, "peers"));
         };
         for index in 0..self.ifaces.len().min(MAX_DEVICES) {
             match self.ifaces.at_mut(index).create_endpoint() {
-                Ok(endpoint) => self.state.peers[token.slot()].candidates[index] = Some(endpoint),
+                Ok(endpoint) => self.state.peers[handle.id].endpoints[index] = Some(endpoint),
                 Err(error) => {
-                    self.remove(Peer(token));
+                    self.remove(Peer(handle), Teardown::Remove);
                     return Err(error);
                 }
             }
         }
-        Ok(Peer(token))
+        Ok(Peer(handle))
     }
 
     /// Creates a peer whose end is no event until it has been [handed over](Self::hand_over).
     pub(crate) fn create_withheld_peer(&mut self) -> Result<Peer, SetupError> {
-        self.create_peer().inspect(|peer| self.state.peers[peer.0.slot()].is_withheld = true)
+        self.create_peer().inspect(|peer| self.state.peers[peer.0.id].is_withheld = true)
     }
 
     /// The program now has the peer, and hears of its end even if that has passed.
     pub(crate) fn hand_over(&mut self, peer: Peer) {
-        let State { peers, ended, .. } = &mut self.state;
-        let Some(state) = peers.get_mut(peer.0) else { return };
+        let Some(state) = self.state.peers.get_mut(peer.0) else { return };
         state.is_withheld = false;
-        if state.has_ended {
-            ended.remove_first(peers, |slot, _| slot == peer.0.slot());
-            ended.push_back(peers, peer.0.slot());
+        if state.ending().is_some() {
+            self.state.report_ended(peer.0.id);
         }
     }
 
@@ -58,25 +59,26 @@ impl<I: IfaceOps> Worker<I> {
     #[doc(alias = "ucp_worker_get_address")]
     pub fn address(&self, peer: Peer) -> Result<WorkerAddress, Error> {
         let mut routes = [None; MAX_DEVICES];
-        let candidates = self.ifaces.iter().zip(self.state.peer(peer)?.candidates).zip(0..);
+        let candidates = self.ifaces.iter().zip(self.state.peer(peer)?.endpoints).zip(0..);
         let candidates =
             candidates.filter_map(|((iface, endpoint), index)| Some((iface, endpoint?, index)));
         for (route, (iface, endpoint, index)) in routes.iter_mut().zip(candidates) {
             let latency_ns = iface.capabilities().performance.latency_ns;
             *route = Some(Route { iface: index, latency_ns, address: iface.address(endpoint)? });
         }
-        Ok(WorkerAddress { allowance: self.state.allowance, routes })
+        Ok(WorkerAddress { limits: self.state.limits, routes })
     }
 
     /// Connects to the peer at `remote`, through the pair of ifaces with the lowest latency that
-    /// reach each other. Nothing is sent, and the other side must do likewise.
+    /// reach each other. The other side must do likewise. Nothing is sent, except the operations
+    /// that were waiting for this.
     ///
     /// # Errors
     /// If no iface reaches it, or the peer is not new. Nothing has then changed.
     pub fn connect(&mut self, peer: Peer, remote: &WorkerAddress) -> Result<(), SetupError> {
         let own =
             self.address(peer).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
-        let (slot, mut remote) = (peer.0.slot(), *remote);
+        let (id, mut remote) = (peer.0.id, *remote);
         let mut failure = SetupError::new(
             SetupErrorKind::Unreachable,
             CONNECTING,
@@ -84,7 +86,7 @@ impl<I: IfaceOps> Worker<I> {
         );
         let (near, far, endpoint) = loop {
             let (near, far) = self.best_route(&own, &remote).ok_or(failure)?;
-            let candidate = self.state.peers[slot].candidates.get(usize::from(near.iface));
+            let candidate = self.state.peers[id].endpoints.get(usize::from(near.iface));
             let endpoint = candidate.copied().flatten().ok_or(failure)?;
             match self.ifaces.at_mut(near.iface.into()).connect(endpoint, &far.address) {
                 Ok(()) => break (near, far, endpoint),
@@ -95,14 +97,11 @@ impl<I: IfaceOps> Worker<I> {
             remote.routes = remote.routes.map(|route| route.filter(|route| *route != far));
         };
 
-        self.destroy_candidates(slot, Some(near.iface));
-        self.state.list(near.iface, endpoint, Some(peer));
-        let state = &mut self.state.peers[slot];
-        (state.endpoint, state.iface, state.remote_iface) = (Some(endpoint), near.iface, far.iface);
-        (state.allowance, state.credit) = (remote.allowance, remote.allowance.room);
-        state.account = Account { unspent: self.state.allowance.room, ..Account::default() };
-        (state.status, state.fast_endpoint) = (Ok(()), endpoint);
-        self.set_limits(peer, endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))
+        let lane = Lane { iface: near.iface, remote_iface: far.iface, endpoint };
+        self.set_connection(peer, lane, &remote).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        self.state.schedule(id);
+        self.run_deferred_work();
+        Ok(())
     }
 
     /// Both sides come to the same pair, whichever of them has already dropped the others.
@@ -126,45 +125,35 @@ impl<I: IfaceOps> Worker<I> {
         })
     }
 
-    fn set_limits(&mut self, peer: Peer, endpoint: Endpoint) -> Result<(), Error> {
-        let state = &mut self.state.peers[peer.0.slot()];
-        let capabilities = self.ifaces.at(state.iface.into()).endpoint_capabilities(endpoint)?;
-        let site = Site {
-            capabilities,
-            eager_limit: state.allowance.eager_limit(),
-            config: &self.state.config,
-        };
-        state.hint = Hint::new(state.iface, &site);
-        state.segment = capabilities.max_am_bcopy;
-        state.lone_limit = (state.segment - size_of::<wire::Only>()).min(site.eager_limit as usize);
-
-        // The fast path asks nothing of the memory, so it covers what is short for every kind.
-        let mut short_limit = usize::MAX;
-        for memory in [MemoryKind::Unregistered, MemoryKind::Registered, MemoryKind::Device] {
-            let selector = Selector { memory, ..Selector::new(Operation::Send) };
-            let (choice, max) = self.engine_for(peer).choose(peer, selector, 0)?;
-            short_limit = short_limit.min(if choice.is_short { max as usize + 1 } else { 0 });
+    /// Makes `lane` a peer's connection to the worker at `remote`, and destroys its other endpoints.
+    fn set_connection(&mut self, peer: Peer, lane: Lane, remote: &WorkerAddress) -> Result<(), Error> {
+        let (state, limits) = (&mut self.state.peers[peer.0.id], remote.limits);
+        for ((iface, endpoint), index) in self.ifaces.iter_mut().zip(&mut state.endpoints).zip(0..) {
+            // It was never connected, so it has no requests to refuse for.
+            let _ = endpoint.take_if(|_| index != lane.iface).map(|endpoint| iface.destroy_endpoint(endpoint));
         }
-        self.state.peers[peer.0.slot()].short_limit = short_limit;
+        let iface = &mut self.ifaces[usize::from(lane.iface)];
+        let (capabilities, eager_limit) = (iface.endpoint_capabilities(lane.endpoint)?, limits.eager_limit());
+        let config = EndpointConfig { protocols: &PROTOCOLS, capabilities, eager_limit, config: &self.state.config };
+        let segment = capabilities.max_am_bcopy;
+        let max_whole = (segment - size_of::<TagHeader>()).min(eager_limit as usize);
+        let hint = Hint::new(lane.iface, &config);
+        state.connection = Some(Connection { lane, limits, segment, max_whole, send_copy_below: 0, put_copy_below: 0, hint });
+        state.credits = limits.window;
+        self.state.directory.set(lane.iface, lane.endpoint, Some(peer));
+
+        let sender = &mut Sender { state: &mut self.state, iface: Context::new(iface), peer, lane };
+        sender.connection().send_copy_below = copied_below(sender, Operation::Send, max_whole);
+        sender.connection().put_copy_below = copied_below(sender, Operation::Put, capabilities.max_put_bcopy);
         Ok(())
     }
 
-    /// Destroys a peer's endpoints, other than the one on the iface that it has chosen.
-    fn destroy_candidates(&mut self, slot: Slot, chosen: Option<u8>) {
-        let candidates =
-            self.ifaces.iter_mut().zip(&mut self.state.peers[slot].candidates).zip(0..);
-        for ((iface, candidate), _) in candidates.filter(|&(_, index)| Some(index) != chosen) {
-            // It was never connected, so it has no requests to refuse for.
-            let _ = candidate.take().map(|endpoint| iface.destroy_endpoint(endpoint));
-        }
-    }
-
-    /// `Ok` while operations can be started to the peer.
+    /// `Ok` while the peer is connected, and takes operations.
     ///
     /// # Errors
-    /// [`Error::Closed`], [`Error::ConnectionLost`], or [`Invalid::NotConnected`] at first.
+    /// [`Error::Closed`], [`Error::ConnectionLost`], or [`Invalid::NotConnected`](crate::Invalid::NotConnected) at first.
     pub fn status(&self, peer: Peer) -> Result<(), Error> {
-        self.state.peer(peer)?.status
+        self.state.peer(peer)?.connected().map(drop)
     }
 
     /// Starts to close a peer gracefully: it takes no new operations, its running requests finish,
@@ -179,39 +168,56 @@ impl<I: IfaceOps> Worker<I> {
     #[doc(alias = "ucp_ep_close_nbx")]
     pub fn start_close(&mut self, peer: Peer) -> Result<Request<()>, Error> {
         let state = self.state.peer(peer)?;
-        let (status, has_ended) = (state.status, state.has_ended);
-        if status == Err(Error::Closed) && !has_ended {
+        let (status, is_unused) = (state.status, state.connection.is_none() && state.running == 0);
+        if let Status::Closing | Status::Disconnecting = status {
             return Err(Error::Closed);
         }
-        let (token, _) = self.state.new_task()?;
-        Ok(self.starting(token, |worker| match status {
-            // A lost endpoint may yet give up the farewell that explains it, so the close waits.
-            Ok(()) | Err(Error::ConnectionLost(_)) if !has_ended => {
-                worker.engine_for(peer).start_close(token.slot(), peer)
-            }
-            _ => {
-                worker.remove(peer);
-                let is_clean =
-                    matches!(status, Err(Error::Closed | Error::Invalid(Invalid::NotConnected)));
-                worker.state.complete(token.slot(), if is_clean { Ok(()) } else { status });
+        let close = self.state.new_request::<(), Nothing>(None, ())?;
+        Ok(self.launch(close, |worker| {
+            let state = &mut worker.state;
+            if is_unused || matches!(status, Status::Ended(_)) {
+                let failure = state.peers[peer.0.id].ending().filter(|&error| error != Error::Closed);
+                state.end_peer(peer, Error::Canceled, Teardown::Remove);
+                state.complete(close.id, failure.map_or(Ok(()), Err));
+            } else {
+                // A lost endpoint may yet deliver the DISCONNECT that explains it, so the close waits.
+                state.peers[peer.0.id].status = Status::Closing;
+                state.submit(close.id, peer, Op::Close(Close::Quiescing));
             }
         }))
     }
 
     /// Removes a peer at once. Its requests end as [`Error::Canceled`], some in a later `progress`,
-    /// and the other side sees a failure: at once if a last word gets through, and otherwise by
+    /// and the other side sees a failure: at once if the ABORT message gets through, and otherwise by
     /// keepalive.
     #[doc(alias = "UCP_EP_CLOSE_FLAG_FORCE")]
     pub fn abort(&mut self, peer: Peer) -> Result<(), Error> {
         self.state.peer(peer)?;
-        self.engine_for(peer).tell_of_abort(peer);
-        self.remove(peer);
+        self.remove(peer, Teardown::Abort);
         Ok(())
     }
 
-    fn remove(&mut self, peer: Peer) {
-        let state = &self.state.peers[peer.0.slot()];
-        self.destroy_candidates(peer.0.slot(), state.endpoint.map(|_| state.iface));
-        self.engine_for(peer).remove_peer(peer);
+    fn remove(&mut self, peer: Peer, teardown: Teardown) {
+        self.state.end_peer(peer, Error::Canceled, teardown);
+        self.run_deferred_work();
     }
+}
+
+/// The least size, up to one past `max`, that the cost model does not have copied from every kind
+/// of memory, alone or in a stream.
+fn copied_below(sender: &mut Sender<'_, impl IfaceOps>, operation: Operation, max: usize) -> usize {
+    let mut below = max as u64 + 1;
+    for memory in [MemoryKind::Unregistered, MemoryKind::Registered, MemoryKind::Device] {
+        for pipelined in [false, true] {
+            let (selector, mut size) = (Selector { memory, pipelined, ..Selector::new(operation) }, 0);
+            while size < below
+                && let Ok((choice, last)) = sender.choose_for(selector, size as usize)
+                && let Family::Short | Family::Copy = choice.family
+            {
+                size = last.saturating_add(1);
+            }
+            below = below.min(size);
+        }
+    }
+    below as usize
 }

@@ -2,178 +2,215 @@
 
 use core::task::Waker;
 
-use crate::collections::{Slot, Token};
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
-use crate::worker::request::{Phase, Task};
-use crate::worker::state::State;
-use crate::worker::{Finished, Request, Returned, Worker};
-use crate::{Error, Instant, Invalid, Wait};
-
-impl Task {
-    /// Takes the result and the data, if the request has ended.
-    #[inline(always)]
-    fn finished<T: Returned>(&mut self) -> Option<Finished<T>> {
-        let Phase::Done(status) = self.phase else { return None };
-        Some(Finished { status, data: T::take(&mut self.data)?, envelope: self.envelope })
-    }
-}
-
-impl State {
-    /// Gives up a request whose start has unwound, however far that got.
-    #[cold]
-    pub(super) fn disown(&mut self, token: Token) {
-        self.note_unwinding();
-        match self.tasks.get(token).map(|task| task.phase) {
-            Some(Phase::Idle) => self.free(token.slot()),
-            Some(_) => self.abandon(token.slot()),
-            None => {}
-        }
-    }
-}
+use crate::worker::request::{RequestState, Stage, Taker};
+use crate::worker::storage::{Handle, kind};
+use crate::worker::{Completed, Finished, Request, Returned, Worker};
+use crate::{Error, Instant, Invalid, Refused, Wait};
 
 /// # Requests
 ///
 /// Each of these is refused as [`Invalid::StaleHandle`] once the request has been taken or
-/// abandoned. A call that unwinds while it starts a request abandons that.
+/// abandoned. A call that unwinds while it starts a request cancels and abandons that.
 impl<I: IfaceOps> Worker<I> {
-    /// Has `start` set a new request going. If that unwinds, the program never gets the handle, so
-    /// the request is abandoned.
-    #[inline(always)]
-    pub(super) fn starting<T>(
-        &mut self,
-        token: Token,
-        start: impl FnOnce(&mut Self),
-    ) -> Request<T> {
-        guarded(self, start, |worker| worker.state.disown(token));
-        Request::new(token)
+    /// Has `start` set a new request going. If that unwinds, the program never gets the handle.
+    #[inline]
+    pub(super) fn launch<T>(&mut self, request: Handle<kind::Request>, start: impl FnOnce(&mut Self)) -> Request<T> {
+        let start = |worker: &mut Self| {
+            start(worker);
+            worker.run_deferred_work();
+        };
+        guarded(self, start, |worker| worker.disown(request));
+        Request::new(request)
     }
 
-    #[inline(always)]
-    fn task(&mut self, token: Token) -> Result<&mut Task, Invalid> {
-        self.state
-            .tasks
-            .get_mut(token)
-            .filter(|task| !task.is_abandoned)
-            .ok_or(Invalid::StaleHandle)
+    #[cold]
+    fn disown(&mut self, handle: Handle<kind::Request>) {
+        let request = &mut self.state.requests[handle.id];
+        if let Stage::Idle = request.stage {
+            request.result.get_or_insert(Err(Error::Canceled));
+        }
+        if request.data.is_lent() {
+            return self.end_loan(handle.id);
+        }
+        self.state.stop(handle.id, Error::Canceled);
+        self.state.abandon(handle.id);
+    }
+
+    /// Frees a request that has not been launched, and hands its data back.
+    pub(super) fn refuse<D: Returned>(&mut self, request: Handle<kind::Request>, error: Error) -> Refused<D> {
+        self.state.requests[request.id].result = Some(Err(error));
+        let finished = self.take(Request::new(request)).ok().flatten();
+        Refused { error, returned: finished.expect("the request has a `D`").data }
+    }
+
+    #[inline]
+    pub(super) fn request(&self, handle: Handle<kind::Request>) -> Result<&RequestState, Invalid> {
+        let request = self.state.requests.get(handle);
+        request.filter(|request| request.taker() == Taker::Program).ok_or(Invalid::StaleHandle)
     }
 
     /// Whether the request has ended.
     #[doc(alias = "ucp_request_check_status")]
-    #[inline(always)]
+    #[inline]
     pub fn is_finished<T>(&self, request: Request<T>) -> Result<bool, Error> {
-        let task = self.state.tasks.get(request.0).filter(|task| !task.is_abandoned);
-        Ok(matches!(task.ok_or(Invalid::StaleHandle)?.phase, Phase::Done(_)))
+        Ok(self.request(request.0)?.result.is_some())
     }
 
     /// Takes the request's result and data if it has ended, which also ends the handle.
     #[doc(alias = "ucp_request_free")]
-    #[inline(always)]
+    #[inline]
     pub fn take<T: Returned>(&mut self, request: Request<T>) -> Result<Option<Finished<T>>, Error> {
-        match self.state.tasks.release_if(request.0, Task::finished) {
-            None => self.check_unfinished(request.0).map(|()| None),
-            finished => Ok(finished),
+        let state = self.state.requests.get_mut(request.0).ok_or(Invalid::StaleHandle)?;
+        if state.attachments.is_some() {
+            state.prepare_to_take::<T>()?;
         }
-    }
-
-    /// Says why a request could not be taken, unless that is only because it has not ended.
-    #[inline(always)]
-    fn check_unfinished(&mut self, token: Token) -> Result<(), Error> {
-        match self.task(token)?.phase {
-            // Its data is of another type, so the handle is another worker's.
-            Phase::Done(_) => Err(Invalid::StaleHandle.into()),
-            _ => Ok(()),
-        }
+        let Some(status) = state.result else { return Ok(None) };
+        // If its data is of another type, the handle is not this request's.
+        let data = state.data.take().ok_or(Invalid::StaleHandle)?;
+        let finished = Finished { status, envelope: state.envelope, data };
+        self.state.free(request.0.id);
+        Ok(Some(finished))
     }
 
     /// Makes progress until the request has ended, and takes it.
     ///
     /// # Errors
-    /// [`Error::TimedOut`], after which the request goes on and the handle is still good.
+    /// [`Error::TimedOut`] or [`Error::LimitReached`], after which the request goes on and the
+    /// handle is still good.
     #[inline]
-    pub fn wait<T: Returned>(
-        &mut self,
-        request: Request<T>,
-        wait: impl Wait,
-    ) -> Result<Finished<T>, Error> {
-        // A stale handle is found out below.
-        let phase = &self.state.tasks.peek(request.0).ok_or(Invalid::StaleHandle)?.phase;
-        let events = if matches!(phase, Phase::Done(_)) { 0 } else { self.progress() };
-        // In parts, because an `Option<Finished>` hides in the status and costs a test to unpack.
-        let (mut status, mut envelope) = (Ok(()), None);
-        let data = self.state.tasks.release_if(request.0, |task| {
-            let Phase::Done(ending) = task.phase else { return None };
-            (status, envelope) = (ending, task.envelope);
-            T::take(&mut task.data)
-        });
-        match data {
-            Some(data) => Ok(Finished { status, envelope, data }),
-            None => {
-                self.wait_longer(request.0, events, wait)?;
-                self.state
-                    .tasks
-                    .release_if(request.0, Task::finished)
-                    .ok_or(Invalid::StaleHandle.into())
+    pub fn wait<T: Returned>(&mut self, request: Request<T>, wait: impl Wait) -> Result<Finished<T>, Error> {
+        if self.state.requests.get(request.0).is_some_and(|request| request.result.is_none()) {
+            self.await_result(request.0, &mut Waiting::new(wait))?;
+        }
+        self.take(request)?.ok_or(Invalid::StaleHandle.into())
+    }
+
+    /// Makes progress until the request has ended.
+    #[inline(never)]
+    pub(super) fn await_result(&mut self, request: Handle<kind::Request>, waiting: &mut Waiting<impl Wait>) -> Result<(), Error> {
+        let mut events = None;
+        while self.request(request)?.result.is_none() {
+            if let Some(events) = events {
+                self.state.check_not_deadlocked(request.id)?;
+                waiting.pause(events, self).map_err(|_| self.state.timeout_of(request.id))?;
             }
+            events = Some(self.progress());
+        }
+        Ok(())
+    }
+
+    /// Makes progress until one of `requests` has ended, takes it, and gives its index with it. Each
+    /// call looks at all of them, so for many use [completions](Self::completions).
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`], after which they all go on; or [`Invalid::NoRequests`].
+    #[doc(alias = "MPI_Waitany")]
+    pub fn wait_any<T: Returned>(&mut self, requests: &[Request<T>], wait: impl Wait) -> Result<(usize, Finished<T>), Error> {
+        if requests.is_empty() {
+            return Err(Invalid::NoRequests.into());
+        }
+        let first_finished = |worker: &mut Self| {
+            let mut taken = requests.iter().map(|&request| worker.take(request).transpose()).enumerate();
+            taken.find_map(|(index, finished)| Some(finished?.map(|finished| (index, finished))))
+        };
+        self.progress_until(first_finished, wait)?
+    }
+
+    /// Makes progress until all of `requests` have ended. The iterator then takes them, in order.
+    ///
+    /// # Errors
+    /// As for [`wait`](Self::wait). None of them has then been taken.
+    #[doc(alias = "MPI_Waitall")]
+    pub fn wait_all<'a, T: Returned, W: Wait>(
+        &'a mut self,
+        requests: &'a [Request<T>],
+        wait: W,
+    ) -> Result<impl Iterator<Item = Finished<T>> + use<'a, I, T, W>, Error> {
+        let waiting = &mut Waiting::new(wait);
+        requests.iter().try_for_each(|request| self.await_result(request.0, waiting))?;
+        Ok(requests.iter().filter_map(|&request| self.take(request).ok().flatten()))
+    }
+
+    /// Makes progress until `poll` gives something.
+    pub(super) fn progress_until<R>(&mut self, mut poll: impl FnMut(&mut Self) -> Option<R>, wait: impl Wait) -> Result<R, Error> {
+        let (mut waiting, mut events) = (Waiting::new(wait), None);
+        loop {
+            if let Some(result) = poll(self) {
+                return Ok(result);
+            }
+            events.map_or(Ok(()), |events| waiting.pause(events, self))?;
+            events = Some(self.progress());
         }
     }
 
-    #[inline(never)]
-    fn wait_longer(
-        &mut self,
-        token: Token,
-        mut events: usize,
-        wait: impl Wait,
-    ) -> Result<(), Error> {
-        let mut waiting = Waiting::new(wait);
-        while !matches!(self.task(token)?.phase, Phase::Done(_)) {
-            waiting.pause(events, self)?;
-            events = self.progress();
+    /// Gives the request a word of the program's, such as an index or a pointer. When it ends, or
+    /// now if it has, it joins the [completion queue](Self::completions) with that word.
+    #[doc(alias("wr_id", "context"))]
+    #[inline]
+    pub fn set_user_data<T>(&mut self, request: Request<T>, user_data: u64) -> Result<(), Error> {
+        let has_ended = self.is_finished(request)?;
+        self.state.requests[request.0.id].attach().user_data = Some(user_data);
+        if has_ended {
+            self.state.report(request.0.id);
         }
         Ok(())
+    }
+
+    /// Drains the completion queue: the requests with a [word](Self::set_user_data) that have ended
+    /// and have not been taken, in the order of their ends. Each comes once, in constant time
+    /// however many others are running, and must then be [taken](Completed::request).
+    #[doc(alias("ibv_poll_cq", "fi_cq_read"))]
+    pub fn completions(&mut self) -> impl Iterator<Item = Completed> {
+        core::iter::from_fn(|| {
+            let id = self.state.completions.front()?;
+            self.state.unlist(id);
+            let request = Request::new(self.state.requests.handle(id));
+            let state = &mut self.state.requests[id];
+            let user_data = state.attach().user_data.take()?;
+            Some(Completed { user_data, status: state.result?, envelope: state.envelope, request })
+        })
+    }
+
+    /// Makes progress until there is a [completion](Self::completions), and gives it.
+    ///
+    /// # Errors
+    /// [`Error::TimedOut`].
+    pub fn wait_completion(&mut self, wait: impl Wait) -> Result<Completed, Error> {
+        self.progress_until(|worker| worker.completions().next(), wait)
     }
 
     /// Stops the request if it still can be, so that it ends as [`Error::Canceled`]. Otherwise it
     /// ends as it would have. Either way it must still be taken.
     ///
-    /// A receive can be stopped until it has matched, and any other request until it has begun. A
-    /// send that is waiting to be matched is withdrawn from the receiver, and if it has not ended
-    /// within `cancel_timeout`, the peer is failed. A flush or an atomic stops at once, though the
-    /// atomic may take effect. A close becomes an [`abort`](Self::abort).
+    /// A send that is stopped is never received, and a receive that is stopped puts its message
+    /// back. Most end at once, but one whose data the device or the peer can reach waits for them.
+    /// A put or an atomic may have taken effect, and a close becomes an [`abort`](Self::abort).
     #[doc(alias = "ucp_request_cancel")]
     pub fn cancel<T>(&mut self, request: Request<T>) -> Result<(), Error> {
-        self.task(request.0)?;
-        self.interrupt(request.0.slot(), Error::Canceled, false);
+        self.request(request.0)?;
+        self.stop(request.0.id, Error::Canceled);
         Ok(())
     }
 
-    pub(super) fn interrupt(&mut self, slot: Slot, reason: Error, insists: bool) {
-        let task = &self.state.tasks[slot];
-        match task.phase {
-            Phase::Posted => self.state.unpost(slot, reason),
-            Phase::Running => self.engine(task.transfer.iface).interrupt(slot, reason, insists),
-            Phase::Idle | Phase::Done(_) => {}
-        }
-    }
-
-    /// Cancels the request at `deadline`, as [`Error::TimedOut`]. One that cannot be stopped then
-    /// has `cancel_timeout` more to end, after which its peer is failed; so it always ends.
+    /// [Cancels](Self::cancel) the request at `deadline`, as [`Error::TimedOut`], or as
+    /// [`Error::LimitReached`] if a limit is holding it then.
     pub fn set_deadline<T>(&mut self, request: Request<T>, deadline: Instant) -> Result<(), Error> {
-        let task = self.task(request.0)?;
-        // One that is being stopped already keeps the deadline of that.
-        if task.phase != Phase::Running || task.transfer.interruption.is_none() {
-            self.state.set_deadline(request.0.slot(), deadline);
+        let state = self.request(request.0)?;
+        let is_stopping = matches!(&state.stage, Stage::Active(active) if active.stop_reason.is_some());
+        if state.result.is_none() && !is_stopping {
+            self.state.deadlines.set(&mut self.state.requests, request.0.id, deadline);
         }
         Ok(())
     }
 
     /// Wakes `waker` when the request ends, or now if it has.
     pub fn set_waker<T>(&mut self, request: Request<T>, waker: &Waker) -> Result<(), Error> {
-        let task = self.task(request.0)?;
-        match &mut task.waker {
-            _ if matches!(task.phase, Phase::Done(_)) => waker.wake_by_ref(),
-            Some(stored) => stored.clone_from(waker),
-            vacant => *vacant = Some(waker.clone()),
+        match (self.is_finished(request)?, &mut self.state.requests[request.0.id].attach().waker) {
+            (true, _) => waker.wake_by_ref(),
+            (false, Some(stored)) => stored.clone_from(waker),
+            (false, vacant) => *vacant = Some(waker.clone()),
         }
         Ok(())
     }
@@ -185,10 +222,21 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Invalid::Matched`] for a receive that has matched a message, which would be lost. The
     /// handle is then still good.
     pub fn abandon<T>(&mut self, request: Request<T>) -> Result<(), Error> {
-        if self.task(request.0)?.envelope.is_some() {
+        if self.request(request.0)?.envelope.is_some() {
             return Err(Invalid::Matched.into());
         }
-        self.state.abandon(request.0.slot());
+        self.state.abandon(request.0.id);
+        self.run_deferred_work();
         Ok(())
+    }
+}
+
+impl RequestState {
+    /// Checks that the program may take it, and finishes a datatype that a panic has left unfinished.
+    fn prepare_to_take<T: Returned>(&mut self) -> Result<(), Invalid> {
+        if self.result.is_some() && self.data.is::<T>() && core::mem::take(&mut self.attach().needs_finish) {
+            self.data.finish();
+        }
+        (self.taker() == Taker::Program).then_some(()).ok_or(Invalid::StaleHandle)
     }
 }

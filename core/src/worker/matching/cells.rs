@@ -1,114 +1,77 @@
 //! The payloads of unexpected messages, as chains of small cells.
 
-use crate::memory::Arena;
-use crate::worker::credits::{CELL_BYTES, CELL_PAYLOAD};
-use crate::{Buffer, SetupError};
+use crate::{Error, SetupError};
+use crate::worker::storage::{Id, Layout, List, Slab, kind};
+
+/// The payload in a cell.
+pub const CELL_BYTES: usize = 128;
+
+type CellSlab = Slab<[u8; CELL_BYTES], kind::Cell, 1>;
 
 /// Some bytes in the cells.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Chain {
-    first: u32,
-    last: u32,
+    cells: List<kind::Cell, 0>,
     len: u32,
 }
 
 impl Chain {
+    pub const EMPTY: Self = Self { cells: List::EMPTY, len: 0 };
+
     pub const fn len(&self) -> usize {
         self.len as usize
     }
 }
 
-/// Each cell is its payload, and then the number of the next cell.
-#[derive(Debug)]
-pub struct Cells {
-    memory: Buffer,
-    /// The cells from here on have never been used, so on a host their pages cost nothing.
-    untouched: u32,
-    free: Option<u32>,
-    in_use: usize,
-}
+pub struct Cells(pub(super) CellSlab);
 
 impl Cells {
+    pub const RECORD_BYTES: usize = CellSlab::RECORD_BYTES;
+
     pub const fn storage_bytes(cells: usize) -> usize {
-        cells.saturating_mul(CELL_BYTES)
+        CellSlab::storage_bytes(cells)
     }
 
-    pub fn new(arena: &mut Arena, cells: usize) -> Result<Self, SetupError> {
-        Ok(Self {
-            memory: arena.bytes(Self::storage_bytes(cells), 1)?,
-            untouched: 0,
-            free: None,
-            in_use: 0,
-        })
+    pub fn new(layout: &mut Layout, cells: usize) -> Result<Self, SetupError> {
+        Slab::new(layout, cells).map(Self)
     }
 
     pub const fn in_use(&self) -> usize {
-        self.in_use
+        self.0.len()
     }
 
-    /// Adds bytes to a chain. Their sender's credits have made sure that there is room.
-    pub fn append(&mut self, chain: &mut Chain, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            let used = chain.len() % CELL_PAYLOAD;
-            if used == 0 {
-                let cell = self.allocate();
-                if chain.len == 0 {
-                    chain.first = cell;
-                } else {
-                    self.link(chain.last, Some(cell));
-                }
-                chain.last = cell;
-            }
-            let part;
-            (part, bytes) = bytes.split_at(bytes.len().min(CELL_PAYLOAD - used));
-            if let Some(room) =
-                self.cell(chain.last).and_then(|cell| cell.get_mut(used..used + part.len()))
-            {
-                room.copy_from_slice(part);
-            }
-            chain.len += part.len() as u32;
+    /// Adds `len` bytes to a chain. `fill` writes each piece, and is given its offset among them.
+    /// Their sender's credits have made sure that there is room.
+    pub fn append(&mut self, chain: &mut Chain, len: usize, mut fill: impl FnMut(usize, &mut [u8])) {
+        let mut done = 0;
+        while done < len {
+            let used = chain.len() % CELL_BYTES;
+            let last = chain.cells.back().filter(|_| used > 0);
+            let Some(cell) = last.or_else(|| self.add_cell(chain)) else { return };
+            let piece = (len - done).min(CELL_BYTES - used);
+            fill(done, &mut self.0[cell][used..][..piece]);
+            chain.len += piece as u32;
+            done += piece;
         }
     }
 
-    /// Passes a chain's bytes to `sink` with their offsets.
-    pub fn read(&mut self, chain: Chain, mut sink: impl FnMut(usize, &[u8])) {
-        let mut cell = chain.first;
-        for offset in (0..chain.len()).step_by(CELL_PAYLOAD) {
-            let len = CELL_PAYLOAD.min(chain.len() - offset);
-            sink(offset, self.cell(cell).and_then(|cell| cell.get(..len)).unwrap_or_default());
-            cell = self.next(cell).unwrap_or_default();
+    fn add_cell(&mut self, chain: &mut Chain) -> Option<Id<kind::Cell>> {
+        let cell = self.0.insert(|| [0; CELL_BYTES])?.0.id;
+        chain.cells.push_back(&mut self.0, cell);
+        Some(cell)
+    }
+
+    /// Passes a chain's bytes to `sink` with their offsets, until that fails.
+    pub fn read(&self, chain: Chain, mut sink: impl FnMut(usize, &[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        let mut cells = chain.cells.iter(&self.0).zip((0..).step_by(CELL_BYTES));
+        cells.try_for_each(|(cell, offset)| sink(offset, &self.0[cell][..CELL_BYTES.min(chain.len() - offset)]))
+    }
+
+    /// Frees a chain's cells, which leaves it empty.
+    pub fn release(&mut self, chain: &mut Chain) {
+        while let Some(cell) = chain.cells.pop_front(&mut self.0) {
+            self.0.remove(cell);
         }
-    }
-
-    pub fn release(&mut self, chain: Chain) {
-        if chain.len > 0 {
-            self.link(chain.last, self.free);
-            self.free = Some(chain.first);
-            self.in_use -= chain.len().div_ceil(CELL_PAYLOAD);
-        }
-    }
-
-    fn allocate(&mut self) -> u32 {
-        self.in_use += 1;
-        let Some(cell) = self.free else {
-            self.untouched += 1;
-            return self.untouched - 1;
-        };
-        self.free = self.next(cell);
-        cell
-    }
-
-    fn cell(&mut self, cell: u32) -> Option<&mut [u8; CELL_BYTES]> {
-        self.memory.as_chunks_mut().0.get_mut(cell as usize)
-    }
-
-    fn next(&mut self, cell: u32) -> Option<u32> {
-        Some(u32::from_ne_bytes(*self.cell(cell)?.last_chunk()?)).filter(|&next| next != u32::MAX)
-    }
-
-    fn link(&mut self, cell: u32, next: Option<u32>) {
-        if let Some(link) = self.cell(cell).and_then(|cell| cell.last_chunk_mut()) {
-            *link = next.unwrap_or(u32::MAX).to_ne_bytes();
-        }
+        chain.len = 0;
     }
 }

@@ -1,148 +1,122 @@
 //! The receives that are waiting for a message.
 
-use super::hash;
-use super::index::Index;
+use super::{MAX_SHAPES, Shape};
 use crate::SetupError;
-use crate::collections::{Pool, Slot};
-use crate::memory::Arena;
-use crate::worker::request::Task;
-use crate::worker::{Filter, Peer, Tag};
+use crate::worker::label::{Filter, Peer, Tag};
+use crate::worker::storage::{Index, Layout, RequestId, Slab, kind};
 
-/// Receives for one tag queue under that tag and their source. Those with a mask share one queue.
-#[derive(Debug)]
+/// What a posted receive waits for, and its place among the others.
+#[derive(Clone, Copy, Debug)]
 pub struct Posted {
-    /// The latest receive, if that is for one tag from anyone. It joins the index only when another
-    /// follows it, so a program that waits for each message in turn never touches that.
-    newest: Option<Slot>,
-    index: Index,
-    indexed: usize,
+    pub filter: Filter,
+    order: u64,
+    /// The index of the shape under which it is hashed.
+    shape: u8,
+}
+
+/// A request, as the posted queue sees it.
+pub trait Receive {
+    fn posted(&self) -> Option<&Posted>;
+}
+
+pub struct PostedQueue {
+    pub index: Index<kind::Request>,
+    /// Each shape, with the number of receives under it. Those from `shapes_used` on have none.
+    shapes: [(Shape, u32); MAX_SHAPES],
+    shapes_used: usize,
+    tag_mask: Option<u64>,
     next_order: u64,
-    /// Those in the index that have a source or a mask. While there are none, one look-up decides.
-    particular: usize,
 }
 
-/// The hash of the queue of receives that have a mask.
-const MASKED: u64 = 0;
-
-#[inline(always)]
-fn hash_of(filter: &Filter) -> u64 {
-    if filter.is_exact() { hash(filter.tag, filter.source) } else { MASKED }
-}
-
-#[inline(always)]
-fn is_particular(filter: &Filter) -> bool {
-    !filter.is_exact() || filter.source.is_some()
-}
-
-#[inline(always)]
-fn share_a_queue(a: &Filter, b: &Filter) -> bool {
-    if a.is_exact() { a == b } else { !b.is_exact() }
-}
-
-impl Posted {
-    /// With twice as many buckets as receives, few look-ups meet another key.
-    pub const fn storage_bytes(tasks: usize) -> usize {
-        Index::storage_bytes(tasks, 2 * tasks)
+impl PostedQueue {
+    pub fn new(layout: &mut Layout, requests: usize, tag_mask: Option<u64>) -> Result<Self, SetupError> {
+        let index = Index::new(layout, requests)?;
+        Ok(Self { index, shapes: Default::default(), shapes_used: 0, tag_mask, next_order: 0 })
     }
 
-    pub fn new(arena: &mut Arena, tasks: usize) -> Result<Self, SetupError> {
-        let index = Index::new(arena, tasks, 2 * tasks)?;
-        Ok(Self { newest: None, index, indexed: 0, next_order: 0, particular: 0 })
-    }
-
-    /// Queues the task in `slot`, whose filter is `filter`.
-    #[inline(always)]
-    pub fn push(&mut self, tasks: &mut Pool<Task>, slot: Slot, filter: &Filter) {
-        if let Some(earlier) = self.newest {
-            self.newest = None;
-            self.add_to_index(tasks, earlier);
-        }
-        if is_particular(filter) {
-            self.add_to_index(tasks, slot)
-        } else {
-            self.newest = Some(slot)
-        }
-    }
-
-    #[inline(never)]
-    fn add_to_index(&mut self, tasks: &mut Pool<Task>, slot: Slot) {
+    /// Gives a new receive its place in the order of matching.
+    #[inline]
+    pub const fn number(&mut self, filter: Filter) -> Posted {
         self.next_order += 1;
-        tasks[slot].order = self.next_order;
-        let filter = &tasks[slot].filter;
-        self.index.push(hash_of(filter), slot, |other| share_a_queue(filter, &tasks[other].filter));
-        self.indexed += 1;
-        self.particular += usize::from(is_particular(filter));
+        Posted { filter, order: self.next_order, shape: 0 }
     }
 
-    pub fn remove(&mut self, slot: Slot, filter: &Filter) {
-        if self.newest.take_if(|newest| *newest == slot).is_none() {
-            self.index.remove(hash_of(filter), slot);
-            self.indexed -= 1;
-            self.particular -= usize::from(is_particular(filter));
+    /// Counts a receive under its shape, and gives its hash. The caller stores the state in the
+    /// request, and adds that to the index.
+    #[inline]
+    pub fn admit(&mut self, Posted { filter, order, .. }: Posted) -> (Posted, u32) {
+        let wanted = Shape::of(&filter);
+        let position = self.shapes.iter().position(|&(shape, _)| shape == wanted);
+        let position = position.unwrap_or_else(|| self.add_shape(wanted));
+        let (shape, receives) = &mut self.shapes[position];
+        *receives += 1;
+        self.shapes_used = self.shapes_used.max(position + 1);
+        (Posted { filter, order, shape: position as u8 }, shape.hash(filter.tag, filter.source))
+    }
+
+    /// Finds a place for a shape that has none. If too many masks are in use, the receive goes
+    /// under the shape of `Filter::ANY`, whose one queue is searched in order.
+    #[cold]
+    fn add_shape(&mut self, wanted: Shape) -> usize {
+        let in_use = self.shapes.iter().filter(|(_, receives)| *receives > 0);
+        let fits = wanted.fits(in_use.map(|&(shape, _)| shape), self.tag_mask);
+        let shape = if fits { wanted } else { Shape::of(&Filter::ANY) };
+        let same = self.shapes.iter().position(|&(other, count)| other == shape && count > 0);
+        let vacant = || self.shapes.iter().position(|&(_, receives)| receives == 0);
+        let position = same.or_else(vacant).unwrap_or_default();
+        self.shapes[position].0 = shape;
+        position
+    }
+
+    /// Puts a receive that has lost its message back in its old place among those with its hash.
+    pub fn reinsert<T: Receive, const N: usize>(
+        &mut self,
+        requests: &mut Slab<T, kind::Request, N>,
+        hash: u32,
+        id: RequestId,
+    ) {
+        let order = |request: &T| request.posted().map(|posted| posted.order);
+        let own = order(&requests[id]);
+        self.index.insert(requests, hash, id, |other| order(other) > own);
+    }
+
+    /// The earliest receive that accepts a message.
+    #[inline]
+    pub fn find<T: Receive, const N: usize>(
+        &self,
+        requests: &Slab<T, kind::Request, N>,
+        tag: Tag,
+        source: Peer,
+    ) -> Option<RequestId> {
+        let mut earliest = None;
+        let mut earliest_order = u64::MAX;
+        for (shape, _) in self.shapes.iter().take(self.shapes_used) {
+            let accepts = |request: &T| request.posted().is_some_and(|posted| posted.filter.accepts(tag, source));
+            if let Some(id) = self.index.find(requests, shape.hash(tag, Some(source)), accepts)
+                && let Some(posted) = requests[id].posted()
+                && posted.order < earliest_order
+            {
+                earliest = Some(id);
+                earliest_order = posted.order;
+            }
         }
+        earliest
     }
 
-    /// Whether a receive for `filter` would just become the newest.
-    #[inline(always)]
-    pub fn has_place_for(&self, filter: &Filter) -> bool {
-        self.newest.is_none() && !is_particular(filter)
-    }
-
-    /// As [`push`](Self::push), for a receive that it [has a place for](Self::has_place_for).
-    #[inline(always)]
-    pub const fn push_newest(&mut self, slot: Slot) {
-        self.newest = Some(slot);
-    }
-
-    /// Removes the earliest receive that accepts a message.
-    #[inline(always)]
-    pub fn take(&mut self, tasks: &Pool<Task>, tag: Tag, source: Peer) -> Option<Slot> {
-        let indexed = if self.indexed > 0 { self.take_indexed(tasks, tag, source) } else { None };
-        indexed.or_else(|| self.newest.take_if(|&mut newest| tasks[newest].filter.tag == tag))
-    }
-
-    /// The newest receive, if [`take`](Self::take) would plainly give that for `tag`.
-    #[inline(always)]
-    pub fn newest_for<'a>(&self, tasks: &'a mut Pool<Task>, tag: Tag) -> Option<&'a mut Task> {
-        if self.indexed > 0 && (self.particular > 0 || self.first_for(tasks, tag).is_some()) {
-            return None;
+    /// Removes a receive that is posted as `posted`.
+    #[inline]
+    pub fn remove<T, const N: usize>(
+        &mut self,
+        requests: &mut Slab<T, kind::Request, N>,
+        id: RequestId,
+        posted: &Posted,
+    ) {
+        self.index.remove(requests, id);
+        let (_, receives) = &mut self.shapes[usize::from(posted.shape)];
+        *receives -= 1;
+        if *receives == 0 {
+            let used = self.shapes.iter().take(self.shapes_used).rposition(|&(_, count)| count > 0);
+            self.shapes_used = used.map_or(0, |last| last + 1);
         }
-        Some(&mut tasks[self.newest?]).filter(|task| task.filter.tag == tag)
-    }
-
-    #[inline(always)]
-    pub const fn remove_newest(&mut self) {
-        self.newest = None;
-    }
-
-    /// The earliest indexed receive for `tag`, while none is particular.
-    #[inline(always)]
-    fn first_for(&self, tasks: &Pool<Task>, tag: Tag) -> Option<Slot> {
-        self.index.first(hash(tag, None), |slot| tasks[slot].filter.tag == tag)
-    }
-
-    #[inline(always)]
-    fn take_indexed(&mut self, tasks: &Pool<Task>, tag: Tag, source: Peer) -> Option<Slot> {
-        if self.particular > 0 {
-            return self.take_earliest(tasks, tag, source);
-        }
-        let slot = self.first_for(tasks, tag)?;
-        self.remove(slot, &tag.into());
-        Some(slot)
-    }
-
-    #[inline(never)]
-    fn take_earliest(&mut self, tasks: &Pool<Task>, tag: Tag, source: Peer) -> Option<Slot> {
-        let first = |filter: Filter| {
-            self.index.first(hash_of(&filter), |slot| share_a_queue(&filter, &tasks[slot].filter))
-        };
-        let exact = [first(tag.into()), first(Filter::from_peer(source, tag))];
-        let exact = exact.into_iter().flatten().min_by_key(|&slot| tasks[slot].order);
-        let limit = exact.map_or(u64::MAX, |slot| tasks[slot].order);
-        let masked =
-            self.index.queue(first(Filter::ANY)).take_while(|&slot| tasks[slot].order < limit);
-        let slot = { masked }.find(|&slot| tasks[slot].filter.accepts(tag, source)).or(exact)?;
-        self.remove(slot, &tasks[slot].filter);
-        Some(slot)
     }
 }

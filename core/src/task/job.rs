@@ -1,0 +1,133 @@
+//! Starting a future's operation, and sharing out the worker's requests when they are scarce.
+//!
+//! An operation that finds no request free waits with all its arguments, and is started when its
+//! turn comes. So a task that is slow to be polled, or never is, holds up no other.
+
+use core::mem::take;
+
+use crate::device::AtomicRequest;
+use crate::ops::IfaceOps;
+use crate::{Buffer, Claimed, Error, Label, Peer, Refused, RegionKey, Request, Wanted, Worker};
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Send(Peer, Label),
+    Put(Peer, RegionKey, u64),
+    Get(Peer, RegionKey, u64),
+    Atomic(Peer, RegionKey, u64, AtomicRequest),
+    Flush(Peer),
+    Close(Peer),
+    /// A receive that has no message yet.
+    Match(Wanted),
+    /// A receive of a reserved message whose payload has yet to come.
+    Receive(Claimed),
+}
+
+impl Operation {
+    /// The peer among whose operations it keeps its order.
+    pub const fn peer(&self) -> Option<Peer> {
+        match *self {
+            Self::Send(peer, _) | Self::Put(peer, ..) | Self::Get(peer, ..) | Self::Atomic(peer, ..) => Some(peer),
+            Self::Flush(peer) | Self::Close(peer) => Some(peer),
+            Self::Match(_) | Self::Receive(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    /// It needs a request.
+    Waiting,
+    Refused(Error),
+    /// A receive has this message, and no request.
+    Reserved(Claimed),
+    /// Whatever the request hands back, it is named here as one that hands back a buffer.
+    Started(Request<Buffer>),
+}
+
+pub struct Job {
+    pub operation: Operation,
+    pub stage: Stage,
+    /// Its buffer, unless a request has it.
+    pub buffer: Buffer,
+}
+
+/// The requests that futures hold for receives.
+pub struct Receives {
+    posted: usize,
+    matched: usize,
+}
+
+impl Receives {
+    pub const NONE: Self = Self { posted: 0, matched: 0 };
+
+    /// The count that the request of `operation` belongs to.
+    pub const fn count_of(&mut self, operation: &Operation) -> Option<&mut usize> {
+        match operation {
+            Operation::Match(_) => Some(&mut self.posted),
+            Operation::Receive(_) => Some(&mut self.matched),
+            _ => None,
+        }
+    }
+}
+
+impl Job {
+    /// Takes a waiting job to its next stage if it can, and returns whether it has.
+    pub fn try_start<I: IfaceOps>(&mut self, worker: &mut Worker<I>, receives: &mut Receives) -> bool {
+        if let Stage::Waiting = self.stage {
+            // If starting unwinds, the buffer has gone and it must not be started again.
+            self.stage = Stage::Refused(Error::Canceled);
+            self.stage = match self.start(worker, receives) {
+                Err(Error::TryAgain(_)) => Stage::Waiting,
+                Err(error) => Stage::Refused(error),
+                Ok(stage) => stage,
+            };
+            if let (Stage::Started(_), Some(count)) = (self.stage, receives.count_of(&self.operation)) {
+                *count += 1;
+            }
+        }
+        !matches!(self.stage, Stage::Waiting)
+    }
+
+    fn start<I: IfaceOps>(&mut self, worker: &mut Worker<I>, receives: &Receives) -> Result<Stage, Error> {
+        let reserved = match self.operation {
+            Operation::Match(wanted) => worker.reserve(&wanted)?,
+            Operation::Receive(message) => Some(message).filter(|&message| !worker.is_coming(message)),
+            _ => None,
+        };
+        if let Some(message) = reserved {
+            return Ok(Stage::Reserved(message));
+        } else if !self.may_take_request(worker, receives) {
+            return Ok(Stage::Waiting);
+        }
+        let buffer = take(&mut self.buffer);
+        let started = match self.operation {
+            Operation::Send(to, label) => worker.start_send(to, label, buffer),
+            Operation::Put(to, ref key, offset) => worker.start_put(to, key, offset, buffer),
+            Operation::Get(from, ref key, offset) => worker.start_get(from, key, offset, buffer),
+            Operation::Atomic(to, ref key, offset, atomic) => Ok(worker.start_any_atomic::<u64>(to, key, offset, atomic)?.cast()),
+            Operation::Flush(peer) => Ok(worker.start_flush(peer)?.cast()),
+            Operation::Close(peer) => Ok(worker.start_close(peer)?.cast()),
+            Operation::Match(Wanted::Matching(filter)) => worker.post_revocable(filter, buffer),
+            Operation::Match(Wanted::Claimed(message)) | Operation::Receive(message) => worker.start_revocable(message, buffer),
+        };
+        started.map(Stage::Started).map_err(|Refused { error, returned }| {
+            self.buffer = returned;
+            error
+        })
+    }
+
+    /// If both sides spent all their requests on rendezvous sends, neither could start the receive
+    /// that completes the other's. So the last request is kept for a matched receive, or for a close
+    /// that waits for no send. Posted and matched receives each stop at half of those that are free.
+    fn may_take_request<I: IfaceOps>(&self, worker: &Worker<I>, receives: &Receives) -> bool {
+        let free = worker.free_requests();
+        match (self.operation, self.operation.peer().and_then(|peer| worker.share_of(peer))) {
+            (Operation::Match(_), _) => receives.posted + 2 < free,
+            (Operation::Receive(_), _) => receives.matched < free,
+            // The peer has ended, so the worker answers at once.
+            (_, None) | (Operation::Close(_), Some((0, _))) => true,
+            (_, Some((_, has_share))) => has_share && free > 1,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The worker as its ifaces' handler: each message and completion goes to its protocol.
+//!
+//! A handler changes only the worker's own state. What it has to send waits in a peer's queues
+//! until the poll is over, when every iface is at hand.
+
+use super::label::Peer;
+use super::peer::Teardown;
+use super::protocols::{self, Op};
+use super::send_queue::Sender;
+use super::state::State;
+use super::storage::Handle;
+use crate::memory::{Arena, Table};
+use crate::ops::{Completion, Context, Endpoint, EndpointOps, Handler, IfaceOps, Message, Resume};
+use crate::{Error, SetupError};
+
+/// For each iface in turn, the peer of each of its endpoints.
+pub struct Directory {
+    entries: Table<Option<(Endpoint, Peer)>>,
+    endpoints: usize,
+}
+
+impl Directory {
+    pub const fn storage_bytes(ifaces: usize, endpoints: usize) -> usize {
+        Arena::table_bytes::<Option<(Endpoint, Peer)>>(ifaces * endpoints)
+    }
+
+    pub fn new(arena: &mut Arena, ifaces: usize, endpoints: usize) -> Result<Self, SetupError> {
+        Ok(Self { entries: arena.table(ifaces * endpoints, |_| None)?, endpoints })
+    }
+
+    pub fn set(&mut self, iface: u8, endpoint: Endpoint, peer: Option<Peer>) {
+        let index = usize::from(iface) * self.endpoints + endpoint.index();
+        *self.entries.at_mut(index) = peer.map(|peer| (endpoint, peer));
+    }
+
+    #[inline]
+    fn get(&self, iface: u8, endpoint: Endpoint) -> Option<Peer> {
+        let (listed, peer) = (*self.entries.get(usize::from(iface) * self.endpoints + endpoint.index())?)?;
+        (listed == endpoint).then_some(peer)
+    }
+}
+
+pub struct Dispatcher<'a> {
+    pub state: &'a mut State,
+    /// The index of the iface that is making progress.
+    pub iface: u8,
+}
+
+impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
+    #[inline]
+    fn on_message(&mut self, context: &mut Context<'_, I>, message: Message<'_>) {
+        // What still arrives for a peer that this side has removed is of no use to anyone.
+        let Some(source) = self.state.directory.get(self.iface, message.source) else { return };
+        match protocols::on_message(self.state, context, source, message.id, message.payload) {
+            Ok(()) => {}
+            Err(Error::Closed) => {
+                self.state.now = context.now();
+                self.state.end_peer(source, Error::Closed, Teardown::Purge);
+            }
+            Err(error) => self.state.cut_off(source, error),
+        }
+    }
+
+    fn on_completion(&mut self, context: &mut Context<'_, I>, completion: Completion) {
+        let Ok(Some(outcome)) = context.take(completion) else { return };
+        let (state, handle) = (&mut *self.state, Handle::from_bits(outcome.user_data()));
+        // A request that the device has no memory of does not wait for its completions to stop.
+        let request = state.requests.get_mut(handle).and_then(|request| request.as_active());
+        let Some(active) = request.filter(|active| active.device.completions > 0) else { return };
+        let (id, peer, fetched) = (handle.id, active.peer, outcome.bytes());
+        if let Err(error) = fetched {
+            // A close fails only with its peer, whose DISCONNECT may be among the last arrivals.
+            if !matches!(active.op, Op::Close(_)) {
+                state.fail(id, error);
+            }
+            state.on_endpoint_failure(peer, error);
+        }
+        state.record_completion(id, outcome);
+        protocols::on_completion(state, id, fetched.ok());
+    }
+
+    fn on_pending(&mut self, context: &mut Context<'_, I>, endpoint: Endpoint, _: u64) -> Resume {
+        let Some(peer) = self.state.directory.get(self.iface, endpoint) else { return Resume::Done };
+        let resume = Sender::new(self.state, context.reborrow(), peer).map(|mut sender| sender.take_turn());
+        let resume = resume.unwrap_or(Resume::Done);
+        self.state.peers[peer.0.id].service.is_pending = resume != Resume::Done;
+        resume
+    }
+
+    fn on_error(&mut self, _: &mut Context<'_, I>, endpoint: Endpoint, error: Error) {
+        if let Some(peer) = self.state.directory.get(self.iface, endpoint) {
+            self.state.on_endpoint_failure(peer, error);
+        }
+    }
+
+    fn on_drained(&mut self, context: &mut Context<'_, I>, endpoint: Endpoint) {
+        if let Some(peer) = self.state.directory.get(self.iface, endpoint)
+            && let Err(error) = context.status(endpoint)
+        {
+            self.state.cut_off(peer, error);
+        }
+    }
+}

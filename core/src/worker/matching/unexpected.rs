@@ -1,0 +1,316 @@
+//! The messages that no receive has matched yet.
+//!
+//! An arrival is only appended to a list, and a program that receives in the order of arrival takes
+//! it from the front. A search that has to look further hashes each message that it passes, so no
+//! later search of the same shape passes it again.
+
+use core::cell::RefCell;
+
+use super::{Body, Cells, MAX_SHAPES, Message, Place, Shape, hash};
+use crate::{Error, SetupError};
+use crate::worker::label::{Envelope, Filter};
+use crate::worker::storage::{Id, Index, Layout, List, MessageId, Slab, kind};
+use crate::worker::wire::WireId;
+
+/// The link for the one queue that a message waits in.
+pub const QUEUE: usize = 0;
+/// The link for the list of all a peer's messages.
+const PEER: usize = 1;
+
+type Messages = Slab<Message, kind::Message, 2>;
+type Nodes = Slab<Node, kind::Node, 2>;
+type NodeId = Id<kind::Node>;
+
+/// A message's entry in the index, under one key.
+struct Node {
+    message: MessageId,
+    /// The shape that it is hashed by, or `None` for its sender's id.
+    shape: Option<u8>,
+    /// The message's node for another shape.
+    sibling: Option<NodeId>,
+}
+
+/// What searches have learnt so far.
+struct Searches {
+    nodes: Nodes,
+    index: Index<kind::Node>,
+    /// Each shape, and the last message of the queue that has been hashed by it.
+    shapes: heapless::Vec<(Shape, Option<MessageId>), MAX_SHAPES>,
+}
+
+/// All the messages of one peer, wherever they are.
+#[derive(Clone, Copy, Debug)]
+pub struct PeerMessages {
+    pub list: List<kind::Message, PEER>,
+    /// The last that has been hashed by its sender's id.
+    hashed_to: Option<MessageId>,
+}
+
+impl PeerMessages {
+    pub const EMPTY: Self = Self { list: List::EMPTY, hashed_to: None };
+}
+
+pub struct UnexpectedQueue {
+    pub messages: Messages,
+    pub cells: Cells,
+    /// The messages at [`Place::Unexpected`], in the order of arrival.
+    tagged: List<kind::Message, QUEUE>,
+    /// Those at [`Place::Active`].
+    pub active: List<kind::Message, QUEUE>,
+    /// In a cell, because a probe searches through a shared reference.
+    searches: RefCell<Searches>,
+    tag_mask: Option<u64>,
+    next_order: u64,
+}
+
+impl UnexpectedQueue {
+    /// The most that a message takes without its payload, if it has a node.
+    pub const MESSAGE_BYTES: usize =
+        Messages::RECORD_BYTES + Nodes::RECORD_BYTES + Index::<kind::Node>::ITEM_BYTES;
+
+    pub const fn storage_bytes(messages: usize, nodes: usize, cells: usize) -> usize {
+        Messages::storage_bytes(messages)
+            .saturating_add(Nodes::storage_bytes(nodes))
+            .saturating_add(Index::<kind::Node>::storage_bytes(nodes))
+            .saturating_add(Cells::storage_bytes(cells))
+    }
+
+    /// With fewer `nodes` than its searches could use, it searches the rest in order.
+    pub fn new(
+        layout: &mut Layout,
+        [messages, nodes, cells]: [usize; 3],
+        tag_mask: Option<u64>,
+    ) -> Result<Self, SetupError> {
+        let index = Index::new(layout, nodes)?;
+        let nodes = Slab::new(layout, nodes)?;
+        Ok(Self {
+            messages: Slab::new(layout, messages)?,
+            cells: Cells::new(layout, cells)?,
+            tagged: List::EMPTY,
+            active: List::EMPTY,
+            searches: RefCell::new(Searches { nodes, index, shapes: heapless::Vec::new() }),
+            tag_mask,
+            next_order: 0,
+        })
+    }
+
+    /// Records an arrival, which is in no queue yet. Its sender's credits have made sure of room.
+    pub fn insert(
+        &mut self,
+        from: &mut PeerMessages,
+        envelope: Envelope,
+        sender: WireId,
+        body: Body,
+        cells: u32,
+    ) -> Option<MessageId> {
+        self.next_order += 1;
+        let (handle, _) = self.messages.insert(|| Message {
+            envelope,
+            body,
+            place: Place::Matched,
+            is_claimed: false,
+            sender,
+            receive: None,
+            attempt: 0,
+            cells,
+            order: self.next_order,
+            shape_nodes: None.into(),
+            sender_node: None.into(),
+        })?;
+        from.list.push_back(&mut self.messages, handle.id);
+        Some(handle.id)
+    }
+
+    /// Frees a message that is in no queue, with its cells.
+    pub fn remove(&mut self, from: &mut PeerMessages, id: MessageId) {
+        let previous = from.list.remove(&mut self.messages, id);
+        if from.hashed_to == Some(id) {
+            from.hashed_to = previous;
+        }
+        self.searches.get_mut().remove(self.messages[id].sender_node.take());
+        self.set_body(id, Body::Held);
+        self.messages.remove(id);
+    }
+
+    /// Gives a message another body, and frees the cells of the old one.
+    pub fn set_body(&mut self, id: MessageId, body: Body) {
+        if let Body::Fragments { mut chain, .. } = core::mem::replace(&mut self.messages[id].body, body) {
+            self.cells.release(&mut chain);
+        }
+    }
+
+    /// Passes what is stored of a message to `sink` with its offsets, until that fails.
+    pub fn read(
+        &self,
+        id: MessageId,
+        mut sink: impl FnMut(usize, &[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let message = &self.messages[id];
+        match &message.body {
+            Body::Inline(bytes) => sink(0, &bytes[..message.envelope.len]),
+            Body::Fragments { chain, .. } => self.cells.read(*chain, sink),
+            Body::Lost(error) => Err(*error),
+            Body::Remote(_) | Body::Held => Ok(()),
+        }
+    }
+
+    /// Whether a new receive could match nothing.
+    #[inline]
+    pub const fn is_empty(&self) -> bool {
+        self.tagged.is_empty()
+    }
+
+    /// Whether `first` arrived before `second`.
+    pub fn is_earlier(&self, first: MessageId, second: MessageId) -> bool {
+        self.messages[first].order < self.messages[second].order
+    }
+
+    /// Puts a message in the unexpected queue, at its place in the order of arrival.
+    pub fn enqueue(&mut self, id: MessageId) {
+        self.messages[id].place = Place::Unexpected;
+        if self.tagged.back().is_none_or(|last| self.is_earlier(last, id)) {
+            return self.tagged.push_back(&mut self.messages, id);
+        }
+        // A message that is put back is rare, and may lie among those that have been hashed.
+        let searches = self.searches.get_mut();
+        if !core::mem::take(&mut searches.shapes).is_empty() {
+            let queue = self.tagged.iter(&self.messages);
+            queue.for_each(|other| searches.remove(self.messages[other].shape_nodes.take()));
+        }
+        let earlier = self.tagged.iter(&self.messages).take_while(|&other| self.is_earlier(other, id));
+        let previous = earlier.last();
+        self.tagged.insert_after(&mut self.messages, previous, id);
+    }
+
+    /// Moves a message to `place`, out of the unexpected queue or that of active messages.
+    pub fn dequeue(&mut self, id: MessageId, place: Place) {
+        match core::mem::replace(&mut self.messages[id].place, place) {
+            Place::Active => _ = self.active.remove(&mut self.messages, id),
+            Place::Unexpected => {
+                let previous = self.tagged.remove(&mut self.messages, id);
+                let searches = self.searches.get_mut();
+                searches.remove(self.messages[id].shape_nodes.take());
+                for (_, hashed_to) in &mut searches.shapes {
+                    *hashed_to = if *hashed_to == Some(id) { previous } else { *hashed_to };
+                }
+                if self.tagged.is_empty() {
+                    searches.shapes.clear();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The earliest message of the unexpected queue that `filter` accepts.
+    pub fn find(&self, filter: &Filter) -> Option<MessageId> {
+        let accepts = |message: &Message| filter.accepts(message.envelope.tag, message.envelope.source);
+        let first = self.tagged.front()?;
+        if accepts(&self.messages[first]) {
+            return Some(first);
+        }
+        let searches = &mut *self.searches.borrow_mut();
+        let shape = Shape::of(filter);
+        let Some(position) = searches.position_of(shape, self.tag_mask) else {
+            return self.tagged.iter(&self.messages).find(|&id| accepts(&self.messages[id]));
+        };
+        let key = Key {
+            shape: Some(position as u8),
+            hash: shape.hash(filter.tag, filter.source),
+            hash_of: &|message| shape.hash(message.envelope.tag, Some(message.envelope.source)),
+            accepts: &accepts,
+        };
+        let mut hashed_to = searches.shapes[position].1;
+        let found = searches.search(&self.messages, self.tagged, &mut hashed_to, key);
+        searches.shapes[position].1 = hashed_to;
+        found
+    }
+
+    /// The message that a peer's request has sent, wherever that is.
+    pub fn find_sent_by(&mut self, from: &mut PeerMessages, sender: WireId) -> Option<MessageId> {
+        let source = self.messages[from.list.front()?].envelope.source;
+        let hash_of = |sender: WireId| hash(sender.to_bits(), source.0.to_bits());
+        let key = Key {
+            shape: None,
+            hash: hash_of(sender),
+            hash_of: &|message| hash_of(message.sender),
+            accepts: &|message| message.sender == sender && message.envelope.source == source,
+        };
+        self.searches.get_mut().search(&self.messages, from.list, &mut from.hashed_to, key)
+    }
+
+    /// The bytes that a trim might release.
+    #[inline]
+    pub const fn spare_bytes(&self) -> usize {
+        self.messages.spare_bytes() + self.cells.0.spare_bytes()
+    }
+
+    /// Releases the storage that a burst has left unused.
+    pub fn trim(&mut self) {
+        let Searches { nodes, index, .. } = self.searches.get_mut();
+        index.trim(nodes);
+        nodes.trim();
+        self.messages.trim();
+        self.cells.0.trim();
+    }
+}
+
+/// What one search looks for.
+struct Key<'a> {
+    shape: Option<u8>,
+    hash: u32,
+    hash_of: &'a dyn Fn(&Message) -> u32,
+    accepts: &'a dyn Fn(&Message) -> bool,
+}
+
+impl Searches {
+    fn position_of(&mut self, shape: Shape, tag_mask: Option<u64>) -> Option<usize> {
+        let others = self.shapes.iter().map(|&(other, _)| other);
+        if let Some(position) = others.clone().position(|other| other == shape) {
+            return Some(position);
+        }
+        shape.fits(others, tag_mask).then(|| self.shapes.push((shape, None)).ok())??;
+        Some(self.shapes.len() - 1)
+    }
+
+    /// The first message of `list` that has `key`: among those that have been hashed, which end at
+    /// `hashed_to`, and then among the rest, which are hashed on the way.
+    fn search<const LINK: usize>(
+        &mut self,
+        messages: &Messages,
+        list: List<kind::Message, LINK>,
+        hashed_to: &mut Option<MessageId>,
+        key: Key<'_>,
+    ) -> Option<MessageId> {
+        let has_key = |node: &Node| node.shape == key.shape && (key.accepts)(&messages[node.message]);
+        if let Some(node) = self.index.find(&self.nodes, key.hash, has_key) {
+            return Some(self.nodes[node].message);
+        }
+        let mut previous = *hashed_to;
+        loop {
+            let id = list.after(messages, previous)?;
+            let message = &messages[id];
+            if (key.accepts)(message) {
+                return Some(id);
+            }
+            let first = if key.shape.is_some() { &message.shape_nodes } else { &message.sender_node };
+            let node = || Node { message: id, shape: key.shape, sibling: first.get() };
+            if previous == *hashed_to
+                && let Some((node, _)) = self.nodes.insert(node)
+            {
+                self.index.push(&mut self.nodes, (key.hash_of)(message), node.id);
+                first.set(Some(node.id));
+                *hashed_to = Some(id);
+            }
+            previous = Some(id);
+        }
+    }
+
+    /// Frees a node and its siblings.
+    fn remove(&mut self, mut next: Option<NodeId>) {
+        while let Some(node) = next {
+            next = self.nodes[node].sibling;
+            self.index.remove(&mut self.nodes, node);
+            self.nodes.remove(node);
+        }
+    }
+}

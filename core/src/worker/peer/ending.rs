@@ -1,0 +1,134 @@
+//! How a peer ends, and is removed.
+//!
+//! A handler ends it in the worker's own state at once. What that needs of the ifaces follows after
+//! the poll, in [`State::tear_down`].
+
+use super::Status;
+use crate::Error;
+use crate::ops::IfaceOps;
+use crate::worker::label::Peer;
+use crate::worker::protocols::{self, Op};
+use crate::worker::request::Stage;
+use crate::worker::state::State;
+use crate::worker::storage::{PeerId, RequestId};
+
+/// What the ifaces must do for a peer that has ended. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Teardown {
+    /// Stop serving its send queues. The endpoint goes on, because a peer that has closed is still
+    /// waiting for our device's acknowledgement.
+    Purge,
+    /// Stop the endpoint.
+    Cancel,
+    /// Destroy the endpoint, and free the peer with its messages.
+    Remove,
+    /// Send ABORT first, if it can go at once. Otherwise the other side learns by keepalive.
+    Abort,
+}
+
+impl State {
+    /// The peer's endpoint has failed. The peer ends only once that has drained, because what had
+    /// arrived may be whole messages, and the DISCONNECT that explains the failure.
+    #[cold]
+    pub fn on_endpoint_failure(&mut self, peer: Peer, error: Error) {
+        if let Some(state) = self.peers.get_mut(peer.0).filter(|state| state.status == Status::Open) {
+            state.status = Status::Draining(error);
+        }
+    }
+
+    /// Ends a peer, and stops its endpoint even if the peer had closed.
+    pub fn cut_off(&mut self, peer: Peer, error: Error) {
+        self.end_peer(peer, error, Teardown::Cancel);
+    }
+
+    /// Ends a peer and its requests with `error`, unless it has ended already. The messages that
+    /// it has sent in full stay, unless `teardown` removes it.
+    #[cold]
+    pub fn end_peer(&mut self, peer: Peer, error: Error, teardown: Teardown) {
+        let Some(state) = self.peers.get_mut(peer.0) else { return };
+        let had_ended = state.ending().is_some();
+        let teardown = if had_ended { teardown.min(Teardown::Remove) } else { teardown };
+        state.teardown = state.teardown.max(Some(teardown));
+        self.schedule(peer.0.id);
+        if had_ended {
+            return;
+        }
+        let id = peer.0.id;
+        self.peers[id].status = Status::Ended(error);
+        self.report_ended(id);
+        while self.drop_atomic_reply(id) {}
+
+        let mut next = self.peers[id].messages.list.front();
+        while let Some(message) = next {
+            next = self.peers[id].messages.list.after(&self.unexpected.messages, next);
+            self.lose(message, error);
+        }
+        let mut next = self.peers[id].requests.front();
+        while let Some(request) = next {
+            next = self.peers[id].requests.after(&self.requests, next);
+            self.end_with_peer(request, error);
+        }
+    }
+
+    /// Makes the end of a peer an event.
+    pub fn report_ended(&mut self, id: PeerId) {
+        if !core::mem::replace(&mut self.peers[id].is_event, true) {
+            self.ended.push_back(&mut self.peers, id);
+        }
+    }
+
+    fn end_with_peer(&mut self, id: RequestId, error: Error) {
+        let Stage::Active(active) = &mut self.requests[id].stage else { return self.stop(id, error) };
+        match active.op {
+            // It ends with the request that holds its payload.
+            Op::Handover(_) => return,
+            Op::Close(close) => return self.finish_close(id, close, error),
+            _ => active.stop_reason = active.stop_reason.or(Some(error)),
+        }
+        // One that waits only for the device can still succeed.
+        if !active.is_ending && !active.op.outlasts_data() {
+            self.fail(id, error);
+        }
+        self.end(id, Ok(()));
+        if error == Error::Closed {
+            self.start_grace(id);
+        }
+    }
+
+    /// Does what a peer's end needs of the ifaces.
+    #[cold]
+    pub fn tear_down(&mut self, id: PeerId, ifaces: &mut [impl IfaceOps]) {
+        let Some(teardown) = self.peers[id].teardown.take() else { return };
+        let peer = &mut self.peers[id];
+        // These calls fail only for a handle that is stale, and the peer's are not.
+        if let Some(connection) = peer.connection {
+            let (iface, endpoint) = (&mut ifaces[usize::from(connection.lane.iface)], connection.lane.endpoint);
+            let _ = iface.pending_purge(endpoint, drop);
+            if teardown == Teardown::Abort {
+                let _ = iface.am_short_iov(endpoint, protocols::ABORT, &[]);
+            }
+            if teardown >= Teardown::Cancel {
+                let _ = iface.cancel(endpoint);
+            }
+        }
+        if teardown < Teardown::Remove {
+            return;
+        }
+        for ((iface, endpoint), index) in ifaces.iter_mut().zip(peer.endpoints).zip(0..) {
+            if let Some(endpoint) = endpoint {
+                self.directory.set(index, endpoint, None);
+                let _ = iface.destroy_endpoint(endpoint);
+            }
+        }
+        while let Some(message) = self.peers[id].messages.list.front() {
+            self.free_message(message);
+        }
+        if self.peers[id].is_event {
+            self.ended.remove(&mut self.peers, id);
+        }
+        if self.peers[id].service.is_ready {
+            self.ready.remove(&mut self.peers, id);
+        }
+        self.peers.remove(id);
+    }
+}

@@ -1,0 +1,182 @@
+//! A peer: the program's name for another worker, apart from the connection that reaches it.
+
+mod address;
+mod ending;
+
+pub(super) use address::Route;
+pub use address::{RegionKey, WorkerAddress};
+pub use ending::Teardown;
+
+use super::budget::{Credits, PeerLimits};
+use super::matching::{self, PeerMessages};
+use super::protocols::{Accounts, Atomics};
+use super::request::{self, RequestList};
+use super::storage::{Handle, List, Slab, kind};
+use crate::ops::Endpoint;
+use crate::proto::Hint;
+use crate::{Error, Invalid, MAX_DEVICES};
+
+/// The link for the list of peers that have something to send, or to tear down.
+pub const READY: usize = 0;
+/// The link for the list of peers whose end is an event.
+pub const ENDED: usize = 1;
+
+pub type Peers = Slab<PeerState, kind::Peer, 2>;
+
+/// How far a peer is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It takes operations, and queues them until it is connected.
+    Open,
+    /// This side is closing it, so it takes no more.
+    Closing,
+    /// This side has sent DISCONNECT, which is the last message that the peer heeds.
+    Disconnecting,
+    /// Its endpoint has failed, and is delivering what had arrived.
+    Draining(Error),
+    /// It has failed, or either side has closed it. Nothing more is sent.
+    Ended(Error),
+}
+
+/// One endpoint of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Lane {
+    /// The indexes of the ifaces at its two ends.
+    pub iface: u8,
+    pub remote_iface: u8,
+    pub endpoint: Endpoint,
+}
+
+/// What the two sides settled on when they connected.
+#[derive(Clone, Copy, Debug)]
+pub struct Connection {
+    /// The lane that carries everything.
+    pub lane: Lane,
+    /// What the peer has promised.
+    pub limits: PeerLimits,
+    /// The longest message of the transport.
+    pub segment: usize,
+    /// The longest payload of an eager message in one piece.
+    pub max_whole: usize,
+    /// Sends and puts shorter than these are copied in one piece, whatever their memory. So they
+    /// can go at once, with no choice of protocol.
+    pub send_copy_below: usize,
+    pub put_copy_below: usize,
+    pub hint: Hint,
+}
+
+/// The queues in which a peer's requests wait for the transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendQueue {
+    /// Control messages, which go first.
+    Control,
+    /// The program's operations, in order.
+    Ordered,
+    /// The data of matched messages, which takes turns with the ordered queue.
+    Bulk,
+}
+
+/// Who will next serve a peer's send queues.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Service {
+    /// The worker, after the poll or at the end of the program's call.
+    pub is_ready: bool,
+    /// The iface, through its pending queue, once the transport has room.
+    pub is_pending: bool,
+    pub is_bulks_turn: bool,
+}
+
+pub struct PeerState {
+    pub status: Status,
+    pub connection: Option<Connection>,
+    /// Its endpoint on each iface, until connecting leaves only its lane's.
+    pub endpoints: [Option<Endpoint>; MAX_DEVICES],
+    /// What this side may still send.
+    pub credits: Credits,
+    /// The peer has said that it cannot store more payloads, so waiting for cells is in vain.
+    pub is_out_of_cells: bool,
+    /// What the peer has sent, against what it was promised.
+    pub accounts: Accounts,
+    /// Indexed by [`SendQueue`].
+    pub queues: [RequestList<{ request::QUEUE }>; 3],
+    /// The messages whose ATS is due.
+    pub acknowledgements: List<kind::Message, { matching::QUEUE }>,
+    pub service: Service,
+    /// A fence is waiting for the next operation.
+    pub is_fence_due: bool,
+    /// Its active requests, which `running` counts, and the posted receives that name it.
+    pub requests: RequestList<{ request::PEER }>,
+    pub running: usize,
+    pub messages: PeerMessages,
+    /// The eager message whose fragments are arriving. A peer sends one such at a time.
+    pub assembly: Option<Handle<kind::Message>>,
+    pub atomics: Atomics,
+    pub teardown: Option<Teardown>,
+    /// A handshake has it, and has not given it to the program yet.
+    pub is_withheld: bool,
+    /// It is in the list of ended peers.
+    pub is_event: bool,
+}
+
+impl PeerState {
+    pub fn new(window: Credits) -> Self {
+        Self {
+            status: Status::Open,
+            connection: None,
+            endpoints: [None; _],
+            credits: Credits::default(),
+            is_out_of_cells: false,
+            accounts: Accounts::new(window),
+            queues: [List::EMPTY; 3],
+            acknowledgements: List::EMPTY,
+            service: Service::default(),
+            is_fence_due: false,
+            requests: List::EMPTY,
+            running: 0,
+            messages: PeerMessages::EMPTY,
+            assembly: None,
+            atomics: Atomics::NONE,
+            teardown: None,
+            is_withheld: false,
+            is_event: false,
+        }
+    }
+
+    /// `Ok` while the program can start operations to it.
+    #[inline]
+    pub const fn takes_operations(&self) -> Result<(), Error> {
+        match self.status {
+            Status::Open => Ok(()),
+            Status::Closing | Status::Disconnecting => Err(Error::Closed),
+            Status::Draining(error) | Status::Ended(error) => Err(error),
+        }
+    }
+
+    /// Its connection, while it takes operations and has one.
+    #[inline]
+    pub fn connected(&self) -> Result<&Connection, Error> {
+        self.takes_operations()?;
+        self.connection.as_ref().ok_or(Invalid::NotConnected.into())
+    }
+
+    /// Why nothing more will come from it, once that is so.
+    #[inline]
+    pub const fn ending(&self) -> Option<Error> {
+        if let Status::Ended(error) = self.status { Some(error) } else { None }
+    }
+
+    pub const fn is_closing(&self) -> bool {
+        matches!(self.status, Status::Closing)
+    }
+
+    #[inline]
+    pub const fn queue(&mut self, queue: SendQueue) -> &mut RequestList<{ request::QUEUE }> {
+        &mut self.queues[queue as usize]
+    }
+
+    /// Whether a new operation has nothing to wait behind.
+    #[inline]
+    pub const fn is_clear(&self) -> bool {
+        self.queues[SendQueue::Ordered as usize].is_empty() && !self.is_fence_due
+    }
+}

@@ -1,0 +1,99 @@
+//! Taking back a message that has not been received.
+//!
+//! ```text
+//! sender                            receiver
+//!   | CANCEL (stopped)   -------------> |    forgets the message, and posts its receive again
+//!
+//!   | CANCEL (requested) -------------> |    if the receiver can complete the message by itself
+//!   | <------------------ ATS (refused) |    unless it has been matched, and so goes on
+//! ```
+//!
+//! A receiver cannot finish a message while it still needs something of the sender. So such a send
+//! ends at once, however busy the receiver is, and its CANCEL follows when it can.
+
+use super::Op;
+use crate::Error;
+use crate::ops::{AmId, IfaceOps};
+use crate::worker::label::Peer;
+use crate::worker::matching::{Body, Place};
+use crate::worker::peer::SendQueue;
+use crate::worker::send_queue::{Sender, Step};
+use crate::worker::state::State;
+use crate::worker::storage::{MessageId, RequestId};
+use crate::worker::wire::{VIOLATION, WireId, headers};
+
+pub const CANCEL: AmId = AmId::of::<25>();
+
+headers! {
+    Cancel = 9 {
+        sender: WireId,
+        /// A [`Reason`].
+        reason: u8,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// The send has been stopped, and the rest of its payload will never come.
+    Stopped,
+    /// The send will stop if the receiver refuses the message.
+    Requested,
+    /// The send has ended well, after all its DATA, and cannot send that again.
+    Finished,
+}
+
+impl<I: IfaceOps> Sender<'_, I> {
+    pub(super) fn send_cancel(&mut self, id: RequestId, reason: Reason) -> Result<(), Error> {
+        let sender = WireId::new(self.state.requests.handle(id));
+        self.send_header(CANCEL, &Cancel { sender, reason: reason as u8 })
+    }
+
+    pub(super) fn step_cancel(&mut self, id: RequestId, reason: Reason) -> Result<Step, Error> {
+        self.send_cancel(id, reason)?;
+        self.state.end(id, Ok(()));
+        Ok(Step::Advanced)
+    }
+}
+
+impl State {
+    /// Ends a send that the receiver knows of with `status`, and tells the receiver.
+    pub(super) fn cancel_send(&mut self, id: RequestId, reason: Reason, status: Result<(), Error>) {
+        self.enqueue(id, SendQueue::Control, Op::Cancel(reason));
+        self.release_data(id, status);
+    }
+
+    pub(super) fn on_cancel(&mut self, source: Peer, cancel: Cancel) -> Result<(), Error> {
+        let reasons = [Reason::Stopped, Reason::Requested, Reason::Finished];
+        let reason = *reasons.get(usize::from(cancel.reason)).ok_or(VIOLATION)?;
+        let from = &mut self.peers[source.0.id].messages;
+        // The message may have been received, or discarded, while this was on its way.
+        let Some(id) = self.unexpected.find_sent_by(from, cancel.sender) else { return Ok(()) };
+        let message = &self.unexpected.messages[id];
+        let is_unmatched = matches!(message.place, Place::Unexpected | Place::Active);
+        match (reason, message.body) {
+            (Reason::Requested, Body::Remote(_)) if is_unmatched => self.refuse(id),
+            (Reason::Requested, _) => {}
+            (Reason::Finished, _) => self.lose(id, Error::Canceled),
+            (Reason::Stopped, _) if is_unmatched && message.is_coming() => self.free_message(id),
+            (Reason::Stopped, _) => self.withdraw(id),
+        }
+        Ok(())
+    }
+
+    /// Takes a message away from whoever has it. A plain receive waits for another, unless the
+    /// device or its datatype has begun on this one.
+    fn withdraw(&mut self, message: MessageId) {
+        let record = &self.unexpected.messages[message];
+        if let (Place::Matched, Some(id)) = (record.place, record.receive)
+            && let Some(binding) = self.binding_of(id)
+            && !self.requests[id].data.is_datatype()
+            && self.active(id).device.completions == 0
+        {
+            self.free_message(message);
+            self.park(id, Op::Reposting(binding));
+            self.repost(id);
+        } else {
+            self.lose(message, Error::Withdrawn);
+        }
+    }
+}

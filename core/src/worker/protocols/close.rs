@@ -1,0 +1,83 @@
+//! Closing a connection gracefully.
+//!
+//! ```text
+//! closer                                  peer
+//!   |      its other requests finish        |
+//!   | the transport's flush ==============> |    so all the data has arrived
+//!   | DISCONNECT -------------------------> |    the peer ends, as closed
+//!   | the transport's flush ==============> |
+//! ```
+//!
+//! The second flush only gives DISCONNECT the time to arrive, so it may fail: the peer can destroy
+//! its endpoint as soon as it has heard. A close that is stopped sends ABORT instead.
+
+use super::Op;
+use crate::Error;
+use crate::ops::{AmId, IfaceOps};
+use crate::worker::peer::{SendQueue, Status, Teardown};
+use crate::worker::send_queue::{Sender, Step};
+use crate::worker::state::State;
+use crate::worker::storage::RequestId;
+
+pub const DISCONNECT: AmId = AmId::of::<26>();
+pub const ABORT: AmId = AmId::of::<28>();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Close {
+    /// It waits until no other request of the peer is running.
+    Quiescing,
+    Flushing,
+    SendingDisconnect,
+    /// It has done its job, and waits up to `cancel_timeout` for the second flush.
+    Lingering,
+}
+
+impl<I: IfaceOps> Sender<'_, I> {
+    pub(super) fn step_close(&mut self, id: RequestId, close: Close) -> Result<Step, Error> {
+        if close == Close::SendingDisconnect {
+            self.send_header(DISCONNECT, &())?;
+            self.peer().status = Status::Disconnecting;
+            let active = self.state.active(id);
+            active.op = Op::Close(Close::Lingering);
+            active.stop_reason = Some(Error::Closed);
+            self.state.now = self.iface.now();
+            self.state.start_grace(id);
+            return Ok(Step::Advanced);
+        } else if (close == Close::Quiescing && self.peer().running > 1) || self.post_flush(id)? == Step::Held {
+            return Ok(Step::Held);
+        }
+        let close = close.max(Close::Flushing);
+        self.state.park(id, Op::Close(close));
+        if self.state.active(id).device.completions == 0 {
+            self.state.on_close_completion(id, close, true);
+        }
+        Ok(Step::Advanced)
+    }
+}
+
+impl State {
+    /// One of the flushes has ended. If it has failed, the close ends with its peer.
+    pub(super) fn on_close_completion(&mut self, id: RequestId, close: Close, has_succeeded: bool) {
+        let peer = self.active(id).peer;
+        match close {
+            Close::Lingering => self.end_peer(peer, Error::Closed, Teardown::Remove),
+            _ if has_succeeded => self.enqueue(id, SendQueue::Ordered, Op::Close(Close::SendingDisconnect)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn stop_close(&mut self, id: RequestId, reason: Error) {
+        let peer = self.active(id).peer;
+        self.end_peer(peer, reason, Teardown::Abort);
+    }
+
+    /// Ends a close whose peer has ended with `error`, and has that removed.
+    pub fn finish_close(&mut self, id: RequestId, close: Close, error: Error) {
+        let active = self.active(id);
+        active.device.completions = 0;
+        let peer = active.peer;
+        let has_closed = close == Close::Lingering || error == Error::Closed;
+        self.end(id, if has_closed { Ok(()) } else { Err(error) });
+        self.end_peer(peer, error, Teardown::Remove);
+    }
+}

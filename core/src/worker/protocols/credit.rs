@@ -1,0 +1,272 @@
+//! Credits, which bound what a peer may send that no receive has asked for.
+//!
+//! ```text
+//! sender                              receiver
+//!   | a message -------------------------> |    costs a credit, and a cell for each 128 bytes
+//!   | <---------- CREDIT (messages, cells) |    for what has been received, or has borrowed
+//! ```
+//!
+//! Each peer has a window of storage to itself. Once its messages hold a quarter of that, further
+//! ones borrow from `memory_budget`, and their credits go back as they arrive. So whatever arrives
+//! can be stored, and a peer waits only when its window and the budget are both full.
+
+use core::time::Duration;
+
+use zerocopy::little_endian::U32;
+
+use super::Op;
+use crate::ops::{AmId, IfaceOps};
+use crate::worker::budget::{Credits, Loan};
+use crate::worker::label::Peer;
+use crate::worker::matching::Receive;
+use crate::worker::peer::PeerState;
+use crate::worker::request::Stage;
+use crate::worker::send_queue::Sender;
+use crate::worker::state::State;
+use crate::worker::storage::{PeerId, RequestId};
+use crate::worker::wire::{VIOLATION, headers};
+use crate::{Error, LogLevel, Resource};
+
+pub const CREDIT: AmId = AmId::of::<24>();
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+
+headers! {
+    Credit = 9 {
+        messages: U32,
+        cells: U32,
+        /// No cells will come back until some message is received, so longer ones should not wait.
+        is_out_of_cells: u8,
+    }
+}
+
+/// The receiver's account of one kind of credit. The sender has what is not held or owed.
+#[derive(Clone, Copy, Debug)]
+struct Account {
+    /// What is free again, and the sender has not been told of.
+    owed: u32,
+    /// The amount owed at which to tell it.
+    due_at: u32,
+    window: u32,
+    /// What its messages take, and how much of that is borrowed.
+    held: u32,
+    borrowed: u32,
+}
+
+impl Account {
+    const fn new(window: u32) -> Self {
+        Self { owed: 0, due_at: window / 4 + 1, window, held: 0, borrowed: 0 }
+    }
+
+    /// What the sender has, once it is owed nothing.
+    const fn available(&self) -> u32 {
+        self.window + self.borrowed - self.held
+    }
+
+    /// What it would have to borrow in all, to leave the sender three quarters of the window.
+    const fn wanted(&self) -> u32 {
+        self.held.saturating_sub(self.window / 4)
+    }
+
+    const fn is_short(&self) -> bool {
+        self.borrowed < self.wanted()
+    }
+
+    fn set_due_at(&mut self) {
+        self.due_at = self.available().clamp(1, self.window / 4 + 1);
+    }
+}
+
+/// The receiver's accounts of one peer.
+#[derive(Clone, Copy, Debug)]
+pub struct Accounts {
+    messages: Account,
+    cells: Account,
+    /// What the last CREDIT said.
+    has_said_out_of_cells: bool,
+}
+
+impl Accounts {
+    pub const fn new(window: Credits) -> Self {
+        let (messages, cells) = (Account::new(window.messages), Account::new(window.cells));
+        Self { messages, cells, has_said_out_of_cells: false }
+    }
+
+    /// The peer's messages that have a record.
+    pub const fn messages_held(&self) -> usize {
+        self.messages.held as usize
+    }
+
+    /// Whether the peer can send nothing until one of its messages is received.
+    pub const fn is_full(&self) -> bool {
+        self.messages.available() == 0
+    }
+
+    #[inline]
+    const fn is_repayment_due(&self) -> bool {
+        self.messages.owed >= self.messages.due_at || self.cells.owed >= self.cells.due_at
+    }
+
+    const fn is_due(&self) -> bool {
+        self.is_repayment_due() || self.cells.is_short() != self.has_said_out_of_cells
+    }
+
+    fn each(&mut self, amounts: Credits) -> [(Loan, &mut Account, u32); 2] {
+        [(Loan::Messages, &mut self.messages, amounts.messages), (Loan::Cells, &mut self.cells, amounts.cells)]
+    }
+}
+
+impl PeerState {
+    /// Whether it can send no more, and nothing that is under way will change that.
+    pub const fn is_held_up(&self) -> bool {
+        let is_busy = self.running > 0 || !self.acknowledgements.is_empty();
+        self.accounts.is_full() && !is_busy && self.ending().is_none()
+    }
+}
+
+impl State {
+    /// Frees the credits of a message that went straight into a receive.
+    #[inline]
+    pub(super) fn pass_credits(&mut self, id: PeerId, cost: Credits) {
+        let accounts = &mut self.peers[id].accounts;
+        accounts.messages.owed = accounts.messages.owed.wrapping_add(cost.messages);
+        accounts.cells.owed = accounts.cells.owed.wrapping_add(cost.cells);
+        if accounts.is_repayment_due() {
+            self.schedule(id);
+        }
+    }
+
+    /// Charges for a message that gets a record, if its sender had the credits.
+    pub(super) fn charge_credits(&mut self, id: PeerId, cost: Credits) -> Result<(), Error> {
+        let accounts = self.peers[id].accounts.each(cost);
+        if accounts.iter().any(|(_, account, cost)| *cost > account.available().saturating_sub(account.owed)) {
+            return Err(VIOLATION);
+        }
+        accounts.into_iter().for_each(|(_, account, cost)| account.held += cost);
+        self.borrow_credits(id);
+        if self.peers[id].accounts.is_full() && self.now >= self.next_warning {
+            self.next_warning = self.now + WARNING_INTERVAL;
+            log!(
+                LogLevel::Warn,
+                "peer {} can send nothing more until one of its messages is received (unexpected_messages and memory_budget)",
+                id.index(),
+            );
+        }
+        Ok(())
+    }
+
+    /// Borrows what a peer's accounts want, as far as the budget goes.
+    fn borrow_credits(&mut self, id: PeerId) {
+        let requests = self.requests.len();
+        for (loan, account, _) in self.peers[id].accounts.each(Credits::default()) {
+            if account.is_short() {
+                let lent = (account.wanted() - account.borrowed).min(self.budget.available(loan, requests));
+                self.budget.lend(loan, lent);
+                account.borrowed += lent;
+                account.owed = account.owed.wrapping_add(lent);
+            }
+            if account.is_short() {
+                self.budget_refused_at = Some(self.budget.free_bytes(requests));
+            }
+            account.set_due_at();
+        }
+        if self.peers[id].accounts.is_due() {
+            self.schedule(id);
+        }
+    }
+
+    /// Lets the peers that the budget has refused borrow again, if some of it has come free.
+    #[inline]
+    pub fn retry_borrowing(&mut self) {
+        if self.budget_refused_at.is_some_and(|free| self.budget.free_bytes(self.requests.len()) > free) {
+            self.budget_refused_at = None;
+            let mut next = self.peers.next_used(None);
+            while let Some(id) = next {
+                self.borrow_credits(id);
+                next = self.peers.next_used(next);
+            }
+        }
+    }
+
+    /// Borrows cells, which are available, for a payload that its sender has not paid for.
+    pub(super) fn set_cells_aside(&mut self, id: PeerId, cells: u32) {
+        self.budget.lend(Loan::Cells, cells);
+        let account = &mut self.peers[id].accounts.cells;
+        account.held += cells;
+        account.borrowed += cells;
+    }
+
+    /// Frees the credits of a message whose record has gone. The budget is repaid first.
+    pub(super) fn refund_credits(&mut self, id: PeerId, cost: Credits) {
+        for (loan, account, cost) in self.peers[id].accounts.each(cost) {
+            account.held -= cost;
+            let repaid = cost.min(account.borrowed.saturating_sub(account.wanted()));
+            self.budget.repay(loan, repaid);
+            account.borrowed -= repaid;
+            account.owed = account.owed.wrapping_add(cost - repaid);
+            account.set_due_at();
+        }
+        if self.peers[id].accounts.is_due() {
+            self.schedule(id);
+        }
+    }
+
+    pub(super) fn on_credit(&mut self, source: Peer, credit: Credit) -> Result<(), Error> {
+        let peer = &mut self.peers[source.0.id];
+        let window = peer.connection.as_ref().ok_or(VIOLATION)?.limits.window;
+        let add = |had: u32, more: U32, most| had.checked_add(more.get()).filter(|&sum| sum <= most).ok_or(VIOLATION);
+        let messages = add(peer.credits.messages, credit.messages, window.messages)?;
+        peer.credits = Credits { messages, cells: add(peer.credits.cells, credit.cells, window.cells)? };
+        peer.is_out_of_cells = credit.is_out_of_cells != 0;
+        if !peer.is_clear() {
+            self.schedule(source.0.id);
+        }
+        Ok(())
+    }
+
+    /// Fails for a receive that a blocking call could wait for only in vain: it names a peer that can
+    /// send nothing until the program receives another message.
+    #[inline]
+    pub fn check_not_deadlocked(&self, id: RequestId) -> Result<(), Error> {
+        let source = || self.requests[id].posted()?.filter.source;
+        match self.budget_refused_at.and_then(|_| source()) {
+            Some(source) if self.peers[source.0.id].is_held_up() => Err(self.timeout_of(id)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The error of a request whose time is up, which names the limit if one is holding it.
+    pub fn timeout_of(&self, id: RequestId) -> Error {
+        let is_held_up = |peer: PeerId| self.peers[peer].is_held_up();
+        let limit = match &self.requests[id].stage {
+            Stage::Posted(posted, _) => match posted.filter.source {
+                Some(source) => is_held_up(source.0.id),
+                None => self.budget_refused_at.is_some() && self.peers.ids().any(is_held_up),
+            }
+            .then_some(Resource::UnexpectedMessages),
+            Stage::Active(active) if matches!(active.op, Op::Send(_)) => {
+                let peer = &self.peers[active.peer.0.id];
+                (peer.connection.is_some() && peer.credits.messages == 0).then_some(Resource::PeerCredits)
+            }
+            _ => None,
+        };
+        limit.map_or(Error::TimedOut, Error::LimitReached)
+    }
+}
+
+impl<I: IfaceOps> Sender<'_, I> {
+    /// Sends CREDIT if it is due, and returns whether it did.
+    pub fn send_credits(&mut self) -> Result<bool, Error> {
+        let Accounts { messages, cells, .. } = self.peer().accounts;
+        if !self.peer().accounts.is_due() {
+            return Ok(false);
+        }
+        let is_out_of_cells = cells.is_short().into();
+        self.send_header(CREDIT, &Credit { messages: messages.owed.into(), cells: cells.owed.into(), is_out_of_cells })?;
+        let accounts = &mut self.peer().accounts;
+        accounts.messages.owed = 0;
+        accounts.cells.owed = 0;
+        accounts.has_said_out_of_cells = cells.is_short();
+        Ok(true)
+    }
+}

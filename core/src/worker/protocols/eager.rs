@@ -1,0 +1,285 @@
+//! Eager messages: the payload goes at once, and is paid for with credits.
+//!
+//! ```text
+//! sender                              receiver
+//!   | EAGER_ONLY (tag, payload)  ------> |    if it fits in one segment
+//!
+//!   | EAGER_FIRST (tag, length)  ------> |    otherwise
+//!   | EAGER_MIDDLE (offset) ...  ------> |
+//! ```
+//!
+//! The send ends when its last fragment has been posted. The receiver copies each fragment into the
+//! receive that has matched, or else into the unexpected queue. A send that is stopped part of the
+//! way sends [CANCEL](super::cancel). A receive that is stopped copies what it has to the queue.
+
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::U64;
+
+use super::cancel::Reason;
+use super::{Binding, Op};
+use crate::memory::concatenate;
+use crate::ops::{AmId, EndpointOps, IfaceOps, Operations};
+use crate::proto::{Cost, Datatype, Estimate, Family, Model, Operation, Protocol};
+use crate::unwind::guarded;
+use crate::worker::budget::Credits;
+use crate::worker::label::{Class, Label, Peer};
+use crate::worker::matching::{Body, Chain, INLINE_BYTES};
+use crate::worker::peer::PeerState;
+use crate::worker::request::{ReceiveMode, Stage};
+use crate::worker::send_queue::{Sender, Step};
+use crate::worker::state::State;
+use crate::worker::storage::{MessageId, RequestId};
+use crate::worker::wire::{self, TagHeader, VIOLATION, WireId, headers};
+use crate::{Error, Invalid, Resource};
+
+/// Its header is a [`TagHeader`].
+pub const EAGER_ONLY: AmId = AmId::of::<2>();
+pub const EAGER_FIRST: AmId = AmId::of::<3>();
+pub const EAGER_MIDDLE: AmId = AmId::of::<4>();
+
+headers! {
+    First = 29 {
+        tag: TagHeader,
+        len: U64,
+        sender: WireId,
+    }
+
+    Middle = 8 {
+        offset: U64,
+    }
+}
+
+/// Sends a message at once, if that is possible and the cost model would have it copied in one
+/// piece. Returns whether it has gone.
+#[inline]
+pub fn send_if_copied(peer: &mut PeerState, ifaces: &mut [impl IfaceOps], label: Label, payload: &[u8]) -> bool {
+    let limit = peer.connection.as_ref().map_or(0, |connection| connection.send_copy_below);
+    send_at_once(peer, ifaces, label, payload, limit).is_ok()
+}
+
+/// Sends a message in one piece, if the peer has nothing queued and it is shorter than `limit`.
+#[inline]
+pub fn send_at_once(
+    peer: &mut PeerState,
+    ifaces: &mut [impl IfaceOps],
+    label: Label,
+    payload: &[u8],
+    limit: usize,
+) -> Result<(), Error> {
+    let (lane, cost) = (peer.connected()?.lane, Credits::for_eager(payload.len()));
+    if label.class == Class::Synchronous {
+        return Err(Invalid::NoProtocol.into());
+    } else if payload.len() >= limit {
+        return Err(Error::too_long(limit.saturating_sub(1)));
+    } else if !peer.is_clear() {
+        return Err(Error::TryAgain(Resource::QueuedRequests));
+    } else if peer.credits.messages == 0 || peer.credits.cells < cost.cells {
+        return Err(Error::TryAgain(Resource::PeerCredits));
+    }
+    let (header, len) = (TagHeader::new(label), size_of::<TagHeader>() + payload.len());
+    ifaces[usize::from(lane.iface)].am_bcopy(lane.endpoint, EAGER_ONLY, len, |message| {
+        concatenate(message, &[header.as_bytes(), payload]);
+    })?;
+    peer.credits.spend(cost);
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct EagerSend {
+    label: Label,
+    is_zero_copy: bool,
+    /// The bytes that have been posted, once the first fragment has.
+    posted: Option<usize>,
+}
+
+impl EagerSend {
+    pub(super) const fn new(label: Label, is_zero_copy: bool) -> Self {
+        Self { label, is_zero_copy, posted: None }
+    }
+}
+
+impl<I: IfaceOps> Sender<'_, I> {
+    /// Posts the next fragment.
+    pub(super) fn step_eager(&mut self, id: RequestId, send: EagerSend) -> Result<Step, Error> {
+        let (segment, endpoint) = (self.connection().segment, self.lane.endpoint);
+        let gather = if send.is_zero_copy { self.iface.capabilities().max_am_gather } else { usize::MAX };
+        let sender = WireId::new(self.state.requests.handle(id));
+        let data = &mut self.state.requests[id].data;
+        let (len, offset) = (data.len(), send.posted.unwrap_or(0));
+        let is_whole = size_of::<TagHeader>() + len <= segment && data.buffers().len() <= gather;
+        let first = First { tag: TagHeader::new(send.label), len: (len as u64).into(), sender };
+        let middle = Middle { offset: (offset as u64).into() };
+        let (am_id, header) = match send.posted {
+            None if is_whole => (EAGER_ONLY, first.tag.as_bytes()),
+            None => (EAGER_FIRST, first.as_bytes()),
+            Some(_) => (EAGER_MIDDLE, middle.as_bytes()),
+        };
+        let mut sent = (len - offset).min(segment - header.len());
+        if send.is_zero_copy {
+            sent = self.post_in_place(id, (offset, sent, gather), |iface, views| {
+                Ok(iface.am_zcopy(endpoint, am_id, header, views)?)
+            })?;
+        } else {
+            self.send_copy(id, (am_id, header), offset, sent)?;
+        }
+        if send.posted.is_none() {
+            self.peer().credits.spend(Credits::for_eager(len));
+        }
+        if offset + sent == len {
+            self.state.end(id, Ok(()));
+        } else {
+            self.state.active(id).op = Op::EagerSend(EagerSend { posted: Some(offset + sent), ..send });
+        }
+        Ok(Step::Advanced)
+    }
+}
+
+impl State {
+    pub(super) fn stop_eager(&mut self, id: RequestId, send: EagerSend, reason: Error) {
+        match send.posted {
+            None => self.end(id, Err(reason)),
+            Some(_) => self.cancel_send(id, Reason::Stopped, Err(reason)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn on_eager_only(&mut self, source: Peer, message: &[u8]) -> Result<(), Error> {
+        let (header, payload) = wire::split::<TagHeader>(message)?;
+        let envelope = header.envelope(source, payload.len());
+        if !header.is_active()
+            && let Some(id) = self.posted.find(&self.requests, envelope.tag, source)
+            && let request = &mut self.requests[id]
+            && let Stage::Posted(_, ReceiveMode::Plain) = request.stage
+            && request.data.fill(payload)
+        {
+            // Nothing is stored, so the message needs no record and its credits are free again.
+            request.envelope = Some(envelope);
+            self.unpost(id);
+            self.complete(id, Ok(()));
+            self.pass_credits(source.0.id, Credits::for_eager(payload.len()));
+            return Ok(());
+        }
+        let first = First { tag: header, len: (payload.len() as u64).into(), sender: WireId::default() };
+        self.on_eager_first(source, (first, payload))
+    }
+
+    pub(super) fn on_eager_first(&mut self, source: Peer, (first, bytes): (First, &[u8])) -> Result<(), Error> {
+        let len = wire::length(first.len);
+        let cost = Credits::for_eager(len);
+        let body = match self.peers[source.0.id].ending() {
+            _ if bytes.len() > len || (len <= INLINE_BYTES && bytes.len() < len) => return Err(VIOLATION),
+            _ if len <= INLINE_BYTES => {
+                Body::Inline(core::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
+            }
+            // What was sent before a failure is still delivered, but nothing more will come.
+            Some(error) if bytes.len() < len => Body::Lost(error),
+            _ => Body::Fragments { chain: Chain::EMPTY, received: 0 },
+        };
+        let message = self.arrive(source, (first.tag, len), first.sender, body, cost)?;
+        let Some(record) = self.unexpected.messages.get(message) else { return Ok(()) };
+        if let Body::Fragments { .. } = record.body {
+            if bytes.len() < len {
+                self.peers[source.0.id].assembly = Some(message);
+            }
+            self.on_fragment(message.id, 0, bytes)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_eager_middle(&mut self, source: Peer, (middle, bytes): (Middle, &[u8])) -> Result<(), Error> {
+        let message = self.peers[source.0.id].assembly.ok_or(VIOLATION)?;
+        // The program may have discarded the message.
+        match self.unexpected.messages.get(message) {
+            Some(_) => self.on_fragment(message.id, middle.offset.get(), bytes),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives a message that is coming in fragments to a receive, with those that have come.
+    pub(super) fn receive_fragments(&mut self, id: RequestId, binding: Binding) {
+        let message = &mut self.unexpected.messages[binding.message];
+        message.receive = Some(id);
+        let source = message.envelope.source;
+        self.activate(id, source, Op::Fragments(binding));
+        let copy = |state: &mut Self| state.copy_stored(binding.message, id);
+        let status = guarded(self, copy, |state| state.fail(id, Error::Unpack));
+        self.active(id).status = status;
+    }
+
+    /// The next bytes of a message that has cells for its whole payload.
+    pub(super) fn on_fragment(&mut self, id: MessageId, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        let message = &mut self.unexpected.messages[id];
+        let Body::Fragments { chain, received } = &mut message.body else { return Err(VIOLATION) };
+        let (start, len) = (*received as usize, message.envelope.len);
+        if offset != start as u64 || bytes.len() > len - start || start == len {
+            return Err(VIOLATION);
+        }
+        *received += bytes.len() as u32;
+        let is_last = start + bytes.len() == len;
+        // A receive that is stopped puts its message back, so what it could not give back is kept.
+        let is_kept = message.receive.is_none_or(|id| !is_last && !self.requests[id].data.can_return(len));
+        if is_kept {
+            let fill = |at, piece: &mut [u8]| piece.copy_from_slice(&bytes[at..][..piece.len()]);
+            self.unexpected.cells.append(chain, bytes.len(), fill);
+        }
+        if let Some(request) = message.receive {
+            self.store(request, start, bytes, |state| {
+                if is_last {
+                    state.finish_receive(request, id);
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Copies the fragments that went straight to a receive into the message's own cells.
+    pub(super) fn take_fragments_back(&mut self, id: RequestId, message: MessageId) {
+        if let Body::Fragments { chain, received } = &mut self.unexpected.messages[message].body {
+            let (data, start) = (&mut self.requests[id].data, chain.len());
+            self.unexpected.cells.append(chain, *received as usize - start, |at, piece| data.read(start + at, piece));
+        }
+    }
+}
+
+const fn protocol(
+    name: &'static str,
+    summary: &'static str,
+    family: Family,
+    estimate: fn(&Model<'_>) -> Option<Estimate>,
+) -> Protocol {
+    Protocol { name, summary, operations: &[Operation::Send], family, estimate }
+}
+
+pub const SHORT: Protocol = protocol("eager_short", "inline in one message", Family::Short, |model| {
+    let max = model.can.max_am_short.checked_sub(size_of::<TagHeader>())? as u64;
+    let (single, pipelined) = model.one_message(model.copy);
+    let estimate = Estimate::new(0, max).up_to(max.min(model.eager_limit), single, pipelined);
+    (model.selector.datatype == Datatype::Contiguous).then_some(estimate)
+});
+
+pub const BCOPY: Protocol = protocol("eager_bcopy", "copied into messages", Family::Copy, |model| {
+    estimate(model, 0, model.can.max_am_bcopy, model.copy, Model::REQUEST)
+});
+
+pub const ZCOPY: Protocol =
+    protocol("eager_zcopy", "in messages, with no copy at the sender", Family::ZeroCopy, |model| {
+        let can = model.can;
+        // A device that takes a whole segment inline has no way to send but by copying.
+        let sender = if can.max_am_short == can.max_am_bcopy { model.copy } else { Cost::default() };
+        let extra = Model::REQUEST + model.overhead + model.registering()?;
+        let is_possible = model.has(Operations::AM_ZCOPY) && can.max_am_header >= size_of::<First>();
+        // A payload that takes no cell must arrive in one piece, which a scatter list may not.
+        let min = if model.selector.datatype == Datatype::Contiguous { 1 } else { INLINE_BYTES + 1 };
+        estimate(model, min as u64, can.max_am_zcopy, sender, extra).filter(|_| is_possible)
+    });
+
+/// One message if the payload fits, and otherwise fragments. The sender pays `sender` for each byte.
+fn estimate(model: &Model<'_>, min: u64, segment: usize, sender: Cost, extra: Cost) -> Option<Estimate> {
+    let whole = segment.checked_sub(size_of::<TagHeader>())? as u64;
+    let (single, pipelined) = model.one_message(sender);
+    let (all, each) = model.fragments(sender, segment.checked_sub(size_of::<Middle>())? as u64);
+    let estimate = Estimate::new(min, whole)
+        .up_to(whole.min(model.eager_limit), single + extra, pipelined + extra)
+        .up_to(model.eager_limit, all + extra, each + extra);
+    Some(estimate)
+}

@@ -1,0 +1,231 @@
+//! The protocols. Each is a module with its messages, its states, its handlers, its way to stop and
+//! its cost. This one is the switchboard that leads to them.
+//!
+//! | Module | Carries out |
+//! |---|---|
+//! | `send`, `receive` | what all messages share: the choice of protocol, and matching |
+//! | `eager` | a message whose payload goes with it |
+//! | `rndv` | a message whose payload waits until it has been matched |
+//! | `cancel` | taking back a message that has not been received |
+//! | `credit` | bounding what a peer may send that nobody has asked for |
+//! | `rma`, `atomic`, `flush` | remote memory |
+//! | `close` | ending a connection gracefully |
+
+mod atomic;
+mod cancel;
+mod close;
+mod credit;
+pub mod eager;
+mod flush;
+mod receive;
+mod rma;
+mod rndv;
+mod send;
+
+pub use atomic::{AtomicOp, AtomicReplies, Atomics};
+pub use close::{ABORT, Close};
+pub use credit::Accounts;
+pub use receive::Binding;
+pub use rma::Rma;
+pub use send::Send;
+
+use super::label::Peer;
+use super::request::Stage;
+use super::send_queue::{Sender, Step};
+use super::state::State;
+use super::storage::RequestId;
+use super::wire::{VIOLATION, split, whole};
+use crate::ops::{AmId, Context, IfaceOps};
+use crate::proto::Protocol;
+use crate::{Error, Fault};
+
+/// Those among which the cost model chooses. Of two that cost the same, the earlier is taken.
+pub static PROTOCOLS: [Protocol; 13] = [
+    eager::SHORT,
+    eager::BCOPY,
+    eager::ZCOPY,
+    rndv::GET,
+    rndv::PUT,
+    rndv::SPLIT,
+    rndv::MESSAGES,
+    rma::PUT_SHORT,
+    rma::PUT_BCOPY,
+    rma::PUT_ZCOPY,
+    rma::GET_SHORT,
+    rma::GET_BCOPY,
+    rma::GET_ZCOPY,
+];
+
+/// The protocol that an active request follows, and its state in that.
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    /// A send whose protocol is chosen when its turn comes.
+    Send(Send),
+    EagerSend(eager::EagerSend),
+    RndvSend(rndv::RndvSend),
+    /// A send that has been stopped, and must tell the receiver.
+    Cancel(cancel::Reason),
+    /// A receive whose message is coming in fragments.
+    Fragments(Binding),
+    RndvReceive(Binding, rndv::RndvReceive),
+    /// A receive that has finished with a rendezvous, and must tell the sender.
+    RndvReply(rndv::Reply),
+    /// A receive that waits for the request of a dropped future, which holds its payload.
+    Handover(Binding),
+    /// A receive whose message was withdrawn. It is posted again once its memory is deregistered.
+    Reposting(Binding),
+    Rma(Rma),
+    Atomic(AtomicOp),
+    Flush,
+    Close(Close),
+    /// The protocol has nothing more to do.
+    Over,
+}
+
+impl Op {
+    /// Whether it has something to send even once the request has its result.
+    pub const fn outlasts_data(&self) -> bool {
+        matches!(self, Self::Cancel(_) | Self::RndvReply(_))
+    }
+}
+
+/// Handles a message from `source`. An error ends that peer.
+#[inline]
+pub fn on_message<I: IfaceOps>(
+    state: &mut State,
+    iface: &Context<'_, I>,
+    source: Peer,
+    id: AmId,
+    message: &[u8],
+) -> Result<(), Error> {
+    if id == eager::EAGER_ONLY {
+        return state.on_eager_only(source, message);
+    }
+    on_other_message(state, iface, source, id, message)
+}
+
+fn on_other_message<I: IfaceOps>(
+    state: &mut State,
+    iface: &Context<'_, I>,
+    source: Peer,
+    id: AmId,
+    message: &[u8],
+) -> Result<(), Error> {
+    match id {
+        eager::EAGER_FIRST => state.on_eager_first(source, split(message)?),
+        rndv::RTS => state.on_rts(source, whole(message)?),
+        // The rest concern requests and partial messages, and those have ended with the peer.
+        _ if state.peers[source.0.id].ending().is_some() => Ok(()),
+        eager::EAGER_MIDDLE => state.on_eager_middle(source, split(message)?),
+        rndv::RTR => state.on_rtr(source, whole(message)?),
+        rndv::DATA => state.on_data(source, split(message)?),
+        rndv::ATP => state.on_atp(source, whole(message)?),
+        rndv::ATS => state.on_ats(source, whole(message)?),
+        rndv::STOP => state.on_stop(source, whole(message)?),
+        cancel::CANCEL => state.on_cancel(source, whole(message)?),
+        credit::CREDIT => state.on_credit(source, whole(message)?),
+        atomic::ATOMIC => state.on_atomic(iface, source, whole(message)?),
+        atomic::ATOMIC_REPLY => state.on_atomic_reply(source, whole(message)?),
+        close::DISCONNECT => Err(Error::Closed),
+        close::ABORT => Err(Error::ConnectionLost(Fault::Aborted)),
+        _ => Err(VIOLATION),
+    }
+}
+
+/// Takes the request at the front of a send queue one step further.
+pub fn step<I: IfaceOps>(sender: &mut Sender<'_, I>, id: RequestId) -> Result<Step, Error> {
+    match sender.state.active(id).op {
+        Op::Send(send) => sender.begin_send(id, send),
+        Op::EagerSend(send) => sender.step_eager(id, send),
+        Op::RndvSend(send) => sender.step_rndv_send(id, send),
+        Op::Cancel(reason) => sender.step_cancel(id, reason),
+        Op::RndvReceive(binding, receive) => sender.step_rndv_receive(id, binding, receive),
+        Op::RndvReply(reply) => sender.step_rndv_reply(id, reply),
+        Op::Rma(rma) => sender.step_rma(id, rma),
+        Op::Atomic(atomic) => sender.step_atomic(id, atomic),
+        Op::Flush => sender.step_flush(id),
+        Op::Close(close) => sender.step_close(id, close),
+        Op::Fragments(_) | Op::Handover(_) | Op::Reposting(_) | Op::Over => Ok(Step::Held),
+    }
+}
+
+/// One of a request's work requests has ended, and has `fetched` these bytes unless it failed.
+pub fn on_completion(state: &mut State, id: RequestId, fetched: Option<&[u8]>) {
+    // A transfer that is moving is given the time to finish.
+    if state.active(id).stop_reason.is_some() && state.deadlines.clear(&mut state.requests, id).is_some() {
+        state.start_grace(id);
+    }
+    match (state.active(id).op, fetched) {
+        (Op::Rma(rma), Some(bytes)) => state.on_rma_completion(id, rma, bytes),
+        (Op::Atomic(atomic), Some(bytes)) => state.on_atomic_completion(id, atomic, bytes),
+        (Op::RndvReceive(binding, receive), Some(_)) => state.advance_rndv_receive(id, binding, receive),
+        (Op::Close(close), _) => state.on_close_completion(id, close, fetched.is_some()),
+        _ => state.settle(id),
+    }
+}
+
+impl State {
+    /// Stops a request with `reason`, as far as that can be done with nothing lost.
+    ///
+    /// It ends at once, unless the device or the peer can reach its data. Then owned data waits for
+    /// them. Lent data cannot, so its peer is cut off if the transfer stalls for `cancel_timeout`.
+    pub fn stop(&mut self, id: RequestId, reason: Error) {
+        let request = &mut self.requests[id];
+        let active = match &mut request.stage {
+            Stage::Active(active) if active.stop_reason.is_none() && request.result.is_none() => active,
+            Stage::Posted(..) => {
+                self.unpost(id);
+                return self.complete(id, Err(reason));
+            }
+            _ => return,
+        };
+        // What waited behind it may now go.
+        let peer = active.peer;
+        match active.op {
+            _ if active.is_ending && active.device.has_views => {}
+            Op::EagerSend(send) => self.stop_eager(id, send, reason),
+            Op::RndvSend(send) => self.stop_rndv_send(id, send, reason),
+            Op::Fragments(binding) | Op::Handover(binding) => self.give_up(id, binding.message, reason),
+            Op::RndvReceive(binding, receive) => self.stop_rndv_receive(id, binding, receive, reason),
+            Op::RndvReply(_) => self.release_data(id, Ok(())),
+            Op::Close(_) => self.stop_close(id, reason),
+            Op::Over if active.device.completions == 0 => {}
+            Op::Cancel(_) => {}
+            Op::Send(_) | Op::Reposting(_) | Op::Rma(_) | Op::Atomic(_) | Op::Flush | Op::Over => {
+                self.end(id, Err(reason));
+            }
+        }
+        if self.peers.get(peer.0).is_some() {
+            self.schedule(peer.0.id);
+        }
+        let request = &mut self.requests[id];
+        if request.data.is_lent()
+            && let Some(active) = request.as_active().filter(|active| active.device.has_views)
+        {
+            active.stop_reason = Some(reason);
+            self.start_grace(id);
+        }
+    }
+
+    /// Gives a request that waits for the device `cancel_timeout` to get somewhere.
+    pub fn start_grace(&mut self, id: RequestId) {
+        if self.requests[id].result.is_none() {
+            self.deadlines.set(&mut self.requests, id, self.now + self.config.cancel_timeout);
+        }
+    }
+
+    /// A request's deadline has passed: the program's, or the end of its grace.
+    pub fn expire(&mut self, id: RequestId) {
+        match self.requests[id].as_active().map(|active| (active.peer, active.stop_reason)) {
+            Some((peer, Some(_))) => self.cut_off(peer, Error::ConnectionLost(Fault::Unanswered)),
+            _ => self.stop(id, self.timeout_of(id)),
+        }
+    }
+
+    /// The active request of `peer` that a message names, unless it has ended since.
+    fn named_request(&mut self, peer: Peer, name: super::wire::WireId) -> Option<(RequestId, Op)> {
+        let handle = name.handle();
+        let active = self.requests.get_mut(handle)?.as_active()?;
+        (active.peer == peer && !active.is_ending).then_some((handle.id, active.op))
+    }
+}

@@ -1,0 +1,311 @@
+//! What all receives share: matching a message, finishing with it, and putting it back.
+
+use super::Op;
+use crate::Error;
+use crate::unwind::guarded;
+use crate::worker::budget::Credits;
+use crate::worker::label::{Filter, Peer};
+use crate::worker::matching::{Body, Place, Posted};
+use crate::worker::request::{ReceiveMode, Stage, Taker};
+use crate::worker::state::State;
+use crate::worker::storage::{Handle, MessageId, RequestId, kind};
+use crate::worker::wire::{TagHeader, VIOLATION, WireId};
+
+/// The message that a receive has matched.
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    pub message: MessageId,
+    /// The place that a plain receive takes again if the message is withdrawn.
+    pub posted: Option<Posted>,
+}
+
+const fn truncation(len: usize, room: usize) -> Result<(), Error> {
+    if len <= room { Ok(()) } else { Err(Error::Truncated) }
+}
+
+impl State {
+    /// The unexpected message that a new receive for `filter` would take.
+    ///
+    /// # Errors
+    /// If there is none, and the filter names a peer from which no more will come.
+    #[inline]
+    pub fn search(&self, filter: &Filter) -> Result<Option<MessageId>, Error> {
+        let message = if self.unexpected.is_empty() { None } else { self.unexpected.find(filter) };
+        match (message, filter.source) {
+            (None, Some(source)) => self.peer(source)?.ending().map_or(Ok(None), Err),
+            _ => Ok(message),
+        }
+    }
+
+    /// Posts a new receive, for which a search has found nothing.
+    #[inline]
+    pub fn post(&mut self, id: RequestId, filter: Filter, mode: ReceiveMode) {
+        let posted = self.posted.number(filter);
+        let hash = self.set_posted(id, posted, mode);
+        self.posted.index.push(&mut self.requests, hash, id);
+    }
+
+    #[inline]
+    fn set_posted(&mut self, id: RequestId, posted: Posted, mode: ReceiveMode) -> u32 {
+        let (posted, hash) = self.posted.admit(posted);
+        self.requests[id].stage = Stage::Posted(posted, mode);
+        if let Some(source) = posted.filter.source {
+            self.peers[source.0.id].requests.push_back(&mut self.requests, id);
+        }
+        hash
+    }
+
+    /// Takes a receive out of the posted queue, which leaves it idle.
+    #[inline]
+    pub fn unpost(&mut self, id: RequestId) -> Option<(Posted, ReceiveMode)> {
+        let stage = &mut self.requests[id].stage;
+        let Stage::Posted(posted, mode) = *stage else { return None };
+        *stage = Stage::Idle;
+        self.posted.remove(&mut self.requests, id, &posted);
+        if let Some(source) = posted.filter.source {
+            self.peers[source.0.id].requests.remove(&mut self.requests, id);
+        }
+        Some((posted, mode))
+    }
+
+    /// Has a receive whose message was withdrawn look for another, as if it had never matched.
+    pub fn repost(&mut self, id: RequestId) {
+        let Op::Reposting(Binding { posted: Some(posted), .. }) = self.active(id).op else {
+            return self.end(id, Err(Error::Withdrawn));
+        };
+        if self.active(id).device.registration.is_some() {
+            self.dequeue(id);
+            return self.deregister_soon(id);
+        }
+        self.deactivate(id);
+        self.requests[id].envelope = None;
+        match self.search(&posted.filter) {
+            Ok(Some(message)) => self.bind(id, Binding { message, posted: Some(posted) }, ReceiveMode::Plain),
+            Ok(None) => {
+                let hash = self.set_posted(id, posted, ReceiveMode::Plain);
+                self.posted.reinsert(&mut self.requests, hash, id);
+            }
+            Err(error) => self.complete(id, Err(error)),
+        }
+    }
+
+    /// Records a message of `len` bytes that has cost its sender `cost`, and matches or queues it.
+    pub(super) fn arrive(
+        &mut self,
+        source: Peer,
+        (header, len): (TagHeader, usize),
+        sender: WireId,
+        body: Body,
+        cost: Credits,
+    ) -> Result<Handle<kind::Message>, Error> {
+        self.charge_credits(source.0.id, cost)?;
+        let (from, envelope) = (&mut self.peers[source.0.id].messages, header.envelope(source, len));
+        let id = self.unexpected.insert(from, envelope, sender, body, cost.cells).ok_or(VIOLATION)?;
+        let handle = self.unexpected.messages.handle(id);
+        if header.is_active() {
+            self.unexpected.messages[id].place = Place::Active;
+            self.unexpected.active.push_back(&mut self.unexpected.messages, id);
+        } else {
+            self.offer(id);
+        }
+        Ok(handle)
+    }
+
+    /// Gives a message that is in no queue to the earliest receive that accepts it, or queues it.
+    fn offer(&mut self, message: MessageId) {
+        let record = &self.unexpected.messages[message];
+        let (envelope, is_coming) = (record.envelope, record.is_coming());
+        let found = self.posted.find(&self.requests, envelope.tag, envelope.source);
+        let Some((id, (posted, mode))) = found.and_then(|id| Some((id, self.unpost(id)?))) else {
+            return self.unexpected.enqueue(message);
+        };
+        if mode == ReceiveMode::Discard {
+            self.discard(message);
+            return self.complete(id, Ok(()));
+        }
+        // A future that is dropped must lose nothing. So a message that does not fit, or that it
+        // can simply copy, is only reserved until the future is polled.
+        let can_receive = is_coming && envelope.len <= self.requests[id].data.len();
+        let mode = if mode == ReceiveMode::Revocable && !can_receive { ReceiveMode::Reserve } else { mode };
+        let posted = Some(posted).filter(|_| mode == ReceiveMode::Plain);
+        self.bind(id, Binding { message, posted }, mode);
+    }
+
+    /// Has an idle receive take a message.
+    pub fn bind(&mut self, id: RequestId, binding: Binding, mode: ReceiveMode) {
+        let message = binding.message;
+        let place = if mode == ReceiveMode::Plain { Place::Matched } else { Place::Reserved };
+        self.unexpected.dequeue(message, place);
+        if mode != ReceiveMode::Plain {
+            self.requests[id].attach().message = Some(self.unexpected.messages.handle(message));
+        }
+        if mode == ReceiveMode::Reserve {
+            return self.complete(id, Ok(()));
+        }
+        let record = &mut self.unexpected.messages[message];
+        self.requests[id].envelope = Some(record.envelope);
+        match (record.body, record.receive) {
+            (Body::Held, Some(holder)) => {
+                record.place = Place::Reserved;
+                let source = record.envelope.source;
+                self.activate(id, source, Op::Handover(binding));
+                self.requests[holder].attach().taker = Taker::NextReceive(Some(self.requests.handle(id)));
+                if self.requests[holder].result.is_some() {
+                    self.report(holder);
+                }
+            }
+            (Body::Remote(rts), _) => self.receive_rendezvous(id, binding, rts),
+            _ if record.is_coming() => self.receive_fragments(id, binding),
+            _ => {
+                let fits = truncation(record.envelope.len, self.requests[id].data.len());
+                let finish = |state: &mut Self, status| {
+                    state.free_message(message);
+                    state.complete(id, status);
+                };
+                let copy = |state: &mut Self| state.copy_stored(message, id);
+                let copied = guarded(self, copy, |state| finish(state, Err(Error::Unpack)));
+                finish(self, copied.and(fits));
+            }
+        }
+    }
+
+    /// Copies what the worker has stored of a message into a receive.
+    pub(super) fn copy_stored(&mut self, message: MessageId, id: RequestId) -> Result<(), Error> {
+        let data = &mut self.requests[id].data;
+        self.unexpected.read(message, |offset, bytes| data.write(offset, bytes))
+    }
+
+    /// Stores `bytes` at `offset` of an active receive, and then runs `next`, even if a datatype
+    /// fails or unwinds.
+    pub(super) fn store(&mut self, id: RequestId, offset: usize, bytes: &[u8], next: impl Fn(&mut Self)) {
+        let write = |state: &mut Self| state.requests[id].data.write(offset, bytes);
+        let finish = |state: &mut Self, written: Result<(), Error>| {
+            let active = state.active(id);
+            active.status = active.status.and(written);
+            next(state);
+        };
+        let written = guarded(self, write, |state| finish(state, Err(Error::Unpack)));
+        finish(self, written);
+    }
+
+    /// The status of a receive that has all of its message that it has room for.
+    pub(super) fn fit(&self, id: RequestId, message: MessageId) -> Result<(), Error> {
+        truncation(self.unexpected.messages[message].envelope.len, self.requests[id].data.len())
+    }
+
+    /// Ends a receive that has all of its message, and whose sender needs no ATS.
+    pub(super) fn finish_receive(&mut self, id: RequestId, message: MessageId) {
+        let status = self.fit(id, message);
+        self.release_message(message);
+        self.end(id, status);
+    }
+
+    /// Frees a message that its receive has finished with, unless a future may yet put it back.
+    pub(super) fn release_message(&mut self, message: MessageId) {
+        if self.unexpected.messages[message].place == Place::Matched {
+            self.free_message(message);
+        }
+    }
+
+    /// Ends a receive that waited for `holder`, with the payload that that has received.
+    pub fn hand_over(&mut self, holder: RequestId, next: Handle<kind::Request>) {
+        let (id, request) = (next.id, &mut self.requests[holder]);
+        request.attach().taker = Taker::NextReceive(None);
+        let (status, buffer) = (request.result, request.data.take::<crate::Buffer>());
+        let Op::Handover(binding) = self.active(id).op else { return };
+        let len = self.unexpected.messages[binding.message].envelope.len;
+        let fits = self.fit(id, binding.message);
+        self.free_message(binding.message);
+        match status {
+            Some(Err(Error::Withdrawn)) => {
+                self.park(id, Op::Reposting(binding));
+                self.repost(id);
+            }
+            Some(Err(error)) => self.end(id, Err(error)),
+            _ => self.store(id, 0, &buffer.unwrap_or_default()[..len], |state| state.end(id, fits)),
+        }
+    }
+
+    /// Ends a receive with `reason`, if it has not ended, and puts its message back whole.
+    pub fn give_up(&mut self, id: RequestId, message: MessageId, reason: Error) {
+        self.requests[id].envelope = None;
+        let record = &mut self.unexpected.messages[message];
+        match (record.body, record.receive.take_if(|receive| *receive == id), record.receive) {
+            (Body::Remote(_), Some(_), _) => self.give_up_rendezvous(id, message, reason),
+            (_, receive, holder) => {
+                if let Some(holder) = holder {
+                    self.requests[holder].attach().taker = Taker::NextReceive(None);
+                } else if receive.is_some() {
+                    self.take_fragments_back(id, message);
+                }
+                if self.requests[id].result.is_none() {
+                    self.end(id, Err(reason));
+                }
+            }
+        }
+        self.put_back(message);
+    }
+
+    /// Returns a message that a receive had matched to where it came from.
+    pub fn put_back(&mut self, message: MessageId) {
+        match &mut self.unexpected.messages[message] {
+            record if record.is_claimed => record.place = Place::Claimed,
+            _ => self.offer(message),
+        }
+    }
+
+    /// Drops a message. To its sender, it has been received.
+    pub fn discard(&mut self, message: MessageId) {
+        self.unexpected.dequeue(message, Place::Matched);
+        let record = &self.unexpected.messages[message];
+        match (record.body, record.receive) {
+            (Body::Remote(_), _) => self.acknowledge(message),
+            // The request that holds the payload frees the message at its end.
+            (Body::Held, Some(holder)) if self.binding_of(holder).is_some() => self.abandon(holder),
+            _ => self.free_message(message),
+        }
+    }
+
+    /// The binding of a receive that is taking a message's payload.
+    pub(super) fn binding_of(&self, id: RequestId) -> Option<Binding> {
+        let Stage::Active(active) = &self.requests[id].stage else { return None };
+        match active.op {
+            Op::Fragments(binding) | Op::RndvReceive(binding, _) => Some(binding),
+            _ => None,
+        }
+    }
+
+    /// No more of a message will come. It stays if it is whole, or to give `error` to its receive.
+    pub fn lose(&mut self, message: MessageId, error: Error) {
+        let receive = self.unexpected.messages[message].receive;
+        if let Some(id) = receive.filter(|&id| self.binding_of(id).is_some()) {
+            self.fail(id, error);
+            self.end(id, Ok(()));
+        }
+        let record = &mut self.unexpected.messages[message];
+        if let Place::Matched | Place::Acknowledging = record.place {
+            self.free_message(message);
+        } else if record.is_coming() {
+            record.receive = None;
+            self.unexpected.set_body(message, Body::Lost(error));
+        }
+    }
+
+    /// Frees a message, wherever it is, and gives its sender the credits back.
+    pub fn free_message(&mut self, id: MessageId) {
+        let message = &self.unexpected.messages[id];
+        let (peer, cells, receive) = (message.envelope.source.0.id, message.cells, message.receive);
+        if message.place == Place::Acknowledging {
+            self.peers[peer].acknowledgements.remove(&mut self.unexpected.messages, id);
+        }
+        self.unexpected.dequeue(id, Place::Matched);
+        self.unexpected.remove(&mut self.peers[peer].messages, id);
+        self.refund_credits(peer, Credits { messages: 1, cells });
+        if let Some(holder) = receive
+            && let Taker::NextReceive(next) = self.requests[holder].taker()
+        {
+            self.abandon(holder);
+            next.into_iter().for_each(|next| self.end(next.id, Err(Error::Canceled)));
+        }
+    }
+}

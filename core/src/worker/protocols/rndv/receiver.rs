@@ -1,0 +1,302 @@
+//! The receiver's side of a rendezvous.
+
+use super::{ATS, AtsHeader, DataHeader, RTR, RtrHeader, RtsHeader, STOP};
+use crate::ops::{EndpointOps, IfaceOps, Operations};
+use crate::proto::rma_fragment;
+use crate::worker::budget::{Credits, Loan};
+use crate::worker::label::Peer;
+use crate::worker::matching::{Body, CELL_BYTES, Chain, Place, Rts};
+use crate::worker::peer::SendQueue;
+use crate::worker::protocols::{Binding, Op};
+use crate::worker::send_queue::{Sender, Step};
+use crate::worker::state::State;
+use crate::worker::storage::{MessageId, RequestId};
+use crate::worker::wire::{self, RemoteBuffer, VIOLATION, WireId};
+use crate::{Access, Error};
+
+/// A split falls on a multiple of this, so that the two CPUs do not write the same cache line.
+const SPLIT_ALIGNMENT: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub enum RndvReceive {
+    /// It has matched the RTS, and has yet to choose a scheme.
+    Matched(Rts),
+    /// It asks the sender to put the first `share` bytes, and will read any others from `source`.
+    SendingRtr { own: RemoteBuffer, source: RemoteBuffer, share: usize },
+    /// It reads from `offset` on, and then waits for the device, and for the ATP of a split.
+    Reading { source: RemoteBuffer, offset: usize, awaits_atp: bool },
+    /// The sender puts all of it, or else sends it as DATA.
+    AwaitingAtp,
+    /// It takes DATA that the message has no cells for.
+    Streaming { received: usize, ats_follows: bool },
+}
+
+/// The last word of a receive to the sender whose request has this id.
+#[derive(Clone, Copy, Debug)]
+pub enum Reply {
+    Ats(WireId),
+    Stop(WireId),
+}
+
+impl<I: IfaceOps> Sender<'_, I> {
+    pub(in crate::worker::protocols) fn step_rndv_receive(
+        &mut self,
+        id: RequestId,
+        binding: Binding,
+        receive: RndvReceive,
+    ) -> Result<Step, Error> {
+        let (len, endpoint) = (self.state.wanted(id, binding.message), self.lane.endpoint);
+        match receive {
+            RndvReceive::Matched(rts) => self.choose_scheme(id, binding, rts)?,
+            RndvReceive::SendingRtr { own, source, share } => {
+                self.send_rtr(binding.message, share, own, share < len)?;
+                if share < len {
+                    let reading = RndvReceive::Reading { source, offset: share, awaits_atp: true };
+                    self.state.enqueue(id, SendQueue::Bulk, Op::RndvReceive(binding, reading));
+                } else {
+                    self.state.park(id, Op::RndvReceive(binding, RndvReceive::AwaitingAtp));
+                }
+            }
+            RndvReceive::Reading { source, offset, awaits_atp } => {
+                let key = source.key(len, Access::READ).ok_or(VIOLATION)?.at(offset as u64);
+                let can = self.iface.capabilities();
+                let range = (offset, (len - offset).min(rma_fragment(can.max_get_zcopy)), can.max_gather);
+                let offset = offset + self.post_in_place(id, range, |iface, views| Ok(iface.get_zcopy(endpoint, key, views)?))?;
+                self.state.active(id).op = Op::RndvReceive(binding, RndvReceive::Reading { source, offset, awaits_atp });
+                if offset == len {
+                    self.state.dequeue(id);
+                }
+            }
+            RndvReceive::AwaitingAtp | RndvReceive::Streaming { .. } => return Ok(Step::Held),
+        }
+        Ok(Step::Advanced)
+    }
+
+    /// Takes the best of what the RTS offers that the receive's memory allows.
+    fn choose_scheme(&mut self, id: RequestId, binding: Binding, rts: Rts) -> Result<(), Error> {
+        let (len, fits) = (self.state.wanted(id, binding.message), self.state.fit(id, binding.message).is_ok());
+        let is_future = self.state.unexpected.messages[binding.message].place == Place::Reserved;
+        // A future that truncates a message must be able to put it back, which only DATA allows.
+        let is_in_place = len > 0 && (fits || !is_future);
+        let has_source = rts.buffer.is_present != 0;
+        let can_get = is_in_place && has_source && self.iface.capabilities().operations.contains(Operations::GET);
+        let takes_put = is_in_place && rts.offers_put && !self.state.requests[id].data.is_lent();
+        let share = match (takes_put, has_source, can_get) {
+            (true, false, _) => len,
+            (true, true, true) => len / 2 / SPLIT_ALIGNMENT * SPLIT_ALIGNMENT,
+            _ => 0,
+        };
+        let exposure = (share > 0).then(|| self.expose(id, len, Access::WRITE)).flatten();
+        if exposure.is_some() {
+            let rtr = RndvReceive::SendingRtr { own: RemoteBuffer::new(exposure), source: rts.buffer, share };
+            self.state.active(id).op = Op::RndvReceive(binding, rtr);
+        } else if can_get && self.register(id, len) {
+            let reading = RndvReceive::Reading { source: rts.buffer, offset: 0, awaits_atp: false };
+            self.state.enqueue(id, SendQueue::Bulk, Op::RndvReceive(binding, reading));
+        } else {
+            self.ask_for_data(id, binding, is_future && is_in_place)?;
+        }
+        if is_future && is_in_place {
+            self.state.unexpected.set_body(binding.message, Body::Held);
+        }
+        Ok(())
+    }
+
+    /// Sends the RTR for DATA. Unless the receive `holds` the payload for good, there must be a way
+    /// to put the message back: cells to copy it to, or else a sender that keeps it.
+    fn ask_for_data(&mut self, id: RequestId, binding: Binding, holds: bool) -> Result<(), Error> {
+        let (message, state) = (binding.message, &mut *self.state);
+        let (len, data) = (state.wanted(id, message), &state.requests[id].data);
+        let cells = u32::try_from(len).map_or(u32::MAX, |len| len.div_ceil(CELL_BYTES as u32));
+        let has_cells = !holds
+            && data.can_return(state.unexpected.messages[message].envelope.len)
+            && (1..=state.budget.available(Loan::Cells, state.requests.len())).contains(&cells);
+        let ats_follows = !holds && !has_cells;
+        self.send_rtr(message, len, RemoteBuffer::default(), ats_follows)?;
+        if has_cells {
+            self.state.set_cells_aside(self.peer.0.id, cells);
+            self.state.unexpected.messages[message].cells = cells;
+            self.state.unexpected.set_body(message, Body::Fragments { chain: Chain::EMPTY, received: 0 });
+            self.state.park(id, Op::Fragments(binding));
+        } else {
+            self.state.park(id, Op::RndvReceive(binding, RndvReceive::Streaming { received: 0, ats_follows }));
+        }
+        Ok(())
+    }
+
+    fn send_rtr(&mut self, id: MessageId, len: usize, buffer: RemoteBuffer, ats_follows: bool) -> Result<(), Error> {
+        let messages = &self.state.unexpected.messages;
+        let (sender, receiver) = (messages[id].sender, WireId::new(messages.handle(id)));
+        let (attempt, len) = (messages[id].attempt.into(), (len as u64).into());
+        self.send_header(RTR, &RtrHeader { sender, receiver, attempt, len, ats_follows: ats_follows.into(), buffer })
+    }
+
+    pub(in crate::worker::protocols) fn step_rndv_reply(&mut self, id: RequestId, reply: Reply) -> Result<Step, Error> {
+        match reply {
+            Reply::Ats(sender) => self.send_header(ATS, &AtsHeader { sender, is_refusal: 0 })?,
+            Reply::Stop(sender) => self.send_header(STOP, &sender)?,
+        }
+        self.state.end(id, Ok(()));
+        Ok(Step::Advanced)
+    }
+
+    /// Sends the ATS for a message that no request is receiving, and returns whether there was one.
+    pub fn send_acknowledgement(&mut self) -> Result<bool, Error> {
+        let Some(id) = self.peer().acknowledgements.front() else { return Ok(false) };
+        let message = &self.state.unexpected.messages[id];
+        let is_refusal = matches!(message.body, Body::Lost(_)).into();
+        self.send_header(ATS, &AtsHeader { sender: message.sender, is_refusal })?;
+        self.state.free_message(id);
+        Ok(true)
+    }
+}
+
+impl State {
+    pub(in crate::worker::protocols) fn on_rts(&mut self, source: Peer, rts: RtsHeader) -> Result<(), Error> {
+        let remote = Body::Remote(Rts { buffer: rts.buffer, offers_put: rts.offers_put != 0 });
+        let body = self.peers[source.0.id].ending().map_or(remote, Body::Lost);
+        self.arrive(source, (rts.tag, wire::length(rts.len)), rts.sender, body, Credits::RTS).map(drop)
+    }
+
+    /// Gives a message whose payload is with the sender to a receive.
+    pub(in crate::worker::protocols) fn receive_rendezvous(&mut self, id: RequestId, binding: Binding, rts: Rts) {
+        let message = &mut self.unexpected.messages[binding.message];
+        message.receive = Some(id);
+        let (source, op) = (message.envelope.source, Op::RndvReceive(binding, RndvReceive::Matched(rts)));
+        self.activate(id, source, op);
+        self.enqueue(id, SendQueue::Control, op);
+    }
+
+    /// The bytes of a message that a receive has room for.
+    fn wanted(&self, id: RequestId, message: MessageId) -> usize {
+        self.unexpected.messages[message].envelope.len.min(self.requests[id].data.len())
+    }
+
+    /// The message of `source` that an RTR of ours named, unless it has been discarded since.
+    fn named_message(&self, source: Peer, name: WireId) -> Option<MessageId> {
+        let message = self.unexpected.messages.get(name.handle())?;
+        (message.envelope.source == source).then_some(name.handle().id)
+    }
+
+    fn receive_of(&mut self, message: MessageId) -> Result<(RequestId, Binding, RndvReceive), Error> {
+        let id = self.unexpected.messages[message].receive.ok_or(VIOLATION)?;
+        match self.requests[id].as_active().ok_or(VIOLATION)?.op {
+            Op::RndvReceive(binding, receive) => Ok((id, binding, receive)),
+            _ => Err(VIOLATION),
+        }
+    }
+
+    pub(in crate::worker::protocols) fn on_data(&mut self, source: Peer, (header, bytes): (DataHeader, &[u8])) -> Result<(), Error> {
+        let message = self.named_message(source, header.receiver);
+        let is_current = |&id: &MessageId| self.unexpected.messages[id].attempt == header.attempt.get();
+        let Some(message) = message.filter(is_current) else { return Ok(()) };
+        if let Body::Fragments { .. } = self.unexpected.messages[message].body {
+            return self.on_fragment(message, header.offset.get(), bytes);
+        }
+        let (id, binding, receive) = self.receive_of(message)?;
+        let (offset, ats_follows) = match receive {
+            RndvReceive::Streaming { received, ats_follows } => (received, ats_follows),
+            RndvReceive::AwaitingAtp => (0, false),
+            _ => return Err(VIOLATION),
+        };
+        let left = self.wanted(id, message).saturating_sub(offset);
+        if header.offset.get() != offset as u64 || bytes.len() > left {
+            return Err(VIOLATION);
+        }
+        let received = offset + bytes.len();
+        self.active(id).op = Op::RndvReceive(binding, RndvReceive::Streaming { received, ats_follows });
+        let is_future = self.unexpected.messages[message].place == Place::Reserved;
+        self.store(id, offset, bytes, |state| match bytes.len() == left {
+            false => {}
+            // The ATS of a future waits until that can no longer put the message back.
+            true if ats_follows && !is_future => state.finish_with_ats(id, message),
+            true => state.finish_receive(id, message),
+        });
+        Ok(())
+    }
+
+    pub(in crate::worker::protocols) fn on_atp(&mut self, source: Peer, receiver: WireId) -> Result<(), Error> {
+        let message = self.named_message(source, receiver).ok_or(VIOLATION)?;
+        match self.receive_of(message)? {
+            (id, _, RndvReceive::AwaitingAtp) => self.finish_receive(id, message),
+            (id, binding, RndvReceive::Reading { source, offset, awaits_atp: true }) => {
+                let reading = RndvReceive::Reading { source, offset, awaits_atp: false };
+                self.active(id).op = Op::RndvReceive(binding, reading);
+                self.advance_rndv_receive(id, binding, reading);
+            }
+            _ => return Err(VIOLATION),
+        }
+        Ok(())
+    }
+
+    /// Finishes a get or a split, if all of it is in place.
+    pub(in crate::worker::protocols) fn advance_rndv_receive(&mut self, id: RequestId, binding: Binding, receive: RndvReceive) {
+        let active = self.active(id);
+        let is_read = active.queue.is_none() && active.device.completions == 0 && active.status.is_ok();
+        if is_read && matches!(receive, RndvReceive::Reading { awaits_atp: false, .. }) {
+            self.finish_with_ats(id, binding.message);
+        }
+    }
+
+    /// The receive ends once its ATS has gone, so that the sender never waits for the next `progress`.
+    fn finish_with_ats(&mut self, id: RequestId, message: MessageId) {
+        let (sender, fits) = (self.unexpected.messages[message].sender, self.fit(id, message));
+        self.release_message(message);
+        let active = self.active(id);
+        active.status = active.status.and(fits);
+        active.device.has_views = false;
+        let stop_reason = active.stop_reason.take();
+        self.enqueue(id, SendQueue::Control, Op::RndvReply(Reply::Ats(sender)));
+        if stop_reason.is_some() {
+            self.release_data(id, Ok(()));
+        }
+    }
+
+    /// Has the ATS sent for a message that no request is receiving.
+    pub(in crate::worker::protocols) fn acknowledge(&mut self, id: MessageId) {
+        self.unexpected.dequeue(id, Place::Acknowledging);
+        let message = &mut self.unexpected.messages[id];
+        message.receive = None;
+        let peer = message.envelope.source.0.id;
+        self.peers[peer].acknowledgements.push_back(&mut self.unexpected.messages, id);
+        self.schedule(peer);
+    }
+
+    /// Drops a message that has not been matched, and tells its sender that it was not received.
+    pub(in crate::worker::protocols) fn refuse(&mut self, id: MessageId) {
+        self.unexpected.set_body(id, Body::Lost(Error::Withdrawn));
+        self.acknowledge(id);
+    }
+
+    /// A transfer in place goes on to its end, which needs only the device or an owned buffer.
+    pub(in crate::worker::protocols) fn stop_rndv_receive(
+        &mut self,
+        id: RequestId,
+        binding: Binding,
+        receive: RndvReceive,
+        reason: Error,
+    ) {
+        let has_begun = self.active(id).device.has_views;
+        match receive {
+            RndvReceive::Matched(_) | RndvReceive::SendingRtr { .. } | RndvReceive::Streaming { ats_follows: true, .. } => {}
+            RndvReceive::Reading { awaits_atp: false, offset: 0, .. } if !has_begun => {}
+            _ => return,
+        }
+        self.give_up(id, binding.message, reason);
+    }
+
+    /// Ends a receive whose message the sender still has, and stops any DATA that it has asked for.
+    pub(in crate::worker::protocols) fn give_up_rendezvous(&mut self, id: RequestId, message: MessageId, reason: Error) {
+        let message = &mut self.unexpected.messages[message];
+        message.attempt = message.attempt.wrapping_add(1);
+        let (source, stop) = (message.envelope.source, Op::RndvReply(Reply::Stop(message.sender)));
+        match self.requests[id].as_active().map(|active| active.op) {
+            Some(Op::RndvReceive(_, RndvReceive::Streaming { .. })) => {}
+            Some(_) => return self.end(id, Err(reason)),
+            // It is a future's, and has had all its DATA.
+            None => self.activate(id, source, stop),
+        }
+        self.enqueue(id, SendQueue::Control, stop);
+        self.release_data(id, Err(reason));
+    }
+}

@@ -1,0 +1,48 @@
+//! A send, from its start until its turn comes and a protocol takes it over.
+
+use super::eager::EagerSend;
+use super::{Op, rndv};
+use crate::ops::IfaceOps;
+use crate::proto::{Family, Operation, Restrictions};
+use crate::worker::budget::Credits;
+use crate::worker::label::{Class, Label};
+use crate::worker::send_queue::{Sender, Step};
+use crate::worker::storage::RequestId;
+use crate::{Access, Error};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Send {
+    pub label: Label,
+    /// Other requests to its peer were running when it started.
+    pub is_pipelined: bool,
+}
+
+impl<I: IfaceOps> Sender<'_, I> {
+    /// Waits for the credits that the best protocol needs, and hands the send to that.
+    pub(super) fn begin_send(&mut self, id: RequestId, send: Send) -> Result<Step, Error> {
+        let Send { label, is_pipelined } = send;
+        let is_synchronous = label.class == Class::Synchronous;
+        let operation = if is_synchronous { Operation::SynchronousSend } else { Operation::Send };
+        let len = self.state.requests[id].data.len();
+        let (credits, is_out_of_cells) = (self.peer().credits, self.peer().is_out_of_cells);
+        if credits.messages == 0 {
+            return Ok(Step::Held);
+        }
+        let lacks_cells = credits.cells < Credits::for_eager(len).cells;
+        let mut restrictions = Restrictions::empty();
+        restrictions.set(Restrictions::NO_EAGER, lacks_cells && is_out_of_cells);
+        let op = loop {
+            match self.choose(id, operation, is_pipelined, restrictions)?.family {
+                Family::Rendezvous(scheme) => {
+                    let exposure = rndv::exposes(scheme).then(|| self.expose(id, len, Access::READ));
+                    break Op::RndvSend(rndv::RndvSend::new(label, scheme, exposure.flatten()));
+                }
+                _ if lacks_cells => return Ok(Step::Held),
+                Family::ZeroCopy if !self.register(id, len) => restrictions |= Restrictions::NO_REGISTERING,
+                family => break Op::EagerSend(EagerSend::new(label, family == Family::ZeroCopy)),
+            }
+        };
+        self.state.active(id).op = op;
+        super::step(self, id)
+    }
+}
