@@ -1,0 +1,139 @@
+//! Tagged messages on shared memory, as an application sends them. Prints nanoseconds per message.
+//!
+//! The buffers are on the heap, the sender writes every cache line, and the receiver checks every
+//! one. Each loop runs twice, and the first pass warms up. Build it with `--profile plain`, which
+//! is what a user's crate gets from `--release`. `tools/cost` counts the instructions of `solo`.
+
+mod loops;
+mod payload;
+
+use std::process::{Command, ExitCode};
+
+use rclink::{Config, Filter, Peer, Tag};
+use rclink_host::connection::{connect, listen};
+use rclink_host::{Backend, Worker, open_worker};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use loops::{Load, PATIENCE};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "usage: race ping SIZE N             blocking, to and fro between two processes
+       race stream SIZE N           windows of requests, from one process to another
+       race solo SIZE N [VARIANT]   the same windows within one process
+The variants are exact (the default), directed, masked and deep.";
+
+/// The first process gives the second its address in this variable.
+const LEADER: &str = "RACE_LEADER";
+/// A masked receive ignores the top bit of the tag.
+const MASK: u64 = u64::MAX >> 1;
+/// The tags of the receives that `deep` leaves posted. No message has one of them.
+const IDLE_TAGS: std::ops::Range<u64> = 10_000..20_000;
+
+/// One process's part in a race between two. The flag says whether it sends first.
+type Part = fn(&mut Worker, Peer, Load, bool) -> Result<f64>;
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match run(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("race: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &[&str]) -> Result {
+    let [name, size, count, rest @ ..] = arguments else {
+        return Err(USAGE.into());
+    };
+    let load = Load::new(size.parse()?, count.parse()?)?;
+    let part: Part = match (*name, rest) {
+        ("ping", []) => loops::ping,
+        ("stream", []) => loops::stream,
+        ("solo", []) => return solo(load, "exact"),
+        ("solo", [variant]) => return solo(load, variant),
+        _ => return Err(USAGE.into()),
+    };
+    match std::env::var(LEADER) {
+        Ok(address) => follow(part, load, &address),
+        Err(_) => lead(part, load, arguments),
+    }
+}
+
+/// Sends between two peers of one worker, which are connected to each other.
+fn solo(load: Load, variant: &str) -> Result {
+    let config = Config::new();
+    let worker = &mut open_worker([Backend::Shm], &config)?;
+    let to = worker.create_peer()?;
+    let from = worker.create_peer()?;
+    worker.connect(to, &worker.address(from)?)?;
+    worker.connect(from, &worker.address(to)?)?;
+    if variant == "deep" {
+        for tag in IDLE_TAGS {
+            let _never_ends = worker.start_receive(Tag(tag), payload::new(8)?)?;
+        }
+    }
+    let nanos = match variant {
+        "exact" | "deep" => loops::solo(worker, to, load, |tag| tag),
+        "directed" => loops::solo(worker, to, load, |tag| Filter::from_peer(from, tag)),
+        "masked" => loops::solo(worker, to, load, |tag| Filter::masked(tag, MASK)),
+        _ => Err(USAGE.into()),
+    }?;
+    println!("{nanos:.1}");
+    Ok(())
+}
+
+/// Starts the second process, races with it, and never leaves it behind.
+fn lead(part: Part, load: Load, arguments: &[&str]) -> Result {
+    let mut listener = listen("127.0.0.1:0")?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(arguments).env(LEADER, listener.local_addr().to_string());
+    // The follower inherits this process's CPUs, so it starts before they are narrowed.
+    let [cpu, _] = two_cpus()?;
+    let mut follower = command.spawn()?;
+    let mut race = || -> Result<f64> {
+        pin(cpu)?;
+        let worker = &mut open_worker([Backend::Shm], &Config::new())?;
+        let peer = listener.accept(worker, PATIENCE)?;
+        let nanos = part(worker, peer, load, true)?;
+        worker.close(peer, PATIENCE)?;
+        Ok(nanos)
+    };
+    let outcome = race();
+    if outcome.is_err() {
+        follower.kill()?;
+    }
+    let status = follower.wait()?;
+    let nanos = outcome?;
+    if !status.success() {
+        return Err("the second process failed".into());
+    }
+    println!("{nanos:.1}");
+    Ok(())
+}
+
+fn follow(part: Part, load: Load, address: &str) -> Result {
+    let [_, cpu] = two_cpus()?;
+    pin(cpu)?;
+    let worker = &mut open_worker([Backend::Shm], &Config::new())?;
+    let peer = connect(worker, address, PATIENCE)?;
+    part(worker, peer, load, false)?;
+    Ok(worker.close(peer, PATIENCE)?)
+}
+
+/// The first two CPUs that this process may use, so that `taskset` chooses them.
+fn two_cpus() -> Result<[usize; 2]> {
+    let allowed = sched_getaffinity(None)?;
+    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    let pair = cpus.next().zip(cpus.next()).ok_or("this race needs two CPUs")?;
+    Ok(pair.into())
+}
+
+fn pin(cpu: usize) -> Result {
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu);
+    Ok(sched_setaffinity(None, &cpus)?)
+}
