@@ -1,10 +1,9 @@
-//! Sends N 8-byte messages to itself and receives each, for counting instructions.
+//! Sends N 8-byte active messages to itself and receives each, for counting instructions.
 //!
 //! Run it under callgrind with N and with 2N: the difference is the cost of N messages.
 //! `tools/cost` does that.
 
 mod am;
-mod tag;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -14,8 +13,7 @@ use rclink_host::{Backend, Device};
 
 const USAGE: &str = "usage: cost am N BACKEND [DEVICE]       one active message at a time
        cost idle N BACKEND ENDPOINTS    the same, beside that many idle endpoints
-       cost batch N verbs [DEVICE]      the same, sixteen to a doorbell
-       cost tag N BACKEND [POSTED]      tagged, behind that many receives that never match";
+       cost batch N verbs [DEVICE]      the same, sixteen to a doorbell";
 
 fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     let ([work, count, backend] | [work, count, backend, _]) = arguments else {
@@ -23,7 +21,7 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     };
     let (count, backend): (u32, Backend) = (count.parse()?, backend.parse()?);
     let (name, others) = match (work.as_str(), arguments.get(3)) {
-        ("idle" | "tag", Some(others)) => (backend.into(), others.parse::<u16>()?),
+        ("idle", Some(others)) => (backend.into(), others.parse::<u16>()?),
         (_, name) => (name.map_or(backend.into(), |name| backend.device(name)), 0),
     };
     let (count, mut config) = (u64::from(count), Config::new());
@@ -40,9 +38,6 @@ fn run(arguments: &[String]) -> Result<(), Box<dyn Error>> {
         ("am" | "idle", Device::Verbs(device)) => am::run::<_, true>(device, config, count, others),
         ("am" | "idle", Device::Roce(device)) => am::run::<_, false>(device, config, count, others),
         ("batch", Device::Verbs(device)) => am::run_batched(device, config, count),
-        ("tag", Device::Loopback(device)) => tag::run(device, config, count, others.into()),
-        ("tag", Device::Shm(device)) => tag::run(device, config, count, others.into()),
-        ("tag", Device::Verbs(device)) => tag::run(device, config, count, others.into()),
         _ => Err(USAGE.into()),
     }?;
     if sum != count * count.saturating_sub(1) / 2 {
