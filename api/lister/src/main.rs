@@ -21,6 +21,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let is_inherited =
         |item: &PublicItem| item.parent_id().is_some_and(|id| trait_impls.contains(&id));
     let paths = Regex::new(r"\b([a-z_0-9]+)::(?:[a-z_0-9]+::)*")?;
+    // A type's layout and the number of its private fields are not promised.
+    let layout = Regex::new(r"#\[repr\([^\]]*\)\] |\(_(, _)*\)$")?;
     let lines: BTreeSet<_> = api
         .items()
         .map(|item| (is_inherited(item), item.to_string()))
@@ -29,6 +31,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .filter(|line| !line.starts_with("impl") || is_trait_impl(line))
         .filter(|line| !UNPROMISED.iter().any(|marker| line.contains(marker)))
         .map(|line| without_private_detail(&line, name, &paths))
+        .map(|line| layout.replace_all(&line, "").into_owned())
         .collect();
     lines.iter().for_each(|line| println!("{line}"));
     Ok(())
