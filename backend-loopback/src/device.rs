@@ -314,14 +314,13 @@ unsafe impl DeviceOps for Loopback {
             Shape::InlineWrite
         }));
         request.inline_len.set(work.len as u8);
-        let may_go_directly = work.target.is_none() && !work.flags.contains(WorkFlags::SIGNALED);
-        let has_sleepers;
-        (self.spare, has_sleepers) = self.locked(|switch, port| {
+        let (spare, has_sleepers) = self.locked(|switch, port| {
             let qp = port.qps.get(slot.index()).filter(|qp| qp.room.get() > 0).ok_or(MISUSE)?;
             let spare = port.free_requests.pop().ok_or(MISUSE)?;
-            transmit(switch, qp, request, may_go_directly);
+            transmit(switch, qp, request);
             Ok((spare, switch.has_sleepers()))
         })?;
+        self.spare = spare;
         if has_sleepers {
             self.serve_sleepers();
         }
@@ -343,7 +342,7 @@ unsafe impl DeviceOps for Loopback {
                 request.shape.set(Shape::Spans);
                 request.opcode.set(work.opcode);
                 request.spans.set(core::array::from_fn(|index| work.spans.get(index).copied()));
-                transmit(switch, qp, request, false);
+                transmit(switch, qp, request);
             }
             switch.run_for_sleepers();
             Ok(())
@@ -358,7 +357,7 @@ unsafe impl DeviceOps for Loopback {
             vacant.iter().zip(buffers).for_each(|(place, &buffer)| place.set(buffer));
             let taken = vacant.len().min(buffers.len());
             port.posted_len.update(|len| len + taken);
-            // Sends that were waiting for a buffer go before any that would come directly.
+            // Sends may have been waiting for a buffer.
             if !switch.active.is_empty() {
                 switch.run();
             }
@@ -369,10 +368,6 @@ unsafe impl DeviceOps for Loopback {
     #[inline(always)]
     fn poll_receive(&mut self) -> Option<Arrival> {
         let (switch, port) = (self.fabric.lock(), self.port.at(0));
-        if let Some(arrival) = switch.deliver_directly(port) {
-            return Some(arrival);
-        }
-        core::hint::cold_path();
         switch.run();
         let mut arrival = port.arrivals.pop()?;
         arrival.more = port.arrivals.len() > 0;
@@ -439,8 +434,7 @@ unsafe impl DeviceOps for Loopback {
 
 /// Puts a filled request on the wire. The QP has room for it.
 #[inline(always)]
-fn transmit(switch: &Switch, qp: &QueuePair, request: Link<Request>, may_go_directly: bool) {
-    request.direct_to.set(qp.clear_route.get().filter(|_| may_go_directly));
+fn transmit(switch: &Switch, qp: &QueuePair, request: Link<Request>) {
     qp.room.update(|room| room - 1);
     // SAFETY: the QP is in its port's table, and `vacate` takes back its requests.
     request.qp.set(unsafe { Link::new(qp) });

@@ -44,11 +44,7 @@ impl Fabric {
     pub(crate) fn lock(&self) -> SpinMutexGuard<'_, Switch> {
         // SAFETY: the lease keeps the switch alive.
         let switch = unsafe { self.switch.as_ref() };
-        // Keeps the spinning loop out of the callers' straight line.
-        switch.try_lock().unwrap_or_else(|| {
-            core::hint::cold_path();
-            switch.lock()
-        })
+        switch.lock()
     }
 
     /// Differs between any two fabrics that exist at once.
@@ -117,7 +113,6 @@ impl Switch {
             let qp = request.qp.get();
             if qp.backlog.is_empty() {
                 self.active.push(qp);
-                qp.clear_route.set(None);
             }
             qp.backlog.push(request);
         }

@@ -176,7 +176,7 @@ impl Drop for Outage<'_> {
         for port in self.0.ports.iter() {
             port.has_failed.set(true);
             for qp in port.qps.iter().filter(|qp| qp.state.get() != State::Vacant) {
-                qp.forget_route();
+                qp.route.set(None);
                 qp.state.set(State::Failed);
             }
         }

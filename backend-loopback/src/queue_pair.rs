@@ -58,8 +58,6 @@ pub struct QueuePair {
     pub remote: Cell<Option<Remote>>,
     /// The peer's port, once both are known to be connected to each other and while they are.
     pub route: Next<Port>,
-    /// The route, while there is no backlog for new work to wait behind.
-    pub clear_route: Next<Port>,
     /// The peer's number, once it is connected.
     pub peer_number: Cell<QpNumber>,
     /// How many more works it can take. Zero unless it is connected or has failed.
@@ -81,7 +79,6 @@ impl QueuePair {
             identity: Cell::new(QpIdentity::new(QpNumber::new(0), rclink::device::Psn::new(0))),
             remote: Cell::new(None),
             route: Cell::new(None),
-            clear_route: Cell::new(None),
             peer_number: Cell::new(QpNumber::new(0)),
             room: Cell::new(0),
             unreported: Cell::new(0),
@@ -90,11 +87,6 @@ impl QueuePair {
             half_filled: Cell::new(None),
             next: Cell::new(None),
         }
-    }
-
-    pub fn forget_route(&self) {
-        self.route.set(None);
-        self.clear_route.set(None);
     }
 
     pub fn is_on(&self, port: &Port) -> bool {
@@ -130,13 +122,10 @@ pub enum Shape {
     Done,
 }
 
-/// A posted work. The order of the fields lets one store set the three small ones.
-#[repr(C)]
+/// A posted work.
 pub struct Request {
     /// Set when it is posted.
     pub qp: Cell<Link<QueuePair>>,
-    /// The QP's clear route, if this is an unsignalled inline send. Good only while it is on the wire.
-    pub direct_to: Next<Port>,
     pub id: Cell<WorkId>,
     pub flags: Cell<WorkFlags>,
     pub shape: Cell<Shape>,
@@ -152,7 +141,6 @@ impl Request {
     pub const fn new() -> Self {
         Self {
             qp: Cell::new(Link::UNSET),
-            direct_to: Cell::new(None),
             id: Cell::new(WorkId::new(0)),
             flags: Cell::new(WorkFlags::empty()),
             shape: Cell::new(Shape::Done),

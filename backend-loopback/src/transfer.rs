@@ -12,7 +12,7 @@ use rclink::{Access, Fault, Instant};
 use crate::fabric::Switch;
 use crate::link::Link;
 use crate::port::{Port, Report};
-use crate::queue_pair::{MAX_INLINE, MAX_SPANS, QueuePair, Remote, Request, Retry, Shape, State};
+use crate::queue_pair::{MAX_SPANS, QueuePair, Remote, Request, Retry, Shape, State};
 
 /// Why a work did not take effect.
 enum Setback {
@@ -23,9 +23,6 @@ enum Setback {
     /// The responder refuses it, and both QPs fail.
     Refused(Fault),
 }
-
-/// What one vector move copies.
-const TINY: usize = 16;
 
 /// A work's local memory.
 type Pieces = [NonNull<[u8]>];
@@ -41,36 +38,6 @@ impl Port {
 }
 
 impl Switch {
-    /// Hands the wire's first work straight to `port`, if it is an unsignalled inline send to it
-    /// and nothing stands in its way. This is [`run_backlog`](Self::run_backlog) and a poll in
-    /// one step, for the commonest case.
-    #[inline(always)]
-    pub(crate) fn deliver_directly(&self, port: &Port) -> Option<Arrival> {
-        let request = self.wire.front()?;
-        let is_direct = request.direct_to.get().is_some_and(|to| core::ptr::eq(&*to, port))
-            && port.arrivals.len() == 0;
-        let buffer = is_direct.then(|| port.take_receive_buffer())??;
-        let (qp, len) = (request.qp.get(), usize::from(request.inline_len.get()));
-        // SAFETY: a posted buffer is ours, is not null, and has room for any inline send. Copying
-        // a fixed size takes fewer instructions than copying just the message would.
-        let start = unsafe {
-            let start = NonNull::new_unchecked(port.pool.get().buffer(buffer));
-            let bytes = NonNull::from_ref(&request.inline).cast::<u8>();
-            start.copy_from_nonoverlapping(bytes, TINY);
-            if len > TINY {
-                core::hint::cold_path();
-                start.add(TINY).copy_from_nonoverlapping(bytes.add(TINY), MAX_INLINE - TINY);
-            }
-            start
-        };
-        self.wire.unlink_front(request);
-        let more = !self.wire.is_empty();
-        qp.port.get().free_requests.push(request);
-        qp.unreported.update(|works| works + 1);
-        let bytes = NonNull::slice_from_raw_parts(start, len);
-        Some(Arrival::message(qp.peer_number.get(), Some(buffer), bytes, more))
-    }
-
     /// Works through a QP's backlog, until it is empty or its first work must be retried.
     pub(crate) fn run_backlog(&self, qp: Link<QueuePair>) {
         let port = qp.port.get();
@@ -91,7 +58,6 @@ impl Switch {
             };
             self.complete_first(&port, &qp, status);
         }
-        qp.clear_route.set(qp.route.get());
     }
 
     fn retry_later(&self, port: &Port, qp: &QueuePair, fault: Fault, patience: Option<Duration>) {
@@ -138,10 +104,10 @@ impl Switch {
         port.free_requests.push(request);
     }
 
-    /// Puts a QP in its error state. The wire must be empty, since its work relies on routes.
+    /// Puts a QP in its error state.
     pub(crate) fn fail(&self, qp: &QueuePair) {
-        self.with_peer(qp, |_, peer| peer.forget_route());
-        qp.forget_route();
+        self.with_peer(qp, |_, peer| peer.route.set(None));
+        qp.route.set(None);
         qp.state.set(State::Failed);
     }
 

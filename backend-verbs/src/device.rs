@@ -227,7 +227,6 @@ unsafe impl DeviceOps for Verbs {
         self.sender.ring();
         let queues = self.queues.as_mut()?;
         if let Some(per_qp) = queues.receives.per_qp() {
-            core::hint::cold_path();
             per_qp.find_arrival(&mut queues.receive_cq, &mut queues.qps).then_some(())?;
         }
         let (entry, more) = queues.receive_cq.take()?;

@@ -16,7 +16,7 @@ use rclink_verbs::Verbs;
 use crate::device_name::LOCAL_ROCE;
 use crate::{Backend, DeviceName, allocate, loopback};
 
-/// A device of any backend. Each call costs one branch, and none goes through a pointer.
+/// A device of any backend. Each call is a `match`, so the device's own code can be inlined.
 #[derive(Debug)]
 #[non_exhaustive]
 #[repr(u8)]
@@ -29,8 +29,7 @@ pub enum Device {
     /// Of [`Backend::Verbs`].
     Verbs(Verbs),
     /// Of [`Backend::Roce`].
-    // A fourth tag in a row would turn every `match` into a jump through a table.
-    Roce(Roce<Udp>) = 0x7f,
+    Roce(Roce<Udp>),
 }
 
 impl Device {
@@ -107,13 +106,18 @@ macro_rules! each {
             Device::Loopback($device) => $call,
             Device::Shm($device) => $call,
             Device::Verbs($device) => $call,
-            Device::Roce($device) => {
-                // Its system calls dwarf this, and the others keep their registers.
-                std::hint::cold_path();
-                $call
-            }
+            Device::Roce($device) => $call,
         }
     };
+}
+
+impl Device {
+    /// Only on shared memory is a poll cheap enough for a call to matter, so the other devices'
+    /// code is kept out of every caller's loop.
+    #[inline(never)]
+    fn poll_receive_outlined(&mut self) -> Option<Arrival> {
+        each!(self, device => device.poll_receive())
+    }
 }
 
 // SAFETY: every call goes, unchanged, to a device that keeps the contract.
@@ -191,6 +195,17 @@ unsafe impl DeviceOps for Device {
         each!(self, device => device.post_inline(slot, work, fill))
     }
 
+    #[inline(always)]
+    fn try_send<F: FnOnce(&mut [u8])>(
+        &mut self,
+        slot: QpSlot,
+        header: u8,
+        len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        each!(self, device => device.try_send(slot, header, len, fill))
+    }
+
     #[inline]
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
@@ -215,7 +230,10 @@ unsafe impl DeviceOps for Device {
 
     #[inline(always)]
     fn poll_receive(&mut self) -> Option<Arrival> {
-        each!(self, device => device.poll_receive())
+        match self {
+            Self::Shm(device) => device.poll_receive(),
+            _ => self.poll_receive_outlined(),
+        }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::fmt;
 use rclink::prelude::*;
 use rclink::transport::{Address, Completion, Endpoint, RcIface};
 use rclink::{Buffer, Config, SetupError};
-use rclink_loopback::Faulty;
+use rclink_loopback::{Faulty, Feature};
 
 use crate::backend::{self, AnyDevice, Source};
 use crate::{Done, Drive, Node, Recorder, TestClock};
@@ -44,19 +44,36 @@ pub struct Rig {
     /// The clock of every node.
     pub clock: &'static TestClock,
     devices: Cell<usize>,
+    accounts_for_messages: Cell<bool>,
 }
 
 impl Rig {
     /// A rig with no nodes yet.
     pub fn new(backend: impl Source + 'static) -> Self {
         let clock = Box::leak(Box::new(TestClock::new(backend.clock_pace())));
-        Self { backend: Box::new(backend), clock, devices: Cell::new(0) }
+        Self {
+            backend: Box::new(backend),
+            clock,
+            devices: Cell::new(0),
+            accounts_for_messages: Cell::new(false),
+        }
     }
 
     /// A device for the next node, with no faults yet.
     pub fn device(&self, config: &Config) -> Wrapper {
         let index = self.devices.replace(self.devices.get() + 1);
-        Faulty::new(self.backend.any_device(index, config))
+        let device = Faulty::new(self.backend.any_device(index, config));
+        if self.accounts_for_messages.get() {
+            device.without(Feature::CompletesOnPost)
+        } else {
+            device
+        }
+    }
+
+    /// For a scenario about the window, the send queue or signalling: has each later node number
+    /// and flow-control every message, even on a device that completes sends on post.
+    pub fn account_for_messages(&self) {
+        self.accounts_for_messages.set(true);
     }
 
     /// Makes the next node the first again.

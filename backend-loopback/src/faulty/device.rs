@@ -44,6 +44,13 @@ impl State {
         refuses
     }
 
+    fn maybe_fail_qp(&mut self, slot: QpSlot) {
+        if self.dice.qp_dies() {
+            // With so many deaths waiting already, one fewer does not matter.
+            let _ = self.qp_failures.push_back((slot, Fault::Unreachable));
+        }
+    }
+
     /// Whether the next `tick` or poll has something that the wrapped device knows nothing of.
     fn has_news(&self) -> bool {
         let completion = self.doomed.has_flushed() || self.stale.has_next();
@@ -87,10 +94,7 @@ impl<D: DeviceOps> Faulty<D> {
         if let Some(last) = works.last().filter(|last| last.flags.contains(WorkFlags::SIGNALED)) {
             state.doomed.posted(slot, last.id);
         }
-        if state.dice.qp_dies() {
-            // With so many deaths waiting already, one fewer does not matter.
-            let _ = state.qp_failures.push_back((slot, Fault::Unreachable));
-        }
+        state.maybe_fail_qp(slot);
         Ok(())
     }
 }
@@ -114,6 +118,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         state.doomed.forget_works();
         self.receives_in_place =
             self.inner.info().features.contains(DeviceFeatures::RECEIVES_IN_PLACE);
+        self.completes_on_post = self.info().features.contains(DeviceFeatures::COMPLETES_ON_POST);
         self.qps = queues.qps;
         Ok(())
     }
@@ -217,6 +222,33 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
     ) -> Result<(), PostError> {
         let summary = Summary { id: work.id, flags: work.flags, is_send: work.target.is_none() };
         self.intercept(slot, [summary].into_iter(), |this| this.inner.post_inline(slot, work, fill))
+    }
+
+    fn try_send<F: FnOnce(&mut [u8])>(
+        &mut self,
+        slot: QpSlot,
+        header: u8,
+        len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        if !self.completes_on_post {
+            return Err(fill);
+        }
+        // A fault strikes the work request that the iface posts in place of a declined send.
+        let state = self.state.get_mut();
+        if state.posts_to_refuse == 0 && state.dice.queue_is_full() {
+            state.posts_to_refuse = 1;
+        }
+        let is_refused = state.posts_to_refuse > 0 || state.posts_blocked;
+        if is_refused || state.post_failure.is_running() || state.doomed.is(slot) {
+            return Err(fill);
+        }
+        self.inner.try_send(slot, header, len, fill)?;
+        state.tally.works += 1;
+        state.tally.sends += 1;
+        state.tally.completed_on_post += 1;
+        state.maybe_fail_qp(slot);
+        Ok(())
     }
 
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {

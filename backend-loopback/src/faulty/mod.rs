@@ -50,6 +50,7 @@ pub struct Faulty<D> {
     /// The number of QP slots, once it is open.
     qps: usize,
     receives_in_place: bool,
+    completes_on_post: bool,
     last_path: Option<Path>,
     replies: Replies,
     state: RefCell<State>,
@@ -74,6 +75,9 @@ pub enum Feature {
     Read,
     /// Writing a peer's memory, empty writes included.
     Write,
+    /// Completing inline sends on post. Without it the iface numbers, signals and flow-controls
+    /// every message, as it does on a NIC.
+    CompletesOnPost,
 }
 
 /// What a [`Faulty`] device has seen.
@@ -85,6 +89,8 @@ pub struct Tally {
     pub works: u64,
     /// Those that were sends.
     pub sends: u64,
+    /// Those sends that the device completed on post, with no work request.
+    pub completed_on_post: u64,
     /// Those that had a fence.
     pub fenced: u64,
     /// Those that asked for a completion.
@@ -138,6 +144,7 @@ impl<D> Faulty<D> {
             missing: 0,
             qps: 0,
             receives_in_place: false,
+            completes_on_post: false,
             last_path: None,
             replies,
             state,
@@ -266,6 +273,9 @@ impl<D> Faulty<D> {
         if lacks(Feature::Inline) {
             info.max_inline = 0;
         }
+        if lacks(Feature::Inline) || lacks(Feature::CompletesOnPost) {
+            info.features -= DeviceFeatures::COMPLETES_ON_POST;
+        }
         if lacks(Feature::Gather) {
             info.max_spans = 1;
         }
@@ -328,6 +338,10 @@ impl Gate {
 struct Countdown<T>(Option<(u32, T)>);
 
 impl<T> Countdown<T> {
+    const fn is_running(&self) -> bool {
+        self.0.is_some()
+    }
+
     const fn new(skip: u32, value: T) -> Self {
         Self(Some((skip, value)))
     }

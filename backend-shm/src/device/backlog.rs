@@ -75,9 +75,6 @@ impl Shm {
             _ => {
                 qp.backlog.push_back(Queued { job, spans: spans.iter().copied().collect() });
                 qp.issued += usize::from(is_issued);
-                if !is_issued {
-                    self.producers[slot.index()].close_quick_path();
-                }
                 self.keep_busy(slot);
             }
         }
@@ -116,7 +113,7 @@ impl Shm {
             let Some(queued) = qp.backlog.get_mut(qp.issued) else { return };
             queued.job = job;
             if !is_issued {
-                return self.producers[slot.index()].close_quick_path();
+                return;
             }
             qp.issued += 1;
         }
@@ -137,10 +134,10 @@ impl Shm {
             qp.issued -= 1;
             self.succeed(&job);
         }
-        if self.producers[index].held().is_some() {
+        if self.qps[index].producer.held().is_some() {
             let mut jobs = self.qps[index].backlog.iter().map(|queued| &queued.job);
-            let unsettled = jobs.find(|job| job.settled < job.issued);
-            self.producers[index].hold(unsettled.map(|job| job.oldest));
+            let unsettled = jobs.find(|job| job.settled < job.issued).map(|job| job.oldest);
+            self.qps[index].producer.hold(unsettled);
         }
         Ok(())
     }

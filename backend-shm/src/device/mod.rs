@@ -2,7 +2,6 @@
 
 mod backlog;
 mod estimates;
-mod inbox;
 #[cfg(all(test, not(loom)))]
 #[allow(unsafe_code)]
 mod misuse;
@@ -11,6 +10,7 @@ mod misuse;
 mod models;
 #[allow(unsafe_code)]
 mod ops;
+mod poller;
 mod qp;
 #[allow(unsafe_code)]
 mod receive;
@@ -30,12 +30,12 @@ use rclink::device::{DeviceAddress, DeviceEvent, DeviceOps, LinkKind, QpSlot, Se
 use rclink::{Instant, SetupError};
 use rustix::process::geteuid;
 
-use self::inbox::Inbox;
+use self::poller::Poller;
 use self::qp::Qp;
 use crate::error::failed;
 use crate::link::{Links, Name, VERSION};
 use crate::memory::{Heap, Registry};
-use crate::ring::{Doorbell, Producer, Ring, Shape};
+use crate::ring::{Doorbell, Ring, Shape};
 use crate::segment::{Rights, Segment, Shared};
 
 /// A device that reaches the others of this user on this host, and itself.
@@ -48,9 +48,7 @@ use crate::segment::{Rights, Segment, Shared};
 /// # Ok::<(), rclink::SetupError>(())
 /// ```
 pub struct Shm {
-    /// These two and `qps` have an entry for each slot.
-    producers: Vec<Producer>,
-    inbox: Inbox,
+    poller: Poller,
     qps: Vec<Qp>,
     /// The QPs that are waiting for something.
     busy: Vec<QpSlot>,
@@ -99,8 +97,7 @@ impl Shm {
             Segment::create(c"rclink-doorbell", size_of::<Doorbell>() as u64).map_err(failed)?;
         doorbell_segment.seal(Rights::ReadWrite).map_err(failed)?;
         Ok(Self {
-            producers: Vec::new(),
-            inbox: Inbox::new(0, false),
+            poller: Poller::new(0, false),
             qps: Vec::new(),
             busy: Vec::new(),
             completions: VecDeque::new(),

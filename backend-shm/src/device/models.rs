@@ -8,9 +8,10 @@ use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
 use rclink::Access;
-use rclink::device::{QpNumber, QpSlot};
+use rclink::device::QpSlot;
 
-use super::inbox::{Inbox, Source};
+use super::poller::Poller;
+use super::qp::Qp;
 use crate::memory::table::{Entry, Grant, Intent, Version};
 use crate::ring::{Consumer, Doorbell, Producer, Ring, Tag};
 use crate::sync::{AtomicU64, barrier};
@@ -18,12 +19,9 @@ use crate::sync::{AtomicU64, barrier};
 /// Sends one line, as the device does. Returns `None` if the ring is full, and otherwise whether
 /// to ask `must_ring`.
 fn send(producer: &mut Producer, fill: impl FnOnce()) -> Option<bool> {
-    if producer.is_quick(8) {
-        return Some(producer.send_quickly(8, |_| fill()));
-    }
-    producer.reserve(8).unwrap()?;
+    let record = producer.reserve(8).unwrap()?;
     fill();
-    Some(producer.publish(Tag::MESSAGE, 8))
+    Some(producer.commit(record, Tag::MESSAGE))
 }
 
 #[test]
@@ -71,23 +69,24 @@ fn a_ring_of_two_slots_delivers_in_order_and_reuses_none_too_early() {
 fn check_no_lost_wakeup(is_watched: bool) {
     loom::model(move || {
         let (slot, ring) = (QpSlot::new(0), Ring::with_lines(2, 1));
-        let (mut inbox, doorbell) = (Inbox::new(1, is_watched), Arc::new(Doorbell::new()));
+        let (mut poller, doorbell) = (Poller::new(1, is_watched), Arc::new(Doorbell::new()));
         let (mut producer, bell) = (Producer::new(ring.clone()), doorbell.clone());
-        inbox.insert(slot, Source::new(Consumer::new(ring, 8), QpNumber::new(1), is_watched));
+        let qps = &mut [Qp { consumer: Consumer::new(ring.clone(), 8), ..Qp::vacant(&ring) }];
+        poller.promote(qps, slot);
         if is_watched {
-            inbox.source(slot).ring.watch();
+            qps[0].consumer.watch();
         }
         let sender = thread::spawn(move || {
             send(&mut producer, || ()).unwrap() && producer.must_ring() && bell.ring(slot.index())
         });
 
-        let sleeps = inbox.demote_all() && doorbell.fall_asleep();
+        let sleeps = poller.demote_all(qps) && doorbell.fall_asleep();
         let is_woken = sender.join().unwrap();
         assert!(is_woken || !sleeps, "it sleeps through a message");
         if doorbell.has_rung() {
-            doorbell.answer(|button| inbox.promote(QpSlot::new(button as u16)));
+            doorbell.answer(|button| poller.promote(qps, QpSlot::new(button as u16)));
         }
-        assert_eq!(inbox.advance(), Some(slot), "a ring with a message is not polled");
+        assert_eq!(poller.advance(qps), Some(slot), "a ring with a message is not polled");
     });
 }
 
@@ -131,7 +130,7 @@ fn a_sender_that_waits_for_room_sees_it_or_is_told() {
             consumer.release()
         });
         producer.wait();
-        let has_room = producer.has_room(8).unwrap();
+        let has_room = producer.reserve(8).unwrap().is_some();
         assert!(receiver.join().unwrap() || has_room);
     });
 }

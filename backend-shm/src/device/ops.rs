@@ -6,21 +6,21 @@ use std::time::{self, Duration};
 
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceKey, DeviceOps, Inline,
-    LinkKind, MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool,
-    ReceiveSlot, SendCompletion, Wakeups, Work,
+    LinkKind, MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, SendCompletion,
+    Wakeups, Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
 
-use super::inbox::Inbox;
+use super::poller::Poller;
 use super::qp::Qp;
 use super::{Shm, address_prefix, estimates, parse_address};
 use crate::error::{failed, invalid};
 use crate::link::Farewell;
 use crate::memory::{request, spans};
-use crate::ring::{Doorbell, Producer, Shape};
+use crate::ring::{Doorbell, Shape};
 use crate::sync::barrier;
 
 /// How long ending write access waits for a peer that is in the middle of a write.
@@ -37,6 +37,7 @@ unsafe impl DeviceOps for Shm {
             | DeviceFeatures::READ
             | DeviceFeatures::EMPTY_WRITE
             | DeviceFeatures::RECEIVES_IN_PLACE
+            | DeviceFeatures::COMPLETES_ON_POST
             | DeviceFeatures::LINGERING_WRITES
             | DeviceFeatures::CPU_ATOMICS;
         (info.atomics32, info.atomics64) = (AtomicKinds::all(), AtomicKinds::all());
@@ -59,9 +60,8 @@ unsafe impl DeviceOps for Shm {
         let tries = u32::from(config.retry_count) + 1;
         self.patience = config.timeout.map(|timeout| timeout.saturating_mul(tries));
 
-        self.producers = (0..qps).map(|_| Producer::new(self.vacant.clone())).collect();
-        self.inbox = Inbox::new(qps, barrier::enroll());
-        self.qps.resize_with(qps, Qp::default);
+        self.poller = Poller::new(qps, barrier::enroll());
+        self.qps.resize_with(qps, || Qp::vacant(&self.vacant));
         self.busy.reserve(qps);
         self.pressed.reserve(qps);
         self.events.reserve(qps);
@@ -122,10 +122,6 @@ unsafe impl DeviceOps for Shm {
         self.heap.allocate(len).map_err(|errno| failed(errno).with_value(len as u64, "bytes"))
     }
 
-    unsafe fn attach_receive_pool(&mut self, _pool: ReceivePool) -> Result<(), SetupError> {
-        Ok(())
-    }
-
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
         self.create(slot)
     }
@@ -144,6 +140,17 @@ unsafe impl DeviceOps for Shm {
     }
 
     #[inline(always)]
+    fn try_send<F: FnOnce(&mut [u8])>(
+        &mut self,
+        slot: QpSlot,
+        header: u8,
+        len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        self.send_now(slot, header, len, fill)
+    }
+
+    #[inline]
     fn post_inline(
         &mut self,
         slot: QpSlot,
@@ -156,10 +163,6 @@ unsafe impl DeviceOps for Shm {
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         unsafe { self.send(slot, batch) }
-    }
-
-    unsafe fn post_receives(&mut self, _buffers: &[ReceiveSlot]) -> usize {
-        0
     }
 
     #[inline(always)]

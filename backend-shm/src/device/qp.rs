@@ -7,15 +7,13 @@ use rclink::{Fault, Instant, SetupError, SetupErrorKind};
 use rustix::io::Errno;
 
 use super::backlog::Queued;
-use super::inbox::Source;
 use super::{Shm, parse_address};
 use crate::error::{failed, invalid};
 use crate::link::{Farewell, Host, LinkId};
 use crate::ring::{Consumer, Doorbell, Holder, Producer, Ring};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    #[default]
     Vacant,
     New,
     /// The peer's QP has not been seen to connect. Messages go out, but nothing completes.
@@ -27,8 +25,16 @@ pub enum Phase {
     Failed(Fault),
 }
 
-#[derive(Debug, Default)]
+/// All the state of one QP.
+#[derive(Debug)]
 pub struct Qp {
+    /// Its two rings, which lead nowhere until it is connected.
+    pub producer: Producer,
+    pub consumer: Consumer,
+    /// The consumer is in the poller's list.
+    pub is_polled: bool,
+    /// The peer's process can use the heavy barrier.
+    pub peer_has_barrier: bool,
     pub phase: Phase,
     pub number: QpNumber,
     pub route: Option<Route>,
@@ -64,6 +70,24 @@ impl Route {
 }
 
 impl Qp {
+    /// The state of an unused slot. `ring` is [`Ring::vacant`].
+    pub fn vacant(ring: &Ring) -> Self {
+        Self {
+            producer: Producer::new(ring.clone()),
+            consumer: Consumer::new(ring.clone(), 0),
+            is_polled: false,
+            peer_has_barrier: false,
+            phase: Phase::Vacant,
+            number: QpNumber::default(),
+            route: None,
+            backlog: VecDeque::new(),
+            issued: 0,
+            wanted: None,
+            is_busy: false,
+            deadline: None,
+        }
+    }
+
     /// Whether the peer has stopped, if it ever connected.
     #[inline]
     pub fn farewell(&self) -> Option<Farewell> {
@@ -95,7 +119,8 @@ impl Shm {
             }
         };
         let backlog = VecDeque::with_capacity(self.send_depth);
-        self.qps[slot.index()] = Qp { phase: Phase::New, number, backlog, ..Qp::default() };
+        self.qps[slot.index()] =
+            Qp { phase: Phase::New, number, backlog, ..Qp::vacant(&self.vacant) };
         // There are no packets to number, so that field carries the QP's place on the doorbell.
         Ok(QpIdentity::new(number, Psn::new(slot.get().into())))
     }
@@ -111,7 +136,7 @@ impl Shm {
             .ok_or(invalid(STEP, "the address is not of this user's shared memory"))?;
         let host = Host {
             shape: self.shape,
-            has_barrier: self.inbox.has_barrier,
+            has_barrier: self.poller.has_barrier,
             doorbell: &self.doorbell_segment,
             table: &self.registry.segment,
             heap: &self.heap.segment,
@@ -128,7 +153,7 @@ impl Shm {
                 _ => failed(STEP)(errno),
             }
         })?;
-        self.producers[slot.index()] = Producer::new(outgoing.clone());
+        qp.producer = Producer::new(outgoing.clone());
         qp.route = Some(Route {
             link,
             peer,
@@ -185,9 +210,12 @@ impl Shm {
         match peer.channels.attach(route.peer, qp.number, &mut route.holder) {
             Ok(None) => {}
             Ok(Some(ring)) => {
-                let consumer = Consumer::new(ring.clone(), self.segment_size);
-                self.inbox.insert(slot, Source::new(consumer, qp.number, peer.has_barrier));
-                (route.incoming, qp.phase, qp.deadline) = (Some(ring), Phase::Ready, None);
+                qp.consumer = Consumer::new(ring.clone(), self.segment_size);
+                qp.peer_has_barrier = peer.has_barrier;
+                route.incoming = Some(ring);
+                qp.phase = Phase::Ready;
+                qp.deadline = None;
+                self.poller.promote(&mut self.qps, slot);
             }
             Err(Errno::RANGE) => self.fail(slot, Fault::Protocol, Farewell::BadProtocol),
             Err(_) => self.fail(slot, Fault::Device, Farewell::BadOperation),
@@ -207,8 +235,7 @@ impl Shm {
     pub(super) fn end(&mut self, slot: QpSlot, fault: Fault) {
         if let phase @ (Phase::Connecting | Phase::Ready) = &mut self.qps[slot.index()].phase {
             *phase = Phase::Ending(fault);
-            self.producers[slot.index()].close_quick_path();
-            self.inbox.promote(slot);
+            self.poller.promote(&mut self.qps, slot);
             self.keep_busy(slot);
         }
     }
@@ -230,8 +257,8 @@ impl Shm {
         }
         let qp = &mut self.qps[slot.index()];
         (qp.phase, qp.issued, qp.wanted, qp.deadline) = (Phase::Failed(fault), 0, None, None);
-        self.producers[slot.index()].close_quick_path();
-        self.inbox.remove(slot);
+        qp.consumer = Consumer::new(self.vacant.clone(), 0);
+        self.poller.remove(qp, slot);
         if let Some(route) = &qp.route {
             farewell.say(&route.outgoing);
         }
@@ -249,9 +276,8 @@ impl Shm {
         self.stop(slot, Fault::Flushed, Farewell::Quiet);
         self.events.retain(|event| !matches!(event, DeviceEvent::QpFailed(qp, _) if *qp == slot));
         self.busy.retain(|busy| *busy != slot);
-        self.producers[slot.index()] = Producer::new(self.vacant.clone());
-        let Qp { number, route: Some(mut route), .. } = std::mem::take(&mut self.qps[slot.index()])
-        else {
+        let old = std::mem::replace(&mut self.qps[slot.index()], Qp::vacant(&self.vacant));
+        let Qp { number, route: Some(mut route), .. } = old else {
             return;
         };
         if let Some(link) = self.links.get(route.link) {

@@ -1,5 +1,7 @@
 //! Taking messages, and serving the requests among them.
 
+use std::ptr::NonNull;
+
 use rclink::Fault;
 use rclink::device::{Arrival, QpSlot};
 
@@ -14,37 +16,57 @@ const TURN: u64 = 128;
 const MAX_REQUESTS: usize = 16;
 
 impl Shm {
+    /// Takes the next message.
+    ///
+    /// A message that follows an empty poll is probably alone, and looking for another would fetch
+    /// the cache line that its sender is about to write. So a burst begins only with the second
+    /// message in a row, and lasts until a poll finds nothing.
     #[inline(always)]
     pub(super) fn receive(&mut self) -> Option<Arrival> {
-        let source = &mut self.inbox.current;
-        // Looking for more would fetch the line that the sender is about to write.
-        if let Some(bytes) = source.ring.take_message() {
-            return Some(Arrival::message(source.number, None, bytes, false));
-        }
-        std::hint::cold_path();
-        if source.ring.is_empty() && self.inbox.is_alone() && !self.doorbell.has_rung() {
-            return None;
-        }
-        let bytes = self.receive_from_any()?;
-        Some(Arrival::message(self.inbox.current.number, None, bytes, false))
+        let mut slot = self.poller.current;
+        let mut qp = self.qps.get_mut(slot.index())?;
+        let bytes = match qp.consumer.take_message() {
+            Some(bytes) => bytes,
+            None => {
+                let is_idle = qp.consumer.has_turn()
+                    && qp.consumer.is_empty()
+                    && self.poller.count() == 1
+                    && !self.doorbell.has_rung();
+                let Some(bytes) = (if is_idle { None } else { self.begin_turn() }) else {
+                    self.poller.found_message = false;
+                    return None;
+                };
+                slot = self.poller.current;
+                qp = &mut self.qps[slot.index()];
+                bytes
+            }
+        };
+        let more = std::mem::replace(&mut self.poller.found_message, true);
+        let mut arrival = Arrival::message(qp.number, None, bytes, more);
+        arrival.slot = Some(slot);
+        Some(arrival)
     }
 
-    /// Begins a new turn. A message that it returns is from the current ring.
+    /// Gives the next ring that has a record its turn, and takes that ring's first message.
     #[inline(never)]
-    fn receive_from_any(&mut self) -> Option<std::ptr::NonNull<[u8]>> {
+    fn begin_turn(&mut self) -> Option<NonNull<[u8]>> {
         self.ticks_unpolled = 0;
         self.answer_doorbell();
         for _ in 0..MAX_REQUESTS {
             // The ring that has had its turn may be the one whose sender is waiting.
-            if let Some(slot) = self.inbox.current_slot() {
-                self.inbox.current.ring.begin_turn(TURN);
-                if self.inbox.current.ring.should_release() {
-                    self.release(slot);
-                }
+            let (previous, qp) = (self.poller.current, &self.qps[self.poller.current.index()]);
+            if qp.is_polled && qp.consumer.should_release() {
+                self.release(previous);
             }
-            let slot = self.inbox.advance()?;
-            self.inbox.current.ring.begin_turn(TURN);
-            match self.inbox.current.ring.take() {
+            let found = self.poller.advance(&self.qps);
+            let (slot, qp) = (self.poller.current, &mut self.qps[self.poller.current.index()]);
+            match self.poller.count() {
+                0 => {}
+                1 => qp.consumer.begin_longest_turn(),
+                _ => qp.consumer.begin_turn(TURN),
+            }
+            found?;
+            match qp.consumer.take() {
                 Ok(Some(Record { kind: Tag::MESSAGE, body })) => match body.len() {
                     len if len <= self.segment_size => return Some(body),
                     _ => self.fail(slot, Fault::LocalOperation, Farewell::BadOperation),
@@ -66,8 +88,9 @@ impl Shm {
         }
     }
 
+    #[inline]
     fn release(&mut self, slot: QpSlot) {
-        if self.inbox.source(slot).ring.release() {
+        if self.qps[slot.index()].consumer.release() {
             self.ring_peer(slot);
         }
     }

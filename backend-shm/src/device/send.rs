@@ -5,72 +5,82 @@
 use std::ptr::NonNull;
 
 use rclink::Fault;
-use rclink::device::{
-    DeviceKey, Inline, Opcode, PostError, QpSlot, RemoteAddress, Span, Work, WorkFlags, WorkId,
-};
+use rclink::device::{DeviceKey, Inline, Opcode, PostError, QpSlot, Span, Work, WorkFlags};
 
 use super::Shm;
 use super::backlog::Job;
-use super::qp::Phase;
+use super::qp::{Phase, Qp};
 use crate::link::Farewell;
 use crate::memory::{Remote, request, spans};
-use crate::ring::{Tag, lines_for};
+use crate::ring::{Reservation, Tag, lines_for};
 
 impl Shm {
+    /// Has `fill` write a message of any length straight into the ring, if nothing is in its way.
     #[inline(always)]
+    pub(super) fn send_now<F: FnOnce(&mut [u8])>(
+        &mut self,
+        slot: QpSlot,
+        header: u8,
+        len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        if let Some(qp) = self.qps.get_mut(slot.index())
+            && matches!(qp.phase, Phase::Ready)
+            && qp.backlog.is_empty()
+            && let Ok(Some(record)) = qp.producer.reserve(len.saturating_add(1))
+            // SAFETY: a body is the producer's alone until it is committed.
+            && let Some((first, payload)) = unsafe { record.body().as_mut() }.split_first_mut()
+        {
+            *first = header;
+            fill(payload);
+            if qp.producer.commit(record, Tag::MESSAGE) {
+                self.alert_peer(slot);
+            }
+            return Ok(());
+        }
+        Err(fill)
+    }
+
+    #[inline]
     pub(super) fn send_inline(
         &mut self,
         slot: QpSlot,
         work: Inline,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
-        if work.target.is_none()
-            && !work.flags.contains(WorkFlags::SIGNALED)
-            && let Some(producer) = self.producers.get_mut(slot.index())
-            && producer.is_quick(work.len)
-        {
-            // SAFETY: a body is the producer's alone until it is published.
-            if producer.send_quickly(work.len, |mut body| fill(unsafe { body.as_mut() })) {
-                self.alert_peer(slot);
-            }
-            return Ok(());
-        }
-        std::hint::cold_path();
-        let Inline { id, flags, target, len, .. } = work;
-        let mut room = self.begin_inline(slot, len, target.is_some())?;
-        // SAFETY: it is a reserved body or the staging buffer, and nothing else uses either now.
-        fill(unsafe { room.as_mut() });
-        // A new value, or the quick path would have to keep all of `work` in memory for this call.
-        let target = target.map(|at| RemoteAddress::new(at.address, at.key));
-        self.end_inline(slot, id, flags, target, len);
+        let record = self.begin_inline(slot, work.len, work.target.is_some())?;
+        fill(match record {
+            // SAFETY: a body is the producer's alone until it is committed.
+            Some(record) => unsafe { record.body().as_mut() },
+            None => &mut self.staging[..work.len],
+        });
+        let opcode = work.target.map_or(Opcode::Send, Opcode::Write);
+        self.end_inline(slot, Job::new(work.id, work.flags, opcode, work.len), record);
         Ok(())
     }
 
-    /// Finds where the bytes of an inline work go. After this it cannot be refused.
+    /// Admits an inline work request, and reserves its record. A write has none, nor has a send on
+    /// a QP that has ended: their bytes go to the staging buffer.
     #[inline(never)]
     fn begin_inline(
         &mut self,
         slot: QpSlot,
         len: usize,
         is_write: bool,
-    ) -> Result<NonNull<[u8]>, PostError> {
+    ) -> Result<Option<Reservation>, PostError> {
         if len > self.segment_size {
             return Err(PostError::Failed(Fault::LocalOperation));
         }
         self.admit(slot, 1)?;
-        let (qp, producer) = (&mut self.qps[slot.index()], &mut self.producers[slot.index()]);
+        let qp = &mut self.qps[slot.index()];
         if let Phase::Connecting | Phase::Ready = qp.phase {
             // A write may turn out to need a request.
             let wanted = if is_write { request::OVERHEAD + len } else { len };
-            let room = match qp.issued == qp.backlog.len() {
-                true if is_write => producer.has_room(wanted).map(|has| has.then_some(None)),
-                true => producer.reserve(len).map(|body| body.map(Some)),
-                false => Ok(None),
-            };
+            let is_next = qp.issued == qp.backlog.len();
+            let room = if is_next { qp.producer.reserve(wanted) } else { Ok(None) };
             qp.wanted = None;
             match room {
-                Ok(Some(Some(body))) => return Ok(body),
-                Ok(Some(None)) => {}
+                Ok(Some(record)) => return Ok((!is_write).then_some(record)),
                 Ok(None) => {
                     qp.wanted = Some(wanted);
                     self.keep_busy(slot);
@@ -79,37 +89,27 @@ impl Shm {
                 Err(fault) => self.fail(slot, fault, Farewell::BadProtocol),
             }
         }
-        Ok(NonNull::from(&mut self.staging[..len]))
+        Ok(None)
     }
 
+    /// Carries out an inline work request whose bytes have been written.
     #[inline(never)]
-    fn end_inline(
-        &mut self,
-        slot: QpSlot,
-        id: WorkId,
-        flags: WorkFlags,
-        target: Option<RemoteAddress>,
-        len: usize,
-    ) {
-        let mut job = Job::new(id, flags, target.map_or(Opcode::Send, Opcode::Write), len);
-        let phase = self.qps[slot.index()].phase;
-        if let Phase::Connecting | Phase::Ready = phase {
-            if target.is_none() {
-                job.finish();
-                self.publish(slot, Tag::MESSAGE, len);
-                if !flags.contains(WorkFlags::SIGNALED) {
-                    return;
-                }
-            } else {
-                let staged = NonNull::from(&mut self.staging[..]).cast();
-                let spans = [Span::new(staged, len as u32, DeviceKey::default())];
-                // SAFETY: the staging buffer is the device's own.
-                if let Err(fault) = unsafe { self.access(slot, &mut job, &spans) } {
-                    self.fail_work(slot, fault);
-                }
+    fn end_inline(&mut self, slot: QpSlot, mut job: Job, record: Option<Reservation>) {
+        if let Some(record) = record {
+            job.finish();
+            self.commit(slot, record, Tag::MESSAGE);
+            if !job.flags.contains(WorkFlags::SIGNALED) {
+                return;
+            }
+        } else if let Phase::Connecting | Phase::Ready = self.phase(slot) {
+            let staged = NonNull::from(&mut self.staging[..]).cast();
+            let spans = [Span::new(staged, job.len as u32, DeviceKey::default())];
+            // SAFETY: the staging buffer is the device's own.
+            if let Err(fault) = unsafe { self.access(slot, &mut job, &spans) } {
+                self.fail_work(slot, fault);
             }
         }
-        self.conclude(slot, job, &[], job.issued == len);
+        self.conclude(slot, job, &[], job.issued == job.len);
     }
 
     /// # Safety
@@ -152,7 +152,7 @@ impl Shm {
         job: &mut Job,
         spans: &[Span],
     ) -> Result<bool, Fault> {
-        let (phase, producer) = (self.qps[slot.index()].phase, &mut self.producers[slot.index()]);
+        let Qp { phase, ref mut producer, .. } = self.qps[slot.index()];
         let is_behind_requests = producer.held().is_some() && job.issued == 0;
         let (Phase::Connecting | Phase::Ready) = phase else { return Ok(false) };
         if !self.registry.covers(spans) {
@@ -162,11 +162,11 @@ impl Shm {
             _ if job.len == 0 => return Ok(true),
             _ if is_behind_requests && job.flags.contains(WorkFlags::FENCE) => {}
             Opcode::Send => {
-                if let Some(body) = producer.reserve(job.len)? {
+                if let Some(record) = producer.reserve(job.len)? {
                     // SAFETY: the spans are registered and lent, and the body is reserved.
-                    unsafe { spans::gather(spans, 0, body) };
+                    unsafe { spans::gather(spans, 0, record.body()) };
                     job.finish();
-                    self.publish(slot, Tag::MESSAGE, job.len);
+                    self.commit(slot, record, Tag::MESSAGE);
                 }
             }
             _ if phase == Phase::Connecting => {}
@@ -188,7 +188,7 @@ impl Shm {
     #[inline]
     unsafe fn access(&mut self, slot: QpSlot, job: &mut Job, spans: &[Span]) -> Result<(), Fault> {
         if job.issued == 0
-            && self.producers[slot.index()].held().is_none()
+            && self.qps[slot.index()].producer.held().is_none()
             && let Some(remote) = self.remote(slot)
             // SAFETY: the caller's promise.
             && unsafe { remote.perform(job.opcode, spans, job.len) }?
@@ -197,16 +197,16 @@ impl Shm {
         }
         while job.issued < job.len {
             let (len, record_len) = self.chunk_at(job, job.issued);
-            let producer = &mut self.producers[slot.index()];
-            let Some(body) = producer.reserve(record_len)? else { break };
+            let producer = &mut self.qps[slot.index()].producer;
+            let Some(record) = producer.reserve(record_len)? else { break };
             // SAFETY: the caller's promise, and the body is reserved.
-            let kind = unsafe { request::write(body, job.opcode, spans, job.issued) };
+            let kind = unsafe { request::write(record.body(), job.opcode, spans, job.issued) };
             if job.issued == 0 {
                 job.oldest = producer.position();
             }
             producer.hold(producer.held().or(Some(producer.position())));
             job.issued += len;
-            self.publish(slot, kind, record_len);
+            self.commit(slot, record, kind);
         }
         Ok(())
     }
@@ -216,7 +216,7 @@ impl Shm {
     pub(super) fn collect(&self, slot: QpSlot, job: &mut Job, spans: &[Span]) -> Result<(), Fault> {
         while job.settled < job.issued {
             let (len, record_len) = self.chunk_at(job, job.settled);
-            let body = self.producers[slot.index()].body(job.oldest, record_len);
+            let body = self.qps[slot.index()].producer.body(job.oldest, record_len);
             if !self.registry.covers(spans) {
                 return Err(Fault::LocalOperation);
             }
@@ -248,8 +248,8 @@ impl Shm {
     }
 
     #[inline]
-    fn publish(&mut self, slot: QpSlot, kind: u8, len: usize) {
-        if self.producers[slot.index()].publish(kind, len) {
+    fn commit(&mut self, slot: QpSlot, record: Reservation, kind: u8) {
+        if self.qps[slot.index()].producer.commit(record, kind) {
             self.alert_peer(slot);
         }
     }
@@ -257,7 +257,7 @@ impl Shm {
     #[cold]
     #[inline(never)]
     fn alert_peer(&mut self, slot: QpSlot) {
-        if self.producers[slot.index()].must_ring() {
+        if self.qps[slot.index()].producer.must_ring() {
             // Whoever asks for its doorbell has greeted, but that may not have been read yet.
             if self.phase(slot) == Phase::Connecting {
                 self.meet_peer(slot);

@@ -49,11 +49,41 @@ fn an_idle_endpoint_takes_one_page_and_is_not_polled() {
         assert!(b.poll_receive().is_some());
         assert_eq!(tick(&mut b), None);
     }
-    assert_eq!(b.inbox.polled_count(), 1);
+    assert_eq!(b.poller.count(), 1);
 
     slots.iter().for_each(|slot| send(&mut a, *slot, 8));
     assert_eq!(std::iter::from_fn(|| b.poll_receive()).count(), slots.len());
     assert_eq!(ring_bytes(&mut a, slots[0]), slots.len() * rustix::param::page_size());
+}
+
+#[test]
+fn a_lone_message_starts_no_burst_and_a_backlog_does() {
+    let (mut a, mut b) = (opened(2), opened(2));
+    let slot = connect(&mut a, &mut b, 1);
+    let mut exchange = |count| {
+        (0..count).for_each(|_| send(&mut a, slot, 100));
+        let arrivals = std::iter::from_fn(|| b.poll_receive());
+        Vec::from_iter(arrivals.inspect(|at| assert_eq!(at.slot, Some(slot))).map(|at| at.more))
+    };
+    assert_eq!([exchange(1), exchange(1)], [[false]; 2]);
+    assert_eq!(exchange(3), [false, true, true]);
+    assert_eq!(exchange(1), [false]);
+}
+
+#[test]
+fn a_send_completes_on_post_only_while_the_qp_is_ready_and_has_room() {
+    let (mut a, mut b) = (opened(1), opened(1));
+    let slot = connect(&mut a, &mut b, 0);
+    send(&mut a, slot, 8);
+    let try_send = |a: &mut Shm, len| a.try_send(slot, 7, len, |bytes| bytes.fill(1)).is_ok();
+    let too_long = a.shape.max_body();
+    assert!(!try_send(&mut a, too_long) && !try_send(&mut a, usize::MAX));
+    let sent = (0..10_000).take_while(|_| try_send(&mut a, 100)).count();
+    assert!((1..10_000).contains(&sent));
+    assert_eq!(std::iter::from_fn(|| b.poll_receive()).count(), 1 + sent);
+    assert!(try_send(&mut a, 8000));
+    a.stop_qp(slot);
+    assert!(!try_send(&mut a, 8) && a.poll_send().is_none());
 }
 
 #[test]
@@ -93,10 +123,11 @@ fn a_malformed_request_fails_both_ends_of_its_qp_alone() {
     for kind in Tag::MESSAGE + 1..16 {
         for len in [0, 15, 16, 24, 40, 4000] {
             let slot = connect(&mut a, &mut b, 1);
-            let producer = &mut a.producers[slot.index()];
+            let producer = &mut a.qps[slot.index()].producer;
+            let record = producer.reserve(len).unwrap().unwrap();
             // SAFETY: the body is reserved.
-            unsafe { producer.reserve(len).unwrap().unwrap().as_mut() }.fill(0xff);
-            _ = producer.publish(kind, len);
+            unsafe { record.body().as_mut() }.fill(0xff);
+            _ = producer.commit(record, kind);
             assert!(b.poll_receive().is_none());
             assert_eq!(tick(&mut b), Some(DeviceEvent::QpFailed(slot, Fault::Protocol)));
             assert!(matches!(tick(&mut a), Some(DeviceEvent::QpFailed(qp, _)) if qp == slot));

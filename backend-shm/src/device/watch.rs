@@ -36,7 +36,7 @@ impl Shm {
             }
             self.look_at(slot);
             if self.phase(slot) == Phase::Ready {
-                self.inbox.promote(slot);
+                self.poller.promote(&mut self.qps, slot);
             }
         }
         self.pressed = pressed;
@@ -73,7 +73,7 @@ impl Shm {
         while let Some(&slot) = self.busy.get(index) {
             self.advance(slot);
             if let Phase::Ending(fault) = self.phase(slot)
-                && (!receives || self.inbox.source(slot).ring.is_empty())
+                && (!receives || self.qps[slot.index()].consumer.is_empty())
             {
                 self.fail(slot, fault, Farewell::Quiet);
             }
@@ -93,10 +93,12 @@ impl Shm {
     }
 
     fn look_for_room(&mut self, slot: QpSlot) {
-        let (wanted, producer) =
-            (&mut self.qps[slot.index()].wanted, &mut self.producers[slot.index()]);
-        match wanted.map(|len| producer.has_room(len)) {
-            Some(Ok(true)) => (*wanted, self.has_new_room) = (None, true),
+        let qp = &mut self.qps[slot.index()];
+        match qp.wanted.map(|len| qp.producer.reserve(len)) {
+            Some(Ok(Some(_))) => {
+                qp.wanted = None;
+                self.has_new_room = true;
+            }
             Some(Err(fault)) => self.fail(slot, fault, Farewell::BadProtocol),
             _ => {}
         }
@@ -118,9 +120,11 @@ impl Shm {
             self.poll_links();
         }
         self.answer_doorbell();
-        self.inbox.review();
+        self.poller.review(&mut self.qps);
         // The next poll, if there is one, then goes the long way and resets the count.
-        self.inbox.current.ring.begin_turn(0);
+        if let Some(qp) = self.qps.get_mut(self.poller.current.index()) {
+            qp.consumer.begin_turn(0);
+        }
         self.ticks_unpolled = self.ticks_unpolled.saturating_add(1);
         if !self.busy.is_empty() {
             self.time_out(now);
@@ -133,8 +137,8 @@ impl Shm {
             self.patrolled = (self.patrolled + 1) % self.qps.len();
             let slot = QpSlot::new(self.patrolled as u16);
             self.look_at(slot);
-            if !self.inbox.source(slot).ring.is_empty() {
-                self.inbox.promote(slot);
+            if !self.qps[slot.index()].consumer.is_empty() {
+                self.poller.promote(&mut self.qps, slot);
             }
         }
     }
@@ -169,15 +173,15 @@ impl Shm {
         self.is_armed = false;
         self.poll_links();
         self.answer_doorbell();
-        if receives && self.inbox.has_records() {
+        if receives && self.poller.has_records(&self.qps) {
             return false;
         }
-        self.busy.iter().for_each(|slot| self.producers[slot.index()].wait());
+        self.busy.iter().for_each(|slot| self.qps[slot.index()].producer.wait());
         self.attend(receives);
         self.is_armed = !std::mem::take(&mut self.has_new_room)
             && self.events.is_empty()
             && (self.completions.is_empty() || !wakeups.contains(Wakeups::SEND_COMPLETION))
-            && (!receives || self.inbox.demote_all())
+            && (!receives || self.poller.demote_all(&mut self.qps))
             && self.doorbell.fall_asleep();
         self.is_armed
     }

@@ -50,7 +50,12 @@ impl Consumer {
         self.turn_ends = self.position + lines;
     }
 
-    #[inline(always)]
+    /// Lets `take_message` go on until a `release` is due.
+    pub const fn begin_longest_turn(&mut self) {
+        self.turn_ends = self.release_due();
+    }
+
+    #[inline]
     pub const fn has_turn(&self) -> bool {
         self.position < self.turn_ends
     }
@@ -92,7 +97,11 @@ impl Consumer {
     /// largest record.
     #[inline]
     pub const fn should_release(&self) -> bool {
-        self.position - self.released >= self.ring.shape().lines().div_ceil(4)
+        self.position >= self.release_due()
+    }
+
+    const fn release_due(&self) -> Position {
+        self.released + self.ring.shape().lines().div_ceil(4)
     }
 
     /// Gives back every record taken so far. Returns whether to ring the producer's doorbell.

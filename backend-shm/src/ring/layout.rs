@@ -48,8 +48,8 @@ pub struct Control {
 pub struct Shape {
     /// A power of two.
     lines: u64,
-    /// The most in one record.
-    record_lines: u64,
+    /// The most bytes in the body of one record.
+    max_body: usize,
 }
 
 impl Shape {
@@ -69,7 +69,11 @@ impl Shape {
     }
 
     const fn of(lines: u64) -> Self {
-        Self { lines, record_lines: lines / Self::RECORDS }
+        Self::new(lines, lines / Self::RECORDS)
+    }
+
+    const fn new(lines: u64, record_lines: u64) -> Self {
+        Self { lines, max_body: record_lines as usize * LINE - HEADER }
     }
 
     pub const fn lines(self) -> u64 {
@@ -77,11 +81,11 @@ impl Shape {
     }
 
     pub const fn max_body(self) -> usize {
-        self.record_lines as usize * LINE - HEADER
+        self.max_body
     }
 
     pub const fn bytes(self) -> usize {
-        size_of::<Control>() + (self.lines + self.record_lines) as usize * size_of::<Line>()
+        size_of::<Control>() + (self.lines + lines_for(self.max_body)) as usize * size_of::<Line>()
     }
 }
 
@@ -116,18 +120,18 @@ impl Ring {
 
     /// A ring that leads nowhere. It stands in for a missing one, so the busy path need not ask.
     pub fn vacant() -> Self {
-        Self::private(Shape { lines: 1, record_lines: 1 })
+        Self::private(Shape::new(1, 1))
     }
 
     #[cfg(test)]
     pub fn with_lines(lines: u64, record_lines: u64) -> Self {
-        Self::private(Shape { lines, record_lines })
+        Self::private(Shape::new(lines, record_lines))
     }
 
     #[allow(clippy::arc_with_non_send_sync, reason = "the ring's protocol guards the bodies")]
     fn private(shape: Shape) -> Self {
         let line = |_| Line { stamp: 0.into(), tag: 0.into(), body: [0; LINE - HEADER].into() };
-        let lines: Vec<_> = (0..shape.lines + shape.record_lines).map(line).collect();
+        let lines: Vec<_> = (0..shape.lines + lines_for(shape.max_body)).map(line).collect();
         let memory = Arc::new((Control::default(), lines));
         let (control, lines) = (NonNull::from(&memory.0), NonNull::from(&memory.1[..]).cast());
         Self { control, lines, mask: shape.lines - 1, shape, _memory: memory }

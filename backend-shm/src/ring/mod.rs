@@ -20,7 +20,7 @@ pub use consumer::{Consumer, Record};
 pub use doorbell::Doorbell;
 use layout::Line;
 pub use layout::{Holder, Ring, Shape};
-pub use producer::Producer;
+pub use producer::{Producer, Reservation};
 
 const LINE: usize = 64;
 const HEADER: usize = 8;
@@ -58,7 +58,7 @@ impl Tag {
 /// The lines of a record whose body has `len` bytes.
 #[inline(always)]
 pub const fn lines_for(len: usize) -> u64 {
-    (len + HEADER).div_ceil(LINE) as u64
+    ((len + (HEADER + LINE - 1)) / LINE) as u64
 }
 
 /// What the producer must do after each record, for the consumer to see it.

@@ -5,27 +5,42 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Fault;
 
-use super::{FIRST, HEADER, LINE, Line, Position, Ring, Tag, attention, lines_for};
+use super::{FIRST, Line, Position, Ring, Tag, attention, lines_for};
 use crate::sync::{barrier, fence};
 
 #[derive(Debug)]
-#[repr(align(128))]
 pub struct Producer {
     ring: Ring,
     position: Position,
-    /// Before this, a record of one line needs no further thought.
-    quick_until: Position,
+    /// No record may end beyond this: it is one lap past the oldest line that is still in use.
+    limit: Position,
     /// What the consumer last said.
     consumed: Position,
-    /// Before this, a line may start with an old body's bytes instead of an old stamp.
-    littered_until: Position,
     /// The oldest record that must stay although it has been consumed.
     held: Option<Position>,
 }
 
+/// Room for the next record. Its body is the producer's alone until it is committed, and it need
+/// not be committed at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reservation {
+    start: NonNull<Line>,
+    len: usize,
+    position: Position,
+    end: Position,
+}
+
+impl Reservation {
+    #[inline]
+    pub fn body(self) -> NonNull<[u8]> {
+        Line::body(self.start, self.len)
+    }
+}
+
 impl Producer {
     pub const fn new(ring: Ring) -> Self {
-        Self { ring, position: FIRST, quick_until: 0, consumed: 0, littered_until: 0, held: None }
+        let limit = ring.shape().lines();
+        Self { ring, position: FIRST, limit, consumed: 0, held: None }
     }
 
     /// Where the next record goes.
@@ -33,92 +48,50 @@ impl Producer {
         self.position
     }
 
-    /// Whether a record of `len` bytes is one line, and nothing is in its way.
+    /// Reserves a record of `len` bytes, unless the ring is too full.
     #[inline(always)]
-    pub const fn is_quick(&self, len: usize) -> bool {
-        len <= LINE - HEADER && self.position < self.quick_until
-    }
-
-    /// Reserves, fills and publishes a message for which `is_quick` holds.
-    #[inline(always)]
-    #[must_use]
-    pub fn send_quickly(&mut self, len: usize, fill: impl FnOnce(NonNull<[u8]>)) -> bool {
-        let (position, start) = (self.position, self.ring.start(self.position));
-        let line = self.ring.line(position);
-        fill(Line::body(start, len));
-        self.position = position + lines_for(len);
-        self.stamp(line, position, Tag::new(Tag::MESSAGE, len))
-    }
-
-    /// Has `is_quick` refuse until the next `reserve`.
-    pub const fn close_quick_path(&mut self) {
-        self.quick_until = 0;
-    }
-
-    /// The body of the next record, unless the ring is too full. The caller has it to itself
-    /// until it publishes, and need not publish at all.
-    #[inline]
-    pub fn reserve(&mut self, len: usize) -> Result<Option<NonNull<[u8]>>, Fault> {
-        if !self.has_room(len)? {
+    pub fn reserve(&mut self, len: usize) -> Result<Option<Reservation>, Fault> {
+        if len > self.ring.shape().max_body() {
             return Ok(None);
         }
-        let next = self.position + lines_for(len);
-        if next > self.position + 1 {
-            self.littered_until = self.littered_until.max(next + self.ring.shape().lines());
+        let (position, end) = (self.position, self.position + lines_for(len));
+        if end > self.limit && end > self.refresh()? {
+            return Ok(None);
         }
-        if next < self.littered_until {
-            // The consumer looks there next, and must not take litter for a stamp. Storing only
-            // when it would leaves the line in its cache.
-            let stamp = &self.ring.line(next).stamp;
-            if stamp.load(Relaxed) == next as u32 {
-                stamp.store(!next as u32, Relaxed);
-            }
-            self.quick_until = 0;
-        } else {
-            self.quick_until = self.limit();
+        // The consumer polls the line after this record next, and that may hold old payload which
+        // happens to equal its expected stamp. Overwrite it only in that case, since a store would
+        // take the cache line from the consumer.
+        let next = self.ring.line(end);
+        if next.stamp.load(Relaxed) == end as u32 {
+            next.stamp.store(!end as u32, Relaxed);
         }
-        Ok(Some(self.ring.body(self.position, len)))
+        Ok(Some(Reservation { start: self.ring.start(position), len, position, end }))
     }
 
-    #[inline]
-    pub fn has_room(&mut self, len: usize) -> Result<bool, Fault> {
-        let next = self.position + lines_for(len);
-        if next > self.limit() {
-            self.refresh()?;
-        }
-        Ok(next <= self.limit() && len <= self.ring.shape().max_body())
-    }
-
-    /// Reads how far the consumer has come.
-    fn refresh(&mut self) -> Result<(), Fault> {
+    /// Reads how far the consumer has come, and returns the new limit.
+    #[cold]
+    fn refresh(&mut self) -> Result<Position, Fault> {
         let consumed = self.ring.control().consumed.0.load(Acquire);
         if !(self.consumed..=self.position).contains(&consumed) {
             return Err(Fault::Protocol);
         }
         self.consumed = consumed;
-        Ok(())
+        self.hold(self.held);
+        Ok(self.limit)
     }
 
-    #[inline]
-    fn limit(&self) -> Position {
-        self.held.map_or(self.consumed, |held| held.min(self.consumed)) + self.ring.shape().lines()
-    }
-
-    /// Publishes the record that was reserved. If this returns `true`, ask `must_ring`.
+    /// Publishes the latest reservation. If this returns `true`, ask `must_ring`.
     #[inline(always)]
     #[must_use]
-    pub fn publish(&mut self, kind: u8, len: usize) -> bool {
-        let position = self.position;
-        self.position = position + lines_for(len);
-        self.stamp(self.ring.line(position), position, Tag::new(kind, len))
-    }
-
-    #[inline(always)]
-    fn stamp(&self, line: &Line, position: Position, tag: Tag) -> bool {
-        line.tag.store(tag.0, Relaxed);
+    pub fn commit(&mut self, record: Reservation, kind: u8) -> bool {
+        let Reservation { len, position, end, .. } = record;
+        let line = self.ring.line(position);
+        let attention = &self.ring.control().attention;
+        self.position = end;
+        line.tag.store(Tag::new(kind, len).0, Relaxed);
         line.stamp.store(position as u32, Release);
         barrier::light();
-        self.ring.control().attention.load(Relaxed) != attention::NONE
+        attention.load(Relaxed) != attention::NONE
     }
 
     /// Whether the consumer will see what has been published only if its doorbell is rung.
@@ -133,8 +106,10 @@ impl Producer {
     }
 
     /// Keeps the records from `oldest` on, because the consumer answers in them.
-    pub const fn hold(&mut self, oldest: Option<Position>) {
+    pub fn hold(&mut self, oldest: Option<Position>) {
         self.held = oldest;
+        self.limit = oldest.map_or(self.consumed, |held| held.min(self.consumed))
+            + self.ring.shape().lines();
     }
 
     pub const fn held(&self) -> Option<Position> {

@@ -1,5 +1,4 @@
 use std::collections::VecDeque;
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::prelude::*;
@@ -20,18 +19,14 @@ fn send_decoys(producer: &mut Producer, len: usize, lap: u64) -> Option<Vec<u8>>
         let decoy = ((position + lap) as u32).to_ne_bytes();
         line.iter_mut().zip(decoy).for_each(|(byte, decoy)| *byte = decoy);
     }
-    // SAFETY: a body is the producer's alone until it is published.
-    let fill = |mut body: NonNull<[u8]>| unsafe { body.as_mut() }.copy_from_slice(&bytes);
-    if producer.is_quick(len) {
-        _ = producer.send_quickly(len, fill);
-    } else {
-        fill(producer.reserve(len).unwrap()?);
-        _ = producer.publish(Tag::MESSAGE, len);
-    }
+    let record = producer.reserve(len).unwrap()?;
+    // SAFETY: a body is the producer's alone until it is committed.
+    unsafe { record.body().as_mut() }.copy_from_slice(&bytes);
+    _ = producer.commit(record, Tag::MESSAGE);
     Some(bytes)
 }
 
-/// Mostly one line, so that the quick path opens now and then.
+/// Mostly one line, so that records often start where an old body lay.
 fn lengths() -> impl Strategy<Value = usize> {
     prop_oneof![9 => 1..=56_usize, 1 => 1..=248_usize]
 }

@@ -281,7 +281,6 @@ impl Sender {
     #[inline(always)]
     pub fn ring(&mut self) {
         if self.held {
-            core::hint::cold_path();
             self.start_collected();
             self.set_held(false);
         }

@@ -174,19 +174,17 @@ impl<T> Pool<T> {
         (entry.generation == token.generation).then_some(&mut entry.item)
     }
 
-    /// [`get_mut`](Self::get_mut) by [`Token::index`], for a caller that needs that index anyway
-    /// and would otherwise have it worked out twice.
-    #[inline(always)]
-    pub fn get_mut_by_index(&mut self, token: Token) -> Option<&mut T> {
-        let entry = self.entries.get_mut(usize::from(token.index()))?;
-        (entry.generation == token.generation).then_some(&mut entry.item)
-    }
-
     /// The token of the item in `slot`, unless the slot is vacant, invalidated or out of range.
     #[inline]
     pub fn token(&self, slot: Slot) -> Option<Token> {
         let generation = self.entries.get(slot.index())?.generation;
         (generation & 1 == 1).then_some(Token { slot, generation })
+    }
+
+    /// Whatever the slot with this index holds, vacant or not, unless it is out of range.
+    #[inline]
+    pub fn at(&self, index: usize) -> Option<&T> {
+        self.entries.get(index).map(|entry| &entry.item)
     }
 
     #[inline(always)]

@@ -32,6 +32,9 @@ flags! {
         const NO_FENCE = 1 << 9;
         /// A peer that is stopped in the middle of a write keeps `deregister` from succeeding.
         const LINGERING_WRITES = 1 << 10;
+        /// It has [`try_send`](super::DeviceOps::try_send), and it pushes back by itself when the
+        /// receiver falls behind, so the iface keeps no flow-control window.
+        const COMPLETES_ON_POST = 1 << 11;
     }
 }
 

@@ -58,7 +58,7 @@ use crate::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, Setu
 ///   even if work that names it is unfinished.
 /// - An [`Arrival`]'s bytes are readable and unchanging: until the buffer is posted again or, with
 ///   [`DeviceFeatures::RECEIVES_IN_PLACE`], until the next `poll_receive`, `arm`, `destroy_qp` or
-///   `close`. Each posted buffer is reported at most once.
+///   `close`. Each posted buffer is reported at most once, and a `slot` is one that has a QP.
 /// - The safe methods are safe in any order, with any arguments.
 #[doc(alias = "uct_rc_iface_ops")]
 pub unsafe trait DeviceOps: Send {
@@ -165,6 +165,24 @@ pub unsafe trait DeviceOps: Send {
         _fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
         Err(PostError::Failed(crate::Fault::LocalOperation))
+    }
+
+    /// Sends `header` and then the `len` bytes that `fill` writes, at most `max_inline` in all, if
+    /// that can be finished at once and in order. It is no work request: it takes no room in the
+    /// [`Queues`], and never has a completion. Only a device with
+    /// [`DeviceFeatures::COMPLETES_ON_POST`] may accept.
+    ///
+    /// # Errors
+    /// Gives `fill` back, and the iface posts the message as a work request instead.
+    #[inline]
+    fn try_send<F: FnOnce(&mut [u8])>(
+        &mut self,
+        _slot: QpSlot,
+        _header: u8,
+        _len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        Err(fill)
     }
 
     /// Posts all of `batch` or none of it.

@@ -140,6 +140,8 @@ impl SendCompletion {
 pub struct Arrival {
     /// The local QP that it came to.
     pub qp: QpNumber,
+    /// The slot of that QP. A device that knows it sets it, and saves the iface a hash look-up.
+    pub slot: Option<QpSlot>,
     /// The posted buffer that it used, or `None` on a device that receives in place.
     pub buffer: Option<ReceiveSlot>,
     /// The message. It is empty if there is a fault.
@@ -160,13 +162,13 @@ impl Arrival {
         bytes: NonNull<[u8]>,
         more: bool,
     ) -> Self {
-        Self { qp, buffer, bytes, fault: None, more }
+        Self { qp, slot: None, buffer, bytes, fault: None, more }
     }
 
     /// A receive that failed.
     pub const fn failed(qp: QpNumber, buffer: Option<ReceiveSlot>, fault: Fault) -> Self {
         let bytes = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
-        Self { qp, buffer, bytes, fault: Some(fault), more: true }
+        Self { qp, slot: None, buffer, bytes, fault: Some(fault), more: true }
     }
 }
 

@@ -168,21 +168,28 @@ pub struct Table<T> {
 impl<T> Table<T> {
     /// The item at an index that the table's owner made itself, and so knows to be in range.
     ///
-    /// Unlike indexing, it has no path to a panic in a release build: a wrong index would give
-    /// the last item.
-    #[inline(always)]
+    /// # Panics
+    /// If it is not. A release build for bare metal, which must link with no panic, gives the last
+    /// item instead.
+    #[inline]
     pub fn at(&self, index: usize) -> &T {
-        debug_assert!(index < self.len);
-        // SAFETY: the items up to `last` are initialised.
-        unsafe { self.items.add(index.min(self.last)).as_ref() }
+        // SAFETY: the item is initialised.
+        unsafe { self.item(index).as_ref() }
     }
 
     /// As [`at`](Self::at), to change the item.
-    #[inline(always)]
+    #[inline]
     pub fn at_mut(&mut self, index: usize) -> &mut T {
-        debug_assert!(index < self.len);
-        // SAFETY: the items up to `last` are initialised, and are ours alone.
-        unsafe { self.items.add(index.min(self.last)).as_mut() }
+        // SAFETY: the item is initialised, and is ours alone.
+        unsafe { self.item(index).as_mut() }
+    }
+
+    #[inline]
+    fn item(&self, index: usize) -> NonNull<T> {
+        let clamps = cfg!(all(target_os = "none", not(debug_assertions)));
+        assert!(clamps || index < self.len, "a table's index is out of range");
+        // SAFETY: either way the index is at most `last`, so it is within the table.
+        unsafe { self.items.add(if clamps { index.min(self.last) } else { index }) }
     }
 }
 

@@ -2,22 +2,34 @@
 
 use core::sync::atomic::{AtomicU8, Ordering};
 
-/// `copy_nonoverlapping`, with no call for the lengths at which the call would cost the most.
+/// `copy_nonoverlapping`, with no call for up to 32 bytes, where the call would cost the most.
 ///
 /// # Safety
 /// As for [`core::ptr::copy_nonoverlapping`].
-#[inline(always)]
+#[inline]
 pub(crate) unsafe fn copy_message(from: &[u8], to: *mut u8) {
     let (from, len) = (from.as_ptr(), from.len());
-    // SAFETY: the caller's promise. The two words, which may overlap, lie within the length.
-    unsafe {
-        if (8..=16).contains(&len) {
-            to.copy_from_nonoverlapping(from, 8);
-            to.add(len - 8).copy_from_nonoverlapping(from.add(len - 8), 8);
-        } else if len > 0 {
-            core::hint::cold_path();
-            to.copy_from_nonoverlapping(from, len);
+    let copy_ends = |width: usize| {
+        // SAFETY: the caller's promise. `width` is at most `len`, so both ends are in bounds.
+        unsafe {
+            to.copy_from_nonoverlapping(from, width);
+            to.add(len - width).copy_from_nonoverlapping(from.add(len - width), width);
         }
+    };
+    // Bare metal has no flash to spare for the inline forms.
+    if len > 32 || cfg!(target_os = "none") {
+        // SAFETY: the caller's promise.
+        unsafe { to.copy_from_nonoverlapping(from, len) };
+    } else if len > 16 {
+        copy_ends(16);
+    } else if len >= 8 {
+        copy_ends(8);
+    } else if len >= 4 {
+        copy_ends(4);
+    } else if len >= 2 {
+        copy_ends(2);
+    } else if len == 1 {
+        copy_ends(1);
     }
 }
 
@@ -114,6 +126,15 @@ unsafe fn hidden_copy(from: *const u8, to: *mut u8, len: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_message_of_any_small_length_is_copied_exactly() {
+        for len in 0..=40 {
+            let (part, mut bytes) = (Vec::from_iter(1..=len as u8), [0; 42]);
+            concatenate(&mut bytes[1..], &[&part]);
+            assert_eq!(bytes[..], [&[0], &part[..], &[0; 41][len..]].concat());
+        }
+    }
 
     #[test]
     fn shared_copies_move_exactly_their_bytes() {

@@ -34,7 +34,7 @@ impl<D: DeviceOps> RcIface<D> {
         let (token, seq) = Seq::of_work(done.id);
         let slot = token.slot();
         let connection = &self.connections[slot];
-        let is_current = connection.handle_bits == token.to_bits()
+        let is_current = connection.handle.0 == token
             && (1..=connection.outstanding()).contains(&(seq - connection.completed))
             && connection.cleanup != Cleanup::Stuck;
         if !is_current {

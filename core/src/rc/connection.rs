@@ -1,8 +1,8 @@
 //! Creating, connecting and destroying endpoints.
 
 use super::RcIface;
+use super::state::Cleanup;
 use super::state::flow_control::Flow;
-use super::state::{Cleanup, Fence};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, Path};
 use crate::ops::{Address, Capabilities, Endpoint};
@@ -39,7 +39,7 @@ impl<D: DeviceOps> RcIface<D> {
         match self.device.create_qp(token.slot().into()) {
             Ok(qp) => {
                 connection.qp = qp;
-                connection.handle_bits = token.to_bits();
+                connection.handle = Endpoint(token);
                 self.qp_table.insert(qp.number, Endpoint(token));
                 Ok(Endpoint(token))
             }
@@ -121,9 +121,8 @@ impl<D: DeviceOps> RcIface<D> {
         let connection = &mut self.connections[slot];
         connection.status = Ok(());
         connection.segment_size = settings.segment_size.min(peer.segment_size);
-        connection.fast_len = connection.segment_size.min(settings.max_inline as u32);
         connection.flow = Flow::new(settings.window, settings.fc_enable && peer.grants);
-        connection.fence = Fence::new(self.fence_beat);
+        connection.fence.seq = self.fence_seq;
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use core::task::Waker;
 
 use super::RcIface;
-use super::send::{Copied, Form, ZeroCopy};
+use super::send::{Form, ZeroCopy};
 use super::state::Owed;
 use crate::device::DeviceOps;
 use crate::memory::{Gather, RemoteKey, concatenate};
@@ -52,8 +52,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         header: u64,
         payload: &[u8],
     ) -> Result<(), Error> {
-        let copied = Copied { form: Form::Short, len: size_of::<u64>() + payload.len() };
-        self.send_message(to, id, copied, move |bytes| {
+        self.send_message(to, id, Form::Short, size_of::<u64>() + payload.len(), move |bytes| {
             concatenate(bytes, &[&header.to_le_bytes(), payload]);
         })
     }
@@ -61,8 +60,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     #[inline]
     fn am_short_iov(&mut self, to: Endpoint, id: AmId, parts: &[&[u8]]) -> Result<(), Error> {
         let len = parts.iter().fold(0usize, |len, part| len.saturating_add(part.len()));
-        let copied = Copied { form: Form::Short, len };
-        self.send_message(to, id, copied, move |bytes| concatenate(bytes, parts))
+        self.send_message(to, id, Form::Short, len, move |bytes| concatenate(bytes, parts))
     }
 
     #[inline(always)]
@@ -73,7 +71,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
-        self.send_message(to, id, Copied { form: Form::Bcopy, len }, fill)
+        self.send_message(to, id, Form::Bcopy, len, fill)
     }
 
     fn am_zcopy<G: Gather>(
@@ -88,8 +86,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
 
     #[inline]
     fn put_short(&mut self, to: Endpoint, key: RemoteKey, bytes: &[u8]) -> Result<(), Error> {
-        let copied = Copied { form: Form::Short, len: bytes.len() };
-        self.send_put(to, &key, copied, move |into| concatenate(into, &[bytes]))
+        self.send_put(to, &key, Form::Short, bytes.len(), move |into| concatenate(into, &[bytes]))
     }
 
     #[inline]
@@ -100,7 +97,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
-        self.send_put(to, &key, Copied { form: Form::Bcopy, len }, fill)
+        self.send_put(to, &key, Form::Bcopy, len, fill)
     }
 
     fn put_zcopy<G: Gather>(
@@ -192,8 +189,8 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         let connection = &mut self.connections[slot];
         connection.counters.fence += 1;
         if self.settings.fences {
-            connection.fence.raise();
-            connection.close_fast_path();
+            // Falling behind the iface's number makes a fence due on this endpoint alone.
+            connection.fence.seq = self.fence_seq.wrapping_sub(1);
         }
         Ok(())
     }

@@ -58,7 +58,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
     fn fence_all(&mut self) {
         self.counters.fence += 1;
         if self.settings.fences {
-            self.fence_beat.advance();
+            self.fence_seq += 1;
         }
     }
 
@@ -105,13 +105,13 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>) {
         self.tracer = tracer;
         self.plain_headers = if tracer.is_some() { 0 } else { SOFT_REQUEST };
-        self.connections.slots().for_each(|slot| self.connections[slot].close_fast_path());
+        self.connections.slots().for_each(|slot| self.connections[slot].end_run());
     }
 
     fn close(mut self, handler: &mut impl Handler<Self>) -> Result<(), SetupError> {
         let closed = self.shut_down(handler);
         for slot in self.connections.slots() {
-            let endpoint = self.connections[slot].handle();
+            let endpoint = self.connections[slot].handle;
             self.purge(slot, |user_data| handler.on_purged(endpoint, user_data));
         }
         closed

@@ -35,8 +35,7 @@ pub use state::counters::{EndpointCounters, IfaceCounters};
 
 use self::settings::Settings;
 use self::state::{
-    Arbiter, Connection, Credits, FenceBeat, Horizon, Operations, Pinned, QpTable, ReceiveQueue,
-    Registry, Seq,
+    Arbiter, Connection, Credits, Horizon, Operations, Pinned, QpTable, ReceiveQueue, Registry, Seq,
 };
 use self::timers::Timers;
 use crate::collections::{Pool, Queue, Slot};
@@ -108,7 +107,8 @@ pub struct RcIface<D: DeviceOps> {
     arbiter: Arbiter,
     /// The latest "try again", which tells a blocked pending request what to wait for.
     last_refusal: Option<(Slot, Resource)>,
-    fence_beat: FenceBeat,
+    /// The count of `fence_all` calls.
+    fence_seq: u64,
     send_horizon: Horizon,
 
     receives: ReceiveQueue,

@@ -2,8 +2,7 @@
 
 use super::state::flow_control::SOFT_REQUEST;
 use super::state::{
-    Arbiter, Connection, Credits, FenceBeat, Horizon, Operations, Pinned, QpTable, ReceiveQueue,
-    Registry, Seq,
+    Arbiter, Connection, Credits, Horizon, Operations, Pinned, QpTable, ReceiveQueue, Registry, Seq,
 };
 use super::{IfaceCounters, RcIface, Settings, Timers, settings};
 use crate::collections::{Pool, Queue};
@@ -72,7 +71,7 @@ impl<D: DeviceOps> RcIface<D> {
             operations: Operations::new(arena, config.max_completions.into())?,
             arbiter: Arbiter::new(arena, config)?,
             last_refusal: None,
-            fence_beat: FenceBeat::default(),
+            fence_seq: 0,
             send_horizon: Horizon::new(queues.send_completions),
             receives: ReceiveQueue::new(arena, config, in_place)?,
             receive_horizon: Horizon::new(queues.receive_depth),

@@ -19,7 +19,7 @@ impl<D: DeviceOps> RcIface<D> {
         };
         let connection = &mut self.connections[slot];
         connection.counters.pending += 1;
-        connection.close_fast_path();
+        connection.end_run();
         // Behind others it changes nothing. If it is first, its turn finds out what it lacks.
         if self.arbiter.queued(slot) == 1 {
             self.schedule(slot);
@@ -66,7 +66,7 @@ impl<D: DeviceOps> RcIface<D> {
         if connection.has_ended() {
             return Verdict::Deschedule;
         }
-        let endpoint = connection.handle();
+        let endpoint = connection.handle;
         self.last_refusal = None;
         let resume = guarded(
             self,

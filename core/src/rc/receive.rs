@@ -6,7 +6,7 @@ use super::RcIface;
 use super::state::Owed;
 use super::state::flow_control::{GRANT, HARD_REQUEST, PURE_GRANT, SOFT_REQUEST};
 use crate::collections::Slot;
-use crate::device::{DeviceOps, QpNumber};
+use crate::device::{Arrival, DeviceOps};
 use crate::ops::{AmId, Context, Direction, Endpoint, Handler, Message, Progress, Trace};
 use crate::{Fault, LogLevel};
 
@@ -22,34 +22,24 @@ impl<D: DeviceOps> RcIface<D> {
         self.counters.rx_am + self.counters.rx_completion
     }
 
-    /// Anything but a plain message from the same peer as the last. One call for all of these
-    /// leaves the caller's loop almost nothing to keep in registers.
-    #[inline(never)]
-    pub(super) fn on_other_arrival(
-        &mut self,
-        qp: QpNumber,
-        bytes: &[u8],
-        fault: Option<Fault>,
-        handler: &mut impl Handler<Self>,
-    ) {
-        let (Some((&header, payload)), Some(source)) =
-            (bytes.split_first(), self.qp_table.find(qp))
-        else {
-            return self.on_bad_arrival(qp, fault);
-        };
-        if header < self.plain_headers || self.inspect(source, header, payload) {
-            self.deliver(source, header, payload, handler);
-        }
-    }
-
+    /// Hands a message, whose first byte is its header, to the handler.
     #[inline(always)]
-    pub(super) fn deliver(
+    pub(super) fn on_arrival(
         &mut self,
-        source: Endpoint,
-        header: u8,
-        payload: &[u8],
+        arrival: &Arrival,
+        bytes: &[u8],
         handler: &mut impl Handler<Self>,
     ) {
+        let source = match arrival.slot {
+            Some(slot) => self.connections.at(slot.index()).map(|connection| connection.handle),
+            None => self.qp_table.find(arrival.qp),
+        };
+        let (Some((&header, payload)), Some(source)) = (bytes.split_first(), source) else {
+            return self.on_bad_arrival(source, arrival.fault);
+        };
+        if header >= self.plain_headers && !self.inspect(source, header, payload) {
+            return;
+        }
         self.counters.rx_am += 1;
         self.counters.rx_am_bytes += payload.len() as u64;
         let message = Message { source, id: AmId::from_low_bits(header), payload };
@@ -72,7 +62,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     fn on_flow_control(&mut self, slot: Slot, bits: u8) {
         let connection = &mut self.connections[slot];
-        connection.close_fast_path();
+        connection.end_run();
         let counters = &mut connection.counters;
         if bits & GRANT != 0 {
             match bits {
@@ -98,9 +88,9 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// A failed receive, an empty message, or one for a QP that is gone.
     #[cold]
-    fn on_bad_arrival(&mut self, qp: QpNumber, fault: Option<Fault>) {
+    fn on_bad_arrival(&mut self, source: Option<Endpoint>, fault: Option<Fault>) {
         self.counters.rx_completion += 1;
-        if let Some(endpoint) = self.qp_table.find(qp) {
+        if let Some(endpoint) = source {
             self.fail(endpoint.0.slot(), fault.unwrap_or(Fault::Protocol));
         }
     }

@@ -14,7 +14,9 @@ const MIN_SHORT: usize = 64;
 pub struct Settings {
     pub share: Share,
     pub window: Policy,
+    /// Messages keep within a window. A device that completes on post pushes back instead.
     pub fc_enable: bool,
+    pub completes_on_post: bool,
     pub segment_size: u32,
     pub max_inline: usize,
     pub send_queue_len: u16,
@@ -35,10 +37,12 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(config: &Config, device: &DeviceInfo) -> Self {
+        let completes_on_post = device.features.contains(DeviceFeatures::COMPLETES_ON_POST);
         Self {
             share: Share::new(config),
             window: Policy::new(config),
-            fc_enable: config.fc_enable,
+            fc_enable: config.fc_enable && !completes_on_post,
+            completes_on_post,
             segment_size: config.segment_size,
             max_inline: device.max_inline.min(config.segment_size) as usize,
             send_queue_len: config.tx_queue_len,

@@ -74,8 +74,8 @@ impl<D: DeviceOps> RcIface<D> {
     pub fn snapshot(&self) -> IfaceSnapshot<'_> {
         IfaceSnapshot {
             backend: self.capabilities.backend,
-            cq_credits: self.credits.cq(),
-            read_credits: self.credits.reads(),
+            cq_credits: self.credits.cq,
+            read_credits: self.credits.reads,
             free_send_buffers: self.send_buffers.available(),
             free_completions: self.operations.available(),
             free_registrations: self.registry.available(),

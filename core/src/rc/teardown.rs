@@ -36,7 +36,7 @@ impl<D: DeviceOps> RcIface<D> {
             return;
         }
         connection.status = Err(error);
-        connection.close_fast_path();
+        connection.end_run();
         connection.cleanup = Cleanup::Stopped;
         self.set_owed(slot, Owed::empty());
         self.arbiter.remove_waiting(slot, |_, request| request == Request::Control);
@@ -54,7 +54,7 @@ impl<D: DeviceOps> RcIface<D> {
             let connection = &mut self.connections[slot];
             if let (true, Err(error)) = (connection.failure_unreported, connection.status) {
                 connection.failure_unreported = false;
-                let endpoint = connection.handle();
+                let endpoint = connection.handle;
                 handler.on_error(&mut Context::new(self), endpoint, error);
                 events += 1;
             }
@@ -103,7 +103,7 @@ impl<D: DeviceOps> RcIface<D> {
         if let (Cleanup::Drained(_), Some(_)) =
             (self.connections[slot].cleanup, self.connections.token(slot))
         {
-            let endpoint = self.connections[slot].handle();
+            let endpoint = self.connections[slot].handle;
             handler.on_drained(&mut Context::new(self), endpoint);
         }
         self.connections[slot].cleanup = match self.connections[slot].cleanup {

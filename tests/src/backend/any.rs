@@ -132,6 +132,16 @@ unsafe impl DeviceOps for AnyDevice {
         inner!(self, device => device.post_inline(slot, work, fill))
     }
 
+    fn try_send<F: FnOnce(&mut [u8])>(
+        &mut self,
+        slot: QpSlot,
+        header: u8,
+        len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        inner!(self, device => device.try_send(slot, header, len, fill))
+    }
+
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         unsafe { inner!(self, device => device.post(slot, batch)) }

@@ -127,7 +127,7 @@ fn run(rig: &Rig, seed: u64, qp_death: u32) -> [Tally; 2] {
             for stream in &side.streams {
                 if node.status(stream.from).is_err() {
                     node.purge(stream.from);
-                } else if mortal && node.window(stream.from) == 0 {
+                } else if mortal && node.state(stream.from).window == Some(0) {
                     // Only a probe tells a sender that waits for a grant that none will come.
                     node.check(stream.from).unwrap();
                 }

@@ -147,6 +147,7 @@ fn an_arrival_at_any_point_before_sleep_is_not_missed(rig: &Rig) {
 }
 
 fn a_grant_at_any_point_before_sleep_is_not_missed(rig: &Rig) {
+    rig.account_for_messages();
     rig.clock.set_pace(Pace::Frozen);
     check_no_lost_wakeup(
         &mut rig.pair(&config(|c| c.fc_window = 4)),

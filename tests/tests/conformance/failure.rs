@@ -117,7 +117,8 @@ fn an_error_in_the_middle_of_a_batch_accounts_for_every_operation(rig: &Rig) {
 fn a_failed_receive_in_the_middle_of_a_batch_loses_no_buffer(rig: &Rig) {
     let mut p = rig.unequal_pair(&config(|_| {}), &config(|c| c.rx_queue_len = 8));
     let other = p.link();
-    p.b.device().fail_arrival(4, Fault::LocalOperation);
+    // The third message of one endpoint: rings are read one after the other, a queue in turns.
+    p.b.device().fail_arrival(if p.b.receives_in_place() { 6 } else { 4 }, Fault::LocalOperation);
     let send_on_both = |p: &mut Pair, number| {
         [p.ab, other.ab].into_iter().for_each(|to| p.a.send(to, number).unwrap());
         p.a.until("the flush", |a| a.poll_flush_all());
@@ -174,6 +175,7 @@ fn a_failed_device_ends_every_endpoint(rig: &Rig) {
 }
 
 fn a_peer_can_fail_at_each_step_of_a_close(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = rig.pair(&impatient(|c| c.fc_window = 8));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     let free = p.a.free();

@@ -35,6 +35,7 @@ fn owing_a_grant(rig: &Rig) -> Pair {
 }
 
 fn a_full_window_refuses_messages_until_a_grant_comes(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = window_of_8(rig);
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     for round in 1..=3 {
@@ -52,6 +53,7 @@ fn a_full_window_refuses_messages_until_a_grant_comes(rig: &Rig) {
 }
 
 fn a_full_window_does_not_hold_up_puts_gets_or_atomics(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = window_of_8(rig);
     // On shared memory, only the device's own takes atomics with no help from its program.
     let mut region = rclink::Region::new(rclink_host::allocate_for(&mut *p.b, 8).unwrap());
@@ -77,6 +79,7 @@ fn with_flow_control_off_no_window_limits_messages_or_flushes(rig: &Rig) {
 }
 
 fn one_soft_request_brings_one_grant_on_a_reply(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = window_of_8(rig);
     (0..4).for_each(|number| p.a.send(p.ab, number).unwrap());
     assert_eq!(p.a.counters(p.ab).fc_tx_soft_request, 0);
@@ -99,6 +102,7 @@ fn one_soft_request_brings_one_grant_on_a_reply(rig: &Rig) {
 }
 
 fn a_grant_that_cannot_go_yet_keeps_the_sender_blocked_until_it_does(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = owing_a_grant(rig);
     assert_eq!(p.a.send(p.ab, 8), Err(NO_WINDOW));
     p.b.device().block_posts(false);
@@ -117,6 +121,7 @@ fn a_grant_that_cannot_go_yet_keeps_the_sender_blocked_until_it_does(rig: &Rig) 
 
 /// In UCX a grant needs a slot of the send queue. Here it has one of its own.
 fn a_grant_passes_the_receivers_own_queued_messages(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = rig.pair(&config(|c| (c.fc_window, c.tx_queue_len) = (8, 4)));
     p.b.device().hold_completions(true);
     assert_eq!(p.b.send_until_refused(p.ba, 0), (4, Error::TryAgain(Resource::SendQueue)));
@@ -127,6 +132,7 @@ fn a_grant_passes_the_receivers_own_queued_messages(rig: &Rig) {
 }
 
 fn an_owed_grant_goes_with_its_endpoint(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = owing_a_grant(rig);
     assert!(p.b.snapshot().arbiter_scheduled);
     rig.clock.resume();
@@ -140,6 +146,7 @@ fn an_owed_grant_goes_with_its_endpoint(rig: &Rig) {
 }
 
 fn a_purge_gives_the_users_requests_and_leaves_an_owed_grant(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = owing_a_grant(rig);
     (0..5).for_each(|number| _ = p.b.pending_add(p.ba, number).unwrap());
     p.settle();

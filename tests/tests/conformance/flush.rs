@@ -128,6 +128,7 @@ fn a_flush_finishes_when_its_marker_is_a_grant(rig: &Rig) {
 
 /// UCX refuses a flush in each of these states. Here each endpoint has a work in reserve.
 fn a_flush_needs_no_room_in_any_queue(rig: &Rig) {
+    rig.account_for_messages();
     let shortages = [
         config(|c| c.fc_window = 8),
         config(|c| c.tx_queue_len = 8),

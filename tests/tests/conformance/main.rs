@@ -10,6 +10,7 @@ macro_rules! with {
 
 mod atomics;
 mod chaos;
+mod completes_on_post;
 mod completions;
 mod device;
 mod endpoints;

@@ -29,6 +29,7 @@ fn each_operation_is_counted_with_its_bytes(rig: &Rig) {
 }
 
 fn each_refusal_is_counted_with_its_cause(rig: &Rig) {
+    rig.account_for_messages();
     let shortages = [
         (config(|c| c.tx_queue_len = 4), Operation::AmShort, [0, 0, 0, 0]),
         (config(|c| c.tx_cq_len = 4), Operation::AmShort, [1, 0, 0, 0]),
@@ -64,6 +65,7 @@ fn flushes_fences_and_requests_are_counted(rig: &Rig) {
 }
 
 fn the_snapshot_shows_every_endpoint_and_what_is_held(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = rig.pair(&config(|c| (c.fc_window, c.rx_max_batch) = (16, 1)));
     let (failed, destroyed) = (p.link().ab, p.link().ab);
     let new = p.a.create_endpoint().unwrap();

@@ -28,6 +28,7 @@ fn queue(node: &mut Node, to: Endpoint, numbers: std::ops::Range<u64>) {
 }
 
 fn requests_queued_for_any_shortage_are_all_sent_in_order(rig: &Rig) {
+    rig.account_for_messages();
     let shortages = [
         (config(|c| c.tx_queue_len = 4), Resource::SendQueue),
         (config(|c| c.tx_cq_len = 4), Resource::CqCredits),

@@ -101,7 +101,12 @@ pub fn assert_too_long<T: Debug>(result: Result<T, Error>) {
 #[track_caller]
 pub fn assert_changes_nothing(p: &mut Pair, calls: impl FnOnce(&mut Pair)) {
     let state = |p: &Pair| {
-        (p.a.free(), p.a.state(p.ab).outstanding, p.a.window(p.ab), p.a.device().tally().works)
+        (
+            p.a.free(),
+            p.a.state(p.ab).outstanding,
+            p.a.state(p.ab).window,
+            p.a.device().tally().works,
+        )
     };
     let before = state(p);
     calls(p);

@@ -14,6 +14,7 @@ on_every_backend!(
 );
 
 fn an_unsignalled_tail_keeps_its_slots_until_a_flush(rig: &Rig) {
+    rig.account_for_messages();
     rig.clock.set_pace(Pace::Frozen);
     let mut p = rig.pair(&config(|_| {}));
     let free = p.a.free();
@@ -41,6 +42,7 @@ fn an_idle_endpoints_tail_is_reclaimed_by_the_sweep(rig: &Rig) {
 }
 
 fn few_works_are_signalled_while_nothing_is_short(rig: &Rig) {
+    rig.account_for_messages();
     rig.clock.set_pace(Pace::Frozen);
     // At most a quarter of the send queue counts.
     for (moderation, run) in [(0, 0), (4, 4), (64, 16)] {
@@ -51,6 +53,7 @@ fn few_works_are_signalled_while_nothing_is_short(rig: &Rig) {
 }
 
 fn a_full_send_queue_refuses_and_progress_alone_reopens_it(rig: &Rig) {
+    rig.account_for_messages();
     rig.clock.set_pace(Pace::Frozen);
     let mut p = rig.pair(&config(|c| c.tx_queue_len = 32));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
@@ -121,6 +124,7 @@ fn a_device_that_is_full_refuses_and_changes_nothing(rig: &Rig) {
 /// Sequence numbers start three below their wrap, so every scenario crosses it. This one puts
 /// each kind of operation at each place around it.
 fn operations_end_in_order_across_the_first_wrap(rig: &Rig) {
+    rig.account_for_messages();
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     let free = p.a.free();

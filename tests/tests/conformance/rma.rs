@@ -127,6 +127,7 @@ fn a_notice_arrives_only_after_its_put(rig: &Rig) {
 }
 
 fn a_put_and_its_notice_are_refused_together(rig: &Rig) {
+    rig.account_for_messages();
     rig.clock.set_pace(Pace::Frozen);
     // One slot of the send queue is left, then no room in the window, then none in the device.
     let shortages: [(Config, u64, u32, Resource); 3] = [

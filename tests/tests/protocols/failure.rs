@@ -52,6 +52,7 @@ fn a_peer_that_dies_after_its_first_fragment_fails_the_receive(rig: &Rig) {
 }
 
 fn either_side_may_die_at_any_moment_of_any_protocol(rig: &Rig) {
+    rig.account_for_messages();
     let moments = if rig.clock.devices_run_alone() { 1..2 } else { 0..6 };
     let bytes = pattern(0, 7000);
     for protocol in &Protocol::ALL[1..] {
@@ -310,6 +311,7 @@ fn random_messages_cause_no_panic_and_no_leak(rig: &Rig) {
 }
 
 fn a_peer_may_die_at_any_moment_of_a_close_behind_a_full_window(rig: &Rig) {
+    rig.account_for_messages();
     let mut outcomes = Vec::new();
     for rounds in (0..if rig.clock.devices_run_alone() { 2 } else { 12 }).map(Some).chain([None]) {
         println!("after {rounds:?} rounds");

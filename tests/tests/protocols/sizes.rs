@@ -253,6 +253,7 @@ fn a_message_of_just_over_8_mib_arrives_by_put(rig: &Rig) {
 }
 
 fn try_again_at_every_fragment_changes_no_byte(rig: &Rig) {
+    rig.account_for_messages();
     for protocol in Protocol::ALL {
         println!("{protocol:?}");
         // Each message waits for a grant, and each piece of a get for the one before it.

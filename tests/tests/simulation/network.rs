@@ -8,6 +8,7 @@ use rclink::device::DeviceOps;
 use rclink::{Config, Descriptor, Mtu};
 use rclink_loopback::{Bell, Fabric, Loopback};
 use rclink_roce::{Ethernet, Roce};
+use rclink_shm::Shm;
 use rclink_tests::backend::switch::{Faults, Jack, Switch};
 use rclink_tests::dice::Dice;
 
@@ -132,4 +133,24 @@ impl Network for Switch {
         tally.add(Count::OutOfSequence, counters.out_of_sequence);
         tally.add(Count::Timeout, counters.timeouts);
     }
+}
+
+/// Shared memory, on which the iface neither numbers nor flow-controls most messages.
+pub struct Host;
+
+impl Network for Host {
+    type Device = Shm;
+    const RUN: Count = Count::ShmRun;
+    const RUNS_ALONE: bool = false;
+
+    fn draw(_: &mut Dice) -> [Self; 2] {
+        [Self, Self]
+    }
+
+    fn plug(&self, _: &Config, _: Option<Flag>, dice: &mut Dice) -> Shm {
+        let device = Shm::new().unwrap();
+        if dice.one_in(2) { device.without_kernel_copies() } else { device }
+    }
+
+    fn count(_: &Shm, _: &mut Tally) {}
 }

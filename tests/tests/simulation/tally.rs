@@ -15,6 +15,8 @@ macro_rules! counts {
 counts! {
     LoopbackRun "seeds over loopback",
     RoceRun "seeds over roce",
+    ShmRun "seeds over shm",
+    CompletedOnPost "messages that completed on post",
     Operation "operations accepted",
     Blocking "operations that were blocking calls",
     Refusal "operations told to try again",

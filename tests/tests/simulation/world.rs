@@ -273,6 +273,7 @@ impl<N: Network> World<N> {
         for device in self.nodes[node].devices() {
             self.tally.add(Count::FullQueue, device.tally().refused);
             self.tally.add(Count::Delay, device.tally().delayed);
+            self.tally.add(Count::CompletedOnPost, device.tally().completed_on_post);
             N::count(device.inner(), &mut self.tally);
         }
         self.nodes[node].worker = None;

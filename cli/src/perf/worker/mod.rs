@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rclink::prelude::*;
 use rclink::proto::{MemoryKind, Operation, Selector};
 use rclink::{Access, Buffer, Region, RegionKey, Request, Returned, Tag};
-use rclink_host::{AllocMethod, Allocator, Backend, Worker};
+use rclink_host::{AllocMethod, Allocator, Worker};
 
 use super::control::Card;
 use super::link::{Joined, Link, Side};
@@ -132,14 +132,6 @@ impl End {
     fn window(&self, least: usize) -> usize {
         let fitting = (BYTES_IN_FLIGHT / self.plan.size.max(1)).clamp(least, MAX_IN_FLIGHT);
         self.plan.window.map_or(fitting, usize::from)
-    }
-
-    fn is_on_shm(&self) -> bool {
-        self.worker.ifaces()[0]
-            .capabilities()
-            .backend
-            .parse()
-            .is_ok_and(|backend: Backend| backend == Backend::Shm)
     }
 
     fn peer_key(&self) -> Result<RegionKey> {

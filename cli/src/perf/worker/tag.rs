@@ -132,10 +132,6 @@ pub struct Sink {
 impl Sink {
     pub fn new(mut end: End) -> Result<Self> {
         let window = match end.protocol {
-            // Shared memory brings one message a progress, and a lone receive is matched fastest.
-            name if name.starts_with("eager") && end.is_on_shm() => {
-                end.plan.window.map_or(1, usize::from)
-            }
             // A message that waits to be read loses nothing by finding no receive.
             "rndv_get" | "rndv_split" => end.window(1),
             _ => end.window(2),

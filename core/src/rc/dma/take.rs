@@ -16,7 +16,7 @@ fn reverse_word(bytes: &mut [u8]) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    #[inline(always)]
+    #[inline]
     pub(in crate::rc) fn poll_receives(&mut self, handler: &mut impl Handler<Self>) -> usize {
         let mut arrivals = 0;
         loop {
@@ -32,20 +32,8 @@ impl<D: DeviceOps> RcIface<D> {
             // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or
             // closed, or a QP is destroyed, and a `Context` can do none of those.
             let bytes = unsafe { arrival.bytes.as_ref() };
-            if let Some((&header, payload)) = bytes.split_first()
-                && let Some(source) = self.qp_table.latest(arrival.qp)
-                && header < self.plain_headers
-            {
-                self.deliver(source, header, payload, handler);
-            } else {
-                self.on_other_arrival(arrival.qp, bytes, arrival.fault, handler);
-            }
-            if !arrival.more {
-                break;
-            }
-            // A lone message is the one whose latency shows.
-            core::hint::cold_path();
-            if arrivals >= self.settings.rx_max_poll {
+            self.on_arrival(&arrival, bytes, handler);
+            if !arrival.more || arrivals >= self.settings.rx_max_poll {
                 break;
             }
         }

@@ -42,7 +42,7 @@ impl<D: DeviceOps> RcIface<D> {
                 connection.counters.fc_tx_pure_grant += u64::from(is_grant);
                 if must_report && connection.reserved.is_none() {
                     connection.reserved = Some(seq);
-                    self.credits.return_cq(1);
+                    self.credits.cq += 1;
                 }
                 self.set_owed(slot, Owed::empty());
             }

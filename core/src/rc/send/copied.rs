@@ -3,15 +3,15 @@
 use super::{Needs, check_len};
 use crate::Error;
 use crate::collections::Slot;
-use crate::device::{DeviceOps, Inline, PostError, QpSlot, RemoteAddress, WorkFlags};
+use crate::device::{DeviceOps, Inline, RemoteAddress, WorkFlags};
 use crate::memory::RemoteKey;
 use crate::ops::{AmId, Direction, Endpoint};
 use crate::rc::RcIface;
 use crate::rc::dma::SentBuffer;
 use crate::rc::state::counters::EndpointCounters;
 
-/// A microcontroller needs their flash more than it needs the instructions that they save.
-const HAS_FAST_PATHS: bool = !cfg!(all(target_os = "none", target_pointer_width = "32"));
+/// A microcontroller needs the flash more than the instructions that runs would save.
+const ADMITS_RUNS: bool = !cfg!(all(target_os = "none", target_pointer_width = "32"));
 
 /// The two forms differ only in their limit and their counter: each goes inline if it fits, and
 /// through a send buffer if not.
@@ -31,16 +31,10 @@ impl Form {
     }
 }
 
-/// What is being sent.
-#[derive(Clone, Copy, Debug)]
-pub struct Copied {
-    pub form: Form,
-    pub len: usize,
-}
-
 /// Writes the header byte, and has `fill` write the rest.
 #[inline(always)]
 fn frame(header: u8, fill: impl FnOnce(&mut [u8])) -> impl FnOnce(&mut [u8]) {
+    #[inline(always)]
     move |bytes| {
         if let Some((first, payload)) = bytes.split_first_mut() {
             *first = header;
@@ -49,111 +43,59 @@ fn frame(header: u8, fill: impl FnOnce(&mut [u8])) -> impl FnOnce(&mut [u8]) {
     }
 }
 
+/// Lets `fill` be passed as `dyn FnMut`, so that admission is compiled once for all call sites.
+#[inline(always)]
+fn erase(fill: impl FnOnce(&mut [u8])) -> impl FnMut(&mut [u8]) {
+    let mut fill = Some(fill);
+    move |bytes| fill.take().map_or((), |fill| fill(bytes))
+}
+
 impl<D: DeviceOps> RcIface<D> {
-    /// Sends an active message. Most take the path here, on which nothing is left to decide.
+    /// Sends an active message. Within an admitted run it goes straight
+    /// to the device; any other message is admitted first.
     #[inline(always)]
     pub(in crate::rc) fn send_message(
         &mut self,
         to: Endpoint,
         id: AmId,
-        Copied { form, len }: Copied,
+        form: Form,
+        len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
-        let Some(connection) = self.connections.get_mut_by_index(to.0).filter(|connection| {
-            HAS_FAST_PATHS
-                && connection.posted != connection.fast_until
-                && len < connection.fast_len as usize
-                && connection.fence.beat == self.fence_beat
-                && self.credits.is_plentiful()
+        let slot = to.0.slot();
+        let Some(connection) = self.connections.get_mut(to.0).filter(|connection| {
+            ADMITS_RUNS
+                && len < connection.run.max_len as usize
+                && !connection.fence.is_due(self.fence_seq)
         }) else {
-            // Erasing the closure's type keeps each call site small.
-            let mut fill = Some(fill);
-            let fill = &mut |bytes: &mut [u8]| fill.take().map_or((), |fill| fill(bytes));
-            return self.send_marked_message(to, id, Copied { form, len }, fill);
+            return self.admit_and_send(to, id, form, len, &mut erase(fill));
         };
-        // Counting first leaves almost nothing to keep in registers across the device's call. If
-        // `fill` unwinds, the work is counted but never sent, and the next completion retires it.
-        connection.posted = connection.posted + 1;
-        let work = connection.work_id(connection.posted);
-        let work = Inline::new(work, WorkFlags::SOLICITED, None, len + 1);
+        if let Err(fill) = self.device.try_send(slot.into(), id.get(), len, fill) {
+            if connection.posted == connection.run.last || self.credits.is_scarce(1) {
+                return self.admit_and_send(to, id, form, len, &mut erase(fill));
+            }
+            let seq = connection.posted + 1;
+            let work = Inline::new(connection.work_id(seq), WorkFlags::SOLICITED, None, len + 1);
+            if let Err(error) = self.device.post_inline(slot.into(), work, frame(id.get(), fill)) {
+                return Err(self.on_post_error(slot, error));
+            }
+            connection.posted = seq;
+            self.credits.cq -= 1;
+        }
         connection.counters.am += 1;
         *form.bytes(&mut connection.counters) += len as u64;
-        self.credits.take_cq(1);
-        match self.device.post_inline(QpSlot::new(to.0.index()), work, frame(id.get(), fill)) {
-            Ok(()) => Ok(()),
-            Err(error) => self.uncount_message(to.0.index(), Copied { form, len }, error),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn uncount_message(
-        &mut self,
-        index: u16,
-        copied: Copied,
-        error: PostError,
-    ) -> Result<(), Error> {
-        let slot = Slot::new(index.into());
-        let connection = &mut self.connections[slot];
-        connection.posted = connection.posted.previous();
-        connection.close_fast_path();
-        connection.counters.am -= 1;
-        *copied.form.bytes(&mut connection.counters) -= copied.len as u64;
-        self.credits.return_cq(1);
-        Err(self.on_post_error(slot, error))
-    }
-
-    /// Sends the message that ends a run on the fast path. It may need a signal or flow-control
-    /// bits, but if it needs anything more it takes the general path.
-    #[cold]
-    #[inline(never)]
-    fn send_marked_message(
-        &mut self,
-        to: Endpoint,
-        id: AmId,
-        Copied { form, len }: Copied,
-        fill: &mut dyn FnMut(&mut [u8]),
-    ) -> Result<(), Error> {
-        let settings = &self.settings;
-        let Some(connection) = self.connections.get_mut(to.0).filter(|connection| {
-            HAS_FAST_PATHS
-                && len < connection.fast_len as usize
-                && connection.status.is_ok()
-                && connection.fence.beat == self.fence_beat
-                && !connection.fence.holds_next
-                && connection.outstanding() < settings.send_queue_len
-                && !connection.window().is_closed()
-                && self.credits.is_plentiful()
-                && self.tracer.is_none()
-                && self.arbiter.queued(to.0.slot()) == 0
-        }) else {
-            return self.send_any_message(to, id, Copied { form, len }, fill);
-        };
-        let mut flags = WorkFlags::SOLICITED;
-        flags.set(WorkFlags::SIGNALED, connection.needs_signal(1, settings));
-        let header = id.get() | connection.window().next_bits(settings.window);
-        let work = Inline::new(connection.work_id(connection.posted + 1), flags, None, len + 1);
-        if let Err(error) =
-            self.device.post_inline(QpSlot::new(to.0.index()), work, frame(header, fill))
-        {
-            return Err(self.on_post_error(to.0.slot(), error));
-        }
-
-        self.credits.take_cq(1);
-        connection.record_data();
-        self.sends_due |= connection.record_works(1, flags, settings);
-        connection.record_message(header);
-        *form.bytes(&mut connection.counters) += len as u64;
-        connection.open_fast_path(settings);
         Ok(())
     }
 
+    /// Makes every check, sends the message, and admits a run of further ones if it can.
+    #[cold]
     #[inline(never)]
-    fn send_any_message(
+    fn admit_and_send(
         &mut self,
         to: Endpoint,
         id: AmId,
-        Copied { form, len }: Copied,
+        form: Form,
+        len: usize,
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> Result<(), Error> {
         let slot = self.connected(to)?;
@@ -176,8 +118,8 @@ impl<D: DeviceOps> RcIface<D> {
                 let payload = self.sent_bytes(buffer, len + 1).get(1..).unwrap_or_default();
                 self.trace(Direction::Sent, to, id, &[payload]);
             }
-            _ if HAS_FAST_PATHS && self.arbiter.queued(slot) == 0 => {
-                connection.open_fast_path(&self.settings);
+            _ if ADMITS_RUNS && self.arbiter.queued(slot) == 0 => {
+                connection.begin_run(&self.settings);
             }
             _ => {}
         }
@@ -189,7 +131,8 @@ impl<D: DeviceOps> RcIface<D> {
         &mut self,
         to: Endpoint,
         key: &RemoteKey,
-        Copied { form, len }: Copied,
+        form: Form,
+        len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
         let slot = self.connected(to)?;

@@ -36,7 +36,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     pub(super) fn sent_get(&mut self, slot: Slot, len: usize) {
-        self.credits.take_reads(len as u32);
+        self.credits.reads -= len as i64;
         self.connections[slot].reads_held += len as i64;
         self.connections[slot].counters.get += 1;
     }

@@ -1,14 +1,14 @@
 //! Posting work.
 //!
-//! Every data operation checks its arguments, is [admitted](RcIface::admit), is posted, and only
-//! then changes any count, so a refusal leaves nothing half done.
+//! A data operation checks its arguments, is [admitted](RcIface::admit) and is posted. It takes
+//! its credits and is counted only once the device has accepted it, so a refusal has nothing to undo.
 
 mod control;
 mod copied;
 mod fetch;
 mod zero_copy;
 
-pub(super) use copied::{Copied, Form};
+pub(super) use copied::Form;
 pub(super) use zero_copy::ZeroCopy;
 
 use super::RcIface;
@@ -56,22 +56,15 @@ impl<D: DeviceOps> RcIface<D> {
         let signal = needs.completions > 0
             || (needs.send_buffer && buffers_are_scarce)
             || self.must_signal(slot, needs.works);
-        let connection = &mut self.connections[slot];
-        if connection.fence.beat != self.fence_beat {
-            // Only the old beat kept the fast path shut, and this work may yet not be posted.
-            connection.close_fast_path();
-            connection.fence.follow(self.fence_beat);
-        }
-        let fence = &mut connection.fence;
-        if fence.holds_next && !self.settings.device_fences {
-            if fence.last_fetch.is_some() {
-                return Err(self.refuse(slot, Resource::Fence));
-            }
-            fence.holds_next = false;
+        let fence = &mut self.connections[slot].fence;
+        let is_fenced = fence.is_due(self.fence_seq);
+        fence.orders_put |= is_fenced;
+        if is_fenced && !self.settings.device_fences && fence.last_fetch.is_some() {
+            return Err(self.refuse(slot, Resource::Fence));
         }
         let mut flags = WorkFlags::empty();
         flags.set(WorkFlags::SIGNALED, signal);
-        flags.set(WorkFlags::FENCE, fence.holds_next);
+        flags.set(WorkFlags::FENCE, is_fenced && self.settings.device_fences);
         flags.set(WorkFlags::SOLICITED, needs.window);
         Ok(flags)
     }
@@ -111,7 +104,7 @@ impl<D: DeviceOps> RcIface<D> {
         let outstanding = self.connections[slot].unreserved();
         if outstanding + works > self.settings.send_queue_len {
             Some(Resource::SendQueue)
-        } else if !self.settings.share.allows(outstanding, works.into(), self.credits.free_cq()) {
+        } else if !self.settings.share.allows(outstanding, works.into(), self.credits.cq as usize) {
             Some(Resource::CqCredits)
         } else {
             None
@@ -156,7 +149,7 @@ impl<D: DeviceOps> RcIface<D> {
             PostError::Full => {
                 let connection = &mut self.connections[slot];
                 connection.device_full = true;
-                connection.close_fast_path();
+                connection.end_run();
                 self.refuse(slot, Resource::Device)
             }
             PostError::Failed(fault) => self.fail(slot, fault),
@@ -165,14 +158,14 @@ impl<D: DeviceOps> RcIface<D> {
 
     #[inline]
     pub(super) fn posted_data(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
-        self.connections[slot].record_data();
+        self.connections[slot].record_data(self.fence_seq);
         self.posted(slot, works, flags)
     }
 
     /// Accounts for works that the device has taken, and returns the number of the last.
     #[inline]
     fn posted(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
-        self.credits.take_cq(works);
+        self.credits.cq -= i32::from(works);
         let connection = &mut self.connections[slot];
         self.sends_due |= connection.record_works(works, flags, &self.settings);
         connection.posted

@@ -38,18 +38,27 @@ pub enum Cleanup {
     Stuck,
 }
 
+/// Inline active messages that have been admitted in advance, because none of them needs a signal
+/// or flow-control bits, or has anything to wait for. Any other post ends the run, and so do a
+/// refusal, a pending request, flow-control bits from the peer, and the end of the endpoint.
+///
+/// On a device that completes on post, the messages of a run are not numbered and take no credits.
+/// The unsignalled work request that began the run stands for them all: while it is outstanding,
+/// flush and keepalive post a signalled one behind the run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Run {
+    /// The longest message, with its first byte. It is zero outside a run.
+    pub max_len: u32,
+    /// The last work request of a run that is numbered.
+    pub last: Seq,
+}
+
 #[derive(Debug)]
 // With the small fields first, a microcontroller reaches them by its short instructions.
 #[cfg_attr(target_os = "none", repr(C))]
 pub struct Connection {
-    /// The last work that can be an active message on the fast path: inline, unsignalled, with no
-    /// flow-control bits and nothing to wait behind. Whatever could change that closes the path,
-    /// and the next message works it out again.
-    pub fast_until: Seq,
-    /// The longest message for the fast path, with its first byte.
-    pub fast_len: u32,
-    /// The endpoint's handle, as the high bits of a work id.
-    pub handle_bits: u64,
+    pub run: Run,
+    pub handle: Endpoint,
 
     pub posted: Seq,
     pub last_signaled: Seq,
@@ -92,9 +101,8 @@ pub struct Connection {
 impl Default for Connection {
     fn default() -> Self {
         Self {
-            fast_until: Seq::default(),
-            fast_len: 0,
-            handle_bits: 0,
+            run: Run::default(),
+            handle: Endpoint(Token::default()),
             posted: Seq::default(),
             last_signaled: Seq::default(),
             completed: Seq::default(),
@@ -122,13 +130,9 @@ impl Default for Connection {
 }
 
 impl Connection {
-    pub const fn handle(&self) -> Endpoint {
-        Endpoint(Token::from_bits(self.handle_bits))
-    }
-
     #[inline(always)]
     pub const fn work_id(&self, seq: Seq) -> WorkId {
-        seq.work_id(self.handle_bits)
+        seq.work_id(self.handle.0.to_bits())
     }
 
     /// Works posted, and not known to have completed.
@@ -173,8 +177,8 @@ impl Connection {
 
     /// Notes that the device has taken data, ahead of [`record_works`](Self::record_works).
     #[inline]
-    pub const fn record_data(&mut self) {
-        self.fence.holds_next = false;
+    pub const fn record_data(&mut self, fence_seq: u64) {
+        self.fence.seq = fence_seq;
         self.device_full = false;
         if !self.window().is_closed() {
             self.sweeps_blocked = 0;
@@ -186,7 +190,7 @@ impl Connection {
     #[inline]
     pub fn record_works(&mut self, works: u16, flags: WorkFlags, settings: &Settings) -> bool {
         self.posted = self.posted + works;
-        self.close_fast_path();
+        self.end_run();
         let is_signaled = flags.contains(WorkFlags::SIGNALED);
         if is_signaled {
             self.last_signaled = self.posted;
@@ -207,20 +211,25 @@ impl Connection {
         }
     }
 
-    /// Works out how many messages can follow before one needs a decision. The caller has just
-    /// sent one, and no request is queued.
+    /// Admits a run, if one can follow the message that was just sent. No request is pending.
     #[inline]
-    pub fn open_fast_path(&mut self, settings: &Settings) {
-        // The work that fills the queue must be signalled.
+    pub fn begin_run(&mut self, settings: &Settings) {
+        // With gets in flight, each message must be checked against the iface's read credits.
+        if self.reads_held > 0 || self.unsignaled() == 0 && settings.completes_on_post {
+            return;
+        }
+        // The work request that fills the queue must be signalled.
         let room = settings.send_queue_len.saturating_sub(self.outstanding() + 1);
         let until_signal = settings.moderation.saturating_sub(self.unsignaled());
         let until_request = self.window().plain_messages(settings.window);
-        self.fast_until = self.posted + room.min(until_signal).min(until_request);
+        let numbered = room.min(until_signal).min(until_request);
+        self.run.last = self.posted + if settings.completes_on_post { 0 } else { numbered };
+        self.run.max_len = self.segment_size.min(settings.max_inline as u32);
     }
 
     #[inline]
-    pub const fn close_fast_path(&mut self) {
-        self.fast_until = self.posted;
+    pub const fn end_run(&mut self) {
+        self.run.max_len = 0;
     }
 
     #[inline]

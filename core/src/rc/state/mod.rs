@@ -19,7 +19,7 @@ mod sequence;
 pub use arbiter::{Arbiter, Request, Verdict};
 pub use connection::{Cleanup, Connection, Owed};
 pub use credits::{Credits, Share};
-pub use fence::{Fence, FenceBeat};
+pub use fence::Fence;
 pub use horizon::{Horizon, Mark};
 pub use operations::{Operation, Operations, Reply};
 pub use pinned::Pinned;

@@ -21,8 +21,6 @@ pub struct QpTable {
     entries: Table<Entry>,
     /// Leaves as many of a hash's top bits as an index has.
     shift: u32,
-    /// The last entry found. Arrivals come in runs from one peer.
-    latest: Entry,
 }
 
 impl QpTable {
@@ -37,23 +35,13 @@ impl QpTable {
     pub fn new(arena: &mut Arena, endpoints: usize) -> Result<Self, SetupError> {
         let vacant = Entry { number: VACANT, endpoint: Endpoint(Default::default()) };
         let len = Self::len(endpoints);
-        Ok(Self {
-            entries: arena.table(len, |_| vacant)?,
-            shift: 32 - len.trailing_zeros(),
-            latest: vacant,
-        })
-    }
-
-    /// The endpoint of `qp`, if it is the one that was found last.
-    #[inline(always)]
-    pub fn latest(&self, qp: QpNumber) -> Option<Endpoint> {
-        (self.latest.number == qp.get()).then_some(self.latest.endpoint)
+        Ok(Self { entries: arena.table(len, |_| vacant)?, shift: 32 - len.trailing_zeros() })
     }
 
     #[inline]
-    pub fn find(&mut self, qp: QpNumber) -> Option<Endpoint> {
-        self.latest = *self.entries.at(self.probe(qp));
-        self.latest(qp)
+    pub fn find(&self, qp: QpNumber) -> Option<Endpoint> {
+        let entry = self.entries.at(self.probe(qp));
+        (entry.number != VACANT).then_some(entry.endpoint)
     }
 
     pub fn insert(&mut self, qp: QpNumber, endpoint: Endpoint) {
@@ -62,7 +50,6 @@ impl QpTable {
 
     /// Closes the gap by moving later entries back, so that no tombstones build up.
     pub fn remove(&mut self, qp: QpNumber) {
-        self.latest.number = VACANT;
         let mut gap = self.probe(qp);
         let mut index = self.wrap(gap + 1);
         while self.entries.at(index).number != VACANT {
@@ -83,6 +70,7 @@ impl QpTable {
     }
 
     /// Where `qp` is, or else where it would go.
+    #[inline]
     fn probe(&self, qp: QpNumber) -> usize {
         let mut index = self.home(qp.get());
         while ![qp.get(), VACANT].contains(&self.entries.at(index).number) {

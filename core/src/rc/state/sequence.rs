@@ -17,10 +17,6 @@ impl Seq {
         other.0.wrapping_sub(self.0) as i16 >= 0
     }
 
-    pub const fn previous(self) -> Self {
-        Self(self.0.wrapping_sub(1))
-    }
-
     /// The id of this work on the endpoint whose [`Token::to_bits`] is `endpoint`. It carries the
     /// generation, so a late completion cannot reach the next endpoint in the same slot.
     #[inline(always)]
