@@ -85,13 +85,7 @@ impl<T: Node> List<T> {
 
     #[inline(always)]
     pub fn pop(&self) -> Option<Link<T>> {
-        self.front().inspect(|&front| self.unlink_front(front))
-    }
-
-    /// As [`pop`](Self::pop), for a caller that has the front already.
-    #[inline(always)]
-    pub fn unlink_front(&self, front: Link<T>) {
-        self.head.set(front.next().get());
+        self.front().inspect(|front| self.head.set(front.next().get()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Link<T>> + use<T> {

@@ -44,6 +44,7 @@ mod rc;
 pub mod settings;
 #[cfg(target_has_atomic = "8")]
 mod shared;
+mod slot;
 pub mod storage;
 pub mod task;
 #[cfg(test)]
@@ -57,9 +58,10 @@ mod worker;
 pub use config::{
     Config, FenceMode, FlushMode, LogLevel, Mtu, RendezvousScheme, Threshold, WorkerConfig,
 };
+pub use device::Descriptor;
 pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
 pub use memory::{Access, Atomic, AtomicMode, Buffer, MAX_DEVICES, Region, Word};
-pub use ops::{Descriptor, MemoryOps, PackedBytes, Wait};
+pub use ops::{MemoryOps, PackedBytes, Wait};
 #[cfg(target_has_atomic = "8")]
 pub use shared::Shared;
 pub use time::{Clock, Instant};

@@ -1,4 +1,4 @@
-//! The private shims over `log`, `defmt` and `bitflags`.
+//! The private shims over `log`, `defmt` and `bitflags`, and the macro behind the typed integers.
 
 /// Logs at a [`LogLevel`](crate::LogLevel) through whichever of `log` and `defmt` is enabled.
 /// Arguments implement both `Display` and `defmt::Format`.
@@ -34,6 +34,31 @@ macro_rules! flags {
         impl ::defmt::Format for $name {
             fn format(&self, formatter: ::defmt::Formatter<'_>) {
                 ::defmt::write!(formatter, "{:#b}", self.bits());
+            }
+        }
+    };
+}
+
+/// Defines an integer with a meaning of its own.
+macro_rules! name {
+    ($(#[$doc:meta])* $name:ident($int:ty) $(& $mask:literal)?) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[repr(transparent)]
+        pub struct $name($int);
+
+        impl $name {
+            /// Wraps the integer.
+            #[inline(always)]
+            pub const fn new(value: $int) -> Self {
+                Self(value $(& $mask)?)
+            }
+
+            /// The integer.
+            #[inline(always)]
+            pub const fn get(self) -> $int {
+                self.0
             }
         }
     };

@@ -1,6 +1,6 @@
 //! Opening a worker or an iface in one call.
 
-use rclink::device::DeviceOps;
+use rclink::device::{DeviceFeatures, DeviceOps};
 use rclink::transport::{IfaceOps, RcIface};
 use rclink::{Config, MAX_DEVICES, SetupError, SetupErrorKind};
 
@@ -118,7 +118,12 @@ impl Allocator<'_> {
         config: &Config,
     ) -> Result<RcIface<D>, SetupError> {
         config.validate()?;
-        RcIface::open(device, config, self.allocate(config.iface_storage_bytes())?, &SystemClock)
+        // Most of the storage is send and receive buffers. A device that receives in place leaves
+        // nearly all of them untouched, so in small pages they cost no memory.
+        let len = config.iface_storage_bytes();
+        let is_sparse = device.info().features.contains(DeviceFeatures::RECEIVES_IN_PLACE);
+        let storage = if is_sparse { self.allocate_sparse(len) } else { self.allocate(len) }?;
+        RcIface::open(device, config, storage, &SystemClock)
     }
 }
 

@@ -59,7 +59,7 @@ struct Entry<T> {
     next: Option<Slot>,
 }
 
-/// Up to a fixed number of items. A vacant slot holds `T::default()`, unless it was released.
+/// Up to a fixed number of items. A vacant slot holds `T::default()`.
 #[derive(Debug)]
 pub struct Pool<T> {
     entries: Table<Entry<T>>,
@@ -113,40 +113,15 @@ impl<T: Default> Pool<T> {
     /// Takes an item out, and makes its slot available. The item must be in no queue.
     #[inline]
     pub fn remove(&mut self, slot: Slot) -> T {
-        mem::take(self.release(slot))
-    }
-
-    /// As [`remove`](Self::remove), but leaves the item in place for the slot's next claim.
-    #[inline(always)]
-    pub fn release(&mut self, slot: Slot) -> &mut T {
         self.invalidate(slot);
         let entry = self.entries.at_mut(slot.index());
         entry.next = self.free.replace(slot);
         self.available += 1;
-        &mut entry.item
+        mem::take(&mut entry.item)
     }
 }
 
 impl<T> Pool<T> {
-    /// Frees the slot of a token whose item `wanted` accepts, with one look-up. The item stays in
-    /// place, as after [`release`](Self::release).
-    #[inline(always)]
-    pub fn release_if<R>(
-        &mut self,
-        token: Token,
-        wanted: impl FnOnce(&mut T) -> Option<R>,
-    ) -> Option<R> {
-        let entry = self
-            .entries
-            .get_mut(token.slot.index())
-            .filter(|entry| entry.generation == token.generation)?;
-        let result = wanted(&mut entry.item)?;
-        entry.generation = token.generation.wrapping_add(1);
-        entry.next = self.free.replace(token.slot);
-        self.available += 1;
-        Some(result)
-    }
-
     /// Makes the item's token stale, ahead of its removal.
     #[inline]
     pub fn invalidate(&mut self, slot: Slot) {
@@ -154,20 +129,14 @@ impl<T> Pool<T> {
         *generation = generation.wrapping_add(*generation & 1);
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub fn get(&self, token: Token) -> Option<&T> {
         let entry = self.entries.get(token.slot.index())?;
         (entry.generation == token.generation).then_some(&entry.item)
     }
 
-    /// Whatever is in the token's slot now, for a hint that is checked later.
-    #[inline(always)]
-    pub fn peek(&self, token: Token) -> Option<&T> {
-        self.entries.get(token.slot.index()).map(|entry| &entry.item)
-    }
-
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub fn get_mut(&mut self, token: Token) -> Option<&mut T> {
         let entry = self.entries.get_mut(token.slot.index())?;
@@ -206,18 +175,6 @@ impl<T> Pool<T> {
         (0..self.capacity()).map(Slot::new)
     }
 
-    /// The slots up to the last that is in use. A freed slot is reused first, so they are no more
-    /// than have ever been in use at once, however large the pool.
-    pub fn slots_to_last_used(&self) -> impl Iterator<Item = Slot> + use<T> {
-        let mut left = self.in_use();
-        let used = self.entries.iter().take_while(|entry| {
-            let goes_on = left > 0;
-            left = left.saturating_sub(entry.generation as usize & 1);
-            goes_on
-        });
-        (0..used.count()).map(Slot::new)
-    }
-
     fn link(&mut self, slot: Slot) -> &mut Option<Slot> {
         &mut self.entries.at_mut(slot.index()).next
     }
@@ -226,7 +183,7 @@ impl<T> Pool<T> {
 impl<T> Index<Slot> for Pool<T> {
     type Output = T;
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     fn index(&self, slot: Slot) -> &T {
         &self.entries.at(slot.index()).item
@@ -234,7 +191,7 @@ impl<T> Index<Slot> for Pool<T> {
 }
 
 impl<T> IndexMut<Slot> for Pool<T> {
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     fn index_mut(&mut self, slot: Slot) -> &mut T {
         &mut self.entries.at_mut(slot.index()).item
@@ -344,20 +301,6 @@ mod tests {
             assert_eq!(pool.remove(token.slot()), item);
             assert_eq!(pool.get(token), None);
             dead.push(token);
-        }
-    }
-
-    #[test]
-    fn a_pass_over_what_is_in_use_goes_no_further_than_the_most_that_ever_was() {
-        let mut pool = Pool::<u8>::new(&mut arena(), 100).unwrap();
-        assert_eq!(pool.slots_to_last_used().count(), 0);
-        for _ in 0..50 {
-            let mut slots = [0; 3].map(|item| pool.insert(item).unwrap().slot());
-            slots.sort_by_key(|slot| slot.index());
-            for (freed, end) in [(1, 3), (2, 1), (0, 0)] {
-                pool.remove(slots[freed]);
-                assert_eq!(pool.slots_to_last_used().count(), end);
-            }
         }
     }
 

@@ -10,7 +10,15 @@ pub use timers::{AckTimeout, RnrTimer};
 pub(crate) use validate::within;
 pub use worker::{RendezvousScheme, Threshold, WorkerConfig};
 
-use crate::ops::Progress;
+flags! {
+    /// The directions that `progress` serves.
+    pub struct Progress: u8 {
+        /// Completions, pending requests and failed endpoints.
+        const SEND = 1 << 0;
+        /// Messages and grants.
+        const RECEIVE = 1 << 1;
+    }
+}
 
 /// The settings of a [`Worker`](crate::Worker), its [ifaces](crate::rc::RcIface) and their devices.
 ///
@@ -181,7 +189,7 @@ impl Config {
             fc_window: 512,
             fc_soft_percent: 50,
             fc_hard_percent: 25,
-            fence_mode: FenceMode::Auto,
+            fence_mode: FenceMode::Weak,
             flush_mode: FlushMode::Auto,
             relaxed_ordering: false,
             timeout: Some(Duration::from_secs(1)),
@@ -240,8 +248,6 @@ pub enum FenceMode {
     /// The next operation waits for earlier gets and atomics, and the next put is placed after
     /// earlier puts.
     Weak,
-    /// The best that the device has, which on every current one is `Weak`.
-    Auto,
 }
 
 /// What a flush or a check sends when it needs an acknowledgement.

@@ -2,9 +2,8 @@
 
 use core::time::Duration;
 
-use super::{Config, FlushMode};
-use crate::device::{DeviceFeatures, DeviceInfo};
-use crate::{SetupError, SetupErrorKind};
+use super::Config;
+use crate::SetupError;
 
 /// The highest `u16` is kept to mean "no slot".
 const MAX_SLOTS: u64 = u16::MAX as u64 - 1;
@@ -67,36 +66,5 @@ impl Config {
             }
         }
         Ok(())
-    }
-
-    /// Refuses what `device` would otherwise have to ignore.
-    pub(crate) fn validate_for(&self, device: &DeviceInfo) -> Result<(), SetupError> {
-        const NO_DEVX: &str = "only mlx5's DEVX interface can apply it; leave it at its default";
-        const NOT_HERE: &str = "this device cannot apply it; leave it at its default";
-        use DeviceFeatures as Has;
-        let demands = [
-            ("ooo_rw", self.ooo_rw, Has::DEVX, NO_DEVX),
-            ("log_ack_req_freq", self.log_ack_req_freq.is_some(), Has::DEVX, NO_DEVX),
-            ("exp_backoff", self.exp_backoff != 0, Has::DEVX, NO_DEVX),
-            ("tx_inline_resp", self.tx_inline_resp.is_some(), Has::DEVX, NO_DEVX),
-            ("rx_inline", self.rx_inline.is_some(), Has::DEVX, NO_DEVX),
-            ("relaxed_ordering", self.relaxed_ordering, Has::RELAXED_ORDERING, NOT_HERE),
-            ("flush_mode", self.flush_mode == FlushMode::EmptyWrite, Has::EMPTY_WRITE, NOT_HERE),
-            ("gid_index", self.gid_index.is_some(), Has::ROUTING, NOT_HERE),
-            ("pkey", self.pkey.is_some(), Has::ROUTING, NOT_HERE),
-            ("service_level", self.service_level.is_some(), Has::ROUTING, NOT_HERE),
-            ("traffic_class", self.traffic_class.is_some(), Has::ROUTING, NOT_HERE),
-            ("hop_limit", self.hop_limit != Self::new().hop_limit, Has::ROUTING, NOT_HERE),
-        ];
-        for (name, demanded, feature, remedy) in demands {
-            if demanded && !device.features.contains(feature) {
-                return Err(SetupError::new(SetupErrorKind::Unsupported, name, remedy));
-            }
-        }
-        let read_depth = self.max_rd_atomic.unwrap_or(0);
-        within("max_rd_atomic", read_depth.into(), 0, device.max_read_depth.into())?;
-        within("segment_size", self.segment_size.into(), 0, device.max_message.into())?;
-        let mtu = self.path_mtu.unwrap_or(device.mtu);
-        within("path_mtu", mtu.bytes() as u64, 0, device.mtu.bytes() as u64)
     }
 }

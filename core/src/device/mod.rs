@@ -18,23 +18,25 @@ mod names;
 #[forbid(unsafe_code)]
 mod rdma_address;
 #[forbid(unsafe_code)]
-mod work;
+mod work_request;
 
 use core::ptr::NonNull;
 
 pub use info::{DeviceFeatures, DeviceInfo, Path, Performance, Queues, ReceivePool};
 pub use names::{
-    DeviceAddress, DeviceKey, LinkKind, MemoryKeys, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot,
-    ReceiveSlot, RemoteAddress, WorkId,
+    DeviceAddress, LinkKind, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot, ReceiveSlot, WorkId,
 };
 pub use rdma_address::{Gid, RdmaAddress, RdmaLink, RoceVersion};
-pub use work::{
-    Arrival, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Span, Wakeups, Work, WorkFlags,
+pub use work_request::{
+    Arrival, Descriptor, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Span, Wakeups,
+    Work, WorkFlags,
 };
 
 pub use crate::config::{AckTimeout, RnrTimer};
-pub use crate::memory::{AtomicRequest, read_shared, write_shared};
-use crate::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
+pub use crate::memory::{
+    AtomicRequest, DeviceKey, MemoryKeys, RemoteAddress, read_shared, write_shared,
+};
+use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 
 /// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
 /// queue.

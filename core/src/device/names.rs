@@ -1,31 +1,6 @@
 //! The names of things on a device.
 
-use crate::collections::Slot;
-
-/// Defines an integer with a meaning of its own.
-macro_rules! name {
-    ($(#[$doc:meta])* $name:ident($int:ty) $(& $mask:literal)?) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-        #[repr(transparent)]
-        pub struct $name($int);
-
-        impl $name {
-            /// Wraps the integer.
-            #[inline(always)]
-            pub const fn new(value: $int) -> Self {
-                Self(value $(& $mask)?)
-            }
-
-            /// The integer.
-            #[inline(always)]
-            pub const fn get(self) -> $int {
-                self.0
-            }
-        }
-    };
-}
+use crate::slot::Slot;
 
 /// Defines an index that the iface chooses, so that a device needs no allocator of its own.
 macro_rules! slot {
@@ -70,10 +45,6 @@ name! {
     Psn(u32) & 0xff_ffff
 }
 name! {
-    /// A device's key to a registration: an lkey or an rkey.
-    DeviceKey(u32)
-}
-name! {
     /// The iface's name for a work, which the device only hands back.
     WorkId(u64)
 }
@@ -106,47 +77,6 @@ impl QpIdentity {
     /// Builds it from its fields.
     pub const fn new(number: QpNumber, first_psn: Psn) -> Self {
         Self { number, first_psn }
-    }
-}
-
-/// The keys to a registration.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct MemoryKeys {
-    /// For spans.
-    pub local: DeviceKey,
-    /// For peers, who address the memory by its address in this process.
-    pub remote: DeviceKey,
-    /// For peers, where an access must come after earlier writes. It is the same as `remote`,
-    /// except under relaxed ordering.
-    pub strict: DeviceKey,
-    /// The memory came from the device's own [`allocate`](super::DeviceOps::allocate).
-    pub is_own_memory: bool,
-}
-
-impl MemoryKeys {
-    /// The keys of a strictly ordered registration.
-    pub const fn new(local: DeviceKey, remote: DeviceKey) -> Self {
-        Self { local, remote, strict: remote, is_own_memory: false }
-    }
-}
-
-/// A place in a peer's memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct RemoteAddress {
-    /// The address in the peer's process.
-    pub address: u64,
-    /// The peer's key to it.
-    pub key: DeviceKey,
-}
-
-impl RemoteAddress {
-    /// Builds it from its fields.
-    pub const fn new(address: u64, key: DeviceKey) -> Self {
-        Self { address, key }
     }
 }
 

@@ -5,7 +5,7 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
 use super::{Lease, MAX_DEVICES};
-use crate::collections::Slot;
+use crate::slot::Slot;
 use crate::{Error, Invalid};
 
 /// Owned bytes that a device can be trusted with.

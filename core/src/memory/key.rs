@@ -1,12 +1,11 @@
-//! Keys to a peer's memory.
+//! Keys to registered memory: a device's own, and the one that is sent to a peer.
 
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::AtomicMode;
-use crate::collections::Slot;
-use crate::device::{DeviceKey, MemoryKeys, RemoteAddress};
 use crate::format::Format;
+use crate::slot::Slot;
 use crate::{Error, Invalid};
 
 flags! {
@@ -18,6 +17,52 @@ flags! {
         const WRITE = 1 << 1;
         /// Perform atomic operations on it.
         const ATOMIC = 1 << 2;
+    }
+}
+
+name! {
+    /// A device's key to a registration: an lkey or an rkey.
+    DeviceKey(u32)
+}
+
+/// The keys to a registration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct MemoryKeys {
+    /// For spans.
+    pub local: DeviceKey,
+    /// For peers, who address the memory by its address in this process.
+    pub remote: DeviceKey,
+    /// For peers, where an access must come after earlier writes. It is the same as `remote`,
+    /// except under relaxed ordering.
+    pub strict: DeviceKey,
+    /// The memory came from the device's own [`allocate`](crate::device::DeviceOps::allocate).
+    pub is_own_memory: bool,
+}
+
+impl MemoryKeys {
+    /// The keys of a strictly ordered registration.
+    pub const fn new(local: DeviceKey, remote: DeviceKey) -> Self {
+        Self { local, remote, strict: remote, is_own_memory: false }
+    }
+}
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct RemoteAddress {
+    /// The address in the peer's process.
+    pub address: u64,
+    /// The peer's key to it.
+    pub key: DeviceKey,
+}
+
+impl RemoteAddress {
+    /// Builds it from its fields.
+    pub const fn new(address: u64, key: DeviceKey) -> Self {
+        Self { address, key }
     }
 }
 

@@ -26,7 +26,7 @@ pub use buffer::Buffer;
 pub(crate) use copy::{concatenate, copy_message};
 pub use copy::{read_shared, write_shared};
 pub use gather::{Buffers, Gather, MAX_GATHER};
-pub use key::{Access, RemoteKey};
+pub use key::{Access, DeviceKey, MemoryKeys, RemoteAddress, RemoteKey};
 pub use kind::MemoryKind;
 pub(crate) use lease::Anchor;
 pub use lease::{Lease, Ledger};

@@ -7,7 +7,7 @@ use super::word::{word32, word64};
 use super::{
     Atomic, AtomicMode, AtomicRequest, Buffer, MAX_DEVICES, Word, read_shared, write_shared,
 };
-use crate::collections::Slot;
+use crate::slot::Slot;
 use crate::{Error, Invalid};
 
 /// Memory that may be exposed to peers with [`MemoryOps::expose`](crate::MemoryOps::expose).

@@ -3,19 +3,10 @@
 use core::ptr::NonNull;
 
 use super::{Completion, EndpointOps, Handler, Kept, Message, Outcome, Tracer, Wait, Waiting};
-use crate::device::{DeviceAddress, RemoteAddress};
+use crate::config::Progress;
+use crate::device::{Descriptor, DeviceAddress, RemoteAddress};
 use crate::memory::{MemoryKind, RemoteKey};
 use crate::{Buffer, Error, Instant, Invalid, MemoryOps, SetupError};
-
-flags! {
-    /// The directions that `progress` serves.
-    pub struct Progress: u8 {
-        /// Completions, pending requests and failed endpoints.
-        const SEND = 1 << 0;
-        /// Messages and grants.
-        const RECEIVE = 1 << 1;
-    }
-}
 
 flags! {
     /// What a sleeping program wants to be woken for.
@@ -24,23 +15,6 @@ flags! {
         const SEND = 1 << 0;
         /// An active message.
         const RECEIVE = 1 << 1;
-    }
-}
-
-/// A file descriptor to poll for reading. It belongs to the device: do not read or close it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Descriptor(i32);
-
-impl Descriptor {
-    /// Wraps a descriptor's number.
-    pub const fn new(raw: i32) -> Self {
-        Self(raw)
-    }
-
-    /// Its number.
-    pub const fn get(self) -> i32 {
-        self.0
     }
 }
 

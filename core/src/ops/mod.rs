@@ -22,11 +22,14 @@ pub use endpoint::EndpointOps;
 pub use handler::{Direction, Handler, Message, Resume, Trace, Tracer};
 pub use handles::{AmId, Completion, Endpoint, Kept, Pending};
 pub(crate) use iface::Internal;
-pub use iface::{Descriptor, IfaceOps, Interest, Progress};
+pub use iface::{IfaceOps, Interest};
 pub use memory::MemoryOps;
 pub use packed::PackedBytes;
 pub use wait::Wait;
 pub(crate) use wait::{Awaited, Descriptors, Waiting};
+
+pub use crate::config::Progress;
+pub use crate::device::Descriptor;
 
 /// The traits here are sealed. Memory safety rests on when they hand buffers back, and sealing
 /// lets them grow. A new transport implements [`DeviceOps`](crate::device::DeviceOps) instead.

@@ -1,12 +1,10 @@
 //! Send completions, and the operations that they end.
 
-use core::task::Waker;
-
 use super::RcIface;
 use super::state::{Cleanup, Operation, Owed, Reply, Seq};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, SendCompletion};
-use crate::ops::{Completion, Context, Handler, Outcome};
+use crate::ops::{Completion, Context, Handler};
 use crate::unwind::guarded;
 use crate::{Error, Invalid};
 
@@ -34,7 +32,7 @@ impl<D: DeviceOps> RcIface<D> {
         let (token, seq) = Seq::of_work(done.id);
         let slot = token.slot();
         let connection = &self.connections[slot];
-        let is_current = connection.handle.0 == token
+        let is_current = connection.token == token
             && (1..=connection.outstanding()).contains(&(seq - connection.completed))
             && connection.cleanup != Cleanup::Stuck;
         if !is_current {
@@ -58,7 +56,7 @@ impl<D: DeviceOps> RcIface<D> {
     fn retire_later(&mut self, slot: Slot) {
         self.credits.release_parked();
         self.arbiter.encourage();
-        if self.connections[slot].status.is_ok() {
+        if self.connections[slot].is_connected {
             self.owe(slot, Owed::MARKER);
         }
     }
@@ -66,7 +64,7 @@ impl<D: DeviceOps> RcIface<D> {
     /// Ends all the work of an endpoint that has ended, once the device is done with it.
     pub(super) fn retire_all(&mut self, slot: Slot, handler: &mut impl Handler<Self>) {
         let connection = &self.connections[slot];
-        self.retire(slot, connection.posted, connection.status, handler);
+        self.retire(slot, connection.posted, connection.status(), handler);
     }
 
     /// Ends the works up to `last`. The shared resources come back only after the handlers have
@@ -111,7 +109,7 @@ impl<D: DeviceOps> RcIface<D> {
     ) {
         let connection = &mut self.connections[slot];
         connection.operations.pop_front(&mut self.operations);
-        connection.completions_held -= self.operations.entries(first);
+        connection.completions_held -= self.operations.entries_of(first);
         let operation = &mut self.operations[first];
         operation.status = Some(status);
         self.credits.park_reads(operation.read_credits);
@@ -140,38 +138,5 @@ impl<D: DeviceOps> RcIface<D> {
     #[inline]
     pub(super) fn operation(&mut self, completion: Completion) -> Result<&mut Operation, Invalid> {
         self.operations.get_mut(completion.0).ok_or(Invalid::StaleHandle)
-    }
-
-    #[inline]
-    pub(super) fn take_outcome(
-        &mut self,
-        completion: Completion,
-    ) -> Result<Option<Outcome<'_>>, Error> {
-        let has_ended = self.operation(completion)?.status.is_some();
-        Ok(if has_ended { self.claim(completion.0.slot()) } else { None })
-    }
-
-    pub(super) fn abandon_outcome(&mut self, completion: Completion) -> Result<(), Error> {
-        if self.take_outcome(completion)?.is_none() {
-            let operation = self.operation(completion)?;
-            operation.abandoned = true;
-            operation.waker = None;
-            self.operations.invalidate(completion.0.slot());
-        }
-        Ok(())
-    }
-
-    pub(super) fn wake_on_end(
-        &mut self,
-        completion: Completion,
-        waker: &Waker,
-    ) -> Result<(), Error> {
-        let operation = self.operation(completion)?;
-        match &mut operation.waker {
-            _ if operation.status.is_some() => waker.wake_by_ref(),
-            Some(stored) => stored.clone_from(waker),
-            vacant => *vacant = Some(waker.clone()),
-        }
-        Ok(())
     }
 }

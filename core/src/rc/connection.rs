@@ -1,11 +1,10 @@
-//! Creating, connecting and destroying endpoints.
+//! Looking endpoints up, and connecting them.
 
 use super::RcIface;
-use super::state::Cleanup;
 use super::state::flow_control::Flow;
 use crate::collections::Slot;
 use crate::device::{DeviceOps, Path};
-use crate::ops::{Address, Capabilities, Endpoint};
+use crate::ops::{Address, Endpoint, EndpointOps};
 use crate::{Error, Invalid, SetupError, SetupErrorKind, ucx};
 
 const CONNECTING: &str = "connecting an endpoint";
@@ -21,36 +20,17 @@ impl<D: DeviceOps> RcIface<D> {
     /// The slot of an endpoint that can send.
     #[inline(always)]
     pub(super) fn connected(&self, endpoint: Endpoint) -> Result<Slot, Error> {
-        self.connections.get(endpoint.0).ok_or(Invalid::StaleHandle)?.status?;
+        self.connections.get(endpoint.0).ok_or(Invalid::StaleHandle)?.status()?;
         Ok(endpoint.0.slot())
     }
 
     /// The slot of an endpoint that has not ended.
-    fn unended(&self, endpoint: Endpoint) -> Result<Slot, Error> {
+    pub(super) fn unended(&self, endpoint: Endpoint) -> Result<Slot, Error> {
         let slot = self.existing(endpoint)?;
-        let connection = &self.connections[slot];
-        if connection.has_ended() { connection.status.map(|()| slot) } else { Ok(slot) }
+        self.connections[slot].error.map_or(Ok(slot), Err)
     }
 
-    pub(super) fn create(&mut self) -> Result<Endpoint, SetupError> {
-        let Some((token, connection)) = self.connections.claim() else {
-            return Err(self.no_endpoint_left());
-        };
-        match self.device.create_qp(token.slot().into()) {
-            Ok(qp) => {
-                connection.qp = qp;
-                connection.handle = Endpoint(token);
-                self.qp_table.insert(qp.number, Endpoint(token));
-                Ok(Endpoint(token))
-            }
-            Err(error) => {
-                self.connections.remove(token.slot());
-                Err(error)
-            }
-        }
-    }
-
-    fn no_endpoint_left(&self) -> SetupError {
+    pub(super) fn no_endpoint_left(&self) -> SetupError {
         let mut closing = self.closing.iter(&self.connections);
         let (kind, remedy) = if closing.any(|slot| self.connections.token(slot).is_none()) {
             (SetupErrorKind::TryAgain, "a destroyed one is being cleaned up; progress and retry")
@@ -61,19 +41,8 @@ impl<D: DeviceOps> RcIface<D> {
         SetupError::new(kind, "creating an endpoint", remedy).with_value(limit, "endpoints")
     }
 
-    pub(super) fn address_of(&self, endpoint: Endpoint) -> Result<Address, Error> {
-        Ok(Address {
-            qp: self.connections[self.unended(endpoint)?].qp,
-            device: self.device.address(),
-            segment_size: self.settings.segment_size,
-            mtu: self.settings.mtu,
-            read_depth: self.settings.read_depth,
-            grants: true,
-        })
-    }
-
     /// Connects to an endpoint of UCX's `rc_verbs`, which must connect to our
-    /// [`ucx::Addresses`]. Otherwise it is like [`connect`](crate::ops::EndpointOps::connect).
+    /// [`ucx::Addresses`]. Otherwise it is like [`connect`](EndpointOps::connect).
     ///
     /// # Errors
     /// Also names a setting of ours that does not suit `config`, such as a smaller segment size.
@@ -83,9 +52,8 @@ impl<D: DeviceOps> RcIface<D> {
         peer: &ucx::Addresses,
         config: &ucx::PeerConfig,
     ) -> Result<(), SetupError> {
-        let own = self
-            .address_of(endpoint)
-            .map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        let own =
+            self.address(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
         if ucx::Addresses::of(&own).is_err() {
             let remedy = "UCX is reached only over InfiniBand or RoCE; open the verbs backend";
             return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
@@ -100,7 +68,7 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<(), SetupError> {
         let slot =
             self.unended(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
-        if self.connections[slot].status.is_ok() {
+        if self.connections[slot].is_connected {
             return Err(SetupError::invalid(CONNECTING, "it is connected already; create another"));
         }
         if !self.device.reaches(&peer.device) {
@@ -119,41 +87,16 @@ impl<D: DeviceOps> RcIface<D> {
         self.device.connect_qp(slot.into(), &Path::new(peer.device, peer.qp, mtu, read_depth))?;
 
         let connection = &mut self.connections[slot];
-        connection.status = Ok(());
+        connection.is_connected = true;
         connection.segment_size = settings.segment_size.min(peer.segment_size);
         connection.flow = Flow::new(settings.window, settings.fc_enable && peer.grants);
         connection.fence.seq = self.fence_seq;
         Ok(())
     }
 
-    pub(super) fn capabilities_of(&self, endpoint: Endpoint) -> Result<Capabilities, Error> {
-        let (slot, own) = (self.connected(endpoint)?, self.capabilities);
-        let within = |limit| self.am_limit(slot, limit);
-        Ok(Capabilities {
-            max_am_short: within(own.max_am_short),
-            max_am_bcopy: within(own.max_am_bcopy),
-            max_am_zcopy: within(own.max_am_zcopy),
-            max_am_header: within(own.max_am_header),
-            ..own
-        })
-    }
-
     /// One of our limits on an active message, lowered to what the peer can receive.
     #[inline]
     pub(super) fn am_limit(&self, slot: Slot, limit: usize) -> usize {
         limit.min(self.connections[slot].segment_size as usize - 1)
-    }
-
-    pub(super) fn destroy(&mut self, endpoint: Endpoint) -> Result<(), Error> {
-        let slot = self.existing(endpoint)?;
-        if self.arbiter.queued(slot) > self.arbiter.is_running(slot).into() {
-            return Err(Invalid::RequestsQueued.into());
-        }
-        self.end_endpoint(slot, Error::Canceled);
-        self.connections.invalidate(slot);
-        if self.connections[slot].cleanup == Cleanup::Done {
-            self.connections.remove(slot);
-        }
-        Ok(())
     }
 }

@@ -4,13 +4,13 @@ use core::task::Waker;
 
 use super::RcIface;
 use super::send::{Form, ZeroCopy};
-use super::state::Owed;
+use super::state::{Cleanup, Owed};
 use crate::device::DeviceOps;
 use crate::memory::{Gather, RemoteKey, concatenate};
 use crate::ops::{
     Address, AmId, Capabilities, Completion, Endpoint, EndpointOps, Kept, Outcome, Pending,
 };
-use crate::{Atomic, Error, Invalid, Refused, SetupError, Word};
+use crate::{Atomic, Error, Invalid, Refused, Resource, SetupError, Word};
 
 impl<D: DeviceOps> EndpointOps for RcIface<D> {
     #[inline]
@@ -19,16 +19,45 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn endpoint_capabilities(&self, endpoint: Endpoint) -> Result<Capabilities, Error> {
-        self.capabilities_of(endpoint)
+        let (slot, own) = (self.connected(endpoint)?, self.capabilities);
+        let within = |limit| self.am_limit(slot, limit);
+        Ok(Capabilities {
+            max_am_short: within(own.max_am_short),
+            max_am_bcopy: within(own.max_am_bcopy),
+            max_am_zcopy: within(own.max_am_zcopy),
+            max_am_header: within(own.max_am_header),
+            ..own
+        })
     }
 
     fn create_endpoint(&mut self) -> Result<Endpoint, SetupError> {
         self.check_open("creating an endpoint")?;
-        self.create()
+        let Some((token, connection)) = self.connections.claim() else {
+            return Err(self.no_endpoint_left());
+        };
+        match self.device.create_qp(token.slot().into()) {
+            Ok(qp) => {
+                connection.qp = qp;
+                connection.token = token;
+                self.qp_table.insert(qp.number, Endpoint(token));
+                Ok(Endpoint(token))
+            }
+            Err(error) => {
+                self.connections.remove(token.slot());
+                Err(error)
+            }
+        }
     }
 
     fn address(&self, endpoint: Endpoint) -> Result<Address, Error> {
-        self.address_of(endpoint)
+        Ok(Address {
+            qp: self.connections[self.unended(endpoint)?].qp,
+            device: self.device.address(),
+            segment_size: self.settings.segment_size,
+            mtu: self.settings.mtu,
+            read_depth: self.settings.read_depth,
+            grants: true,
+        })
     }
 
     fn connect(&mut self, endpoint: Endpoint, peer: &Address) -> Result<(), SetupError> {
@@ -41,7 +70,16 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn destroy_endpoint(&mut self, endpoint: Endpoint) -> Result<(), Error> {
-        self.destroy(endpoint)
+        let slot = self.existing(endpoint)?;
+        if self.arbiter.queued(slot) > self.arbiter.is_running(slot).into() {
+            return Err(Invalid::RequestsQueued.into());
+        }
+        self.end_endpoint(slot, Error::Canceled);
+        self.connections.invalidate(slot);
+        if self.connections[slot].cleanup == Cleanup::Done {
+            self.connections.remove(slot);
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -168,7 +206,12 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn flush(&mut self, endpoint: Endpoint) -> Result<Option<Completion>, Error> {
-        self.start_flush(endpoint)
+        let slot = self.connected(endpoint)?;
+        let is_idle = self.connections[slot].is_flushed() && !self.is_behind_queue(slot);
+        let token = if is_idle { None } else { Some(self.track_latest(slot, 1)?) };
+        self.count_flush(slot, is_idle);
+        self.acknowledge_all(slot);
+        Ok(token.map(Completion))
     }
 
     fn poll_flush(&mut self, endpoint: Endpoint) -> Result<bool, Error> {
@@ -200,7 +243,18 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn pending_add(&mut self, endpoint: Endpoint, user_data: u64) -> Result<Pending, Error> {
-        self.enqueue(endpoint, user_data)
+        let slot = self.connected(endpoint)?;
+        let Some(token) = self.arbiter.push_user(slot, user_data) else {
+            return Err(self.refuse(slot, Resource::PendingRequests));
+        };
+        let connection = &mut self.connections[slot];
+        connection.counters.pending += 1;
+        connection.end_run();
+        // Behind others it changes nothing. If it is first, its turn finds out what it lacks.
+        if self.arbiter.queued(slot) == 1 {
+            self.schedule(slot);
+        }
+        Ok(Pending(token))
     }
 
     fn pending_remove(&mut self, request: Pending) -> Result<u64, Error> {
@@ -221,11 +275,18 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
 
     #[inline]
     fn take(&mut self, completion: Completion) -> Result<Option<Outcome<'_>>, Error> {
-        self.take_outcome(completion)
+        let has_ended = self.operation(completion)?.status.is_some();
+        Ok(if has_ended { self.claim(completion.0.slot()) } else { None })
     }
 
     fn abandon(&mut self, completion: Completion) -> Result<(), Error> {
-        self.abandon_outcome(completion)
+        if self.take(completion)?.is_none() {
+            let operation = self.operation(completion)?;
+            operation.abandoned = true;
+            operation.waker = None;
+            self.operations.invalidate(completion.0.slot());
+        }
+        Ok(())
     }
 
     #[inline]
@@ -235,7 +296,13 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn set_waker(&mut self, completion: Completion, waker: &Waker) -> Result<(), Error> {
-        self.wake_on_end(completion, waker)
+        let operation = self.operation(completion)?;
+        match &mut operation.waker {
+            _ if operation.status.is_some() => waker.wake_by_ref(),
+            Some(stored) => stored.clone_from(waker),
+            vacant => *vacant = Some(waker.clone()),
+        }
+        Ok(())
     }
 
     fn kept(&self, message: Kept) -> Result<&[u8], Error> {

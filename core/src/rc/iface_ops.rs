@@ -7,7 +7,9 @@ use super::state::flow_control::SOFT_REQUEST;
 use crate::collections::Slot;
 use crate::device::{DeviceAddress, DeviceOps, RemoteAddress, Wakeups};
 use crate::memory::MemoryKind;
-use crate::ops::{Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer};
+use crate::ops::{
+    Endpoint, Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer,
+};
 use crate::{Buffer, Descriptor, Error, Instant, Resource, SetupError};
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
@@ -46,7 +48,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         let mut is_done = true;
         for slot in self.connections.slots() {
             let connection = &self.connections[slot];
-            is_done &= match connection.status {
+            is_done &= match connection.status() {
                 Ok(()) => self.flush_step(slot),
                 Err(_) => connection.operations.is_empty(),
             };
@@ -111,7 +113,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
     fn close(mut self, handler: &mut impl Handler<Self>) -> Result<(), SetupError> {
         let closed = self.shut_down(handler);
         for slot in self.connections.slots() {
-            let endpoint = self.connections[slot].handle;
+            let endpoint = Endpoint(self.connections[slot].token);
             self.purge(slot, |user_data| handler.on_purged(endpoint, user_data));
         }
         closed

@@ -43,7 +43,7 @@ impl<D: DeviceOps> RcIface<D> {
         clock: &'static dyn Clock,
     ) -> Result<Self, SetupError> {
         config.validate()?;
-        config.validate_for(&device.info())?;
+        settings::validate_for(config, &device.info())?;
         let arena = &mut Arena::new(storage, config.iface_storage_bytes())?;
         // An allocator is likely to give a closed iface's storage to the next.
         arena.salt = clock.now().as_nanos();

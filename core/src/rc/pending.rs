@@ -2,31 +2,16 @@
 
 use super::RcIface;
 use super::state::{Request, Verdict};
+use crate::Resource;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::ops::{Context, Endpoint, Handler, Pending, Resume};
+use crate::ops::{Context, Endpoint, Handler, Resume};
 use crate::unwind::guarded;
-use crate::{Error, Resource};
 
 /// Requests that get somewhere in one pass: twice what one completion frees by default.
 const DISPATCH_BUDGET: usize = 128;
 
 impl<D: DeviceOps> RcIface<D> {
-    pub(super) fn enqueue(&mut self, endpoint: Endpoint, user_data: u64) -> Result<Pending, Error> {
-        let slot = self.connected(endpoint)?;
-        let Some(token) = self.arbiter.push_user(slot, user_data) else {
-            return Err(self.refuse(slot, Resource::PendingRequests));
-        };
-        let connection = &mut self.connections[slot];
-        connection.counters.pending += 1;
-        connection.end_run();
-        // Behind others it changes nothing. If it is first, its turn finds out what it lacks.
-        if self.arbiter.queued(slot) == 1 {
-            self.schedule(slot);
-        }
-        Ok(Pending(token))
-    }
-
     pub(super) fn schedule(&mut self, slot: Slot) {
         self.arbiter.schedule(slot);
         self.sends_due = true;
@@ -63,10 +48,10 @@ impl<D: DeviceOps> RcIface<D> {
 
     fn run(&mut self, slot: Slot, user_data: u64, handler: &mut impl Handler<Self>) -> Verdict {
         let connection = &self.connections[slot];
-        if connection.has_ended() {
+        if connection.error.is_some() {
             return Verdict::Deschedule;
         }
-        let endpoint = connection.handle;
+        let endpoint = Endpoint(connection.token);
         self.last_refusal = None;
         let resume = guarded(
             self,

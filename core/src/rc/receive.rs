@@ -31,7 +31,9 @@ impl<D: DeviceOps> RcIface<D> {
         handler: &mut impl Handler<Self>,
     ) {
         let source = match arrival.slot {
-            Some(slot) => self.connections.at(slot.index()).map(|connection| connection.handle),
+            Some(slot) => {
+                self.connections.at(slot.index()).map(|connection| Endpoint(connection.token))
+            }
             None => self.qp_table.find(arrival.qp),
         };
         let (Some((&header, payload)), Some(source)) = (bytes.split_first(), source) else {

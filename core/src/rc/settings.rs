@@ -2,10 +2,11 @@
 
 use super::state::Share;
 use super::state::flow_control::Policy;
+use crate::config::within;
 use crate::device::{DeviceFeatures, DeviceInfo};
 use crate::memory::MAX_GATHER;
 use crate::ops::{Capabilities, Operations};
-use crate::{Config, FenceMode, FlushMode, LogLevel, Mtu};
+use crate::{Config, FenceMode, FlushMode, LogLevel, Mtu, SetupError, SetupErrorKind};
 
 /// Short operations take this much even from a device that inlines less, through a send buffer.
 const MIN_SHORT: usize = 64;
@@ -105,4 +106,35 @@ pub fn capabilities(
         has_lingering_puts: has(DeviceFeatures::LINGERING_WRITES),
         performance: device.performance,
     }
+}
+
+/// Refuses what `device` would otherwise have to ignore.
+pub fn validate_for(config: &Config, device: &DeviceInfo) -> Result<(), SetupError> {
+    const NO_DEVX: &str = "only mlx5's DEVX interface can apply it; leave it at its default";
+    const NOT_HERE: &str = "this device cannot apply it; leave it at its default";
+    use DeviceFeatures as Has;
+    let demands = [
+        ("ooo_rw", config.ooo_rw, Has::DEVX, NO_DEVX),
+        ("log_ack_req_freq", config.log_ack_req_freq.is_some(), Has::DEVX, NO_DEVX),
+        ("exp_backoff", config.exp_backoff != 0, Has::DEVX, NO_DEVX),
+        ("tx_inline_resp", config.tx_inline_resp.is_some(), Has::DEVX, NO_DEVX),
+        ("rx_inline", config.rx_inline.is_some(), Has::DEVX, NO_DEVX),
+        ("relaxed_ordering", config.relaxed_ordering, Has::RELAXED_ORDERING, NOT_HERE),
+        ("flush_mode", config.flush_mode == FlushMode::EmptyWrite, Has::EMPTY_WRITE, NOT_HERE),
+        ("gid_index", config.gid_index.is_some(), Has::ROUTING, NOT_HERE),
+        ("pkey", config.pkey.is_some(), Has::ROUTING, NOT_HERE),
+        ("service_level", config.service_level.is_some(), Has::ROUTING, NOT_HERE),
+        ("traffic_class", config.traffic_class.is_some(), Has::ROUTING, NOT_HERE),
+        ("hop_limit", config.hop_limit != Config::new().hop_limit, Has::ROUTING, NOT_HERE),
+    ];
+    for (name, demanded, feature, remedy) in demands {
+        if demanded && !device.features.contains(feature) {
+            return Err(SetupError::new(SetupErrorKind::Unsupported, name, remedy));
+        }
+    }
+    let read_depth = config.max_rd_atomic.unwrap_or(0);
+    within("max_rd_atomic", read_depth.into(), 0, device.max_read_depth.into())?;
+    within("segment_size", config.segment_size.into(), 0, device.max_message.into())?;
+    let mtu = config.path_mtu.unwrap_or(device.mtu);
+    within("path_mtu", mtu.bytes() as u64, 0, device.mtu.bytes() as u64)
 }

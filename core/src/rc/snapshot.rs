@@ -99,7 +99,7 @@ impl IfaceSnapshot<'_> {
         let outstanding = connection.outstanding();
         Some(EndpointSnapshot {
             endpoint,
-            status: connection.status,
+            status: connection.status(),
             qp_number: connection.qp.number,
             outstanding: outstanding.into(),
             unsignaled: connection.unsignaled().min(outstanding).into(),

@@ -8,7 +8,7 @@ use super::RcIface;
 use super::state::{Cleanup, Owed, Reply, Request};
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::ops::{Context, Handler};
+use crate::ops::{Context, Endpoint, Handler};
 use crate::{Error, Fault, LogLevel, SetupError};
 
 /// Endpoints whose clean-up one `progress` looks at.
@@ -19,12 +19,12 @@ impl<D: DeviceOps> RcIface<D> {
     #[cold]
     pub(super) fn fail(&mut self, slot: Slot, fault: Fault) -> Error {
         let error = Error::ConnectionLost(fault);
-        if !self.connections[slot].has_ended() {
+        if self.connections[slot].error.is_none() {
             log!(self.settings.failure_log_level, "endpoint {} failed: {}", slot.index(), fault);
             self.end_endpoint(slot, error);
             self.connections[slot].failure_unreported = true;
         }
-        self.connections[slot].status.err().unwrap_or(error)
+        self.connections[slot].error.unwrap_or(error)
     }
 
     /// Makes an endpoint refuse everything with `error`, unless it has ended already. Either way,
@@ -32,10 +32,11 @@ impl<D: DeviceOps> RcIface<D> {
     pub(super) fn end_endpoint(&mut self, slot: Slot, error: Error) {
         let connection = &mut self.connections[slot];
         connection.failure_unreported = false;
-        if connection.has_ended() {
+        if connection.error.is_some() {
             return;
         }
-        connection.status = Err(error);
+        connection.is_connected = false;
+        connection.error = Some(error);
         connection.end_run();
         connection.cleanup = Cleanup::Stopped;
         self.set_owed(slot, Owed::empty());
@@ -52,9 +53,9 @@ impl<D: DeviceOps> RcIface<D> {
         for _ in 0..self.closing.iter(&self.connections).take(CLEANUP_BUDGET).count() {
             let Some(slot) = self.closing.front() else { break };
             let connection = &mut self.connections[slot];
-            if let (true, Err(error)) = (connection.failure_unreported, connection.status) {
+            if let (true, Some(error)) = (connection.failure_unreported, connection.error) {
                 connection.failure_unreported = false;
-                let endpoint = connection.handle;
+                let endpoint = Endpoint(connection.token);
                 handler.on_error(&mut Context::new(self), endpoint, error);
                 events += 1;
             }
@@ -103,7 +104,7 @@ impl<D: DeviceOps> RcIface<D> {
         if let (Cleanup::Drained(_), Some(_)) =
             (self.connections[slot].cleanup, self.connections.token(slot))
         {
-            let endpoint = self.connections[slot].handle;
+            let endpoint = Endpoint(self.connections[slot].token);
             handler.on_drained(&mut Context::new(self), endpoint);
         }
         self.connections[slot].cleanup = match self.connections[slot].cleanup {
@@ -152,7 +153,7 @@ impl<D: DeviceOps> RcIface<D> {
         connection.send_buffers = Default::default();
         let mut running = core::mem::take(&mut connection.operations);
         while let Some(operation) = running.pop_front(&mut self.operations) {
-            connection.completions_held -= self.operations.entries(operation) - 1;
+            connection.completions_held -= self.operations.entries_of(operation) - 1;
             core::mem::forget(self.operations.take_buffers(operation));
             self.operations[operation].reply = Reply::Leaked;
             connection.operations.push_back(&mut self.operations, operation);

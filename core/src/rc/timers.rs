@@ -119,7 +119,7 @@ impl<D: DeviceOps> RcIface<D> {
     fn sweep_from(&mut self, cursor: Slot) {
         let mut budget = SWEEP_BUDGET;
         for slot in self.connections.slots().skip(cursor.index()) {
-            if self.connections[slot].status.is_err() {
+            if !self.connections[slot].is_connected {
                 self.retry_if_stuck(slot);
                 continue;
             } else if budget == 0 {

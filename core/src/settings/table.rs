@@ -61,7 +61,7 @@ const DIRECTIONS: Choice<Progress> = Choice(&[
 ]);
 
 const FENCES: Choice<FenceMode> =
-    Choice(&[(FenceMode::None, &["none"]), (FenceMode::Weak, &["weak"]), (FenceMode::Auto, AUTO)]);
+    Choice(&[(FenceMode::None, &["none"]), (FenceMode::Weak, &["weak", "auto"])]);
 
 const FLUSHES: Choice<FlushMode> = Choice(&[
     (FlushMode::EmptyWrite, &["write0"]),

@@ -74,13 +74,14 @@ fn words_and_fractions_have_ucxs_spellings() {
     assert_eq!(with("PATH_MTU", "1500"), None);
     assert_eq!(with("PKEY", "0X8001").unwrap().pkey, Some(0x8001));
     assert_eq!(with("PKEY", "8001"), None);
+    assert_eq!(with("FENCE", "auto").unwrap().fence_mode, FenceMode::Weak);
     assert_eq!(with("ZCOPY_THRESH", "Inf").unwrap().worker.zcopy_threshold, Threshold::Never);
 }
 
 #[test]
 fn a_refusal_says_what_is_accepted() {
     let refusal = |name| find(name).unwrap().set(&mut Config::new(), "?").unwrap_err().to_string();
-    assert_eq!(refusal("FENCE"), "FENCE accepts none, weak or auto");
+    assert_eq!(refusal("FENCE"), "FENCE accepts none or weak");
     assert_eq!(refusal("sl"), "SL accepts a whole number from 0 to 15, or auto");
     assert_eq!(
         refusal("STALL_TIMEOUT"),
@@ -108,7 +109,7 @@ fn every_variant_of_a_choice_reads_back() {
             }
         };
     }
-    check!(fence_mode: FenceMode { None, Weak, Auto });
+    check!(fence_mode: FenceMode { None, Weak });
     check!(flush_mode: FlushMode { EmptyWrite, Grant, Auto });
     check!(failure_log_level: LogLevel { Off, Error, Warn, Info, Debug });
     check!(worker.rendezvous_scheme: RendezvousScheme { Auto, Get, Put, Split, Messages });

@@ -143,7 +143,7 @@ impl<I: IfaceOps> Worker<I> {
                 }
             }
         }
-        for slot in self.state.tasks.slots_to_last_used() {
+        for slot in self.state.tasks.slots() {
             let task = &mut self.state.tasks[slot];
             let (Some(deadline), phase @ (Phase::Posted | Phase::Running)) =
                 (task.deadline.take(), task.phase)

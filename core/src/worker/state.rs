@@ -200,12 +200,24 @@ impl State {
         let task = &mut self.tasks[slot];
         task.phase = Phase::Idle;
         task.data.clear();
-        self.tasks.release(slot);
+        self.tasks.remove(slot);
     }
 
     pub fn set_deadline(&mut self, slot: Slot, deadline: Instant) {
         self.tasks[slot].deadline = Some(deadline);
         self.has_chores = true;
         self.next_deadline = Instant::earliest(self.next_deadline, Some(deadline));
+    }
+}
+
+impl crate::collections::Pool<Task> {
+    pub fn release_if<R>(
+        &mut self,
+        token: Token,
+        wanted: impl FnOnce(&mut Task) -> Option<R>,
+    ) -> Option<R> {
+        let result = wanted(self.get_mut(token)?)?;
+        self.remove(token.slot());
+        Some(result)
     }
 }

@@ -42,6 +42,14 @@ impl Block {
         Self::map(len, len, 1, MapFlags::empty())
     }
 
+    /// A mapping that stays in small pages, even where the system makes all others huge.
+    pub fn small_pages(len: usize) -> Option<Self> {
+        let block = Self::mapping(len)?;
+        // SAFETY: the range is the mapping, and the advice changes no contents.
+        let _ = unsafe { mm::madvise(block.bytes.as_ptr().cast(), len, Advice::LinuxNoHugepage) };
+        Some(block)
+    }
+
     pub fn heap(len: usize) -> Option<Self> {
         let layout = Layout::from_size_align(len.max(1), 64).ok()?;
         // SAFETY: the size is not zero.

@@ -71,6 +71,13 @@ impl<'a> Allocator<'a> {
         Ok(buffer)
     }
 
+    /// Allocates `len` bytes of which few will be touched: in small pages, if the methods allow.
+    pub(crate) fn allocate_sparse(&self, len: usize) -> Result<Buffer, SetupError> {
+        let may_map = self.methods.contains(&AllocMethod::Mmap);
+        let block = may_map.then(|| Block::small_pages(len)).flatten();
+        block.map_or_else(|| self.allocate(len), |block| Ok(block.into_buffer()))
+    }
+
     fn first_that_works(
         &self,
         len: usize,

@@ -13,8 +13,8 @@ const LEVELS: [&str; 4] = ["RC_VERBS_", "RC_", "IB_", ""];
 /// Second names that UCX has for a setting.
 const ALIASES: [(&str, &str); 1] = [("TX_MAX_WR", "TX_QUEUE_LEN")];
 
-/// Names that UCX has retired. Their units or meanings differ from those of their successors.
-const DEPRECATED: [(&str, &str); 3] = [
+/// Names that UCX has retired, and the setting that each was probably meant to be.
+const RETIRED: [(&str, &str); 3] = [
     ("MAX_SHORT", "TX_MIN_INLINE"),
     ("MAX_BCOPY", "SEG_SIZE"),
     ("TX_NUM_GET_OPS", "TX_NUM_GET_BYTES"),
@@ -48,16 +48,9 @@ impl Name {
 
     /// What to say of a name that has no key.
     pub fn into_warning(self) -> Warning {
-        match self.look_up(&DEPRECATED) {
-            Some(name) => Warning::Deprecated {
-                variable: self.spelling,
-                successor: format!("{PREFIX}{name}"),
-            },
-            None => {
-                let suggestion = nearest(&self.bare).map(Key::variable);
-                Warning::Unknown { variable: self.spelling, suggestion }
-            }
-        }
+        let successor = self.look_up(&RETIRED).map(|name| format!("{PREFIX}{name}"));
+        let suggestion = successor.or_else(|| nearest(&self.bare).map(Key::variable));
+        Warning::Unknown { variable: self.spelling, suggestion }
     }
 
     fn look_up(&self, table: &[(&str, &'static str)]) -> Option<&'static str> {
@@ -75,16 +68,7 @@ fn nearest(name: &str) -> Option<Key> {
     Key::all().find(|key| name.len() >= 3 && key.name().contains(name))
 }
 
-/// The bytes to insert, delete or replace to turn `a` into `b`, whatever their case.
+/// The edit distance between two names, whatever their case.
 fn distance(a: &str, b: &str) -> usize {
-    let mut row: Vec<usize> = (0..=b.len()).collect();
-    for (i, from) in a.bytes().enumerate() {
-        let mut diagonal = std::mem::replace(&mut row[0], i + 1);
-        for (j, to) in b.bytes().enumerate() {
-            let replaced = diagonal + usize::from(!from.eq_ignore_ascii_case(&to));
-            diagonal = row[j + 1];
-            row[j + 1] = replaced.min(row[j] + 1).min(diagonal + 1);
-        }
-    }
-    row[b.len()]
+    strsim::levenshtein(&a.to_ascii_uppercase(), &b.to_ascii_uppercase())
 }

@@ -16,14 +16,6 @@ pub enum Warning {
         /// The nearest name that a setting has, if any is near.
         suggestion: Option<String>,
     },
-    /// UCX once had its name, and has replaced it.
-    #[non_exhaustive]
-    Deprecated {
-        /// Its name, as it was spelt.
-        variable: String,
-        /// The variable to use instead.
-        successor: String,
-    },
     /// Another variable sets the same thing, and comes first.
     #[non_exhaustive]
     Overridden {
@@ -43,9 +35,6 @@ impl Display for Warning {
                     Some(name) => write!(f, "did you mean {name}?"),
                     None => f.write_str("`rclink config` lists the settings"),
                 }
-            }
-            Self::Deprecated { variable, successor } => {
-                write!(f, "{variable} is deprecated, and is ignored; use {successor}")
             }
             Self::Overridden { variable, by } => {
                 write!(f, "{variable} is ignored, because {by} sets the same thing")

@@ -82,10 +82,10 @@ fn a_devices_refusal_leads_back_to_the_variable() {
 }
 
 #[test]
-fn unknown_and_deprecated_names_are_ignored_with_a_suggestion() {
+fn unknown_and_retired_names_are_ignored_with_a_suggestion() {
     for (name, meant) in [
-        ("MAX_SHORT", "use RCLINK_TX_MIN_INLINE"),
-        ("RC_VERBS_MAX_BCOPY", "use RCLINK_SEG_SIZE"),
+        ("MAX_SHORT", "mean RCLINK_TX_MIN_INLINE?"),
+        ("RC_VERBS_MAX_BCOPY", "mean RCLINK_SEG_SIZE?"),
         ("SEGSIZE", "mean RCLINK_SEG_SIZE?"),
         ("SEGMENT_SIZE", "mean RCLINK_SEG_SIZE?"),
         ("TIMEUOT", "mean RCLINK_TIMEOUT?"),

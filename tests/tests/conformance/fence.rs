@@ -34,19 +34,17 @@ fn a_fetching_add_after_a_fence_sees_the_posted_add(rig: &Rig) {
 #[test]
 fn only_the_next_operation_of_any_kind_pays_for_a_fence() {
     let rig = loopback_rig();
-    for mode in [FenceMode::Weak, FenceMode::Auto] {
-        let mut p = rig.pair(&config(|c| c.fence_mode = mode));
-        let (_region, key) = p.b.region(&[0; 8], Access::all());
-        for (fences, operation) in (1..).zip(Operation::ALL) {
-            let _ = p.a.get_short(p.ab, key, 8).unwrap();
-            (0..2).for_each(|_| p.a.fence(p.ab).unwrap());
-            assert_eq!(fenced(&p.a), fences - 1);
-            for _ in 0..2 {
-                operation.post(&mut p.a, p.ab, key);
-                assert_eq!(fenced(&p.a), fences, "{operation:?}");
-            }
-            p.flush();
+    let mut p = rig.pair(&config(|c| c.fence_mode = FenceMode::Weak));
+    let (_region, key) = p.b.region(&[0; 8], Access::all());
+    for (fences, operation) in (1..).zip(Operation::ALL) {
+        let _ = p.a.get_short(p.ab, key, 8).unwrap();
+        (0..2).for_each(|_| p.a.fence(p.ab).unwrap());
+        assert_eq!(fenced(&p.a), fences - 1);
+        for _ in 0..2 {
+            operation.post(&mut p.a, p.ab, key);
+            assert_eq!(fenced(&p.a), fences, "{operation:?}");
         }
+        p.flush();
     }
 }
 

@@ -63,6 +63,7 @@ fn a_get_over_the_size_limit_costs_nothing(rig: &Rig) {
 }
 
 fn a_get_refused_for_anything_else_costs_nothing(rig: &Rig) {
+    rig.account_for_messages();
     let (mut p, _region, key) = budgeted(rig, |c| c.tx_queue_len = 4);
     assert_changes_nothing(&mut p, |p| {
         p.a.device().refuse_posts(3);

@@ -44,6 +44,8 @@ pub trait Network: Sized {
     const RUN: Count;
     /// A device answers its peers while its own worker makes no progress.
     const RUNS_ALONE: bool;
+    /// A device that has an event descriptor raises its [`Flag`], so its worker may sleep.
+    const RAISES_FLAG: bool = true;
 
     /// The network that every worker is on, and the one for further ifaces.
     fn draw(dice: &mut Dice) -> [Self; 2];
@@ -141,6 +143,7 @@ pub struct Host;
 impl Network for Host {
     type Device = Shm;
     const RUN: Count = Count::ShmRun;
+    const RAISES_FLAG: bool = false;
     const RUNS_ALONE: bool = false;
 
     fn draw(_: &mut Dice) -> [Self; 2] {

@@ -89,7 +89,7 @@ impl<N: Network> Node<N> {
         let dozes_off =
             self.is_drowsy && self.alarm.is_none() && !self.was_refused && worker.arm().is_ok();
         let events = if dozes_off { 0 } else { worker.progress() };
-        let sleeps = dozes_off || (events == 0 && worker.arm().is_ok());
+        let sleeps = N::RAISES_FLAG && (dozes_off || (events == 0 && worker.arm().is_ok()));
         self.was_refused = events == 0 && !sleeps;
         if is_asleep {
             assert!(sleeps, "a worker that nothing had woken had something to do");

@@ -26,7 +26,7 @@ impl<D: DeviceOps> RcIface<D> {
         let batch: [Work<'_>; N] = core::array::from_fn(|index| {
             let first = if index == 0 { WorkFlags::FENCE } else { WorkFlags::empty() };
             let last = if index == N - 1 { !WorkFlags::FENCE } else { WorkFlags::empty() };
-            let id = connection.work_id(connection.posted + (index as u16 + 1));
+            let id = (connection.posted + (index as u16 + 1)).work_id(connection.token);
             Work::new(id, flags & (first | last), works[index].0, works[index].1)
         });
         // SAFETY: the caller's promise.
@@ -51,7 +51,8 @@ impl<D: DeviceOps> RcIface<D> {
         is_grant: bool,
     ) -> Result<(), PostError> {
         let connection = &self.connections[slot];
-        let (id, grant) = (connection.work_id(connection.posted + 1), [self.pinned.grant()]);
+        let (id, grant) =
+            ((connection.posted + 1).work_id(connection.token), [self.pinned.grant()]);
         let work = match is_grant {
             true => Work::new(id, flags, Opcode::Send, &grant),
             false => Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[]),

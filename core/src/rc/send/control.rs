@@ -6,7 +6,6 @@
 
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, WorkFlags};
-use crate::ops::{Completion, Endpoint};
 use crate::rc::RcIface;
 use crate::rc::state::Owed;
 use crate::{Error, Resource};
@@ -67,7 +66,11 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// An operation that posts no work of its own. It ends with the endpoint's latest or, if none
     /// is in flight, with the marker that the caller sees to.
-    fn track_latest(&mut self, slot: Slot, entries: usize) -> Result<Token, Error> {
+    pub(in crate::rc) fn track_latest(
+        &mut self,
+        slot: Slot,
+        entries: usize,
+    ) -> Result<Token, Error> {
         let held = self.connections[slot].completions_held;
         if self.is_behind_queue(slot) {
             return Err(self.refuse(slot, Resource::QueuedRequests));
@@ -91,18 +94,6 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(token)
     }
 
-    pub(in crate::rc) fn start_flush(
-        &mut self,
-        endpoint: Endpoint,
-    ) -> Result<Option<Completion>, Error> {
-        let slot = self.connected(endpoint)?;
-        let is_idle = self.connections[slot].is_flushed() && !self.is_behind_queue(slot);
-        let token = if is_idle { None } else { Some(self.track_latest(slot, 1)?) };
-        self.count_flush(slot, is_idle);
-        self.acknowledge_all(slot);
-        Ok(token.map(Completion))
-    }
-
     /// Flushes a connected endpoint, and returns whether that is done.
     pub(in crate::rc) fn flush_step(&mut self, slot: Slot) -> bool {
         let is_running = u16::from(self.arbiter.is_running(slot));
@@ -112,7 +103,7 @@ impl<D: DeviceOps> RcIface<D> {
         is_done
     }
 
-    fn acknowledge_all(&mut self, slot: Slot) {
+    pub(in crate::rc) fn acknowledge_all(&mut self, slot: Slot) {
         self.request_acknowledgement(slot);
         self.sends_due = true;
     }

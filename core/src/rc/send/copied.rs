@@ -75,7 +75,7 @@ impl<D: DeviceOps> RcIface<D> {
                 return self.admit_and_send(to, id, form, len, &mut erase(fill));
             }
             let seq = connection.posted + 1;
-            let work = Inline::new(connection.work_id(seq), WorkFlags::SOLICITED, None, len + 1);
+            let work = Inline::new(seq.work_id(to.0), WorkFlags::SOLICITED, None, len + 1);
             if let Err(error) = self.device.post_inline(slot.into(), work, frame(id.get(), fill)) {
                 return Err(self.on_post_error(slot, error));
             }
@@ -165,7 +165,8 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<Option<SentBuffer>, Error> {
         if !send_buffer {
             let connection = &self.connections[slot];
-            let work = Inline::new(connection.work_id(connection.posted + 1), flags, target, len);
+            let work =
+                Inline::new((connection.posted + 1).work_id(connection.token), flags, target, len);
             let posted = self.device.post_inline(slot.into(), work, fill);
             posted.map_err(|error| self.on_post_error(slot, error))?;
             self.posted_data(slot, 1, flags);

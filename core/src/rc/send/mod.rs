@@ -94,7 +94,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// Whether sending now would overtake a pending request.
     #[inline]
-    fn is_behind_queue(&self, slot: Slot) -> bool {
+    pub(super) fn is_behind_queue(&self, slot: Slot) -> bool {
         self.arbiter.queued(slot) > 0 && !self.arbiter.is_running(slot)
     }
 

@@ -4,7 +4,7 @@ use super::check_len;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
 use crate::memory::{MAX_GATHER, RemoteKey};
-use crate::ops::{AmId, Completion, Direction, Endpoint, Operations};
+use crate::ops::{AmId, Completion, Direction, Endpoint, EndpointOps, Operations};
 use crate::rc::RcIface;
 use crate::unwind::guarded;
 use crate::{Error, Invalid};
@@ -84,7 +84,7 @@ impl<D: DeviceOps> RcIface<D> {
         guarded(
             self,
             |iface| iface.trace_message(endpoint, kind, completion.0.slot()),
-            |iface| _ = iface.abandon_outcome(completion),
+            |iface| _ = iface.abandon(completion),
         );
     }
 

@@ -4,8 +4,7 @@ use super::counters::EndpointCounters;
 use super::flow_control::{Flow, GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
 use super::{Fence, Mark, Seq};
 use crate::collections::{Queue, Token};
-use crate::device::{QpIdentity, WorkFlags, WorkId};
-use crate::ops::Endpoint;
+use crate::device::{QpIdentity, WorkFlags};
 use crate::rc::Settings;
 use crate::{Error, Invalid};
 
@@ -53,12 +52,12 @@ pub struct Run {
     pub last: Seq,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 // With the small fields first, a microcontroller reaches them by its short instructions.
 #[cfg_attr(target_os = "none", repr(C))]
 pub struct Connection {
     pub run: Run,
-    pub handle: Endpoint,
+    pub token: Token,
 
     pub posted: Seq,
     pub last_signaled: Seq,
@@ -80,7 +79,9 @@ pub struct Connection {
     /// The bytes of its gets in flight.
     pub reads_held: i64,
 
-    pub status: Result<(), Error>,
+    pub is_connected: bool,
+    /// What ended it.
+    pub error: Option<Error>,
     pub qp: QpIdentity,
     /// The smaller of the two sides' segment sizes.
     pub segment_size: u32,
@@ -98,41 +99,14 @@ pub struct Connection {
     pub counters: EndpointCounters,
 }
 
-impl Default for Connection {
-    fn default() -> Self {
-        Self {
-            run: Run::default(),
-            handle: Endpoint(Token::default()),
-            posted: Seq::default(),
-            last_signaled: Seq::default(),
-            completed: Seq::default(),
-            reserved: None,
-            is_probing: false,
-            owed: Owed::empty(),
-            flow: Flow::default(),
-            fence: Fence::default(),
-            operations: Queue::default(),
-            send_buffers: Queue::default(),
-            completions_held: 0,
-            send_buffers_held: 0,
-            reads_held: 0,
-            status: Err(Invalid::NotConnected.into()),
-            qp: QpIdentity::default(),
-            segment_size: 0,
-            cleanup: Cleanup::NotBegun,
-            failure_unreported: false,
-            sweeps_unanswered: 0,
-            sweeps_blocked: 0,
-            device_full: false,
-            counters: EndpointCounters::default(),
-        }
-    }
-}
-
 impl Connection {
-    #[inline(always)]
-    pub const fn work_id(&self, seq: Seq) -> WorkId {
-        seq.work_id(self.handle.0.to_bits())
+    /// `Ok` while it is connected and has not ended.
+    pub fn status(&self) -> Result<(), Error> {
+        if self.is_connected {
+            Ok(())
+        } else {
+            Err(self.error.unwrap_or(Invalid::NotConnected.into()))
+        }
     }
 
     /// Works posted, and not known to have completed.
@@ -235,9 +209,5 @@ impl Connection {
     #[inline]
     pub const fn window(&self) -> Window {
         self.flow.window(self.counters.am)
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.cleanup != Cleanup::NotBegun
     }
 }

@@ -1,12 +1,12 @@
 //! The memory that is registered with the device.
 
-use core::ops::{Deref, DerefMut, Range};
+use core::ops::Range;
 use core::ptr::NonNull;
 
 use crate::collections::{Pool, Slot};
 use crate::device::{MemoryKeys, RemoteAddress};
-use crate::memory::{Anchor, Arena};
-use crate::{Buffer, Region, SetupError};
+use crate::memory::Anchor;
+use crate::{Buffer, Region};
 
 #[derive(Debug, Default)]
 pub struct Registration {
@@ -30,23 +30,14 @@ impl Registration {
 
 /// Buffers and regions carry slots of this table. A slot proves nothing, since it may be another
 /// iface's, so each look-up checks the entry against the memory itself.
-#[derive(Debug)]
-pub struct Registry(Pool<Registration>);
+pub type Registry = Pool<Registration>;
 
 impl Registry {
-    pub const fn storage_bytes(capacity: usize) -> usize {
-        Pool::<Registration>::storage_bytes(capacity)
-    }
-
-    pub fn new(arena: &mut Arena, capacity: usize) -> Result<Self, SetupError> {
-        Pool::new(arena, capacity).map(Self)
-    }
-
     /// The registration that covers all of `buffer`.
     #[inline]
     pub fn covering(&self, buffer: &Buffer) -> Option<(Slot, &Registration)> {
         let wanted = Registration::range_of(buffer.whole());
-        self.entries(&buffer.registrations).find(|(_, entry)| {
+        self.hinted(&buffer.registrations).find(|(_, entry)| {
             !entry.exposed && entry.range.start <= wanted.start && wanted.end <= entry.range.end
         })
     }
@@ -54,7 +45,7 @@ impl Registry {
     /// The registration that exposes `region`.
     pub fn exposing(&self, region: &Region) -> Option<Slot> {
         let wanted = Registration::range_of(region.buffer.raw());
-        let mut entries = self.entries(&region.exposures);
+        let mut entries = self.hinted(&region.exposures);
         entries.find(|(_, entry)| entry.exposed && entry.range == wanted).map(|(slot, _)| slot)
     }
 
@@ -77,24 +68,8 @@ impl Registry {
     }
 
     #[inline]
-    fn entries(&self, slots: &[Option<Slot>]) -> impl Iterator<Item = (Slot, &Registration)> {
+    fn hinted(&self, slots: &[Option<Slot>]) -> impl Iterator<Item = (Slot, &Registration)> {
         let live = slots.iter().flatten().filter(|slot| slot.index() < self.capacity());
-        live.map(|&slot| (slot, &self.0[slot]))
-    }
-}
-
-impl Deref for Registry {
-    type Target = Pool<Registration>;
-
-    #[inline(always)]
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl DerefMut for Registry {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
+        live.map(|&slot| (slot, &self[slot]))
     }
 }

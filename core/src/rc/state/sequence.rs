@@ -17,11 +17,11 @@ impl Seq {
         other.0.wrapping_sub(self.0) as i16 >= 0
     }
 
-    /// The id of this work on the endpoint whose [`Token::to_bits`] is `endpoint`. It carries the
+    /// The id of this work on an endpoint. It carries the
     /// generation, so a late completion cannot reach the next endpoint in the same slot.
     #[inline(always)]
-    pub const fn work_id(self, endpoint: u64) -> WorkId {
-        WorkId::new(endpoint | self.0 as u64)
+    pub const fn work_id(self, endpoint: Token) -> WorkId {
+        WorkId::new(endpoint.to_bits() | self.0 as u64)
     }
 
     /// Undoes [`work_id`](Self::work_id).

@@ -97,7 +97,7 @@ impl<I: IfaceOps> Worker<I> {
         wait: impl Wait,
     ) -> Result<Finished<T>, Error> {
         // A stale handle is found out below.
-        let phase = &self.state.tasks.peek(request.0).ok_or(Invalid::StaleHandle)?.phase;
+        let phase = &self.state.tasks.get(request.0).ok_or(Invalid::StaleHandle)?.phase;
         let events = if matches!(phase, Phase::Done(_)) { 0 } else { self.progress() };
         // In parts, because an `Option<Finished>` hides in the status and costs a test to unpack.
         let (mut status, mut envelope) = (Ok(()), None);

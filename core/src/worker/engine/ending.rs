@@ -212,7 +212,7 @@ impl<I: IfaceOps> Engine<'_, I> {
         self.state.has_lost_peer = true;
         self.for_each_entry(peer, |engine, slot| engine.end_entry(slot, error));
         let end_tasks = |engine: &mut Self| {
-            for slot in engine.state.tasks.slots_to_last_used() {
+            for slot in engine.state.tasks.slots() {
                 engine.end_task(slot, peer, error);
             }
         };
