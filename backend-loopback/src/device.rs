@@ -15,15 +15,15 @@ use rclink::{
 };
 
 use crate::Fabric;
-use crate::bell::{Bell, PlacedBell};
 use crate::fabric::Switch;
 use crate::link::Link;
+use crate::notifier::{Notifier, PlacedNotifier};
 use crate::port::{Port, PortId, Registration, Retries};
 use crate::queue_pair::{
-    MAX_INLINE, MAX_READ_DEPTH, MAX_SPANS, QueuePair, Remote, Request, Retry, Shape, State,
+    MAX_INLINE, MAX_READ_DEPTH, MAX_SGES, QueuePair, Remote, Request, Retry, Shape, State,
 };
 
-/// What a NIC does with a work that it was never meant to be given.
+/// What a NIC does with a work request that it was never meant to be given.
 const MISUSE: PostError = PostError::Failed(Fault::LocalOperation);
 
 const fn invalid(step: &'static str, remedy: &'static str) -> SetupError {
@@ -35,11 +35,11 @@ pub struct Loopback {
     fabric: Fabric,
     /// Read and changed only under the fabric's lock, since other ports link to it.
     port: Table<Port>,
-    /// The request that the next inline work is written into. It is ours alone, so the caller's
-    /// closure runs outside the lock.
+    /// The request that the next inline work request is written into. It is ours alone, so the
+    /// caller's closure runs outside the lock.
     spare: Link<Request>,
     arena: Arena,
-    bell: Option<PlacedBell>,
+    notifier: Option<PlacedNotifier>,
     /// It has had a QP, whose completions an iface could take for its own.
     is_used: bool,
 }
@@ -47,7 +47,7 @@ pub struct Loopback {
 impl Loopback {
     /// The bytes of storage that [`new`](Self::new) needs for an iface with `config`.
     pub const fn storage_bytes(config: &Config) -> usize {
-        Port::storage_bytes(&Queues::of(config)) + PlacedBell::STORAGE_BYTES
+        Port::storage_bytes(&Queues::of(config)) + PlacedNotifier::STORAGE_BYTES
     }
 
     /// Joins `fabric` with a port that is large enough for an iface with `config`.
@@ -73,21 +73,21 @@ impl Loopback {
             fabric.lock().ports.push(Link::new(own));
             Link::new(own.requests.at(0))
         };
-        Ok(Self { fabric: fabric.clone(), port, spare, arena, bell: None, is_used: false })
+        Ok(Self { fabric: fabric.clone(), port, spare, arena, notifier: None, is_used: false })
     }
 
-    /// Gives the port an event descriptor. The bell may take up to 32 bytes.
+    /// Gives the port an event descriptor. The notifier may take up to 32 bytes.
     ///
     /// # Errors
     /// If the port has one already.
-    pub fn set_bell(&mut self, bell: impl Bell) -> Result<(), SetupError> {
-        if self.bell.is_some() {
-            return Err(invalid("setting a bell", "the port has one already"));
+    pub fn set_notifier(&mut self, notifier: impl Notifier) -> Result<(), SetupError> {
+        if self.notifier.is_some() {
+            return Err(invalid("setting a notifier", "the port has one already"));
         }
-        let bell = self.bell.insert(PlacedBell::new(&mut self.arena, bell)?);
-        // SAFETY: the bell stays in the arena until `drop` has closed the port.
-        let link = unsafe { Link::new(bell.get()) };
-        self.locked(|_, port| port.bell.set(Some(link)));
+        let notifier = self.notifier.insert(PlacedNotifier::new(&mut self.arena, notifier)?);
+        // SAFETY: the notifier stays in the arena until `drop` has closed the port.
+        let link = unsafe { Link::new(notifier.get()) };
+        self.locked(|_, port| port.notifier.set(Some(link)));
         Ok(())
     }
 
@@ -102,7 +102,7 @@ impl Loopback {
         self.locked(|_, port| port.not_ready.get())
     }
 
-    #[inline(always)]
+    #[inline]
     fn locked<R>(&self, action: impl FnOnce(&Switch, &Port) -> R) -> R {
         action(&self.fabric.lock(), self.port.at(0))
     }
@@ -123,7 +123,7 @@ impl Loopback {
 
 /// Whether the manual allows `work`, and the port's limits do.
 fn is_well_formed(work: &Work<'_>, max_message: u32) -> bool {
-    let len: u64 = work.spans.iter().map(|span| u64::from(span.len)).sum();
+    let len: u64 = work.spans.iter().map(|sge| u64::from(sge.len)).sum();
     let suits_opcode = match (work.opcode, work.spans) {
         (Opcode::Send, _) => true,
         _ if work.flags.contains(WorkFlags::SOLICITED) => false,
@@ -132,8 +132,8 @@ fn is_well_formed(work: &Work<'_>, max_message: u32) -> bool {
     };
     // Some NICs read a length of zero as 2 GiB.
     suits_opcode
-        && work.spans.iter().all(|span| span.len > 0)
-        && work.spans.len() <= MAX_SPANS
+        && work.spans.iter().all(|sge| sge.len > 0)
+        && work.spans.len() <= MAX_SGES
         && len <= max_message.into()
 }
 
@@ -146,7 +146,7 @@ unsafe impl DeviceOps for Loopback {
         info.atomics32 = AtomicKinds::all();
         info.atomics64 = AtomicKinds::all();
         info.max_inline = MAX_INLINE as u32;
-        info.max_spans = MAX_SPANS as u8;
+        info.max_spans = MAX_SGES as u8;
         info.max_read_depth = MAX_READ_DEPTH;
         info.performance.latency_ns = 20;
         info.performance.overhead_ns = 30;
@@ -294,7 +294,7 @@ unsafe impl DeviceOps for Loopback {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn post_inline(
         &mut self,
         slot: QpSlot,
@@ -339,9 +339,9 @@ unsafe impl DeviceOps for Loopback {
                 let request = port.free_requests.pop().ok_or(MISUSE)?;
                 request.id.set(work.id);
                 request.flags.set(work.flags);
-                request.shape.set(Shape::Spans);
+                request.shape.set(Shape::Sges);
                 request.opcode.set(work.opcode);
-                request.spans.set(core::array::from_fn(|index| work.spans.get(index).copied()));
+                request.sges.set(core::array::from_fn(|index| work.spans.get(index).copied()));
                 transmit(switch, qp, request);
             }
             switch.run_for_sleepers();
@@ -365,7 +365,7 @@ unsafe impl DeviceOps for Loopback {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     fn poll_receive(&mut self) -> Option<Arrival> {
         let (switch, port) = (self.fabric.lock(), self.port.at(0));
         switch.run();
@@ -381,7 +381,7 @@ unsafe impl DeviceOps for Loopback {
             let report = port.reports.pop()?;
             let qp = port.qps.at(QueuePair::slot_of(report.qp.number).index());
             if qp.identity.get() == report.qp && qp.state.get() != State::Vacant {
-                qp.room.update(|room| room + report.works);
+                qp.room.update(|room| room + report.work_requests);
             }
             Some(report.completion)
         })
@@ -406,23 +406,23 @@ unsafe impl DeviceOps for Loopback {
             }
             let retries =
                 switch.active.iter().filter(|qp| qp.is_on(port)).filter_map(|qp| qp.retry.get());
-            let limited = retries.filter(|retry: &Retry| retry.patience.is_some());
+            let limited = retries.filter(|retry: &Retry| retry.timeout.is_some());
             limited.map(|retry| retry.deadline.unwrap_or(port.now.get())).min()
         })
     }
 
     fn event_descriptor(&self) -> Option<Descriptor> {
-        self.locked(|_, port| port.bell.get().map(|bell| bell.descriptor()))
+        self.locked(|_, port| port.notifier.get().map(|notifier| notifier.descriptor()))
     }
 
     fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
         self.locked(|switch, port| {
             port.set_armed(switch, None);
-            port.bell.get().ok_or(Error::Unsupported)?.clear();
+            port.notifier.get().ok_or(Error::Unsupported)?.clear();
             switch.run();
             let mut waiting = Wakeups::empty();
             waiting.set(Wakeups::SEND_COMPLETION, port.reports.len() > 0);
-            waiting.set(Wakeups::ARRIVAL, port.arrivals.len() > 0);
+            waiting.set(Wakeups::RECEIVE_COMPLETION, port.arrivals.len() > 0);
             if waiting.intersects(wakeups) || port.has_failed.get() {
                 return Err(Error::TryAgain(Resource::Events));
             }
@@ -433,7 +433,7 @@ unsafe impl DeviceOps for Loopback {
 }
 
 /// Puts a filled request on the wire. The QP has room for it.
-#[inline(always)]
+#[inline]
 fn transmit(switch: &Switch, qp: &QueuePair, request: Link<Request>) {
     qp.room.update(|room| room - 1);
     // SAFETY: the QP is in its port's table, and `vacate` takes back its requests.

@@ -40,7 +40,7 @@ impl Fabric {
         Ok(Self { switch, _lease: lease })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn lock(&self) -> SpinMutexGuard<'_, Switch> {
         // SAFETY: the lease keeps the switch alive.
         let switch = unsafe { self.switch.as_ref() };
@@ -72,7 +72,7 @@ pub(crate) struct Switch {
     pub active: List<QueuePair>,
     /// Ports that are asleep, and so count as polling all the time.
     pub armed_ports: Cell<usize>,
-    /// A bell has unwound, so no QP is made any more.
+    /// A notifier has unwound, so no QP is made any more.
     pub is_down: Cell<bool>,
     serial: Cell<u32>,
     last_port: Cell<u32>,
@@ -119,7 +119,7 @@ impl Switch {
     }
 
     /// Carries out all the work that can be.
-    #[inline(always)]
+    #[inline]
     pub fn run(&self) {
         if !(self.wire.is_empty() && self.active.is_empty()) {
             self.run_backlogs();
@@ -135,7 +135,7 @@ impl Switch {
         });
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_sleepers(&self) -> bool {
         self.armed_ports.get() > 0
     }

@@ -21,7 +21,8 @@
 //! let config = Config::small();
 //! let fabric = Fabric::new(memory(Fabric::STORAGE_BYTES))?;
 //! let port = Loopback::new(&fabric, &config, memory(Loopback::storage_bytes(&config)))?;
-//! let mut iface = RcIface::open(port, &config, memory(config.iface_storage_bytes()), &Instant::default)?;
+//! let mut iface = RcIface::open(port, &config, memory(config.iface_storage_bytes()),
+//! &Instant::default)?;
 //!
 //! let (a, b) = (iface.create_endpoint()?, iface.create_endpoint()?);
 //! iface.connect(a, &iface.address(b)?)?;
@@ -33,8 +34,6 @@
 #![deny(unsafe_code)]
 
 #[allow(unsafe_code)]
-mod bell;
-#[allow(unsafe_code)]
 mod device;
 mod drain;
 #[allow(unsafe_code)]
@@ -42,13 +41,15 @@ mod fabric;
 mod faulty;
 #[allow(unsafe_code)]
 mod link;
+#[allow(unsafe_code)]
+mod notifier;
 mod port;
 mod queue_pair;
 mod ring;
 #[allow(unsafe_code)]
 mod transfer;
 
-pub use bell::Bell;
 pub use device::Loopback;
 pub use fabric::Fabric;
 pub use faulty::{Faulty, Feature, Odds, Tally};
+pub use notifier::Notifier;

@@ -28,7 +28,7 @@ impl<T> Link<T> {
 impl<T: ?Sized> Deref for Link<T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the promise made to `new`.
         unsafe { self.0.as_ref() }
@@ -62,17 +62,17 @@ impl<T: Node> List<T> {
         Self { head: Cell::new(None), tail: Cell::new(Link::UNSET) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn front(&self) -> Option<Link<T>> {
         self.head.get()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.front().is_none()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn push(&self, node: Link<T>) {
         node.next().set(None);
         if self.is_empty() {
@@ -83,7 +83,7 @@ impl<T: Node> List<T> {
         self.tail.set(node);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn pop(&self) -> Option<Link<T>> {
         self.front().inspect(|front| self.head.set(front.next().get()))
     }

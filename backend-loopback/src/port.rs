@@ -11,7 +11,7 @@ use rclink::device::{
 use rclink::storage::{Arena, Table};
 use rclink::{Access, Config, Instant, SetupError};
 
-use crate::Bell;
+use crate::Notifier;
 use crate::fabric::Switch;
 use crate::link::{Link, Next, Node};
 use crate::queue_pair::{FreeRequests, QueuePair, Request, State};
@@ -38,7 +38,7 @@ impl Registration {
 pub struct Report {
     pub completion: SendCompletion,
     pub qp: QpIdentity,
-    pub works: usize,
+    pub work_requests: usize,
 }
 
 /// How long a port's work is retried, as the hardware timers would have it.
@@ -89,7 +89,7 @@ pub struct Port {
     /// Whether any QP may have a half-filled buffer.
     pub is_draining: Cell<bool>,
 
-    pub bell: Cell<Option<Link<dyn Bell>>>,
+    pub notifier: Cell<Option<Link<dyn Notifier>>>,
     armed: Cell<Option<Wakeups>>,
     next: Next<Self>,
 }
@@ -114,7 +114,7 @@ impl Port {
             not_ready: Cell::new(0),
             now: Cell::default(),
             qps: arena.table(queues.qps, |_| QueuePair::new())?,
-            // One more than can be posted, for the next inline work to be written into.
+            // One more than can be posted, for the next inline work request to be written into.
             requests: arena.table(queues.send_completions + 1, |_| Request::new())?,
             free_requests: FreeRequests::new(),
             reports: Ring::new(arena, queues.send_completions)?,
@@ -125,7 +125,7 @@ impl Port {
             posted_len: Cell::new(0),
             arrivals: Ring::new(arena, queues.receive_depth)?,
             is_draining: Cell::new(false),
-            bell: Cell::new(None),
+            notifier: Cell::new(None),
             armed: Cell::new(None),
             next: Cell::new(None),
         })
@@ -155,19 +155,19 @@ impl Port {
             .update(|armed| armed + usize::from(wakeups.is_some()) - usize::from(was_armed));
     }
 
-    /// Rings the bell if the port is armed for one of `events`, or at all if there are none.
+    /// Rings the notifier if the port is armed for one of `events`, or at all if there are none.
     pub fn wake(&self, switch: &Switch, events: Wakeups) {
         if self.armed.get().is_some_and(|armed| events.is_empty() || armed.intersects(events)) {
             self.set_armed(switch, None);
             let outage = Outage(switch);
-            self.bell.get().inspect(|bell| bell.ring());
+            self.notifier.get().inspect(|notifier| notifier.ring());
             core::mem::forget(outage);
         }
     }
 }
 
-/// Fails the whole fabric when it is dropped. A bell that unwinds does so through some iface's post,
-/// which then has no record of work and buffers that the fabric has taken.
+/// Fails the whole fabric when it is dropped. A notifier that unwinds does so through some iface's
+/// post, which then has no record of work and buffers that the fabric has taken.
 struct Outage<'a>(&'a Switch);
 
 impl Drop for Outage<'_> {

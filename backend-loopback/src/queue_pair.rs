@@ -3,7 +3,7 @@
 use core::cell::{Cell, UnsafeCell};
 
 use rclink::device::{
-    Opcode, Path, QpIdentity, QpNumber, QpSlot, ReceiveSlot, Span, WorkFlags, WorkId,
+    Opcode, Path, QpIdentity, QpNumber, QpSlot, ReceiveSlot, Sge, WorkFlags, WrId,
 };
 use rclink::{Fault, Instant, Mtu};
 
@@ -11,7 +11,7 @@ use crate::link::{Link, List, Next, Node};
 use crate::port::{Port, PortId};
 
 pub const MAX_INLINE: usize = 64;
-pub const MAX_SPANS: usize = 5;
+pub const MAX_SGES: usize = 5;
 pub const MAX_READ_DEPTH: u8 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,13 +39,13 @@ impl Remote {
     }
 }
 
-/// Why the first work of a backlog is being retried, and until when.
+/// Why the first work request of a backlog is being retried, and until when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {
     /// What it fails with if the retries run out.
     pub fault: Fault,
     /// How long they last, or `None` for ever.
-    pub patience: Option<core::time::Duration>,
+    pub timeout: Option<core::time::Duration>,
     /// Set by the port's next tick, since the last may be long past.
     pub deadline: Option<Instant>,
 }
@@ -60,9 +60,9 @@ pub struct QueuePair {
     pub route: Next<Port>,
     /// The peer's number, once it is connected.
     pub peer_number: Cell<QpNumber>,
-    /// How many more works it can take. Zero unless it is connected or has failed.
+    /// How many more work requests it can take. Zero unless it is connected or has failed.
     pub room: Cell<usize>,
-    /// Finished works that no completion has accounted for.
+    /// Finished work requests that no completion has accounted for.
     pub unreported: Cell<usize>,
     pub backlog: List<Request>,
     pub retry: Cell<Option<Retry>>,
@@ -109,31 +109,31 @@ impl Node for QueuePair {
     }
 }
 
-/// Where a work's local bytes are.
+/// Where a work request's local bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
     /// A send of [`Request::inline`].
     InlineSend,
     /// A write of it.
     InlineWrite,
-    /// In [`Request::spans`].
-    Spans,
+    /// In [`Request::sges`].
+    Sges,
     /// It took effect ahead of its turn, and only has to complete.
     Done,
 }
 
-/// A posted work.
+/// A posted work request.
 pub struct Request {
     /// Set when it is posted.
     pub qp: Cell<Link<QueuePair>>,
-    pub id: Cell<WorkId>,
+    pub id: Cell<WrId>,
     pub flags: Cell<WorkFlags>,
     pub shape: Cell<Shape>,
     pub inline_len: Cell<u8>,
     /// Not set for an inline send.
     pub opcode: Cell<Opcode>,
     pub inline: UnsafeCell<[u8; MAX_INLINE]>,
-    pub spans: Cell<[Option<Span>; MAX_SPANS]>,
+    pub sges: Cell<[Option<Sge>; MAX_SGES]>,
     next: Next<Self>,
 }
 
@@ -141,13 +141,13 @@ impl Request {
     pub const fn new() -> Self {
         Self {
             qp: Cell::new(Link::UNSET),
-            id: Cell::new(WorkId::new(0)),
+            id: Cell::new(WrId::new(0)),
             flags: Cell::new(WorkFlags::empty()),
             shape: Cell::new(Shape::Done),
             opcode: Cell::new(Opcode::Send),
             inline: UnsafeCell::new([0; MAX_INLINE]),
             inline_len: Cell::new(0),
-            spans: Cell::new([None; MAX_SPANS]),
+            sges: Cell::new([None; MAX_SGES]),
             next: Cell::new(None),
         }
     }
@@ -161,7 +161,7 @@ impl Request {
 }
 
 impl Node for Request {
-    #[inline(always)]
+    #[inline]
     fn next(&self) -> &Next<Self> {
         &self.next
     }
@@ -175,12 +175,12 @@ impl FreeRequests {
         Self(Cell::new(None))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn push(&self, request: Link<Request>) {
         request.next.set(self.0.replace(Some(request)));
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn pop(&self) -> Option<Link<Request>> {
         let request = self.0.get()?;
         self.0.set(request.next.get());

@@ -21,7 +21,7 @@ impl<T> Ring<T> {
         Ok(Self { entries, first: Cell::new(0), len: Cell::new(0) })
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn len(&self) -> usize {
         self.len.get()
     }

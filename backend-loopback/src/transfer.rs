@@ -12,9 +12,9 @@ use rclink::{Access, Fault, Instant};
 use crate::fabric::Switch;
 use crate::link::Link;
 use crate::port::{Port, Report};
-use crate::queue_pair::{MAX_SPANS, QueuePair, Remote, Request, Retry, Shape, State};
+use crate::queue_pair::{MAX_SGES, QueuePair, Remote, Request, Retry, Shape, State};
 
-/// Why a work did not take effect.
+/// Why a work request did not take effect.
 enum Setback {
     /// It fails with the fault unless things change within the time, where `None` is for ever.
     Retry(Fault, Option<Duration>),
@@ -24,11 +24,11 @@ enum Setback {
     Refused(Fault),
 }
 
-/// A work's local memory.
+/// A work request's local memory.
 type Pieces = [NonNull<[u8]>];
 
 impl Port {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take_receive_buffer(&self) -> Option<ReceiveSlot> {
         let top = self.posted_len.get().checked_sub(1)?;
         self.posted_len.set(top);
@@ -38,7 +38,8 @@ impl Port {
 }
 
 impl Switch {
-    /// Works through a QP's backlog, until it is empty or its first work must be retried.
+    /// Work requests through a QP's backlog, until it is empty or its first work request must be
+    /// retried.
     pub(crate) fn run_backlog(&self, qp: Link<QueuePair>) {
         let port = qp.port.get();
         while let Some(request) = qp.backlog.front() {
@@ -47,8 +48,8 @@ impl Switch {
             }
             let status = match self.attempt(&port, &qp, &request) {
                 Ok(()) => Ok(()),
-                Err(Setback::Retry(fault, patience)) if patience != Some(Duration::ZERO) => {
-                    return self.retry_later(&port, &qp, fault, patience);
+                Err(Setback::Retry(fault, timeout)) if timeout != Some(Duration::ZERO) => {
+                    return self.retry_later(&port, &qp, fault, timeout);
                 }
                 Err(Setback::Retry(fault, _) | Setback::Local(fault)) => Err(fault),
                 Err(Setback::Refused(fault)) => {
@@ -60,11 +61,11 @@ impl Switch {
         }
     }
 
-    fn retry_later(&self, port: &Port, qp: &QueuePair, fault: Fault, patience: Option<Duration>) {
+    fn retry_later(&self, port: &Port, qp: &QueuePair, fault: Fault, timeout: Option<Duration>) {
         if qp.retry.get().is_none_or(|retry| retry.fault != fault) {
-            qp.retry.set(Some(Retry { fault, patience, deadline: None }));
+            qp.retry.set(Some(Retry { fault, timeout, deadline: None }));
             port.not_ready.update(|sends| sends + u64::from(fault == Fault::ReceiverNotReady));
-            if patience.is_some() {
+            if timeout.is_some() {
                 // A sleeping port has a deadline now that it does not know of.
                 port.wake(self, Wakeups::empty());
             }
@@ -76,7 +77,7 @@ impl Switch {
         self.run();
         self.active.retain(|qp| {
             let Some(retry) = qp.retry.get().filter(|_| qp.is_on(port)) else { return true };
-            let deadline = retry.deadline.or(retry.patience.map(|patience| now + patience));
+            let deadline = retry.deadline.or(retry.timeout.map(|timeout| now + timeout));
             qp.retry.set(Some(Retry { deadline, ..retry }));
             if deadline.is_some_and(|deadline| now >= deadline) {
                 self.complete_first(port, &qp, Err(retry.fault));
@@ -89,13 +90,14 @@ impl Switch {
     fn complete_first(&self, port: &Port, qp: &QueuePair, status: Result<(), Fault>) {
         let Some(request) = qp.backlog.pop() else { return };
         qp.retry.set(None);
-        qp.unreported.update(|works| works + 1);
+        qp.unreported.update(|work_requests| work_requests + 1);
         if status.is_err() {
             self.fail(qp);
         }
         if status.is_err() || request.flags.get().contains(WorkFlags::SIGNALED) {
             let completion = SendCompletion::new(request.id.get(), status);
-            let report = Report { completion, qp: qp.identity.get(), works: qp.unreported.take() };
+            let report =
+                Report { completion, qp: qp.identity.get(), work_requests: qp.unreported.take() };
             if !port.reports.push(report) {
                 port.has_failed.set(true);
             }
@@ -167,7 +169,7 @@ impl Switch {
 
     fn attempt(&self, port: &Port, qp: &QueuePair, request: &Request) -> Result<(), Setback> {
         let (peer, peer_qp) = self.route(port, qp)?;
-        let (inline, spans);
+        let (inline, sges);
         let pieces: &Pieces = match request.shape.get() {
             Shape::Done => return Ok(()),
             Shape::InlineSend | Shape::InlineWrite => {
@@ -175,9 +177,9 @@ impl Switch {
                 inline = [NonNull::slice_from_raw_parts(start, request.inline_len.get().into())];
                 &inline
             }
-            Shape::Spans => {
-                spans = local_pieces(port, request).ok_or(Setback::Local(Fault::LocalOperation))?;
-                &spans
+            Shape::Sges => {
+                sges = local_pieces(port, request).ok_or(Setback::Local(Fault::LocalOperation))?;
+                &sges
             }
         };
         let len = pieces.iter().fold(0usize, |len, piece| len.saturating_add(piece.len()));
@@ -219,8 +221,8 @@ impl Switch {
         let Some(buffer) = peer.take_receive_buffer() else {
             let (count, delay) =
                 (port.retries.get().not_ready_count, peer.retries.get().not_ready_delay);
-            let patience = count.map(|count| delay.saturating_mul(count.into()));
-            return Err(Setback::Retry(Fault::ReceiverNotReady, patience));
+            let timeout = count.map(|count| delay.saturating_mul(count.into()));
+            return Err(Setback::Retry(Fault::ReceiverNotReady, timeout));
         };
         let pool = peer.pool.get();
         let start = NonNull::new(pool.buffer(buffer)).filter(|_| len <= pool.buffer_len);
@@ -232,18 +234,18 @@ impl Switch {
             });
         // The queue has a place for every posted buffer.
         peer.arrivals.push(arrival);
-        peer.wake(self, Wakeups::ARRIVAL);
+        peer.wake(self, Wakeups::RECEIVE_COMPLETION);
         start.map(drop).ok_or(Setback::Refused(Fault::RemoteOperation))
     }
 }
 
-/// A work's spans, if they all still lie within their registrations.
-fn local_pieces(port: &Port, request: &Request) -> Option<heapless::Vec<NonNull<[u8]>, MAX_SPANS>> {
+/// A work request's SGEs, if they all still lie within their registrations.
+fn local_pieces(port: &Port, request: &Request) -> Option<heapless::Vec<NonNull<[u8]>, MAX_SGES>> {
     let mut pieces = heapless::Vec::new();
-    for span in request.spans.get().into_iter().flatten() {
-        let (address, len) = (span.start.addr().get() as u64, span.len as usize);
-        port.resolve(span.key, address, len, Access::empty())?;
-        pieces.push(NonNull::slice_from_raw_parts(span.start, len)).ok()?;
+    for sge in request.sges.get().into_iter().flatten() {
+        let (address, len) = (sge.start.addr().get() as u64, sge.len as usize);
+        port.resolve(sge.key, address, len, Access::empty())?;
+        pieces.push(NonNull::slice_from_raw_parts(sge.start, len)).ok()?;
     }
     Some(pieces)
 }

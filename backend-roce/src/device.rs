@@ -16,12 +16,12 @@ use rclink::{
 };
 
 use crate::transport::{
-    Data, Loan, MAX_INLINE, MAX_MESSAGE, MAX_SPANS, Peer, Settings, State, Transport,
+    Data, Loan, MAX_INLINE, MAX_MESSAGE, MAX_SGES, Peer, Settings, State, Transport,
 };
 use crate::{Counters, Link, LinkInfo, Seed, invalid};
 
 const ATOMICS: AtomicKinds = AtomicKinds::ADD.union(AtomicKinds::COMPARE_SWAP);
-/// What a NIC does with a work that it was never meant to be given.
+/// What a NIC does with a work request that it was never meant to be given.
 const MISUSE: PostError = PostError::Failed(Fault::LocalOperation);
 
 /// The bytes of storage that [`Roce::new`] needs for an iface with `config`, on this target.
@@ -112,8 +112,9 @@ impl<L: Link> Roce<L> {
     }
 }
 
-/// Stops a QP if the link panics in a post. The caller then takes the work for not posted: it reuses
-/// the memory and the id, so the work must neither touch the one nor succeed under the other.
+/// Stops a QP if the link panics in a post. The caller then takes the work for not posted: it
+/// reuses the memory and the id, so the work must neither touch the one nor succeed under the
+/// other.
 struct Posting<'a, L> {
     device: &'a mut Roce<L>,
     slot: QpSlot,
@@ -125,10 +126,10 @@ impl<L> Drop for Posting<'_, L> {
     }
 }
 
-/// The length of a work that the device can carry out.
+/// The length of a work request that the device can carry out.
 #[inline]
 fn checked_len(work: &Work<'_>) -> Option<u32> {
-    let len = work.spans.iter().try_fold(0_u32, |len, span| len.checked_add(span.len))?;
+    let len = work.spans.iter().try_fold(0_u32, |len, sge| len.checked_add(sge.len))?;
     let is_known = match work.opcode {
         Opcode::Send | Opcode::Write(_) | Opcode::Read(_) => true,
         Opcode::Atomic(_, atomic) => {
@@ -136,19 +137,19 @@ fn checked_len(work: &Work<'_>) -> Option<u32> {
         }
         _ => false,
     };
-    (is_known && work.spans.len() <= MAX_SPANS && len <= MAX_MESSAGE).then_some(len)
+    (is_known && work.spans.len() <= MAX_SGES && len <= MAX_MESSAGE).then_some(len)
 }
 
 // SAFETY: memory is touched only within a call, and each packet checks its addresses against the
-// registrations of that moment. A work is reported only once it has left its QP, and a receive
-// buffer only once it has left the queue. The link is safe code, and sees only slices.
+// registrations of that moment. A work request is reported only once it has left its QP, and a
+// receive buffer only once it has left the queue. The link is safe code, and sees only slices.
 unsafe impl<L: Link> DeviceOps for Roce<L> {
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("roce");
         info.features = DeviceFeatures::WRITE | DeviceFeatures::READ | DeviceFeatures::EMPTY_WRITE;
         info.atomics64 = ATOMICS;
         info.max_inline = MAX_INLINE as u32;
-        info.max_spans = MAX_SPANS as u8;
+        info.max_spans = MAX_SGES as u8;
         info.max_message = MAX_MESSAGE;
         info.max_read_depth = self.transport.shared.settings.read_depth;
         info.mtu = self.info.mtu;
@@ -272,10 +273,13 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
             return Err(MISUSE);
         }
         for work in batch {
-            let Some(draft) = self.transport.shared.works.draft() else { break };
-            (draft.id, draft.flags, draft.opcode) = (work.id, work.flags, work.opcode);
-            draft.len = work.spans.iter().map(|span| span.len).sum();
-            // SAFETY: the caller's promise. Only the works that are still on a QP move bytes.
+            let Some(draft) = self.transport.shared.work_requests.draft() else { break };
+            draft.id = work.id;
+            draft.flags = work.flags;
+            draft.opcode = work.opcode;
+            draft.len = work.spans.iter().map(|sge| sge.len).sum();
+            // SAFETY: the caller's promise. Only the work requests that are still on a QP move
+            // bytes.
             draft.data = Data::Lent(unsafe { Loan::of(work) });
             self.transport.post_draft(slot);
         }
@@ -315,7 +319,7 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         } else if self.holds_doorbell {
             self.transmit();
         }
-        let completion = self.transport.shared.works.take_completion();
+        let completion = self.transport.shared.work_requests.take_completion();
         self.was_served = completion.is_some();
         completion
     }
@@ -340,8 +344,9 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
     fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
         let is_idle = self.serve() && !self.link.is_busy();
         let mut waiting = Wakeups::empty();
-        waiting.set(Wakeups::SEND_COMPLETION, self.transport.shared.works.has_completions());
-        waiting.set(Wakeups::ARRIVAL, self.transport.shared.receives.has_arrivals());
+        waiting
+            .set(Wakeups::SEND_COMPLETION, self.transport.shared.work_requests.has_completions());
+        waiting.set(Wakeups::RECEIVE_COMPLETION, self.transport.shared.receives.has_arrivals());
         if is_idle && !waiting.intersects(wakeups) {
             return Ok(());
         }
@@ -354,8 +359,10 @@ impl<L: Link> Roce<L> {
     #[inline(never)]
     fn draft_inline(&mut self, slot: QpSlot, work: Inline) -> Result<&mut [u8], PostError> {
         self.transport.admit(slot, 1)?;
-        let draft = self.transport.shared.works.draft().ok_or(PostError::Full)?;
-        (draft.id, draft.flags, draft.len) = (work.id, work.flags, work.len as u32);
+        let draft = self.transport.shared.work_requests.draft().ok_or(PostError::Full)?;
+        draft.id = work.id;
+        draft.flags = work.flags;
+        draft.len = work.len as u32;
         draft.opcode = work.target.map_or(Opcode::Send, Opcode::Write);
         draft.data = Data::Inline([0; MAX_INLINE]);
         let Data::Inline(bytes) = &mut draft.data else { return Err(MISUSE) };

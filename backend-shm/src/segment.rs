@@ -153,7 +153,7 @@ impl<T: Atomics> Shared<T> {
 impl<T: Atomics> Deref for Shared<T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the mapping is page-aligned and large enough, and any bytes are a valid `T`.
         unsafe { self.0.start().cast().as_ref() }

@@ -7,7 +7,7 @@ pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 /// A `light` and a `heavy` order memory as two sequentially consistent fences would, provided
-/// that the process of the `light` has enrolled.
+/// that the process of the `light` has registered.
 #[cfg(not(all(test, loom)))]
 pub mod barrier {
     use std::sync::atomic::{Ordering, compiler_fence};
@@ -16,11 +16,11 @@ pub mod barrier {
     use rustix::thread::{MembarrierCommand, membarrier};
 
     /// Returns whether this process can take either side.
-    pub fn enroll() -> bool {
+    pub fn register() -> bool {
         membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn light() {
         compiler_fence(Ordering::SeqCst);
     }
@@ -43,15 +43,15 @@ pub mod barrier {
     use std::cell::Cell;
     use std::sync::atomic::Ordering;
 
-    thread_local!(static IS_ENROLLED: Cell<bool> = const { Cell::new(false) });
+    thread_local!(static IS_REGISTERED: Cell<bool> = const { Cell::new(false) });
 
-    pub fn enroll() -> bool {
-        IS_ENROLLED.set(true);
+    pub fn register() -> bool {
+        IS_REGISTERED.set(true);
         true
     }
 
     pub fn light() {
-        if IS_ENROLLED.get() {
+        if IS_REGISTERED.get() {
             super::fence(Ordering::SeqCst);
         }
     }

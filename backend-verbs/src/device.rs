@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, LinkKind, MemoryKeys,
     MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    SendCompletion, Wakeups, Work, WorkId,
+    SendCompletion, Wakeups, Work, WrId,
 };
 use rclink::{Access, Config, Descriptor, Error, Fault, Instant, SetupError};
 
@@ -92,7 +92,7 @@ impl fmt::Debug for Verbs {
 }
 
 // SAFETY: the NIC checks every access against a registration, and verbs promises that it has
-// finished with a work once that or a later one completes, or once the QP or the region is
+// finished with a work request once that or a later one completes, or once the QP or the region is
 // destroyed. Each slot and each reported length is checked here.
 unsafe impl DeviceOps for Verbs {
     fn info(&self) -> DeviceInfo {
@@ -100,7 +100,7 @@ unsafe impl DeviceOps for Verbs {
         if let Some(queues) = &self.queues {
             let template = &queues.qps.template;
             info.max_inline = template.limits.inline;
-            info.max_spans = template.limits.spans;
+            info.max_spans = template.limits.sges;
             info.mtu = template.route.address.mtu;
         }
         info
@@ -222,24 +222,24 @@ unsafe impl DeviceOps for Verbs {
         unsafe { queues.receives.post(buffers, &mut queues.qps) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn poll_receive(&mut self) -> Option<Arrival> {
         self.sender.ring();
         let queues = self.queues.as_mut()?;
         if let Some(per_qp) = queues.receives.per_qp() {
-            per_qp.find_arrival(&mut queues.receive_cq, &mut queues.qps).then_some(())?;
+            per_qp.find_completion(&mut queues.receive_cq, &mut queues.qps).then_some(())?;
         }
         let (entry, more) = queues.receive_cq.take()?;
         Some(queues.receives.arrival(entry, more))
     }
 
-    #[inline(always)]
+    #[inline]
     fn poll_send(&mut self) -> Option<SendCompletion> {
         self.sender.ring();
         let (entry, _) = self.queues.as_mut()?.send_cq.take()?;
         let status =
             if entry.status == IBV_WC_SUCCESS { Ok(()) } else { Err(send_fault(entry.status)) };
-        Some(SendCompletion::new(WorkId::new(entry.wr_id), status))
+        Some(SendCompletion::new(WrId::new(entry.wr_id), status))
     }
 
     fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {

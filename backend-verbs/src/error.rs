@@ -83,7 +83,7 @@ pub const fn invalid(step: &'static str, remedy: &'static str) -> SetupError {
     SetupError::new(SetupErrorKind::Invalid, step, remedy)
 }
 
-/// Why a work failed.
+/// Why a work request failed.
 #[cold]
 pub const fn send_fault(status: ibv_wc_status) -> Fault {
     match status {

@@ -50,13 +50,11 @@ macro_rules! name {
 
         impl $name {
             /// Wraps the integer.
-            #[inline(always)]
             pub const fn new(value: $int) -> Self {
                 Self(value $(& $mask)?)
             }
 
             /// The integer.
-            #[inline(always)]
             pub const fn get(self) -> $int {
                 self.0
             }

@@ -12,12 +12,12 @@ impl Slot {
     /// No pool is large enough to have it.
     pub(crate) const OUT_OF_RANGE: Self = Self(NonZeroU16::MAX);
 
-    #[inline(always)]
+    #[inline]
     pub(crate) const fn new(index: usize) -> Self {
         Self(NonZeroU16::MIN.saturating_add(index as u16))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) const fn index(self) -> usize {
         self.0.get() as usize - 1
     }

@@ -6,7 +6,7 @@ struct Guard<'a, T, F: FnOnce(&mut T)> {
 }
 
 impl<T, F: FnOnce(&mut T)> Drop for Guard<'_, T, F> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         if let Some(repair) = self.repair.take() {
             repair(self.subject);
@@ -15,7 +15,7 @@ impl<T, F: FnOnce(&mut T)> Drop for Guard<'_, T, F> {
 }
 
 /// Runs `action`, and `repair` only if that unwinds.
-#[inline(always)]
+#[inline]
 pub fn guarded<T, R>(
     subject: &mut T,
     action: impl FnOnce(&mut T) -> R,

@@ -16,7 +16,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use rclink::transport::{Endpoint, RcIface};
 use rclink::{Config, Descriptor, Peer, SetupError, SetupErrorKind};
-use rclink_loopback::Bell;
+use rclink_loopback::Notifier;
 pub use rclink_loopback::{Fabric, Faulty, Feature, Loopback, Odds};
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -116,14 +116,14 @@ pub fn port(fabric: &Fabric, config: &Config) -> Result<Loopback, SetupError> {
         SetupError::new(SetupErrorKind::Exhausted, "creating an eventfd", "raise `ulimit -n`")
             .with_os_error(errno.raw_os_error())
     })?;
-    port.set_bell(EventCounter(counter))?;
+    port.set_notifier(EventCounter(counter))?;
     Ok(port)
 }
 
 struct EventCounter(OwnedFd);
 
 /// A write fails only if the counter is readable already, and a read only if it is clear.
-impl Bell for EventCounter {
+impl Notifier for EventCounter {
     fn descriptor(&self) -> Descriptor {
         Descriptor::new(self.0.as_raw_fd())
     }

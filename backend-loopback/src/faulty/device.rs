@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
     MemorySlot, Opcode, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    SendCompletion, Wakeups, Work, WorkFlags, WorkId,
+    SendCompletion, Wakeups, Work, WorkFlags, WrId,
 };
 use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
@@ -17,10 +17,10 @@ const fn injected(step: &'static str) -> SetupError {
     SetupError::new(SetupErrorKind::Device, step, "the fault wrapper was told to fail this step")
 }
 
-/// What the wrapper needs to know of a work, however it is posted.
+/// What the wrapper needs to know of a work request, however it is posted.
 #[derive(Clone, Copy)]
 struct Summary {
-    id: WorkId,
+    id: WrId,
     flags: WorkFlags,
     is_send: bool,
 }
@@ -40,7 +40,7 @@ impl State {
         self.posts_to_refuse -= u32::from(scripted);
         let refuses = scripted || self.posts_blocked || self.dice.queue_is_full();
         self.tally.refused += u64::from(refuses);
-        self.owes_retry |= refuses;
+        self.retry_pending |= refuses;
         refuses
     }
 
@@ -53,8 +53,8 @@ impl State {
 
     /// Whether the next `tick` or poll has something that the wrapped device knows nothing of.
     fn has_news(&self) -> bool {
-        let completion = self.doomed.has_flushed() || self.stale.has_next();
-        self.owes_wakeup
+        let completion = self.scheduled_failure.has_flushed() || self.stale.has_next();
+        self.wakeup_pending
             || self.device_failure
             || !self.qp_failures.is_empty()
             || completion && !self.completions.held
@@ -62,11 +62,11 @@ impl State {
 }
 
 impl<D: DeviceOps> Faulty<D> {
-    /// Decides the fate of `works`, and calls `post` if they are to reach the device.
+    /// Decides the fate of `work_requests`, and calls `post` if they are to reach the device.
     fn intercept(
         &mut self,
         slot: QpSlot,
-        works: impl ExactSizeIterator<Item = Summary> + Clone,
+        work_requests: impl ExactSizeIterator<Item = Summary> + Clone,
         post: impl FnOnce(&mut Self) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
         let state = self.state.get_mut();
@@ -77,22 +77,24 @@ impl<D: DeviceOps> Faulty<D> {
             self.inner.stop_qp(slot);
             return Err(PostError::Failed(fault));
         }
-        if !state.doomed.is(slot) {
+        if !state.scheduled_failure.is(slot) {
             post(self)?;
-        } else if !state.doomed.swallow(works.clone().map(|work| work.id)) {
+        } else if !state.scheduled_failure.swallow(work_requests.clone().map(|work| work.id)) {
             return Err(PostError::Full);
         }
 
         let state = self.state.get_mut();
-        for work in works.clone() {
-            state.tally.works += 1;
+        for work in work_requests.clone() {
+            state.tally.work_requests += 1;
             state.tally.sends += u64::from(work.is_send);
             state.tally.fenced += u64::from(work.flags.contains(WorkFlags::FENCE));
             state.tally.signaled += u64::from(work.flags.contains(WorkFlags::SIGNALED));
             state.stale.posted(slot, work.id);
         }
-        if let Some(last) = works.last().filter(|last| last.flags.contains(WorkFlags::SIGNALED)) {
-            state.doomed.posted(slot, last.id);
+        if let Some(last) =
+            work_requests.last().filter(|last| last.flags.contains(WorkFlags::SIGNALED))
+        {
+            state.scheduled_failure.posted(slot, last.id);
         }
         state.maybe_fail_qp(slot);
         Ok(())
@@ -100,10 +102,11 @@ impl<D: DeviceOps> Faulty<D> {
 }
 
 // SAFETY: the wrapped device keeps the contract, and the wrapper adds nothing that breaks it.
-// - It touches memory only to rewrite an atomic's reply, before that work is reported.
-// - It reports a work only once the wrapped device has, or if the work never reached the device
-//   and all before it have been reported, or if its QP is destroyed and its id is not in use.
-// - It passes on each arrival once, and at most empties it.
+// - It touches memory only to rewrite an atomic's reply, before that work request is reported.
+// - It reports a work request only once the wrapped device has, or if the work never reached the
+//   device and all before it have been reported, or if its QP is destroyed and its id is not in
+//   use.
+// - It passes on each receive completion once, and at most empties it.
 unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
     fn info(&self) -> DeviceInfo {
         self.mask(self.inner.info())
@@ -114,8 +117,8 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         state.setup_step("opening the device")?;
         self.inner.open(config, queues)?;
         // The ids of earlier work could pass for those of work to come.
-        state.stale.forget_works();
-        state.doomed.forget_works();
+        state.stale.forget_wrs();
+        state.scheduled_failure.forget_wrs();
         self.receives_in_place =
             self.inner.info().features.contains(DeviceFeatures::RECEIVES_IN_PLACE);
         self.completes_on_post = self.info().features.contains(DeviceFeatures::COMPLETES_ON_POST);
@@ -128,7 +131,8 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         state.teardown_step("closing the device")?;
         self.inner.close()?;
         self.replies.closed();
-        (state.tally.qps, state.tally.registrations) = (0, 0);
+        state.tally.qps = 0;
+        state.tally.registrations = 0;
         Ok(())
     }
 
@@ -207,7 +211,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         self.inner.destroy_qp(slot)?;
         state.completions.must_empty = true;
         self.replies.destroyed(slot);
-        state.doomed.destroyed(slot);
+        state.scheduled_failure.destroyed(slot);
         state.stale.destroyed(slot);
         state.qp_failures.retain(|(failed, _)| *failed != slot);
         state.tally.qps = state.tally.qps.saturating_sub(1);
@@ -240,11 +244,11 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
             state.posts_to_refuse = 1;
         }
         let is_refused = state.posts_to_refuse > 0 || state.posts_blocked;
-        if is_refused || state.post_failure.is_running() || state.doomed.is(slot) {
+        if is_refused || state.post_failure.is_running() || state.scheduled_failure.is(slot) {
             return Err(fill);
         }
         self.inner.try_send(slot, header, len, fill)?;
-        state.tally.works += 1;
+        state.tally.work_requests += 1;
         state.tally.sends += 1;
         state.tally.completed_on_post += 1;
         state.maybe_fail_qp(slot);
@@ -265,7 +269,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
                 return unsafe { inner.post(slot, batch) };
             }
             let signaled = replies.signaled(batch)?;
-            // SAFETY: the caller's promise, for the same spans.
+            // SAFETY: the caller's promise, for the same SGEs.
             unsafe { inner.post(slot, &signaled) }?;
             replies.posted(slot, batch);
             Ok(())
@@ -307,7 +311,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
             state.tally.replayed += 1;
             return Some(stale);
         }
-        if let Some(flushed) = state.doomed.next_flushed() {
+        if let Some(flushed) = state.scheduled_failure.next_flushed() {
             return Some(flushed);
         }
         loop {
@@ -316,7 +320,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
                 self.replies.saw_empty();
                 return None;
             };
-            if let Some(slot) = state.doomed.strike(&mut completion) {
+            if let Some(slot) = state.scheduled_failure.strike(&mut completion) {
                 self.inner.stop_qp(slot);
             }
             if self.replies.complete(&mut completion) {
@@ -327,7 +331,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
 
     fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
         let state = self.state.get_mut();
-        state.owes_wakeup = false;
+        state.wakeup_pending = false;
         if self.receives_in_place {
             // Such a device takes ticks with no poll between them to mean that receives are
             // disabled, and then does not keep a closed peer's last messages.
@@ -359,7 +363,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
     fn arm(&mut self, mut wakeups: Wakeups) -> Result<(), Error> {
         let state = self.state.get_mut();
         // These completions make room in the wrapper's own queues.
-        if self.replies.any_awaited() || state.doomed.awaits_victim() {
+        if self.replies.any_awaited() || state.scheduled_failure.awaits_victim() {
             wakeups |= Wakeups::SEND_COMPLETION;
         }
         // What is held must not keep a sleeper spinning.
@@ -367,10 +371,10 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
             wakeups -= Wakeups::SEND_COMPLETION;
         }
         if state.arrivals.held {
-            wakeups -= Wakeups::ARRIVAL;
+            wakeups -= Wakeups::RECEIVE_COMPLETION;
         }
         self.inner.arm(wakeups)?;
-        let has_room = !state.posts_blocked && core::mem::take(&mut state.owes_retry);
+        let has_room = !state.posts_blocked && core::mem::take(&mut state.retry_pending);
         if has_room || state.has_news() { Err(Error::TryAgain(Resource::Events)) } else { Ok(()) }
     }
 }

@@ -6,12 +6,13 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "FaultRates")]
 pub struct Odds {
     /// A post is refused as if the queue were full.
     pub full_queue: u32,
     /// A poll starts a run of up to 16 that find nothing.
     pub delay: u32,
-    /// A post dooms its QP, which then fails as [`Fault::Unreachable`](rclink::Fault::Unreachable).
+    /// A post schedules its QP to fail as [`Fault::Unreachable`](rclink::Fault::Unreachable).
     pub qp_death: u32,
 }
 

@@ -3,9 +3,9 @@
 #[allow(unsafe_code)]
 mod device;
 mod dice;
-mod doom;
 #[allow(unsafe_code)]
 mod replies;
+mod scheduled_failure;
 mod stale;
 
 use core::cell::RefCell;
@@ -16,8 +16,8 @@ use rclink::{Error, Fault, Resource};
 
 use dice::Dice;
 pub use dice::Odds;
-use doom::{DoomedQp, SpoiledQp};
 use replies::Replies;
+use scheduled_failure::{ScheduledFailure, SpoiledQp};
 use stale::Stale;
 
 /// A device with faults, drawn from a seed or set by a script.
@@ -63,7 +63,7 @@ pub struct Faulty<D> {
 pub enum Feature {
     /// Taking bytes while they are posted.
     Inline,
-    /// More than one span in a work.
+    /// More than one SGE in a work request.
     Gather,
     /// Atomics of either width.
     Atomics,
@@ -85,8 +85,8 @@ pub enum Feature {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Tally {
-    /// Works taken, of every kind.
-    pub works: u64,
+    /// Work requests taken, of every kind.
+    pub work_requests: u64,
     /// Those that were sends.
     pub sends: u64,
     /// Those sends that the device completed on post, with no work request.
@@ -120,15 +120,15 @@ struct State {
     posts_blocked: bool,
     posts_to_refuse: u32,
     /// A post was refused, and the iface has not been told to retry since.
-    owes_retry: bool,
+    retry_pending: bool,
     /// Something was let go that the wrapped device's descriptor will not announce.
-    owes_wakeup: bool,
+    wakeup_pending: bool,
     post_failure: Countdown<Fault>,
     setup_failure: Countdown<()>,
     teardown_refused: bool,
     qp_failures: heapless::Deque<(QpSlot, Fault), MAX_QP_FAILURES>,
     device_failure: bool,
-    doomed: DoomedQp,
+    scheduled_failure: ScheduledFailure,
     spoiled: SpoiledQp,
     stale: Stale,
 }
@@ -193,7 +193,7 @@ impl<D> Faulty<D> {
         self.state.borrow_mut().dice = Dice::new(seed, odds);
     }
 
-    /// Withholds send completions, or lets them through again. The work itself goes on.
+    /// Withholds send completions, or lets them through again. The work request itself goes on.
     pub fn hold_completions(&self, hold: bool) {
         self.change(|state| state.completions.held = hold);
     }
@@ -222,7 +222,7 @@ impl<D> Faulty<D> {
     /// Lets `skip` more signalled posts succeed, and ends the next with `fault`, as if only its
     /// acknowledgement were lost. What follows it on its QP is flushed.
     pub fn fail_completion(&self, skip: u32, fault: Fault) {
-        self.state.borrow_mut().doomed.countdown = Countdown::new(skip, fault);
+        self.state.borrow_mut().scheduled_failure.countdown = Countdown::new(skip, fault);
     }
 
     /// Lets `skip` more messages through, and turns the next into a receive that failed with
@@ -246,7 +246,8 @@ impl<D> Faulty<D> {
         self.state.borrow_mut().device_failure = true;
     }
 
-    /// Reports, with `status`, the last works of QPs that have been destroyed: up to 16, once.
+    /// Reports, with `status`, the last work requests of QPs that have been destroyed: up to 16,
+    /// once.
     pub fn replay_stale_completions(&self, status: Result<(), Fault>) {
         self.state.borrow_mut().stale.replay(status);
     }
@@ -265,7 +266,7 @@ impl<D> Faulty<D> {
     fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.borrow_mut();
         change(&mut state);
-        state.owes_wakeup = true;
+        state.wakeup_pending = true;
     }
 
     fn mask(&self, mut info: DeviceInfo) -> DeviceInfo {
@@ -280,7 +281,8 @@ impl<D> Faulty<D> {
             info.max_spans = 1;
         }
         if lacks(Feature::Atomics) {
-            (info.atomics32, info.atomics64) = (AtomicKinds::empty(), AtomicKinds::empty());
+            info.atomics32 = AtomicKinds::empty();
+            info.atomics64 = AtomicKinds::empty();
             info.features -= DeviceFeatures::CPU_ATOMICS;
         }
         if lacks(Feature::EmptyWrite) {
@@ -316,7 +318,7 @@ struct Gate {
 
 impl Gate {
     fn admits(&mut self, dice: &mut Dice, tally: &mut Tally) -> bool {
-        // A lull is always followed by a poll that gets through, whatever the odds.
+        // A lull is always followed by a poll that gets through, whatever the fault rates.
         if self.lull > 0 {
             self.lull -= 1;
         } else {

@@ -2,7 +2,7 @@
 
 use rclink::Fault;
 use rclink::device::{
-    DeviceKey, MemorySlot, Opcode, PostError, QpSlot, SendCompletion, Span, Work, WorkFlags, WorkId,
+    DeviceKey, MemorySlot, Opcode, PostError, QpSlot, SendCompletion, Sge, Work, WorkFlags, WrId,
 };
 
 /// The most atomics in flight, and the most works in a batch that has one.
@@ -22,15 +22,15 @@ pub struct Replies {
 #[derive(Debug)]
 struct Reply {
     slot: QpSlot,
-    id: WorkId,
-    span: Span,
+    id: WrId,
+    sge: Sge,
     /// The iface asked for this completion.
     wanted: bool,
-    /// Its QP has been destroyed, so the span is no longer ours to rewrite.
+    /// Its QP has been destroyed, so the SGE is no longer ours to rewrite.
     is_orphan: bool,
 }
 
-fn reply_span(work: &Work<'_>) -> Option<Span> {
+fn reply_sge(work: &Work<'_>) -> Option<Sge> {
     work.spans.first().copied().filter(|_| matches!(work.opcode, Opcode::Atomic(..)))
 }
 
@@ -48,7 +48,7 @@ impl Replies {
     }
 
     pub fn concerns(&self, batch: &[Work<'_>]) -> bool {
-        self.enabled && batch.iter().any(|work| reply_span(work).is_some())
+        self.enabled && batch.iter().any(|work| reply_sge(work).is_some())
     }
 
     /// The batch to post instead of `batch`.
@@ -60,8 +60,8 @@ impl Replies {
         let mut signaled = heapless::Vec::from_slice(batch).map_err(|_| REFUSED)?;
         let mut room = CAPACITY - self.awaited.len();
         for work in &mut signaled {
-            let Some(span) = reply_span(work) else { continue };
-            if self.home.is_none_or(|(_, key)| key != span.key) {
+            let Some(sge) = reply_sge(work) else { continue };
+            if self.home.is_none_or(|(_, key)| key != sge.key) {
                 return Err(REFUSED);
             }
             room = room.checked_sub(1).ok_or(PostError::Full)?;
@@ -74,7 +74,7 @@ impl Replies {
     pub fn posted(&mut self, slot: QpSlot, batch: &[Work<'_>]) {
         self.awaited.extend(batch.iter().filter_map(|work| {
             let wanted = work.flags.contains(WorkFlags::SIGNALED);
-            Some(Reply { slot, id: work.id, span: reply_span(work)?, wanted, is_orphan: false })
+            Some(Reply { slot, id: work.id, sge: reply_sge(work)?, wanted, is_orphan: false })
         }));
     }
 
@@ -83,15 +83,15 @@ impl Replies {
         let Some(index) = self.awaited.iter().position(|reply| reply.id == completion.id) else {
             return true;
         };
-        let Reply { span, wanted, is_orphan, .. } = self.awaited.remove(index);
+        let Reply { sge, wanted, is_orphan, .. } = self.awaited.remove(index);
         if is_orphan {
             completion.status = completion.status.and(Err(Fault::Flushed));
         }
         if completion.status.is_ok() && cfg!(target_endian = "little") {
-            // SAFETY: the wrapped device has just written this span, so it is in the home
-            // registration, which has not ended since. The work has not been reported and its QP
-            // exists, so nothing else touches the span yet.
-            unsafe { core::slice::from_raw_parts_mut(span.start.as_ptr(), span.len as usize) }
+            // SAFETY: the wrapped device has just written this SGE, so it is in the home
+            // registration, which has not ended since. The work request has not been reported and
+            // its QP exists, so nothing else touches the SGE yet.
+            unsafe { core::slice::from_raw_parts_mut(sge.start.as_ptr(), sge.len as usize) }
                 .reverse();
         }
         wanted || completion.status.is_err()

@@ -1,13 +1,13 @@
 //! Completions that outlive their QP.
 
 use rclink::Fault;
-use rclink::device::{QpSlot, SendCompletion, WorkId};
+use rclink::device::{QpSlot, SendCompletion, WrId};
 
-/// The ids of the last works posted, and of the last that belonged to destroyed QPs.
+/// The ids of the last work requests posted, and of the last that belonged to destroyed QPs.
 #[derive(Debug, Default)]
 pub struct Stale {
-    recent: heapless::Vec<(QpSlot, WorkId), REMEMBERED>,
-    orphans: heapless::Vec<WorkId, REMEMBERED>,
+    recent: heapless::Vec<(QpSlot, WrId), REMEMBERED>,
+    orphans: heapless::Vec<WrId, REMEMBERED>,
     replaying: Option<Result<(), Fault>>,
 }
 
@@ -21,7 +21,7 @@ fn remember<T>(list: &mut heapless::Vec<T, REMEMBERED>, item: T) {
 }
 
 impl Stale {
-    pub fn posted(&mut self, slot: QpSlot, id: WorkId) {
+    pub fn posted(&mut self, slot: QpSlot, id: WrId) {
         // To replay an id that is in use again would hand its memory back too early.
         self.orphans.retain(|orphan| *orphan != id);
         self.recent.retain(|(_, earlier)| *earlier != id);
@@ -37,7 +37,7 @@ impl Stale {
         });
     }
 
-    pub fn forget_works(&mut self) {
+    pub fn forget_wrs(&mut self) {
         self.recent.clear();
         self.orphans.clear();
     }

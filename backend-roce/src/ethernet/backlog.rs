@@ -26,7 +26,8 @@ impl Backlog {
     /// Returns whether there was room.
     pub fn push(&mut self, frame: &[u8]) -> bool {
         if self.is_empty() {
-            (self.start, self.end) = (0, 0);
+            self.start = 0;
+            self.end = 0;
         }
         let room = self.bytes.get_mut(self.end..).and_then(<[u8]>::split_first_chunk_mut::<2>);
         let (Some((prefix, room)), Ok(len)) = (room, u16::try_from(frame.len())) else {

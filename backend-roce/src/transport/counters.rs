@@ -25,7 +25,7 @@ pub struct Counters {
     pub timeouts: u32,
 }
 
-#[inline(always)]
+#[inline]
 pub const fn count(counter: &mut u32) {
     *counter = counter.wrapping_add(1);
 }

@@ -1,26 +1,27 @@
-//! Registered memory. Every packet finds its bytes here anew, so deregistering takes effect at once.
+//! Registered memory. Every packet finds its bytes here anew, so deregistering takes effect at
+//! once.
 
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use rclink::device::{
-    AtomicRequest, DeviceKey, MemorySlot, Opcode, RemoteAddress, Span, Work, read_shared,
+    AtomicRequest, DeviceKey, MemorySlot, Opcode, RemoteAddress, Sge, Work, read_shared,
     write_shared,
 };
 use rclink::storage::{Arena, Table};
 use rclink::{Access, Atomic, SetupError};
 
-use super::MAX_SPANS;
+use super::MAX_SGES;
 use crate::Seed;
 use crate::wire::Target;
 
 /// The bytes that an atomic acts on.
 pub const WORD: usize = size_of::<u64>();
 
-/// The local memory of a posted work.
+/// The local memory of a posted work request.
 #[derive(Default)]
 pub struct Loan {
-    spans: heapless::Vec<Span, MAX_SPANS, u8>,
+    sges: heapless::Vec<Sge, MAX_SGES, u8>,
     is_writable: bool,
 }
 
@@ -31,7 +32,7 @@ impl Loan {
     #[inline]
     pub unsafe fn of(work: &Work<'_>) -> Self {
         Self {
-            spans: heapless::Vec::from_slice(work.spans).unwrap_or_default(),
+            sges: heapless::Vec::from_slice(work.spans).unwrap_or_default(),
             is_writable: matches!(work.opcode, Opcode::Read(_) | Opcode::Atomic(..)),
         }
     }
@@ -139,11 +140,11 @@ impl Registrations {
         is_aligned.then(|| unsafe { AtomicRequest::from(atomic).execute(place) })
     }
 
-    /// Writes `bytes` at `offset` in a fetch's spans, if all the spans are registered.
+    /// Writes `bytes` at `offset` in a fetch's SGEs, if all the SGEs are registered.
     #[inline]
     pub fn fill(&self, loan: &Loan, offset: u32, bytes: &[u8]) -> Option<()> {
         let pieces = self.of_loan(loan, offset, bytes.len() as u32)?;
-        // SAFETY: the spans were lent for the device to write.
+        // SAFETY: the SGEs were lent for the device to write.
         loan.is_writable.then(|| unsafe { pieces.scatter(bytes) })
     }
 
@@ -156,18 +157,19 @@ impl Registrations {
         self.find(target.key, target.address, target.len as usize, access)
     }
 
-    /// The `len` bytes from `offset` in a work's spans, if all the spans are registered.
+    /// The `len` bytes from `offset` in a work request's SGEs, if all the SGEs are registered.
     #[inline]
     pub fn of_loan(&self, loan: &Loan, mut offset: u32, mut len: u32) -> Option<Pieces<'_>> {
         let mut pieces = Pieces::default();
-        for span in &loan.spans {
-            let address = span.start.addr().get() as u64;
-            let start = self.find(span.key, address, span.len as usize, Access::empty())?;
-            let skipped = offset.min(span.len);
-            let taken = len.min(span.len - skipped);
-            (offset, len) = (offset - skipped, len - taken);
+        for sge in &loan.sges {
+            let address = sge.start.addr().get() as u64;
+            let start = self.find(sge.key, address, sge.len as usize, Access::empty())?;
+            let skipped = offset.min(sge.len);
+            let taken = len.min(sge.len - skipped);
+            offset = offset - skipped;
+            len = len - taken;
             if taken > 0 {
-                // SAFETY: the offset is within the span, which is registered.
+                // SAFETY: the offset is within the SGE, which is registered.
                 pieces.push(unsafe { start.add(skipped as usize) }, taken as usize);
             }
         }
@@ -178,7 +180,7 @@ impl Registrations {
 /// Where the payload of one packet lies. While this lives, the memory cannot be deregistered.
 #[derive(Default)]
 pub struct Pieces<'a> {
-    pieces: heapless::Vec<NonNull<[u8]>, MAX_SPANS>,
+    pieces: heapless::Vec<NonNull<[u8]>, MAX_SGES>,
     len: usize,
     /// It is in a region, which another thread may be writing.
     is_exposed: bool,

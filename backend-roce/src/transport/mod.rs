@@ -7,13 +7,13 @@ mod counters;
 #[allow(unsafe_code)]
 mod memory;
 mod qp;
+mod ready_list;
 #[allow(unsafe_code)]
 mod receives;
 mod requester;
 mod responder;
-mod roster;
 mod settings;
-mod works;
+mod work_requests;
 
 use core::net::Ipv4Addr;
 
@@ -24,15 +24,15 @@ use rclink::device::{PostError, QpSlot, Queues};
 use rclink::storage::{Arena, Table};
 use rclink::{Config, Fault, Instant, SetupError};
 pub use settings::Settings;
-pub use works::{Data, MAX_INLINE, MAX_SPANS};
+pub use work_requests::{Data, MAX_INLINE, MAX_SGES};
 
 use self::counters::count;
 use self::memory::{Pieces, Registrations};
 use self::qp::Qp;
+use self::ready_list::ReadyList;
 use self::receives::Receives;
 use self::responder::Replies;
-use self::roster::Roster;
-use self::works::Works;
+use self::work_requests::WorkRequests;
 use crate::wire::Header;
 use crate::{Link, LinkInfo};
 
@@ -45,7 +45,7 @@ const BUDGET: usize = 64;
 pub struct Shared {
     pub settings: Settings,
     pub registrations: Registrations,
-    pub works: Works,
+    pub work_requests: WorkRequests,
     pub receives: Receives,
     pub counters: Counters,
 }
@@ -54,9 +54,9 @@ pub struct Transport {
     pub shared: Shared,
     pub qps: Table<Qp>,
     /// The QPs that may have something to send.
-    ready: Roster,
+    ready: ReadyList,
     /// The QPs that may have a timer running.
-    timed: Roster,
+    timed: ReadyList,
     now: Instant,
 }
 
@@ -83,9 +83,9 @@ impl Transport {
         let queues = Queues::of(config);
         Arena::table_bytes::<Qp>(queues.qps)
             + queues.qps * Replies::storage_bytes(Settings::read_depth(config))
-            + 2 * Roster::storage_bytes(queues.qps)
+            + 2 * ReadyList::storage_bytes(queues.qps)
             + Registrations::storage_bytes(queues.registrations)
-            + Works::storage_bytes(queues.send_completions)
+            + WorkRequests::storage_bytes(queues.send_completions)
             + Receives::storage_bytes(queues.receive_depth)
     }
 
@@ -99,22 +99,26 @@ impl Transport {
             shared: Shared {
                 settings,
                 registrations: Registrations::new(arena, queues.registrations)?,
-                works: Works::new(arena, queues.send_completions)?,
+                work_requests: WorkRequests::new(arena, queues.send_completions)?,
                 receives: Receives::new(arena, queues.receive_depth)?,
                 counters: Counters::default(),
             },
             qps,
-            ready: Roster::new(arena, queues.qps)?,
-            timed: Roster::new(arena, queues.qps)?,
+            ready: ReadyList::new(arena, queues.qps)?,
+            timed: ReadyList::new(arena, queues.qps)?,
             now: Instant::default(),
         })
     }
 
-    /// Checks that a QP can take `works` more.
+    /// Checks that a QP can take `work_requests` more.
     #[inline]
-    pub fn admit(&self, slot: QpSlot, works: usize) -> Result<(), PostError> {
+    pub fn admit(&self, slot: QpSlot, work_requests: usize) -> Result<(), PostError> {
         match self.qps.get(slot.index()).map(|qp| qp.state) {
-            Some(State::Connected | State::Failed) if works <= self.shared.works.vacant() => Ok(()),
+            Some(State::Connected | State::Failed)
+                if work_requests <= self.shared.work_requests.vacant() =>
+            {
+                Ok(())
+            }
             Some(State::Connected | State::Failed) => Err(PostError::Full),
             _ => Err(PostError::Failed(Fault::LocalOperation)),
         }

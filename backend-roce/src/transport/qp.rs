@@ -86,14 +86,16 @@ impl Qp {
         let generation = if GENERATIONS.contains(&generation) { generation } else { 1 };
         let first = Psn::new(seed.draw());
         self.number = QpNumber::new(generation << SLOT_BITS | u32::from(slot.get()));
-        (self.state, self.peer) = (State::Created, Peer::default());
+        self.state = State::Created;
+        self.peer = Peer::default();
         self.requester = Requester::new(first.into(), settings);
         self.responder.restart(Seq::default());
         QpIdentity::new(self.number, first)
     }
 
     pub fn connect(&mut self, peer: Peer, first: Seq) {
-        (self.state, self.peer) = (State::Connected, peer);
+        self.state = State::Connected;
+        self.peer = peer;
         self.responder.restart(first);
     }
 
@@ -103,11 +105,11 @@ impl Qp {
         number == self.number && source == self.peer.address && !source.is_unspecified()
     }
 
-    /// Enters the error state. The oldest work ends with `fault`, and the rest are flushed.
+    /// Enters the error state. The oldest work request ends with `fault`, and the rest are flushed.
     #[cold]
     pub fn fail(&mut self, fault: Fault, shared: &mut Shared) {
         self.state = State::Failed;
-        self.requester.flush(fault, &mut shared.works);
+        self.requester.flush(fault, &mut shared.work_requests);
         self.responder.stop(&mut shared.receives);
     }
 
@@ -118,7 +120,7 @@ impl Qp {
 
     #[inline]
     pub fn post_draft(&mut self, shared: &mut Shared) {
-        self.requester.post_draft(&self.peer, &mut shared.works);
+        self.requester.post_draft(&self.peer, &mut shared.work_requests);
         if self.state != State::Connected {
             self.fail(Fault::Flushed, shared);
         }

@@ -127,7 +127,9 @@ impl Receives {
     /// Forgets the pool and all its buffers. No message may be under way.
     pub fn clear(&mut self) {
         while self.take_arrival().is_some() {}
-        (self.pool, self.empty_len, self.held) = (ReceivePool::default(), 0, 0);
+        self.pool = ReceivePool::default();
+        self.empty_len = 0;
+        self.held = 0;
     }
 
     fn after(&self, index: usize) -> usize {

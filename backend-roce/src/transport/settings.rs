@@ -22,7 +22,7 @@ pub struct Settings {
     pub shortest_wait: u32,
     pub longest_wait: u32,
     /// How long the waits may add up to before the peer counts as dead.
-    pub patience: u64,
+    pub timeout: u64,
     pub not_ready_delay: RnrTimer,
     pub not_ready_retries: Option<u8>,
 }
@@ -48,7 +48,7 @@ impl Settings {
             read_depth: Self::read_depth(config),
             shortest_wait: SHORTEST_WAIT_NANOS.min(longest_wait),
             longest_wait,
-            patience: timeout.saturating_mul(u64::from(config.retry_count) + 1),
+            timeout: timeout.saturating_mul(u64::from(config.retry_count) + 1),
             not_ready_delay: RnrTimer::nearest(config.rnr_timeout),
             not_ready_retries: Some(config.rnr_retry_count).filter(|&count| count < NO_RNR_LIMIT),
         }

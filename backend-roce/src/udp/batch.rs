@@ -106,7 +106,8 @@ impl Batch {
                 Err(_) => 1,
             };
         }
-        (self.start, self.end) = (0, 0);
+        self.start = 0;
+        self.end = 0;
     }
 
     /// Replaces its datagrams with those that wait in the socket.

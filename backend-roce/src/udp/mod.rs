@@ -99,11 +99,14 @@ fn describe(address: Ipv4Addr, mtu: Mtu, receive_buffer: usize) -> LinkInfo {
     info.window = (receive_buffer / (2 * mtu.bytes() + 1024)).clamp(2, MAX_WINDOW) as u16;
     let performance = &mut info.performance;
     // Fitted to `rclink perf` over loopback, on a 2.6 GHz Xeon.
-    (performance.latency_ns, performance.overhead_ns) = (2_400, 1_700);
+    performance.latency_ns = 2_400;
+    performance.overhead_ns = 1_700;
     let packet = mtu.bytes() as u32;
     let rate = packet * 1000 / (performance.overhead_ns + packet / 6);
-    (performance.bandwidth_mb_s, performance.copy_mb_s) = (rate, 10_000);
-    (performance.rma_mb_s, performance.own_memory_mb_s) = (rate, rate);
+    performance.bandwidth_mb_s = rate;
+    performance.copy_mb_s = 10_000;
+    performance.rma_mb_s = rate;
+    performance.own_memory_mb_s = rate;
     performance.registration_ns = 100;
     info
 }

@@ -20,7 +20,7 @@ pub use packet::{Answer, Header, Kind, Part, Refusal, Target};
 pub use sequence::Seq;
 
 /// Takes a field from the front of `bytes`.
-#[inline(always)]
+#[inline]
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     let (field, rest) = bytes.split_first_chunk()?;
     *bytes = rest;
@@ -28,7 +28,7 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
 }
 
 /// Writes a field at the front of `room`, if it fits, and moves past it.
-#[inline(always)]
+#[inline]
 fn put<const N: usize>(room: &mut &mut [u8], field: [u8; N]) {
     if let Some((place, rest)) = core::mem::take(room).split_first_chunk_mut() {
         *place = field;

@@ -5,18 +5,18 @@
 //! connect, or for the answers to its requests.
 
 use rclink::Fault;
-use rclink::device::{Opcode, PostError, QpSlot, SendCompletion, Span, WorkFlags, WorkId};
+use rclink::device::{Opcode, PostError, QpSlot, SendCompletion, Sge, WorkFlags, WrId};
 
 use super::Shm;
 use super::qp::Phase;
-use crate::link::Farewell;
-use crate::memory::spans;
+use crate::link::CloseReason;
+use crate::memory::sges;
 use crate::ring::Position;
 
-/// A work, and how far it has come.
+/// A work request, and how far it has come.
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
-    pub id: WorkId,
+    pub id: WrId,
     pub flags: WorkFlags,
     pub opcode: Opcode,
     pub len: usize,
@@ -31,41 +31,42 @@ pub struct Job {
 #[derive(Debug)]
 pub struct Queued {
     pub job: Job,
-    spans: heapless::Vec<Span, { spans::MAX }>,
+    sges: heapless::Vec<Sge, { sges::MAX }>,
 }
 
 impl Job {
-    pub const fn new(id: WorkId, flags: WorkFlags, opcode: Opcode, len: usize) -> Self {
+    pub const fn new(id: WrId, flags: WorkFlags, opcode: Opcode, len: usize) -> Self {
         Self { id, flags, opcode, len, issued: 0, settled: 0, oldest: 0 }
     }
 
     pub const fn finish(&mut self) {
-        (self.issued, self.settled) = (self.len, self.len);
+        self.issued = self.len;
+        self.settled = self.len;
     }
 }
 
 impl Shm {
-    /// Checks that the QP takes `works` more, and brings its phase up to date.
+    /// Checks that the QP takes `work_requests` more, and brings its phase up to date.
     #[inline]
-    pub(super) fn admit(&mut self, slot: QpSlot, works: usize) -> Result<(), PostError> {
+    pub(super) fn admit(&mut self, slot: QpSlot, work_requests: usize) -> Result<(), PostError> {
         match self.phase(slot) {
             Phase::Vacant | Phase::New => return Err(PostError::Failed(Fault::LocalOperation)),
             Phase::Connecting => self.meet_peer(slot),
             _ => {}
         }
         let qp = &self.qps[slot.index()];
-        let has_room = qp.backlog.len() + works <= self.send_depth;
+        let has_room = qp.backlog.len() + work_requests <= self.send_depth;
         if !qp.backlog.is_empty() {
             self.advance(slot);
-        } else if let Some(farewell) = qp.farewell() {
-            self.end(slot, farewell.fault());
+        } else if let Some(close_reason) = qp.close_reason() {
+            self.end(slot, close_reason.fault());
         }
         has_room.then_some(()).ok_or(PostError::Failed(Fault::LocalOperation))
     }
 
-    /// Reports a work that has just been posted, or else queues it.
+    /// Reports a work request that has just been posted, or else queues it.
     #[inline]
-    pub(super) fn conclude(&mut self, slot: QpSlot, job: Job, spans: &[Span], is_issued: bool) {
+    pub(super) fn conclude(&mut self, slot: QpSlot, job: Job, sges: &[Sge], is_issued: bool) {
         let qp = &mut self.qps[slot.index()];
         match qp.phase {
             Phase::Failed(_) => self.flush(slot, job.id),
@@ -73,22 +74,23 @@ impl Shm {
                 self.succeed(&job);
             }
             _ => {
-                qp.backlog.push_back(Queued { job, spans: spans.iter().copied().collect() });
+                qp.backlog.push_back(Queued { job, sges: sges.iter().copied().collect() });
                 qp.issued += usize::from(is_issued);
                 self.keep_busy(slot);
             }
         }
     }
 
-    /// Starts as much of the QP's next work as can be, and returns whether that is all of it.
+    /// Starts as much of the QP's next work request as can be, and returns whether that is all of
+    /// it.
     #[inline]
-    pub(super) fn issue(&mut self, slot: QpSlot, job: &mut Job, spans: &[Span]) -> bool {
-        match self.try_issue(slot, job, spans) {
+    pub(super) fn issue(&mut self, slot: QpSlot, job: &mut Job, sges: &[Sge]) -> bool {
+        match self.try_issue(slot, job, sges) {
             Ok(is_issued) => is_issued,
             Err(fault) => {
                 // Earlier work ends first. This will have failed again by then.
                 if self.qps[slot.index()].issued == 0 || fault == Fault::Protocol {
-                    self.fail_work(slot, fault);
+                    self.fail_oldest_wr(slot, fault);
                 }
                 false
             }
@@ -97,18 +99,18 @@ impl Shm {
 
     /// Moves a QP's backlog on as far as it can go.
     pub(super) fn advance(&mut self, slot: QpSlot) {
-        // Before the answers are read, so that none is missed that came before the farewell.
-        if let Some(farewell) = self.qps[slot.index()].farewell() {
-            self.end(slot, farewell.fault());
+        // Before the answers are read, so that none is missed that came before the close reason.
+        if let Some(close_reason) = self.qps[slot.index()].close_reason() {
+            self.end(slot, close_reason.fault());
         }
         loop {
             if let Err(fault) = self.retire(slot) {
-                return self.fail_work(slot, fault);
+                return self.fail_oldest_wr(slot, fault);
             }
             let qp = &self.qps[slot.index()];
-            let Some(Queued { job, spans }) = qp.backlog.get(qp.issued) else { return };
-            let (mut job, spans) = (*job, spans.clone());
-            let is_issued = self.issue(slot, &mut job, &spans);
+            let Some(Queued { job, sges }) = qp.backlog.get(qp.issued) else { return };
+            let (mut job, sges) = (*job, sges.clone());
+            let is_issued = self.issue(slot, &mut job, &sges);
             let qp = &mut self.qps[slot.index()];
             let Some(queued) = qp.backlog.get_mut(qp.issued) else { return };
             queued.job = job;
@@ -119,11 +121,11 @@ impl Shm {
         }
     }
 
-    /// Collects answers, and reports the works at the front of the backlog that have ended.
+    /// Collects answers, and reports the work requests at the front of the backlog that have ended.
     fn retire(&mut self, slot: QpSlot) -> Result<(), Fault> {
         let index = slot.index();
-        while let Some(&Queued { mut job, ref spans }) = self.qps[index].backlog.front() {
-            self.collect(slot, &mut job, spans)?;
+        while let Some(&Queued { mut job, ref sges }) = self.qps[index].backlog.front() {
+            self.collect(slot, &mut job, sges)?;
             let qp = &mut self.qps[index];
             qp.backlog[0].job = job;
             let has_met = qp.route.as_ref().is_some_and(|route| route.has_met());
@@ -150,16 +152,20 @@ impl Shm {
         }
     }
 
-    /// Fails a QP for the sake of its oldest work, which then carries the fault.
+    /// Fails a QP for the sake of its oldest work request, which then carries the fault.
     #[cold]
-    pub(super) fn fail_work(&mut self, slot: QpSlot, fault: Fault) {
+    pub(super) fn fail_oldest_wr(&mut self, slot: QpSlot, fault: Fault) {
         let is_peers = fault == Fault::Protocol;
-        self.stop(slot, fault, if is_peers { Farewell::BadProtocol } else { Farewell::Quiet });
+        self.stop(
+            slot,
+            fault,
+            if is_peers { CloseReason::BadProtocol } else { CloseReason::Quiet },
+        );
     }
 
-    /// Reports a work of a QP that has failed.
+    /// Reports a work request of a QP that has failed.
     #[cold]
-    pub(super) fn flush(&mut self, slot: QpSlot, id: WorkId) {
+    pub(super) fn flush(&mut self, slot: QpSlot, id: WrId) {
         if let Phase::Failed(fault) = &mut self.qps[slot.index()].phase {
             let fault = std::mem::replace(fault, Fault::Flushed);
             self.completions.push_back(SendCompletion::new(id, Err(fault)));

@@ -13,11 +13,14 @@ pub fn performance(has_kernel_copies: bool) -> Performance {
     performance.bandwidth_mb_s = pick(10_500, 21_000);
     performance.copy_mb_s = pick(25_000, 100_000);
     performance.own_memory_mb_s = pick(35_000, 40_000);
-    (performance.rma_mb_s, performance.rma_overhead_ns) = match has_kernel_copies {
-        true => (pick(19_000, 10_500), pick(900, 2800)),
+    if has_kernel_copies {
+        performance.rma_mb_s = pick(19_000, 10_500);
+        performance.rma_overhead_ns = pick(900, 2800);
+    } else {
         // Requests go through the ring.
-        false => (performance.bandwidth_mb_s / 10 * 9, 400),
-    };
+        performance.rma_mb_s = performance.bandwidth_mb_s / 10 * 9;
+        performance.rma_overhead_ns = 400;
+    }
     performance.cpu_copies = has_kernel_copies;
     // With the cache misses that a peer takes to check the new key.
     performance.registration_ns = pick(400, 300);

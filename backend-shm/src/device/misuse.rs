@@ -75,7 +75,8 @@ struct End {
 
 fn config() -> Config {
     let mut config = Config::small();
-    (config.max_endpoints, config.segment_size) = (SLOTS, SEGMENT as u32);
+    config.max_endpoints = SLOTS;
+    config.segment_size = SEGMENT as u32;
     config
 }
 
@@ -147,9 +148,15 @@ fn perform(ends: &mut [End; 2], who: usize, slot: QpSlot, call: Call) {
             while end.device.tick(Instant::from_nanos(u64::from(millis) * 1_000_000)).is_some() {}
             while end.device.poll_send().is_some() {}
         }
-        Call::Arm => (end.message, _) = (None, end.device.arm(Wakeups::all())),
+        Call::Arm => {
+            end.message = None;
+            _ = end.device.arm(Wakeups::all());
+        }
         Call::Stop => end.device.stop_qp(slot),
-        Call::Destroy => (end.message, _) = (None, end.device.destroy_qp(slot)),
+        Call::Destroy => {
+            end.message = None;
+            _ = end.device.destroy_qp(slot);
+        }
         Call::Deregister => end.end_access(|device| device.deregister(MemorySlot::new(0))),
         Call::Open => assert!(end.device.open(&config(), &Queues::of(&config())).is_err()),
         Call::Close => {

@@ -84,7 +84,7 @@ fn check_no_lost_wakeup(is_watched: bool) {
         let is_woken = sender.join().unwrap();
         assert!(is_woken || !sleeps, "it sleeps through a message");
         if doorbell.has_rung() {
-            doorbell.answer(|button| poller.promote(qps, QpSlot::new(button as u16)));
+            doorbell.answer(|doorbell_bit| poller.promote(qps, QpSlot::new(doorbell_bit as u16)));
         }
         assert_eq!(poller.advance(qps), Some(slot), "a ring with a message is not polled");
     });
@@ -97,7 +97,7 @@ fn a_message_wakes_a_receiver_whose_senders_fence() {
 
 #[test]
 fn a_message_wakes_a_receiver_that_pays_with_a_heavy_barrier() {
-    barrier::enroll();
+    barrier::register();
     check_no_lost_wakeup(true);
 }
 
@@ -105,16 +105,16 @@ fn a_message_wakes_a_receiver_that_pays_with_a_heavy_barrier() {
 fn two_peers_that_ring_at_once_are_both_heard() {
     loom::model(|| {
         let doorbell = Arc::new(Doorbell::new());
-        let threads = [0, 1].map(|button| {
+        let threads = [0, 1].map(|doorbell_bit| {
             let doorbell = doorbell.clone();
-            thread::spawn(move || doorbell.ring(button))
+            thread::spawn(move || doorbell.ring(doorbell_bit))
         });
         let mut heard = [false; 2];
-        doorbell.answer(|button| heard[button] = true);
+        doorbell.answer(|doorbell_bit| heard[doorbell_bit] = true);
         let sleeps = doorbell.fall_asleep();
         let wakes = threads.map(|thread| thread.join().unwrap());
         assert!(!sleeps || wakes.contains(&true) || heard == [true; 2]);
-        doorbell.answer(|button| heard[button] = true);
+        doorbell.answer(|doorbell_bit| heard[doorbell_bit] = true);
         assert_eq!(heard, [true; 2]);
     });
 }
@@ -144,12 +144,12 @@ fn published() -> (Arc<Entry>, Grant) {
 }
 
 #[test]
-fn a_read_that_races_with_withdrawal_never_succeeds_with_later_bytes() {
+fn a_read_that_races_with_revocation_never_succeeds_with_later_bytes() {
     loom::model(|| {
         let ((entry, grant), memory) = (published(), Arc::new(AtomicU64::new(1)));
         let (owners_entry, owners_memory) = (entry.clone(), memory.clone());
         let owner = thread::spawn(move || {
-            owners_entry.withdraw();
+            owners_entry.revoke();
             owners_memory.store(2, Relaxed);
             owners_entry.publish(&Grant { version: grant.version.next(), address: 16, ..grant });
         });
@@ -174,7 +174,7 @@ fn no_write_touches_memory_that_its_owner_has_taken_back() {
             let write = |_| peers.1.with_mut(|word| unsafe { *word = 1 });
             peers.0.during(key, || peers_entry.read(key).map(write));
         });
-        entry.withdraw();
+        entry.revoke();
         if !shared.0.is_on(key) {
             // SAFETY: loom checks it.
             shared.1.with_mut(|word| unsafe { *word = 2 });

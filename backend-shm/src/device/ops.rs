@@ -18,18 +18,19 @@ use super::poller::Poller;
 use super::qp::Qp;
 use super::{Shm, address_prefix, estimates, parse_address};
 use crate::error::{failed, invalid};
-use crate::link::Farewell;
-use crate::memory::{request, spans};
+use crate::link::CloseReason;
+use crate::memory::{request, sges};
 use crate::ring::{Doorbell, Shape};
 use crate::sync::barrier;
 
 /// How long ending write access waits for a peer that is in the middle of a write.
-const WRITER_PATIENCE: Duration = Duration::from_millis(100);
+const WRITER_TIMEOUT: Duration = Duration::from_millis(100);
 
-// SAFETY: spans and requests are checked against the registry each time that they are touched, and
+// SAFETY: SGEs and requests are checked against the registry each time that they are touched, and
 // only within a call, so nothing is touched after `deregister` or `destroy_qp`. Peers check the
-// table, and `deregister` fails while one that passed the check is writing. An arrival's record is
-// released only in `poll_receive` and `arm`, and unmapped only in `destroy_qp` and `close`.
+// table, and `deregister` fails while one that passed the check is writing. A receive completion's
+// record is released only in `poll_receive` and `arm`, and unmapped only in `destroy_qp` and
+// `close`.
 unsafe impl DeviceOps for Shm {
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("shm");
@@ -38,11 +39,12 @@ unsafe impl DeviceOps for Shm {
             | DeviceFeatures::EMPTY_WRITE
             | DeviceFeatures::RECEIVES_IN_PLACE
             | DeviceFeatures::COMPLETES_ON_POST
-            | DeviceFeatures::LINGERING_WRITES
+            | DeviceFeatures::IRREVOCABLE_WRITES
             | DeviceFeatures::CPU_ATOMICS;
-        (info.atomics32, info.atomics64) = (AtomicKinds::all(), AtomicKinds::all());
+        info.atomics32 = AtomicKinds::all();
+        info.atomics64 = AtomicKinds::all();
         info.max_inline = self.segment_size as u32;
-        info.max_spans = spans::MAX as u8;
+        info.max_spans = sges::MAX as u8;
         info.max_read_depth = u8::MAX;
         info.performance = estimates::performance(self.links.kernel_copies);
         info
@@ -53,17 +55,17 @@ unsafe impl DeviceOps for Shm {
         if std::mem::replace(&mut self.was_opened, true) {
             return Err(invalid("opening a device", "it has been opened before; make another"));
         }
-        let qps = queues.qps.min(Doorbell::BUTTONS);
+        let qps = queues.qps.min(Doorbell::BITS);
         self.segment_size = config.segment_size as usize;
         self.shape = Shape::holding(request::OVERHEAD + self.segment_size);
         self.send_depth = queues.send_depth;
         let tries = u32::from(config.retry_count) + 1;
-        self.patience = config.timeout.map(|timeout| timeout.saturating_mul(tries));
+        self.connect_timeout = config.timeout.map(|timeout| timeout.saturating_mul(tries));
 
-        self.poller = Poller::new(qps, barrier::enroll());
+        self.poller = Poller::new(qps, barrier::register());
         self.qps.resize_with(qps, || Qp::vacant(&self.vacant));
         self.busy.reserve(qps);
-        self.pressed.reserve(qps);
+        self.rung.reserve(qps);
         self.events.reserve(qps);
         self.completions.reserve(queues.send_completions);
         self.staging.resize(self.segment_size, 0);
@@ -73,9 +75,10 @@ unsafe impl DeviceOps for Shm {
 
     fn close(&mut self) -> Result<(), SetupError> {
         // QPs first, so that peers find the device gone and not its keys wrong.
-        self.slots().for_each(|slot| _ = self.stop(slot, Fault::Flushed, Farewell::DeviceClosed));
+        self.slots()
+            .for_each(|slot| _ = self.stop(slot, Fault::Flushed, CloseReason::DeviceClosed));
         self.slots().for_each(|slot| self.destroy(slot));
-        self.registry.slots().for_each(|slot| _ = self.registry.withdraw(slot));
+        self.registry.slots().for_each(|slot| _ = self.registry.revoke(slot));
         self.registry.slots().try_for_each(|slot| self.deregister(slot))?;
         self.links.close();
         Ok(())
@@ -108,7 +111,7 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
-        if let Some(key) = self.registry.withdraw(slot)
+        if let Some(key) = self.registry.revoke(slot)
             && self.links.is_writing(key)
         {
             self.outwait_writers(key)?;
@@ -131,7 +134,7 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn stop_qp(&mut self, slot: QpSlot) {
-        self.stop(slot, Fault::Flushed, Farewell::Quiet);
+        self.stop(slot, Fault::Flushed, CloseReason::Quiet);
     }
 
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
@@ -201,12 +204,12 @@ unsafe impl DeviceOps for Shm {
 }
 
 impl Shm {
-    /// Waits, briefly, until no peer is writing with a `key` that has been withdrawn.
+    /// Waits, briefly, until no peer is writing with a `key` that has been revoked.
     #[cold]
     fn outwait_writers(&self, key: DeviceKey) -> Result<(), SetupError> {
         let started = time::Instant::now();
         while self.links.is_writing(key) {
-            if started.elapsed() > WRITER_PATIENCE {
+            if started.elapsed() > WRITER_TIMEOUT {
                 let remedy = "a peer has stopped in the middle of a write; retry later";
                 return Err(SetupError::new(SetupErrorKind::TryAgain, "ending access", remedy));
             }

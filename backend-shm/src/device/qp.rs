@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::backlog::Queued;
 use super::{Shm, parse_address};
 use crate::error::{failed, invalid};
-use crate::link::{Farewell, Host, LinkId};
+use crate::link::{CloseReason, Host, LinkId};
 use crate::ring::{Consumer, Doorbell, Holder, Producer, Ring};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Phase {
     Ready,
     /// The peer has gone. The QP fails once the messages that it left have been taken.
     Ending(Fault),
-    /// The next work ends with this fault.
+    /// The next work request ends with this fault.
     Failed(Fault),
 }
 
@@ -38,7 +38,7 @@ pub struct Qp {
     pub phase: Phase,
     pub number: QpNumber,
     pub route: Option<Route>,
-    /// The work that could not end when it was posted, and all that came after.
+    /// The work request that could not end when it was posted, and all that came after.
     pub backlog: VecDeque<Queued>,
     /// How many of the backlog's first are wholly in the ring, or done.
     pub issued: usize,
@@ -53,13 +53,13 @@ pub struct Qp {
 pub struct Route {
     pub link: LinkId,
     peer: QpNumber,
-    /// The peer's place on its doorbell.
-    button: usize,
+    /// The peer's bit on its doorbell.
+    doorbell_bit: usize,
     outgoing: Ring,
     incoming: Option<Ring>,
     holder: Holder,
     /// The peer has been told that `outgoing` is there.
-    is_announced: bool,
+    has_rung_peer: bool,
 }
 
 impl Route {
@@ -90,8 +90,8 @@ impl Qp {
 
     /// Whether the peer has stopped, if it ever connected.
     #[inline]
-    pub fn farewell(&self) -> Option<Farewell> {
-        Farewell::heard(self.route.as_ref()?.incoming.as_ref()?, self.number)
+    pub fn close_reason(&self) -> Option<CloseReason> {
+        CloseReason::read(self.route.as_ref()?.incoming.as_ref()?, self.number)
     }
 }
 
@@ -121,7 +121,7 @@ impl Shm {
         let backlog = VecDeque::with_capacity(self.send_depth);
         self.qps[slot.index()] =
             Qp { phase: Phase::New, number, backlog, ..Qp::vacant(&self.vacant) };
-        // There are no packets to number, so that field carries the QP's place on the doorbell.
+        // There are no packets to number, so that field carries the QP's bit on the doorbell.
         Ok(QpIdentity::new(number, Psn::new(slot.get().into())))
     }
 
@@ -130,9 +130,9 @@ impl Shm {
         if self.phase(slot) != Phase::New {
             return Err(invalid(STEP, "it is not new"));
         }
-        let (peer, button) = (path.qp.number, path.qp.first_psn.get() as usize);
+        let (peer, doorbell_bit) = (path.qp.number, path.qp.first_psn.get() as usize);
         let name = parse_address(&path.device)
-            .filter(|_| peer.get() != 0 && button < Doorbell::BUTTONS)
+            .filter(|_| peer.get() != 0 && doorbell_bit < Doorbell::BITS)
             .ok_or(invalid(STEP, "the address is not of this user's shared memory"))?;
         let host = Host {
             shape: self.shape,
@@ -157,11 +157,11 @@ impl Shm {
         qp.route = Some(Route {
             link,
             peer,
-            button,
+            doorbell_bit,
             outgoing,
             incoming: None,
             holder: Holder::default(),
-            is_announced: false,
+            has_rung_peer: false,
         });
         qp.phase = Phase::Connecting;
         self.meet_peer(slot);
@@ -189,10 +189,10 @@ impl Shm {
         let qp = &mut self.qps[slot.index()];
         let link = qp.route.as_ref().and_then(|route| self.links.get(route.link));
         let is_dead = link.is_none_or(|link| link.is_dead);
-        match qp.farewell() {
-            Some(Farewell::Quiet) | None if is_dead => self.end(slot, Fault::Unreachable),
-            Some(Farewell::Quiet) | None => {}
-            Some(farewell) => self.end(slot, farewell.fault()),
+        match qp.close_reason() {
+            Some(CloseReason::Quiet) | None if is_dead => self.end(slot, Fault::Unreachable),
+            Some(CloseReason::Quiet) | None => {}
+            Some(close_reason) => self.end(slot, close_reason.fault()),
         }
     }
 
@@ -201,11 +201,11 @@ impl Shm {
         let Some(route) = &mut qp.route else { return };
         let Some(link) = self.links.get(route.link) else { return };
         let Some(peer) = &link.peer else {
-            self.expects_greeting = true;
+            self.expects_hello = true;
             return;
         };
-        if !std::mem::replace(&mut route.is_announced, true) {
-            link.ring(route.button);
+        if !std::mem::replace(&mut route.has_rung_peer, true) {
+            link.ring(route.doorbell_bit);
         }
         match peer.channels.attach(route.peer, qp.number, &mut route.holder) {
             Ok(None) => {}
@@ -217,8 +217,8 @@ impl Shm {
                 qp.deadline = None;
                 self.poller.promote(&mut self.qps, slot);
             }
-            Err(Errno::RANGE) => self.fail(slot, Fault::Protocol, Farewell::BadProtocol),
-            Err(_) => self.fail(slot, Fault::Device, Farewell::BadOperation),
+            Err(Errno::RANGE) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
+            Err(_) => self.fail(slot, Fault::Device, CloseReason::BadOperation),
         }
     }
 
@@ -226,7 +226,7 @@ impl Shm {
         if let Some(route) = &self.qps[slot.index()].route
             && let Some(link) = self.links.get(route.link)
         {
-            link.ring(route.button);
+            link.ring(route.doorbell_bit);
         }
     }
 
@@ -242,8 +242,8 @@ impl Shm {
 
     /// Puts a QP in its error state, and tells the iface.
     #[cold]
-    pub(super) fn fail(&mut self, slot: QpSlot, fault: Fault, farewell: Farewell) {
-        if self.stop(slot, fault, farewell) && self.phase(slot) == Phase::Failed(fault) {
+    pub(super) fn fail(&mut self, slot: QpSlot, fault: Fault, close_reason: CloseReason) {
+        if self.stop(slot, fault, close_reason) && self.phase(slot) == Phase::Failed(fault) {
             // No work was there to carry the fault.
             self.events.push_back(DeviceEvent::QpFailed(slot, fault));
             self.wake_self();
@@ -251,16 +251,19 @@ impl Shm {
     }
 
     /// Puts a QP in its error state, and returns whether it was not there already.
-    pub(super) fn stop(&mut self, slot: QpSlot, fault: Fault, farewell: Farewell) -> bool {
+    pub(super) fn stop(&mut self, slot: QpSlot, fault: Fault, close_reason: CloseReason) -> bool {
         if let Phase::Vacant | Phase::Failed(_) = self.phase(slot) {
             return false;
         }
         let qp = &mut self.qps[slot.index()];
-        (qp.phase, qp.issued, qp.wanted, qp.deadline) = (Phase::Failed(fault), 0, None, None);
+        qp.phase = Phase::Failed(fault);
+        qp.issued = 0;
+        qp.wanted = None;
+        qp.deadline = None;
         qp.consumer = Consumer::new(self.vacant.clone(), 0);
         self.poller.remove(qp, slot);
         if let Some(route) = &qp.route {
-            farewell.say(&route.outgoing);
+            close_reason.publish(&route.outgoing);
         }
         self.ring_peer(slot);
         while let Some(queued) = self.qps[slot.index()].backlog.pop_front() {
@@ -273,7 +276,7 @@ impl Shm {
         if self.phase(slot) == Phase::Vacant {
             return;
         }
-        self.stop(slot, Fault::Flushed, Farewell::Quiet);
+        self.stop(slot, Fault::Flushed, CloseReason::Quiet);
         self.events.retain(|event| !matches!(event, DeviceEvent::QpFailed(qp, _) if *qp == slot));
         self.busy.retain(|busy| *busy != slot);
         let old = std::mem::replace(&mut self.qps[slot.index()], Qp::vacant(&self.vacant));

@@ -6,7 +6,7 @@ use rclink::Fault;
 use rclink::device::{Arrival, QpSlot};
 
 use super::Shm;
-use crate::link::Farewell;
+use crate::link::CloseReason;
 use crate::memory::request;
 use crate::ring::{Record, Tag};
 
@@ -69,10 +69,10 @@ impl Shm {
             match qp.consumer.take() {
                 Ok(Some(Record { kind: Tag::MESSAGE, body })) => match body.len() {
                     len if len <= self.segment_size => return Some(body),
-                    _ => self.fail(slot, Fault::LocalOperation, Farewell::BadOperation),
+                    _ => self.fail(slot, Fault::LocalOperation, CloseReason::BadOperation),
                 },
                 Ok(Some(record)) => self.serve(slot, record),
-                Ok(None) | Err(_) => self.fail(slot, Fault::Protocol, Farewell::BadProtocol),
+                Ok(None) | Err(_) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
             }
         }
         None
@@ -82,9 +82,11 @@ impl Shm {
         // SAFETY: the record has just been taken.
         match unsafe { request::serve(record, &self.registry) } {
             Ok(()) => self.release(slot),
-            Err(Fault::RemoteAccess) => self.fail(slot, Fault::Protocol, Farewell::BadAccess),
-            Err(Fault::RemoteOperation) => self.fail(slot, Fault::Protocol, Farewell::BadOperation),
-            Err(_) => self.fail(slot, Fault::Protocol, Farewell::BadProtocol),
+            Err(Fault::RemoteAccess) => self.fail(slot, Fault::Protocol, CloseReason::BadAccess),
+            Err(Fault::RemoteOperation) => {
+                self.fail(slot, Fault::Protocol, CloseReason::BadOperation)
+            }
+            Err(_) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
         }
     }
 

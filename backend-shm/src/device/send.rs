@@ -1,17 +1,17 @@
 //! Posting work, and all that touches its bytes.
 //!
-//! Spans come here only from `post`, whose caller lends them until their work has been reported.
+//! SGEs come here only from `post`, whose caller lends them until their work has been reported.
 
 use std::ptr::NonNull;
 
 use rclink::Fault;
-use rclink::device::{DeviceKey, Inline, Opcode, PostError, QpSlot, Span, Work, WorkFlags};
+use rclink::device::{DeviceKey, Inline, Opcode, PostError, QpSlot, Sge, Work, WorkFlags};
 
 use super::Shm;
 use super::backlog::Job;
 use super::qp::{Phase, Qp};
-use crate::link::Farewell;
-use crate::memory::{Remote, request, spans};
+use crate::link::CloseReason;
+use crate::memory::{Remote, request, sges};
 use crate::ring::{Reservation, Tag, lines_for};
 
 impl Shm {
@@ -86,7 +86,7 @@ impl Shm {
                     self.keep_busy(slot);
                     return Err(PostError::Full);
                 }
-                Err(fault) => self.fail(slot, fault, Farewell::BadProtocol),
+                Err(fault) => self.fail(slot, fault, CloseReason::BadProtocol),
             }
         }
         Ok(None)
@@ -103,10 +103,10 @@ impl Shm {
             }
         } else if let Phase::Connecting | Phase::Ready = self.phase(slot) {
             let staged = NonNull::from(&mut self.staging[..]).cast();
-            let spans = [Span::new(staged, job.len as u32, DeviceKey::default())];
+            let sges = [Sge::new(staged, job.len as u32, DeviceKey::default())];
             // SAFETY: the staging buffer is the device's own.
-            if let Err(fault) = unsafe { self.access(slot, &mut job, &spans) } {
-                self.fail_work(slot, fault);
+            if let Err(fault) = unsafe { self.access(slot, &mut job, &sges) } {
+                self.fail_oldest_wr(slot, fault);
             }
         }
         self.conclude(slot, job, &[], job.issued == job.len);
@@ -121,8 +121,8 @@ impl Shm {
         batch: &[Work<'_>],
     ) -> Result<(), PostError> {
         let is_valid = |work: &Work<'_>| {
-            let len = spans::len(work.spans);
-            work.spans.len() <= spans::MAX
+            let len = sges::len(work.spans);
+            work.spans.len() <= sges::MAX
                 && match work.opcode {
                     Opcode::Send => (1..=self.segment_size).contains(&len),
                     Opcode::Atomic(_, atomic) => len == atomic.width(),
@@ -134,7 +134,7 @@ impl Shm {
         }
         self.admit(slot, batch.len())?;
         for work in batch {
-            let mut job = Job::new(work.id, work.flags, work.opcode, spans::len(work.spans));
+            let mut job = Job::new(work.id, work.flags, work.opcode, sges::len(work.spans));
             let qp = &self.qps[slot.index()];
             let mut is_issued = false;
             if qp.issued == qp.backlog.len() {
@@ -150,12 +150,12 @@ impl Shm {
         &mut self,
         slot: QpSlot,
         job: &mut Job,
-        spans: &[Span],
+        sges: &[Sge],
     ) -> Result<bool, Fault> {
         let Qp { phase, ref mut producer, .. } = self.qps[slot.index()];
         let is_behind_requests = producer.held().is_some() && job.issued == 0;
         let (Phase::Connecting | Phase::Ready) = phase else { return Ok(false) };
-        if !self.registry.covers(spans) {
+        if !self.registry.covers(sges) {
             return Err(Fault::LocalOperation);
         }
         match job.opcode {
@@ -163,8 +163,8 @@ impl Shm {
             _ if is_behind_requests && job.flags.contains(WorkFlags::FENCE) => {}
             Opcode::Send => {
                 if let Some(record) = producer.reserve(job.len)? {
-                    // SAFETY: the spans are registered and lent, and the body is reserved.
-                    unsafe { spans::gather(spans, 0, record.body()) };
+                    // SAFETY: the SGEs are registered and lent, and the body is reserved.
+                    unsafe { sges::gather(sges, 0, record.body()) };
                     job.finish();
                     self.commit(slot, record, Tag::MESSAGE);
                 }
@@ -175,8 +175,8 @@ impl Shm {
                 if is_behind_requests
                     && job.len > self.chunk()
                     && self.remote(slot).is_some_and(|remote| !remote.needs_help(at)) => {}
-            // SAFETY: the spans are registered and lent.
-            _ => unsafe { self.access(slot, job, spans) }?,
+            // SAFETY: the SGEs are registered and lent.
+            _ => unsafe { self.access(slot, job, sges) }?,
         }
         Ok(job.issued == job.len)
     }
@@ -184,14 +184,14 @@ impl Shm {
     /// Carries out a read, write or atomic, or else requests as much of it as the ring holds.
     ///
     /// # Safety
-    /// The spans can be read and written.
+    /// The SGEs can be read and written.
     #[inline]
-    unsafe fn access(&mut self, slot: QpSlot, job: &mut Job, spans: &[Span]) -> Result<(), Fault> {
+    unsafe fn access(&mut self, slot: QpSlot, job: &mut Job, sges: &[Sge]) -> Result<(), Fault> {
         if job.issued == 0
             && self.qps[slot.index()].producer.held().is_none()
             && let Some(remote) = self.remote(slot)
             // SAFETY: the caller's promise.
-            && unsafe { remote.perform(job.opcode, spans, job.len) }?
+            && unsafe { remote.perform(job.opcode, sges, job.len) }?
         {
             job.finish();
         }
@@ -200,7 +200,7 @@ impl Shm {
             let producer = &mut self.qps[slot.index()].producer;
             let Some(record) = producer.reserve(record_len)? else { break };
             // SAFETY: the caller's promise, and the body is reserved.
-            let kind = unsafe { request::write(record.body(), job.opcode, spans, job.issued) };
+            let kind = unsafe { request::write(record.body(), job.opcode, sges, job.issued) };
             if job.issued == 0 {
                 job.oldest = producer.position();
             }
@@ -213,15 +213,15 @@ impl Shm {
 
     /// Takes the answers that have come to a job's requests.
     #[inline]
-    pub(super) fn collect(&self, slot: QpSlot, job: &mut Job, spans: &[Span]) -> Result<(), Fault> {
+    pub(super) fn collect(&self, slot: QpSlot, job: &mut Job, sges: &[Sge]) -> Result<(), Fault> {
         while job.settled < job.issued {
             let (len, record_len) = self.chunk_at(job, job.settled);
             let body = self.qps[slot.index()].producer.body(job.oldest, record_len);
-            if !self.registry.covers(spans) {
+            if !self.registry.covers(sges) {
                 return Err(Fault::LocalOperation);
             }
-            // SAFETY: the record is held, and the spans are registered and lent.
-            if !unsafe { request::collect(body, job.opcode, spans, job.settled) }? {
+            // SAFETY: the record is held, and the SGEs are registered and lent.
+            if !unsafe { request::collect(body, job.opcode, sges, job.settled) }? {
                 break;
             }
             job.settled += len;
@@ -258,7 +258,8 @@ impl Shm {
     #[inline(never)]
     fn alert_peer(&mut self, slot: QpSlot) {
         if self.qps[slot.index()].producer.must_ring() {
-            // Whoever asks for its doorbell has greeted, but that may not have been read yet.
+            // Whoever asks for its doorbell has sent its hello, but that may not have been read
+            // yet.
             if self.phase(slot) == Phase::Connecting {
                 self.meet_peer(slot);
             }

@@ -7,30 +7,30 @@ use rclink::{Fault, Instant};
 
 use super::Shm;
 use super::qp::Phase;
-use crate::link::Farewell;
+use crate::link::CloseReason;
 
 /// How often a device that does not sleep makes the system call that finds a dead peer.
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
 /// The QPs that each such check looks at, in case a peer has scribbled on the doorbell.
-const PATROL: usize = 64;
+const SCAN_BUDGET: usize = 64;
 
 impl Shm {
     #[inline]
     pub(super) fn answer_doorbell(&mut self) {
         if self.doorbell.has_rung() {
-            self.answer_buttons();
+            self.answer_doorbell_bits();
         }
     }
 
     #[inline(never)]
-    fn answer_buttons(&mut self) {
-        let mut pressed = std::mem::take(&mut self.pressed);
-        self.doorbell.answer(|button| {
-            if button < self.qps.len() {
-                pressed.push(QpSlot::new(button as u16));
+    fn answer_doorbell_bits(&mut self) {
+        let mut rung = std::mem::take(&mut self.rung);
+        self.doorbell.answer(|doorbell_bit| {
+            if doorbell_bit < self.qps.len() {
+                rung.push(QpSlot::new(doorbell_bit as u16));
             }
         });
-        for slot in pressed.drain(..) {
+        for slot in rung.drain(..) {
             if self.phase(slot) == Phase::Connecting {
                 self.meet_peer(slot);
             }
@@ -39,12 +39,12 @@ impl Shm {
                 self.poller.promote(&mut self.qps, slot);
             }
         }
-        self.pressed = pressed;
+        self.rung = rung;
     }
 
     pub(super) fn poll_links(&mut self) {
         if self.links.poll() {
-            self.expects_greeting = false;
+            self.expects_hello = false;
             self.slots().for_each(|slot| self.look_at(slot));
         }
     }
@@ -75,7 +75,7 @@ impl Shm {
             if let Phase::Ending(fault) = self.phase(slot)
                 && (!receives || self.qps[slot.index()].consumer.is_empty())
             {
-                self.fail(slot, fault, Farewell::Quiet);
+                self.fail(slot, fault, CloseReason::Quiet);
             }
             let qp = &self.qps[slot.index()];
             if qp.wanted.is_some_and(|_| qp.issued == qp.backlog.len()) {
@@ -99,7 +99,7 @@ impl Shm {
                 qp.wanted = None;
                 self.has_new_room = true;
             }
-            Some(Err(fault)) => self.fail(slot, fault, Farewell::BadProtocol),
+            Some(Err(fault)) => self.fail(slot, fault, CloseReason::BadProtocol),
             _ => {}
         }
     }
@@ -109,14 +109,15 @@ impl Shm {
     }
 
     pub(super) fn keep_time(&mut self, now: Instant) {
-        (self.now, self.is_armed) = (now, false);
+        self.now = now;
+        self.is_armed = false;
         if now >= self.next_check {
             self.next_check = now + CHECK_PERIOD;
             self.poll_links();
-            self.patrol();
-            self.expects_greeting =
-                self.expects_greeting && self.qps.iter().any(|qp| qp.phase == Phase::Connecting);
-        } else if self.expects_greeting {
+            self.scan();
+            self.expects_hello =
+                self.expects_hello && self.qps.iter().any(|qp| qp.phase == Phase::Connecting);
+        } else if self.expects_hello {
             self.poll_links();
         }
         self.answer_doorbell();
@@ -132,10 +133,10 @@ impl Shm {
         }
     }
 
-    fn patrol(&mut self) {
-        for _ in 0..PATROL.min(self.qps.len()) {
-            self.patrolled = (self.patrolled + 1) % self.qps.len();
-            let slot = QpSlot::new(self.patrolled as u16);
+    fn scan(&mut self) {
+        for _ in 0..SCAN_BUDGET.min(self.qps.len()) {
+            self.scanned = (self.scanned + 1) % self.qps.len();
+            let slot = QpSlot::new(self.scanned as u16);
             self.look_at(slot);
             if !self.qps[slot.index()].consumer.is_empty() {
                 self.poller.promote(&mut self.qps, slot);
@@ -145,11 +146,13 @@ impl Shm {
 
     /// Gives up on peers that have not connected, though work has been waiting for them.
     fn time_out(&mut self, now: Instant) {
-        let Some(patience) = self.patience else { return };
+        let Some(connect_timeout) = self.connect_timeout else { return };
         for index in 0..self.busy.len() {
             let slot = self.busy[index];
             let qp = &mut self.qps[slot.index()];
-            if qp.phase == Phase::Connecting && now >= *qp.deadline.get_or_insert(now + patience) {
+            if qp.phase == Phase::Connecting
+                && now >= *qp.deadline.get_or_insert(now + connect_timeout)
+            {
                 self.meet_peer(slot);
                 if self.phase(slot) == Phase::Connecting {
                     self.end(slot, Fault::Unreachable);
@@ -161,8 +164,9 @@ impl Shm {
     pub(super) fn deadline(&self) -> Option<Instant> {
         let busy = self.busy.iter().map(|slot| &self.qps[slot.index()]);
         let waiting = busy.filter(|qp| qp.phase == Phase::Connecting);
-        let giving_up =
-            self.patience.and_then(|_| waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min());
+        let giving_up = self
+            .connect_timeout
+            .and_then(|_| waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min());
         // Nothing wakes a sleeper when descriptors come free.
         Instant::earliest(giving_up, self.links.is_behind.then_some(self.next_check))
     }

@@ -19,13 +19,13 @@ const ATTACHED: u64 = 1 << 1;
 const WRITER_LEFT: u64 = 1 << 2;
 const READER_LEFT: u64 = 1 << 3;
 const FLAGS: u64 = 0xf;
-const FAREWELL_SHIFT: u32 = 8;
-const FAREWELL: u64 = 0xff << FAREWELL_SHIFT;
+const CLOSE_REASON_SHIFT: u32 = 8;
+const CLOSE_REASON: u64 = 0xff << CLOSE_REASON_SHIFT;
 const READER_SHIFT: u32 = 32;
 
 /// Why the writer of a ring has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Farewell {
+pub enum CloseReason {
     /// For its own reasons. As on a network, its peer learns that by trying to reach it.
     Quiet = 1,
     DeviceClosed,
@@ -34,7 +34,7 @@ pub enum Farewell {
     BadProtocol,
 }
 
-impl Farewell {
+impl CloseReason {
     /// What its peer's QP fails with.
     pub const fn fault(self) -> Fault {
         match self {
@@ -45,16 +45,17 @@ impl Farewell {
         }
     }
 
-    /// Says it, in the writer's own ring.
-    pub fn say(self, ring: &Ring) {
-        ring.state().fetch_or((self as u64) << FAREWELL_SHIFT, Release);
+    /// Publishes it in the writer's own ring.
+    pub fn publish(self, ring: &Ring) {
+        ring.state().fetch_or((self as u64) << CLOSE_REASON_SHIFT, Release);
     }
 
     /// What the writer has said in a ring that `reader` has attached.
     #[inline]
-    pub fn heard(ring: &Ring, reader: QpNumber) -> Option<Self> {
+    pub fn read(ring: &Ring, reader: QpNumber) -> Option<Self> {
         let state = ring.state().load(Acquire);
-        let (code, rest) = ((state & FAREWELL) >> FAREWELL_SHIFT, state & !FAREWELL & !WRITER_LEFT);
+        let (code, rest) =
+            ((state & CLOSE_REASON) >> CLOSE_REASON_SHIFT, state & !CLOSE_REASON & !WRITER_LEFT);
         Some(match code {
             _ if rest != opened_for(reader) | ATTACHED => Self::BadProtocol,
             0 => return None,
@@ -113,7 +114,7 @@ impl Channels {
         }
         let ring = self.map(writer, holder)?;
         let claim = |state| {
-            (state & !FAREWELL & !WRITER_LEFT == opened_for(reader)).then_some(state | ATTACHED)
+            (state & !CLOSE_REASON & !WRITER_LEFT == opened_for(reader)).then_some(state | ATTACHED)
         };
         Ok(ring.state().fetch_update(AcqRel, Acquire, claim).is_ok().then_some(ring))
     }

@@ -1,18 +1,18 @@
 //! The other devices that this one knows.
 //!
-//! Each of two devices calls the other once, and greets it with its files. Neither waits for the
-//! other. After that the sockets only wake a sleeper, and tell when the other end has gone.
+//! Each of two devices calls the other once, and sends a hello with its files. Neither waits for
+//! the other. After that the sockets only wake a sleeper, and tell when the other end has gone.
 
 mod channel;
-mod greeting;
+mod hello;
 mod socket;
 mod spares;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-pub use channel::{Channels, Farewell};
-pub use greeting::{Host, Peer, VERSION};
+pub use channel::{Channels, CloseReason};
+pub use hello::{Host, Peer, VERSION};
 use rclink::device::DeviceKey;
 use rclink::{SetupError, SetupErrorKind};
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -40,7 +40,7 @@ pub struct Link {
     name: Name,
     /// From when this device has called.
     pub own: Option<Own>,
-    /// From when the other's greeting has been read.
+    /// From when the other's hello has been read.
     pub peer: Option<Peer>,
     outgoing: Option<OwnedFd>,
     incoming: Option<OwnedFd>,
@@ -57,11 +57,11 @@ pub struct Own {
 
 impl Link {
     /// Has the peer look at one of its QPs.
-    pub fn ring(&self, button: usize) {
+    pub fn ring(&self, doorbell_bit: usize) {
         if let (Some(peer), Some(socket)) = (&self.peer, &self.outgoing)
-            && peer.doorbell.ring(button)
+            && peer.doorbell.ring(doorbell_bit)
         {
-            socket::nudge(socket);
+            socket::send_wakeup(socket);
         }
     }
 }
@@ -74,10 +74,10 @@ pub struct Links {
     epoll: OwnedFd,
     alarm: OwnedFd,
     listener: Option<OwnedFd>,
-    /// A call or a greeting may be waiting, for want of a descriptor.
+    /// A call or a hello may be waiting, for want of a descriptor.
     pub is_behind: bool,
     spares: Spares,
-    /// Calls whose greeting has not been read yet.
+    /// Calls whose hello has not been read yet.
     callers: Vec<OwnedFd>,
     links: Vec<Option<Link>>,
 }
@@ -135,7 +135,7 @@ impl Links {
         }
     }
 
-    /// Whether some peer is in the middle of a write with `key`, which has been withdrawn.
+    /// Whether some peer is in the middle of a write with `key`, which has been revoked.
     pub fn is_writing(&self, key: DeviceKey) -> bool {
         self.links.iter().flatten().any(|link| {
             link.own.as_ref().is_some_and(|own| own.intent.is_on(key))
@@ -143,7 +143,7 @@ impl Links {
         })
     }
 
-    /// Clears the descriptor. Returns whether a peer has greeted or gone.
+    /// Clears the descriptor. Returns whether a peer has sent its hello or gone.
     pub fn poll(&mut self) -> bool {
         let mut has_news = self.is_behind && self.take_calls();
         let mut space = [MaybeUninit::uninit(); 64];
@@ -167,45 +167,48 @@ impl Links {
 
     /// Hangs up on every peer.
     pub fn close(&mut self) {
-        (self.listener, self.callers, self.links) = (None, Vec::new(), Vec::new());
+        self.listener = None;
+        self.callers = Vec::new();
+        self.links = Vec::new();
         self.restock();
     }
 
     fn call(&mut self, id: LinkId, name: Name, host: &Host<'_>) -> Result<(), SetupError> {
         const STEP: &str = "calling the peer's device";
         let is_unheard = self.get(id).is_none_or(|link| link.peer.is_none());
-        let greetings = self.awaited_greetings() + usize::from(is_unheard);
-        self.spares.stock(&self.alarm, greetings).map_err(failed(STEP))?;
+        let hellos = self.awaited_hellos() + usize::from(is_unheard);
+        self.spares.stock(&self.alarm, hellos).map_err(failed(STEP))?;
         let socket = name.call().map_err(failed(STEP))?;
         if process_of_same_user(&socket).is_none() {
             let remedy = "it belongs to another user; run both as one";
             return Err(SetupError::new(SetupErrorKind::Unreachable, STEP, remedy));
         }
-        let own = self.greet(id, &socket, host).map_err(failed(STEP))?;
+        let own = self.send_hello(id, &socket, host).map_err(failed(STEP))?;
         let link = self.entry(id, name);
-        (link.own, link.outgoing) = (Some(own), Some(socket));
+        link.own = Some(own);
+        link.outgoing = Some(socket);
         Ok(())
     }
 
-    fn awaited_greetings(&self) -> usize {
+    fn awaited_hellos(&self) -> usize {
         self.links.iter().flatten().filter(|link| !link.is_dead && link.peer.is_none()).count()
     }
 
     fn restock(&mut self) {
-        // A greeting that then finds too few waits until the process has more.
-        let greetings = self.awaited_greetings();
-        let _ = self.spares.stock(&self.alarm, greetings);
+        // A hello that then finds too few waits until the process has more.
+        let hellos = self.awaited_hellos();
+        let _ = self.spares.stock(&self.alarm, hellos);
     }
 
-    fn greet(&self, id: LinkId, socket: &OwnedFd, host: &Host<'_>) -> io::Result<Own> {
+    fn send_hello(&self, id: LinkId, socket: &OwnedFd, host: &Host<'_>) -> io::Result<Own> {
         let channels = Channels::create(host.shape)?;
         let intent = Shared::map(&channels.segment, Rights::ReadWrite)?;
         epoll::add(&self.epoll, socket, EventData::new_u64(id.0 as u64), EventFlags::IN)?;
-        greeting::send(socket, &self.name, host, &channels, self.kernel_copies)?;
+        hello::send(socket, &self.name, host, &channels, self.kernel_copies)?;
         Ok(Own { channels, intent })
     }
 
-    /// Hangs up on whoever is another user, or does not greet properly.
+    /// Hangs up on whoever is another user, or sends no proper hello.
     fn take_calls(&mut self) -> bool {
         let mut has_news = false;
         self.is_behind = false;
@@ -229,7 +232,7 @@ impl Links {
     }
 
     fn hear(&mut self, socket: OwnedFd) -> bool {
-        match self.spares.spend_on(|| greeting::receive(&socket, self.kernel_copies)) {
+        match self.spares.spend_on(|| hello::receive(&socket, self.kernel_copies)) {
             Err(errno @ (Errno::AGAIN | Errno::MFILE)) => {
                 self.is_behind |= errno == Errno::MFILE;
                 self.callers.push(socket);
@@ -242,7 +245,8 @@ impl Links {
                     && epoll::modify(&self.epoll, &socket, data, EventFlags::IN).is_ok()
                 {
                     let link = self.entry(id, name);
-                    (link.peer, link.incoming) = (Some(peer), Some(socket));
+                    link.peer = Some(peer);
+                    link.incoming = Some(socket);
                     return true;
                 }
             }
@@ -256,10 +260,12 @@ impl Links {
         if ![&link.incoming, &link.outgoing].into_iter().flatten().any(socket::has_hung_up) {
             return false;
         }
-        // It may have greeted, and sent messages, before it went.
+        // It may have sent its hello, and messages, before it went.
         self.take_calls();
         if let Some(link) = self.get(id) {
-            (link.is_dead, link.incoming, link.outgoing) = (true, None, None);
+            link.is_dead = true;
+            link.incoming = None;
+            link.outgoing = None;
         }
         self.links[id.0].take_if(|link| link.users == 0);
         self.restock();

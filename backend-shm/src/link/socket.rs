@@ -12,7 +12,7 @@ use rustix::net::{
 use rustix::rand::{GetRandomFlags, getrandom};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-/// The files that come with a greeting.
+/// The files that come with a hello.
 pub const FILES: usize = 4;
 
 /// The name of a device, which no other ever has.
@@ -88,13 +88,13 @@ pub fn receive(socket: &OwnedFd, bytes: &mut [u8]) -> io::Result<[OwnedFd; FILES
 }
 
 /// Makes the other end readable. If that fails, it is readable already or gone.
-pub fn nudge(socket: &OwnedFd) {
+pub fn send_wakeup(socket: &OwnedFd) {
     let _ = net::send(socket, &[0], SendFlags::NOSIGNAL);
 }
 
-/// Discards nudges, and returns whether the other end has closed.
+/// Discards wake-ups, and returns whether the other end has closed.
 pub fn has_hung_up(socket: &OwnedFd) -> bool {
-    // A peer that nudges without end must not keep us here.
+    // A peer that sends wake-ups without end must not keep us here.
     for _ in 0..1024 {
         match net::recv(socket, &mut [0], RecvFlags::empty()) {
             Err(Errno::AGAIN) => break,

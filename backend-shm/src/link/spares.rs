@@ -1,13 +1,13 @@
-//! Descriptors that are set aside for greetings that have not come yet.
+//! Descriptors that are set aside for hellos that have not come yet.
 //!
-//! A greeting is read in a poll, which has nobody to tell that the process has run out. So its
+//! A hello is read in a poll, which has nobody to tell that the process has run out. So its
 //! descriptors are taken when the peer is called, which can fail in plain words.
 
 use std::os::fd::OwnedFd;
 
 use rustix::io;
 
-/// What a link keeps of a greeting: its socket, and the files of the rings and the heap.
+/// What a link keeps of a hello: its socket, and the files of the rings and the heap.
 const KEPT: usize = 3;
 /// The other files, which are closed once they are mapped.
 const PASSING: usize = super::socket::FILES + 1 - KEPT;
@@ -16,9 +16,9 @@ const PASSING: usize = super::socket::FILES + 1 - KEPT;
 pub struct Spares(Vec<OwnedFd>);
 
 impl Spares {
-    /// Holds just enough copies of `model` for this many greetings.
-    pub fn stock(&mut self, model: &OwnedFd, greetings: usize) -> io::Result<()> {
-        let wanted = if greetings == 0 { 0 } else { greetings * KEPT + PASSING };
+    /// Holds just enough copies of `model` for this many hellos.
+    pub fn stock(&mut self, model: &OwnedFd, hellos: usize) -> io::Result<()> {
+        let wanted = if hellos == 0 { 0 } else { hellos * KEPT + PASSING };
         self.0.truncate(wanted);
         while self.0.len() < wanted {
             self.0.push(io::fcntl_dupfd_cloexec(model, 0)?);

@@ -10,7 +10,7 @@ mod remote;
 #[allow(unsafe_code)]
 pub mod request;
 #[allow(unsafe_code)]
-pub mod spans;
+pub mod sges;
 pub mod table;
 
 pub use heap::Heap;

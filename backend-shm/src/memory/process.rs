@@ -5,10 +5,10 @@ use std::ptr::without_provenance_mut;
 use std::time::{Duration, Instant};
 
 use libc::iovec;
-use rclink::device::Span;
+use rclink::device::Sge;
 use rustix::process::geteuid;
 
-use super::spans;
+use super::sges;
 
 /// How long reads go by an earlier check of the mark, which costs as much as a small read. The
 /// kernel takes far longer than this to hand out a number again.
@@ -37,13 +37,13 @@ impl Process {
     }
 
     /// # Safety
-    /// The spans can be written.
-    pub unsafe fn read(&mut self, address: u64, spans: &[Span], len: usize) -> Result<(), Failure> {
+    /// The SGEs can be written.
+    pub unsafe fn read(&mut self, address: u64, sges: &[Sge], len: usize) -> Result<(), Failure> {
         if self.recognised.is_none_or(|at| at.elapsed() > RECENT) {
             self.recognise()?;
         }
-        let (local, count) = describe(spans);
-        // SAFETY: the kernel writes only the spans.
+        let (local, count) = describe(sges);
+        // SAFETY: the kernel writes only the SGEs.
         let copied = unsafe {
             libc::process_vm_readv(self.id, local.as_ptr(), count, &far(address, len), 1, 0)
         };
@@ -52,14 +52,9 @@ impl Process {
 
     /// # Safety
     /// The peer, which may be this process, has granted the range.
-    pub unsafe fn write(
-        &mut self,
-        address: u64,
-        spans: &[Span],
-        len: usize,
-    ) -> Result<(), Failure> {
+    pub unsafe fn write(&mut self, address: u64, sges: &[Sge], len: usize) -> Result<(), Failure> {
         self.recognise()?;
-        let (local, count) = describe(spans);
+        let (local, count) = describe(sges);
         // SAFETY: the kernel only reads here, and the rest is the caller's promise.
         let copied = unsafe {
             libc::process_vm_writev(self.id, local.as_ptr(), count, &far(address, len), 1, 0)
@@ -104,10 +99,10 @@ fn far(address: u64, len: usize) -> iovec {
     iovec { iov_base: without_provenance_mut(address as usize), iov_len: len }
 }
 
-fn describe(spans: &[Span]) -> ([iovec; spans::MAX], libc::c_ulong) {
-    let mut vectors = [far(0, 0); spans::MAX];
-    for (span, vector) in spans.iter().zip(&mut vectors) {
-        *vector = iovec { iov_base: span.start.as_ptr().cast(), iov_len: span.len as usize };
+fn describe(sges: &[Sge]) -> ([iovec; sges::MAX], libc::c_ulong) {
+    let mut vectors = [far(0, 0); sges::MAX];
+    for (sge, vector) in sges.iter().zip(&mut vectors) {
+        *vector = iovec { iov_base: sge.start.as_ptr().cast(), iov_len: sge.len as usize };
     }
-    (vectors, spans.len().min(spans::MAX) as libc::c_ulong)
+    (vectors, sges.len().min(sges::MAX) as libc::c_ulong)
 }

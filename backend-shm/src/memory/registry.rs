@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use rclink::Access;
-use rclink::device::{DeviceKey, MemorySlot, RemoteAddress, Span};
+use rclink::device::{DeviceKey, MemorySlot, RemoteAddress, Sge};
 use rustix::io;
 
 use super::table::{Grant, Table, Version, slot_of};
@@ -60,10 +60,10 @@ impl Registry {
     }
 
     /// Lets no peer start on the memory. Returns its key if one might be writing it still.
-    pub fn withdraw(&mut self, slot: MemorySlot) -> Option<DeviceKey> {
+    pub fn revoke(&mut self, slot: MemorySlot) -> Option<DeviceKey> {
         let grant = self.slots.get(slot.index())?.grant.as_ref()?;
         if !grant.access.is_empty() {
-            self.table.entry(grant.version.key()).withdraw();
+            self.table.entry(grant.version.key()).revoke();
         }
         grant.access.intersects(Access::WRITE | Access::ATOMIC).then_some(grant.version.key())
     }
@@ -84,10 +84,10 @@ impl Registry {
 
     /// Whether all of `spans` are registered.
     #[inline]
-    pub fn covers(&self, spans: &[Span]) -> bool {
-        spans.iter().all(|span| {
-            let at = RemoteAddress::new(span.start.addr().get() as u64, span.key);
-            self.resolve(at, span.len as usize, Access::empty()).is_some()
+    pub fn covers(&self, sges: &[Sge]) -> bool {
+        sges.iter().all(|sge| {
+            let at = RemoteAddress::new(sge.start.addr().get() as u64, sge.key);
+            self.resolve(at, sge.len as usize, Access::empty()).is_some()
         })
     }
 }

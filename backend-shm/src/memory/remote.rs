@@ -3,11 +3,11 @@
 use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
 
-use rclink::device::{Opcode, RemoteAddress, Span};
+use rclink::device::{Opcode, RemoteAddress, Sge};
 use rclink::{Access, Fault};
 
 use super::process::{Failure, Process};
-use super::spans;
+use super::sges;
 use super::table::{Grant, Intent, Table};
 use crate::segment::{Mapping, Rights, Segment, Shared};
 
@@ -58,15 +58,15 @@ impl Remote {
         self.reach.process.is_none() && grant.is_some_and(|grant| grant.heap_offset.is_none())
     }
 
-    /// Carries out a work of `len` bytes. Returns `false` if only the peer can.
+    /// Carries out a work request of `len` bytes. Returns `false` if only the peer can.
     ///
     /// # Safety
-    /// The spans have `len` bytes, which can be read and written.
+    /// The SGEs have `len` bytes, which can be read and written.
     #[inline]
     pub unsafe fn perform(
         &mut self,
         opcode: Opcode,
-        spans: &[Span],
+        sges: &[Sge],
         len: usize,
     ) -> Result<bool, Fault> {
         let Self { table, intent, reach } = self;
@@ -84,9 +84,9 @@ impl Remote {
                     match place {
                         Some(offset) => reach
                             .mapped(offset, len, Rights::Read)
-                            .map(|bytes| spans::scatter(spans, 0, bytes))
+                            .map(|bytes| sges::scatter(sges, 0, bytes))
                             .is_some(),
-                        None => reach.by_kernel(|process| process.read(at.address, spans, len)),
+                        None => reach.by_kernel(|process| process.read(at.address, sges, len)),
                     }
                 };
                 table.entry(at.key).still_is(version).then_some(is_done).ok_or(Fault::RemoteAccess)
@@ -96,11 +96,11 @@ impl Remote {
                     Some(offset) => reach
                         .mapped(offset, len, Rights::ReadWrite)
                         // SAFETY: as for a read.
-                        .map(|bytes| unsafe { spans::gather(spans, 0, bytes) })
+                        .map(|bytes| unsafe { sges::gather(sges, 0, bytes) })
                         .is_some(),
                     None => {
                         // SAFETY: the range has been admitted, and the intent keeps it so.
-                        reach.by_kernel(|process| unsafe { process.write(at.address, spans, len) })
+                        reach.by_kernel(|process| unsafe { process.write(at.address, sges, len) })
                     }
                 };
                 fence(Ordering::Release);
@@ -115,7 +115,7 @@ impl Remote {
                 let word = place.and_then(|offset| reach.mapped(offset, width, Rights::ReadWrite));
                 // SAFETY: as for a read, and the word is aligned.
                 let update = |word: NonNull<[u8]>| unsafe {
-                    spans::store_word(spans, atomic.execute(word.cast()), width);
+                    sges::store_word(sges, atomic.execute(word.cast()), width);
                 };
                 Ok(word.map(update).is_some())
             }),

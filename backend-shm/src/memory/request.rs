@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rclink::device::{
-    AtomicRequest, DeviceKey, Opcode, RemoteAddress, Span, read_shared, write_shared,
+    AtomicRequest, DeviceKey, Opcode, RemoteAddress, Sge, read_shared, write_shared,
 };
 use rclink::{Access, Atomic, Fault};
 
-use super::{Registry, spans};
+use super::{Registry, sges};
 use crate::ring::Record;
 
 /// The kinds of record.
@@ -51,16 +51,17 @@ pub const fn record_len(opcode: Opcode, len: usize) -> usize {
     OVERHEAD + if matches!(opcode, Opcode::Atomic(..)) { size_of::<Operands>() } else { len }
 }
 
-/// Writes the request for the part of a work that starts `skip` bytes in, and returns its kind.
+/// Writes the request for the part of a work request that starts `skip` bytes in, and returns its
+/// kind.
 ///
 /// # Safety
-/// `body` is a reserved record of [`record_len`], and the spans can be read.
-pub unsafe fn write(body: NonNull<[u8]>, opcode: Opcode, spans: &[Span], skip: usize) -> u8 {
+/// `body` is a reserved record of [`record_len`], and the SGEs can be read.
+pub unsafe fn write(body: NonNull<[u8]>, opcode: Opcode, sges: &[Sge], skip: usize) -> u8 {
     // SAFETY: the caller's promise. A body is aligned to 8 bytes.
     unsafe {
         let (kind, at) = match opcode {
             Opcode::Write(at) => {
-                spans::gather(spans, skip, data(body));
+                sges::gather(sges, skip, data(body));
                 (WRITE, at)
             }
             Opcode::Atomic(at, atomic) => {
@@ -79,20 +80,20 @@ pub unsafe fn write(body: NonNull<[u8]>, opcode: Opcode, spans: &[Span], skip: u
 /// Takes the answer to what [`write`] wrote. Returns whether there is one yet.
 ///
 /// # Safety
-/// The record is still held, and the spans can be written.
+/// The record is still held, and the SGEs can be written.
 pub unsafe fn collect(
     body: NonNull<[u8]>,
     opcode: Opcode,
-    spans: &[Span],
+    sges: &[Sge],
     skip: usize,
 ) -> Result<bool, Fault> {
     // SAFETY: the caller's promise.
     unsafe {
         match (status(body).load(Acquire), opcode) {
             (UNANSWERED, _) => return Ok(false),
-            (DONE, Opcode::Read(_)) => spans::scatter(spans, skip, data(body)),
+            (DONE, Opcode::Read(_)) => sges::scatter(sges, skip, data(body)),
             (DONE, Opcode::Atomic(_, atomic)) => {
-                spans::store_word(spans, data(body).cast().read_volatile(), atomic.width());
+                sges::store_word(sges, data(body).cast().read_volatile(), atomic.width());
             }
             (DONE, _) => {}
             (DENIED, _) => return Err(Fault::RemoteAccess),

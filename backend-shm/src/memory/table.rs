@@ -2,7 +2,7 @@
 //!
 //! A reader checks an entry before and after its copy, so ending its access takes one store. A
 //! writer cannot undo a copy, so it declares its [`Intent`] before it checks, and the owner looks
-//! at the intents after it has withdrawn the entry. One of the two sees the other.
+//! at the intents after it has revoked the entry. One of the two sees the other.
 //!
 //! [`Table`] and [`Intent`] are [`Atomics`](crate::segment::Atomics), and must stay so.
 
@@ -35,7 +35,7 @@ pub const fn slot_of(key: DeviceKey) -> usize {
 pub struct Version(u64);
 
 impl Version {
-    const WITHDRAWN: u64 = 0;
+    const REVOKED: u64 = 0;
 
     pub const fn before_first(slot: u16) -> Self {
         Self(slot as u64)
@@ -85,7 +85,7 @@ pub struct Entry {
 impl Entry {
     const NOT_IN_HEAP: u64 = u64::MAX;
 
-    /// Fills an entry that is new or withdrawn.
+    /// Fills an entry that is new or revoked.
     #[inline]
     pub fn publish(&self, grant: &Grant) {
         self.access.store(grant.access.bits().into(), Relaxed);
@@ -97,8 +97,8 @@ impl Entry {
 
     /// A reader that sees any later store of the owner's will fail its second check.
     #[inline]
-    pub fn withdraw(&self) {
-        self.version.store(Version::WITHDRAWN, Relaxed);
+    pub fn revoke(&self) {
+        self.version.store(Version::REVOKED, Relaxed);
         fence(Release);
     }
 
@@ -113,7 +113,7 @@ impl Entry {
             len: self.len.load(Relaxed),
             heap_offset: Some(self.heap_offset.load(Relaxed)).filter(|at| *at != Self::NOT_IN_HEAP),
         };
-        let is_named = version.0 != Version::WITHDRAWN && version.key() == key;
+        let is_named = version.0 != Version::REVOKED && version.key() == key;
         (is_named && self.still_is(version)).then_some(grant)
     }
 
@@ -141,7 +141,7 @@ impl Intent {
         result
     }
 
-    /// Whether the peer may yet write with a `key` whose entry has been withdrawn.
+    /// Whether the peer may yet write with a `key` whose entry has been revoked.
     pub fn is_on(&self, key: DeviceKey) -> bool {
         fence(SeqCst);
         self.0.load(Acquire) == Self::word(key)

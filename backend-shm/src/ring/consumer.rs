@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use rclink::Fault;
 
 use super::layout::prefetch_after;
-use super::{FIRST, Line, Position, Ring, Tag, attention, lines_for};
+use super::{FIRST, Line, Position, Ring, Tag, lines_for, notify_mode};
 use crate::sync::fence;
 
 /// A record, which stays as it is until the consumer's next `release`.
@@ -40,7 +40,7 @@ impl Consumer {
         self.position
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.ring.line(self.position).stamp.load(Acquire) != self.position as u32
     }
@@ -61,7 +61,7 @@ impl Consumer {
     }
 
     /// Takes the next record, if the turn lasts and it is a message of a proper length.
-    #[inline(always)]
+    #[inline]
     pub fn take_message(&mut self) -> Option<NonNull<[u8]>> {
         let (position, start) = (self.position, self.ring.start(self.position));
         let line = self.ring.line(position);
@@ -116,13 +116,13 @@ impl Consumer {
 
     /// Says that the ring is being polled.
     pub fn listen(&self) {
-        self.ring.control().attention.store(attention::FENCE, Relaxed);
+        self.ring.control().notify_mode.store(notify_mode::FENCE, Relaxed);
     }
 
     /// Spares the producer its fence, at the price of a heavy barrier in the end.
     pub fn watch(&mut self) {
         self.is_watched = true;
-        self.ring.control().attention.store(attention::NONE, Relaxed);
+        self.ring.control().notify_mode.store(notify_mode::NONE, Relaxed);
     }
 
     pub const fn is_watched(&self) -> bool {
@@ -133,7 +133,7 @@ impl Consumer {
     /// returns `true`, after a heavy barrier.
     #[must_use]
     pub fn look_away(&mut self) -> bool {
-        self.ring.control().attention.store(attention::RING, Relaxed);
+        self.ring.control().notify_mode.store(notify_mode::RING, Relaxed);
         std::mem::take(&mut self.is_watched)
     }
 }

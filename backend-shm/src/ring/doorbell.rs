@@ -20,7 +20,7 @@ pub struct Doorbell {
 
 impl Doorbell {
     /// How many QPs it tells apart.
-    pub const BUTTONS: usize = WORDS * 64;
+    pub const BITS: usize = WORDS * 64;
 
     #[cfg(all(test, loom))]
     pub fn new() -> Self {
@@ -30,23 +30,23 @@ impl Doorbell {
     /// Returns whether the owner must be woken. Every caller is told so until the owner answers,
     /// so one that is stopped here holds up no other.
     #[must_use]
-    pub fn ring(&self, button: usize) -> bool {
-        let word = button / 64 % WORDS;
-        self.words[word].fetch_or(1 << (button % 64), Release);
+    pub fn ring(&self, doorbell_bit: usize) -> bool {
+        let word = doorbell_bit / 64 % WORDS;
+        self.words[word].fetch_or(1 << (doorbell_bit % 64), Release);
         self.summary.fetch_or(1 << (word % GROUPS), AcqRel) & ASLEEP != 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_rung(&self) -> bool {
         self.summary.load(Relaxed) & !ASLEEP != 0
     }
 
-    /// Reports each button that has been pressed. The owner now counts as awake.
-    pub fn answer(&self, mut pressed: impl FnMut(usize)) {
+    /// Reports each doorbell bit that has been set. The owner now counts as awake.
+    pub fn answer(&self, mut rung: impl FnMut(usize)) {
         let groups = bits(self.summary.swap(0, Acquire)).take_while(|group| *group < GROUPS);
         for index in groups.flat_map(|group| (group..WORDS).step_by(GROUPS)) {
             if self.words[index].load(Relaxed) != 0 {
-                bits(self.words[index].swap(0, Acquire)).for_each(|bit| pressed(index * 64 + bit));
+                bits(self.words[index].swap(0, Acquire)).for_each(|bit| rung(index * 64 + bit));
             }
         }
     }

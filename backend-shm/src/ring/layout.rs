@@ -18,7 +18,7 @@ pub struct Line {
 }
 
 impl Line {
-    #[inline(always)]
+    #[inline]
     pub fn body(start: NonNull<Self>, len: usize) -> NonNull<[u8]> {
         let body = start.as_ptr().cast::<u8>().wrapping_add(HEADER);
         // SAFETY: a line is aligned to more than the header's length, so this is not null.
@@ -36,7 +36,7 @@ pub struct Apart<T>(pub T);
 pub struct Control {
     /// For the ring's owner.
     state: AtomicU64,
-    pub attention: AtomicU32,
+    pub notify_mode: AtomicU32,
     /// Not zero while the producer wants its doorbell rung when the consumer moves on.
     pub is_waiting: AtomicU32,
     /// The consumer has finished with all that is before this.
@@ -137,7 +137,7 @@ impl Ring {
         Self { control, lines, mask: shape.lines - 1, shape, _memory: memory }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) const fn shape(&self) -> Shape {
         self.shape
     }
@@ -148,19 +148,19 @@ impl Ring {
         &self.control().state
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn control(&self) -> &Control {
         // SAFETY: the memory is held, and any bytes are a valid `Control`.
         unsafe { self.control.as_ref() }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn start(&self, position: Position) -> NonNull<Line> {
         // SAFETY: the mask keeps it among the lines.
         unsafe { self.lines.add((position & self.mask) as usize) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn line(&self, position: Position) -> &Line {
         // SAFETY: the memory is held, and any bytes are a valid `Line`, which is all cells.
         unsafe { self.start(position).as_ref() }
@@ -168,7 +168,7 @@ impl Ring {
 
     /// The body of the record at `position`. It is aligned to 8 bytes, and lies within the ring if
     /// `len` is at most the shape's `max_body`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn body(&self, position: Position, len: usize) -> NonNull<[u8]> {
         Line::body(self.start(position), len)
     }
@@ -181,7 +181,7 @@ unsafe impl Send for Ring {}
 /// line in turn; one that has not still holds that line from the last lap, and takes nothing.
 const LOOKAHEAD: usize = 8;
 
-#[inline(always)]
+#[inline]
 pub fn prefetch_after(_start: NonNull<Line>) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, whatever the address.

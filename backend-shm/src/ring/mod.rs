@@ -40,7 +40,7 @@ impl Tag {
     /// The kind of a message. The ring gives no meaning to the others.
     pub const MESSAGE: u8 = 0;
 
-    #[inline(always)]
+    #[inline]
     pub const fn new(kind: u8, len: usize) -> Self {
         Self((kind as u32) << Self::KIND_SHIFT | len as u32)
     }
@@ -49,20 +49,20 @@ impl Tag {
         (self.0 >> Self::KIND_SHIFT) as u8
     }
 
-    #[inline(always)]
+    #[inline]
     pub const fn len(self) -> usize {
         (self.0 & ((1 << Self::KIND_SHIFT) - 1)) as usize
     }
 }
 
 /// The lines of a record whose body has `len` bytes.
-#[inline(always)]
+#[inline]
 pub const fn lines_for(len: usize) -> u64 {
     ((len + (HEADER + LINE - 1)) / LINE) as u64
 }
 
 /// What the producer must do after each record, for the consumer to see it.
-mod attention {
+mod notify_mode {
     /// Fence, and look again: the consumer polls, but may stop with no more than a fence.
     pub const FENCE: u32 = 0;
     /// Nothing: the consumer polls, and pays for a heavy barrier before it stops.

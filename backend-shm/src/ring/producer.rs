@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Fault;
 
-use super::{FIRST, Line, Position, Ring, Tag, attention, lines_for};
+use super::{FIRST, Line, Position, Ring, Tag, lines_for, notify_mode};
 use crate::sync::{barrier, fence};
 
 #[derive(Debug)]
@@ -86,22 +86,24 @@ impl Producer {
     pub fn commit(&mut self, record: Reservation, kind: u8) -> bool {
         let Reservation { len, position, end, .. } = record;
         let line = self.ring.line(position);
-        let attention = &self.ring.control().attention;
+        let notify_mode = &self.ring.control().notify_mode;
         self.position = end;
         line.tag.store(Tag::new(kind, len).0, Relaxed);
         line.stamp.store(position as u32, Release);
         barrier::light();
-        attention.load(Relaxed) != attention::NONE
+        notify_mode.load(Relaxed) != notify_mode::NONE
     }
 
     /// Whether the consumer will see what has been published only if its doorbell is rung.
     pub fn must_ring(&self) -> bool {
-        let attention = &self.ring.control().attention;
+        let notify_mode = &self.ring.control().notify_mode;
         fence(SeqCst);
-        match attention.load(Relaxed) {
-            attention::FENCE | attention::NONE => false,
+        match notify_mode.load(Relaxed) {
+            notify_mode::FENCE | notify_mode::NONE => false,
             // Once is enough: the consumer then polls until it next says otherwise.
-            seen => attention.compare_exchange(seen, attention::FENCE, Relaxed, Relaxed).is_ok(),
+            seen => {
+                notify_mode.compare_exchange(seen, notify_mode::FENCE, Relaxed, Relaxed).is_ok()
+            }
         }
     }
 

@@ -67,7 +67,7 @@ impl Port {
         self.limits.atomic_cap != IBV_ATOMIC_NONE && self.read_depth() > 0
     }
 
-    /// The most spans that sends, writes and reads all take.
+    /// The most SGEs that sends, writes and reads all take.
     pub fn max_spans(&self) -> u8 {
         let ibv_device_attr { max_sge, max_sge_rd, .. } = self.limits;
         // Drivers with no separate limit for reads leave it at zero.

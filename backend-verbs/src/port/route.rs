@@ -42,8 +42,8 @@ impl Route {
         };
         let mtu = config.path_mtu.map_or(port.mtu(), |mtu| mtu.min(port.mtu()));
         let mut address = RdmaAddress::new(link, mtu);
-        let pkey_index;
-        (pkey_index, address.pkey) = choose_pkey(port, config.pkey)?;
+        let (pkey_index, pkey) = choose_pkey(port, config.pkey)?;
+        address.pkey = pkey;
         let usual_class = if version == Some(RoceVersion::V2) { ROCE_V2_TRAFFIC_CLASS } else { 0 };
         Ok(Self {
             address,

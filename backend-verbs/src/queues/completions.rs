@@ -35,7 +35,7 @@ impl CompletionQueue {
 
     /// Takes the next entry, and says whether its batch has more. If its status is an error, only
     /// `wr_id`, `status` and `qp_num` mean anything.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self) -> Option<(&ibv_wc, bool)> {
         if !self.has_entries() {
             return None;
@@ -51,14 +51,15 @@ impl CompletionQueue {
     }
 
     /// Whether an entry is waiting. It polls if the batch is used up.
-    #[inline(always)]
+    #[inline]
     pub fn has_entries(&mut self) -> bool {
         if self.next < self.len {
             return true;
         }
         let count = self.cq.poll(&mut self.batch);
         if count > 0 {
-            (self.next, self.len) = (0, count as usize);
+            self.next = 0;
+            self.len = count as usize;
         } else if count < 0 {
             core::hint::cold_path();
             self.failed = true;

@@ -70,7 +70,8 @@ impl Registrations {
         if self.relaxed_ordering && !access.is_empty() {
             let step = "registering memory a second time, for relaxed_ordering";
             let (relaxed, relaxed_keys) = create(step, rights | IBV_ACCESS_RELAXED_ORDERING)?;
-            (regions[1], keys.remote) = (Some(relaxed), relaxed_keys.remote);
+            regions[1] = Some(relaxed);
+            keys.remote = relaxed_keys.remote;
         }
         let addresses = start.addr()..start.addr() + memory.len();
         self.slots[slot.index()] = Some(Registration { addresses, local_key: keys.local, regions });

@@ -63,9 +63,9 @@ impl OpenQueues {
         let pd = pd.map_err(|errno| errno.during("allocating a protection domain"))?;
         // Before all that touches memory, as `Channel::is_removed` needs.
         let events = Events::new(&port.context)?;
-        let create_cq = |step, works: usize, batch| {
+        let create_cq = |step, work_requests: usize, batch| {
             // bnxt_re adds an entry of its own for each QP that fails.
-            let depth = (works + sizes.qps).min(port.limits.max_cqe as usize);
+            let depth = (work_requests + sizes.qps).min(port.limits.max_cqe as usize);
             CompletionQueue::new(&events.channel, step, depth, batch)
         };
         let step = "creating the send completion queue (tx_cq_len)";
@@ -177,7 +177,7 @@ impl OpenQueues {
             self.send_cq.request_notification();
             waiting |= self.send_cq.has_entries();
         }
-        if wakeups.contains(Wakeups::ARRIVAL) {
+        if wakeups.contains(Wakeups::RECEIVE_COMPLETION) {
             self.receive_cq.request_notification();
             waiting |= self.receive_cq.has_entries();
         }

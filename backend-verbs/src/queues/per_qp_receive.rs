@@ -106,7 +106,7 @@ impl PerQpQueues {
     /// Brings the next completion that the iface should see to the front of `cq`, with only its
     /// buffer's number in `wr_id`. It gives `false` only if `cq` is empty, as teardown relies on.
     #[inline(never)]
-    pub fn find_arrival(&mut self, cq: &mut CompletionQueue, qps: &mut QpTable) -> bool {
+    pub fn find_completion(&mut self, cq: &mut CompletionQueue, qps: &mut QpTable) -> bool {
         while let Some(entry) = cq.front() {
             let buffer = ReceiveSlot::new(entry.wr_id as u16);
             // One that names no buffer is reported as the device's fault.
@@ -140,13 +140,13 @@ impl PerQpQueues {
             self.serial += 1;
             let wr_id = self.serial << u16::BITS | u64::from(buffer.get());
             self.loans[buffer.index()] = Some(Loan { qp, wr_id });
-            let mut span = ibv_sge {
+            let mut sge = ibv_sge {
                 addr: self.pool.buffer(buffer).expose_provenance() as u64,
                 length: self.pool.buffer_len as u32,
                 lkey: self.pool.key.get(),
             };
             let mut request =
-                ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list: &raw mut span, num_sge: 1 };
+                ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list: &raw mut sge, num_sge: 1 };
             // SAFETY: the QP is live, and `post`'s caller gave up the buffer, which no QP holds.
             if unsafe { (self.post)(handle.as_ptr(), &mut request, &mut ptr::null_mut()) } != 0 {
                 // There was room. The loan stands, in case the provider has kept the buffer.

@@ -59,14 +59,14 @@ impl QpTemplate {
         let granted = template.negotiate(parents, config)?;
         template.limits = SendLimits {
             inline: granted.max_inline_data.min(MAX_INLINE),
-            spans: granted.max_send_sge.clamp(1, port.max_spans().into()) as u8,
+            sges: granted.max_send_sge.clamp(1, port.max_spans().into()) as u8,
         };
         template.check(&granted)?;
         Ok(template)
     }
 
     /// Lowers the request until it succeeds. No query gives the inline limit, and a driver may
-    /// take fewer spans in a deep queue than it advertises.
+    /// take fewer SGEs in a deep queue than it advertises.
     fn negotiate(
         &mut self,
         parents: QpParents<'_>,
@@ -83,7 +83,7 @@ impl QpTemplate {
                 cap.max_send_sge -= 1;
                 continue;
             }
-            // mlx5 reports its depth in blocks, and a work takes several.
+            // mlx5 reports its depth in blocks, and a work request takes several.
             let fits = |max_send_wr| attempt(ibv_qp_cap { max_send_wr, ..cap }).is_ok();
             return Err(match errno {
                 Errno(libc::EINVAL | 0) if fits(1) => {
@@ -109,7 +109,7 @@ impl QpTemplate {
 
     fn check(&self, granted: &ibv_qp_cap) -> Result<(), SetupError> {
         let enough = granted.max_send_wr >= self.request.max_send_wr
-            && granted.max_send_sge >= self.limits.spans.into()
+            && granted.max_send_sge >= self.limits.sges.into()
             && granted.max_inline_data >= self.limits.inline;
         let remedy = "the device granted a smaller send queue; lower tx_queue_len or tx_min_inline";
         enough.then_some(()).ok_or(SetupError::new(SetupErrorKind::Exhausted, CREATING, remedy))

@@ -48,7 +48,7 @@ impl Receives {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn per_qp(&mut self) -> Option<&mut PerQpQueues> {
         match &mut self.kind {
             Kind::Shared(_) => None,
@@ -90,7 +90,7 @@ impl Receives {
     }
 
     /// What a completion reports.
-    #[inline(always)]
+    #[inline]
     pub fn arrival(&self, entry: &ibv_wc, more: bool) -> Arrival {
         let (qp, len) = (QpNumber::new(entry.qp_num), entry.byte_len as usize);
         let slot = u16::try_from(entry.wr_id).ok().map(ReceiveSlot::new);

@@ -14,7 +14,7 @@ use crate::sys::*;
 #[repr(C)]
 struct Request {
     header: ibv_recv_wr,
-    span: ibv_sge,
+    sge: ibv_sge,
 }
 
 pub struct SharedQueue {
@@ -51,16 +51,17 @@ impl SharedQueue {
             // SAFETY: the index is in bounds, and the vector never moves.
             unsafe {
                 let request = self.requests.as_mut_ptr().add(index);
-                (*request).span = ibv_sge { addr: 0, length, lkey: pool.key.get() };
+                (*request).sge = ibv_sge { addr: 0, length, lkey: pool.key.get() };
                 (*request).header =
-                    ibv_recv_wr { wr_id: 0, next, sg_list: &raw mut (*request).span, num_sge: 1 };
+                    ibv_recv_wr { wr_id: 0, next, sg_list: &raw mut (*request).sge, num_sge: 1 };
                 next = request.cast();
             }
         }
     }
 
     /// # Safety
-    /// As for [`DeviceOps::post_receives`](rclink::device::DeviceOps::post_receives), with the attached pool.
+    /// As for [`DeviceOps::post_receives`](rclink::device::DeviceOps::post_receives), with the
+    /// attached pool.
     #[inline]
     pub unsafe fn post(&mut self, pool: &ReceivePool, buffers: &[ReceiveSlot]) -> usize {
         let mut posted = 0;
@@ -68,7 +69,7 @@ impl SharedQueue {
             let start = self.requests.len() - batch.len();
             for (request, &slot) in self.requests[start..].iter_mut().zip(batch) {
                 request.header.wr_id = slot.get().into();
-                request.span.addr = pool.buffer(slot).expose_provenance() as u64;
+                request.sge.addr = pool.buffer(slot).expose_provenance() as u64;
             }
             let first = self.requests.as_mut_ptr().wrapping_add(start);
             let mut refused = ptr::null_mut();

@@ -24,14 +24,14 @@ pub struct Chain {
     len: usize,
     links: Box<[Link; Self::CAPACITY]>,
     /// The same number for each link, and at least one.
-    spans: Box<[ibv_sge]>,
+    sges: Box<[ibv_sge]>,
 }
 
 impl Chain {
     pub const CAPACITY: usize = 64;
 
     pub fn new(limits: SendLimits) -> Self {
-        let max_spans = usize::from(limits.spans);
+        let max_spans = usize::from(limits.sges);
         let link = |_| Link {
             request: ibv_send_wr::default(),
             slot: QpSlot::new(0),
@@ -41,7 +41,7 @@ impl Chain {
             max_spans,
             len: 0,
             links: Box::new(core::array::from_fn(link)),
-            spans: vec![ibv_sge::default(); Self::CAPACITY * max_spans.max(1)].into(),
+            sges: vec![ibv_sge::default(); Self::CAPACITY * max_spans.max(1)].into(),
         }
     }
 
@@ -63,13 +63,13 @@ impl Chain {
             Opcode::Atomic(_, atomic) => {
                 (AtomicKinds::ADD | AtomicKinds::COMPARE_SWAP).contains(atomic.kind())
                     && atomic.width() == 8
-                    && matches!(work.spans, [span] if span.len == 8)
+                    && matches!(work.spans, [sge] if sge.len == 8)
             }
             _ => false,
         }
     }
 
-    /// Adds a work that it [can express](Self::can_express), to a chain that is not full.
+    /// Adds a work request that it [can express](Self::can_express), to a chain that is not full.
     #[inline]
     pub fn push(&mut self, slot: QpSlot, work: &Work<'_>) {
         let mut request = ibv_send_wr {
@@ -99,17 +99,17 @@ impl Chain {
             }
             _ => {}
         }
-        let Some((link, spans)) = self.append(slot) else { return };
+        let Some((link, sges)) = self.append(slot) else { return };
         link.request = ibv_send_wr { num_sge: work.spans.len() as i32, ..request };
-        for (place, span) in spans.iter_mut().zip(work.spans) {
-            let addr = span.start.as_ptr().expose_provenance() as u64;
-            *place = ibv_sge { addr, length: span.len, lkey: span.key.get() };
+        for (place, sge) in sges.iter_mut().zip(work.spans) {
+            let addr = sge.start.as_ptr().expose_provenance() as u64;
+            *place = ibv_sge { addr, length: sge.len, lkey: sge.key.get() };
         }
     }
 
     /// Adds an inline send or write and a copy of the first `len` of its `bytes`, to a chain that
     /// is not full. `len` is within the limits.
-    #[inline(always)]
+    #[inline]
     pub fn push_inline(
         &mut self,
         slot: QpSlot,
@@ -117,7 +117,7 @@ impl Chain {
         bytes: &[u8; MAX_INLINE as usize],
         len: usize,
     ) {
-        let Some((link, [span, ..])) = self.append(slot) else { return };
+        let Some((link, [sge, ..])) = self.append(slot) else { return };
         // A copy of fixed size takes a few instructions, where the exact one would take a call.
         link.inline_bytes[..TINY].copy_from_slice(&bytes[..TINY]);
         if let (Some(place), Some(rest @ [_, ..])) =
@@ -126,37 +126,41 @@ impl Chain {
             place.copy_from_slice(rest);
         }
         let addr = link.inline_bytes.as_ptr().expose_provenance() as u64;
-        *span = ibv_sge { addr, length: len as u32, lkey: 0 };
+        *sge = ibv_sge { addr, length: len as u32, lkey: 0 };
         let ibv_send_wr { wr_id, opcode, send_flags, wr, .. } = *request;
         let place = &mut link.request;
-        (place.wr_id, place.opcode, place.send_flags) = (wr_id, opcode, send_flags);
-        (place.wr, place.num_sge) = (wr, 1);
+        place.wr_id = wr_id;
+        place.opcode = opcode;
+        place.send_flags = send_flags;
+        place.wr = wr;
+        place.num_sge = 1;
     }
 
-    /// The next link and its spans, unless the chain is full.
-    #[inline(always)]
+    /// The next link and its SGEs, unless the chain is full.
+    #[inline]
     fn append(&mut self, slot: QpSlot) -> Option<(&mut Link, &mut [ibv_sge])> {
-        let first_span = self.len * self.stride();
-        let (link, spans) = (self.links.get_mut(self.len)?, self.spans.get_mut(first_span..)?);
+        let first_sge = self.len * self.stride();
+        let (link, sges) = (self.links.get_mut(self.len)?, self.sges.get_mut(first_sge..)?);
         link.slot = slot;
         self.len += 1;
-        Some((link, spans))
+        Some((link, sges))
     }
 
     const fn stride(&self) -> usize {
-        self.spans.len() / Self::CAPACITY
+        self.sges.len() / Self::CAPACITY
     }
 
     /// Links each run, and gives its QP and its first request.
     #[inline]
     pub fn runs(&mut self) -> impl Iterator<Item = (QpSlot, *mut ibv_send_wr)> {
-        let (stride, mut spans) = (self.stride(), self.spans.as_mut_ptr());
+        let (stride, mut sges) = (self.stride(), self.sges.as_mut_ptr());
         self.links[..self.len].chunk_by_mut(|a, b| a.slot == b.slot).map(move |run| {
-            spans = spans.wrapping_add(run.len() * stride);
-            let (slot, mut own, mut next) = (run[0].slot, spans, ptr::null_mut());
+            sges = sges.wrapping_add(run.len() * stride);
+            let (slot, mut own, mut next) = (run[0].slot, sges, ptr::null_mut());
             for Link { request, .. } in run.iter_mut().rev() {
                 own = own.wrapping_sub(stride);
-                (request.sg_list, request.next) = (own, next);
+                request.sg_list = own;
+                request.next = next;
                 next = request;
             }
             (slot, next)

@@ -1,4 +1,4 @@
-//! Turning works into `ibv_post_send` calls.
+//! Turning work requests into `ibv_post_send` calls.
 
 mod chain;
 
@@ -26,20 +26,21 @@ const _: () = assert!(
         && WorkFlags::SOLICITED.bits() as u32 == IBV_SEND_SOLICITED
 );
 
-/// What every QP's send queue takes in one work.
+/// What every QP's send queue takes in one work request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SendLimits {
     /// At most [`MAX_INLINE`].
     pub inline: u32,
-    pub spans: u8,
+    pub sges: u8,
 }
 
-/// The requests for an inline work, built once. Both point at `span`, which points at `bytes`.
+/// The requests for an inline work request, built once. Both point at `sge`, which points at
+/// `bytes`.
 #[repr(C, align(64))]
 struct Staging {
     send: ibv_send_wr,
     write: ibv_send_wr,
-    span: ibv_sge,
+    sge: ibv_sge,
     /// Where the provider names the request that it refused.
     refused: *mut ibv_send_wr,
     bytes: [u8; MAX_INLINE as usize],
@@ -77,16 +78,16 @@ impl Sender {
         let staging = NonNull::from(Box::leak(Box::new(Staging {
             send: request(IBV_WR_SEND),
             write: request(IBV_WR_RDMA_WRITE),
-            span: ibv_sge::default(),
+            sge: ibv_sge::default(),
             refused: ptr::null_mut(),
             bytes: [0; _],
         })));
         let this = staging.as_ptr();
         // SAFETY: the allocation is new, and nothing else refers to it.
         unsafe {
-            (*this).send.sg_list = &raw mut (*this).span;
-            (*this).write.sg_list = &raw mut (*this).span;
-            (*this).span.addr = (&raw mut (*this).bytes).expose_provenance() as u64;
+            (*this).send.sg_list = &raw mut (*this).sge;
+            (*this).write.sg_list = &raw mut (*this).sge;
+            (*this).sge.addr = (&raw mut (*this).bytes).expose_provenance() as u64;
         }
         let mut sender = Self {
             post_send,
@@ -160,7 +161,7 @@ impl Sender {
             };
             (*request).wr_id = work.id.get();
             (*request).send_flags = u32::from(work.flags.bits()) | IBV_SEND_INLINE;
-            (*staging).span.length = work.len as u32;
+            (*staging).sge.length = work.len as u32;
             if slot.index() < self.direct_slots
                 && let Some(qp) = *qps.add(slot.index())
             {
@@ -204,7 +205,7 @@ impl Sender {
         unsafe {
             let request =
                 if is_write { &raw mut (*staging).write } else { &raw mut (*staging).send };
-            let len = (*staging).span.length;
+            let len = (*staging).sge.length;
             if len > self.limits.inline {
                 return Err(REFUSED);
             }
@@ -239,7 +240,7 @@ impl Sender {
         }
         let Some((_, first)) = self.chain.runs().next() else { return Ok(()) };
         let mut refused = ptr::null_mut();
-        // SAFETY: the QP is live, the chain is well formed, and the caller vouches for the spans.
+        // SAFETY: the QP is live, the chain is well formed, and the caller vouches for the SGEs.
         let status = unsafe { (self.post_send)(qp.as_ptr(), first, &mut refused) };
         self.chain.clear();
         match status {
@@ -274,11 +275,12 @@ impl Sender {
     #[inline]
     fn set_held(&mut self, held: bool) {
         let is_direct = !held && self.limits.inline >= SMALL_INLINE;
-        (self.held, self.direct_slots) = (held, if is_direct { self.qps.len() } else { 0 });
+        self.held = held;
+        self.direct_slots = if is_direct { self.qps.len() } else { 0 };
     }
 
     /// Starts what was collected, and stops collecting.
-    #[inline(always)]
+    #[inline]
     pub fn ring(&mut self) {
         if self.held {
             self.start_collected();
@@ -292,15 +294,15 @@ impl Sender {
         }
     }
 
-    /// Posts each run of works for one QP in one call.
+    /// Posts each run of work requests for one QP in one call.
     #[inline(never)]
     pub fn start_collected(&mut self) {
         for (slot, first) in self.chain.runs() {
             let entry = &mut self.qps[slot.index()];
             let Some(qp) = *entry else { continue };
-            // SAFETY: the QP is live, the chain is well formed, and `post` was promised the spans.
+            // SAFETY: the QP is live, the chain is well formed, and `post` was promised the SGEs.
             if unsafe { (self.post_send)(qp.as_ptr(), first, &mut ptr::null_mut()) } != 0 {
-                // Later works must not reach the peer across the gap.
+                // Later work requests must not reach the peer across the gap.
                 *entry = None;
                 self.broken.push(slot);
             }

@@ -36,7 +36,7 @@ impl<T> Handle<T> {
         Ok(Self { object, destroy, creator: getpid() })
     }
 
-    #[inline(always)]
+    #[inline]
     pub const fn as_ptr(&self) -> *mut T {
         self.object.as_ptr()
     }

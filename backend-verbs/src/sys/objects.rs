@@ -31,7 +31,7 @@ impl<T> Owned<T> {
         Ok(Self { handle: unsafe { Handle::new(create, destroy) }?, context: context.clone() })
     }
 
-    #[inline(always)]
+    #[inline]
     pub const fn as_ptr(&self) -> *mut T {
         self.handle.as_ptr()
     }
@@ -128,7 +128,7 @@ impl Cq {
     }
 
     /// How many of `entries` it filled, or a negative number.
-    #[inline(always)]
+    #[inline]
     pub fn poll(&self, entries: &mut [ibv_wc]) -> i32 {
         // SAFETY: the queue is live, and the cast can only lower the room.
         unsafe {
@@ -161,10 +161,11 @@ impl Owned<ibv_pd> {
         }
     }
 
-    /// A shared receive queue whose buffers have one span each.
+    /// A shared receive queue whose buffers have one SGE each.
     pub fn create_srq(&self, depth: u32) -> Result<Owned<ibv_srq>, Errno> {
         let mut request = ibv_srq_init_attr::default();
-        (request.attr.max_wr, request.attr.max_sge) = (depth, 1);
+        request.attr.max_wr = depth;
+        request.attr.max_sge = 1;
         let Functions { ibv_create_srq: create, ibv_destroy_srq, .. } = *self.context.library();
         // SAFETY: the domain is live.
         unsafe {

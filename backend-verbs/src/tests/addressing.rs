@@ -26,7 +26,8 @@ fn infiniband_peer(interface: Option<[u8; 8]>) -> DeviceAddress {
 }
 
 fn infiniband(nic: &mut Nic) {
-    (nic.port.link_layer, nic.port.lid) = (IBV_LINK_LAYER_INFINIBAND as u8, 5);
+    nic.port.link_layer = IBV_LINK_LAYER_INFINIBAND as u8;
+    nic.port.lid = 5;
     nic.set_gids(&[(0, "fe80::7", IBV_GID_TYPE_IB), (1, "fe80::8", IBV_GID_TYPE_IB)]);
 }
 
@@ -81,9 +82,13 @@ fn a_gid_index_is_honoured_or_refused() {
 fn every_setting_of_the_path_reaches_the_qp() {
     let _fake = Fake::install(unchanged);
     let mut config = config();
-    (config.service_level, config.traffic_class, config.hop_limit) = (Some(3), Some(96), 9);
-    (config.timeout, config.retry_count) = (Some(Duration::from_millis(67)), 5);
-    (config.rnr_timeout, config.rnr_retry_count) = (Duration::from_micros(640), 2);
+    config.service_level = Some(3);
+    config.traffic_class = Some(96);
+    config.hop_limit = 9;
+    config.timeout = Some(Duration::from_millis(67));
+    config.retry_count = 5;
+    config.rnr_timeout = Duration::from_micros(640);
+    config.rnr_retry_count = 2;
     config.path_mtu = Some(Mtu::Bytes2048);
     let mut device = open(&config).unwrap();
     assert_eq!(device.info().mtu, Mtu::Bytes2048);

@@ -22,7 +22,7 @@ fn first_qp(nic: &Nic) -> u32 {
 fn whenever_an_event_comes_arming_refuses_or_the_descriptor_fires() {
     let events: [(_, fn(&mut Nic)); 5] = [
         (Wakeups::SEND_COMPLETION, |nic| nic.complete_send(first_qp(nic), 0, IBV_WC_SUCCESS)),
-        (Wakeups::ARRIVAL, |nic| nic.deliver(first_qp(nic), b"x", true)),
+        (Wakeups::RECEIVE_COMPLETION, |nic| nic.deliver(first_qp(nic), b"x", true)),
         (Wakeups::all(), |nic| nic.deliver(first_qp(nic), b"x", false)),
         (Wakeups::empty(), |nic| nic.raise(IBV_EVENT_QP_FATAL, Some(first_qp(nic)))),
         (Wakeups::empty(), |nic| nic.raise(IBV_EVENT_DEVICE_FATAL, None)),
@@ -73,7 +73,7 @@ fn a_full_qp_wakes_when_it_has_room() {
     let mut rig = Rig::new();
     nic(|nic| nic.room = 0);
     assert_eq!(rig.send(A, 1, b"x"), Err(PostError::Full));
-    rig.device.arm(Wakeups::ARRIVAL).unwrap();
+    rig.device.arm(Wakeups::RECEIVE_COMPLETION).unwrap();
     nic(|nic| nic.complete_send(rig.a, 0, IBV_WC_SUCCESS));
     assert!(is_readable(&rig.device));
 }

@@ -126,9 +126,11 @@ fn an_error_amid_send_completions_ends_each_operation_with_its_own_result() {
 }
 
 #[test]
-fn a_device_with_no_inline_data_one_span_and_no_atomics_works_or_says_so() {
+fn a_device_with_no_inline_data_one_sge_and_no_atomics_works_or_says_so() {
     let _fake = Fake::install(|nic| {
-        (nic.max_cap.max_inline_data, nic.max_cap.max_send_sge, nic.limits.max_sge) = (0, 1, 1);
+        nic.max_cap.max_inline_data = 0;
+        nic.max_cap.max_send_sge = 1;
+        nic.limits.max_sge = 1;
         nic.limits.atomic_cap = IBV_ATOMIC_NONE;
     });
     let (mut storage, mut memory) = (storage(), Memory::new(8));
@@ -208,7 +210,8 @@ fn a_ucx_peer_is_refused_below_its_segment_size_and_then_connected_from_psn_zero
     let refusal = iface.connect_ucx(endpoint, &peer, &theirs).unwrap_err().to_string();
     assert!(refusal.starts_with("segment_size (1024, limit 8256)"), "{refusal}");
 
-    (theirs.segment_size, theirs.max_rd_atomic) = (512, Some(1));
+    theirs.segment_size = 512;
+    theirs.max_rd_atomic = Some(1);
     iface.connect_ucx(endpoint, &peer, &theirs).unwrap();
     assert_eq!(iface.endpoint_capabilities(endpoint).unwrap().max_am_bcopy, 511);
     let number = qp_of(&iface, endpoint);

@@ -25,8 +25,10 @@ const BUFFER_LEN: usize = 128;
 
 fn config() -> Config {
     let mut config = Config::small();
-    (config.rx_queue_len, config.rx_max_batch) = (BUFFERS, 3);
-    (config.rx_max_poll, config.tx_max_poll) = (4, 4);
+    config.rx_queue_len = BUFFERS;
+    config.rx_max_batch = 3;
+    config.rx_max_poll = 4;
+    config.tx_max_poll = 4;
     config
 }
 
@@ -108,12 +110,12 @@ impl Rig {
     }
 
     fn send(&mut self, slot: QpSlot, id: u64, bytes: &[u8]) -> Result<(), PostError> {
-        let work = Inline::new(WorkId::new(id), WorkFlags::empty(), None, bytes.len());
+        let work = Inline::new(WrId::new(id), WorkFlags::empty(), None, bytes.len());
         self.device.post_inline(slot, work, |space| space.copy_from_slice(bytes))
     }
 
-    fn span(&mut self, offset: usize, len: u32) -> Span {
-        Span::new(
+    fn sge(&mut self, offset: usize, len: u32) -> Sge {
+        Sge::new(
             NonNull::new(self.memory.as_mut_ptr().wrapping_add(offset)).unwrap(),
             len,
             self.key,
@@ -121,13 +123,13 @@ impl Rig {
     }
 
     fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
-        // SAFETY: the fake reads the spans only during the call that posts them.
+        // SAFETY: the fake reads the SGEs only during the call that posts them.
         unsafe { self.device.post(slot, batch) }
     }
 }
 
-fn work(id: u64, opcode: Opcode, spans: &[Span]) -> Work<'_> {
-    Work::new(WorkId::new(id), WorkFlags::SIGNALED, opcode, spans)
+fn work(id: u64, opcode: Opcode, sges: &[Sge]) -> Work<'_> {
+    Work::new(WrId::new(id), WorkFlags::SIGNALED, opcode, sges)
 }
 
 fn unchanged(_: &mut Nic) {}

@@ -98,8 +98,8 @@ fn a_nic_that_rounds_its_read_depth_up_keeps_within_its_peers() {
 fn full_completion_queues_have_room_for_what_a_failing_qp_adds() {
     let _fake = Fake::install(|nic| nic.imitate(Model::BnxtRe));
     let mut rig = Rig::new();
-    let works = Queues::of(&config()).send_completions as u64;
-    nic(|nic| (0..works).for_each(|id| nic.complete_send(rig.a, id, IBV_WC_SUCCESS)));
+    let work_requests = Queues::of(&config()).send_completions as u64;
+    nic(|nic| (0..work_requests).for_each(|id| nic.complete_send(rig.a, id, IBV_WC_SUCCESS)));
     nic(|nic| [rig.a, rig.b].map(|qp| nic.deliver(qp, b"x", true)));
     [A, B].into_iter().for_each(|slot| rig.device.stop_qp(slot));
     assert_eq!(rig.device.tick(at_micros(0)), None);
@@ -141,7 +141,8 @@ fn a_qp_connects_from_the_address_that_its_peer_was_given_or_not_at_all() {
 #[test]
 fn a_subnet_manager_that_changes_the_lid_or_the_partitions_is_noticed() {
     let _fake = Fake::install(|nic| {
-        (nic.port.link_layer, nic.port.lid) = (IBV_LINK_LAYER_INFINIBAND as u8, 7);
+        nic.port.link_layer = IBV_LINK_LAYER_INFINIBAND as u8;
+        nic.port.lid = 7;
         nic.set_gids(&[(0, "fe80::1", IBV_GID_TYPE_IB)]);
         nic.pkeys = vec![0xffff, 0];
     });

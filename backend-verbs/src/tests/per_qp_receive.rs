@@ -46,7 +46,8 @@ fn too_few_buffers_are_refused_with_a_remedy_that_works() {
     let _fake = Fake::install(irdma);
     for (endpoints, batch) in [(2, 1), (8, 16), (256, 16), (256, 1024)] {
         let mut config = config();
-        (config.max_endpoints, config.rx_max_batch) = (endpoints, batch);
+        config.max_endpoints = endpoints;
+        config.rx_max_batch = batch;
         config.rx_queue_len = endpoints - 1;
         let error = open(&config).unwrap_err();
         assert_eq!((error.kind(), error.step()), (SetupErrorKind::Invalid, "rx_queue_len"));
@@ -123,7 +124,8 @@ fn what_a_destroyed_qp_left_is_skipped_and_its_buffers_are_reported_once() {
         nic.keeps_completions = true;
     });
     let mut config = config();
-    (config.max_endpoints, config.rx_max_batch) = (2, 1);
+    config.max_endpoints = 2;
+    config.rx_max_batch = 1;
     let mut rig = Rig::try_new(&config).unwrap();
     rig.post_receives(0..BUFFERS);
     let fill = |qp, byte| nic(|nic| (0..BUFFERS / 2).for_each(|_| nic.deliver(qp, &[byte], true)));

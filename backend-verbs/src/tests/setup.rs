@@ -52,14 +52,15 @@ fn a_machine_with_no_usable_device_is_told_what_to_do() {
 }
 
 #[test]
-fn inline_bytes_and_spans_back_off_to_what_the_device_takes() {
-    for (inline, spans) in [(0, 1), (0, 5), (1, 2), (31, 2), (32, 2), (48, 3), (63, 5), (64, 4)] {
+fn inline_bytes_and_sges_back_off_to_what_the_device_takes() {
+    for (inline, sges) in [(0, 1), (0, 5), (1, 2), (31, 2), (32, 2), (48, 3), (63, 5), (64, 4)] {
         let _fake = Fake::install(|nic| {
-            (nic.max_cap.max_inline_data, nic.max_cap.max_send_sge) = (inline, spans.into());
+            nic.max_cap.max_inline_data = inline;
+            nic.max_cap.max_send_sge = sges.into();
         });
         let mut rig = Rig::with_send_queue(140);
         let info = rig.device.info();
-        assert_eq!((info.max_inline, info.max_spans), (inline, spans));
+        assert_eq!((info.max_inline, info.max_spans), (inline, sges));
         for set_doorbell in [Verbs::ring_doorbell, Verbs::hold_doorbell] {
             set_doorbell(&mut rig.device);
             for len in 0..70 {
@@ -265,7 +266,8 @@ fn what_cannot_be_destroyed_is_never_reported_as_released() {
     rig.device.destroy_qp(A).unwrap();
 
     nic(|nic| {
-        (nic.refusal, nic.expected_leaks) = (Some(("dereg_mr", libc::EIO)), vec!["mr", "pd"])
+        nic.refusal = Some(("dereg_mr", libc::EIO));
+        nic.expected_leaks = vec!["mr", "pd"];
     });
     assert_eq!(rig.device.close().unwrap_err().step(), "deregistering memory");
     rig.device.close().unwrap_err();
@@ -314,7 +316,7 @@ fn a_device_that_is_not_open_and_a_slot_that_is_not_connected_refuse_work() {
         assert_eq!(rig.send(slot, 0, b"x"), refused);
         assert_eq!(rig.post(slot, &[work(0, Opcode::Send, &[])]), refused);
     }
-    let word = [rig.span(0, 8)];
+    let word = [rig.sge(0, 8)];
     let swap = Opcode::Atomic(RemoteAddress::default(), Atomic::Swap(1u64).into());
     assert_eq!(rig.post(A, &[work(0, Opcode::Send, &word), work(1, swap, &word)]), refused);
     assert_eq!(rig.post(A, &[work(0, Opcode::Send, &[word[0]; 6])]), refused);
@@ -364,7 +366,7 @@ fn the_fault_wrapper_replays_no_work_from_before_it_was_opened() {
     let mut device = rclink_loopback::Faulty::new(open(&config).unwrap());
     device.create_qp(A).unwrap();
     device.connect_qp(A, &path_to(device.address())).unwrap();
-    let work = Inline::new(WorkId::new(1), WorkFlags::empty(), None, 1);
+    let work = Inline::new(WrId::new(1), WorkFlags::empty(), None, 1);
     device.post_inline(A, work, |_| {}).unwrap();
     device.destroy_qp(A).unwrap();
     device.close().unwrap();

@@ -27,7 +27,7 @@ fn inline_works_are_the_same_whether_the_doorbell_is_held_or_not() {
             rig.device.hold_doorbell();
         }
         let write =
-            Inline::new(WorkId::new(1), WorkFlags::FENCE | WorkFlags::SIGNALED, Some(TARGET), 64);
+            Inline::new(WrId::new(1), WorkFlags::FENCE | WorkFlags::SIGNALED, Some(TARGET), 64);
         rig.device.post_inline(A, write, |bytes| bytes.fill(7)).unwrap();
         rig.send(A, 2, b"abc").unwrap();
         rig.device.ring_doorbell();
@@ -56,7 +56,7 @@ fn a_batch_of_every_opcode_goes_in_one_call() {
     let _fake = Fake::install(unchanged);
     let mut rig = Rig::new();
     rig.memory[..8].copy_from_slice(b"abcdefgh");
-    let (gather, word) = ([rig.span(4, 2), rig.span(0, 3)], [rig.span(0, 8)]);
+    let (gather, word) = ([rig.sge(4, 2), rig.sge(0, 3)], [rig.sge(0, 8)]);
     let swap = Atomic::CompareSwap { expected: 5u64, new: 6 };
     let batch = [
         work(0, Opcode::Send, &gather),
@@ -116,8 +116,8 @@ fn more_works_than_a_chain_holds_keep_their_order_and_bytes() {
     rig.device.hold_doorbell();
     (0..150).for_each(|id| rig.send(A, id, &[id as u8; 64]).unwrap());
     rig.device.ring_doorbell();
-    let spans = [rig.span(0, 1); 5];
-    rig.post(A, &(150..300).map(|id| work(id, Opcode::Send, &spans)).collect::<Vec<_>>()).unwrap();
+    let sges = [rig.sge(0, 1); 5];
+    rig.post(A, &(150..300).map(|id| work(id, Opcode::Send, &sges)).collect::<Vec<_>>()).unwrap();
     let posted = nic(|nic| nic.doorbells.concat());
     assert!(posted.iter().map(|posted| posted.request.wr_id).eq(0..300));
     assert!(posted[..150].iter().all(|posted| posted.bytes == [posted.request.wr_id as u8; 64]));
@@ -129,7 +129,7 @@ fn a_fill_that_panics_posts_nothing() {
     let mut rig = Rig::new();
     rig.device.hold_doorbell();
     rig.send(A, 0, b"x").unwrap();
-    let doomed = Inline::new(WorkId::new(1), WorkFlags::empty(), None, 8);
+    let doomed = Inline::new(WrId::new(1), WorkFlags::empty(), None, 8);
     catch_unwind(AssertUnwindSafe(|| rig.device.post_inline(A, doomed, |_| panic!()))).unwrap_err();
     rig.send(A, 2, b"x").unwrap();
     rig.device.ring_doorbell();
@@ -213,7 +213,7 @@ fn every_send_completion_around_an_error_is_reported() {
         (0..).zip(outcomes).for_each(|(id, (status, _))| nic.complete_send(rig.a, id, status))
     });
     for (id, (_, status)) in (0..).zip(outcomes) {
-        assert_eq!(rig.device.poll_send(), Some(SendCompletion::new(WorkId::new(id), status)));
+        assert_eq!(rig.device.poll_send(), Some(SendCompletion::new(WrId::new(id), status)));
     }
     assert_eq!(nic(|nic| nic.calls_of("poll_cq")), 2);
     assert_eq!(rig.device.poll_send(), None);
@@ -270,13 +270,13 @@ fn a_receive_queue_that_fills_says_how_many_it_took() {
 fn nothing_allocates_after_opening() {
     let _fake = Fake::install(unchanged);
     let mut rig = Rig::with_send_queue(700);
-    let spans = [rig.span(0, 1); 5];
+    let sges = [rig.sge(0, 1); 5];
     let before = allocations::count();
     for round in 0..3 {
         rig.send(A, 0, b"x").unwrap();
         rig.device.hold_doorbell();
         (0..200).for_each(|id| rig.send(A, id, &[0; 64]).unwrap());
-        rig.post(B, &[work(0, Opcode::Send, &spans); 200]).unwrap();
+        rig.post(B, &[work(0, Opcode::Send, &sges); 200]).unwrap();
         nic(|nic| {
             nic.deliver(rig.a, b"x", true);
             nic.complete_send(rig.b, 0, IBV_WC_SUCCESS);

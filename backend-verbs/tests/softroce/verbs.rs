@@ -77,10 +77,10 @@ impl Side {
         }
     }
 
-    /// Runs one work on the first word of the data, and gives what that word then holds.
+    /// Runs one work request on the first word of the data, and gives what that word then holds.
     fn run(&mut self, opcode: Opcode) -> Result<u64, Fault> {
-        let spans = [Span::new(self.word(0).cast(), 8, self.keys.local)];
-        let work = Work::new(WorkId::new(7), WorkFlags::SIGNALED, opcode, &spans);
+        let sges = [Sge::new(self.word(0).cast(), 8, self.keys.local)];
+        let work = Work::new(WrId::new(7), WorkFlags::SIGNALED, opcode, &sges);
         // SAFETY: the word is left alone until the work has completed.
         unsafe {
             self.device.post(QP, &[work]).unwrap();
@@ -102,7 +102,7 @@ fn every_operation_crosses_the_wire() {
 
     let target = RemoteAddress::new(b.word(1).addr().get() as u64, b.keys.remote);
     let longest = a.device.info().max_inline as usize;
-    let inline = |target, len| Inline::new(WorkId::new(0), WorkFlags::empty(), target, len);
+    let inline = |target, len| Inline::new(WrId::new(0), WorkFlags::empty(), target, len);
     a.device.post_inline(QP, inline(None, 1), |bytes| bytes.fill(1)).unwrap();
     a.device.hold_doorbell();
     a.device
@@ -205,7 +205,7 @@ fn with_no_shared_receive_queue_every_qp_is_fed_while_others_come_and_go() {
             a.connect(slot, &b);
             b.connect(slot, &a);
             for byte in 0..3 {
-                let work = Inline::new(WorkId::new(0), WorkFlags::empty(), None, 2);
+                let work = Inline::new(WrId::new(0), WorkFlags::empty(), None, 2);
                 a.device.post_inline(slot, work, |it| it.copy_from_slice(&[round, byte])).unwrap();
             }
             for byte in 0..3 {

@@ -60,7 +60,7 @@ impl Meter {
     }
 
     /// Ends an iteration. Ten times a second it returns `true`.
-    #[inline(always)]
+    #[inline]
     pub fn lap(&mut self) -> bool {
         let now = self.clock.raw();
         self.record(now.saturating_sub(self.last));
@@ -72,7 +72,7 @@ impl Meter {
         beat
     }
 
-    #[inline(always)]
+    #[inline]
     fn record(&mut self, ticks: u64) {
         if ticks < SHORT_LAP as u64 {
             self.short_laps[ticks as usize] += 1;

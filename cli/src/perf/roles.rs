@@ -80,7 +80,7 @@ impl<'a> Remote<'a> {
 }
 
 impl Peer for Remote<'_> {
-    #[inline(always)]
+    #[inline]
     fn turn(&mut self) -> Result<()> {
         Ok(())
     }

@@ -6,12 +6,12 @@ use rclink::Region;
 use super::plan::Plan;
 
 /// What the word holds after so many iterations. It starts from a value that fills every byte.
-#[inline(always)]
+#[inline]
 pub fn after(plan: &Plan, iterations: u64) -> u64 {
     truncate(plan, plan.seed.wrapping_add(iterations))
 }
 
-#[inline(always)]
+#[inline]
 fn truncate(plan: &Plan, value: u64) -> u64 {
     if plan.size == 4 { (value as u32).into() } else { value }
 }
@@ -22,7 +22,7 @@ pub fn start(plan: &Plan, region: &mut Region) -> Result<()> {
 }
 
 /// In a verified run, checks what the iteration with this number `found`.
-#[inline(always)]
+#[inline]
 pub fn check_fetched(plan: &Plan, number: u64, found: u64) -> Result<()> {
     let expected = after(plan, number);
     ensure!(

@@ -19,29 +19,27 @@ pub struct Token {
 }
 
 impl Token {
-    #[inline(always)]
     pub const fn slot(self) -> Slot {
         self.slot
     }
 
-    #[inline(always)]
+    #[inline]
     pub const fn index(self) -> u16 {
         self.slot.index() as u16
     }
 
-    #[inline(always)]
     pub const fn generation(self) -> u32 {
         self.generation
     }
 
     /// The token in the high 48 bits.
-    #[inline(always)]
+    #[inline]
     pub const fn to_bits(self) -> u64 {
         (self.generation as u64) << 32 | (self.slot.0.get() as u64) << 16
     }
 
     /// Any bits give a token that can only match an item that is in the pool.
-    #[inline(always)]
+    #[inline]
     pub const fn from_bits(bits: u64) -> Self {
         let slot = match core::num::NonZeroU16::new((bits >> 16) as u16) {
             Some(slot) => Slot(slot),
@@ -97,7 +95,6 @@ impl<T: Default> Pool<T> {
     }
 
     /// The slot that the next claim or insertion takes.
-    #[inline]
     pub fn next_vacant(&self) -> Option<Slot> {
         self.free
     }
@@ -156,12 +153,11 @@ impl<T> Pool<T> {
         self.entries.get(index).map(|entry| &entry.item)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn capacity(&self) -> usize {
         self.entries.len()
     }
 
-    #[inline(always)]
     pub fn available(&self) -> usize {
         self.available
     }
@@ -206,12 +202,11 @@ pub struct Queue {
 }
 
 impl Queue {
-    #[inline(always)]
     pub const fn front(&self) -> Option<Slot> {
         self.head
     }
 
-    #[inline(always)]
+    #[inline]
     pub const fn is_empty(&self) -> bool {
         self.head.is_none()
     }

@@ -13,7 +13,7 @@ flags! {
         const WRITE = 1 << 0;
         /// Reads from a peer's memory.
         const READ = 1 << 1;
-        /// A write with no spans succeeds, whatever its address and key.
+        /// A write with no SGEs succeeds, whatever its address and key.
         const EMPTY_WRITE = 1 << 2;
         /// Messages are read where the sender wrote them, so no receive buffers are posted.
         const RECEIVES_IN_PLACE = 1 << 3;
@@ -31,7 +31,7 @@ flags! {
         /// a fenced operation back itself.
         const NO_FENCE = 1 << 9;
         /// A peer that is stopped in the middle of a write keeps `deregister` from succeeding.
-        const LINGERING_WRITES = 1 << 10;
+        const IRREVOCABLE_WRITES = 1 << 10;
         /// It has [`try_send`](super::DeviceOps::try_send), and it pushes back by itself when the
         /// receiver falls behind, so the iface keeps no flow-control window.
         const COMPLETES_ON_POST = 1 << 11;
@@ -53,9 +53,10 @@ pub struct DeviceInfo {
     pub atomics64: AtomicKinds,
     /// The most bytes for [`post_inline`](super::DeviceOps::post_inline). It may be zero.
     pub max_inline: u32,
-    /// The most spans in one work.
+    /// The most SGEs in one work request.
+    #[doc(alias = "max_sge")]
     pub max_spans: u8,
-    /// The most bytes in one work.
+    /// The most bytes in one work request.
     pub max_message: u32,
     /// The most reads and atomics that one QP keeps on the wire, in either direction.
     pub max_read_depth: u8,
@@ -66,7 +67,7 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
-    /// A device that only sends, from one span.
+    /// A device that only sends, from one SGE.
     pub const fn new(backend: &'static str) -> Self {
         Self {
             backend,
@@ -90,7 +91,7 @@ impl DeviceInfo {
 pub struct Performance {
     /// The one-way time of an empty message, in nanoseconds.
     pub latency_ns: u32,
-    /// The CPU time to post or to receive one work, in nanoseconds.
+    /// The CPU time to post or to receive one work request, in nanoseconds.
     pub overhead_ns: u32,
     /// The rate of a long stream of messages, in megabytes (10^6) a second.
     pub bandwidth_mb_s: u32,
@@ -144,17 +145,17 @@ pub struct Queues {
     pub qps: usize,
     /// Registrations.
     pub registrations: usize,
-    /// Works on one QP, each counted until it or a later one has been reported.
+    /// Work requests on one QP, each counted until it or a later one has been reported.
     pub send_depth: usize,
-    /// Works on all QPs, counted likewise.
+    /// Work requests on all QPs, counted likewise.
     pub send_completions: usize,
     /// Posted receive buffers, each counted until it has been reported.
     pub receive_depth: usize,
 }
 
 impl Queues {
-    /// What an iface with `config` asks for: one more work for each QP than the settings give to
-    /// data, kept for control traffic, and one more registration, for its own buffers.
+    /// What an iface with `config` asks for: one more work request for each QP than the settings
+    /// give to data, kept for control traffic, and one more registration, for its own buffers.
     pub const fn of(config: &Config) -> Self {
         let qps = config.max_endpoints as usize;
         Self {
@@ -218,7 +219,7 @@ impl ReceivePool {
     }
 
     /// Where a buffer starts.
-    #[inline(always)]
+    #[inline]
     pub const fn buffer(&self, slot: ReceiveSlot) -> *mut u8 {
         self.start.as_ptr().wrapping_add(slot.index().wrapping_mul(self.stride))
     }

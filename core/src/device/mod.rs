@@ -24,11 +24,11 @@ use core::ptr::NonNull;
 
 pub use info::{DeviceFeatures, DeviceInfo, Path, Performance, Queues, ReceivePool};
 pub use names::{
-    DeviceAddress, LinkKind, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot, ReceiveSlot, WorkId,
+    DeviceAddress, LinkKind, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot, ReceiveSlot, WrId,
 };
 pub use rdma_address::{Gid, RdmaAddress, RdmaLink, RoceVersion};
 pub use work_request::{
-    Arrival, Descriptor, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Span, Wakeups,
+    Arrival, Descriptor, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Sge, Wakeups,
     Work, WorkFlags,
 };
 
@@ -41,8 +41,8 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 /// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
 /// queue.
 ///
-/// The work on a QP reaches the peer once and in order, and completes in order. A later write or
-/// send may take effect before an earlier read or atomic does, unless it has
+/// The work request on a QP reaches the peer once and in order, and completes in order. A later
+/// write or send may take effect before an earlier read or atomic does, unless it has
 /// [`WorkFlags::FENCE`]. Work that succeeds completes only if [`WorkFlags::SIGNALED`]. The first
 /// failure puts the QP in its error state, and all later work completes as
 /// [`Fault::Flushed`](crate::Fault::Flushed).
@@ -52,10 +52,11 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 /// # Safety
 /// The iface hands memory back to safe code on the device's word, so an implementation promises:
 ///
-/// - It touches only registered memory: the spans of posted work, posted receive buffers, and
-///   what a peer addresses within the bounds and rights of a registration.
-/// - It has finished with a work's spans once it reports that work or a later one of the QP, with
-///   any status, or once `destroy_qp` succeeds. It reports only ids that were posted since `open`.
+/// - It touches only registered memory: the SGEs of posted work request, posted receive buffers,
+///   and what a peer addresses within the bounds and rights of a registration.
+/// - It has finished with a work request's SGEs once it reports that work request or a later one of
+///   the QP, with any status, or once `destroy_qp` succeeds. It reports only ids that were posted
+///   since `open`.
 /// - Neither it nor a peer touches a registration's memory once `deregister` or `close` succeeds,
 ///   even if work that names it is unfinished.
 /// - An [`Arrival`]'s bytes are readable and unchanging: until the buffer is posted again or, with
@@ -152,7 +153,7 @@ pub unsafe trait DeviceOps: Send {
     /// Destroys a QP. Its completions may still be reported afterwards.
     ///
     /// # Errors
-    /// If the device may still touch the spans of its work.
+    /// If the device may still touch the SGEs of its work.
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError>;
 
     /// Posts a send or a write of at most `max_inline` bytes, which `fill` writes into a slice of
@@ -191,11 +192,11 @@ pub unsafe trait DeviceOps: Send {
     ///
     /// # Errors
     /// After [`PostError::Full`] nothing has been posted. After [`PostError::Failed`] some may
-    /// have been, but its spans will not be touched: a device that cannot take work back returns
+    /// have been, but its SGEs will not be touched: a device that cannot take work back returns
     /// `Ok`, and reports [`DeviceEvent::QpFailed`].
     ///
     /// # Safety
-    /// Until the device has finished with a span, nothing else writes it, nor reads one that the
+    /// Until the device has finished with an SGE, nothing else writes it, nor reads one that the
     /// device writes.
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError>;
 
@@ -247,8 +248,8 @@ pub unsafe trait DeviceOps: Send {
 }
 
 // SAFETY: it only describes memory; touching that takes `unsafe` and a promise of its own.
-unsafe impl Send for Span {}
-// SAFETY: as for `Span`.
+unsafe impl Send for Sge {}
+// SAFETY: as for `Sge`.
 unsafe impl Send for Arrival {}
-// SAFETY: as for `Span`.
+// SAFETY: as for `Sge`.
 unsafe impl Send for ReceivePool {}

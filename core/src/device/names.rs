@@ -9,14 +9,13 @@ macro_rules! slot {
 
         impl $name {
             /// The integer, as an index.
-            #[inline(always)]
             pub const fn index(self) -> usize {
                 self.0 as usize
             }
         }
 
         impl From<Slot> for $name {
-            #[inline(always)]
+            #[inline]
             fn from(slot: Slot) -> Self {
                 Self(slot.index() as u16)
             }
@@ -45,8 +44,8 @@ name! {
     Psn(u32) & 0xff_ffff
 }
 name! {
-    /// The iface's name for a work, which the device only hands back.
-    WorkId(u64)
+    /// The iface's name for a work request, which the device only hands back.
+    WrId(u64)
 }
 name! {
     /// A family of devices that share a form of address. Values from 128 up are for third parties.

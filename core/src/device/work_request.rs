@@ -2,11 +2,12 @@
 
 use core::ptr::NonNull;
 
-use super::{AtomicRequest, DeviceKey, QpNumber, QpSlot, ReceiveSlot, RemoteAddress, WorkId};
+use super::{AtomicRequest, DeviceKey, QpNumber, QpSlot, ReceiveSlot, RemoteAddress, WrId};
 use crate::Fault;
 
 flags! {
-    /// How a work is carried out. The bits are those of `ibv_send_flags`.
+    /// How a work request is carried out. The bits are those of `ibv_send_flags`.
+    #[doc(alias = "ibv_send_flags")]
     pub struct WorkFlags: u8 {
         /// Start only when earlier reads and atomics have completed.
         const FENCE = 1 << 0;
@@ -17,10 +18,10 @@ flags! {
     }
 }
 
-/// Registered local memory.
+/// A scatter/gather element (SGE): a range of registered local memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Span {
+pub struct Sge {
     /// The first byte.
     pub start: NonNull<u8>,
     /// The number of bytes, never zero.
@@ -29,20 +30,20 @@ pub struct Span {
     pub key: DeviceKey,
 }
 
-impl Span {
+impl Sge {
     /// Builds it from its fields.
     pub const fn new(start: NonNull<u8>, len: u32, key: DeviceKey) -> Self {
         Self { start, len, key }
     }
 
     /// Its memory.
-    #[inline(always)]
+    #[inline]
     pub const fn bytes(&self) -> NonNull<[u8]> {
         NonNull::slice_from_raw_parts(self.start, self.len as usize)
     }
 }
 
-/// What a work does with its spans. A device is given only those that its features promise.
+/// What a work request does with its SGEs. A device is given only those that its features promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -53,27 +54,29 @@ pub enum Opcode {
     Write(RemoteAddress),
     /// Fills them from the peer's memory.
     Read(RemoteAddress),
-    /// Updates a word of the peer's memory. The one span, of the word's width, gets the old value.
+    /// Updates a word of the peer's memory. The one SGE, of the word's width, gets the old value.
     Atomic(RemoteAddress, AtomicRequest),
 }
 
-/// A request to a QP's send queue.
+/// A work request (WR) for a QP's send queue.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[doc(alias("WorkRequest", "ibv_send_wr"))]
 pub struct Work<'a> {
     /// Comes back in the completion.
-    pub id: WorkId,
+    pub id: WrId,
     /// How it is carried out.
     pub flags: WorkFlags,
     /// What it does.
     pub opcode: Opcode,
     /// Its local memory, in order.
-    pub spans: &'a [Span],
+    #[doc(alias = "sg_list")]
+    pub spans: &'a [Sge],
 }
 
 impl<'a> Work<'a> {
     /// Builds it from its fields.
-    pub const fn new(id: WorkId, flags: WorkFlags, opcode: Opcode, spans: &'a [Span]) -> Self {
+    pub const fn new(id: WrId, flags: WorkFlags, opcode: Opcode, spans: &'a [Sge]) -> Self {
         Self { id, flags, opcode, spans }
     }
 }
@@ -84,7 +87,7 @@ impl<'a> Work<'a> {
 #[non_exhaustive]
 pub struct Inline {
     /// Comes back in the completion.
-    pub id: WorkId,
+    pub id: WrId,
     /// How it is carried out.
     pub flags: WorkFlags,
     /// Where a write goes, or `None` for a send.
@@ -96,7 +99,7 @@ pub struct Inline {
 impl Inline {
     /// Builds it from its fields.
     pub const fn new(
-        id: WorkId,
+        id: WrId,
         flags: WorkFlags,
         target: Option<RemoteAddress>,
         len: usize,
@@ -105,7 +108,7 @@ impl Inline {
     }
 }
 
-/// Why a device did not take a work.
+/// Why a device did not take a work request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -116,27 +119,28 @@ pub enum PostError {
     Failed(Fault),
 }
 
-/// The end of a work, and of all earlier ones on its QP.
+/// The end of a work request, and of all earlier ones on its QP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct SendCompletion {
-    /// The work's id.
-    pub id: WorkId,
+    /// The work request's id.
+    pub id: WrId,
     /// How it ended.
     pub status: Result<(), Fault>,
 }
 
 impl SendCompletion {
     /// Builds it from its fields.
-    pub const fn new(id: WorkId, status: Result<(), Fault>) -> Self {
+    pub const fn new(id: WrId, status: Result<(), Fault>) -> Self {
         Self { id, status }
     }
 }
 
-/// A received message, or a receive buffer handed back by a QP that failed.
+/// A receive completion: a message, or a receive buffer handed back by a QP that failed.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[doc(alias("ReceiveCompletion", "ibv_wc"))]
 pub struct Arrival {
     /// The local QP that it came to.
     pub qp: QpNumber,
@@ -155,7 +159,7 @@ pub struct Arrival {
 
 impl Arrival {
     /// A received message.
-    #[inline(always)]
+    #[inline]
     pub const fn message(
         qp: QpNumber,
         buffer: Option<ReceiveSlot>,
@@ -188,8 +192,8 @@ flags! {
     pub struct Wakeups: u8 {
         /// A send completion.
         const SEND_COMPLETION = 1 << 0;
-        /// An arrival: a message, a grant or a failed receive.
-        const ARRIVAL = 1 << 1;
+        /// A receive completion: a message, a grant or a failed receive.
+        const RECEIVE_COMPLETION = 1 << 1;
     }
 }
 

@@ -15,7 +15,7 @@ pub enum ConnectError {
     #[doc(alias = "UCS_ERR_REJECTED")]
     Rejected,
     /// The server had too many unfinished handshakes, and dropped this one. Another may succeed.
-    Crowded,
+    Busy,
     /// The two sides have no devices that reach each other.
     Unreachable,
     /// One side is a worker, and the other an iface.
@@ -46,7 +46,7 @@ impl ConnectError {
     /// The errors that a refusal can name. The code of each is its position, from 1.
     const TOLD: [Self; 6] = [
         Self::Rejected,
-        Self::Crowded,
+        Self::Busy,
         Self::Unreachable,
         Self::WrongKind,
         Self::NotUnderstood,
@@ -72,7 +72,7 @@ impl fmt::Display for ConnectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Rejected => "the server rejected the request",
-            Self::Crowded => "the server has too many unfinished handshakes",
+            Self::Busy => "the server has too many unfinished handshakes",
             Self::Unreachable => "the two sides have no devices that reach each other",
             Self::WrongKind => "one side is a worker and the other an iface",
             Self::UnknownVersion(version) => {

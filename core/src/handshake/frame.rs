@@ -104,7 +104,10 @@ impl Inbox {
                 return Err(ConnectError::UnknownVersion(byte));
             }
             at if at < HEAD_LEN => self.head.as_mut_bytes()[at] = byte,
-            at => (self.body[at - HEAD_LEN], self.kept) = (byte, Head::new_zeroed()),
+            at => {
+                self.body[at - HEAD_LEN] = byte;
+                self.kept = Head::new_zeroed();
+            }
         }
         self.filled += 1;
         if self.filled < HEAD_LEN {

@@ -232,7 +232,8 @@ impl Handshake {
             return Err(ConnectError::OutOfTurn);
         }
         self.outbox.draft(data)?;
-        (self.state, self.deadline) = (State::Accepting, deadline);
+        self.state = State::Accepting;
+        self.deadline = deadline;
         Ok(())
     }
 
@@ -261,7 +262,7 @@ impl Handshake {
 
     /// Turns the client away to make room for another, and tells it that it may try again.
     pub fn evict(&mut self) {
-        self.refuse(ConnectError::Crowded, "");
+        self.refuse(ConnectError::Busy, "");
     }
 
     /// Removes this side's end from `owner`, if it is still there, and tells the other side. This
@@ -334,7 +335,8 @@ impl Handshake {
                 owner.end_status(handle).map_err(lost)?;
                 self.outbox.push(Step::Notify, 0, "");
                 // The client has done its part, however late this side looks.
-                (self.state, self.deadline) = (State::Echoing, self.deadline.max(now + LAST_WORD));
+                self.state = State::Echoing;
+                self.deadline = self.deadline.max(now + LAST_WORD);
             }
             State::Echoed | State::Echoing if !self.has_output() => {
                 // An end that has already been closed from afar may still have messages.

@@ -92,7 +92,7 @@ impl Arena {
     ///
     /// # Errors
     /// If too little is left.
-    #[inline(always)]
+    #[inline]
     pub fn bytes(&mut self, len: usize, align: usize) -> Result<Buffer, SetupError> {
         self.take(len, align).ok_or(Self::TOO_SMALL)
     }
@@ -196,7 +196,7 @@ impl<T> Table<T> {
 impl<T> Deref for Table<T> {
     type Target = [T];
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &[T] {
         // SAFETY: the table owns `len` initialised items.
         unsafe { NonNull::slice_from_raw_parts(self.items, self.len).as_ref() }
@@ -204,7 +204,7 @@ impl<T> Deref for Table<T> {
 }
 
 impl<T> DerefMut for Table<T> {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`.
         unsafe { NonNull::slice_from_raw_parts(self.items, self.len).as_mut() }

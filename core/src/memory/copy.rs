@@ -34,7 +34,7 @@ pub(crate) unsafe fn copy_message(from: &[u8], to: *mut u8) {
 }
 
 /// Copies `parts` into `bytes`, whose length is their sum.
-#[inline(always)]
+#[inline]
 pub(crate) fn concatenate(mut bytes: &mut [u8], parts: &[&[u8]]) {
     for part in parts {
         let Some((head, rest)) = bytes.split_at_mut_checked(part.len()) else { return };
@@ -86,7 +86,7 @@ pub unsafe fn write_shared(to: *mut u8, bytes: &[u8]) {
 ///
 /// # Safety
 /// As for `memcpy`, except that others may be using the bytes.
-#[inline(always)]
+#[inline]
 #[allow(unused, reason = "which parts are used depends on the target")]
 unsafe fn hidden_copy(from: *const u8, to: *mut u8, len: usize) -> bool {
     unsafe extern "C" {

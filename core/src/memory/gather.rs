@@ -37,14 +37,12 @@ impl Buffers {
 impl Deref for Buffers {
     type Target = [Buffer];
 
-    #[inline]
     fn deref(&self) -> &[Buffer] {
         &self.0
     }
 }
 
 impl DerefMut for Buffers {
-    #[inline]
     fn deref_mut(&mut self) -> &mut [Buffer] {
         &mut self.0
     }

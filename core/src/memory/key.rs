@@ -30,7 +30,7 @@ name! {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct MemoryKeys {
-    /// For spans.
+    /// For SGEs.
     pub local: DeviceKey,
     /// For peers, who address the memory by its address in this process.
     pub remote: DeviceKey,

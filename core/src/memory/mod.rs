@@ -28,7 +28,7 @@ pub use copy::{read_shared, write_shared};
 pub use gather::{Buffers, Gather, MAX_GATHER};
 pub use key::{Access, DeviceKey, MemoryKeys, RemoteAddress, RemoteKey};
 pub use kind::MemoryKind;
-pub(crate) use lease::Anchor;
+pub(crate) use lease::DeviceRef;
 pub use lease::{Lease, Ledger};
 pub use region::Region;
 

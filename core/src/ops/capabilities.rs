@@ -30,9 +30,9 @@ pub struct Capabilities {
     pub backend: &'static str,
     /// Which of the optional operations work.
     pub operations: Operations,
-    /// The 32-bit atomics that work, posted or fetching.
+    /// The 32-bit atomics that work request, posted or fetching.
     pub atomics32: AtomicKinds,
-    /// The 64-bit atomics that work, posted or fetching.
+    /// The 64-bit atomics that work request, posted or fetching.
     pub atomics64: AtomicKinds,
     /// The longest `am_short`, with its 8-byte header, and `am_short_iov`.
     pub max_am_short: usize,
@@ -61,14 +61,13 @@ pub struct Capabilities {
     /// The most endpoints at once.
     pub max_endpoints: usize,
     /// Whether a peer that is stopped in the middle of a put keeps `revoke` from succeeding.
-    pub has_lingering_puts: bool,
+    pub has_irrevocable_puts: bool,
     /// What the device costs to use.
     pub performance: Performance,
 }
 
 impl Capabilities {
-    /// The atomics that work on words of `width` bytes.
-    #[inline]
+    /// The atomics that work request on words of `width` bytes.
     pub(crate) const fn atomics(&self, width: usize) -> AtomicKinds {
         if width == 4 { self.atomics32 } else { self.atomics64 }
     }

@@ -27,7 +27,6 @@ pub struct Context<'a, I> {
 }
 
 impl<'a, I: IfaceOps> Context<'a, I> {
-    #[inline(always)]
     pub(crate) const fn new(iface: &'a mut I) -> Self {
         Self { iface }
     }

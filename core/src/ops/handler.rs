@@ -47,7 +47,7 @@ pub trait Handler<I: IfaceOps> {
 impl<I: IfaceOps> Handler<I> for () {}
 
 impl<I: IfaceOps, F: FnMut(&mut Context<'_, I>, Message<'_>)> Handler<I> for F {
-    #[inline(always)]
+    #[inline]
     fn on_message(&mut self, context: &mut Context<'_, I>, message: Message<'_>) {
         self(context, message);
     }

@@ -38,7 +38,7 @@ handle! {
 impl Endpoint {
     /// A number below `max_endpoints` that no other live endpoint of the iface has, by which a
     /// program can index its own table.
-    #[inline(always)]
+    #[inline]
     pub const fn index(self) -> usize {
         self.0.slot().index()
     }
@@ -68,13 +68,11 @@ impl AmId {
     }
 
     /// The id in the low five bits of `bits`.
-    #[inline(always)]
     pub(crate) const fn from_low_bits(bits: u8) -> Self {
         Self(bits % Self::COUNT as u8)
     }
 
     /// The id as a number.
-    #[inline(always)]
     pub const fn get(self) -> u8 {
         self.0
     }

@@ -101,7 +101,6 @@ impl<W: Wait> Waiting<W> {
     /// An idle hook may sleep, so the first rounds are the only ones to go without a reading.
     const FREE_ROUNDS: u32 = 2;
 
-    #[inline]
     pub const fn new(wait: W) -> Self {
         Self { wait, rounds: 0, idles: 0, deadline: None }
     }

@@ -1,7 +1,7 @@
 //! Send completions, and the operations that they end.
 
 use super::RcIface;
-use super::state::{Cleanup, Operation, Owed, Reply, Seq};
+use super::state::{Cleanup, Operation, PendingControl, Reply, Seq};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, SendCompletion};
 use crate::ops::{Completion, Context, Handler};
@@ -14,7 +14,7 @@ impl<D: DeviceOps> RcIface<D> {
         let mut events = 0;
         for _ in 0..self.settings.tx_max_poll {
             let Some(completion) = self.device.poll_send() else {
-                self.send_horizon.saw_empty();
+                self.send_watermark.saw_empty();
                 break;
             };
             self.counters.tx_completion += 1;
@@ -29,7 +29,7 @@ impl<D: DeviceOps> RcIface<D> {
         done: SendCompletion,
         handler: &mut impl Handler<Self>,
     ) -> usize {
-        let (token, seq) = Seq::of_work(done.id);
+        let (token, seq) = Seq::of_wr_id(done.id);
         let slot = token.slot();
         let connection = &self.connections[slot];
         let is_current = connection.token == token
@@ -44,20 +44,20 @@ impl<D: DeviceOps> RcIface<D> {
             |iface| iface.retire(slot, seq, status, handler),
             |iface| iface.retire_later(slot),
         );
-        if !self.connections[slot].owed.is_empty() {
-            self.post_owed(slot);
+        if !self.connections[slot].control.is_empty() {
+            self.post_pending_control(slot);
         }
         self.arbiter.schedule(slot);
         self.dispatch(handler)
     }
 
-    /// Leaves what a handler interrupted to a marker's completion, or to the endpoint's clean-up.
+    /// Leaves what a handler interrupted to a flush WR's completion, or to the endpoint's clean-up.
     #[cold]
     fn retire_later(&mut self, slot: Slot) {
         self.credits.release_parked();
-        self.arbiter.encourage();
+        self.arbiter.mark_runnable();
         if self.connections[slot].is_connected {
-            self.owe(slot, Owed::MARKER);
+            self.send_control(slot, PendingControl::FLUSH);
         }
     }
 
@@ -67,8 +67,8 @@ impl<D: DeviceOps> RcIface<D> {
         self.retire(slot, connection.posted, connection.status(), handler);
     }
 
-    /// Ends the works up to `last`. The shared resources come back only after the handlers have
-    /// run, so that requests which were queued for them get them first.
+    /// Ends the work requests up to `last`. The shared resources come back only after the handlers
+    /// have run, so that requests which were queued for them get them first.
     fn retire(
         &mut self,
         slot: Slot,
@@ -78,7 +78,7 @@ impl<D: DeviceOps> RcIface<D> {
     ) {
         let connection = &mut self.connections[slot];
         self.credits.park_cq(connection.record_completion(last));
-        // This includes operations that await a marker which will now never be posted.
+        // This includes operations that await a flush WR which will now never be posted.
         let ends_all = status.is_err() && last == connection.posted;
 
         while let Some(operation) = self.connections[slot].operations.front()
@@ -96,7 +96,7 @@ impl<D: DeviceOps> RcIface<D> {
             self.send_buffers.remove(buffer);
         }
         self.credits.release_parked();
-        self.arbiter.encourage();
+        self.arbiter.mark_runnable();
     }
 
     /// Ends the endpoint's first operation.
@@ -135,7 +135,6 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    #[inline]
     pub(super) fn operation(&mut self, completion: Completion) -> Result<&mut Operation, Invalid> {
         self.operations.get_mut(completion.0).ok_or(Invalid::StaleHandle)
     }

@@ -18,7 +18,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// The slot of an endpoint that can send.
-    #[inline(always)]
+    #[inline]
     pub(super) fn connected(&self, endpoint: Endpoint) -> Result<Slot, Error> {
         self.connections.get(endpoint.0).ok_or(Invalid::StaleHandle)?.status()?;
         Ok(endpoint.0.slot())
@@ -58,7 +58,7 @@ impl<D: DeviceOps> RcIface<D> {
             let remedy = "UCX is reached only over InfiniBand or RoCE; open the verbs backend";
             return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
         }
-        self.connect_to(endpoint, &config.address(peer, &own, !self.settings.write_markers)?)
+        self.connect_to(endpoint, &config.address(peer, &own, !self.settings.flushes_by_write)?)
     }
 
     pub(super) fn connect_to(
@@ -95,7 +95,6 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// One of our limits on an active message, lowered to what the peer can receive.
-    #[inline]
     pub(super) fn am_limit(&self, slot: Slot, limit: usize) -> usize {
         limit.min(self.connections[slot].segment_size as usize - 1)
     }

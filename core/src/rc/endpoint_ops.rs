@@ -4,7 +4,7 @@ use core::task::Waker;
 
 use super::RcIface;
 use super::send::{Form, ZeroCopy};
-use super::state::{Cleanup, Owed};
+use super::state::{Cleanup, PendingControl};
 use crate::device::DeviceOps;
 use crate::memory::{Gather, RemoteKey, concatenate};
 use crate::ops::{
@@ -13,7 +13,6 @@ use crate::ops::{
 use crate::{Atomic, Error, Invalid, Refused, Resource, SetupError, Word};
 
 impl<D: DeviceOps> EndpointOps for RcIface<D> {
-    #[inline]
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }
@@ -185,7 +184,6 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         self.send_zero_copy(from, ZeroCopy::Get { key: &key }, buffers)
     }
 
-    #[inline]
     fn atomic_post<W: Word>(
         &mut self,
         to: Endpoint,
@@ -195,7 +193,6 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         self.post_atomic(to, &key, atomic.into())
     }
 
-    #[inline]
     fn atomic_fetch<W: Word>(
         &mut self,
         to: Endpoint,
@@ -239,7 +236,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn check(&mut self, endpoint: Endpoint) -> Result<(), Error> {
-        self.connected(endpoint).map(|slot| self.owe(slot, Owed::MARKER))
+        self.connected(endpoint).map(|slot| self.send_control(slot, PendingControl::FLUSH))
     }
 
     fn pending_add(&mut self, endpoint: Endpoint, user_data: u64) -> Result<Pending, Error> {
@@ -289,7 +286,6 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         Ok(())
     }
 
-    #[inline]
     fn set_user_data(&mut self, completion: Completion, user_data: u64) -> Result<(), Error> {
         self.operation(completion)?.user_data = user_data;
         Ok(())

@@ -13,7 +13,7 @@ use crate::ops::{
 use crate::{Buffer, Descriptor, Error, Instant, Resource, SetupError};
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
-    #[inline(always)]
+    #[inline]
     fn progress(&mut self, handler: &mut impl Handler<Self>) -> usize {
         // While receives are disabled every call is due, so a busy one need not ask.
         let receives = !self.timers.is_due() || self.tick();
@@ -74,17 +74,19 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         // A handler that unwound has skipped the refill.
         self.refill_if_due();
         let sends = self.enabled.contains(Progress::SEND);
-        if sends && (self.arbiter.is_promising() || self.is_cleanup_ready()) {
+        if sends && (self.arbiter.is_runnable() || self.is_cleanup_ready()) {
             return Err(Error::TryAgain(Resource::Events));
         }
-        // What the iface owes to its peers and its queues must go on, whatever the program wants.
-        let is_sending =
-            events.contains(Interest::SEND) || self.owing > 0 || self.arbiter.total_queued() > 0;
-        // Grants are arrivals too: a sender waits for them, and they take up receive buffers.
+        // Pending control traffic and pending requests must go on, whatever the program wants.
+        let is_sending = events.contains(Interest::SEND)
+            || self.pending_controls > 0
+            || self.arbiter.total_queued() > 0;
+        // Grants are receive completions too: a sender waits for them, and they take up receive
+        // buffers.
         let is_receiving = is_sending || events.contains(Interest::RECEIVE);
         let mut wakeups = Wakeups::empty();
         wakeups.set(Wakeups::SEND_COMPLETION, sends && is_sending);
-        wakeups.set(Wakeups::ARRIVAL, self.receives_enabled() && is_receiving);
+        wakeups.set(Wakeups::RECEIVE_COMPLETION, self.receives_enabled() && is_receiving);
         self.device.arm(wakeups)
     }
 
@@ -127,7 +129,6 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         self.on_unhandled(message);
     }
 
-    #[inline]
     fn recent_time(&self, _: Internal) -> Instant {
         self.timers.now
     }
@@ -165,7 +166,7 @@ impl<D: DeviceOps> RcIface<D> {
         }
         events += self.dispatch(handler);
         self.sends_due = self.settings.poll_always
-            || self.arbiter.total_queued() + self.owing > 0
+            || self.arbiter.total_queued() + self.pending_controls > 0
             || !self.closing.is_empty();
         events
     }

@@ -4,7 +4,7 @@ use super::RcIface;
 use super::state::Registration;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::memory::{Anchor, RemoteKey};
+use crate::memory::{DeviceRef, RemoteKey};
 use crate::ops::Operations;
 use crate::{Access, AtomicMode, Buffer, MemoryOps, Region, SetupError};
 
@@ -19,7 +19,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         if buffer.capacity() == 0 || self.registry.covering(buffer).is_some() {
             return Ok(());
         }
-        let (slot, _) = self.enroll_private(buffer)?;
+        let (slot, _) = self.register_private(buffer)?;
         let [a, b, c, _] = buffer.registrations;
         buffer.registrations = [Some(slot), a, b, c];
         Ok(())
@@ -34,7 +34,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
             Some(_) => return refuse("it is part of a larger registration; drop all the parts"),
             None => return refuse("it is not registered with this iface"),
         };
-        self.withdraw(slot)?;
+        self.deregister_slot(slot)?;
         forget_slot(&mut buffer.registrations, slot);
         Ok(())
     }
@@ -53,7 +53,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         if mode == AtomicMode::Cpu && !has_cpu_atomics {
             by_device -= Access::ATOMIC;
         }
-        let (slot, keys) = self.enroll_exposed(region, by_device)?;
+        let (slot, keys) = self.register_exposed(region, by_device)?;
         self.registry[slot].takes_cpu_atomics =
             mode == AtomicMode::Cpu && access.contains(Access::ATOMIC);
         let address = memory.cast::<u8>().expose_provenance().get() as u64;
@@ -63,7 +63,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
     fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {
         let not_exposed = SetupError::invalid("revoking a region", "this iface does not expose it");
         let slot = self.registry.exposing(region).ok_or(not_exposed)?;
-        self.withdraw(slot)?;
+        self.deregister_slot(slot)?;
         forget_slot(&mut region.exposures, slot);
         Ok(())
     }
@@ -81,7 +81,7 @@ fn forget_slot(slots: &mut [Option<Slot>], slot: Slot) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    fn withdraw(&mut self, slot: Slot) -> Result<(), SetupError> {
+    fn deregister_slot(&mut self, slot: Slot) -> Result<(), SetupError> {
         self.device.deregister(slot.into())?;
         self.registry.remove(slot);
         Ok(())
@@ -90,9 +90,9 @@ impl<D: DeviceOps> RcIface<D> {
     /// Deregisters, and so frees, the memory that the program has dropped.
     pub(super) fn release_abandoned_memory(&mut self) {
         for slot in self.registry.slots() {
-            if self.registry[slot].anchor.as_ref().is_some_and(Anchor::is_abandoned) {
-                // If the device refuses, the memory stays anchored until the next try.
-                let _ = self.withdraw(slot);
+            if self.registry[slot].device_ref.as_ref().is_some_and(DeviceRef::is_abandoned) {
+                // If the device refuses, the memory stays registered until the next try.
+                let _ = self.deregister_slot(slot);
             }
         }
     }

@@ -6,7 +6,7 @@
 //! Whatever lends memory to the device, or reads what that has written, goes through `dma`.
 //!
 //! # Why fixed pools cannot deadlock
-//! - Each endpoint has one work, beyond those for data, that only control traffic can use.
+//! - Each endpoint has one work request, beyond those for data, that only control traffic can use.
 //! - An endpoint takes from a shared pool only while it holds less than is free.
 //! - Work that asks for no completion uses only the first half of a shared pool, and never the
 //!   last slot of its queue, so whatever is missing is always on its way back.
@@ -35,7 +35,8 @@ pub use state::counters::{EndpointCounters, IfaceCounters};
 
 use self::settings::Settings;
 use self::state::{
-    Arbiter, Connection, Credits, Horizon, Operations, Pinned, QpTable, ReceiveQueue, Registry, Seq,
+    Arbiter, Connection, Credits, Operations, Pinned, QpTable, ReceiveQueue, Registry, Seq,
+    Watermark,
 };
 use self::timers::Timers;
 use crate::collections::{Pool, Queue, Slot};
@@ -45,9 +46,9 @@ use crate::{Resource, SetupError};
 
 /// The reliable-connection transport on one device.
 ///
-/// Its methods are those of [`IfaceOps`](crate::ops::IfaceOps), [`EndpointOps`](crate::ops::EndpointOps) and
-/// [`MemoryOps`](crate::MemoryOps). What they lend from its buffers cannot be kept across a call
-/// that could reuse those:
+/// Its methods are those of [`IfaceOps`](crate::ops::IfaceOps),
+/// [`EndpointOps`](crate::ops::EndpointOps) and [`MemoryOps`](crate::MemoryOps). What they lend
+/// from its buffers cannot be kept across a call that could reuse those:
 ///
 /// ```compile_fail,E0499
 /// # use rclink::transport::{Completion, IfaceOps};
@@ -96,8 +97,8 @@ pub struct RcIface<D: DeviceOps> {
     qp_table: QpTable,
     /// Endpoints that have ended, and whose QPs are being cleaned up.
     closing: Queue,
-    /// How many endpoints owe control traffic.
-    owing: usize,
+    /// How many endpoints have control traffic pending.
+    pending_controls: usize,
 
     pinned: Pinned,
     credits: Credits,
@@ -109,10 +110,10 @@ pub struct RcIface<D: DeviceOps> {
     last_refusal: Option<(Slot, Resource)>,
     /// The count of `fence_all` calls.
     fence_seq: u64,
-    send_horizon: Horizon,
+    send_watermark: Watermark,
 
     receives: ReceiveQueue,
-    receive_horizon: Horizon,
+    receive_watermark: Watermark,
 
     registry: Registry,
     timers: Timers,

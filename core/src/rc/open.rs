@@ -2,7 +2,8 @@
 
 use super::state::flow_control::SOFT_REQUEST;
 use super::state::{
-    Arbiter, Connection, Credits, Horizon, Operations, Pinned, QpTable, ReceiveQueue, Registry, Seq,
+    Arbiter, Connection, Credits, Operations, Pinned, QpTable, ReceiveQueue, Registry, Seq,
+    Watermark,
 };
 use super::{IfaceCounters, RcIface, Settings, Timers, settings};
 use crate::collections::{Pool, Queue};
@@ -64,7 +65,7 @@ impl<D: DeviceOps> RcIface<D> {
             connections: Pool::new(arena, queues.qps)?,
             qp_table: QpTable::new(arena, queues.qps)?,
             closing: Queue::default(),
-            owing: 0,
+            pending_controls: 0,
             pinned,
             credits: Credits::new(config),
             send_buffers: Pool::new(arena, config.tx_buffers.into())?,
@@ -72,9 +73,9 @@ impl<D: DeviceOps> RcIface<D> {
             arbiter: Arbiter::new(arena, config)?,
             last_refusal: None,
             fence_seq: 0,
-            send_horizon: Horizon::new(queues.send_completions),
+            send_watermark: Watermark::new(queues.send_completions),
             receives: ReceiveQueue::new(arena, config, in_place)?,
-            receive_horizon: Horizon::new(queues.receive_depth),
+            receive_watermark: Watermark::new(queues.receive_depth),
             registry: Registry::new(arena, queues.registrations)?,
             timers: Timers::new(config, clock),
             tracer: None,
@@ -82,7 +83,7 @@ impl<D: DeviceOps> RcIface<D> {
             counters: IfaceCounters::default(),
         };
 
-        iface.enroll_pinned(config.segment_size as usize, in_place)?;
+        iface.register_pinned(config.segment_size as usize, in_place)?;
         iface.enable_progress(config.progress);
         Ok(iface)
     }
@@ -100,7 +101,7 @@ impl<D: DeviceOps> RcIface<D> {
         let closed = self.device.close();
         if let Err(error) = closed {
             for slot in self.registry.slots() {
-                core::mem::forget(self.registry[slot].anchor.take());
+                core::mem::forget(self.registry[slot].device_ref.take());
             }
             self.connections.slots().for_each(|slot| self.leak_in_flight(slot));
             // Last, since a logger may unwind.

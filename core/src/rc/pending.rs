@@ -25,7 +25,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Runs a pass of the arbiter, and returns how many requests got somewhere.
-    #[inline(always)]
+    #[inline]
     pub(super) fn dispatch(&mut self, handler: &mut impl Handler<Self>) -> usize {
         if self.arbiter.is_scheduled() { self.run_pass(handler) } else { 0 }
     }
@@ -36,7 +36,7 @@ impl<D: DeviceOps> RcIface<D> {
         self.arbiter.begin(DISPATCH_BUDGET);
         while let Some((slot, request)) = self.arbiter.offer() {
             let verdict = match request {
-                Request::Control if self.post_owed(slot) => Verdict::Remove,
+                Request::Control if self.post_pending_control(slot) => Verdict::Remove,
                 Request::Control => Verdict::Reschedule,
                 Request::User(user_data) => self.run(slot, user_data, handler),
             };
@@ -71,7 +71,7 @@ impl<D: DeviceOps> RcIface<D> {
     fn end_interrupted_turn(&mut self, endpoint: Endpoint) {
         let exists = self.existing(endpoint).is_ok();
         self.arbiter.settle(if exists { Verdict::Reschedule } else { Verdict::Remove });
-        self.arbiter.encourage();
+        self.arbiter.mark_runnable();
     }
 
     /// How a blocked request waits for what it was last refused.
@@ -86,7 +86,7 @@ impl<D: DeviceOps> RcIface<D> {
             Some(Resource::SendBuffers) if connection.send_buffers_held > 0 => Verdict::Deschedule,
             Some(Resource::Completions) if connection.completions_held > 0 => Verdict::Deschedule,
             // Nobody can send. Control requests may be waiting behind this one, though.
-            Some(Resource::CqCredits) if self.owing == 0 => Verdict::Stop,
+            Some(Resource::CqCredits) if self.pending_controls == 0 => Verdict::Stop,
             _ => Verdict::Reschedule,
         }
     }

@@ -1,9 +1,9 @@
-//! Arrivals: flow control first, then the handler.
+//! Receive completions: flow control first, then the handler.
 
 use core::fmt;
 
 use super::RcIface;
-use super::state::Owed;
+use super::state::PendingControl;
 use super::state::flow_control::{GRANT, HARD_REQUEST, PURE_GRANT, SOFT_REQUEST};
 use crate::collections::Slot;
 use crate::device::{Arrival, DeviceOps};
@@ -11,13 +11,12 @@ use crate::ops::{AmId, Context, Direction, Endpoint, Handler, Message, Progress,
 use crate::{Fault, LogLevel};
 
 impl<D: DeviceOps> RcIface<D> {
-    #[inline(always)]
     pub(super) fn receives_enabled(&self) -> bool {
         self.enabled.contains(Progress::RECEIVE)
     }
 
-    /// All the arrivals so far. The busy path counts a message only in `rx_am`, so the stored
-    /// `rx_completion` has just the others.
+    /// All the receive completions so far. The busy path counts a message only in `rx_am`, so the
+    /// stored `rx_completion` has just the others.
     pub(super) const fn arrivals(&self) -> u64 {
         self.counters.rx_am + self.counters.rx_completion
     }
@@ -48,7 +47,8 @@ impl<D: DeviceOps> RcIface<D> {
         handler.on_message(&mut Context::new(self), message);
     }
 
-    /// Acts on an arrival's flow-control bits and traces it. Returns whether it is a message.
+    /// Acts on a receive completion's flow-control bits and traces it. Returns whether it is a
+    /// message.
     #[cold]
     fn inspect(&mut self, source: Endpoint, header: u8, payload: &[u8]) -> bool {
         if let Ok(slot) = self.connected(source) {
@@ -81,10 +81,10 @@ impl<D: DeviceOps> RcIface<D> {
         }
         if bits & HARD_REQUEST != 0 {
             counters.fc_rx_hard_request += 1;
-            self.owe(slot, Owed::GRANT);
+            self.send_control(slot, PendingControl::GRANT);
         } else if bits & SOFT_REQUEST != 0 {
             counters.fc_rx_soft_request += 1;
-            connection.flow.grant_owed = true;
+            connection.flow.grant_pending = true;
         }
     }
 

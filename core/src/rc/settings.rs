@@ -28,8 +28,8 @@ pub struct Settings {
     pub fences: bool,
     /// The device waits at a fence, so the iface need not.
     pub device_fences: bool,
-    /// Markers are empty writes, not grants.
-    pub write_markers: bool,
+    /// Flush WRs are empty writes, not grants.
+    pub flushes_by_write: bool,
     pub big_endian_replies: bool,
     pub mtu: Mtu,
     pub read_depth: u8,
@@ -53,7 +53,7 @@ impl Settings {
             poll_always: config.tx_poll_always,
             fences: config.fence_mode != FenceMode::None,
             device_fences: !device.features.contains(DeviceFeatures::NO_FENCE),
-            write_markers: config.flush_mode != FlushMode::Grant
+            flushes_by_write: config.flush_mode != FlushMode::Grant
                 && device.features.contains(DeviceFeatures::EMPTY_WRITE),
             big_endian_replies: device.features.contains(DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY),
             mtu: config.path_mtu.unwrap_or(device.mtu),
@@ -71,7 +71,7 @@ pub fn capabilities(
 ) -> Capabilities {
     let has = |feature| device.features.contains(feature);
     let (put, get) = (has(DeviceFeatures::WRITE), has(DeviceFeatures::READ));
-    // The header takes a span of its own.
+    // The header takes an SGE of its own.
     let am_zcopy = device.max_spans > 1;
     let mut operations = Operations::empty();
     operations.set(Operations::AM_ZCOPY, am_zcopy);
@@ -103,7 +103,7 @@ pub fn capabilities(
         max_get_zcopy: only(get, get_zcopy as usize),
         max_gather: only(put || get, gather.min(device.max_spans.into())),
         max_endpoints: config.max_endpoints.into(),
-        has_lingering_puts: has(DeviceFeatures::LINGERING_WRITES),
+        has_irrevocable_puts: has(DeviceFeatures::IRREVOCABLE_WRITES),
         performance: device.performance,
     }
 }

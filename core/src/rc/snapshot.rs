@@ -55,7 +55,7 @@ pub struct EndpointSnapshot {
     pub status: Result<(), Error>,
     /// The number of its QP.
     pub qp_number: QpNumber,
-    /// Works that take up its send queue.
+    /// Work requests that take up its send queue.
     pub outstanding: usize,
     /// The last of those, which asked for no completion.
     pub unsignaled: usize,
@@ -63,8 +63,8 @@ pub struct EndpointSnapshot {
     pub window: Option<usize>,
     /// Its pending requests.
     pub pending_requests: usize,
-    /// Whether a grant or a marker is waiting to be posted.
-    pub owes_control: bool,
+    /// Whether a grant or a flush WR is waiting to be posted.
+    pub has_pending_control: bool,
     /// Its counters.
     pub counters: EndpointCounters,
 }
@@ -105,7 +105,7 @@ impl IfaceSnapshot<'_> {
             unsignaled: connection.unsignaled().min(outstanding).into(),
             window: connection.window().credits().map(usize::from),
             pending_requests: self.arbiter.queued(endpoint.0.slot()).into(),
-            owes_control: !connection.owed.is_empty(),
+            has_pending_control: !connection.control.is_empty(),
             counters: connection.counters,
         })
     }
@@ -157,8 +157,8 @@ impl fmt::Display for EndpointSnapshot {
         }
         write!(
             f,
-            "    outstanding={} unsignaled={} pending_requests={} owes_control={}",
-            self.outstanding, self.unsignaled, self.pending_requests, self.owes_control,
+            "    outstanding={} unsignaled={} pending_requests={} has_pending_control={}",
+            self.outstanding, self.unsignaled, self.pending_requests, self.has_pending_control,
         )?;
         self.window.map_or(Ok(()), |window| write!(f, " window={window}"))?;
         writeln!(f, "\n    counters: {}", self.counters)

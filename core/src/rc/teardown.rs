@@ -5,7 +5,7 @@
 //! flushed completions, which a device may never send; destroying the QP ends the rest.
 
 use super::RcIface;
-use super::state::{Cleanup, Owed, Reply, Request};
+use super::state::{Cleanup, PendingControl, Reply, Request};
 use crate::collections::Slot;
 use crate::device::DeviceOps;
 use crate::ops::{Context, Endpoint, Handler};
@@ -39,7 +39,7 @@ impl<D: DeviceOps> RcIface<D> {
         connection.error = Some(error);
         connection.end_run();
         connection.cleanup = Cleanup::Stopped;
-        self.set_owed(slot, Owed::empty());
+        self.set_pending_control(slot, PendingControl::empty());
         self.arbiter.remove_waiting(slot, |_, request| request == Request::Control);
         self.device.stop_qp(slot.into());
         self.closing.push_back(&mut self.connections, slot);
@@ -92,9 +92,9 @@ impl<D: DeviceOps> RcIface<D> {
     fn can_advance(&self, slot: Slot) -> bool {
         match self.connections[slot].cleanup {
             Cleanup::Stopped => self.device.is_drained(slot.into()),
-            Cleanup::Drained(mark) => self.receive_horizon.has_passed(mark, self.arrivals()),
+            Cleanup::Drained(mark) => self.receive_watermark.has_passed(mark, self.arrivals()),
             Cleanup::Destroyed(mark) => {
-                self.send_horizon.has_passed(mark, self.counters.tx_completion)
+                self.send_watermark.has_passed(mark, self.counters.tx_completion)
             }
             Cleanup::NotBegun | Cleanup::Done | Cleanup::Stuck => false,
         }
@@ -108,7 +108,7 @@ impl<D: DeviceOps> RcIface<D> {
             handler.on_drained(&mut Context::new(self), endpoint);
         }
         self.connections[slot].cleanup = match self.connections[slot].cleanup {
-            Cleanup::Stopped => Cleanup::Drained(self.receive_horizon.mark(self.arrivals())),
+            Cleanup::Stopped => Cleanup::Drained(self.receive_watermark.mark(self.arrivals())),
             Cleanup::Drained(_) => match self.destroy_qp(slot) {
                 Ok(next) => next,
                 Err(error) => {
@@ -133,7 +133,7 @@ impl<D: DeviceOps> RcIface<D> {
     fn destroy_qp(&mut self, slot: Slot) -> Result<Cleanup, SetupError> {
         self.device.destroy_qp(slot.into())?;
         self.qp_table.remove(self.connections[slot].qp.number);
-        Ok(Cleanup::Destroyed(self.send_horizon.mark(self.counters.tx_completion)))
+        Ok(Cleanup::Destroyed(self.send_watermark.mark(self.counters.tx_completion)))
     }
 
     /// Takes up the clean-up of an endpoint again, if the device will now destroy its QP.

@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use super::RcIface;
-use super::state::Owed;
+use super::state::PendingControl;
 use crate::collections::Slot;
 use crate::device::{DeviceEvent, DeviceOps};
 use crate::{Clock, Config, Fault, Instant, LogLevel, Resource};
@@ -58,7 +58,7 @@ impl Timers {
     }
 
     /// Counts a call of `progress`, and returns whether it should read the clock.
-    #[inline(always)]
+    #[inline]
     pub const fn is_due(&mut self) -> bool {
         self.countdown = self.countdown.wrapping_sub(1);
         self.countdown == 0
@@ -146,7 +146,7 @@ impl<D: DeviceOps> RcIface<D> {
         } else if !is_awaiting && (self.timers.keepalive || connection.unsignaled() > 0) {
             // An awaited completion is as good as a probe: it comes back, or it fails.
             let was_flushed = connection.is_flushed();
-            self.owe(slot, Owed::MARKER);
+            self.send_control(slot, PendingControl::FLUSH);
             let connection = &mut self.connections[slot];
             connection.is_probing = was_flushed && connection.outstanding() > 0;
         }

@@ -105,7 +105,7 @@ impl Connecting {
                     }
                     Err(error) => {
                         let _ = epoll::delete(&self.epoll, &line.stream);
-                        let is_crowded = error.cause() == Some(ConnectError::Crowded);
+                        let is_crowded = error.cause() == Some(ConnectError::Busy);
                         if !is_crowded || now + BACK_OFF >= self.deadline {
                             return Err(error);
                         }

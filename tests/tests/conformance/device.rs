@@ -5,12 +5,12 @@ use std::ptr::NonNull;
 
 use rclink::device::{
     DeviceKey, DeviceOps, Inline, MemoryKeys, MemorySlot, Opcode, Path, PostError, QpSlot, Queues,
-    ReceivePool, ReceiveSlot, RemoteAddress, SendCompletion, Span, Work, WorkFlags, WorkId,
+    ReceivePool, ReceiveSlot, RemoteAddress, SendCompletion, Sge, Work, WorkFlags, WrId,
 };
 use rclink::transport::Interest;
 use rclink::{Clock, Descriptor, Instant};
 use rclink_host::loopback::fabric;
-use rclink_loopback::{Bell, Loopback, Odds};
+use rclink_loopback::{Loopback, Notifier, Odds};
 use rclink_tests::backend::AnyDevice;
 
 use crate::prelude::*;
@@ -56,9 +56,9 @@ impl End {
         unsafe { self.memory.write_volatile([word; WORDS]) }
     }
 
-    fn span(&self, offset: usize) -> Span {
+    fn span(&self, offset: usize) -> Sge {
         let start = self.memory.cast::<u8>().as_ptr().wrapping_add(offset);
-        Span::new(NonNull::new(start).unwrap(), 8, self.keys.local)
+        Sge::new(NonNull::new(start).unwrap(), 8, self.keys.local)
     }
 
     fn at(&self, offset: u64) -> RemoteAddress {
@@ -89,10 +89,10 @@ impl Wire {
         Self { a, b, reported: Vec::new(), clock: rig.clock }
     }
 
-    fn post(&mut self, id: u64, signal: bool, opcode: Opcode, span: Span) -> Result<(), PostError> {
+    fn post(&mut self, id: u64, signal: bool, opcode: Opcode, span: Sge) -> Result<(), PostError> {
         let flags = if signal { WorkFlags::SIGNALED } else { WorkFlags::empty() };
         // SAFETY: the memory is never freed, and is only ever accessed as volatile.
-        unsafe { self.a.device.post(QP, &[Work::new(WorkId::new(id), flags, opcode, &[span])]) }
+        unsafe { self.a.device.post(QP, &[Work::new(WrId::new(id), flags, opcode, &[span])]) }
     }
 
     /// Copies a word of `a` to the same place in `b`.
@@ -148,7 +148,7 @@ fn work_behind_a_failure_is_flushed(rig: &Rig) {
     let (source, write) = ([wire.a.span(0)], |word: u64| Opcode::Write(wire.b.at(8 * word)));
     let batch =
         [(0, WorkFlags::SIGNALED), (WORDS as u64, WorkFlags::empty()), (2, WorkFlags::empty())]
-            .map(|(word, flags)| Work::new(WorkId::new(word), flags, write(word), &source));
+            .map(|(word, flags)| Work::new(WrId::new(word), flags, write(word), &source));
     // SAFETY: as in `Wire::post`.
     unsafe { wire.a.device.post(QP, &batch) }.unwrap();
     let expected = [(0, Ok(())), (8, Err(Fault::RemoteAccess)), (2, Err(Fault::Flushed))];
@@ -193,8 +193,8 @@ fn delays_keep_the_last_messages_of_a_peer_that_has_closed(rig: &Rig) {
 fn loopback_refuses_what_the_manual_forbids() {
     const REFUSED: Result<(), PostError> = Err(PostError::Failed(Fault::LocalOperation));
     let mut wire = Wire::new(&loopback_rig());
-    let (word, at, id) = (wire.a.span(0), wire.b.at(0), WorkId::new(0));
-    let (empty, half) = (Span::new(word.start, 0, word.key), Span::new(word.start, 4, word.key));
+    let (word, at, id) = (wire.a.span(0), wire.b.at(0), WrId::new(0));
+    let (empty, half) = (Sge::new(word.start, 0, word.key), Sge::new(word.start, 4, word.key));
     let add = Opcode::Atomic(at, Atomic::Add(1_u64).into());
     for (flags, opcode, spans) in [
         (WorkFlags::empty(), Opcode::Write(at), &[word, empty][..]),
@@ -244,7 +244,7 @@ fn loopback_hands_back_a_half_filled_buffer_only_to_those_who_wait() {
 #[test]
 fn a_bell_that_panics_takes_its_fabric_down() {
     struct Cracked;
-    impl Bell for Cracked {
+    impl Notifier for Cracked {
         fn descriptor(&self) -> Descriptor {
             Descriptor::new(0)
         }
@@ -257,7 +257,7 @@ fn a_bell_that_panics_takes_its_fabric_down() {
     let [a, b] = [(); 2].map(|()| {
         let storage = rclink_host::allocate(Loopback::storage_bytes(&config)).unwrap();
         let mut port = Loopback::new(&fabric, &config, storage).unwrap();
-        port.set_bell(Cracked).unwrap();
+        port.set_notifier(Cracked).unwrap();
         rig.open(Faulty::new(AnyDevice::Host(port.into())), &config).unwrap()
     });
     let mut p = Pair::new(a, b);

@@ -30,7 +30,7 @@ fn owing_a_grant(rig: &Rig) -> Pair {
     assert_eq!(p.a.send_until_refused(p.ab, 0), (8, NO_WINDOW));
     p.deliver_in_order(8);
     p.settle();
-    assert!(p.b.state(p.ba).owes_control);
+    assert!(p.b.state(p.ba).has_pending_control);
     p
 }
 
@@ -75,7 +75,7 @@ fn with_flow_control_off_no_window_limits_messages_or_flushes(rig: &Rig) {
         }
     }
     p.deliver_in_order(40);
-    assert_eq!(p.b.device().tally().works, 0, "a grant was asked for");
+    assert_eq!(p.b.device().tally().work_requests, 0, "a grant was asked for");
 }
 
 fn one_soft_request_brings_one_grant_on_a_reply(rig: &Rig) {
@@ -90,7 +90,7 @@ fn one_soft_request_brings_one_grant_on_a_reply(rig: &Rig) {
         (p.a.counters(p.ab).fc_tx_soft_request, p.b.counters(p.ba).fc_rx_soft_request),
         (1, 1)
     );
-    assert_eq!((p.a.window(p.ab), p.b.device().tally().works), (3, 0));
+    assert_eq!((p.a.window(p.ab), p.b.device().tally().work_requests), (3, 0));
 
     // A reply that is refused must leave the grant for the next.
     p.b.device().refuse_posts(1);
@@ -98,7 +98,7 @@ fn one_soft_request_brings_one_grant_on_a_reply(rig: &Rig) {
     (0..3).for_each(|number| p.b.send(p.ba, number).unwrap());
     p.until("the replies", |p| p.a.seen.messages.len() == 3);
     assert_eq!((p.b.counters(p.ba).fc_tx_grant, p.a.counters(p.ab).fc_rx_grant), (1, 1));
-    assert_eq!((p.a.window(p.ab), p.b.device().tally().works), (8, 3));
+    assert_eq!((p.a.window(p.ab), p.b.device().tally().work_requests), (8, 3));
 }
 
 fn a_grant_that_cannot_go_yet_keeps_the_sender_blocked_until_it_does(rig: &Rig) {

@@ -119,7 +119,7 @@ fn a_flush_finishes_when_its_marker_is_a_grant(rig: &Rig) {
         let flush = p.a.flush(p.ab).unwrap().unwrap();
         assert_eq!(p.finish(flush).status, Ok(()));
         let tally = p.a.device().tally();
-        assert_eq!((tally.works, tally.sends), (2, sends));
+        assert_eq!((tally.work_requests, tally.sends), (2, sends));
         p.settle();
         // The grant reaches no handler.
         p.deliver_in_order(1);

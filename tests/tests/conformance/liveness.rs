@@ -41,10 +41,10 @@ fn a_check_that_cannot_be_posted_yet_still_finds_the_dead_peer(rig: &Rig) {
     p.a.device().block_posts(true);
     (0..3).for_each(|_| p.a.check(p.ab).unwrap());
     p.settle();
-    assert_eq!((p.a.status(p.ab), p.a.device().tally().works), (Ok(()), 0));
+    assert_eq!((p.a.status(p.ab), p.a.device().tally().work_requests), (Ok(()), 0));
     p.a.device().block_posts(false);
     assert_eq!(failure_of_a(&mut p), UNREACHABLE);
-    assert_eq!(p.a.device().tally().works, 1, "the checks did not merge");
+    assert_eq!(p.a.device().tally().work_requests, 1, "the checks did not merge");
 }
 
 /// UCX queues such a check. Here it goes at once, as the endpoint's reserved work.
@@ -56,9 +56,9 @@ fn a_check_needs_no_completion_credit(rig: &Rig) {
     others.iter().for_each(|link| _ = p.a.send_until_refused(link.ab, 0));
     assert_eq!(p.a.send(p.ab, 0), Err(Error::TryAgain(Resource::CqCredits)));
 
-    let works = p.a.device().tally().works;
+    let works = p.a.device().tally().work_requests;
     p.a.check(p.ab).unwrap();
-    assert_eq!(p.a.device().tally().works, works + 1);
+    assert_eq!(p.a.device().tally().work_requests, works + 1);
     p.a.device().hold_completions(false);
     assert_eq!(failure_of_a(&mut p), UNREACHABLE);
 }
@@ -75,7 +75,7 @@ fn keepalive_spares_a_peer_that_is_alive_but_paused(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
     let mut p = rig.pair(&config(|c| (c.keepalive, c.rx_queue_len) = (Some(PERIOD), 2)));
     (0..10).for_each(|_| p.a.pass(PERIOD));
-    assert!((5..=10).contains(&p.a.device().tally().works), "{}", p.a.describe());
+    assert!((5..=10).contains(&p.a.device().tally().work_requests), "{}", p.a.describe());
     assert_works(&mut p);
     assert_eq!(p.b.seen.messages, []);
 }

@@ -92,7 +92,7 @@ fn the_snapshot_shows_every_endpoint_and_what_is_held(rig: &Rig) {
         "send_buffers=64 completions=256 registrations=126 endpoints=1\n",
         &format!("posted_receives={} ", if p.a.receives_in_place() { 0 } else { 128 }),
         "kept_messages=1 pending_requests=2 closing_endpoints=0\n",
-        "outstanding=3 unsignaled=3 pending_requests=2 owes_control=false window=13\n",
+        "outstanding=3 unsignaled=3 pending_requests=2 has_pending_control=false window=13\n",
         "am=3 bytes_short=24 pending=2",
         "the peer stopped answering",
         "not connected",

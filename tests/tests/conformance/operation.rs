@@ -113,11 +113,11 @@ pub fn assert_refused(
     error: Error,
 ) {
     let mut buffer = Some(node.buffer(&[0; 8]));
-    let works = node.device().tally().works;
+    let works = node.device().tally().work_requests;
     for operation in operations {
         let refusal = operation.start(&mut node.iface, to, key, &mut buffer);
         assert_eq!(refusal, Err(error), "{operation:?}");
     }
-    assert_eq!(node.device().tally().works, works, "a refused operation was posted");
+    assert_eq!(node.device().tally().work_requests, works, "a refused operation was posted");
     node.deregister(&mut buffer.unwrap()).unwrap();
 }

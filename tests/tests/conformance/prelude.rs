@@ -105,7 +105,7 @@ pub fn assert_changes_nothing(p: &mut Pair, calls: impl FnOnce(&mut Pair)) {
             p.a.free(),
             p.a.state(p.ab).outstanding,
             p.a.state(p.ab).window,
-            p.a.device().tally().works,
+            p.a.device().tally().work_requests,
         )
     };
     let before = state(p);

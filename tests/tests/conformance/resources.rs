@@ -38,7 +38,7 @@ fn an_idle_endpoints_tail_is_reclaimed_by_the_sweep(rig: &Rig) {
     p.until("the tail", |p| p.a.free() == free);
     // With keepalive off, nothing more is sent.
     (0..3).for_each(|_| p.pass(SECOND));
-    assert_eq!(p.a.device().tally().works, 6);
+    assert_eq!(p.a.device().tally().work_requests, 6);
 }
 
 fn few_works_are_signalled_while_nothing_is_short(rig: &Rig) {

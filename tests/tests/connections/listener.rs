@@ -205,7 +205,7 @@ fn an_evicted_client_frees_its_peer_and_calls_again() {
     let first = stall(&mut listener, &mut workers);
     let second = stall(&mut listener, &mut workers);
     let Some(Event::Failed(_, error)) = listener.poll(&mut workers[0]) else { panic!() };
-    assert_eq!(error.cause(), Some(ConnectError::Crowded));
+    assert_eq!(error.cause(), Some(ConnectError::Busy));
     meet(&mut listener, second, &mut workers);
     meet(&mut listener, first, &mut workers);
     assert_eq!(workers.each_ref().map(peers), [2, 2]);

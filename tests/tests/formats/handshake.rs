@@ -121,7 +121,7 @@ fn each_cause_of_a_refusal_is_understood() {
     let mut node = loopback_rig().node(&config(|_| {}));
     for (cause, error) in [
         ("01", Rejected),
-        ("02", Crowded),
+        ("02", Busy),
         ("03", Unreachable),
         ("04", WrongKind),
         ("05", NotUnderstood),

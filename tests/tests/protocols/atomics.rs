@@ -120,7 +120,7 @@ fn a_bad_key_range_or_alignment_is_refused_with_memory_unchanged(rig: &Rig) {
         let half_aligned = p.a.post_atomic(p.ab, &key, 4, Atomic::Add(1_u64));
         assert_eq!(half_aligned, Err(Invalid::Misaligned.into()));
         p.drain();
-        assert_eq!((contents(&region), p.a.device().tally().works), (vec![0; 24], 0));
+        assert_eq!((contents(&region), p.a.device().tally().work_requests), (vec![0; 24], 0));
     }
 }
 

@@ -90,7 +90,7 @@ fn a_put_or_get_that_its_key_does_not_allow_sends_nothing(rig: &Rig) {
             assert_eq!((refused.error, refused.returned.len()), (Invalid::OutOfBounds.into(), len));
         }
     }
-    assert!(p.a.device().tally().works == 0 && p.a.is_idle());
+    assert!(p.a.device().tally().work_requests == 0 && p.a.is_idle());
 }
 
 fn a_revoked_key_fails_the_peer_and_changes_nothing(rig: &Rig) {

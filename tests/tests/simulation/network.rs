@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rclink::device::DeviceOps;
 use rclink::{Config, Descriptor, Mtu};
-use rclink_loopback::{Bell, Fabric, Loopback};
+use rclink_loopback::{Fabric, Loopback, Notifier};
 use rclink_roce::{Ethernet, Roce};
 use rclink_shm::Shm;
 use rclink_tests::backend::switch::{Faults, Jack, Switch};
@@ -25,7 +25,7 @@ impl Flag {
     }
 }
 
-impl Bell for Flag {
+impl Notifier for Flag {
     fn descriptor(&self) -> Descriptor {
         Descriptor::new(-1)
     }
@@ -46,6 +46,8 @@ pub trait Network: Sized {
     const RUNS_ALONE: bool;
     /// A device that has an event descriptor raises its [`Flag`], so its worker may sleep.
     const RAISES_FLAG: bool = true;
+    /// Its devices take receive buffers from their iface.
+    const POSTS_RECEIVES: bool = true;
 
     /// The network that every worker is on, and the one for further ifaces.
     fn draw(dice: &mut Dice) -> [Self; 2];
@@ -85,7 +87,7 @@ impl Network for Fabric {
         let mut port = Loopback::new(self, config, storage).unwrap();
         port.set_reordering(dice.one_in(2));
         if let Some(bell) = bell {
-            port.set_bell(bell).unwrap();
+            port.set_notifier(bell).unwrap();
         }
         port
     }
@@ -144,6 +146,7 @@ impl Network for Host {
     type Device = Shm;
     const RUN: Count = Count::ShmRun;
     const RAISES_FLAG: bool = false;
+    const POSTS_RECEIVES: bool = false;
     const RUNS_ALONE: bool = false;
 
     fn draw(_: &mut Dice) -> [Self; 2] {

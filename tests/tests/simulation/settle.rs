@@ -169,7 +169,8 @@ impl<N: Network> World<N> {
                 (node.alarm, node.is_drowsy) = (None, false);
                 node.worker.as_ref().is_none_or(|worker| {
                     // Receive buffers are posted in batches of up to a quarter.
-                    let queue = usize::from(node.config.rx_queue_len);
+                    let queue =
+                        if N::POSTS_RECEIVES { usize::from(node.config.rx_queue_len) } else { 0 };
                     worker
                         .ifaces()
                         .iter()

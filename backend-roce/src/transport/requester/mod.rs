@@ -14,15 +14,15 @@ use rclink::device::{Opcode, WorkFlags};
 
 use self::timer::Timer;
 use self::window::Window;
-use super::works::{Posted, WorkList, WorkSlot, Works};
+use super::work_requests::{Posted, WorkRequests, WrList, WrSlot};
 use super::{Outgoing, Peer, Settings, Shared, count};
 use crate::wire::{Header, Kind, Part, Seq, Target};
 
 #[derive(Default)]
 pub struct Requester {
-    works: WorkList,
-    /// The work that holds `next`.
-    cursor: Option<WorkSlot>,
+    work_requests: WrList,
+    /// The work request that holds `next`.
+    cursor: Option<WrSlot>,
     unanswered: Seq,
     next: Seq,
     sent: Seq,
@@ -54,7 +54,7 @@ impl Requester {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.works.first().is_none()
+        self.work_requests.first().is_none()
     }
 
     pub const fn has_unsent(&self) -> bool {
@@ -66,28 +66,33 @@ impl Requester {
     }
 
     #[inline]
-    pub fn post_draft(&mut self, peer: &Peer, works: &mut Works) {
-        let Some((slot, work)) = works.commit(&mut self.works) else { return };
+    pub fn post_draft(&mut self, peer: &Peer, work_requests: &mut WorkRequests) {
+        let Some((slot, work)) = work_requests.commit(&mut self.work_requests) else { return };
         work.start = self.posted;
         work.end = work.start + peer.packets_for(work.len);
         self.posted = work.end;
         self.cursor.get_or_insert(slot);
     }
 
-    /// Ends the oldest work with `fault`, and the rest as flushed.
-    pub fn flush(&mut self, mut fault: Fault, works: &mut Works) {
+    /// Ends the oldest work request with `fault`, and the rest as flushed.
+    pub fn flush(&mut self, mut fault: Fault, work_requests: &mut WorkRequests) {
         while !self.is_idle() {
-            works.end_first(&mut self.works, Err(fault));
+            work_requests.end_first(&mut self.work_requests, Err(fault));
             fault = Fault::Flushed;
         }
-        (self.cursor, self.next, self.sent) = (None, self.unanswered, self.unanswered);
+        self.cursor = None;
+        self.next = self.unanswered;
+        self.sent = self.unanswered;
     }
 
     /// Sends from `seq` on. No read or atomic before that may be unanswered.
-    fn resume_at(&mut self, seq: Seq, works: &Works) {
-        let mut slots = core::iter::successors(self.works.first(), |&slot| works.after(slot));
-        self.cursor = slots.find(|&slot| works.get(slot).holds(seq));
-        (self.next, self.unasked, self.fetches) = (seq, 0, 0);
+    fn resume_at(&mut self, seq: Seq, work_requests: &WorkRequests) {
+        let mut slots =
+            core::iter::successors(self.work_requests.first(), |&slot| work_requests.after(slot));
+        self.cursor = slots.find(|&slot| work_requests.get(slot).holds(seq));
+        self.next = seq;
+        self.unasked = 0;
+        self.fetches = 0;
     }
 
     /// Whether `work` must wait for replies.
@@ -106,7 +111,9 @@ impl Requester {
         peer: &Peer,
         shared: &'a Shared,
     ) -> Result<Option<Outgoing<'a>>, Fault> {
-        let Some(work) = self.cursor.map(|slot| shared.works.get(slot)) else { return Ok(None) };
+        let Some(work) = self.cursor.map(|slot| shared.work_requests.get(slot)) else {
+            return Ok(None);
+        };
         let has_room = self.in_flight() < self.window.size() && !self.timer.is_paused();
         if !has_room || self.is_held_back(work, peer) {
             return Ok(None);
@@ -126,8 +133,8 @@ impl Requester {
         };
         let len = if work.is_fetch() { 0 } else { left.min(peer.full_packet()) };
         let Some(payload) = work.pieces(offset, len, &shared.registrations) else {
-            // Works end in order, so this one fails once it is the oldest.
-            let is_oldest = self.cursor == self.works.first();
+            // Work requests end in order, so this one fails once it is the oldest.
+            let is_oldest = self.cursor == self.work_requests.first();
             return if is_oldest { Err(Fault::LocalOperation) } else { Ok(None) };
         };
 
@@ -144,7 +151,7 @@ impl Requester {
     #[inline]
     pub fn on_sent(&mut self, header: &Header, peer: &Peer, shared: &mut Shared) {
         let Some(slot) = self.cursor else { return };
-        let work = shared.works.get(slot);
+        let work = shared.work_requests.get(slot);
         if self.next != self.sent {
             count(&mut shared.counters.retransmitted);
         } else if header.wants_ack && self.in_flight() <= self.unasked {
@@ -162,7 +169,7 @@ impl Requester {
             self.sent = self.next;
         }
         if self.next == work.end {
-            self.cursor = shared.works.after(slot);
+            self.cursor = shared.work_requests.after(slot);
         }
     }
 }

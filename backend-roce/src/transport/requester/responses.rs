@@ -8,7 +8,7 @@ use crate::transport::{Peer, Shared, count};
 use crate::wire::{Answer, Header, Kind, Refusal, Seq};
 
 impl Requester {
-    /// An error ends the connection, and is the oldest work's.
+    /// An error ends the connection, and is the oldest work request's.
     #[inline]
     pub fn on_response(
         &mut self,
@@ -47,29 +47,34 @@ impl Requester {
     #[inline]
     fn acknowledge(&mut self, end: Seq, shared: &mut Shared) -> bool {
         while self.unanswered != end {
-            let oldest = self.works.first().map(|slot| shared.works.get(slot));
+            let oldest = self.work_requests.first().map(|slot| shared.work_requests.get(slot));
             let Some(work) = oldest.filter(|work| !work.is_fetch()) else { return false };
             self.advance((end - self.unanswered).min(work.end - self.unanswered), shared);
         }
         true
     }
 
-    /// Counts packets of the oldest work as answered.
+    /// Counts packets of the oldest work request as answered.
     fn advance(&mut self, packets: u32, shared: &mut Shared) {
         self.unanswered = self.unanswered + packets;
-        if self.works.first().is_some_and(|slot| shared.works.get(slot).end == self.unanswered) {
-            shared.works.end_first(&mut self.works, Ok(()));
+        if self
+            .work_requests
+            .first()
+            .is_some_and(|slot| shared.work_requests.get(slot).end == self.unanswered)
+        {
+            shared.work_requests.end_first(&mut self.work_requests, Ok(()));
         }
         if self.next.is_before(self.unanswered) {
             // It went back for something that had arrived after all.
-            self.resume_at(self.unanswered, &shared.works);
+            self.resume_at(self.unanswered, &shared.work_requests);
         }
-        (self.has_gone_back, self.not_ready_retries) = (false, 0);
+        self.has_gone_back = false;
+        self.not_ready_retries = 0;
         self.window.grow(packets, shared.settings.window);
         self.timer.on_answer(&shared.settings);
     }
 
-    /// Takes the reply that the oldest work waits for.
+    /// Takes the reply that the oldest work request waits for.
     fn on_reply(
         &mut self,
         bytes: &[u8],
@@ -77,7 +82,7 @@ impl Requester {
         peer: &Peer,
         shared: &mut Shared,
     ) -> Result<(), Fault> {
-        let work = shared.works.get(self.works.first().ok_or(Fault::Protocol)?);
+        let work = shared.work_requests.get(self.work_requests.first().ok_or(Fault::Protocol)?);
         let index = self.unanswered - work.start;
         let offset = peer.bytes_in(index);
         let len = (work.len - offset).min(peer.full_packet());
@@ -95,7 +100,7 @@ impl Requester {
 
     fn go_back(&mut self, shared: &Shared) {
         self.has_gone_back = true;
-        self.resume_at(self.unanswered, &shared.works);
+        self.resume_at(self.unanswered, &shared.work_requests);
     }
 
     fn on_loss(&mut self, shared: &Shared) {
@@ -124,7 +129,7 @@ impl Requester {
             self.timer.restart(now);
         } else if (1..=self.unasked).contains(&self.in_flight()) {
             // No answer was due. The last packet goes again, and this time asks for one.
-            self.resume_at(self.next.previous(), &shared.works);
+            self.resume_at(self.next.previous(), &shared.work_requests);
             self.timer.restart(now);
         } else {
             count(&mut shared.counters.timeouts);

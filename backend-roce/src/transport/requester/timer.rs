@@ -2,7 +2,7 @@
 //!
 //! A device is told the time only now and then, so a timer starts at the next telling. The wait is
 //! short while answers come, and doubles while they do not. A peer is given up when the waits add
-//! up to the patience; counting those, not the clock, keeps a program that has itself been away
+//! up to the timeout; counting those, not the clock, keeps a program that has itself been away
 //! from blaming its peer.
 
 use rclink::device::RnrTimer;
@@ -61,7 +61,8 @@ impl Timer {
     }
 
     pub fn restart(&mut self, now: Instant) {
-        (self.deadline, self.pause) = (None, None);
+        self.deadline = None;
+        self.pause = None;
         self.deadline = Some(self.deadline(now));
     }
 
@@ -69,6 +70,6 @@ impl Timer {
         self.silence = self.silence.saturating_add(self.wait.into());
         self.wait = self.wait.saturating_mul(2).min(settings.longest_wait);
         self.restart(now);
-        if self.silence < settings.patience { Ok(()) } else { Err(Fault::Unreachable) }
+        if self.silence < settings.timeout { Ok(()) } else { Err(Fault::Unreachable) }
     }
 }

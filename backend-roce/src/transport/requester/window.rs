@@ -25,7 +25,8 @@ impl Window {
         } else if self.size < limit {
             self.answered += packets;
             if self.answered >= self.size() {
-                (self.size, self.answered) = (self.size + 1, 0);
+                self.size = self.size + 1;
+                self.answered = 0;
             }
         }
     }
@@ -37,6 +38,7 @@ impl Window {
 
     /// Lets one packet try alone.
     pub fn restart(&mut self) {
-        (self.threshold, self.size) = (self.threshold.max(self.size), 1);
+        self.threshold = self.threshold.max(self.size);
+        self.size = 1;
     }
 }

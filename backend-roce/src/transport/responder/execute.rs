@@ -34,8 +34,10 @@ impl Responder {
         self.finished = self.finished + u32::from(self.unfinished.is_none());
         self.expected = self.expected + 1;
         // A NAK that has not gone yet is out of date.
-        self.owed = (header.wants_ack || self.owed.is_some()).then_some(Answer::Ack);
-        (self.has_news, self.turned_away) = (true, None);
+        self.pending_answer =
+            (header.wants_ack || self.pending_answer.is_some()).then_some(Answer::Ack);
+        self.has_news = true;
+        self.turned_away = None;
         Ok(())
     }
 
@@ -118,7 +120,10 @@ impl Responder {
 
     /// A reply answers all that came before it.
     fn on_fetch(&mut self, packets: u32) {
-        (self.expected, self.finished) = (self.expected + packets, self.finished + 1);
-        (self.owed, self.has_news, self.turned_away) = (None, false, None);
+        self.expected = self.expected + packets;
+        self.finished = self.finished + 1;
+        self.pending_answer = None;
+        self.has_news = false;
+        self.turned_away = None;
     }
 }

@@ -25,7 +25,7 @@ pub struct Responder {
     unfinished: Option<Unfinished>,
     pub replies: Replies,
     /// One answer covers all that came before it is sent.
-    owed: Option<Answer>,
+    pending_answer: Option<Answer>,
     /// It has taken a packet that no answer has covered.
     has_news: bool,
     /// The latest packet that it turned away, while it waits for the peer to go back.
@@ -48,7 +48,7 @@ impl Responder {
             receives.put_back(buffer);
         }
         if self.has_news {
-            self.owed.get_or_insert(Answer::Ack);
+            self.pending_answer.get_or_insert(Answer::Ack);
         }
     }
 
@@ -65,25 +65,27 @@ impl Responder {
             count(&mut shared.counters.duplicates);
             self.on_duplicate(header, peer);
         } else if self.is_stopped {
-            self.owed = self.refusal.or(self.owed);
+            self.pending_answer = self.refusal.or(self.pending_answer);
         } else if header.seq != self.expected {
             count(&mut shared.counters.out_of_sequence);
             // One NAK for each time that the peer goes back and loses the same packet.
             let last = self.turned_away.replace(header.seq);
             if last.is_none_or(|last| !last.is_before(header.seq)) {
-                self.owed = Some(Answer::OutOfSequence);
+                self.pending_answer = Some(Answer::OutOfSequence);
             }
         } else {
             match self.execute(header, payload, peer, shared) {
                 Ok(()) => {}
                 Err(nak @ Answer::Refused(_)) => {
                     count(&mut shared.counters.refused);
-                    (self.refusal, self.owed) = (Some(nak), Some(nak));
+                    self.refusal = Some(nak);
+                    self.pending_answer = Some(nak);
                     return Err(Fault::Flushed);
                 }
                 Err(not_ready) => {
                     count(&mut shared.counters.not_ready);
-                    (self.owed, self.turned_away) = (Some(not_ready), Some(header.seq));
+                    self.pending_answer = Some(not_ready);
+                    self.turned_away = Some(header.seq);
                 }
             }
         }
@@ -94,20 +96,20 @@ impl Responder {
         let target = match header.kind {
             Kind::Read(target) => Some(target),
             Kind::Atomic(..) => None,
-            _ => return self.owed = self.owed.or(Some(Answer::Ack)),
+            _ => return self.pending_answer = self.pending_answer.or(Some(Answer::Ack)),
         };
         self.replies.repeat(header.seq, target, peer);
     }
 
     pub const fn has_unsent(&self) -> bool {
-        self.owed.is_some() || self.replies.has_unsent()
+        self.pending_answer.is_some() || self.replies.has_unsent()
     }
 
     /// The next response. An answer waits for the replies before it, which it would make look lost.
     #[inline]
     pub fn next_packet<'a>(&mut self, peer: &Peer, shared: &'a Shared) -> Option<Outgoing<'a>> {
         self.replies.next_packet(peer, &shared.registrations).or_else(|| {
-            let answer = self.owed?;
+            let answer = self.pending_answer?;
             let seq = if answer == Answer::Ack { self.expected.previous() } else { self.expected };
             let header = Header::new(peer.qp, seq, Kind::Answer(answer));
             let header = Header { finished: self.finished, ..header };
@@ -118,7 +120,8 @@ impl Responder {
     #[inline]
     pub fn on_sent(&mut self, header: &Header, peer: &Peer) {
         if !self.replies.on_sent(&header.kind, peer) {
-            (self.owed, self.has_news) = (None, false);
+            self.pending_answer = None;
+            self.has_news = false;
         }
     }
 }

@@ -155,7 +155,8 @@ impl Replies {
                 reply.next = reply.next.map(|seq| seq + 1);
             }
             _ => {
-                (reply.next, reply.was_sent) = (None, true);
+                reply.next = None;
+                reply.was_sent = true;
                 self.due -= 1;
             }
         }

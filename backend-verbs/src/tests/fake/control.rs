@@ -231,7 +231,9 @@ unsafe extern "C" fn create_qp(pd: *mut ibv_pd, request: *mut ibv_qp_init_attr) 
                 receives: srq.is_null().then(VecDeque::new),
             },
         );
-        (nic.send_cq, nic.receive_cq, (*request).cap) = (send_cq, recv_cq, cap);
+        nic.send_cq = send_cq;
+        nic.receive_cq = recv_cq;
+        (*request).cap = cap;
         Ok(pointer)
     })
 }

@@ -15,8 +15,8 @@ use crate::sys::*;
 pub struct Posted {
     pub qp: u32,
     pub request: ibv_send_wr,
-    pub spans: Vec<ibv_sge>,
-    /// What its spans held.
+    pub sges: Vec<ibv_sge>,
+    /// What its SGEs held.
     pub bytes: Vec<u8>,
 }
 
@@ -50,9 +50,9 @@ impl Nic {
 
     /// Puts a message in the next receive buffer.
     pub fn deliver(&mut self, qp: u32, bytes: &[u8], solicited: bool) {
-        let (id, span) = self.receives_of(qp).pop_front().unwrap();
-        assert!(bytes.len() <= span.length as usize);
-        let buffer = ptr::with_exposed_provenance_mut::<u8>(span.addr as usize);
+        let (id, sge) = self.receives_of(qp).pop_front().unwrap();
+        assert!(bytes.len() <= sge.length as usize);
+        let buffer = ptr::with_exposed_provenance_mut::<u8>(sge.addr as usize);
         // SAFETY: the buffer was posted, and is long enough.
         unsafe { buffer.copy_from(bytes.as_ptr(), bytes.len()) };
         let entry = completion(qp, id, IBV_WC_SUCCESS, IBV_WC_RECV, bytes.len() as u32);
@@ -109,18 +109,18 @@ pub unsafe extern "C" fn post_send(
         while let Some(&request) = next.as_ref() {
             *refused = next;
             nic.take_room()?;
-            let spans = slice::from_raw_parts(request.sg_list, request.num_sge as usize);
-            nic.check_send(cap, &request, spans)?;
+            let sges = slice::from_raw_parts(request.sg_list, request.num_sge as usize);
+            nic.check_send(cap, &request, sges)?;
             let has_room = nic.qps[&qp].unpolled.len() < cap.max_send_wr as usize;
             nic.require(has_room, "a send queue overran").map_err(|_| libc::ENOMEM)?;
-            let contents = |span: &ibv_sge| {
+            let contents = |sge: &ibv_sge| {
                 slice::from_raw_parts(
-                    ptr::with_exposed_provenance::<u8>(span.addr as usize),
-                    span.length as usize,
+                    ptr::with_exposed_provenance::<u8>(sge.addr as usize),
+                    sge.length as usize,
                 )
             };
-            let bytes: Vec<u8> = spans.iter().flat_map(contents).copied().collect();
-            let posted = Posted { qp, request, spans: spans.into(), bytes };
+            let bytes: Vec<u8> = sges.iter().flat_map(contents).copied().collect();
+            let posted = Posted { qp, request, sges: sges.into(), bytes };
             let fake = nic.qps.get_mut(&qp).unwrap();
             fake.unpolled.push_back(request.wr_id);
             fake.waiting.push_back(posted.clone());
@@ -142,7 +142,7 @@ pub unsafe extern "C" fn post_srq_recv(
         nic.require_live(srq)?;
         while let Some(request) = (*refused).as_ref() {
             nic.take_room()?;
-            nic.check_span(&*request.sg_list, IBV_ACCESS_LOCAL_WRITE)?;
+            nic.check_sge(&*request.sg_list, IBV_ACCESS_LOCAL_WRITE)?;
             // The queues of two open devices share one list.
             let queues = nic.objects.values().filter(|object| object.kind == "srq").count();
             let has_room = nic.receives.len() < queues * nic.srq_depth;
@@ -167,16 +167,16 @@ pub unsafe extern "C" fn post_recv(
         nic.require(nic.qps[&qp].receives.is_some(), "a receive on a QP that has an SRQ")?;
         nic.require(state != IBV_QPS_RESET, "a receive on a QP in reset")?;
         while let Some(request) = (*refused).as_ref() {
-            let span = *request.sg_list;
+            let sge = *request.sg_list;
             nic.require(request.num_sge as u32 <= cap.max_recv_sge, "too many spans")?;
-            nic.check_span(&span, IBV_ACCESS_LOCAL_WRITE)?;
+            nic.check_sge(&sge, IBV_ACCESS_LOCAL_WRITE)?;
             let mut held =
                 nic.qps.values().flat_map(|qp| qp.receives.iter().flatten().chain(&qp.half_filled));
-            let is_free = held.all(|(_, other)| other.addr != span.addr);
+            let is_free = held.all(|(_, other)| other.addr != sge.addr);
             nic.require(is_free, "a buffer that is posted twice")?;
             let has_room = nic.receives_of(qp).len() < cap.max_recv_wr as usize;
             nic.require(has_room, "a receive queue overran").map_err(|_| libc::ENOMEM)?;
-            nic.receives_of(qp).push_back((request.wr_id, span));
+            nic.receives_of(qp).push_back((request.wr_id, sge));
             *refused = request.next;
         }
         Ok(())

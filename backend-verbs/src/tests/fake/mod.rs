@@ -138,9 +138,9 @@ pub struct FakeQp {
     pub state: ibv_qp_state,
     /// As they were when it became ready to send.
     pub attributes: ibv_qp_attr,
-    /// The works that hold a place, until their completion or a later one has been polled.
+    /// The work requests that hold a place, until their completion or a later one has been polled.
     unpolled: VecDeque<u64>,
-    /// The works that have not been run.
+    /// The work requests that have not been run.
     waiting: VecDeque<Posted>,
     half_filled: Option<(u64, ibv_sge)>,
     /// Its own receive queue, unless it uses the shared one.

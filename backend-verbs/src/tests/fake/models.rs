@@ -20,17 +20,24 @@ impl Model {
         match self {
             Self::Manual => {}
             Self::Mlx5 => {
-                (limits.vendor_id, limits.max_sge_rd) = (0x2c9, 30);
-                (limits.max_qp_wr, limits.max_srq_wr) = (1 << 15, (1 << 15) - 1);
+                limits.vendor_id = 0x2c9;
+                limits.max_sge_rd = 30;
+                limits.max_qp_wr = 1 << 15;
+                limits.max_srq_wr = (1 << 15) - 1;
             }
             Self::BnxtRe => {
-                (limits.vendor_id, limits.max_sge, limits.max_sge_rd) = (0x14e4, 6, 6);
-                (limits.max_qp_rd_atom, limits.max_qp_init_rd_atom) = (126, 126);
+                limits.vendor_id = 0x14e4;
+                limits.max_sge = 6;
+                limits.max_sge_rd = 6;
+                limits.max_qp_rd_atom = 126;
+                limits.max_qp_init_rd_atom = 126;
                 limits.atomic_cap = IBV_ATOMIC_GLOB;
             }
             Self::Irdma => {
-                (limits.vendor_id, limits.atomic_cap) = (0x8086, IBV_ATOMIC_NONE);
-                (limits.max_srq, limits.max_srq_wr) = (0, 0);
+                limits.vendor_id = 0x8086;
+                limits.atomic_cap = IBV_ATOMIC_NONE;
+                limits.max_srq = 0;
+                limits.max_srq_wr = 0;
             }
         }
     }
@@ -49,17 +56,21 @@ impl Nic {
 
     /// What a QP that asks for `cap` gets, or the `errno` that it leaves.
     pub(super) fn grant(&self, cap: ibv_qp_cap) -> Result<ibv_qp_cap, i32> {
-        let ibv_qp_cap { max_send_wr: works, max_send_sge: spans, max_inline_data: inline, .. } =
-            cap;
-        let is_advertised = works.max(cap.max_recv_wr) <= self.limits.max_qp_wr as u32
-            && spans <= self.max_cap.max_send_sge.min(self.limits.max_sge as u32);
+        let ibv_qp_cap {
+            max_send_wr: work_requests,
+            max_send_sge: sges,
+            max_inline_data: inline,
+            ..
+        } = cap;
+        let is_advertised = work_requests.max(cap.max_recv_wr) <= self.limits.max_qp_wr as u32
+            && sges <= self.max_cap.max_send_sge.min(self.limits.max_sge as u32);
         match self.model {
             Model::BnxtRe if !is_advertised || inline > 96 => Err(0),
             _ if !is_advertised || inline > self.max_cap.max_inline_data => Err(libc::EINVAL),
             Model::Mlx5 => {
                 const HEADERS: u32 = 192;
-                let size = (HEADERS + (16 * spans).max(4 + inline)).next_multiple_of(64);
-                let bytes = (works * size).next_power_of_two();
+                let size = (HEADERS + (16 * sges).max(4 + inline)).next_multiple_of(64);
+                let bytes = (work_requests * size).next_power_of_two();
                 let (max_send_wr, max_inline_data) = (bytes / size, size - HEADERS - 4);
                 let fits = bytes / 64 <= self.limits.max_qp_wr as u32;
                 fits.then_some(ibv_qp_cap { max_send_wr, max_inline_data, ..cap })

@@ -12,8 +12,8 @@ impl Nic {
         })
     }
 
-    pub(super) fn check_span(&mut self, span: &ibv_sge, rights: u32) -> Result<(), i32> {
-        let is_allowed = self.allows(span.lkey + 1, span.addr, span.length as usize, rights);
+    pub(super) fn check_sge(&mut self, sge: &ibv_sge, rights: u32) -> Result<(), i32> {
+        let is_allowed = self.allows(sge.lkey + 1, sge.addr, sge.length as usize, rights);
         self.require(is_allowed, "a span outside its region")
     }
 
@@ -21,21 +21,21 @@ impl Nic {
         &mut self,
         cap: ibv_qp_cap,
         request: &ibv_send_wr,
-        spans: &[ibv_sge],
+        sges: &[ibv_sge],
     ) -> Result<(), i32> {
         let has = |flag| request.send_flags & flag != 0;
-        let len: u64 = spans.iter().map(|span| u64::from(span.length)).sum();
+        let len: u64 = sges.iter().map(|sge| u64::from(sge.length)).sum();
         let is_fetch = !matches!(request.opcode, IBV_WR_SEND | IBV_WR_RDMA_WRITE);
-        self.require(spans.len() <= cap.max_send_sge as usize, "too many spans")?;
-        self.require(spans.iter().all(|span| span.length > 0), "an empty span")?;
+        self.require(sges.len() <= cap.max_send_sge as usize, "too many spans")?;
+        self.require(sges.iter().all(|sge| sge.length > 0), "an empty span")?;
         self.require(len <= self.port.max_msg_sz.into(), "too long a message")?;
         self.require(!has(IBV_SEND_SOLICITED) || request.opcode == IBV_WR_SEND, "soliciting")?;
         if request.opcode == IBV_WR_RDMA_READ {
             let limit = self.limits.max_sge_rd as usize;
-            self.require(limit == 0 || spans.len() <= limit, "too many spans for a read")?;
+            self.require(limit == 0 || sges.len() <= limit, "too many spans for a read")?;
         } else if is_fetch {
             self.require(self.limits.atomic_cap != IBV_ATOMIC_NONE, "atomics that are absent")?;
-            let is_word = matches!(spans, [span] if span.length == 8 && span.addr % 8 == 0);
+            let is_word = matches!(sges, [sge] if sge.length == 8 && sge.addr % 8 == 0);
             self.require(is_word, "a reply that is not one aligned word")?;
         }
         if has(IBV_SEND_INLINE) {
@@ -43,7 +43,7 @@ impl Nic {
             return self.require(len <= cap.max_inline_data.into(), "too many inline bytes");
         }
         let rights = if is_fetch { IBV_ACCESS_LOCAL_WRITE } else { 0 };
-        spans.iter().try_for_each(|span| self.check_span(span, rights))
+        sges.iter().try_for_each(|sge| self.check_sge(sge, rights))
     }
 
     pub(super) fn check_transition(

@@ -1,4 +1,4 @@
-//! Carrying out posted work between the QPs of one device.
+//! Carrying out posted work request between the QPs of one device.
 
 use core::ptr;
 
@@ -68,7 +68,7 @@ impl Nic {
         }
     }
 
-    /// How a work ends, or `None` if its receiver is not ready.
+    /// How a work request ends, or `None` if its receiver is not ready.
     fn attempt(&mut self, work: &Posted) -> Option<ibv_wc_status> {
         let (own, request) = (&self.qps[&work.qp], &work.request);
         let peer = own.attributes.dest_qp_num;
@@ -110,10 +110,10 @@ impl Nic {
             };
             target.copy_from_slice(&new.to_ne_bytes());
         }
-        for span in &work.spans {
-            let rest = reply.split_off(span.length as usize);
+        for sge in &work.sges {
+            let rest = reply.split_off(sge.length as usize);
             // SAFETY: it was registered when it was posted, and the work has not ended.
-            unsafe { memory(span.addr, reply.len()) }.copy_from_slice(&reply);
+            unsafe { memory(sge.addr, reply.len()) }.copy_from_slice(&reply);
             reply = rest;
         }
         Some(IBV_WC_SUCCESS)

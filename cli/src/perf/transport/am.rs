@@ -20,13 +20,13 @@ impl Ping {
 }
 
 impl Client for Ping {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         self.drain(number, peer)?;
         self.end.wait_until(peer, |end| self.source.try_send(end, number))
     }
 
-    #[inline(always)]
+    #[inline]
     fn drain(&mut self, count: u64, peer: &mut impl Peer) -> Result<()> {
         self.end.wait_until(peer, |end| Ok(end.inbox.messages >= count))
     }
@@ -75,7 +75,7 @@ impl Stream {
 }
 
 impl Client for Stream {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         self.end.wait_until(peer, |end| self.source.try_send(end, number))
     }

@@ -23,7 +23,7 @@ impl Counter {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn increment<W: Word + From<u8>>(
     end: &mut End,
     key: RemoteKey,
@@ -38,7 +38,7 @@ fn increment<W: Word + From<u8>>(
 }
 
 impl Client for Counter {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         let expected = word::after(&self.end.plan, number);
         let new = expected.wrapping_add(1);

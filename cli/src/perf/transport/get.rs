@@ -28,7 +28,7 @@ impl Reader {
 }
 
 impl Client for Reader {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         let (from, len, layout) = (self.end.endpoint, self.end.plan.size, self.end.layout);
         let key = self.key.at(self.slots.offset(number));

@@ -91,7 +91,7 @@ impl End {
     }
 
     /// Makes progress, and says whether there was any to make.
-    #[inline(always)]
+    #[inline]
     fn progress(&mut self) -> Result<bool> {
         let events = self.iface.progress(&mut self.inbox);
         if self.inbox.failure.is_some() || self.notices_owed > 0 {
@@ -112,7 +112,7 @@ impl End {
     }
 
     /// Makes progress until `poll` gives something.
-    #[inline(always)]
+    #[inline]
     fn wait_for<T>(
         &mut self,
         peer: &mut impl Peer,
@@ -133,7 +133,7 @@ impl End {
     }
 
     /// Makes progress until `done` is true.
-    #[inline(always)]
+    #[inline]
     fn wait_until(
         &mut self,
         peer: &mut impl Peer,
@@ -142,7 +142,7 @@ impl End {
         self.wait_for(peer, |end| Ok(done(end)?.then_some(())))
     }
 
-    #[inline(always)]
+    #[inline]
     fn outcome(&mut self, completion: Completion, peer: &mut impl Peer) -> Result<Outcome<'_>> {
         self.wait_until(peer, |end| Ok(end.iface.is_finished(completion)?))?;
         self.iface.take(completion)?.context("the operation has no outcome")
@@ -165,7 +165,7 @@ impl Inbox {
 }
 
 impl Handler<Iface> for Inbox {
-    #[inline(always)]
+    #[inline]
     fn on_message(&mut self, _: &mut Context<'_, Iface>, message: Message<'_>) {
         if message.id == NOTICE {
             self.notices += 1;
@@ -200,12 +200,12 @@ impl Slots {
         Self { count, size }
     }
 
-    #[inline(always)]
+    #[inline]
     fn index(self, number: u64) -> u64 {
         if self.count == 1 { 0 } else { number % self.count }
     }
 
-    #[inline(always)]
+    #[inline]
     fn offset(self, number: u64) -> u64 {
         self.index(number) * self.size
     }

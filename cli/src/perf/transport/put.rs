@@ -24,7 +24,7 @@ impl Writer {
         Ok(Self { source: Source::new(end)?, key: end.peer_key()?, slots: Slots::of(&end.plan) })
     }
 
-    #[inline(always)]
+    #[inline]
     fn try_put(&mut self, end: &mut End, number: u64) -> Result<bool> {
         let accepted = self.source.try_put(end, self.key.at(self.slots.offset(number)), number)?;
         if accepted && end.plan.verify {
@@ -49,7 +49,7 @@ impl Watcher {
     }
 
     /// Counts the next put if it has arrived, and says whether it had.
-    #[inline(always)]
+    #[inline]
     fn poll(&mut self, end: &End) -> Result<bool> {
         let arrived = match &end.pattern {
             None => {
@@ -83,7 +83,7 @@ impl Ping {
 }
 
 impl Client for Ping {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         self.end.wait_until(peer, |end| self.writer.try_put(end, number))?;
         self.end.wait_until(peer, |end| self.watcher.poll(end))
@@ -138,7 +138,7 @@ impl Stream {
 }
 
 impl Client for Stream {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         self.end.wait_until(peer, |end| {
             let slot_free =

@@ -18,7 +18,7 @@ const BYTES_IN_FLIGHT: usize = 1 << 20;
 const MAX_IN_FLIGHT: usize = 64;
 
 /// The last byte of a put, which differs from the one before it and, at first, from zero.
-#[inline(always)]
+#[inline]
 pub fn marker(number: u64) -> u8 {
     (number as u8).wrapping_add(1)
 }
@@ -48,7 +48,7 @@ impl Source {
         Ok(source)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn try_send(&mut self, end: &mut End, number: u64) -> Result<bool> {
         let (iface, to, pattern) = (&mut end.iface, end.endpoint, &end.pattern);
         let prepare = |message: &mut [u8]| {
@@ -84,7 +84,7 @@ impl Source {
         Ok(accepted(result)?.is_some())
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn try_put(&mut self, end: &mut End, key: RemoteKey, number: u64) -> Result<bool> {
         let (iface, to, pattern) = (&mut end.iface, end.endpoint, &end.pattern);
         let prepare = |message: &mut [u8]| {

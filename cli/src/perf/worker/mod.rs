@@ -139,13 +139,13 @@ impl End {
     }
 
     /// Makes progress, and says whether there was any to make.
-    #[inline(always)]
+    #[inline]
     fn progress(&mut self) -> bool {
         self.worker.progress() > 0
     }
 
     /// Makes progress until `poll` gives something.
-    #[inline(always)]
+    #[inline]
     fn wait_for<T>(
         &mut self,
         peer: &mut impl Peer,
@@ -167,7 +167,7 @@ impl End {
     }
 
     /// Makes progress until `done` is true.
-    #[inline(always)]
+    #[inline]
     fn wait_until(
         &mut self,
         peer: &mut impl Peer,
@@ -177,7 +177,7 @@ impl End {
     }
 
     /// Waits for a request to succeed, and returns its data.
-    #[inline(always)]
+    #[inline]
     fn finish<T: Returned>(&mut self, request: Request<T>, peer: &mut impl Peer) -> Result<T> {
         Ok(self.wait_for(peer, |end| Ok(end.worker.take(request)?))?.into_result()?)
     }

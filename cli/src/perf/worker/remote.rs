@@ -26,7 +26,7 @@ impl Writer {
 }
 
 impl Client for Writer {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         self.end.wait_until(peer, |end| self.source.try_put(end, &self.key, number))?;
         if self.end.plan.verify {
@@ -97,7 +97,7 @@ impl Reader {
 }
 
 impl Client for Reader {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         let Self { end, key, room } = self;
         let slot = number % slots(&end.plan) as u64;
@@ -143,7 +143,7 @@ impl Counter {
 }
 
 impl Client for Counter {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         let Self { end, key } = self;
         let found = if end.plan.size == 4 {

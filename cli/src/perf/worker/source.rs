@@ -33,7 +33,7 @@ impl Source {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn try_send(&mut self, end: &mut End, number: u64) -> Result<bool> {
         if let Some(message) = &mut self.copied {
             if let Some(pattern) = &end.pattern {
@@ -53,7 +53,7 @@ impl Source {
         self.try_lend(end, number, |end, buffer| end.worker.start_send(end.peer, label, buffer))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn try_put(&mut self, end: &mut End, key: &RegionKey, number: u64) -> Result<bool> {
         self.try_lend(end, number, |end, buffer| end.worker.start_put(end.peer, key, 0, buffer))
     }
@@ -82,7 +82,7 @@ impl Source {
         Ok(request.map(|request| self.in_flight.push_back(request)).is_some())
     }
 
-    #[inline(always)]
+    #[inline]
     fn reclaim(&mut self, end: &mut End) -> Result<()> {
         while let Some(&oldest) = self.in_flight.front()
             && let Some(finished) = end.worker.take(oldest)?

@@ -9,13 +9,13 @@ use super::source::Source;
 use super::{DATA, End};
 use crate::perf::roles::{Client, Peer, Server};
 
-#[inline(always)]
+#[inline]
 fn post(end: &mut End, buffer: Buffer) -> Result<Request<Buffer>> {
     Ok(end.worker.start_receive(DATA, buffer).map_err(|refused| refused.error)?)
 }
 
 /// The buffer of a receive, if the message with this number has arrived in it.
-#[inline(always)]
+#[inline]
 fn arrival(end: &mut End, receive: Request<Buffer>, number: u64) -> Result<Option<Buffer>> {
     let Some(finished) = end.worker.take(receive)? else { return Ok(None) };
     finished.status?;
@@ -44,7 +44,7 @@ impl Ping {
 }
 
 impl Client for Ping {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         self.end.wait_until(peer, |end| self.source.try_send(end, number))?;
         // This is still ahead of the answer, which only progress can bring.
@@ -109,7 +109,7 @@ impl Stream {
 }
 
 impl Client for Stream {
-    #[inline(always)]
+    #[inline]
     fn iterate(&mut self, number: u64, peer: &mut impl Peer) -> Result<()> {
         self.end.wait_until(peer, |end| self.source.try_send(end, number))
     }

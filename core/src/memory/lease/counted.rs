@@ -6,22 +6,24 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 /// The reference counts of one allocation. An allocator embeds it in its own record, and passes
 /// it to [`Lease::new`].
 #[derive(Debug)]
+#[doc(alias = "RefCount")]
 pub struct Ledger {
     leases: Count,
-    /// The anchors, plus one for all the leases together.
-    anchors: Count,
+    /// The device references, plus one for all the leases together.
+    device_refs: Count,
     free: unsafe fn(NonNull<Ledger>),
 }
 
 impl Ledger {
     /// A ledger that calls `free` once, on any thread, when nothing refers to the memory.
     pub const fn new(free: unsafe fn(NonNull<Ledger>)) -> Self {
-        Self { leases: Count::one(), anchors: Count::one(), free }
+        Self { leases: Count::one(), device_refs: Count::one(), free }
     }
 }
 
-/// Keeps an allocation alive.
+/// An owner's handle on an allocation, which keeps it alive.
 #[derive(Debug)]
+#[doc(alias = "OwnerHandle")]
 pub struct Lease(Option<NonNull<Ledger>>);
 
 impl Lease {
@@ -36,11 +38,11 @@ impl Lease {
         Self(Some(ledger))
     }
 
-    pub(crate) fn anchor(&self) -> Anchor {
+    pub(crate) fn device_ref(&self) -> DeviceRef {
         if let Some(ledger) = self.ledger() {
-            ledger.anchors.increment();
+            ledger.device_refs.increment();
         }
-        Anchor(self.0)
+        DeviceRef(self.0)
     }
 
     fn ledger(&self) -> Option<&Ledger> {
@@ -66,29 +68,29 @@ impl Drop for Lease {
         if let Some(ledger) = self.ledger()
             && ledger.leases.decrement()
         {
-            drop(Anchor(self.0));
+            drop(DeviceRef(self.0));
         }
     }
 }
 
 /// Keeps an allocation alive for a device, and can tell when the program has let go of it.
 #[derive(Debug)]
-pub(crate) struct Anchor(Option<NonNull<Ledger>>);
+pub(crate) struct DeviceRef(Option<NonNull<Ledger>>);
 
-impl Anchor {
+impl DeviceRef {
     pub fn is_abandoned(&self) -> bool {
-        // SAFETY: this anchor keeps the ledger from being freed.
+        // SAFETY: this device reference keeps the ledger from being freed.
         self.0.is_some_and(|ledger| unsafe { ledger.as_ref() }.leases.is_zero())
     }
 }
 
-impl Drop for Anchor {
+impl Drop for DeviceRef {
     fn drop(&mut self) {
         let Some(ledger) = self.0 else { return };
-        // SAFETY: this anchor keeps the ledger alive up to the decrement, and only the last one
-        // goes on to free it.
+        // SAFETY: this device reference keeps the ledger alive up to the decrement, and only the
+        // last one goes on to free it.
         unsafe {
-            if ledger.as_ref().anchors.decrement() {
+            if ledger.as_ref().device_refs.decrement() {
                 (ledger.as_ref().free)(ledger);
             }
         }
@@ -100,7 +102,7 @@ unsafe impl Send for Lease {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Lease {}
 // SAFETY: as for `Lease`.
-unsafe impl Send for Anchor {}
+unsafe impl Send for DeviceRef {}
 
 /// A count that forgotten clones cannot wrap: past half its range it sticks, and leaks.
 #[derive(Debug)]
@@ -151,9 +153,9 @@ mod tests {
             });
             // SAFETY: the ledger is new, and only its `free` frees it.
             let lease = unsafe { Lease::new(NonNull::from(Box::leak(Box::new(ledger)))) };
-            let (other, anchor) = (lease.clone(), lease.anchor());
+            let (other, device_ref) = (lease.clone(), lease.device_ref());
             thread::scope(|scope| {
-                scope.spawn(move || drop((anchor, lease)));
+                scope.spawn(move || drop((device_ref, lease)));
                 scope.spawn(move || drop(other));
             });
         }

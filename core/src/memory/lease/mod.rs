@@ -18,5 +18,5 @@ cfg_select! {
     }
 }
 
-pub(crate) use chosen::Anchor;
+pub(crate) use chosen::DeviceRef;
 pub use chosen::{Lease, Ledger};

@@ -12,16 +12,16 @@ impl Lease {
     /// The lease of memory that is never freed.
     pub const STATIC: Self = Self(());
 
-    pub(crate) const fn anchor(&self) -> Anchor {
-        Anchor
+    pub(crate) const fn device_ref(&self) -> DeviceRef {
+        DeviceRef
     }
 }
 
 /// Keeps an allocation alive for a device.
 #[derive(Debug)]
-pub(crate) struct Anchor;
+pub(crate) struct DeviceRef;
 
-impl Anchor {
+impl DeviceRef {
     pub const fn is_abandoned(&self) -> bool {
         false
     }

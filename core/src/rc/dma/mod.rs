@@ -1,7 +1,7 @@
 //! Lending memory to the device, and taking it back: all the engine's `unsafe` calls of it.
 //!
-//! Each function here that posts also records who holds the work's memory, so no caller can do one
-//! without the other. The rest of the engine must keep two rules:
+//! Each function here that posts also records who holds the work request's memory, so no caller can
+//! do one without the other. The rest of the engine must keep two rules:
 //!
 //! - It ends an operation, or frees a send buffer, only once the device has reported its work or a
 //!   later one, has destroyed the QP or has closed. `complete` and `teardown` do that.

@@ -1,7 +1,7 @@
 //! Posting work whose memory the device uses after the call.
 
 use crate::collections::{Slot, Token};
-use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Span, Work, WorkFlags};
+use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Sge, Work, WorkFlags};
 use crate::rc::RcIface;
 use crate::rc::state::{Reply, Seq};
 use crate::{Error, Resource};
@@ -11,29 +11,30 @@ use crate::{Error, Resource};
 pub struct SentBuffer(Slot);
 
 impl<D: DeviceOps> RcIface<D> {
-    /// Posts admitted works as one. The first takes the fence, and the last the other flags.
+    /// Posts admitted work requests as one. The first takes the fence, and the last the other
+    /// flags.
     ///
     /// # Safety
-    /// As for [`DeviceOps::post`]: the caller keeps the spans' memory until the last work ends.
-    #[inline]
+    /// As for [`DeviceOps::post`]: the caller keeps the SGEs' memory until the last work request
+    /// ends.
     pub(super) unsafe fn post<const N: usize>(
         &mut self,
         slot: Slot,
         flags: WorkFlags,
-        works: [(Opcode, &[Span]); N],
+        work_requests: [(Opcode, &[Sge]); N],
     ) -> Result<Seq, Error> {
         let connection = &self.connections[slot];
         let batch: [Work<'_>; N] = core::array::from_fn(|index| {
             let first = if index == 0 { WorkFlags::FENCE } else { WorkFlags::empty() };
             let last = if index == N - 1 { !WorkFlags::FENCE } else { WorkFlags::empty() };
-            let id = (connection.posted + (index as u16 + 1)).work_id(connection.token);
-            Work::new(id, flags & (first | last), works[index].0, works[index].1)
+            let id = (connection.posted + (index as u16 + 1)).wr_id(connection.token);
+            Work::new(id, flags & (first | last), work_requests[index].0, work_requests[index].1)
         });
         // SAFETY: the caller's promise.
         match unsafe { self.device.post(slot.into(), &batch) } {
             Ok(()) => {
                 let seq = self.posted_data(slot, N as u16, flags);
-                if let Some((Opcode::Read(_) | Opcode::Atomic(..), _)) = works.last() {
+                if let Some((Opcode::Read(_) | Opcode::Atomic(..), _)) = work_requests.last() {
                     self.connections[slot].fence.last_fetch = Some(seq);
                 }
                 Ok(seq)
@@ -43,7 +44,6 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Posts a pure grant, or else an empty write. The caller accounts for it.
-    #[inline]
     pub(in crate::rc) fn post_control(
         &mut self,
         slot: Slot,
@@ -51,8 +51,7 @@ impl<D: DeviceOps> RcIface<D> {
         is_grant: bool,
     ) -> Result<(), PostError> {
         let connection = &self.connections[slot];
-        let (id, grant) =
-            ((connection.posted + 1).work_id(connection.token), [self.pinned.grant()]);
+        let (id, grant) = ((connection.posted + 1).wr_id(connection.token), [self.pinned.grant()]);
         let work = match is_grant {
             true => Work::new(id, flags, Opcode::Send, &grant),
             false => Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[]),
@@ -62,7 +61,6 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Posts an admitted send or write from a send buffer that `fill` writes, and returns that.
-    #[inline]
     pub(in crate::rc) fn post_send_buffer(
         &mut self,
         slot: Slot,
@@ -73,12 +71,12 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<SentBuffer, Error> {
         // The buffer is claimed only once it is posted, so an unwinding `fill` leaks nothing.
         let buffer = self.vacant_send_buffer()?;
-        let span = self.pinned.send_buffer(buffer, len);
+        let sge = self.pinned.send_buffer(buffer, len);
         // SAFETY: nothing uses a vacant buffer.
-        fill(unsafe { self.pinned.bytes(span) });
+        fill(unsafe { self.pinned.bytes(sge) });
         let opcode = target.map_or(Opcode::Send, Opcode::Write);
         // SAFETY: the buffer is claimed below, until the work ends.
-        let seq = unsafe { self.post(slot, flags, [(opcode, &[span])]) }?;
+        let seq = unsafe { self.post(slot, flags, [(opcode, &[sge])]) }?;
         self.send_buffers.insert(seq);
         let connection = &mut self.connections[slot];
         connection.send_buffers.push_back(&mut self.send_buffers, buffer);
@@ -89,13 +87,12 @@ impl<D: DeviceOps> RcIface<D> {
     /// The first `len` bytes of a buffer that [`post_send_buffer`](Self::post_send_buffer) has just
     /// returned.
     pub(in crate::rc) fn sent_bytes(&self, SentBuffer(buffer): SentBuffer, len: usize) -> &[u8] {
-        let span = self.pinned.send_buffer(buffer, len);
+        let sge = self.pinned.send_buffer(buffer, len);
         // SAFETY: the device only reads it, and reusing it takes `&mut self`.
-        unsafe { core::slice::from_raw_parts(span.start.as_ptr(), span.len as usize) }
+        unsafe { core::slice::from_raw_parts(sge.start.as_ptr(), sge.len as usize) }
     }
 
     /// Posts an admitted atomic of `width` bytes, whose old value nobody wants.
-    #[inline]
     pub(in crate::rc) fn post_discarding(
         &mut self,
         slot: Slot,
@@ -109,7 +106,6 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// Posts an admitted read or atomic, as an operation whose reply of `len` bytes lands in a send
     /// buffer or else in its scratch.
-    #[inline]
     pub(in crate::rc) fn post_fetch(
         &mut self,
         slot: Slot,
@@ -120,12 +116,12 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<Token, Error> {
         let buffer = send_buffer.then(|| self.vacant_send_buffer()).transpose()?;
         let (token, operation) = self.track(slot, 1, |iface, operation| {
-            let span = match buffer {
+            let sge = match buffer {
                 Some(buffer) => iface.pinned.send_buffer(buffer, len),
                 None => iface.pinned.scratch(operation, len),
             };
             // SAFETY: the operation holds its scratch, and claims the buffer below.
-            unsafe { iface.post(slot, flags, [(opcode, &[span])]) }
+            unsafe { iface.post(slot, flags, [(opcode, &[sge])]) }
         })?;
         let len = len as u32;
         operation.reply = match (buffer, opcode) {
@@ -140,7 +136,6 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(token)
     }
 
-    #[inline]
     fn vacant_send_buffer(&self) -> Result<Slot, Error> {
         self.send_buffers.next_vacant().ok_or(Error::TryAgain(Resource::SendBuffers))
     }

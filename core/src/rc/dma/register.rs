@@ -1,26 +1,27 @@
-//! Registering memory. Each registration holds an anchor, so the memory outlives it.
+//! Registering memory. Each registration holds a device reference, so the memory outlives it.
 
 use core::ptr::NonNull;
 
 use crate::collections::Slot;
 use crate::device::{DeviceOps, MemoryKeys};
-use crate::memory::Anchor;
+use crate::memory::DeviceRef;
 use crate::rc::RcIface;
 use crate::rc::state::Registration;
 use crate::{Access, Buffer, Region, SetupError, SetupErrorKind};
 
 impl<D: DeviceOps> RcIface<D> {
-    /// Registers the iface's own buffers and, unless it receives in place, gives them to the device.
-    #[inline]
-    pub(in crate::rc) fn enroll_pinned(
+    /// Registers the iface's own buffers and, unless it receives in place, gives them to the
+    /// device.
+    pub(in crate::rc) fn register_pinned(
         &mut self,
         segment_size: usize,
         in_place: bool,
     ) -> Result<(), SetupError> {
         let own = self.pinned.buffer();
-        let (memory, anchor) = (own.whole(), own.lease().anchor());
-        // SAFETY: the anchor keeps the storage alive, and peers get no access to it.
-        self.pinned.key = unsafe { self.enroll(memory, anchor, Access::empty(), false) }?.1.local;
+        let (memory, device_ref) = (own.whole(), own.lease().device_ref());
+        // SAFETY: the device reference keeps the storage alive, and peers get no access to it.
+        self.pinned.key =
+            unsafe { self.register_range(memory, device_ref, Access::empty(), false) }?.1.local;
         self.receives.pool = self.pinned.receive_pool(segment_size);
         if !in_place {
             // SAFETY: the iface holds a lease on its own buffers, so they stay registered.
@@ -30,18 +31,18 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Registers a buffer's whole capacity, for the device alone.
-    #[inline]
-    pub(in crate::rc) fn enroll_private(
+    pub(in crate::rc) fn register_private(
         &mut self,
         buffer: &Buffer,
     ) -> Result<(Slot, MemoryKeys), SetupError> {
-        // SAFETY: the anchor keeps the memory alive, and peers get no access to it.
-        unsafe { self.enroll(buffer.whole(), buffer.lease().anchor(), Access::empty(), false) }
+        // SAFETY: the device reference keeps the memory alive, and peers get no access to it.
+        unsafe {
+            self.register_range(buffer.whole(), buffer.lease().device_ref(), Access::empty(), false)
+        }
     }
 
     /// Registers a region for `access` by peers, and notes that in the region.
-    #[inline]
-    pub(in crate::rc) fn enroll_exposed(
+    pub(in crate::rc) fn register_exposed(
         &mut self,
         region: &mut Region,
         access: Access,
@@ -50,10 +51,10 @@ impl<D: DeviceOps> RcIface<D> {
             let remedy = "four ifaces expose it already; revoke it on one";
             return Err(SetupError::invalid("exposing a region", remedy));
         };
-        let (memory, anchor) = (region.buffer.raw(), region.buffer.lease().anchor());
-        // SAFETY: the anchor keeps the memory alive, and the region lends no reference until this
-        // exposure has been revoked.
-        let (slot, keys) = unsafe { self.enroll(memory, anchor, access, true) }?;
+        let (memory, device_ref) = (region.buffer.raw(), region.buffer.lease().device_ref());
+        // SAFETY: the device reference keeps the memory alive, and the region lends no reference
+        // until this exposure has been revoked.
+        let (slot, keys) = unsafe { self.register_range(memory, device_ref, access, true) }?;
         *vacant = Some(slot);
         Ok((slot, keys))
     }
@@ -61,11 +62,11 @@ impl<D: DeviceOps> RcIface<D> {
     /// Registers `memory` with the device, and records it.
     ///
     /// # Safety
-    /// As for [`DeviceOps::register`], given that `anchor` is held until the end.
-    unsafe fn enroll(
+    /// As for [`DeviceOps::register`], given that `device_ref` is held until the end.
+    unsafe fn register_range(
         &mut self,
         memory: NonNull<[u8]>,
-        anchor: Anchor,
+        device_ref: DeviceRef,
         access: Access,
         exposed: bool,
     ) -> Result<(Slot, MemoryKeys), SetupError> {
@@ -82,8 +83,9 @@ impl<D: DeviceOps> RcIface<D> {
         // SAFETY: the caller's promise.
         match unsafe { self.device.register(token.slot().into(), memory, access) } {
             Ok(keys) => {
-                let (range, anchor) = (Registration::range_of(memory), Some(anchor));
-                *entry = Registration { range, keys, takes_cpu_atomics: false, exposed, anchor };
+                let (range, device_ref) = (Registration::range_of(memory), Some(device_ref));
+                *entry =
+                    Registration { range, keys, takes_cpu_atomics: false, exposed, device_ref };
                 Ok((token.slot(), keys))
             }
             Err(error) => {

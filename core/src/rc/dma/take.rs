@@ -21,7 +21,7 @@ impl<D: DeviceOps> RcIface<D> {
         let mut arrivals = 0;
         loop {
             let Some(arrival) = self.device.poll_receive() else {
-                self.receive_horizon.saw_empty();
+                self.receive_watermark.saw_empty();
                 break;
             };
             arrivals += 1;
@@ -78,7 +78,7 @@ impl<D: DeviceOps> RcIface<D> {
         } else {
             self.operations.remove(slot);
         }
-        self.arbiter.encourage();
+        self.arbiter.mark_runnable();
         // SAFETY: the work has ended, and nothing can reuse its memory while `self` is borrowed.
         Some(Outcome { status, user_data, fetched: unsafe { self.pinned.bytes(fetched) }, buffers })
     }

@@ -1,18 +1,17 @@
 //! Posting the caller's buffers, which the operation then holds.
 
 use crate::collections::Token;
-use crate::device::{DeviceOps, Opcode, Span};
+use crate::device::{DeviceOps, Opcode, Sge};
 use crate::memory::{Gather, MAX_GATHER};
 use crate::ops::{Completion, Endpoint};
 use crate::rc::RcIface;
 use crate::rc::send::{Needs, ZeroCopy};
 use crate::{Buffer, Error, Invalid, Refused};
 
-/// The spans of a gather list, with room for a header.
-type Spans = heapless::Vec<Span, { MAX_GATHER + 1 }>;
+/// The SGEs of a gather list, with room for a header.
+type Sges = heapless::Vec<Sge, { MAX_GATHER + 1 }>;
 
 impl<D: DeviceOps> RcIface<D> {
-    #[inline]
     pub(in crate::rc) fn send_zero_copy<G: Gather>(
         &mut self,
         endpoint: Endpoint,
@@ -42,8 +41,8 @@ impl<D: DeviceOps> RcIface<D> {
         let slot = self.connected(endpoint)?;
         let len = buffers.iter().fold(0usize, |len, buffer| len.saturating_add(buffer.len()));
         self.check_zero_copy(slot, kind, len, buffers.len())?;
-        let mut spans = Spans::new();
-        self.add_spans(&mut spans, buffers)?;
+        let mut sges = Sges::new();
+        self.add_sges(&mut sges, buffers)?;
         let message = match kind {
             ZeroCopy::Message { id, header: bytes }
             | ZeroCopy::PutNotify { id, notice: bytes, .. } => {
@@ -56,10 +55,10 @@ impl<D: DeviceOps> RcIface<D> {
             return self.track_nothing(slot, completions);
         }
         let is_pair = len > 0 && matches!(kind, ZeroCopy::PutNotify { .. });
-        let (works, window) = (1 + u16::from(is_pair), message.is_some());
+        let (work_requests, window) = (1 + u16::from(is_pair), message.is_some());
         let get = matches!(kind, ZeroCopy::Get { .. });
-        let flags =
-            self.admit(slot, Needs { works, window, send_buffer: false, completions, get })?;
+        let flags = self
+            .admit(slot, Needs { work_requests, window, send_buffer: false, completions, get })?;
 
         let (token, _) = self.track(slot, completions, |iface, operation| {
             let (first, rest) = message.unwrap_or_default();
@@ -73,21 +72,21 @@ impl<D: DeviceOps> RcIface<D> {
                     ZeroCopy::Put { key } => iface.post(
                         slot,
                         flags,
-                        [(Opcode::Write(iface.put_target(slot, key)), &spans)],
+                        [(Opcode::Write(iface.put_target(slot, key)), &sges)],
                     ),
                     ZeroCopy::Get { key } => {
-                        iface.post(slot, flags, [(Opcode::Read(key.target(false)), &spans)])
+                        iface.post(slot, flags, [(Opcode::Read(key.target(false)), &sges)])
                     }
                     ZeroCopy::PutNotify { key, .. } if is_pair => {
                         let write = Opcode::Write(iface.put_target(slot, key));
-                        iface.post(slot, flags, [(write, &spans), (Opcode::Send, &[head])])
+                        iface.post(slot, flags, [(write, &sges), (Opcode::Send, &[head])])
                     }
                     ZeroCopy::Message { .. } | ZeroCopy::PutNotify { .. } => {
                         // There is always room for the header. `insert` would bring in `memmove`.
                         let last =
-                            spans.iter_mut().fold(head, |new, at| core::mem::replace(at, new));
-                        let _ = spans.push(last);
-                        iface.post(slot, flags, [(Opcode::Send, &spans)])
+                            sges.iter_mut().fold(head, |new, at| core::mem::replace(at, new));
+                        let _ = sges.push(last);
+                        iface.post(slot, flags, [(Opcode::Send, &sges)])
                     }
                 }
             }
@@ -97,13 +96,12 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(token)
     }
 
-    /// Adds the spans of buffers whose number and length have been checked.
-    #[inline]
-    fn add_spans(&self, spans: &mut Spans, buffers: &[Buffer]) -> Result<(), Error> {
+    /// Adds the SGEs of buffers whose number and length have been checked.
+    fn add_sges(&self, sges: &mut Sges, buffers: &[Buffer]) -> Result<(), Error> {
         for buffer in buffers.iter().filter(|buffer| !buffer.is_empty()) {
             let (_, registration) = self.registry.covering(buffer).ok_or(Invalid::NotRegistered)?;
-            let span = Span::new(buffer.raw().cast(), buffer.len() as u32, registration.keys.local);
-            spans.push(span).map_err(|_| Invalid::TooManyBuffers { limit: MAX_GATHER as u8 })?;
+            let sge = Sge::new(buffer.raw().cast(), buffer.len() as u32, registration.keys.local);
+            sges.push(sge).map_err(|_| Invalid::TooManyBuffers { limit: MAX_GATHER as u8 })?;
         }
         Ok(())
     }

@@ -1,37 +1,41 @@
-//! Control traffic: grants, and the markers behind flush, check and keepalive.
+//! Control traffic: grants, and the signalled flush work requests (flush WRs) behind flush, check
+//! and keepalive.
 //!
-//! It is never refused, and passes queued data. A marker takes the endpoint's reserved slot if it
+//! It is never refused, and passes queued data. A flush WR takes the endpoint's reserved slot if it
 //! can, so that probes leave the shared ones to data, and a grant does if it must. That slot is
-//! always signalled. With no slot it is owed, and goes out on the completion that is sure to come.
+//! always signalled. With no slot it is pending, and goes out on the completion that is sure to
+//! come.
 
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, WorkFlags};
 use crate::rc::RcIface;
-use crate::rc::state::Owed;
+use crate::rc::state::PendingControl;
 use crate::{Error, Resource};
 
 impl<D: DeviceOps> RcIface<D> {
     /// Sends control traffic on a connected endpoint, now or as soon as it can.
-    pub(in crate::rc) fn owe(&mut self, slot: Slot, more: Owed) {
-        self.set_owed(slot, self.connections[slot].owed | more);
-        self.post_owed(slot);
+    pub(in crate::rc) fn send_control(&mut self, slot: Slot, more: PendingControl) {
+        self.set_pending_control(slot, self.connections[slot].control | more);
+        self.post_pending_control(slot);
     }
 
-    pub(in crate::rc) fn set_owed(&mut self, slot: Slot, owed: Owed) {
-        let before = core::mem::replace(&mut self.connections[slot].owed, owed);
-        self.owing = self.owing + usize::from(!owed.is_empty()) - usize::from(!before.is_empty());
+    pub(in crate::rc) fn set_pending_control(&mut self, slot: Slot, control: PendingControl) {
+        let before = core::mem::replace(&mut self.connections[slot].control, control);
+        self.pending_controls = self.pending_controls + usize::from(!control.is_empty())
+            - usize::from(!before.is_empty());
     }
 
-    /// Posts what is owed, as one work, if there is a slot. Returns `false` if the device was
-    /// full, in which case the arbiter retries, since no completion may be coming.
-    pub(in crate::rc) fn post_owed(&mut self, slot: Slot) -> bool {
+    /// Posts what is pending, as one work request, if there is a slot. Returns `false` if the
+    /// device was full, in which case the arbiter retries, since no completion may be coming.
+    pub(in crate::rc) fn post_pending_control(&mut self, slot: Slot) -> bool {
         let connection = &self.connections[slot];
         let is_short = self.queue_shortage(slot, 1).is_some();
-        if connection.owed.is_empty() || (is_short && connection.reserved.is_some()) {
+        if connection.control.is_empty() || (is_short && connection.reserved.is_some()) {
             return true;
         }
-        let must_report = is_short || connection.owed.contains(Owed::MARKER);
-        let is_grant = connection.owed.contains(Owed::GRANT) || !self.settings.write_markers;
+        let must_report = is_short || connection.control.contains(PendingControl::FLUSH);
+        let is_grant =
+            connection.control.contains(PendingControl::GRANT) || !self.settings.flushes_by_write;
         let signal = must_report || self.must_signal(slot, 1);
         let flags = if signal { WorkFlags::SIGNALED } else { WorkFlags::empty() };
         match self.post_control(slot, flags, is_grant) {
@@ -43,7 +47,7 @@ impl<D: DeviceOps> RcIface<D> {
                     connection.reserved = Some(seq);
                     self.credits.cq += 1;
                 }
-                self.set_owed(slot, Owed::empty());
+                self.set_pending_control(slot, PendingControl::empty());
             }
             Err(PostError::Failed(fault)) => _ = self.fail(slot, fault),
             Err(PostError::Full) => {
@@ -60,12 +64,12 @@ impl<D: DeviceOps> RcIface<D> {
     /// Makes sure that a completion will come for everything posted so far.
     pub(super) fn request_acknowledgement(&mut self, slot: Slot) {
         if self.connections[slot].unsignaled() > 0 {
-            self.owe(slot, Owed::MARKER);
+            self.send_control(slot, PendingControl::FLUSH);
         }
     }
 
     /// An operation that posts no work of its own. It ends with the endpoint's latest or, if none
-    /// is in flight, with the marker that the caller sees to.
+    /// is in flight, with the flush WR that the caller sees to.
     pub(in crate::rc) fn track_latest(
         &mut self,
         slot: Slot,
@@ -90,7 +94,7 @@ impl<D: DeviceOps> RcIface<D> {
         entries: usize,
     ) -> Result<Token, Error> {
         let token = self.track_latest(slot, entries)?;
-        self.owe(slot, Owed::MARKER);
+        self.send_control(slot, PendingControl::FLUSH);
         Ok(token)
     }
 

@@ -22,7 +22,7 @@ pub enum Form {
 }
 
 impl Form {
-    #[inline(always)]
+    #[inline]
     pub(super) const fn bytes(self, counters: &mut EndpointCounters) -> &mut u64 {
         match self {
             Self::Short => &mut counters.bytes_short,
@@ -75,7 +75,7 @@ impl<D: DeviceOps> RcIface<D> {
                 return self.admit_and_send(to, id, form, len, &mut erase(fill));
             }
             let seq = connection.posted + 1;
-            let work = Inline::new(seq.work_id(to.0), WorkFlags::SOLICITED, None, len + 1);
+            let work = Inline::new(seq.wr_id(to.0), WorkFlags::SOLICITED, None, len + 1);
             if let Err(error) = self.device.post_inline(slot.into(), work, frame(id.get(), fill)) {
                 return Err(self.on_post_error(slot, error));
             }
@@ -106,7 +106,7 @@ impl<D: DeviceOps> RcIface<D> {
         check_len(len, self.am_limit(slot, limit))?;
         // A tracer reads the message once it is posted, which takes a send buffer.
         let send_buffer = len >= self.settings.max_inline || self.tracer.is_some();
-        let flags = self.admit(slot, Needs { window: true, send_buffer, ..Needs::ONE_WORK })?;
+        let flags = self.admit(slot, Needs { window: true, send_buffer, ..Needs::ONE_WR })?;
         let header = self.am_header(slot, id);
         let sent = self.post_copy(slot, flags, None, len + 1, send_buffer, frame(header, fill))?;
 
@@ -145,7 +145,7 @@ impl<D: DeviceOps> RcIface<D> {
             return Ok(());
         }
         let send_buffer = len > self.settings.max_inline;
-        let flags = self.admit(slot, Needs { send_buffer, ..Needs::ONE_WORK })?;
+        let flags = self.admit(slot, Needs { send_buffer, ..Needs::ONE_WR })?;
         self.post_copy(slot, flags, Some(self.put_target(slot, key)), len, send_buffer, fill)?;
         self.sent_put(slot);
         *form.bytes(&mut self.connections[slot].counters) += len as u64;
@@ -153,7 +153,6 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Posts an admitted send or write, and returns the send buffer if it used one.
-    #[inline]
     fn post_copy(
         &mut self,
         slot: Slot,
@@ -166,7 +165,7 @@ impl<D: DeviceOps> RcIface<D> {
         if !send_buffer {
             let connection = &self.connections[slot];
             let work =
-                Inline::new((connection.posted + 1).work_id(connection.token), flags, target, len);
+                Inline::new((connection.posted + 1).wr_id(connection.token), flags, target, len);
             let posted = self.device.post_inline(slot.into(), work, fill);
             posted.map_err(|error| self.on_post_error(slot, error))?;
             self.posted_data(slot, 1, flags);

@@ -26,7 +26,7 @@ impl<D: DeviceOps> RcIface<D> {
             return self.track_nothing(slot, 1).map(Completion);
         }
         let flags =
-            self.admit(slot, Needs { send_buffer, completions: 1, get: true, ..Needs::ONE_WORK })?;
+            self.admit(slot, Needs { send_buffer, completions: 1, get: true, ..Needs::ONE_WR })?;
         let token =
             self.post_fetch(slot, flags, Opcode::Read(key.target(false)), len, send_buffer)?;
         self.operations[token.slot()].read_credits = len as u32;
@@ -48,7 +48,7 @@ impl<D: DeviceOps> RcIface<D> {
         request: AtomicRequest,
     ) -> Result<(), Error> {
         let (slot, opcode) = self.check_atomic(to, key, request)?;
-        let flags = self.admit(slot, Needs::ONE_WORK)?;
+        let flags = self.admit(slot, Needs::ONE_WR)?;
         self.post_discarding(slot, flags, opcode, request.width())?;
         self.connections[slot].counters.atomic += 1;
         Ok(())
@@ -61,13 +61,12 @@ impl<D: DeviceOps> RcIface<D> {
         request: AtomicRequest,
     ) -> Result<Completion, Error> {
         let (slot, opcode) = self.check_atomic(to, key, request)?;
-        let flags = self.admit(slot, Needs { completions: 1, ..Needs::ONE_WORK })?;
+        let flags = self.admit(slot, Needs { completions: 1, ..Needs::ONE_WR })?;
         let token = self.post_fetch(slot, flags, opcode, request.width(), false)?;
         self.connections[slot].counters.atomic += 1;
         Ok(Completion(token))
     }
 
-    #[inline]
     fn check_atomic(
         &self,
         to: Endpoint,

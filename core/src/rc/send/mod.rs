@@ -1,7 +1,8 @@
 //! Posting work.
 //!
 //! A data operation checks its arguments, is [admitted](RcIface::admit) and is posted. It takes
-//! its credits and is counted only once the device has accepted it, so a refusal has nothing to undo.
+//! its credits and is counted only once the device has accepted it, so a refusal has nothing to
+//! undo.
 
 mod control;
 mod copied;
@@ -22,7 +23,7 @@ use crate::{Access, Error, Resource};
 /// What a data operation takes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Needs {
-    pub works: u16,
+    pub work_requests: u16,
     pub window: bool,
     pub send_buffer: bool,
     pub completions: usize,
@@ -30,8 +31,8 @@ pub(super) struct Needs {
 }
 
 impl Needs {
-    const ONE_WORK: Self =
-        Self { works: 1, window: false, send_buffer: false, completions: 0, get: false };
+    const ONE_WR: Self =
+        Self { work_requests: 1, window: false, send_buffer: false, completions: 0, get: false };
 }
 
 #[inline]
@@ -40,7 +41,6 @@ fn check_len(len: usize, limit: usize) -> Result<(), Error> {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    #[inline]
     fn require(&self, operation: Operations) -> Result<(), Error> {
         self.capabilities.operations.contains(operation).then_some(()).ok_or(Error::Unsupported)
     }
@@ -55,7 +55,7 @@ impl<D: DeviceOps> RcIface<D> {
         let buffers_are_scarce = buffers.available() <= buffers.capacity() / 2 + 1;
         let signal = needs.completions > 0
             || (needs.send_buffer && buffers_are_scarce)
-            || self.must_signal(slot, needs.works);
+            || self.must_signal(slot, needs.work_requests);
         let fence = &mut self.connections[slot].fence;
         let is_fenced = fence.is_due(self.fence_seq);
         fence.orders_put |= is_fenced;
@@ -77,7 +77,7 @@ impl<D: DeviceOps> RcIface<D> {
             Some(Resource::QueuedRequests)
         } else if self.credits.lacks_reads(connection.reads_held, needs.get, share) {
             Some(Resource::ReadCredits)
-        } else if let Some(resource) = self.queue_shortage(slot, needs.works) {
+        } else if let Some(resource) = self.queue_shortage(slot, needs.work_requests) {
             Some(resource)
         } else if needs.window && connection.window().is_closed() {
             Some(Resource::Window)
@@ -93,27 +93,29 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Whether sending now would overtake a pending request.
-    #[inline]
     pub(super) fn is_behind_queue(&self, slot: Slot) -> bool {
         self.arbiter.queued(slot) > 0 && !self.arbiter.is_running(slot)
     }
 
-    /// What is missing for `works` more in the device's queues, not counting the reserve.
-    #[inline]
-    fn queue_shortage(&self, slot: Slot, works: u16) -> Option<Resource> {
+    /// What is missing for `work_requests` more in the device's queues, not counting the reserve.
+    fn queue_shortage(&self, slot: Slot, work_requests: u16) -> Option<Resource> {
         let outstanding = self.connections[slot].unreserved();
-        if outstanding + works > self.settings.send_queue_len {
+        if outstanding + work_requests > self.settings.send_queue_len {
             Some(Resource::SendQueue)
-        } else if !self.settings.share.allows(outstanding, works.into(), self.credits.cq as usize) {
+        } else if !self.settings.share.allows(
+            outstanding,
+            work_requests.into(),
+            self.credits.cq as usize,
+        ) {
             Some(Resource::CqCredits)
         } else {
             None
         }
     }
 
-    #[inline]
-    fn must_signal(&self, slot: Slot, works: u16) -> bool {
-        self.connections[slot].needs_signal(works, &self.settings) || self.credits.is_scarce(works)
+    fn must_signal(&self, slot: Slot, work_requests: u16) -> bool {
+        self.connections[slot].needs_signal(work_requests, &self.settings)
+            || self.credits.is_scarce(work_requests)
     }
 
     /// Counts a refusal, and sees to it that what is missing will come back.
@@ -156,35 +158,30 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    #[inline]
-    pub(super) fn posted_data(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
+    pub(super) fn posted_data(&mut self, slot: Slot, work_requests: u16, flags: WorkFlags) -> Seq {
         self.connections[slot].record_data(self.fence_seq);
-        self.posted(slot, works, flags)
+        self.posted(slot, work_requests, flags)
     }
 
-    /// Accounts for works that the device has taken, and returns the number of the last.
-    #[inline]
-    fn posted(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
-        self.credits.cq -= i32::from(works);
+    /// Accounts for work requests that the device has taken, and returns the number of the last.
+    fn posted(&mut self, slot: Slot, work_requests: u16, flags: WorkFlags) -> Seq {
+        self.credits.cq -= i32::from(work_requests);
         let connection = &mut self.connections[slot];
-        self.sends_due |= connection.record_works(works, flags, &self.settings);
+        self.sends_due |= connection.record_posted(work_requests, flags, &self.settings);
         connection.posted
     }
 
     /// The first byte of the endpoint's next message.
-    #[inline]
     pub(super) fn am_header(&self, slot: Slot, id: AmId) -> u8 {
         id.get() | self.connections[slot].window().next_bits(self.settings.window)
     }
 
-    #[inline]
     fn check_put(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
         self.require(Operations::PUT)?;
         check_len(len, limit)?;
         Ok(key.permit(Access::WRITE, len)?)
     }
 
-    #[inline]
     fn check_get(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
         self.require(Operations::GET)?;
         check_len(len, limit)?;
@@ -192,12 +189,10 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Where an admitted put goes.
-    #[inline]
     pub(super) fn put_target(&self, slot: Slot, key: &RemoteKey) -> RemoteAddress {
         key.target(self.connections[slot].fence.orders_put)
     }
 
-    #[inline]
     fn sent_put(&mut self, slot: Slot) {
         let connection = &mut self.connections[slot];
         connection.fence.orders_put = false;
@@ -206,7 +201,6 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// Runs `post` for a new operation that was admitted with `entries` completions, and queues
     /// the operation to end with the work that it returns.
-    #[inline]
     pub(super) fn track(
         &mut self,
         slot: Slot,

@@ -49,7 +49,6 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Accounts for a posted operation of `len` bytes, and for its message's first byte and header.
-    #[inline]
     pub(in crate::rc) fn count_zero_copy(
         &mut self,
         slot: Slot,

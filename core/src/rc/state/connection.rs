@@ -11,11 +11,11 @@ use crate::{Error, Invalid};
 flags! {
     /// Control traffic that could not be posted yet. These bits are the pool of internal
     /// requests: repeats merge, so it cannot run out.
-    pub struct Owed: u8 {
+    pub struct PendingControl: u8 {
         /// A pure grant.
         const GRANT = 1 << 0;
-        /// Any signalled work, whose completion acknowledges all before it.
-        const MARKER = 1 << 1;
+        /// Any signalled work request, whose completion acknowledges all before it.
+        const FLUSH = 1 << 1;
     }
 }
 
@@ -27,7 +27,8 @@ pub enum Cleanup {
     NotBegun,
     /// The QP is in its error state, and may still hold receive buffers.
     Stopped,
-    /// Its last arrivals were queued by the mark. After them, its number is safe to reuse.
+    /// Its last receive completions were queued by the mark. After them, its number is safe to
+    /// reuse.
     Drained(Mark),
     /// The QP is destroyed. Its last completions, queued by the mark, still take up room.
     Destroyed(Mark),
@@ -62,11 +63,12 @@ pub struct Connection {
     pub posted: Seq,
     pub last_signaled: Seq,
     pub completed: Seq,
-    /// The work in flight that uses the slot kept for control traffic. It takes no CQ credit.
+    /// The work request in flight that uses the slot kept for control traffic. It takes no CQ
+    /// credit.
     pub reserved: Option<Seq>,
-    /// Its oldest work in flight is a keepalive probe, which no flush need wait for.
+    /// Its oldest work request in flight is a keepalive probe, which no flush need wait for.
     pub is_probing: bool,
-    pub owed: Owed,
+    pub control: PendingControl,
     pub flow: Flow,
     pub fence: Fence,
 
@@ -109,8 +111,7 @@ impl Connection {
         }
     }
 
-    /// Works posted, and not known to have completed.
-    #[inline]
+    /// Work requests posted, and not known to have completed.
     pub fn outstanding(&self) -> u16 {
         self.posted - self.completed
     }
@@ -122,31 +123,34 @@ impl Connection {
     }
 
     /// Whether a flush has nothing to wait for. An empty put or get may be waiting with no work
-    /// outstanding, for a marker that is owed.
+    /// outstanding, for a flush WR that is pending.
     pub fn is_flushed(&self) -> bool {
-        self.outstanding() == u16::from(self.is_probing) && !self.owed.contains(Owed::MARKER)
+        self.outstanding() == u16::from(self.is_probing)
+            && !self.control.contains(PendingControl::FLUSH)
     }
 
-    /// Notes that the works up to `last` have ended, and returns the CQ credits that they held.
+    /// Notes that the work requests up to `last` have ended, and returns the CQ credits that they
+    /// held.
     #[inline]
     pub fn record_completion(&mut self, last: Seq) -> u16 {
-        let works = last - core::mem::replace(&mut self.completed, last);
+        let work_requests = last - core::mem::replace(&mut self.completed, last);
         self.fence.last_fetch.take_if(|seq| seq.is_up_to(last));
-        (self.sweeps_unanswered, self.is_probing) = (0, false);
-        works - u16::from(self.reserved.take_if(|seq| seq.is_up_to(last)).is_some())
+        self.sweeps_unanswered = 0;
+        self.is_probing = false;
+        work_requests - u16::from(self.reserved.take_if(|seq| seq.is_up_to(last)).is_some())
     }
 
-    /// The works at the end that no completion is coming for.
-    #[inline]
+    /// The work requests at the end that no completion is coming for.
     pub fn unsignaled(&self) -> u16 {
         self.posted - self.last_signaled
     }
 
-    /// Whether `works` more would make too long a run with no completion, or fill the queue.
+    /// Whether `work_requests` more would make too long a run with no completion, or fill the
+    /// queue.
     #[inline]
-    pub fn needs_signal(&self, works: u16, settings: &Settings) -> bool {
-        self.unsignaled() + works > settings.moderation
-            || self.outstanding() + works >= settings.send_queue_len
+    pub fn needs_signal(&self, work_requests: u16, settings: &Settings) -> bool {
+        self.unsignaled() + work_requests > settings.moderation
+            || self.outstanding() + work_requests >= settings.send_queue_len
     }
 
     /// Notes that the device has taken data, ahead of [`record_works`](Self::record_works).
@@ -159,11 +163,16 @@ impl Connection {
         }
     }
 
-    /// Counts works that the device has taken. Returns whether their completion is urgent, so as
-    /// to get slots back before they run out, even while messages keep arriving.
+    /// Counts work requests that the device has taken. Returns whether their completion is urgent,
+    /// so as to get slots back before they run out, even while messages keep arriving.
     #[inline]
-    pub fn record_works(&mut self, works: u16, flags: WorkFlags, settings: &Settings) -> bool {
-        self.posted = self.posted + works;
+    pub fn record_posted(
+        &mut self,
+        work_requests: u16,
+        flags: WorkFlags,
+        settings: &Settings,
+    ) -> bool {
+        self.posted = self.posted + work_requests;
         self.end_run();
         let is_signaled = flags.contains(WorkFlags::SIGNALED);
         if is_signaled {
@@ -175,7 +184,7 @@ impl Connection {
     /// Counts a message that was sent with this first byte.
     #[inline]
     pub fn record_message(&mut self, header: u8) {
-        self.flow.grant_owed = false;
+        self.flow.grant_pending = false;
         let counters = &mut self.counters;
         counters.am += 1;
         if header >= SOFT_REQUEST {
@@ -201,7 +210,6 @@ impl Connection {
         self.run.max_len = self.segment_size.min(settings.max_inline as u32);
     }
 
-    #[inline]
     pub const fn end_run(&mut self) {
         self.run.max_len = 0;
     }

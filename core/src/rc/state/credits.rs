@@ -15,7 +15,6 @@ impl Share {
         Self { contended: config.max_endpoints > 1 }
     }
 
-    #[inline]
     pub const fn allows(self, held: u16, wanted: usize, free: usize) -> bool {
         wanted <= free && (!self.contended || (held as usize) < free)
     }
@@ -48,7 +47,6 @@ impl Credits {
     /// One with none never waits, because a single get to a silent peer can use up the iface's read
     /// budget. Otherwise all its operations wait when that budget is used up, and a new get also
     /// waits when the endpoint holds at least as much as is left.
-    #[inline]
     pub const fn lacks_reads(&self, held: i64, is_get: bool, share: Share) -> bool {
         held > 0 && self.reads <= if is_get && share.contended { held } else { 0 }
     }
@@ -58,14 +56,13 @@ impl Credits {
         self.cq == self.cq_len
     }
 
-    /// Whether `works` more would reach the half of the queue where each must be signalled.
-    #[inline]
-    pub const fn is_scarce(&self, works: u16) -> bool {
-        self.cq - works as i32 <= self.cq_len / 2
+    /// Whether `work_requests` more would reach the half of the queue where each must be signalled.
+    pub const fn is_scarce(&self, work_requests: u16) -> bool {
+        self.cq - work_requests as i32 <= self.cq_len / 2
     }
 
-    pub fn park_cq(&mut self, works: u16) {
-        self.parked_cq += i32::from(works);
+    pub fn park_cq(&mut self, work_requests: u16) {
+        self.parked_cq += i32::from(work_requests);
     }
 
     pub fn park_reads(&mut self, bytes: u32) {

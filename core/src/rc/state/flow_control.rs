@@ -39,13 +39,13 @@ pub struct Flow {
     /// The low bits of the count at which the window closes.
     closes_at: u16,
     /// The peer made a soft request, which our next message answers.
-    pub grant_owed: bool,
+    pub grant_pending: bool,
 }
 
 impl Flow {
     /// For an endpoint that has sent nothing.
     pub const fn new(policy: Policy, limited: bool) -> Self {
-        Self { limited, closes_at: policy.size, grant_owed: false }
+        Self { limited, closes_at: policy.size, grant_pending: false }
     }
 
     pub const fn granted(&mut self, policy: Policy, sent: u64) {
@@ -55,7 +55,7 @@ impl Flow {
     #[inline]
     pub const fn window(&self, sent: u64) -> Window {
         let credits = self.closes_at.wrapping_sub(sent as u16);
-        Window { limited: self.limited, credits, grant_owed: self.grant_owed }
+        Window { limited: self.limited, credits, grant_pending: self.grant_pending }
     }
 }
 
@@ -64,7 +64,7 @@ impl Flow {
 pub struct Window {
     limited: bool,
     credits: u16,
-    grant_owed: bool,
+    grant_pending: bool,
 }
 
 impl Window {
@@ -73,7 +73,6 @@ impl Window {
         self.limited.then_some(self.credits)
     }
 
-    #[inline]
     pub const fn is_closed(&self) -> bool {
         self.limited && self.credits == 0
     }
@@ -87,14 +86,14 @@ impl Window {
             credits if credits == policy.soft => SOFT_REQUEST,
             _ => 0,
         };
-        request | if self.grant_owed { GRANT } else { 0 }
+        request | if self.grant_pending { GRANT } else { 0 }
     }
 
     /// How many messages in a row can go with no bits.
     #[inline]
     pub const fn plain_messages(&self, policy: Policy) -> u16 {
         match self.credits {
-            _ if self.grant_owed => 0,
+            _ if self.grant_pending => 0,
             _ if !self.limited => u16::MAX,
             credits if credits >= policy.soft => credits - policy.soft,
             credits if credits >= policy.hard => credits - policy.hard,

@@ -6,7 +6,6 @@ pub mod counters;
 mod credits;
 mod fence;
 pub mod flow_control;
-mod horizon;
 mod operations;
 #[allow(unsafe_code)]
 mod pinned;
@@ -15,15 +14,16 @@ mod qp_table;
 mod receive_queue;
 mod registry;
 mod sequence;
+mod watermark;
 
 pub use arbiter::{Arbiter, Request, Verdict};
-pub use connection::{Cleanup, Connection, Owed};
+pub use connection::{Cleanup, Connection, PendingControl};
 pub use credits::{Credits, Share};
 pub use fence::Fence;
-pub use horizon::{Horizon, Mark};
 pub use operations::{Operation, Operations, Reply};
 pub use pinned::Pinned;
 pub use qp_table::QpTable;
 pub use receive_queue::ReceiveQueue;
 pub use registry::{Registration, Registry};
 pub use sequence::Seq;
+pub use watermark::{Mark, Watermark};

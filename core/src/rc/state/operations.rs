@@ -24,7 +24,7 @@ pub enum Reply {
 
 #[derive(Debug, Default)]
 pub struct Operation {
-    /// The work with which it ends.
+    /// The work request with which it ends.
     pub seq: Seq,
     /// How it ended, once it has.
     pub status: Option<Result<(), Error>>,

@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 
 use super::flow_control::PURE_GRANT;
 use crate::collections::Slot;
-use crate::device::{DeviceKey, ReceivePool, Span};
+use crate::device::{DeviceKey, ReceivePool, Sge};
 use crate::memory::Arena;
 use crate::{Buffer, Config, SetupError};
 
@@ -76,28 +76,28 @@ impl Pinned {
 
     pub fn receive_pool(&self, buffer_len: usize) -> ReceivePool {
         let Row { offset, stride, count } = self.receive;
-        ReceivePool::new(self.span(offset, 0).start, stride, buffer_len, count, self.key)
+        ReceivePool::new(self.sge(offset, 0).start, stride, buffer_len, count, self.key)
     }
 
     /// Where the old values of posted atomics go. Nothing reads it.
-    pub fn discard(&self, width: usize) -> Span {
-        self.span(0, width)
+    pub fn discard(&self, width: usize) -> Sge {
+        self.sge(0, width)
     }
 
     /// A pure grant.
-    pub fn grant(&self) -> Span {
-        self.span(GRANT, 1)
+    pub fn grant(&self) -> Sge {
+        self.sge(GRANT, 1)
     }
 
     /// The first `len` bytes of a send buffer.
     #[inline]
-    pub fn send_buffer(&self, slot: Slot, len: usize) -> Span {
+    pub fn send_buffer(&self, slot: Slot, len: usize) -> Sge {
         self.piece(self.send, slot, len)
     }
 
     /// The first `len` bytes of a completion's scratch, which holds a header or a reply.
     #[inline]
-    pub fn scratch(&self, slot: Slot, len: usize) -> Span {
+    pub fn scratch(&self, slot: Slot, len: usize) -> Sge {
         self.piece(self.scratch, slot, len)
     }
 
@@ -105,26 +105,26 @@ impl Pinned {
         self.scratch.stride
     }
 
-    /// Clamps rather than trusts, so that no span ever leaves the memory.
+    /// Clamps rather than trusts, so that no SGE ever leaves the memory.
     #[inline]
-    fn piece(&self, row: Row, slot: Slot, len: usize) -> Span {
+    fn piece(&self, row: Row, slot: Slot, len: usize) -> Sge {
         debug_assert!(slot.index() < row.count && len <= row.stride);
-        self.span(row.offset + slot.index().min(row.count - 1) * row.stride, len.min(row.stride))
+        self.sge(row.offset + slot.index().min(row.count - 1) * row.stride, len.min(row.stride))
     }
 
     #[inline]
-    fn span(&self, offset: usize, len: usize) -> Span {
+    fn sge(&self, offset: usize, len: usize) -> Sge {
         // SAFETY: every offset comes from the rows, from which the memory was sized.
-        Span::new(unsafe { self.memory.whole().cast::<u8>().add(offset) }, len as u32, self.key)
+        Sge::new(unsafe { self.memory.whole().cast::<u8>().add(offset) }, len as u32, self.key)
     }
 
-    /// The bytes of a span from here.
+    /// The bytes of an SGE from here.
     ///
     /// # Safety
     /// For as long as the slice is used, the device and every other reference leave it alone.
     #[inline]
-    pub unsafe fn bytes(&mut self, span: Span) -> &mut [u8] {
-        // SAFETY: the span lies within the initialised memory, and the caller has it to itself.
-        unsafe { NonNull::slice_from_raw_parts(span.start, span.len as usize).as_mut() }
+    pub unsafe fn bytes(&mut self, sge: Sge) -> &mut [u8] {
+        // SAFETY: the SGE lies within the initialised memory, and the caller has it to itself.
+        unsafe { NonNull::slice_from_raw_parts(sge.start, sge.len as usize).as_mut() }
     }
 }

@@ -1,4 +1,4 @@
-//! From the QP number of an arrival to its endpoint.
+//! From the QP number of a receive completion to its endpoint.
 
 use crate::SetupError;
 use crate::device::QpNumber;

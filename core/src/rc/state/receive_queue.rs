@@ -55,7 +55,7 @@ impl ReceiveQueue {
     }
 
     /// Takes back a buffer. It is not posted again before the running handler has returned.
-    #[inline(always)]
+    #[inline]
     pub fn recycle(&mut self, buffer: ReceiveSlot) {
         if let Some(top) = self.idle.get_mut(self.idle_len) {
             *top = buffer;
@@ -63,7 +63,6 @@ impl ReceiveQueue {
         }
     }
 
-    #[inline(always)]
     pub const fn needs_refill(&self) -> bool {
         self.idle_len >= self.refill_at
     }

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use crate::collections::{Pool, Slot};
 use crate::device::{MemoryKeys, RemoteAddress};
-use crate::memory::Anchor;
+use crate::memory::DeviceRef;
 use crate::{Buffer, Region};
 
 #[derive(Debug, Default)]
@@ -18,7 +18,7 @@ pub struct Registration {
     /// It is a region's, not a buffer's.
     pub exposed: bool,
     /// Keeps the memory, and so its addresses, from being reused.
-    pub anchor: Option<Anchor>,
+    pub device_ref: Option<DeviceRef>,
 }
 
 impl Registration {

@@ -1,32 +1,32 @@
-//! Wrapping numbers for the works of one endpoint.
+//! Wrapping numbers for the work requests of one endpoint.
 
 use core::ops::{Add, Sub};
 
 use crate::collections::Token;
-use crate::device::WorkId;
+use crate::device::WrId;
 
-/// The count of works posted up to and including one. Those in flight span less than half its
-/// range, so their order survives the wrap.
+/// The count of work requests posted up to and including one. Those in flight span less than half
+/// its range, so their order survives the wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seq(u16);
 
 impl Seq {
-    /// Whether this work is `other`, or was posted before it.
-    #[inline(always)]
+    /// Whether this work request is `other`, or was posted before it.
+    #[inline]
     pub const fn is_up_to(self, other: Self) -> bool {
         other.0.wrapping_sub(self.0) as i16 >= 0
     }
 
-    /// The id of this work on an endpoint. It carries the
+    /// The id of this work request on an endpoint. It carries the
     /// generation, so a late completion cannot reach the next endpoint in the same slot.
-    #[inline(always)]
-    pub const fn work_id(self, endpoint: Token) -> WorkId {
-        WorkId::new(endpoint.to_bits() | self.0 as u64)
+    #[inline]
+    pub const fn wr_id(self, endpoint: Token) -> WrId {
+        WrId::new(endpoint.to_bits() | self.0 as u64)
     }
 
     /// Undoes [`work_id`](Self::work_id).
-    #[inline(always)]
-    pub const fn of_work(id: WorkId) -> (Token, Self) {
+    #[inline]
+    pub const fn of_wr_id(id: WrId) -> (Token, Self) {
         (Token::from_bits(id.get()), Self(id.get() as u16))
     }
 }
@@ -41,16 +41,16 @@ impl Default for Seq {
 impl Add<u16> for Seq {
     type Output = Self;
 
-    #[inline(always)]
-    fn add(self, works: u16) -> Self {
-        Self(self.0.wrapping_add(works))
+    #[inline]
+    fn add(self, work_requests: u16) -> Self {
+        Self(self.0.wrapping_add(work_requests))
     }
 }
 
 impl Sub for Seq {
     type Output = u16;
 
-    #[inline(always)]
+    #[inline]
     fn sub(self, earlier: Self) -> u16 {
         self.0.wrapping_sub(earlier.0)
     }

@@ -273,7 +273,7 @@ impl<I: IfaceOps> Engine<'_, I> {
         // A sender that is stopped in mid-copy may not be shut out. A buffer can be left to it, but
         // a blocking call would have to wait for it, whatever its timeout.
         let takes_put =
-            offers_put && !(can.has_lingering_puts && self.state.tasks[slot].data.is_lent());
+            offers_put && !(can.has_irrevocable_puts && self.state.tasks[slot].data.is_lent());
         let offered = window.key(len, Access::READ);
         let key = offered.filter(|_| len > 0 && can_get && self.register_data(slot));
         let senders_share = match (takes_put, offered, key) {

@@ -4,8 +4,7 @@ use std::ptr::NonNull;
 
 use rclink::device::{
     DeviceAddress, DeviceKey, DeviceOps, LinkKind, MemorySlot, Opcode, Path, Psn, QpIdentity,
-    QpNumber, QpSlot, Queues, ReceivePool, ReceiveSlot, RemoteAddress, Span, Work, WorkFlags,
-    WorkId,
+    QpNumber, QpSlot, Queues, ReceivePool, ReceiveSlot, RemoteAddress, Sge, Work, WorkFlags, WrId,
 };
 use rclink::{Access, Buffer, Config, Mtu};
 use rclink_loopback::{Fabric, Loopback};
@@ -71,9 +70,9 @@ impl Bare {
         let posted = unsafe {
             let start = self.pool.start.add((DEPTH + self.posted % DEPTH) * STRIDE);
             start.as_ptr().copy_from(bytes.as_ptr(), len);
-            let span = [Span::new(start, len as u32, self.pool.key)];
+            let span = [Sge::new(start, len as u32, self.pool.key)];
             let spans = &span[..len.min(1)];
-            self.device.post(QP, &[Work::new(WorkId::new(0), WorkFlags::SIGNALED, opcode, spans)])
+            self.device.post(QP, &[Work::new(WrId::new(0), WorkFlags::SIGNALED, opcode, spans)])
         };
         self.posted += usize::from(posted.is_ok());
     }

@@ -74,7 +74,7 @@ pub struct Arbiter {
     running: Option<Slot>,
     turns_left: usize,
     /// A pass could get further than the last one did.
-    promising: bool,
+    runnable: bool,
 }
 
 impl Arbiter {
@@ -98,7 +98,7 @@ impl Arbiter {
             users: 0,
             running: None,
             turns_left: 0,
-            promising: false,
+            runnable: false,
         })
     }
 
@@ -136,7 +136,7 @@ impl Arbiter {
     pub fn schedule(&mut self, group: Slot) {
         let state = &mut self.groups[group];
         if !state.requests.is_empty() {
-            self.promising = true;
+            self.runnable = true;
             if !core::mem::replace(&mut state.scheduled, true) {
                 self.ready.push_back(&mut self.groups, group);
             }
@@ -182,7 +182,6 @@ impl Arbiter {
     }
 
     /// The group's user requests, a running one included.
-    #[inline]
     pub fn queued(&self, group: Slot) -> u16 {
         self.groups[group].users
     }
@@ -199,20 +198,19 @@ impl Arbiter {
     }
 
     /// Whether any group has a place.
-    #[inline(always)]
+    #[inline]
     pub const fn is_scheduled(&self) -> bool {
         !(self.ready.is_empty() && self.later.is_empty())
     }
 
     /// Notes that something which a scheduled group may be waiting for has come back.
-    #[inline]
-    pub const fn encourage(&mut self) {
-        self.promising = true;
+    pub const fn mark_runnable(&mut self) {
+        self.runnable = true;
     }
 
     /// Whether another pass now could do more than the last did.
-    pub const fn is_promising(&self) -> bool {
-        self.promising && self.is_scheduled()
+    pub const fn is_runnable(&self) -> bool {
+        self.runnable && self.is_scheduled()
     }
 
     /// Starts a pass in which at most `turns` requests get anywhere.
@@ -220,7 +218,7 @@ impl Arbiter {
         self.ready.prepend(&mut self.groups, &mut self.later);
         self.running = None;
         self.turns_left = turns;
-        self.promising = false;
+        self.runnable = false;
     }
 
     /// The next group and its first request, until the pass is over.
@@ -250,7 +248,7 @@ impl Arbiter {
                     self.ready.push_back(&mut self.groups, group);
                 }
                 self.turns_left -= 1;
-                self.promising |= self.turns_left == 0;
+                self.runnable |= self.turns_left == 0;
             }
             // A control request that arrived during the turn must still get its own.
             Verdict::Deschedule if !self.groups[group].has_control => self.leave_front(),

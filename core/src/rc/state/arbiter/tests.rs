@@ -55,9 +55,9 @@ fn after_a_stop_each_pass_starts_at_the_same_group() {
 fn a_pass_is_bounded_and_says_that_it_left_work() {
     let mut arbiter = filled(2, 1);
     assert_eq!(pass(&mut arbiter, Verdict::NextGroup).len(), 100);
-    assert!(arbiter.is_promising());
+    assert!(arbiter.is_runnable());
     assert_eq!(pass(&mut arbiter, Verdict::Reschedule).len(), 2);
-    assert!(arbiter.is_scheduled() && !arbiter.is_promising());
+    assert!(arbiter.is_scheduled() && !arbiter.is_runnable());
 }
 
 #[test]

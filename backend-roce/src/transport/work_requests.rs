@@ -1,6 +1,6 @@
-//! Posted works. Each stays in one place until it has been acknowledged and reported.
+//! Posted work requests. Each stays in one place until it has been acknowledged and reported.
 
-use rclink::device::{Opcode, SendCompletion, WorkFlags, WorkId};
+use rclink::device::{Opcode, SendCompletion, WorkFlags, WrId};
 use rclink::storage::{Arena, Table};
 use rclink::{Fault, SetupError};
 
@@ -8,16 +8,16 @@ use super::memory::{Loan, Pieces, Registrations};
 use crate::wire::Seq;
 
 pub const MAX_INLINE: usize = 64;
-pub const MAX_SPANS: usize = 5;
+pub const MAX_SGES: usize = 5;
 
-/// A work's local bytes.
+/// A work request's local bytes.
 pub enum Data {
     Inline([u8; MAX_INLINE]),
     Lent(Loan),
 }
 
 pub struct Posted {
-    pub id: WorkId,
+    pub id: WrId,
     pub flags: WorkFlags,
     pub opcode: Opcode,
     pub data: Data,
@@ -26,7 +26,7 @@ pub struct Posted {
     pub start: Seq,
     pub end: Seq,
     status: Result<(), Fault>,
-    next: Option<WorkSlot>,
+    next: Option<WrSlot>,
 }
 
 impl Posted {
@@ -63,21 +63,21 @@ impl Posted {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WorkSlot(u32);
+pub struct WrSlot(u32);
 
-/// A list of works, oldest first.
+/// A list of work requests, oldest first.
 #[derive(Default)]
-pub struct WorkList {
-    ends: Option<(WorkSlot, WorkSlot)>,
+pub struct WrList {
+    ends: Option<(WrSlot, WrSlot)>,
 }
 
-impl WorkList {
-    pub fn first(&self) -> Option<WorkSlot> {
+impl WrList {
+    pub fn first(&self) -> Option<WrSlot> {
         self.ends.map(|(first, _)| first)
     }
 
     #[inline]
-    fn push(&mut self, slot: WorkSlot, table: &mut Table<Posted>) {
+    fn push(&mut self, slot: WrSlot, table: &mut Table<Posted>) {
         table.at_mut(slot.0 as usize).next = None;
         if let Some((_, last)) = self.ends {
             table.at_mut(last.0 as usize).next = Some(slot);
@@ -86,30 +86,30 @@ impl WorkList {
     }
 
     #[inline]
-    fn pop(&mut self, table: &Table<Posted>) -> Option<WorkSlot> {
+    fn pop(&mut self, table: &Table<Posted>) -> Option<WrSlot> {
         let (first, last) = self.ends?;
         self.ends = table.at(first.0 as usize).next.map(|second| (second, last));
         Some(first)
     }
 }
 
-pub struct Works {
+pub struct WorkRequests {
     table: Table<Posted>,
-    /// A stack, so that the next work goes where the cache is warm.
-    free: Option<WorkSlot>,
+    /// A stack, so that the next work request goes where the cache is warm.
+    free: Option<WrSlot>,
     vacant: usize,
     /// The send completion queue.
-    ended: WorkList,
+    ended: WrList,
 }
 
-impl Works {
+impl WorkRequests {
     pub const fn storage_bytes(capacity: usize) -> usize {
         Arena::table_bytes::<Posted>(capacity)
     }
 
     pub fn new(arena: &mut Arena, capacity: usize) -> Result<Self, SetupError> {
         let table = arena.table(capacity, |index| Posted {
-            id: WorkId::default(),
+            id: WrId::default(),
             flags: WorkFlags::empty(),
             opcode: Opcode::Send,
             data: Data::Lent(Loan::default()),
@@ -117,10 +117,10 @@ impl Works {
             start: Seq::default(),
             end: Seq::default(),
             status: Ok(()),
-            next: index.checked_sub(1).map(|below| WorkSlot(below as u32)),
+            next: index.checked_sub(1).map(|below| WrSlot(below as u32)),
         })?;
-        let free = capacity.checked_sub(1).map(|top| WorkSlot(top as u32));
-        Ok(Self { table, free, vacant: capacity, ended: WorkList::default() })
+        let free = capacity.checked_sub(1).map(|top| WrSlot(top as u32));
+        Ok(Self { table, free, vacant: capacity, ended: WrList::default() })
     }
 
     pub const fn vacant(&self) -> usize {
@@ -128,15 +128,15 @@ impl Works {
     }
 
     #[inline]
-    pub fn get(&self, slot: WorkSlot) -> &Posted {
+    pub fn get(&self, slot: WrSlot) -> &Posted {
         self.table.at(slot.0 as usize)
     }
 
-    pub fn after(&self, slot: WorkSlot) -> Option<WorkSlot> {
+    pub fn after(&self, slot: WrSlot) -> Option<WrSlot> {
         self.get(slot).next
     }
 
-    /// The free place that the next work is written into.
+    /// The free place that the next work request is written into.
     #[inline]
     pub fn draft(&mut self) -> Option<&mut Posted> {
         Some(self.table.at_mut(self.free?.0 as usize))
@@ -144,7 +144,7 @@ impl Works {
 
     /// Moves the draft to the back of `list`.
     #[inline]
-    pub fn commit(&mut self, list: &mut WorkList) -> Option<(WorkSlot, &mut Posted)> {
+    pub fn commit(&mut self, list: &mut WrList) -> Option<(WrSlot, &mut Posted)> {
         let slot = self.free?;
         self.free = self.after(slot);
         self.vacant -= 1;
@@ -152,9 +152,9 @@ impl Works {
         Some((slot, self.table.at_mut(slot.0 as usize)))
     }
 
-    /// Ends the first work of `list`.
+    /// Ends the first work request of `list`.
     #[inline]
-    pub fn end_first(&mut self, list: &mut WorkList, status: Result<(), Fault>) {
+    pub fn end_first(&mut self, list: &mut WrList, status: Result<(), Fault>) {
         let Some(slot) = list.pop(&self.table) else { return };
         let work = self.table.at_mut(slot.0 as usize);
         work.status = status;
@@ -177,7 +177,7 @@ impl Works {
     }
 
     #[inline]
-    fn release(&mut self, slot: WorkSlot) {
+    fn release(&mut self, slot: WrSlot) {
         self.table.at_mut(slot.0 as usize).next = self.free.replace(slot);
         self.vacant += 1;
     }

@@ -4,14 +4,14 @@ use rclink::SetupError;
 use rclink::device::QpSlot;
 use rclink::storage::{Arena, Table};
 
-pub struct Roster {
+pub struct ReadyList {
     /// For each member, the one after it. The last names the first.
     next: Table<Option<QpSlot>>,
     last: QpSlot,
     len: u16,
 }
 
-impl Roster {
+impl ReadyList {
     pub const fn storage_bytes(qps: usize) -> usize {
         Arena::table_bytes::<Option<QpSlot>>(qps)
     }

@@ -15,7 +15,7 @@ pub const VERSION: u8 = 1;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Greeting {
+struct Hello {
     name: [u8; 16],
     /// Where the sender keeps its name, or 0 if the kernel is not to copy its memory.
     name_address: u64,
@@ -52,7 +52,7 @@ pub fn send(
     channels: &Channels,
     kernel_copies: bool,
 ) -> io::Result<()> {
-    let greeting = Greeting {
+    let hello = Hello {
         name: name.0,
         name_address: if kernel_copies { name.0.as_ptr().expose_provenance() as u64 } else { 0 },
         ring_lines: host.shape.lines() as u32,
@@ -60,29 +60,29 @@ pub fn send(
         has_barrier: host.has_barrier.into(),
     };
     let files = [&channels.segment, host.doorbell, host.table, host.heap].map(AsFd::as_fd);
-    socket::send(socket, greeting.as_bytes(), &files)
+    socket::send(socket, hello.as_bytes(), &files)
 }
 
-/// Fails with `AGAIN` if the greeting has not come yet, and `MFILE` if it must wait for descriptors.
+/// Fails with `AGAIN` if the hello has not come yet, and `MFILE` if it must wait for descriptors.
 pub fn receive(socket: &OwnedFd, kernel_copies: bool) -> io::Result<(Name, Peer)> {
     let id = process_of_same_user(socket).ok_or(Errno::ACCESS)?;
-    let mut greeting = Greeting::new_zeroed();
-    let files = socket::receive(socket, greeting.as_mut_bytes())?.map(Segment::adopt);
+    let mut hello = Hello::new_zeroed();
+    let files = socket::receive(socket, hello.as_mut_bytes())?.map(Segment::adopt);
     let ([Some(rings), Some(doorbell), Some(table), Some(heap)], Some(shape), true) =
-        (files, Shape::from_lines(greeting.ring_lines.into()), greeting.version == VERSION.into())
+        (files, Shape::from_lines(hello.ring_lines.into()), hello.version == VERSION.into())
     else {
         return Err(Errno::PROTO);
     };
-    let process = (kernel_copies && id != 0 && greeting.name_address != 0).then_some(Process::new(
+    let process = (kernel_copies && id != 0 && hello.name_address != 0).then_some(Process::new(
         id,
-        greeting.name,
-        greeting.name_address,
+        hello.name,
+        hello.name_address,
     ));
     let peer = Peer {
         memory: Remote::new(&table, &rings, heap, process).ok_or(Errno::PROTO)?,
         channels: Channels::adopt(rings, shape),
         doorbell: Shared::map(&doorbell, Rights::ReadWrite)?,
-        has_barrier: greeting.has_barrier != 0,
+        has_barrier: hello.has_barrier != 0,
     };
-    Ok((Name(greeting.name), peer))
+    Ok((Name(hello.name), peer))
 }

@@ -1,8 +1,10 @@
-//! Knowing when a completion queue has given up all that it held at some earlier moment.
+//! The drain watermark of a completion queue (CQ).
 
-/// That is so once the queue has been seen empty, or has given as many entries as it can hold.
+/// Tells when every completion that was in a CQ at a marked moment has been polled: the CQ has
+/// since been seen empty, or `depth` more entries have been polled. Teardown waits for that before
+/// it reuses a QP's number or credits.
 #[derive(Debug)]
-pub struct Horizon {
+pub struct Watermark {
     depth: u64,
     empty_polls: u64,
 }
@@ -11,12 +13,11 @@ pub struct Horizon {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark(u64);
 
-impl Horizon {
+impl Watermark {
     pub const fn new(depth: usize) -> Self {
         Self { depth: depth as u64, empty_polls: 0 }
     }
 
-    #[inline(always)]
     pub const fn saw_empty(&mut self) {
         self.empty_polls += 1;
     }

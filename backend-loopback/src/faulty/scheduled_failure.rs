@@ -1,29 +1,30 @@
-//! An error in the middle of a run of completions or arrivals.
+//! An error in the middle of a run of completions or receive completions.
 
 use rclink::Fault;
-use rclink::device::{Arrival, QpNumber, QpSlot, SendCompletion, WorkId};
+use rclink::device::{Arrival, QpNumber, QpSlot, SendCompletion, WrId};
 
 use super::Countdown;
 
-/// A QP with a work that will be reported as failed.
+/// A QP with a work request that will be reported as failed.
 ///
-/// The victim is posted, so that its completion shows when the earlier works have finished. The
-/// works after it never reach the device, as they would not after a real failure.
+/// The victim is posted, so that its completion shows when the earlier work requests have finished.
+/// The works after it never reach the device, as they would not after a real failure.
 #[derive(Debug, Default)]
-pub struct DoomedQp {
+pub struct ScheduledFailure {
     pub countdown: Countdown<Fault>,
     slot: Option<QpSlot>,
-    victim: Option<(WorkId, Fault)>,
-    followers: heapless::Deque<WorkId, 32>,
+    victim: Option<(WrId, Fault)>,
+    followers: heapless::Deque<WrId, 32>,
 }
 
-impl DoomedQp {
-    /// Notes a signalled work that the device took.
-    pub fn posted(&mut self, slot: QpSlot, id: WorkId) {
+impl ScheduledFailure {
+    /// Notes a signalled work request that the device took.
+    pub fn posted(&mut self, slot: QpSlot, id: WrId) {
         if self.slot.is_none()
             && let Some(fault) = self.countdown.step()
         {
-            (self.slot, self.victim) = (Some(slot), Some((id, fault)));
+            self.slot = Some(slot);
+            self.victim = Some((id, fault));
         }
     }
 
@@ -36,7 +37,7 @@ impl DoomedQp {
     }
 
     /// Takes all of `ids` in the device's place, or none if there is no room.
-    pub fn swallow(&mut self, ids: impl ExactSizeIterator<Item = WorkId>) -> bool {
+    pub fn swallow(&mut self, ids: impl ExactSizeIterator<Item = WrId>) -> bool {
         let fits = ids.len() <= self.followers.capacity() - self.followers.len();
         if fits {
             self.followers.extend(ids);
@@ -55,7 +56,7 @@ impl DoomedQp {
         self.victim.is_none() && !self.followers.is_empty()
     }
 
-    /// The next work after the victim, once the victim has been reported.
+    /// The next work request after the victim, once the victim has been reported.
     pub fn next_flushed(&mut self) -> Option<SendCompletion> {
         if self.awaits_victim() {
             return None;
@@ -69,12 +70,13 @@ impl DoomedQp {
 
     pub fn destroyed(&mut self, slot: QpSlot) {
         if self.is(slot) {
-            self.forget_works();
+            self.forget_wrs();
         }
     }
 
-    pub fn forget_works(&mut self) {
-        (self.slot, self.victim) = (None, None);
+    pub fn forget_wrs(&mut self) {
+        self.slot = None;
+        self.victim = None;
         self.followers.clear();
     }
 }

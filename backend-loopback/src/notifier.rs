@@ -9,7 +9,7 @@ use rclink::{Descriptor, SetupError};
 ///
 /// The methods run under the fabric's lock, on whichever thread holds it, and must not use the
 /// fabric themselves. If [`ring`](Self::ring) panics, every port of the fabric fails for good.
-pub trait Bell: Send + 'static {
+pub trait Notifier: Send + 'static {
     /// The descriptor.
     fn descriptor(&self) -> Descriptor;
 
@@ -20,33 +20,33 @@ pub trait Bell: Send + 'static {
     fn clear(&self);
 }
 
-/// A bell of any type in a port's storage: a `Box<dyn Bell>` with no allocator.
-pub(crate) struct PlacedBell {
-    bell: NonNull<dyn Bell>,
+/// A notifier of any type in a port's storage: a `Box<dyn Notifier>` with no allocator.
+pub(crate) struct PlacedNotifier {
+    notifier: NonNull<dyn Notifier>,
     _lease: Lease,
 }
 
-impl PlacedBell {
+impl PlacedNotifier {
     pub const STORAGE_BYTES: usize = 64;
 
-    pub fn new<B: Bell>(arena: &mut Arena, bell: B) -> Result<Self, SetupError> {
+    pub fn new<B: Notifier>(arena: &mut Arena, notifier: B) -> Result<Self, SetupError> {
         const { assert!(size_of::<B>() <= 32 && align_of::<B>() <= 32) };
         let (memory, lease) = arena.bytes(size_of::<B>(), align_of::<B>())?.into_raw();
         let place = memory.cast::<B>();
         // SAFETY: the memory is ours, and has the size and alignment of the type.
-        unsafe { place.write(bell) };
-        Ok(Self { bell: place, _lease: lease })
+        unsafe { place.write(notifier) };
+        Ok(Self { notifier: place, _lease: lease })
     }
 
-    pub fn get(&self) -> &dyn Bell {
+    pub fn get(&self) -> &dyn Notifier {
         // SAFETY: it was initialised, and the lease keeps it alive.
-        unsafe { self.bell.as_ref() }
+        unsafe { self.notifier.as_ref() }
     }
 }
 
-impl Drop for PlacedBell {
+impl Drop for PlacedNotifier {
     fn drop(&mut self) {
         // SAFETY: it was initialised, and is not used again.
-        unsafe { self.bell.drop_in_place() };
+        unsafe { self.notifier.drop_in_place() };
     }
 }
