@@ -24,12 +24,12 @@ use core::ptr::NonNull;
 
 pub use info::{DeviceFeatures, DeviceInfo, Path, Performance, Queues, ReceivePool};
 pub use names::{
-    DeviceAddress, LinkKind, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot, ReceiveSlot, WrId,
+    Descriptor, DeviceAddress, LinkKind, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot,
+    ReceiveSlot, WrId,
 };
 pub use rdma_address::{Gid, RdmaAddress, RdmaLink, RoceVersion};
 pub use work_request::{
-    Arrival, Descriptor, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Sge, Wakeups,
-    Work, WorkFlags,
+    Arrival, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Sge, Wakeups, Work, WorkFlags,
 };
 
 pub use crate::config::{AckTimeout, RnrTimer};
@@ -41,11 +41,10 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 /// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
 /// queue.
 ///
-/// The work request on a QP reaches the peer once and in order, and completes in order. A later
-/// write or send may take effect before an earlier read or atomic does, unless it has
-/// [`WorkFlags::FENCE`]. Work that succeeds completes only if [`WorkFlags::SIGNALED`]. The first
-/// failure puts the QP in its error state, and all later work completes as
-/// [`Fault::Flushed`](crate::Fault::Flushed).
+/// The WR on a QP reaches the peer once and in order, and completes in order. A later write or send
+/// may take effect before an earlier read or atomic does, unless it has [`WorkFlags::FENCE`]. Work
+/// that succeeds completes only if [`WorkFlags::SIGNALED`]. The first failure puts the QP in its
+/// error state, and all later work completes as [`Fault::Flushed`](crate::Fault::Flushed).
 ///
 /// No method blocks, and none that posts or polls allocates.
 ///

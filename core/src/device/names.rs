@@ -48,6 +48,10 @@ name! {
     WrId(u64)
 }
 name! {
+    /// A file descriptor to poll for reading. It belongs to the device: do not read or close it.
+    Descriptor(i32)
+}
+name! {
     /// A family of devices that share a form of address. Values from 128 up are for third parties.
     LinkKind(u8)
 }

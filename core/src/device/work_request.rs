@@ -196,20 +196,3 @@ flags! {
         const RECEIVE_COMPLETION = 1 << 1;
     }
 }
-
-/// A file descriptor to poll for reading. It belongs to the device: do not read or close it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Descriptor(i32);
-
-impl Descriptor {
-    /// Wraps a descriptor's number.
-    pub const fn new(raw: i32) -> Self {
-        Self(raw)
-    }
-
-    /// Its number.
-    pub const fn get(self) -> i32 {
-        self.0
-    }
-}

@@ -127,8 +127,7 @@ impl Arena {
     /// # Errors
     /// If too little is left.
     pub fn single<T>(&mut self, item: T) -> Result<Table<T>, SetupError> {
-        // SAFETY: the memory has room for one item.
-        self.place(1, |items: NonNull<T>, _| unsafe { items.write(item) })
+        self.array([item])
     }
 
     /// Takes a table of `items`, which is not empty.

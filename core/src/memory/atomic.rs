@@ -88,7 +88,6 @@ pub struct AtomicRequest {
 }
 
 impl<W: Word> From<Atomic<W>> for AtomicRequest {
-    #[inline]
     fn from(atomic: Atomic<W>) -> Self {
         Self { operation: atomic.map(Into::into), width: size_of::<W>() as u8 }
     }
@@ -96,7 +95,6 @@ impl<W: Word> From<Atomic<W>> for AtomicRequest {
 
 impl<W> Atomic<W> {
     /// The same operation, on operands of another type.
-    #[inline]
     pub(crate) fn map<V>(self, convert: impl Fn(W) -> V) -> Atomic<V> {
         match self {
             Self::Add(operand) => Atomic::Add(convert(operand)),

@@ -13,7 +13,6 @@ pub struct Buffers(pub(crate) heapless::Vec<Buffer, MAX_GATHER>);
 
 impl Buffers {
     /// An empty list.
-    #[inline]
     pub const fn new() -> Self {
         Self(heapless::Vec::new())
     }
@@ -22,13 +21,11 @@ impl Buffers {
     ///
     /// # Errors
     /// Returns the buffer if the list is full.
-    #[inline]
     pub fn push(&mut self, buffer: Buffer) -> Result<(), Buffer> {
         self.0.push(buffer)
     }
 
     /// Takes all the buffers out, in order.
-    #[inline]
     pub fn drain(&mut self) -> impl ExactSizeIterator<Item = Buffer> + use<> {
         core::mem::take(&mut self.0).into_iter()
     }

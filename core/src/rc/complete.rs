@@ -77,7 +77,7 @@ impl<D: DeviceOps> RcIface<D> {
         handler: &mut impl Handler<Self>,
     ) {
         let connection = &mut self.connections[slot];
-        self.credits.park_cq(connection.record_completion(last));
+        self.credits.parked_cq += i32::from(connection.record_completion(last));
         // This includes operations that await a flush WR which will now never be posted.
         let ends_all = status.is_err() && last == connection.posted;
 
@@ -112,7 +112,7 @@ impl<D: DeviceOps> RcIface<D> {
         connection.completions_held -= self.operations.entries_of(first);
         let operation = &mut self.operations[first];
         operation.status = Some(status);
-        self.credits.park_reads(operation.read_credits);
+        self.credits.parked_reads += i64::from(operation.read_credits);
         connection.reads_held -= i64::from(operation.read_credits);
         match operation.reply {
             Reply::SendBuffer { .. } => connection.send_buffers_held -= 1,

@@ -1,13 +1,12 @@
-//! Looking endpoints up, and connecting them.
+//! Looking endpoints up, and connecting one to UCX.
 
 use super::RcIface;
-use super::state::flow_control::Flow;
 use crate::collections::Slot;
-use crate::device::{DeviceOps, Path};
-use crate::ops::{Address, Endpoint, EndpointOps};
+use crate::device::DeviceOps;
+use crate::ops::{Endpoint, EndpointOps};
 use crate::{Error, Invalid, SetupError, SetupErrorKind, ucx};
 
-const CONNECTING: &str = "connecting an endpoint";
+pub(super) const CONNECTING: &str = "connecting an endpoint";
 
 impl<D: DeviceOps> RcIface<D> {
     /// The slot of an endpoint that has not been destroyed.
@@ -58,40 +57,7 @@ impl<D: DeviceOps> RcIface<D> {
             let remedy = "UCX is reached only over InfiniBand or RoCE; open the verbs backend";
             return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
         }
-        self.connect_to(endpoint, &config.address(peer, &own, !self.settings.flushes_by_write)?)
-    }
-
-    pub(super) fn connect_to(
-        &mut self,
-        endpoint: Endpoint,
-        peer: &Address,
-    ) -> Result<(), SetupError> {
-        let slot =
-            self.unended(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
-        if self.connections[slot].is_connected {
-            return Err(SetupError::invalid(CONNECTING, "it is connected already; create another"));
-        }
-        if !self.device.reaches(&peer.device) {
-            let remedy = "the peer is on another backend, fabric, subnet or partition";
-            return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
-        }
-        let settings = &self.settings;
-        if peer.read_depth == 0 && settings.read_depth > 0 {
-            // The device would hold the first get or atomic for ever.
-            let remedy =
-                "the peer's device serves no gets or atomics; use the same kind on both sides";
-            return Err(SetupError::new(SetupErrorKind::Unsupported, CONNECTING, remedy));
-        }
-        let (mtu, read_depth) =
-            (settings.mtu.min(peer.mtu), settings.read_depth.min(peer.read_depth));
-        self.device.connect_qp(slot.into(), &Path::new(peer.device, peer.qp, mtu, read_depth))?;
-
-        let connection = &mut self.connections[slot];
-        connection.is_connected = true;
-        connection.segment_size = settings.segment_size.min(peer.segment_size);
-        connection.flow = Flow::new(settings.window, settings.fc_enable && peer.grants);
-        connection.fence.seq = self.fence_seq;
-        Ok(())
+        self.connect(endpoint, &config.address(peer, &own, !self.settings.flushes_by_write)?)
     }
 
     /// One of our limits on an active message, lowered to what the peer can receive.

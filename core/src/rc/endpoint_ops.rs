@@ -3,14 +3,16 @@
 use core::task::Waker;
 
 use super::RcIface;
+use super::connection::CONNECTING;
 use super::send::{Form, ZeroCopy};
+use super::state::flow_control::Window;
 use super::state::{Cleanup, PendingControl};
-use crate::device::DeviceOps;
+use crate::device::{DeviceOps, Path};
 use crate::memory::{Gather, RemoteKey, concatenate};
 use crate::ops::{
     Address, AmId, Capabilities, Completion, Endpoint, EndpointOps, Kept, Outcome, Pending,
 };
-use crate::{Atomic, Error, Invalid, Refused, Resource, SetupError, Word};
+use crate::{Atomic, Error, Invalid, Refused, Resource, SetupError, SetupErrorKind, Word};
 
 impl<D: DeviceOps> EndpointOps for RcIface<D> {
     fn capabilities(&self) -> &Capabilities {
@@ -60,7 +62,32 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn connect(&mut self, endpoint: Endpoint, peer: &Address) -> Result<(), SetupError> {
-        self.connect_to(endpoint, peer)
+        let slot =
+            self.unended(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        if self.connections[slot].is_connected {
+            return Err(SetupError::invalid(CONNECTING, "it is connected already; create another"));
+        }
+        if !self.device.reaches(&peer.device) {
+            let remedy = "the peer is on another backend, fabric, subnet or partition";
+            return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
+        }
+        let settings = &self.settings;
+        if peer.read_depth == 0 && settings.read_depth > 0 {
+            // The device would hold the first get or atomic for ever.
+            let remedy =
+                "the peer's device serves no gets or atomics; use the same kind on both sides";
+            return Err(SetupError::new(SetupErrorKind::Unsupported, CONNECTING, remedy));
+        }
+        let (mtu, read_depth) =
+            (settings.mtu.min(peer.mtu), settings.read_depth.min(peer.read_depth));
+        self.device.connect_qp(slot.into(), &Path::new(peer.device, peer.qp, mtu, read_depth))?;
+
+        let connection = &mut self.connections[slot];
+        connection.is_connected = true;
+        connection.segment_size = settings.segment_size.min(peer.segment_size);
+        connection.window = Window::new(settings.window, settings.fc_enable && peer.grants);
+        connection.fence.seq = self.fence_seq;
+        Ok(())
     }
 
     #[inline]

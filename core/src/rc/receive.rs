@@ -71,7 +71,7 @@ impl<D: DeviceOps> RcIface<D> {
                 PURE_GRANT => counters.fc_rx_pure_grant += 1,
                 _ => counters.fc_rx_grant += 1,
             }
-            connection.flow.granted(self.settings.window, counters.am);
+            connection.window.granted(self.settings.window);
             connection.sweeps_blocked = 0;
             self.arbiter.schedule(slot);
             self.sends_due = true;
@@ -84,7 +84,7 @@ impl<D: DeviceOps> RcIface<D> {
             self.send_control(slot, PendingControl::GRANT);
         } else if bits & SOFT_REQUEST != 0 {
             counters.fc_rx_soft_request += 1;
-            connection.flow.grant_pending = true;
+            connection.window.grant_pending = true;
         }
     }
 

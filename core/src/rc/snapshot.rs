@@ -103,7 +103,7 @@ impl IfaceSnapshot<'_> {
             qp_number: connection.qp.number,
             outstanding: outstanding.into(),
             unsignaled: connection.unsignaled().min(outstanding).into(),
-            window: connection.window().credits().map(usize::from),
+            window: connection.window.credits().map(usize::from),
             pending_requests: self.arbiter.queued(endpoint.0.slot()).into(),
             has_pending_control: !connection.control.is_empty(),
             counters: connection.counters,

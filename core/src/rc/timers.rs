@@ -135,7 +135,7 @@ impl<D: DeviceOps> RcIface<D> {
         let connection = &mut self.connections[slot];
         let is_awaiting = connection.outstanding() > connection.unsignaled();
         let is_blocked =
-            core::mem::take(&mut connection.device_full) || connection.window().is_closed();
+            core::mem::take(&mut connection.device_full) || connection.window.is_closed();
         let count = |sweeps: u32, goes_on| if goes_on { sweeps.saturating_add(1) } else { 0 };
         connection.sweeps_unanswered = count(connection.sweeps_unanswered, is_awaiting);
         connection.sweeps_blocked = count(connection.sweeps_blocked, is_blocked);

@@ -11,8 +11,7 @@ use crate::{Error, Resource};
 pub struct SentBuffer(Slot);
 
 impl<D: DeviceOps> RcIface<D> {
-    /// Posts admitted work requests as one. The first takes the fence, and the last the other
-    /// flags.
+    /// Posts admitted WRs as one. The first takes the fence, and the last the other flags.
     ///
     /// # Safety
     /// As for [`DeviceOps::post`]: the caller keeps the SGEs' memory until the last work request
@@ -21,20 +20,20 @@ impl<D: DeviceOps> RcIface<D> {
         &mut self,
         slot: Slot,
         flags: WorkFlags,
-        work_requests: [(Opcode, &[Sge]); N],
+        wrs: [(Opcode, &[Sge]); N],
     ) -> Result<Seq, Error> {
         let connection = &self.connections[slot];
         let batch: [Work<'_>; N] = core::array::from_fn(|index| {
             let first = if index == 0 { WorkFlags::FENCE } else { WorkFlags::empty() };
             let last = if index == N - 1 { !WorkFlags::FENCE } else { WorkFlags::empty() };
             let id = (connection.posted + (index as u16 + 1)).wr_id(connection.token);
-            Work::new(id, flags & (first | last), work_requests[index].0, work_requests[index].1)
+            Work::new(id, flags & (first | last), wrs[index].0, wrs[index].1)
         });
         // SAFETY: the caller's promise.
         match unsafe { self.device.post(slot.into(), &batch) } {
             Ok(()) => {
                 let seq = self.posted_data(slot, N as u16, flags);
-                if let Some((Opcode::Read(_) | Opcode::Atomic(..), _)) = work_requests.last() {
+                if let Some((Opcode::Read(_) | Opcode::Atomic(..), _)) = wrs.last() {
                     self.connections[slot].fence.last_fetch = Some(seq);
                 }
                 Ok(seq)

@@ -55,10 +55,10 @@ impl<D: DeviceOps> RcIface<D> {
             return self.track_nothing(slot, completions);
         }
         let is_pair = len > 0 && matches!(kind, ZeroCopy::PutNotify { .. });
-        let (work_requests, window) = (1 + u16::from(is_pair), message.is_some());
+        let (wrs, window) = (1 + u16::from(is_pair), message.is_some());
         let get = matches!(kind, ZeroCopy::Get { .. });
-        let flags = self
-            .admit(slot, Needs { work_requests, window, send_buffer: false, completions, get })?;
+        let flags =
+            self.admit(slot, Needs { wrs, window, send_buffer: false, completions, get })?;
 
         let (token, _) = self.track(slot, completions, |iface, operation| {
             let (first, rest) = message.unwrap_or_default();

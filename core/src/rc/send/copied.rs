@@ -51,8 +51,8 @@ fn erase(fill: impl FnOnce(&mut [u8])) -> impl FnMut(&mut [u8]) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    /// Sends an active message. Within an admitted run it goes straight
-    /// to the device; any other message is admitted first.
+    /// Sends an active message. Within an admitted run it goes straight to the device, and any
+    /// other message is admitted first.
     #[inline(always)]
     pub(in crate::rc) fn send_message(
         &mut self,
@@ -80,6 +80,7 @@ impl<D: DeviceOps> RcIface<D> {
                 return Err(self.on_post_error(slot, error));
             }
             connection.posted = seq;
+            connection.window.take_credit();
             self.credits.cq -= 1;
         }
         connection.counters.am += 1;
@@ -88,7 +89,6 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Makes every check, sends the message, and admits a run of further ones if it can.
-    #[cold]
     #[inline(never)]
     fn admit_and_send(
         &mut self,

@@ -23,7 +23,7 @@ use crate::{Access, Error, Resource};
 /// What a data operation takes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Needs {
-    pub work_requests: u16,
+    pub wrs: u16,
     pub window: bool,
     pub send_buffer: bool,
     pub completions: usize,
@@ -32,7 +32,7 @@ pub(super) struct Needs {
 
 impl Needs {
     const ONE_WR: Self =
-        Self { work_requests: 1, window: false, send_buffer: false, completions: 0, get: false };
+        Self { wrs: 1, window: false, send_buffer: false, completions: 0, get: false };
 }
 
 #[inline]
@@ -55,7 +55,7 @@ impl<D: DeviceOps> RcIface<D> {
         let buffers_are_scarce = buffers.available() <= buffers.capacity() / 2 + 1;
         let signal = needs.completions > 0
             || (needs.send_buffer && buffers_are_scarce)
-            || self.must_signal(slot, needs.work_requests);
+            || self.must_signal(slot, needs.wrs);
         let fence = &mut self.connections[slot].fence;
         let is_fenced = fence.is_due(self.fence_seq);
         fence.orders_put |= is_fenced;
@@ -77,9 +77,9 @@ impl<D: DeviceOps> RcIface<D> {
             Some(Resource::QueuedRequests)
         } else if self.credits.lacks_reads(connection.reads_held, needs.get, share) {
             Some(Resource::ReadCredits)
-        } else if let Some(resource) = self.queue_shortage(slot, needs.work_requests) {
+        } else if let Some(resource) = self.queue_shortage(slot, needs.wrs) {
             Some(resource)
-        } else if needs.window && connection.window().is_closed() {
+        } else if needs.window && connection.window.is_closed() {
             Some(Resource::Window)
         } else if needs.send_buffer && !share.allows(connection.send_buffers_held, 1, buffers) {
             Some(Resource::SendBuffers)
@@ -97,25 +97,20 @@ impl<D: DeviceOps> RcIface<D> {
         self.arbiter.queued(slot) > 0 && !self.arbiter.is_running(slot)
     }
 
-    /// What is missing for `work_requests` more in the device's queues, not counting the reserve.
-    fn queue_shortage(&self, slot: Slot, work_requests: u16) -> Option<Resource> {
+    /// What is missing for `wrs` more in the device's queues, not counting the reserve.
+    fn queue_shortage(&self, slot: Slot, wrs: u16) -> Option<Resource> {
         let outstanding = self.connections[slot].unreserved();
-        if outstanding + work_requests > self.settings.send_queue_len {
+        if outstanding + wrs > self.settings.send_queue_len {
             Some(Resource::SendQueue)
-        } else if !self.settings.share.allows(
-            outstanding,
-            work_requests.into(),
-            self.credits.cq as usize,
-        ) {
+        } else if !self.settings.share.allows(outstanding, wrs.into(), self.credits.cq as usize) {
             Some(Resource::CqCredits)
         } else {
             None
         }
     }
 
-    fn must_signal(&self, slot: Slot, work_requests: u16) -> bool {
-        self.connections[slot].needs_signal(work_requests, &self.settings)
-            || self.credits.is_scarce(work_requests)
+    fn must_signal(&self, slot: Slot, wrs: u16) -> bool {
+        self.connections[slot].needs_signal(wrs, &self.settings) || self.credits.is_scarce(wrs)
     }
 
     /// Counts a refusal, and sees to it that what is missing will come back.
@@ -158,22 +153,28 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    pub(super) fn posted_data(&mut self, slot: Slot, work_requests: u16, flags: WorkFlags) -> Seq {
-        self.connections[slot].record_data(self.fence_seq);
-        self.posted(slot, work_requests, flags)
+    /// As [`posted`](Self::posted), for data: that satisfies a fence, and shows there is no stall.
+    pub(super) fn posted_data(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
+        let connection = &mut self.connections[slot];
+        connection.fence.seq = self.fence_seq;
+        connection.device_full = false;
+        if !connection.window.is_closed() {
+            connection.sweeps_blocked = 0;
+        }
+        self.posted(slot, wrs, flags)
     }
 
     /// Accounts for work requests that the device has taken, and returns the number of the last.
-    fn posted(&mut self, slot: Slot, work_requests: u16, flags: WorkFlags) -> Seq {
-        self.credits.cq -= i32::from(work_requests);
+    fn posted(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
+        self.credits.cq -= i32::from(wrs);
         let connection = &mut self.connections[slot];
-        self.sends_due |= connection.record_posted(work_requests, flags, &self.settings);
+        self.sends_due |= connection.record_posted(wrs, flags, &self.settings);
         connection.posted
     }
 
     /// The first byte of the endpoint's next message.
     pub(super) fn am_header(&self, slot: Slot, id: AmId) -> u8 {
-        id.get() | self.connections[slot].window().next_bits(self.settings.window)
+        id.get() | self.connections[slot].window.next_bits(self.settings.window)
     }
 
     fn check_put(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! The state of one endpoint.
 
 use super::counters::EndpointCounters;
-use super::flow_control::{Flow, GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
+use super::flow_control::{GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
 use super::{Fence, Mark, Seq};
 use crate::collections::{Queue, Token};
 use crate::device::{QpIdentity, WorkFlags};
@@ -9,8 +9,8 @@ use crate::rc::Settings;
 use crate::{Error, Invalid};
 
 flags! {
-    /// Control traffic that could not be posted yet. These bits are the pool of internal
-    /// requests: repeats merge, so it cannot run out.
+    /// Control traffic that could not be posted yet. It is a set of bits and not a queue, so
+    /// repeated requests merge and it can never be full.
     pub struct PendingControl: u8 {
         /// A pure grant.
         const GRANT = 1 << 0;
@@ -27,10 +27,9 @@ pub enum Cleanup {
     NotBegun,
     /// The QP is in its error state, and may still hold receive buffers.
     Stopped,
-    /// Its last receive completions were queued by the mark. After them, its number is safe to
-    /// reuse.
+    /// Its number is safe to reuse once the receive CQ has been polled past the mark.
     Drained(Mark),
-    /// The QP is destroyed. Its last completions, queued by the mark, still take up room.
+    /// The QP is destroyed. Its credits come back once the send CQ has been polled past the mark.
     Destroyed(Mark),
     /// Everything is back.
     Done,
@@ -63,13 +62,12 @@ pub struct Connection {
     pub posted: Seq,
     pub last_signaled: Seq,
     pub completed: Seq,
-    /// The work request in flight that uses the slot kept for control traffic. It takes no CQ
-    /// credit.
+    /// The WR in flight that uses the slot kept for control traffic. It takes no CQ credit.
     pub reserved: Option<Seq>,
     /// Its oldest work request in flight is a keepalive probe, which no flush need wait for.
     pub is_probing: bool,
     pub control: PendingControl,
-    pub flow: Flow,
+    pub window: Window,
     pub fence: Fence,
 
     /// Its operations, in the order in which they end.
@@ -104,11 +102,8 @@ pub struct Connection {
 impl Connection {
     /// `Ok` while it is connected and has not ended.
     pub fn status(&self) -> Result<(), Error> {
-        if self.is_connected {
-            Ok(())
-        } else {
-            Err(self.error.unwrap_or(Invalid::NotConnected.into()))
-        }
+        let error = self.error.unwrap_or(Invalid::NotConnected.into());
+        if self.is_connected { Ok(()) } else { Err(error) }
     }
 
     /// Work requests posted, and not known to have completed.
@@ -129,15 +124,14 @@ impl Connection {
             && !self.control.contains(PendingControl::FLUSH)
     }
 
-    /// Notes that the work requests up to `last` have ended, and returns the CQ credits that they
-    /// held.
+    /// Notes that the WRs up to `last` have ended, and returns the CQ credits that they held.
     #[inline]
     pub fn record_completion(&mut self, last: Seq) -> u16 {
-        let work_requests = last - core::mem::replace(&mut self.completed, last);
+        let wrs = last - core::mem::replace(&mut self.completed, last);
         self.fence.last_fetch.take_if(|seq| seq.is_up_to(last));
         self.sweeps_unanswered = 0;
         self.is_probing = false;
-        work_requests - u16::from(self.reserved.take_if(|seq| seq.is_up_to(last)).is_some())
+        wrs - u16::from(self.reserved.take_if(|seq| seq.is_up_to(last)).is_some())
     }
 
     /// The work requests at the end that no completion is coming for.
@@ -145,34 +139,19 @@ impl Connection {
         self.posted - self.last_signaled
     }
 
-    /// Whether `work_requests` more would make too long a run with no completion, or fill the
+    /// Whether `wrs` more would make too long a run with no completion, or fill the
     /// queue.
     #[inline]
-    pub fn needs_signal(&self, work_requests: u16, settings: &Settings) -> bool {
-        self.unsignaled() + work_requests > settings.moderation
-            || self.outstanding() + work_requests >= settings.send_queue_len
-    }
-
-    /// Notes that the device has taken data, ahead of [`record_works`](Self::record_works).
-    #[inline]
-    pub const fn record_data(&mut self, fence_seq: u64) {
-        self.fence.seq = fence_seq;
-        self.device_full = false;
-        if !self.window().is_closed() {
-            self.sweeps_blocked = 0;
-        }
+    pub fn needs_signal(&self, wrs: u16, settings: &Settings) -> bool {
+        self.unsignaled() + wrs > settings.moderation
+            || self.outstanding() + wrs >= settings.send_queue_len
     }
 
     /// Counts work requests that the device has taken. Returns whether their completion is urgent,
     /// so as to get slots back before they run out, even while messages keep arriving.
     #[inline]
-    pub fn record_posted(
-        &mut self,
-        work_requests: u16,
-        flags: WorkFlags,
-        settings: &Settings,
-    ) -> bool {
-        self.posted = self.posted + work_requests;
+    pub fn record_posted(&mut self, wrs: u16, flags: WorkFlags, settings: &Settings) -> bool {
+        self.posted = self.posted + wrs;
         self.end_run();
         let is_signaled = flags.contains(WorkFlags::SIGNALED);
         if is_signaled {
@@ -184,7 +163,8 @@ impl Connection {
     /// Counts a message that was sent with this first byte.
     #[inline]
     pub fn record_message(&mut self, header: u8) {
-        self.flow.grant_pending = false;
+        self.window.grant_pending = false;
+        self.window.take_credit();
         let counters = &mut self.counters;
         counters.am += 1;
         if header >= SOFT_REQUEST {
@@ -198,13 +178,13 @@ impl Connection {
     #[inline]
     pub fn begin_run(&mut self, settings: &Settings) {
         // With gets in flight, each message must be checked against the iface's read credits.
-        if self.reads_held > 0 || self.unsignaled() == 0 && settings.completes_on_post {
+        if self.reads_held > 0 || (settings.completes_on_post && self.unsignaled() == 0) {
             return;
         }
         // The work request that fills the queue must be signalled.
         let room = settings.send_queue_len.saturating_sub(self.outstanding() + 1);
         let until_signal = settings.moderation.saturating_sub(self.unsignaled());
-        let until_request = self.window().plain_messages(settings.window);
+        let until_request = self.window.plain_messages(settings.window);
         let numbered = room.min(until_signal).min(until_request);
         self.run.last = self.posted + if settings.completes_on_post { 0 } else { numbered };
         self.run.max_len = self.segment_size.min(settings.max_inline as u32);
@@ -212,10 +192,5 @@ impl Connection {
 
     pub const fn end_run(&mut self) {
         self.run.max_len = 0;
-    }
-
-    #[inline]
-    pub const fn window(&self) -> Window {
-        self.flow.window(self.counters.am)
     }
 }

@@ -31,8 +31,8 @@ pub struct Credits {
     cq_len: i32,
     /// A get of any length is admitted or refused whole, so this can go below zero.
     pub reads: i64,
-    parked_cq: i32,
-    parked_reads: i64,
+    pub parked_cq: i32,
+    pub parked_reads: i64,
 }
 
 impl Credits {
@@ -56,17 +56,9 @@ impl Credits {
         self.cq == self.cq_len
     }
 
-    /// Whether `work_requests` more would reach the half of the queue where each must be signalled.
-    pub const fn is_scarce(&self, work_requests: u16) -> bool {
-        self.cq - work_requests as i32 <= self.cq_len / 2
-    }
-
-    pub fn park_cq(&mut self, work_requests: u16) {
-        self.parked_cq += i32::from(work_requests);
-    }
-
-    pub fn park_reads(&mut self, bytes: u32) {
-        self.parked_reads += i64::from(bytes);
+    /// Whether `wrs` more would reach the half of the queue where each must be signalled.
+    pub const fn is_scarce(&self, wrs: u16) -> bool {
+        self.cq - wrs as i32 <= self.cq_len / 2
     }
 
     pub fn release_parked(&mut self) {

@@ -31,43 +31,30 @@ impl Policy {
     }
 }
 
-/// One endpoint's flow control, in both directions. It counts no messages itself, but is told how
-/// many the endpoint has sent, which saves each of them a store.
+/// One endpoint's flow control, in both directions.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Flow {
+pub struct Window {
     limited: bool,
-    /// The low bits of the count at which the window closes.
-    closes_at: u16,
+    /// The messages left in the window. Without a limit it wraps, and means nothing.
+    credits: u16,
     /// The peer made a soft request, which our next message answers.
     pub grant_pending: bool,
 }
 
-impl Flow {
+impl Window {
     /// For an endpoint that has sent nothing.
     pub const fn new(policy: Policy, limited: bool) -> Self {
-        Self { limited, closes_at: policy.size, grant_pending: false }
+        Self { limited, credits: policy.size, grant_pending: false }
     }
 
-    pub const fn granted(&mut self, policy: Policy, sent: u64) {
-        self.closes_at = policy.size.wrapping_add(sent as u16);
+    pub const fn granted(&mut self, policy: Policy) {
+        self.credits = policy.size;
     }
 
-    #[inline]
-    pub const fn window(&self, sent: u64) -> Window {
-        let credits = self.closes_at.wrapping_sub(sent as u16);
-        Window { limited: self.limited, credits, grant_pending: self.grant_pending }
+    pub const fn take_credit(&mut self) {
+        self.credits = self.credits.wrapping_sub(1);
     }
-}
 
-/// What flow control allows at one moment.
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    limited: bool,
-    credits: u16,
-    grant_pending: bool,
-}
-
-impl Window {
     /// The messages that may be sent, or `None` for no limit.
     pub fn credits(&self) -> Option<u16> {
         self.limited.then_some(self.credits)
@@ -113,22 +100,25 @@ mod tests {
     #[test]
     fn by_default_message_257_asks_softly_385_asks_hard_and_513_waits() {
         let policy = policy(512);
-        let mut flow = Flow::new(policy, true);
-        // The second start takes the window across the wrap of its count.
-        for start in [0, u64::from(u16::MAX) - 2] {
-            flow.granted(policy, start);
-            let bits = (0..512).map(|sent| (sent + 1, flow.window(start + sent).next_bits(policy)));
-            let requests: Vec<_> = bits.filter(|&(_, bits)| bits != 0).collect();
-            assert_eq!(requests, [(257, SOFT_REQUEST), (385, HARD_REQUEST)]);
-            assert!(!flow.window(start + 511).is_closed() && flow.window(start + 512).is_closed());
+        let mut window = Window::new(policy, true);
+        for _ in 0..2 {
+            let mut expected = [0; 512];
+            expected[256] = SOFT_REQUEST;
+            expected[384] = HARD_REQUEST;
+            for bits in expected {
+                assert_eq!((window.next_bits(policy), window.is_closed()), (bits, false));
+                window.take_credit();
+            }
+            assert!(window.is_closed());
+            window.granted(policy);
         }
     }
 
     #[test]
     fn a_plain_run_ends_exactly_at_the_next_request_and_every_window_asks_hard() {
         for policy in (1..40).map(policy) {
-            let flow = Flow::new(policy, true);
-            let windows: Vec<_> = (0..policy.size).map(|sent| flow.window(sent.into())).collect();
+            let with = |credits| Window { credits, ..Window::new(policy, true) };
+            let windows: Vec<_> = (1..=policy.size).rev().map(with).collect();
             for (sent, window) in windows.iter().enumerate() {
                 let run = windows[sent..].iter().take_while(|next| next.next_bits(policy) == 0);
                 assert_eq!(usize::from(window.plain_messages(policy)), run.count());

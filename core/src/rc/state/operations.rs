@@ -42,7 +42,6 @@ pub type Operations = Pool<Operation>;
 
 impl Operations {
     /// Gives an operation its buffers. The caller has checked that there is an entry for each.
-    #[inline]
     pub fn hold(&mut self, mut slot: Slot, mut buffers: impl Iterator<Item = Buffer>) {
         self[slot].buffer = buffers.next();
         for buffer in buffers {
@@ -57,7 +56,6 @@ impl Operations {
     }
 
     /// How many entries the operation takes.
-    #[inline]
     pub fn entries_of(&self, slot: Slot) -> u16 {
         self.chain(slot).count() as u16
     }
@@ -66,13 +64,11 @@ impl Operations {
         self.chain(slot).filter_map(|slot| self[slot].buffer.as_ref())
     }
 
-    #[inline]
     fn chain(&self, first: Slot) -> impl Iterator<Item = Slot> {
         core::iter::successors(Some(first), |&slot| self[slot].rest)
     }
 
     /// Takes the operation's buffers, and frees all its entries but the first.
-    #[inline]
     pub fn take_buffers(&mut self, slot: Slot) -> heapless::Vec<Buffer, MAX_GATHER> {
         let mut buffers = heapless::Vec::new();
         let first = &mut self[slot];

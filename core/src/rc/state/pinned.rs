@@ -90,13 +90,11 @@ impl Pinned {
     }
 
     /// The first `len` bytes of a send buffer.
-    #[inline]
     pub fn send_buffer(&self, slot: Slot, len: usize) -> Sge {
         self.piece(self.send, slot, len)
     }
 
     /// The first `len` bytes of a completion's scratch, which holds a header or a reply.
-    #[inline]
     pub fn scratch(&self, slot: Slot, len: usize) -> Sge {
         self.piece(self.scratch, slot, len)
     }
@@ -106,13 +104,11 @@ impl Pinned {
     }
 
     /// Clamps rather than trusts, so that no SGE ever leaves the memory.
-    #[inline]
     fn piece(&self, row: Row, slot: Slot, len: usize) -> Sge {
         debug_assert!(slot.index() < row.count && len <= row.stride);
         self.sge(row.offset + slot.index().min(row.count - 1) * row.stride, len.min(row.stride))
     }
 
-    #[inline]
     fn sge(&self, offset: usize, len: usize) -> Sge {
         // SAFETY: every offset comes from the rows, from which the memory was sized.
         Sge::new(unsafe { self.memory.whole().cast::<u8>().add(offset) }, len as u32, self.key)
@@ -122,7 +118,6 @@ impl Pinned {
     ///
     /// # Safety
     /// For as long as the slice is used, the device and every other reference leave it alone.
-    #[inline]
     pub unsafe fn bytes(&mut self, sge: Sge) -> &mut [u8] {
         // SAFETY: the SGE lies within the initialised memory, and the caller has it to itself.
         unsafe { NonNull::slice_from_raw_parts(sge.start, sge.len as usize).as_mut() }

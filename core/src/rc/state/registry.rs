@@ -22,7 +22,6 @@ pub struct Registration {
 }
 
 impl Registration {
-    #[inline]
     pub fn range_of(memory: NonNull<[u8]>) -> Range<usize> {
         memory.addr().get()..memory.addr().get() + memory.len()
     }
@@ -34,7 +33,6 @@ pub type Registry = Pool<Registration>;
 
 impl Registry {
     /// The registration that covers all of `buffer`.
-    #[inline]
     pub fn covering(&self, buffer: &Buffer) -> Option<(Slot, &Registration)> {
         let wanted = Registration::range_of(buffer.whole());
         self.hinted(&buffer.registrations).find(|(_, entry)| {
@@ -67,7 +65,6 @@ impl Registry {
         NonNull::new(core::ptr::with_exposed_provenance_mut(start)).filter(|_| is_allowed)
     }
 
-    #[inline]
     fn hinted(&self, slots: &[Option<Slot>]) -> impl Iterator<Item = (Slot, &Registration)> {
         let live = slots.iter().flatten().filter(|slot| slot.index() < self.capacity());
         live.map(|&slot| (slot, &self[slot]))

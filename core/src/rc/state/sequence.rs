@@ -42,8 +42,8 @@ impl Add<u16> for Seq {
     type Output = Self;
 
     #[inline]
-    fn add(self, work_requests: u16) -> Self {
-        Self(self.0.wrapping_add(work_requests))
+    fn add(self, wrs: u16) -> Self {
+        Self(self.0.wrapping_add(wrs))
     }
 }
 
