@@ -40,15 +40,11 @@ impl Fabric {
         Ok(Self { switch, _lease: lease })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn lock(&self) -> SpinMutexGuard<'_, Switch> {
         // SAFETY: the lease keeps the switch alive.
         let switch = unsafe { self.switch.as_ref() };
-        // Keeps the spinning loop out of the callers' straight line.
-        switch.try_lock().unwrap_or_else(|| {
-            core::hint::cold_path();
-            switch.lock()
-        })
+        switch.lock()
     }
 
     /// Differs between any two fabrics that exist at once.
@@ -76,7 +72,7 @@ pub(crate) struct Switch {
     pub active: List<QueuePair>,
     /// Ports that are asleep, and so count as polling all the time.
     pub armed_ports: Cell<usize>,
-    /// A bell has unwound, so no QP is made any more.
+    /// A notifier has unwound, so no QP is made any more.
     pub is_down: Cell<bool>,
     serial: Cell<u32>,
     last_port: Cell<u32>,
@@ -117,14 +113,13 @@ impl Switch {
             let qp = request.qp.get();
             if qp.backlog.is_empty() {
                 self.active.push(qp);
-                qp.clear_route.set(None);
             }
             qp.backlog.push(request);
         }
     }
 
     /// Carries out all the work that can be.
-    #[inline(always)]
+    #[inline]
     pub fn run(&self) {
         if !(self.wire.is_empty() && self.active.is_empty()) {
             self.run_backlogs();
@@ -140,7 +135,7 @@ impl Switch {
         });
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_sleepers(&self) -> bool {
         self.armed_ports.get() > 0
     }

@@ -3,7 +3,7 @@
 use core::cell::{Cell, UnsafeCell};
 
 use rclink::device::{
-    Opcode, Path, QpIdentity, QpNumber, QpSlot, ReceiveSlot, Span, WorkFlags, WorkId,
+    Opcode, Path, QpIdentity, QpNumber, QpSlot, ReceiveSlot, Sge, WorkFlags, WrId,
 };
 use rclink::{Fault, Instant, Mtu};
 
@@ -11,7 +11,7 @@ use crate::link::{Link, List, Next, Node};
 use crate::port::{Port, PortId};
 
 pub const MAX_INLINE: usize = 64;
-pub const MAX_SPANS: usize = 5;
+pub const MAX_SGES: usize = 5;
 pub const MAX_READ_DEPTH: u8 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,13 +39,13 @@ impl Remote {
     }
 }
 
-/// Why the first work of a backlog is being retried, and until when.
+/// Why the first work request of a backlog is being retried, and until when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {
     /// What it fails with if the retries run out.
     pub fault: Fault,
     /// How long they last, or `None` for ever.
-    pub patience: Option<core::time::Duration>,
+    pub timeout: Option<core::time::Duration>,
     /// Set by the port's next tick, since the last may be long past.
     pub deadline: Option<Instant>,
 }
@@ -58,13 +58,11 @@ pub struct QueuePair {
     pub remote: Cell<Option<Remote>>,
     /// The peer's port, once both are known to be connected to each other and while they are.
     pub route: Next<Port>,
-    /// The route, while there is no backlog for new work to wait behind.
-    pub clear_route: Next<Port>,
     /// The peer's number, once it is connected.
     pub peer_number: Cell<QpNumber>,
-    /// How many more works it can take. Zero unless it is connected or has failed.
+    /// How many more work requests it can take. Zero unless it is connected or has failed.
     pub room: Cell<usize>,
-    /// Finished works that no completion has accounted for.
+    /// Finished work requests that no completion has accounted for.
     pub unreported: Cell<usize>,
     pub backlog: List<Request>,
     pub retry: Cell<Option<Retry>>,
@@ -81,7 +79,6 @@ impl QueuePair {
             identity: Cell::new(QpIdentity::new(QpNumber::new(0), rclink::device::Psn::new(0))),
             remote: Cell::new(None),
             route: Cell::new(None),
-            clear_route: Cell::new(None),
             peer_number: Cell::new(QpNumber::new(0)),
             room: Cell::new(0),
             unreported: Cell::new(0),
@@ -90,11 +87,6 @@ impl QueuePair {
             half_filled: Cell::new(None),
             next: Cell::new(None),
         }
-    }
-
-    pub fn forget_route(&self) {
-        self.route.set(None);
-        self.clear_route.set(None);
     }
 
     pub fn is_on(&self, port: &Port) -> bool {
@@ -117,34 +109,31 @@ impl Node for QueuePair {
     }
 }
 
-/// Where a work's local bytes are.
+/// Where a work request's local bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
     /// A send of [`Request::inline`].
     InlineSend,
     /// A write of it.
     InlineWrite,
-    /// In [`Request::spans`].
-    Spans,
+    /// In [`Request::sges`].
+    Sges,
     /// It took effect ahead of its turn, and only has to complete.
     Done,
 }
 
-/// A posted work. The order of the fields lets one store set the three small ones.
-#[repr(C)]
+/// A posted work request.
 pub struct Request {
     /// Set when it is posted.
     pub qp: Cell<Link<QueuePair>>,
-    /// The QP's clear route, if this is an unsignalled inline send. Good only while it is on the wire.
-    pub direct_to: Next<Port>,
-    pub id: Cell<WorkId>,
+    pub id: Cell<WrId>,
     pub flags: Cell<WorkFlags>,
     pub shape: Cell<Shape>,
     pub inline_len: Cell<u8>,
     /// Not set for an inline send.
     pub opcode: Cell<Opcode>,
     pub inline: UnsafeCell<[u8; MAX_INLINE]>,
-    pub spans: Cell<[Option<Span>; MAX_SPANS]>,
+    pub sges: Cell<[Option<Sge>; MAX_SGES]>,
     next: Next<Self>,
 }
 
@@ -152,14 +141,13 @@ impl Request {
     pub const fn new() -> Self {
         Self {
             qp: Cell::new(Link::UNSET),
-            direct_to: Cell::new(None),
-            id: Cell::new(WorkId::new(0)),
+            id: Cell::new(WrId::new(0)),
             flags: Cell::new(WorkFlags::empty()),
             shape: Cell::new(Shape::Done),
             opcode: Cell::new(Opcode::Send),
             inline: UnsafeCell::new([0; MAX_INLINE]),
             inline_len: Cell::new(0),
-            spans: Cell::new([None; MAX_SPANS]),
+            sges: Cell::new([None; MAX_SGES]),
             next: Cell::new(None),
         }
     }
@@ -173,7 +161,7 @@ impl Request {
 }
 
 impl Node for Request {
-    #[inline(always)]
+    #[inline]
     fn next(&self) -> &Next<Self> {
         &self.next
     }
@@ -187,12 +175,12 @@ impl FreeRequests {
         Self(Cell::new(None))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn push(&self, request: Link<Request>) {
         request.next.set(self.0.replace(Some(request)));
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn pop(&self) -> Option<Link<Request>> {
         let request = self.0.get()?;
         self.0.set(request.next.get());

@@ -2,7 +2,6 @@
 
 mod backlog;
 mod estimates;
-mod inbox;
 #[cfg(all(test, not(loom)))]
 #[allow(unsafe_code)]
 mod misuse;
@@ -11,6 +10,7 @@ mod misuse;
 mod models;
 #[allow(unsafe_code)]
 mod ops;
+mod poller;
 mod qp;
 #[allow(unsafe_code)]
 mod receive;
@@ -30,12 +30,12 @@ use rclink::device::{DeviceAddress, DeviceEvent, DeviceOps, LinkKind, QpSlot, Se
 use rclink::{Instant, SetupError};
 use rustix::process::geteuid;
 
-use self::inbox::Inbox;
+use self::poller::Poller;
 use self::qp::Qp;
 use crate::error::failed;
 use crate::link::{Links, Name, VERSION};
 use crate::memory::{Heap, Registry};
-use crate::ring::{Doorbell, Producer, Ring, Shape};
+use crate::ring::{Doorbell, Ring, Shape};
 use crate::segment::{Rights, Segment, Shared};
 
 /// A device that reaches the others of this user on this host, and itself.
@@ -48,9 +48,7 @@ use crate::segment::{Rights, Segment, Shared};
 /// # Ok::<(), rclink::SetupError>(())
 /// ```
 pub struct Shm {
-    /// These two and `qps` have an entry for each slot.
-    producers: Vec<Producer>,
-    inbox: Inbox,
+    poller: Poller,
     qps: Vec<Qp>,
     /// The QPs that are waiting for something.
     busy: Vec<QpSlot>,
@@ -68,19 +66,19 @@ pub struct Shm {
     doorbell: Shared<Doorbell>,
     doorbell_segment: Segment,
     /// Room for the doorbell's answer.
-    pressed: Vec<QpSlot>,
+    rung: Vec<QpSlot>,
 
     shape: Shape,
     segment_size: usize,
     send_depth: usize,
     /// How long work waits for a peer to connect.
-    patience: Option<Duration>,
+    connect_timeout: Option<Duration>,
 
     now: Instant,
     next_check: Instant,
-    patrolled: usize,
+    scanned: usize,
     ticks_unpolled: u8,
-    expects_greeting: bool,
+    expects_hello: bool,
     /// A QP that was full has had room since the last `arm`.
     has_new_room: bool,
     is_armed: bool,
@@ -99,8 +97,7 @@ impl Shm {
             Segment::create(c"rclink-doorbell", size_of::<Doorbell>() as u64).map_err(failed)?;
         doorbell_segment.seal(Rights::ReadWrite).map_err(failed)?;
         Ok(Self {
-            producers: Vec::new(),
-            inbox: Inbox::new(0, false),
+            poller: Poller::new(0, false),
             qps: Vec::new(),
             busy: Vec::new(),
             completions: VecDeque::new(),
@@ -113,16 +110,16 @@ impl Shm {
             heap: Heap::new().map_err(failed)?,
             doorbell: Shared::map(&doorbell_segment, Rights::ReadWrite).map_err(failed)?,
             doorbell_segment,
-            pressed: Vec::new(),
+            rung: Vec::new(),
             shape: Shape::holding(0),
             segment_size: 0,
             send_depth: 0,
-            patience: None,
+            connect_timeout: None,
             now: Instant::default(),
             next_check: Instant::default(),
-            patrolled: 0,
+            scanned: 0,
             ticks_unpolled: 0,
-            expects_greeting: false,
+            expects_hello: false,
             has_new_room: false,
             is_armed: false,
             is_reporting: false,

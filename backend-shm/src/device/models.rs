@@ -8,9 +8,10 @@ use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
 use rclink::Access;
-use rclink::device::{QpNumber, QpSlot};
+use rclink::device::QpSlot;
 
-use super::inbox::{Inbox, Source};
+use super::poller::Poller;
+use super::qp::Qp;
 use crate::memory::table::{Entry, Grant, Intent, Version};
 use crate::ring::{Consumer, Doorbell, Producer, Ring, Tag};
 use crate::sync::{AtomicU64, barrier};
@@ -18,12 +19,9 @@ use crate::sync::{AtomicU64, barrier};
 /// Sends one line, as the device does. Returns `None` if the ring is full, and otherwise whether
 /// to ask `must_ring`.
 fn send(producer: &mut Producer, fill: impl FnOnce()) -> Option<bool> {
-    if producer.is_quick(8) {
-        return Some(producer.send_quickly(8, |_| fill()));
-    }
-    producer.reserve(8).unwrap()?;
+    let record = producer.reserve(8).unwrap()?;
     fill();
-    Some(producer.publish(Tag::MESSAGE, 8))
+    Some(producer.commit(record, Tag::MESSAGE))
 }
 
 #[test]
@@ -71,23 +69,24 @@ fn a_ring_of_two_slots_delivers_in_order_and_reuses_none_too_early() {
 fn check_no_lost_wakeup(is_watched: bool) {
     loom::model(move || {
         let (slot, ring) = (QpSlot::new(0), Ring::with_lines(2, 1));
-        let (mut inbox, doorbell) = (Inbox::new(1, is_watched), Arc::new(Doorbell::new()));
+        let (mut poller, doorbell) = (Poller::new(1, is_watched), Arc::new(Doorbell::new()));
         let (mut producer, bell) = (Producer::new(ring.clone()), doorbell.clone());
-        inbox.insert(slot, Source::new(Consumer::new(ring, 8), QpNumber::new(1), is_watched));
+        let qps = &mut [Qp { consumer: Consumer::new(ring.clone(), 8), ..Qp::vacant(&ring) }];
+        poller.promote(qps, slot);
         if is_watched {
-            inbox.source(slot).ring.watch();
+            qps[0].consumer.watch();
         }
         let sender = thread::spawn(move || {
             send(&mut producer, || ()).unwrap() && producer.must_ring() && bell.ring(slot.index())
         });
 
-        let sleeps = inbox.demote_all() && doorbell.fall_asleep();
+        let sleeps = poller.demote_all(qps) && doorbell.fall_asleep();
         let is_woken = sender.join().unwrap();
         assert!(is_woken || !sleeps, "it sleeps through a message");
         if doorbell.has_rung() {
-            doorbell.answer(|button| inbox.promote(QpSlot::new(button as u16)));
+            doorbell.answer(|doorbell_bit| poller.promote(qps, QpSlot::new(doorbell_bit as u16)));
         }
-        assert_eq!(inbox.advance(), Some(slot), "a ring with a message is not polled");
+        assert_eq!(poller.advance(qps), Some(slot), "a ring with a message is not polled");
     });
 }
 
@@ -98,7 +97,7 @@ fn a_message_wakes_a_receiver_whose_senders_fence() {
 
 #[test]
 fn a_message_wakes_a_receiver_that_pays_with_a_heavy_barrier() {
-    barrier::enroll();
+    barrier::register();
     check_no_lost_wakeup(true);
 }
 
@@ -106,16 +105,16 @@ fn a_message_wakes_a_receiver_that_pays_with_a_heavy_barrier() {
 fn two_peers_that_ring_at_once_are_both_heard() {
     loom::model(|| {
         let doorbell = Arc::new(Doorbell::new());
-        let threads = [0, 1].map(|button| {
+        let threads = [0, 1].map(|doorbell_bit| {
             let doorbell = doorbell.clone();
-            thread::spawn(move || doorbell.ring(button))
+            thread::spawn(move || doorbell.ring(doorbell_bit))
         });
         let mut heard = [false; 2];
-        doorbell.answer(|button| heard[button] = true);
+        doorbell.answer(|doorbell_bit| heard[doorbell_bit] = true);
         let sleeps = doorbell.fall_asleep();
         let wakes = threads.map(|thread| thread.join().unwrap());
         assert!(!sleeps || wakes.contains(&true) || heard == [true; 2]);
-        doorbell.answer(|button| heard[button] = true);
+        doorbell.answer(|doorbell_bit| heard[doorbell_bit] = true);
         assert_eq!(heard, [true; 2]);
     });
 }
@@ -131,7 +130,7 @@ fn a_sender_that_waits_for_room_sees_it_or_is_told() {
             consumer.release()
         });
         producer.wait();
-        let has_room = producer.has_room(8).unwrap();
+        let has_room = producer.reserve(8).unwrap().is_some();
         assert!(receiver.join().unwrap() || has_room);
     });
 }
@@ -145,12 +144,12 @@ fn published() -> (Arc<Entry>, Grant) {
 }
 
 #[test]
-fn a_read_that_races_with_withdrawal_never_succeeds_with_later_bytes() {
+fn a_read_that_races_with_revocation_never_succeeds_with_later_bytes() {
     loom::model(|| {
         let ((entry, grant), memory) = (published(), Arc::new(AtomicU64::new(1)));
         let (owners_entry, owners_memory) = (entry.clone(), memory.clone());
         let owner = thread::spawn(move || {
-            owners_entry.withdraw();
+            owners_entry.revoke();
             owners_memory.store(2, Relaxed);
             owners_entry.publish(&Grant { version: grant.version.next(), address: 16, ..grant });
         });
@@ -175,7 +174,7 @@ fn no_write_touches_memory_that_its_owner_has_taken_back() {
             let write = |_| peers.1.with_mut(|word| unsafe { *word = 1 });
             peers.0.during(key, || peers_entry.read(key).map(write));
         });
-        entry.withdraw();
+        entry.revoke();
         if !shared.0.is_on(key) {
             // SAFETY: loom checks it.
             shared.1.with_mut(|word| unsafe { *word = 2 });

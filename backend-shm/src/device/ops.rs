@@ -6,30 +6,31 @@ use std::time::{self, Duration};
 
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceKey, DeviceOps, Inline,
-    LinkKind, MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool,
-    ReceiveSlot, SendCompletion, Wakeups, Work,
+    LinkKind, MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, SendCompletion,
+    Wakeups, Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
 
-use super::inbox::Inbox;
+use super::poller::Poller;
 use super::qp::Qp;
 use super::{Shm, address_prefix, estimates, parse_address};
 use crate::error::{failed, invalid};
-use crate::link::Farewell;
-use crate::memory::{request, spans};
-use crate::ring::{Doorbell, Producer, Shape};
+use crate::link::CloseReason;
+use crate::memory::{request, sges};
+use crate::ring::{Doorbell, Shape};
 use crate::sync::barrier;
 
 /// How long ending write access waits for a peer that is in the middle of a write.
-const WRITER_PATIENCE: Duration = Duration::from_millis(100);
+const WRITER_TIMEOUT: Duration = Duration::from_millis(100);
 
-// SAFETY: spans and requests are checked against the registry each time that they are touched, and
+// SAFETY: SGEs and requests are checked against the registry each time that they are touched, and
 // only within a call, so nothing is touched after `deregister` or `destroy_qp`. Peers check the
-// table, and `deregister` fails while one that passed the check is writing. An arrival's record is
-// released only in `poll_receive` and `arm`, and unmapped only in `destroy_qp` and `close`.
+// table, and `deregister` fails while one that passed the check is writing. A receive completion's
+// record is released only in `poll_receive` and `arm`, and unmapped only in `destroy_qp` and
+// `close`.
 unsafe impl DeviceOps for Shm {
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("shm");
@@ -37,11 +38,13 @@ unsafe impl DeviceOps for Shm {
             | DeviceFeatures::READ
             | DeviceFeatures::EMPTY_WRITE
             | DeviceFeatures::RECEIVES_IN_PLACE
-            | DeviceFeatures::LINGERING_WRITES
+            | DeviceFeatures::COMPLETES_ON_POST
+            | DeviceFeatures::IRREVOCABLE_WRITES
             | DeviceFeatures::CPU_ATOMICS;
-        (info.atomics32, info.atomics64) = (AtomicKinds::all(), AtomicKinds::all());
+        info.atomics32 = AtomicKinds::all();
+        info.atomics64 = AtomicKinds::all();
         info.max_inline = self.segment_size as u32;
-        info.max_spans = spans::MAX as u8;
+        info.max_spans = sges::MAX as u8;
         info.max_read_depth = u8::MAX;
         info.performance = estimates::performance(self.links.kernel_copies);
         info
@@ -52,18 +55,17 @@ unsafe impl DeviceOps for Shm {
         if std::mem::replace(&mut self.was_opened, true) {
             return Err(invalid("opening a device", "it has been opened before; make another"));
         }
-        let qps = queues.qps.min(Doorbell::BUTTONS);
+        let qps = queues.qps.min(Doorbell::BITS);
         self.segment_size = config.segment_size as usize;
         self.shape = Shape::holding(request::OVERHEAD + self.segment_size);
         self.send_depth = queues.send_depth;
         let tries = u32::from(config.retry_count) + 1;
-        self.patience = config.timeout.map(|timeout| timeout.saturating_mul(tries));
+        self.connect_timeout = config.timeout.map(|timeout| timeout.saturating_mul(tries));
 
-        self.producers = (0..qps).map(|_| Producer::new(self.vacant.clone())).collect();
-        self.inbox = Inbox::new(qps, barrier::enroll());
-        self.qps.resize_with(qps, Qp::default);
+        self.poller = Poller::new(qps, barrier::register());
+        self.qps.resize_with(qps, || Qp::vacant(&self.vacant));
         self.busy.reserve(qps);
-        self.pressed.reserve(qps);
+        self.rung.reserve(qps);
         self.events.reserve(qps);
         self.completions.reserve(queues.send_completions);
         self.staging.resize(self.segment_size, 0);
@@ -73,9 +75,10 @@ unsafe impl DeviceOps for Shm {
 
     fn close(&mut self) -> Result<(), SetupError> {
         // QPs first, so that peers find the device gone and not its keys wrong.
-        self.slots().for_each(|slot| _ = self.stop(slot, Fault::Flushed, Farewell::DeviceClosed));
+        self.slots()
+            .for_each(|slot| _ = self.stop(slot, Fault::Flushed, CloseReason::DeviceClosed));
         self.slots().for_each(|slot| self.destroy(slot));
-        self.registry.slots().for_each(|slot| _ = self.registry.withdraw(slot));
+        self.registry.slots().for_each(|slot| _ = self.registry.revoke(slot));
         self.registry.slots().try_for_each(|slot| self.deregister(slot))?;
         self.links.close();
         Ok(())
@@ -108,7 +111,7 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
-        if let Some(key) = self.registry.withdraw(slot)
+        if let Some(key) = self.registry.revoke(slot)
             && self.links.is_writing(key)
         {
             self.outwait_writers(key)?;
@@ -122,10 +125,6 @@ unsafe impl DeviceOps for Shm {
         self.heap.allocate(len).map_err(|errno| failed(errno).with_value(len as u64, "bytes"))
     }
 
-    unsafe fn attach_receive_pool(&mut self, _pool: ReceivePool) -> Result<(), SetupError> {
-        Ok(())
-    }
-
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
         self.create(slot)
     }
@@ -135,7 +134,7 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn stop_qp(&mut self, slot: QpSlot) {
-        self.stop(slot, Fault::Flushed, Farewell::Quiet);
+        self.stop(slot, Fault::Flushed, CloseReason::Quiet);
     }
 
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
@@ -144,6 +143,17 @@ unsafe impl DeviceOps for Shm {
     }
 
     #[inline(always)]
+    fn try_send<F: FnOnce(&mut [u8])>(
+        &mut self,
+        slot: QpSlot,
+        header: u8,
+        len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        self.send_now(slot, header, len, fill)
+    }
+
+    #[inline]
     fn post_inline(
         &mut self,
         slot: QpSlot,
@@ -156,10 +166,6 @@ unsafe impl DeviceOps for Shm {
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         unsafe { self.send(slot, batch) }
-    }
-
-    unsafe fn post_receives(&mut self, _buffers: &[ReceiveSlot]) -> usize {
-        0
     }
 
     #[inline(always)]
@@ -198,12 +204,12 @@ unsafe impl DeviceOps for Shm {
 }
 
 impl Shm {
-    /// Waits, briefly, until no peer is writing with a `key` that has been withdrawn.
+    /// Waits, briefly, until no peer is writing with a `key` that has been revoked.
     #[cold]
     fn outwait_writers(&self, key: DeviceKey) -> Result<(), SetupError> {
         let started = time::Instant::now();
         while self.links.is_writing(key) {
-            if started.elapsed() > WRITER_PATIENCE {
+            if started.elapsed() > WRITER_TIMEOUT {
                 let remedy = "a peer has stopped in the middle of a write; retry later";
                 return Err(SetupError::new(SetupErrorKind::TryAgain, "ending access", remedy));
             }

@@ -18,7 +18,7 @@ pub struct Line {
 }
 
 impl Line {
-    #[inline(always)]
+    #[inline]
     pub fn body(start: NonNull<Self>, len: usize) -> NonNull<[u8]> {
         let body = start.as_ptr().cast::<u8>().wrapping_add(HEADER);
         // SAFETY: a line is aligned to more than the header's length, so this is not null.
@@ -36,7 +36,7 @@ pub struct Apart<T>(pub T);
 pub struct Control {
     /// For the ring's owner.
     state: AtomicU64,
-    pub attention: AtomicU32,
+    pub notify_mode: AtomicU32,
     /// Not zero while the producer wants its doorbell rung when the consumer moves on.
     pub is_waiting: AtomicU32,
     /// The consumer has finished with all that is before this.
@@ -48,8 +48,8 @@ pub struct Control {
 pub struct Shape {
     /// A power of two.
     lines: u64,
-    /// The most in one record.
-    record_lines: u64,
+    /// The most bytes in the body of one record.
+    max_body: usize,
 }
 
 impl Shape {
@@ -69,7 +69,11 @@ impl Shape {
     }
 
     const fn of(lines: u64) -> Self {
-        Self { lines, record_lines: lines / Self::RECORDS }
+        Self::new(lines, lines / Self::RECORDS)
+    }
+
+    const fn new(lines: u64, record_lines: u64) -> Self {
+        Self { lines, max_body: record_lines as usize * LINE - HEADER }
     }
 
     pub const fn lines(self) -> u64 {
@@ -77,11 +81,11 @@ impl Shape {
     }
 
     pub const fn max_body(self) -> usize {
-        self.record_lines as usize * LINE - HEADER
+        self.max_body
     }
 
     pub const fn bytes(self) -> usize {
-        size_of::<Control>() + (self.lines + self.record_lines) as usize * size_of::<Line>()
+        size_of::<Control>() + (self.lines + lines_for(self.max_body)) as usize * size_of::<Line>()
     }
 }
 
@@ -116,24 +120,24 @@ impl Ring {
 
     /// A ring that leads nowhere. It stands in for a missing one, so the busy path need not ask.
     pub fn vacant() -> Self {
-        Self::private(Shape { lines: 1, record_lines: 1 })
+        Self::private(Shape::new(1, 1))
     }
 
     #[cfg(test)]
     pub fn with_lines(lines: u64, record_lines: u64) -> Self {
-        Self::private(Shape { lines, record_lines })
+        Self::private(Shape::new(lines, record_lines))
     }
 
     #[allow(clippy::arc_with_non_send_sync, reason = "the ring's protocol guards the bodies")]
     fn private(shape: Shape) -> Self {
         let line = |_| Line { stamp: 0.into(), tag: 0.into(), body: [0; LINE - HEADER].into() };
-        let lines: Vec<_> = (0..shape.lines + shape.record_lines).map(line).collect();
+        let lines: Vec<_> = (0..shape.lines + lines_for(shape.max_body)).map(line).collect();
         let memory = Arc::new((Control::default(), lines));
         let (control, lines) = (NonNull::from(&memory.0), NonNull::from(&memory.1[..]).cast());
         Self { control, lines, mask: shape.lines - 1, shape, _memory: memory }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) const fn shape(&self) -> Shape {
         self.shape
     }
@@ -144,19 +148,19 @@ impl Ring {
         &self.control().state
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn control(&self) -> &Control {
         // SAFETY: the memory is held, and any bytes are a valid `Control`.
         unsafe { self.control.as_ref() }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn start(&self, position: Position) -> NonNull<Line> {
         // SAFETY: the mask keeps it among the lines.
         unsafe { self.lines.add((position & self.mask) as usize) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn line(&self, position: Position) -> &Line {
         // SAFETY: the memory is held, and any bytes are a valid `Line`, which is all cells.
         unsafe { self.start(position).as_ref() }
@@ -164,7 +168,7 @@ impl Ring {
 
     /// The body of the record at `position`. It is aligned to 8 bytes, and lies within the ring if
     /// `len` is at most the shape's `max_body`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn body(&self, position: Position, len: usize) -> NonNull<[u8]> {
         Line::body(self.start(position), len)
     }
@@ -177,7 +181,7 @@ unsafe impl Send for Ring {}
 /// line in turn; one that has not still holds that line from the last lap, and takes nothing.
 const LOOKAHEAD: usize = 8;
 
-#[inline(always)]
+#[inline]
 pub fn prefetch_after(_start: NonNull<Line>) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, whatever the address.

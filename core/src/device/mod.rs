@@ -18,47 +18,49 @@ mod names;
 #[forbid(unsafe_code)]
 mod rdma_address;
 #[forbid(unsafe_code)]
-mod work;
+mod work_request;
 
 use core::ptr::NonNull;
 
 pub use info::{DeviceFeatures, DeviceInfo, Path, Performance, Queues, ReceivePool};
 pub use names::{
-    DeviceAddress, DeviceKey, LinkKind, MemoryKeys, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot,
-    ReceiveSlot, RemoteAddress, WorkId,
+    Descriptor, DeviceAddress, LinkKind, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot,
+    ReceiveSlot, WrId,
 };
 pub use rdma_address::{Gid, RdmaAddress, RdmaLink, RoceVersion};
-pub use work::{
-    Arrival, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Span, Wakeups, Work, WorkFlags,
+pub use work_request::{
+    Arrival, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Sge, Wakeups, Work, WorkFlags,
 };
 
 pub use crate::config::{AckTimeout, RnrTimer};
-pub use crate::memory::{AtomicRequest, read_shared, write_shared};
-use crate::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
+pub use crate::memory::{
+    AtomicRequest, DeviceKey, MemoryKeys, RemoteAddress, read_shared, write_shared,
+};
+use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 
 /// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
 /// queue.
 ///
-/// The work on a QP reaches the peer once and in order, and completes in order. A later write or
-/// send may take effect before an earlier read or atomic does, unless it has
-/// [`WorkFlags::FENCE`]. Work that succeeds completes only if [`WorkFlags::SIGNALED`]. The first
-/// failure puts the QP in its error state, and all later work completes as
-/// [`Fault::Flushed`](crate::Fault::Flushed).
+/// The WR on a QP reaches the peer once and in order, and completes in order. A later write or send
+/// may take effect before an earlier read or atomic does, unless it has [`WorkFlags::FENCE`]. Work
+/// that succeeds completes only if [`WorkFlags::SIGNALED`]. The first failure puts the QP in its
+/// error state, and all later work completes as [`Fault::Flushed`](crate::Fault::Flushed).
 ///
 /// No method blocks, and none that posts or polls allocates.
 ///
 /// # Safety
 /// The iface hands memory back to safe code on the device's word, so an implementation promises:
 ///
-/// - It touches only registered memory: the spans of posted work, posted receive buffers, and
-///   what a peer addresses within the bounds and rights of a registration.
-/// - It has finished with a work's spans once it reports that work or a later one of the QP, with
-///   any status, or once `destroy_qp` succeeds. It reports only ids that were posted since `open`.
+/// - It touches only registered memory: the SGEs of posted work request, posted receive buffers,
+///   and what a peer addresses within the bounds and rights of a registration.
+/// - It has finished with a work request's SGEs once it reports that work request or a later one of
+///   the QP, with any status, or once `destroy_qp` succeeds. It reports only ids that were posted
+///   since `open`.
 /// - Neither it nor a peer touches a registration's memory once `deregister` or `close` succeeds,
 ///   even if work that names it is unfinished.
 /// - An [`Arrival`]'s bytes are readable and unchanging: until the buffer is posted again or, with
 ///   [`DeviceFeatures::RECEIVES_IN_PLACE`], until the next `poll_receive`, `arm`, `destroy_qp` or
-///   `close`. Each posted buffer is reported at most once.
+///   `close`. Each posted buffer is reported at most once, and a `slot` is one that has a QP.
 /// - The safe methods are safe in any order, with any arguments.
 #[doc(alias = "uct_rc_iface_ops")]
 pub unsafe trait DeviceOps: Send {
@@ -150,7 +152,7 @@ pub unsafe trait DeviceOps: Send {
     /// Destroys a QP. Its completions may still be reported afterwards.
     ///
     /// # Errors
-    /// If the device may still touch the spans of its work.
+    /// If the device may still touch the SGEs of its work.
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError>;
 
     /// Posts a send or a write of at most `max_inline` bytes, which `fill` writes into a slice of
@@ -167,15 +169,33 @@ pub unsafe trait DeviceOps: Send {
         Err(PostError::Failed(crate::Fault::LocalOperation))
     }
 
+    /// Sends `header` and then the `len` bytes that `fill` writes, at most `max_inline` in all, if
+    /// that can be finished at once and in order. It is no work request: it takes no room in the
+    /// [`Queues`], and never has a completion. Only a device with
+    /// [`DeviceFeatures::COMPLETES_ON_POST`] may accept.
+    ///
+    /// # Errors
+    /// Gives `fill` back, and the iface posts the message as a work request instead.
+    #[inline]
+    fn try_send<F: FnOnce(&mut [u8])>(
+        &mut self,
+        _slot: QpSlot,
+        _header: u8,
+        _len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        Err(fill)
+    }
+
     /// Posts all of `batch` or none of it.
     ///
     /// # Errors
     /// After [`PostError::Full`] nothing has been posted. After [`PostError::Failed`] some may
-    /// have been, but its spans will not be touched: a device that cannot take work back returns
+    /// have been, but its SGEs will not be touched: a device that cannot take work back returns
     /// `Ok`, and reports [`DeviceEvent::QpFailed`].
     ///
     /// # Safety
-    /// Until the device has finished with a span, nothing else writes it, nor reads one that the
+    /// Until the device has finished with an SGE, nothing else writes it, nor reads one that the
     /// device writes.
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError>;
 
@@ -227,8 +247,8 @@ pub unsafe trait DeviceOps: Send {
 }
 
 // SAFETY: it only describes memory; touching that takes `unsafe` and a promise of its own.
-unsafe impl Send for Span {}
-// SAFETY: as for `Span`.
+unsafe impl Send for Sge {}
+// SAFETY: as for `Sge`.
 unsafe impl Send for Arrival {}
-// SAFETY: as for `Span`.
+// SAFETY: as for `Sge`.
 unsafe impl Send for ReceivePool {}

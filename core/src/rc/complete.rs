@@ -1,12 +1,10 @@
 //! Send completions, and the operations that they end.
 
-use core::task::Waker;
-
 use super::RcIface;
-use super::state::{Cleanup, Operation, Owed, Reply, Seq};
+use super::state::{Cleanup, Operation, PendingControl, Reply, Seq};
 use crate::collections::Slot;
 use crate::device::{DeviceOps, SendCompletion};
-use crate::ops::{Completion, Context, Handler, Outcome};
+use crate::ops::{Completion, Context, Handler};
 use crate::unwind::guarded;
 use crate::{Error, Invalid};
 
@@ -16,7 +14,7 @@ impl<D: DeviceOps> RcIface<D> {
         let mut events = 0;
         for _ in 0..self.settings.tx_max_poll {
             let Some(completion) = self.device.poll_send() else {
-                self.send_horizon.saw_empty();
+                self.send_watermark.saw_empty();
                 break;
             };
             self.counters.tx_completion += 1;
@@ -31,10 +29,10 @@ impl<D: DeviceOps> RcIface<D> {
         done: SendCompletion,
         handler: &mut impl Handler<Self>,
     ) -> usize {
-        let (token, seq) = Seq::of_work(done.id);
+        let (token, seq) = Seq::of_wr_id(done.id);
         let slot = token.slot();
         let connection = &self.connections[slot];
-        let is_current = connection.handle_bits == token.to_bits()
+        let is_current = connection.token == token
             && (1..=connection.outstanding()).contains(&(seq - connection.completed))
             && connection.cleanup != Cleanup::Stuck;
         if !is_current {
@@ -46,31 +44,31 @@ impl<D: DeviceOps> RcIface<D> {
             |iface| iface.retire(slot, seq, status, handler),
             |iface| iface.retire_later(slot),
         );
-        if !self.connections[slot].owed.is_empty() {
-            self.post_owed(slot);
+        if !self.connections[slot].control.is_empty() {
+            self.post_pending_control(slot);
         }
         self.arbiter.schedule(slot);
         self.dispatch(handler)
     }
 
-    /// Leaves what a handler interrupted to a marker's completion, or to the endpoint's clean-up.
+    /// Leaves what a handler interrupted to a flush WR's completion, or to the endpoint's clean-up.
     #[cold]
     fn retire_later(&mut self, slot: Slot) {
         self.credits.release_parked();
-        self.arbiter.encourage();
-        if self.connections[slot].status.is_ok() {
-            self.owe(slot, Owed::MARKER);
+        self.arbiter.mark_runnable();
+        if self.connections[slot].is_connected {
+            self.send_control(slot, PendingControl::FLUSH);
         }
     }
 
     /// Ends all the work of an endpoint that has ended, once the device is done with it.
     pub(super) fn retire_all(&mut self, slot: Slot, handler: &mut impl Handler<Self>) {
         let connection = &self.connections[slot];
-        self.retire(slot, connection.posted, connection.status, handler);
+        self.retire(slot, connection.posted, connection.status(), handler);
     }
 
-    /// Ends the works up to `last`. The shared resources come back only after the handlers have
-    /// run, so that requests which were queued for them get them first.
+    /// Ends the work requests up to `last`. The shared resources come back only after the handlers
+    /// have run, so that requests which were queued for them get them first.
     fn retire(
         &mut self,
         slot: Slot,
@@ -79,8 +77,8 @@ impl<D: DeviceOps> RcIface<D> {
         handler: &mut impl Handler<Self>,
     ) {
         let connection = &mut self.connections[slot];
-        self.credits.park_cq(connection.record_completion(last));
-        // This includes operations that await a marker which will now never be posted.
+        self.credits.parked_cq += i32::from(connection.record_completion(last));
+        // This includes operations that await a flush WR which will now never be posted.
         let ends_all = status.is_err() && last == connection.posted;
 
         while let Some(operation) = self.connections[slot].operations.front()
@@ -98,7 +96,7 @@ impl<D: DeviceOps> RcIface<D> {
             self.send_buffers.remove(buffer);
         }
         self.credits.release_parked();
-        self.arbiter.encourage();
+        self.arbiter.mark_runnable();
     }
 
     /// Ends the endpoint's first operation.
@@ -111,10 +109,10 @@ impl<D: DeviceOps> RcIface<D> {
     ) {
         let connection = &mut self.connections[slot];
         connection.operations.pop_front(&mut self.operations);
-        connection.completions_held -= self.operations.entries(first);
+        connection.completions_held -= self.operations.entries_of(first);
         let operation = &mut self.operations[first];
         operation.status = Some(status);
-        self.credits.park_reads(operation.read_credits);
+        self.credits.parked_reads += i64::from(operation.read_credits);
         connection.reads_held -= i64::from(operation.read_credits);
         match operation.reply {
             Reply::SendBuffer { .. } => connection.send_buffers_held -= 1,
@@ -137,41 +135,7 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    #[inline]
     pub(super) fn operation(&mut self, completion: Completion) -> Result<&mut Operation, Invalid> {
         self.operations.get_mut(completion.0).ok_or(Invalid::StaleHandle)
-    }
-
-    #[inline]
-    pub(super) fn take_outcome(
-        &mut self,
-        completion: Completion,
-    ) -> Result<Option<Outcome<'_>>, Error> {
-        let has_ended = self.operation(completion)?.status.is_some();
-        Ok(if has_ended { self.claim(completion.0.slot()) } else { None })
-    }
-
-    pub(super) fn abandon_outcome(&mut self, completion: Completion) -> Result<(), Error> {
-        if self.take_outcome(completion)?.is_none() {
-            let operation = self.operation(completion)?;
-            operation.abandoned = true;
-            operation.waker = None;
-            self.operations.invalidate(completion.0.slot());
-        }
-        Ok(())
-    }
-
-    pub(super) fn wake_on_end(
-        &mut self,
-        completion: Completion,
-        waker: &Waker,
-    ) -> Result<(), Error> {
-        let operation = self.operation(completion)?;
-        match &mut operation.waker {
-            _ if operation.status.is_some() => waker.wake_by_ref(),
-            Some(stored) => stored.clone_from(waker),
-            vacant => *vacant = Some(waker.clone()),
-        }
-        Ok(())
     }
 }

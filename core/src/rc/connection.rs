@@ -1,14 +1,12 @@
-//! Creating, connecting and destroying endpoints.
+//! Looking endpoints up, and connecting one to UCX.
 
 use super::RcIface;
-use super::state::flow_control::Flow;
-use super::state::{Cleanup, Fence};
 use crate::collections::Slot;
-use crate::device::{DeviceOps, Path};
-use crate::ops::{Address, Capabilities, Endpoint};
+use crate::device::DeviceOps;
+use crate::ops::{Endpoint, EndpointOps};
 use crate::{Error, Invalid, SetupError, SetupErrorKind, ucx};
 
-const CONNECTING: &str = "connecting an endpoint";
+pub(super) const CONNECTING: &str = "connecting an endpoint";
 
 impl<D: DeviceOps> RcIface<D> {
     /// The slot of an endpoint that has not been destroyed.
@@ -19,38 +17,19 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// The slot of an endpoint that can send.
-    #[inline(always)]
+    #[inline]
     pub(super) fn connected(&self, endpoint: Endpoint) -> Result<Slot, Error> {
-        self.connections.get(endpoint.0).ok_or(Invalid::StaleHandle)?.status?;
+        self.connections.get(endpoint.0).ok_or(Invalid::StaleHandle)?.status()?;
         Ok(endpoint.0.slot())
     }
 
     /// The slot of an endpoint that has not ended.
-    fn unended(&self, endpoint: Endpoint) -> Result<Slot, Error> {
+    pub(super) fn unended(&self, endpoint: Endpoint) -> Result<Slot, Error> {
         let slot = self.existing(endpoint)?;
-        let connection = &self.connections[slot];
-        if connection.has_ended() { connection.status.map(|()| slot) } else { Ok(slot) }
+        self.connections[slot].error.map_or(Ok(slot), Err)
     }
 
-    pub(super) fn create(&mut self) -> Result<Endpoint, SetupError> {
-        let Some((token, connection)) = self.connections.claim() else {
-            return Err(self.no_endpoint_left());
-        };
-        match self.device.create_qp(token.slot().into()) {
-            Ok(qp) => {
-                connection.qp = qp;
-                connection.handle_bits = token.to_bits();
-                self.qp_table.insert(qp.number, Endpoint(token));
-                Ok(Endpoint(token))
-            }
-            Err(error) => {
-                self.connections.remove(token.slot());
-                Err(error)
-            }
-        }
-    }
-
-    fn no_endpoint_left(&self) -> SetupError {
+    pub(super) fn no_endpoint_left(&self) -> SetupError {
         let mut closing = self.closing.iter(&self.connections);
         let (kind, remedy) = if closing.any(|slot| self.connections.token(slot).is_none()) {
             (SetupErrorKind::TryAgain, "a destroyed one is being cleaned up; progress and retry")
@@ -61,19 +40,8 @@ impl<D: DeviceOps> RcIface<D> {
         SetupError::new(kind, "creating an endpoint", remedy).with_value(limit, "endpoints")
     }
 
-    pub(super) fn address_of(&self, endpoint: Endpoint) -> Result<Address, Error> {
-        Ok(Address {
-            qp: self.connections[self.unended(endpoint)?].qp,
-            device: self.device.address(),
-            segment_size: self.settings.segment_size,
-            mtu: self.settings.mtu,
-            read_depth: self.settings.read_depth,
-            grants: true,
-        })
-    }
-
     /// Connects to an endpoint of UCX's `rc_verbs`, which must connect to our
-    /// [`ucx::Addresses`]. Otherwise it is like [`connect`](crate::ops::EndpointOps::connect).
+    /// [`ucx::Addresses`]. Otherwise it is like [`connect`](EndpointOps::connect).
     ///
     /// # Errors
     /// Also names a setting of ours that does not suit `config`, such as a smaller segment size.
@@ -83,78 +51,17 @@ impl<D: DeviceOps> RcIface<D> {
         peer: &ucx::Addresses,
         config: &ucx::PeerConfig,
     ) -> Result<(), SetupError> {
-        let own = self
-            .address_of(endpoint)
-            .map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        let own =
+            self.address(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
         if ucx::Addresses::of(&own).is_err() {
             let remedy = "UCX is reached only over InfiniBand or RoCE; open the verbs backend";
             return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
         }
-        self.connect_to(endpoint, &config.address(peer, &own, !self.settings.write_markers)?)
-    }
-
-    pub(super) fn connect_to(
-        &mut self,
-        endpoint: Endpoint,
-        peer: &Address,
-    ) -> Result<(), SetupError> {
-        let slot =
-            self.unended(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
-        if self.connections[slot].status.is_ok() {
-            return Err(SetupError::invalid(CONNECTING, "it is connected already; create another"));
-        }
-        if !self.device.reaches(&peer.device) {
-            let remedy = "the peer is on another backend, fabric, subnet or partition";
-            return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
-        }
-        let settings = &self.settings;
-        if peer.read_depth == 0 && settings.read_depth > 0 {
-            // The device would hold the first get or atomic for ever.
-            let remedy =
-                "the peer's device serves no gets or atomics; use the same kind on both sides";
-            return Err(SetupError::new(SetupErrorKind::Unsupported, CONNECTING, remedy));
-        }
-        let (mtu, read_depth) =
-            (settings.mtu.min(peer.mtu), settings.read_depth.min(peer.read_depth));
-        self.device.connect_qp(slot.into(), &Path::new(peer.device, peer.qp, mtu, read_depth))?;
-
-        let connection = &mut self.connections[slot];
-        connection.status = Ok(());
-        connection.segment_size = settings.segment_size.min(peer.segment_size);
-        connection.fast_len = connection.segment_size.min(settings.max_inline as u32);
-        connection.flow = Flow::new(settings.window, settings.fc_enable && peer.grants);
-        connection.fence = Fence::new(self.fence_beat);
-        Ok(())
-    }
-
-    pub(super) fn capabilities_of(&self, endpoint: Endpoint) -> Result<Capabilities, Error> {
-        let (slot, own) = (self.connected(endpoint)?, self.capabilities);
-        let within = |limit| self.am_limit(slot, limit);
-        Ok(Capabilities {
-            max_am_short: within(own.max_am_short),
-            max_am_bcopy: within(own.max_am_bcopy),
-            max_am_zcopy: within(own.max_am_zcopy),
-            max_am_header: within(own.max_am_header),
-            ..own
-        })
+        self.connect(endpoint, &config.address(peer, &own, !self.settings.flushes_by_write)?)
     }
 
     /// One of our limits on an active message, lowered to what the peer can receive.
-    #[inline]
     pub(super) fn am_limit(&self, slot: Slot, limit: usize) -> usize {
         limit.min(self.connections[slot].segment_size as usize - 1)
-    }
-
-    pub(super) fn destroy(&mut self, endpoint: Endpoint) -> Result<(), Error> {
-        let slot = self.existing(endpoint)?;
-        if self.arbiter.queued(slot) > self.arbiter.is_running(slot).into() {
-            return Err(Invalid::RequestsQueued.into());
-        }
-        self.end_endpoint(slot, Error::Canceled);
-        self.connections.invalidate(slot);
-        if self.connections[slot].cleanup == Cleanup::Done {
-            self.connections.remove(slot);
-        }
-        Ok(())
     }
 }

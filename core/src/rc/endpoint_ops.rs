@@ -3,36 +3,91 @@
 use core::task::Waker;
 
 use super::RcIface;
-use super::send::{Copied, Form, ZeroCopy};
-use super::state::Owed;
-use crate::device::DeviceOps;
+use super::connection::CONNECTING;
+use super::send::{Form, ZeroCopy};
+use super::state::flow_control::Window;
+use super::state::{Cleanup, PendingControl};
+use crate::device::{DeviceOps, Path};
 use crate::memory::{Gather, RemoteKey, concatenate};
 use crate::ops::{
     Address, AmId, Capabilities, Completion, Endpoint, EndpointOps, Kept, Outcome, Pending,
 };
-use crate::{Atomic, Error, Invalid, Refused, SetupError, Word};
+use crate::{Atomic, Error, Invalid, Refused, Resource, SetupError, SetupErrorKind, Word};
 
 impl<D: DeviceOps> EndpointOps for RcIface<D> {
-    #[inline]
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }
 
     fn endpoint_capabilities(&self, endpoint: Endpoint) -> Result<Capabilities, Error> {
-        self.capabilities_of(endpoint)
+        let (slot, own) = (self.connected(endpoint)?, self.capabilities);
+        let within = |limit| self.am_limit(slot, limit);
+        Ok(Capabilities {
+            max_am_short: within(own.max_am_short),
+            max_am_bcopy: within(own.max_am_bcopy),
+            max_am_zcopy: within(own.max_am_zcopy),
+            max_am_header: within(own.max_am_header),
+            ..own
+        })
     }
 
     fn create_endpoint(&mut self) -> Result<Endpoint, SetupError> {
         self.check_open("creating an endpoint")?;
-        self.create()
+        let Some((token, connection)) = self.connections.claim() else {
+            return Err(self.no_endpoint_left());
+        };
+        match self.device.create_qp(token.slot().into()) {
+            Ok(qp) => {
+                connection.qp = qp;
+                connection.token = token;
+                self.qp_table.insert(qp.number, Endpoint(token));
+                Ok(Endpoint(token))
+            }
+            Err(error) => {
+                self.connections.remove(token.slot());
+                Err(error)
+            }
+        }
     }
 
     fn address(&self, endpoint: Endpoint) -> Result<Address, Error> {
-        self.address_of(endpoint)
+        Ok(Address {
+            qp: self.connections[self.unended(endpoint)?].qp,
+            device: self.device.address(),
+            segment_size: self.settings.segment_size,
+            mtu: self.settings.mtu,
+            read_depth: self.settings.read_depth,
+            grants: true,
+        })
     }
 
     fn connect(&mut self, endpoint: Endpoint, peer: &Address) -> Result<(), SetupError> {
-        self.connect_to(endpoint, peer)
+        let slot =
+            self.unended(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        if self.connections[slot].is_connected {
+            return Err(SetupError::invalid(CONNECTING, "it is connected already; create another"));
+        }
+        if !self.device.reaches(&peer.device) {
+            let remedy = "the peer is on another backend, fabric, subnet or partition";
+            return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
+        }
+        let settings = &self.settings;
+        if peer.read_depth == 0 && settings.read_depth > 0 {
+            // The device would hold the first get or atomic for ever.
+            let remedy =
+                "the peer's device serves no gets or atomics; use the same kind on both sides";
+            return Err(SetupError::new(SetupErrorKind::Unsupported, CONNECTING, remedy));
+        }
+        let (mtu, read_depth) =
+            (settings.mtu.min(peer.mtu), settings.read_depth.min(peer.read_depth));
+        self.device.connect_qp(slot.into(), &Path::new(peer.device, peer.qp, mtu, read_depth))?;
+
+        let connection = &mut self.connections[slot];
+        connection.is_connected = true;
+        connection.segment_size = settings.segment_size.min(peer.segment_size);
+        connection.window = Window::new(settings.window, settings.fc_enable && peer.grants);
+        connection.fence.seq = self.fence_seq;
+        Ok(())
     }
 
     #[inline]
@@ -41,7 +96,16 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn destroy_endpoint(&mut self, endpoint: Endpoint) -> Result<(), Error> {
-        self.destroy(endpoint)
+        let slot = self.existing(endpoint)?;
+        if self.arbiter.queued(slot) > self.arbiter.is_running(slot).into() {
+            return Err(Invalid::RequestsQueued.into());
+        }
+        self.end_endpoint(slot, Error::Canceled);
+        self.connections.invalidate(slot);
+        if self.connections[slot].cleanup == Cleanup::Done {
+            self.connections.remove(slot);
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -52,8 +116,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         header: u64,
         payload: &[u8],
     ) -> Result<(), Error> {
-        let copied = Copied { form: Form::Short, len: size_of::<u64>() + payload.len() };
-        self.send_message(to, id, copied, move |bytes| {
+        self.send_message(to, id, Form::Short, size_of::<u64>() + payload.len(), move |bytes| {
             concatenate(bytes, &[&header.to_le_bytes(), payload]);
         })
     }
@@ -61,8 +124,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     #[inline]
     fn am_short_iov(&mut self, to: Endpoint, id: AmId, parts: &[&[u8]]) -> Result<(), Error> {
         let len = parts.iter().fold(0usize, |len, part| len.saturating_add(part.len()));
-        let copied = Copied { form: Form::Short, len };
-        self.send_message(to, id, copied, move |bytes| concatenate(bytes, parts))
+        self.send_message(to, id, Form::Short, len, move |bytes| concatenate(bytes, parts))
     }
 
     #[inline(always)]
@@ -73,7 +135,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
-        self.send_message(to, id, Copied { form: Form::Bcopy, len }, fill)
+        self.send_message(to, id, Form::Bcopy, len, fill)
     }
 
     fn am_zcopy<G: Gather>(
@@ -88,8 +150,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
 
     #[inline]
     fn put_short(&mut self, to: Endpoint, key: RemoteKey, bytes: &[u8]) -> Result<(), Error> {
-        let copied = Copied { form: Form::Short, len: bytes.len() };
-        self.send_put(to, &key, copied, move |into| concatenate(into, &[bytes]))
+        self.send_put(to, &key, Form::Short, bytes.len(), move |into| concatenate(into, &[bytes]))
     }
 
     #[inline]
@@ -100,7 +161,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
-        self.send_put(to, &key, Copied { form: Form::Bcopy, len }, fill)
+        self.send_put(to, &key, Form::Bcopy, len, fill)
     }
 
     fn put_zcopy<G: Gather>(
@@ -150,7 +211,6 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         self.send_zero_copy(from, ZeroCopy::Get { key: &key }, buffers)
     }
 
-    #[inline]
     fn atomic_post<W: Word>(
         &mut self,
         to: Endpoint,
@@ -160,7 +220,6 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         self.post_atomic(to, &key, atomic.into())
     }
 
-    #[inline]
     fn atomic_fetch<W: Word>(
         &mut self,
         to: Endpoint,
@@ -171,7 +230,12 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn flush(&mut self, endpoint: Endpoint) -> Result<Option<Completion>, Error> {
-        self.start_flush(endpoint)
+        let slot = self.connected(endpoint)?;
+        let is_idle = self.connections[slot].is_flushed() && !self.is_behind_queue(slot);
+        let token = if is_idle { None } else { Some(self.track_latest(slot, 1)?) };
+        self.count_flush(slot, is_idle);
+        self.acknowledge_all(slot);
+        Ok(token.map(Completion))
     }
 
     fn poll_flush(&mut self, endpoint: Endpoint) -> Result<bool, Error> {
@@ -192,18 +256,29 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         let connection = &mut self.connections[slot];
         connection.counters.fence += 1;
         if self.settings.fences {
-            connection.fence.raise();
-            connection.close_fast_path();
+            // Falling behind the iface's number makes a fence due on this endpoint alone.
+            connection.fence.seq = self.fence_seq.wrapping_sub(1);
         }
         Ok(())
     }
 
     fn check(&mut self, endpoint: Endpoint) -> Result<(), Error> {
-        self.connected(endpoint).map(|slot| self.owe(slot, Owed::MARKER))
+        self.connected(endpoint).map(|slot| self.send_control(slot, PendingControl::FLUSH))
     }
 
     fn pending_add(&mut self, endpoint: Endpoint, user_data: u64) -> Result<Pending, Error> {
-        self.enqueue(endpoint, user_data)
+        let slot = self.connected(endpoint)?;
+        let Some(token) = self.arbiter.push_user(slot, user_data) else {
+            return Err(self.refuse(slot, Resource::PendingRequests));
+        };
+        let connection = &mut self.connections[slot];
+        connection.counters.pending += 1;
+        connection.end_run();
+        // Behind others it changes nothing. If it is first, its turn finds out what it lacks.
+        if self.arbiter.queued(slot) == 1 {
+            self.schedule(slot);
+        }
+        Ok(Pending(token))
     }
 
     fn pending_remove(&mut self, request: Pending) -> Result<u64, Error> {
@@ -224,21 +299,33 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
 
     #[inline]
     fn take(&mut self, completion: Completion) -> Result<Option<Outcome<'_>>, Error> {
-        self.take_outcome(completion)
+        let has_ended = self.operation(completion)?.status.is_some();
+        Ok(if has_ended { self.claim(completion.0.slot()) } else { None })
     }
 
     fn abandon(&mut self, completion: Completion) -> Result<(), Error> {
-        self.abandon_outcome(completion)
+        if self.take(completion)?.is_none() {
+            let operation = self.operation(completion)?;
+            operation.abandoned = true;
+            operation.waker = None;
+            self.operations.invalidate(completion.0.slot());
+        }
+        Ok(())
     }
 
-    #[inline]
     fn set_user_data(&mut self, completion: Completion, user_data: u64) -> Result<(), Error> {
         self.operation(completion)?.user_data = user_data;
         Ok(())
     }
 
     fn set_waker(&mut self, completion: Completion, waker: &Waker) -> Result<(), Error> {
-        self.wake_on_end(completion, waker)
+        let operation = self.operation(completion)?;
+        match &mut operation.waker {
+            _ if operation.status.is_some() => waker.wake_by_ref(),
+            Some(stored) => stored.clone_from(waker),
+            vacant => *vacant = Some(waker.clone()),
+        }
+        Ok(())
     }
 
     fn kept(&self, message: Kept) -> Result<&[u8], Error> {

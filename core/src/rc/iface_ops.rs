@@ -7,11 +7,13 @@ use super::state::flow_control::SOFT_REQUEST;
 use crate::collections::Slot;
 use crate::device::{DeviceAddress, DeviceOps, RemoteAddress, Wakeups};
 use crate::memory::MemoryKind;
-use crate::ops::{Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer};
+use crate::ops::{
+    Endpoint, Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer,
+};
 use crate::{Buffer, Descriptor, Error, Instant, Resource, SetupError};
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
-    #[inline(always)]
+    #[inline]
     fn progress(&mut self, handler: &mut impl Handler<Self>) -> usize {
         // While receives are disabled every call is due, so a busy one need not ask.
         let receives = !self.timers.is_due() || self.tick();
@@ -46,7 +48,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         let mut is_done = true;
         for slot in self.connections.slots() {
             let connection = &self.connections[slot];
-            is_done &= match connection.status {
+            is_done &= match connection.status() {
                 Ok(()) => self.flush_step(slot),
                 Err(_) => connection.operations.is_empty(),
             };
@@ -58,7 +60,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
     fn fence_all(&mut self) {
         self.counters.fence += 1;
         if self.settings.fences {
-            self.fence_beat.advance();
+            self.fence_seq += 1;
         }
     }
 
@@ -72,17 +74,19 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         // A handler that unwound has skipped the refill.
         self.refill_if_due();
         let sends = self.enabled.contains(Progress::SEND);
-        if sends && (self.arbiter.is_promising() || self.is_cleanup_ready()) {
+        if sends && (self.arbiter.is_runnable() || self.is_cleanup_ready()) {
             return Err(Error::TryAgain(Resource::Events));
         }
-        // What the iface owes to its peers and its queues must go on, whatever the program wants.
-        let is_sending =
-            events.contains(Interest::SEND) || self.owing > 0 || self.arbiter.total_queued() > 0;
-        // Grants are arrivals too: a sender waits for them, and they take up receive buffers.
+        // Pending control traffic and pending requests must go on, whatever the program wants.
+        let is_sending = events.contains(Interest::SEND)
+            || self.pending_controls > 0
+            || self.arbiter.total_queued() > 0;
+        // Grants are receive completions too: a sender waits for them, and they take up receive
+        // buffers.
         let is_receiving = is_sending || events.contains(Interest::RECEIVE);
         let mut wakeups = Wakeups::empty();
         wakeups.set(Wakeups::SEND_COMPLETION, sends && is_sending);
-        wakeups.set(Wakeups::ARRIVAL, self.receives_enabled() && is_receiving);
+        wakeups.set(Wakeups::RECEIVE_COMPLETION, self.receives_enabled() && is_receiving);
         self.device.arm(wakeups)
     }
 
@@ -105,13 +109,13 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>) {
         self.tracer = tracer;
         self.plain_headers = if tracer.is_some() { 0 } else { SOFT_REQUEST };
-        self.connections.slots().for_each(|slot| self.connections[slot].close_fast_path());
+        self.connections.slots().for_each(|slot| self.connections[slot].end_run());
     }
 
     fn close(mut self, handler: &mut impl Handler<Self>) -> Result<(), SetupError> {
         let closed = self.shut_down(handler);
         for slot in self.connections.slots() {
-            let endpoint = self.connections[slot].handle();
+            let endpoint = Endpoint(self.connections[slot].token);
             self.purge(slot, |user_data| handler.on_purged(endpoint, user_data));
         }
         closed
@@ -125,7 +129,6 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         self.on_unhandled(message);
     }
 
-    #[inline]
     fn recent_time(&self, _: Internal) -> Instant {
         self.timers.now
     }
@@ -163,7 +166,7 @@ impl<D: DeviceOps> RcIface<D> {
         }
         events += self.dispatch(handler);
         self.sends_due = self.settings.poll_always
-            || self.arbiter.total_queued() + self.owing > 0
+            || self.arbiter.total_queued() + self.pending_controls > 0
             || !self.closing.is_empty();
         events
     }

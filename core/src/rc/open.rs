@@ -2,8 +2,8 @@
 
 use super::state::flow_control::SOFT_REQUEST;
 use super::state::{
-    Arbiter, Connection, Credits, FenceBeat, Horizon, Operations, Pinned, QpTable, ReceiveQueue,
-    Registry, Seq,
+    Arbiter, Connection, Credits, Operations, Pinned, QpTable, ReceiveQueue, Registry, Seq,
+    Watermark,
 };
 use super::{IfaceCounters, RcIface, Settings, Timers, settings};
 use crate::collections::{Pool, Queue};
@@ -44,7 +44,7 @@ impl<D: DeviceOps> RcIface<D> {
         clock: &'static dyn Clock,
     ) -> Result<Self, SetupError> {
         config.validate()?;
-        config.validate_for(&device.info())?;
+        settings::validate_for(config, &device.info())?;
         let arena = &mut Arena::new(storage, config.iface_storage_bytes())?;
         // An allocator is likely to give a closed iface's storage to the next.
         arena.salt = clock.now().as_nanos();
@@ -65,17 +65,17 @@ impl<D: DeviceOps> RcIface<D> {
             connections: Pool::new(arena, queues.qps)?,
             qp_table: QpTable::new(arena, queues.qps)?,
             closing: Queue::default(),
-            owing: 0,
+            pending_controls: 0,
             pinned,
             credits: Credits::new(config),
             send_buffers: Pool::new(arena, config.tx_buffers.into())?,
             operations: Operations::new(arena, config.max_completions.into())?,
             arbiter: Arbiter::new(arena, config)?,
             last_refusal: None,
-            fence_beat: FenceBeat::default(),
-            send_horizon: Horizon::new(queues.send_completions),
+            fence_seq: 0,
+            send_watermark: Watermark::new(queues.send_completions),
             receives: ReceiveQueue::new(arena, config, in_place)?,
-            receive_horizon: Horizon::new(queues.receive_depth),
+            receive_watermark: Watermark::new(queues.receive_depth),
             registry: Registry::new(arena, queues.registrations)?,
             timers: Timers::new(config, clock),
             tracer: None,
@@ -83,7 +83,7 @@ impl<D: DeviceOps> RcIface<D> {
             counters: IfaceCounters::default(),
         };
 
-        iface.enroll_pinned(config.segment_size as usize, in_place)?;
+        iface.register_pinned(config.segment_size as usize, in_place)?;
         iface.enable_progress(config.progress);
         Ok(iface)
     }
@@ -101,7 +101,7 @@ impl<D: DeviceOps> RcIface<D> {
         let closed = self.device.close();
         if let Err(error) = closed {
             for slot in self.registry.slots() {
-                core::mem::forget(self.registry[slot].anchor.take());
+                core::mem::forget(self.registry[slot].device_ref.take());
             }
             self.connections.slots().for_each(|slot| self.leak_in_flight(slot));
             // Last, since a logger may unwind.

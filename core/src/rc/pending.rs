@@ -2,31 +2,16 @@
 
 use super::RcIface;
 use super::state::{Request, Verdict};
+use crate::Resource;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::ops::{Context, Endpoint, Handler, Pending, Resume};
+use crate::ops::{Context, Endpoint, Handler, Resume};
 use crate::unwind::guarded;
-use crate::{Error, Resource};
 
 /// Requests that get somewhere in one pass: twice what one completion frees by default.
 const DISPATCH_BUDGET: usize = 128;
 
 impl<D: DeviceOps> RcIface<D> {
-    pub(super) fn enqueue(&mut self, endpoint: Endpoint, user_data: u64) -> Result<Pending, Error> {
-        let slot = self.connected(endpoint)?;
-        let Some(token) = self.arbiter.push_user(slot, user_data) else {
-            return Err(self.refuse(slot, Resource::PendingRequests));
-        };
-        let connection = &mut self.connections[slot];
-        connection.counters.pending += 1;
-        connection.close_fast_path();
-        // Behind others it changes nothing. If it is first, its turn finds out what it lacks.
-        if self.arbiter.queued(slot) == 1 {
-            self.schedule(slot);
-        }
-        Ok(Pending(token))
-    }
-
     pub(super) fn schedule(&mut self, slot: Slot) {
         self.arbiter.schedule(slot);
         self.sends_due = true;
@@ -40,7 +25,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Runs a pass of the arbiter, and returns how many requests got somewhere.
-    #[inline(always)]
+    #[inline]
     pub(super) fn dispatch(&mut self, handler: &mut impl Handler<Self>) -> usize {
         if self.arbiter.is_scheduled() { self.run_pass(handler) } else { 0 }
     }
@@ -51,7 +36,7 @@ impl<D: DeviceOps> RcIface<D> {
         self.arbiter.begin(DISPATCH_BUDGET);
         while let Some((slot, request)) = self.arbiter.offer() {
             let verdict = match request {
-                Request::Control if self.post_owed(slot) => Verdict::Remove,
+                Request::Control if self.post_pending_control(slot) => Verdict::Remove,
                 Request::Control => Verdict::Reschedule,
                 Request::User(user_data) => self.run(slot, user_data, handler),
             };
@@ -63,10 +48,10 @@ impl<D: DeviceOps> RcIface<D> {
 
     fn run(&mut self, slot: Slot, user_data: u64, handler: &mut impl Handler<Self>) -> Verdict {
         let connection = &self.connections[slot];
-        if connection.has_ended() {
+        if connection.error.is_some() {
             return Verdict::Deschedule;
         }
-        let endpoint = connection.handle();
+        let endpoint = Endpoint(connection.token);
         self.last_refusal = None;
         let resume = guarded(
             self,
@@ -86,7 +71,7 @@ impl<D: DeviceOps> RcIface<D> {
     fn end_interrupted_turn(&mut self, endpoint: Endpoint) {
         let exists = self.existing(endpoint).is_ok();
         self.arbiter.settle(if exists { Verdict::Reschedule } else { Verdict::Remove });
-        self.arbiter.encourage();
+        self.arbiter.mark_runnable();
     }
 
     /// How a blocked request waits for what it was last refused.
@@ -101,7 +86,7 @@ impl<D: DeviceOps> RcIface<D> {
             Some(Resource::SendBuffers) if connection.send_buffers_held > 0 => Verdict::Deschedule,
             Some(Resource::Completions) if connection.completions_held > 0 => Verdict::Deschedule,
             // Nobody can send. Control requests may be waiting behind this one, though.
-            Some(Resource::CqCredits) if self.owing == 0 => Verdict::Stop,
+            Some(Resource::CqCredits) if self.pending_controls == 0 => Verdict::Stop,
             _ => Verdict::Reschedule,
         }
     }

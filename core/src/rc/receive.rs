@@ -1,62 +1,54 @@
-//! Arrivals: flow control first, then the handler.
+//! Receive completions: flow control first, then the handler.
 
 use core::fmt;
 
 use super::RcIface;
-use super::state::Owed;
+use super::state::PendingControl;
 use super::state::flow_control::{GRANT, HARD_REQUEST, PURE_GRANT, SOFT_REQUEST};
 use crate::collections::Slot;
-use crate::device::{DeviceOps, QpNumber};
+use crate::device::{Arrival, DeviceOps};
 use crate::ops::{AmId, Context, Direction, Endpoint, Handler, Message, Progress, Trace};
 use crate::{Fault, LogLevel};
 
 impl<D: DeviceOps> RcIface<D> {
-    #[inline(always)]
     pub(super) fn receives_enabled(&self) -> bool {
         self.enabled.contains(Progress::RECEIVE)
     }
 
-    /// All the arrivals so far. The busy path counts a message only in `rx_am`, so the stored
-    /// `rx_completion` has just the others.
+    /// All the receive completions so far. The busy path counts a message only in `rx_am`, so the
+    /// stored `rx_completion` has just the others.
     pub(super) const fn arrivals(&self) -> u64 {
         self.counters.rx_am + self.counters.rx_completion
     }
 
-    /// Anything but a plain message from the same peer as the last. One call for all of these
-    /// leaves the caller's loop almost nothing to keep in registers.
-    #[inline(never)]
-    pub(super) fn on_other_arrival(
-        &mut self,
-        qp: QpNumber,
-        bytes: &[u8],
-        fault: Option<Fault>,
-        handler: &mut impl Handler<Self>,
-    ) {
-        let (Some((&header, payload)), Some(source)) =
-            (bytes.split_first(), self.qp_table.find(qp))
-        else {
-            return self.on_bad_arrival(qp, fault);
-        };
-        if header < self.plain_headers || self.inspect(source, header, payload) {
-            self.deliver(source, header, payload, handler);
-        }
-    }
-
+    /// Hands a message, whose first byte is its header, to the handler.
     #[inline(always)]
-    pub(super) fn deliver(
+    pub(super) fn on_arrival(
         &mut self,
-        source: Endpoint,
-        header: u8,
-        payload: &[u8],
+        arrival: &Arrival,
+        bytes: &[u8],
         handler: &mut impl Handler<Self>,
     ) {
+        let source = match arrival.slot {
+            Some(slot) => {
+                self.connections.at(slot.index()).map(|connection| Endpoint(connection.token))
+            }
+            None => self.qp_table.find(arrival.qp),
+        };
+        let (Some((&header, payload)), Some(source)) = (bytes.split_first(), source) else {
+            return self.on_bad_arrival(source, arrival.fault);
+        };
+        if header >= self.plain_headers && !self.inspect(source, header, payload) {
+            return;
+        }
         self.counters.rx_am += 1;
         self.counters.rx_am_bytes += payload.len() as u64;
         let message = Message { source, id: AmId::from_low_bits(header), payload };
         handler.on_message(&mut Context::new(self), message);
     }
 
-    /// Acts on an arrival's flow-control bits and traces it. Returns whether it is a message.
+    /// Acts on a receive completion's flow-control bits and traces it. Returns whether it is a
+    /// message.
     #[cold]
     fn inspect(&mut self, source: Endpoint, header: u8, payload: &[u8]) -> bool {
         if let Ok(slot) = self.connected(source) {
@@ -72,14 +64,14 @@ impl<D: DeviceOps> RcIface<D> {
 
     fn on_flow_control(&mut self, slot: Slot, bits: u8) {
         let connection = &mut self.connections[slot];
-        connection.close_fast_path();
+        connection.end_run();
         let counters = &mut connection.counters;
         if bits & GRANT != 0 {
             match bits {
                 PURE_GRANT => counters.fc_rx_pure_grant += 1,
                 _ => counters.fc_rx_grant += 1,
             }
-            connection.flow.granted(self.settings.window, counters.am);
+            connection.window.granted(self.settings.window);
             connection.sweeps_blocked = 0;
             self.arbiter.schedule(slot);
             self.sends_due = true;
@@ -89,18 +81,18 @@ impl<D: DeviceOps> RcIface<D> {
         }
         if bits & HARD_REQUEST != 0 {
             counters.fc_rx_hard_request += 1;
-            self.owe(slot, Owed::GRANT);
+            self.send_control(slot, PendingControl::GRANT);
         } else if bits & SOFT_REQUEST != 0 {
             counters.fc_rx_soft_request += 1;
-            connection.flow.grant_owed = true;
+            connection.window.grant_pending = true;
         }
     }
 
     /// A failed receive, an empty message, or one for a QP that is gone.
     #[cold]
-    fn on_bad_arrival(&mut self, qp: QpNumber, fault: Option<Fault>) {
+    fn on_bad_arrival(&mut self, source: Option<Endpoint>, fault: Option<Fault>) {
         self.counters.rx_completion += 1;
-        if let Some(endpoint) = self.qp_table.find(qp) {
+        if let Some(endpoint) = source {
             self.fail(endpoint.0.slot(), fault.unwrap_or(Fault::Protocol));
         }
     }

@@ -2,10 +2,11 @@
 
 use super::state::Share;
 use super::state::flow_control::Policy;
+use crate::config::within;
 use crate::device::{DeviceFeatures, DeviceInfo};
 use crate::memory::MAX_GATHER;
 use crate::ops::{Capabilities, Operations};
-use crate::{Config, FenceMode, FlushMode, LogLevel, Mtu};
+use crate::{Config, FenceMode, FlushMode, LogLevel, Mtu, SetupError, SetupErrorKind};
 
 /// Short operations take this much even from a device that inlines less, through a send buffer.
 const MIN_SHORT: usize = 64;
@@ -14,7 +15,9 @@ const MIN_SHORT: usize = 64;
 pub struct Settings {
     pub share: Share,
     pub window: Policy,
+    /// Messages keep within a window. A device that completes on post pushes back instead.
     pub fc_enable: bool,
+    pub completes_on_post: bool,
     pub segment_size: u32,
     pub max_inline: usize,
     pub send_queue_len: u16,
@@ -25,8 +28,8 @@ pub struct Settings {
     pub fences: bool,
     /// The device waits at a fence, so the iface need not.
     pub device_fences: bool,
-    /// Markers are empty writes, not grants.
-    pub write_markers: bool,
+    /// Flush WRs are empty writes, not grants.
+    pub flushes_by_write: bool,
     pub big_endian_replies: bool,
     pub mtu: Mtu,
     pub read_depth: u8,
@@ -35,10 +38,12 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(config: &Config, device: &DeviceInfo) -> Self {
+        let completes_on_post = device.features.contains(DeviceFeatures::COMPLETES_ON_POST);
         Self {
             share: Share::new(config),
             window: Policy::new(config),
-            fc_enable: config.fc_enable,
+            fc_enable: config.fc_enable && !completes_on_post,
+            completes_on_post,
             segment_size: config.segment_size,
             max_inline: device.max_inline.min(config.segment_size) as usize,
             send_queue_len: config.tx_queue_len,
@@ -48,7 +53,7 @@ impl Settings {
             poll_always: config.tx_poll_always,
             fences: config.fence_mode != FenceMode::None,
             device_fences: !device.features.contains(DeviceFeatures::NO_FENCE),
-            write_markers: config.flush_mode != FlushMode::Grant
+            flushes_by_write: config.flush_mode != FlushMode::Grant
                 && device.features.contains(DeviceFeatures::EMPTY_WRITE),
             big_endian_replies: device.features.contains(DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY),
             mtu: config.path_mtu.unwrap_or(device.mtu),
@@ -66,7 +71,7 @@ pub fn capabilities(
 ) -> Capabilities {
     let has = |feature| device.features.contains(feature);
     let (put, get) = (has(DeviceFeatures::WRITE), has(DeviceFeatures::READ));
-    // The header takes a span of its own.
+    // The header takes an SGE of its own.
     let am_zcopy = device.max_spans > 1;
     let mut operations = Operations::empty();
     operations.set(Operations::AM_ZCOPY, am_zcopy);
@@ -98,7 +103,38 @@ pub fn capabilities(
         max_get_zcopy: only(get, get_zcopy as usize),
         max_gather: only(put || get, gather.min(device.max_spans.into())),
         max_endpoints: config.max_endpoints.into(),
-        has_lingering_puts: has(DeviceFeatures::LINGERING_WRITES),
+        has_irrevocable_puts: has(DeviceFeatures::IRREVOCABLE_WRITES),
         performance: device.performance,
     }
+}
+
+/// Refuses what `device` would otherwise have to ignore.
+pub fn validate_for(config: &Config, device: &DeviceInfo) -> Result<(), SetupError> {
+    const NO_DEVX: &str = "only mlx5's DEVX interface can apply it; leave it at its default";
+    const NOT_HERE: &str = "this device cannot apply it; leave it at its default";
+    use DeviceFeatures as Has;
+    let demands = [
+        ("ooo_rw", config.ooo_rw, Has::DEVX, NO_DEVX),
+        ("log_ack_req_freq", config.log_ack_req_freq.is_some(), Has::DEVX, NO_DEVX),
+        ("exp_backoff", config.exp_backoff != 0, Has::DEVX, NO_DEVX),
+        ("tx_inline_resp", config.tx_inline_resp.is_some(), Has::DEVX, NO_DEVX),
+        ("rx_inline", config.rx_inline.is_some(), Has::DEVX, NO_DEVX),
+        ("relaxed_ordering", config.relaxed_ordering, Has::RELAXED_ORDERING, NOT_HERE),
+        ("flush_mode", config.flush_mode == FlushMode::EmptyWrite, Has::EMPTY_WRITE, NOT_HERE),
+        ("gid_index", config.gid_index.is_some(), Has::ROUTING, NOT_HERE),
+        ("pkey", config.pkey.is_some(), Has::ROUTING, NOT_HERE),
+        ("service_level", config.service_level.is_some(), Has::ROUTING, NOT_HERE),
+        ("traffic_class", config.traffic_class.is_some(), Has::ROUTING, NOT_HERE),
+        ("hop_limit", config.hop_limit != Config::new().hop_limit, Has::ROUTING, NOT_HERE),
+    ];
+    for (name, demanded, feature, remedy) in demands {
+        if demanded && !device.features.contains(feature) {
+            return Err(SetupError::new(SetupErrorKind::Unsupported, name, remedy));
+        }
+    }
+    let read_depth = config.max_rd_atomic.unwrap_or(0);
+    within("max_rd_atomic", read_depth.into(), 0, device.max_read_depth.into())?;
+    within("segment_size", config.segment_size.into(), 0, device.max_message.into())?;
+    let mtu = config.path_mtu.unwrap_or(device.mtu);
+    within("path_mtu", mtu.bytes() as u64, 0, device.mtu.bytes() as u64)
 }

@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use super::RcIface;
-use super::state::Owed;
+use super::state::PendingControl;
 use crate::collections::Slot;
 use crate::device::{DeviceEvent, DeviceOps};
 use crate::{Clock, Config, Fault, Instant, LogLevel, Resource};
@@ -58,7 +58,7 @@ impl Timers {
     }
 
     /// Counts a call of `progress`, and returns whether it should read the clock.
-    #[inline(always)]
+    #[inline]
     pub const fn is_due(&mut self) -> bool {
         self.countdown = self.countdown.wrapping_sub(1);
         self.countdown == 0
@@ -119,7 +119,7 @@ impl<D: DeviceOps> RcIface<D> {
     fn sweep_from(&mut self, cursor: Slot) {
         let mut budget = SWEEP_BUDGET;
         for slot in self.connections.slots().skip(cursor.index()) {
-            if self.connections[slot].status.is_err() {
+            if !self.connections[slot].is_connected {
                 self.retry_if_stuck(slot);
                 continue;
             } else if budget == 0 {
@@ -135,7 +135,7 @@ impl<D: DeviceOps> RcIface<D> {
         let connection = &mut self.connections[slot];
         let is_awaiting = connection.outstanding() > connection.unsignaled();
         let is_blocked =
-            core::mem::take(&mut connection.device_full) || connection.window().is_closed();
+            core::mem::take(&mut connection.device_full) || connection.window.is_closed();
         let count = |sweeps: u32, goes_on| if goes_on { sweeps.saturating_add(1) } else { 0 };
         connection.sweeps_unanswered = count(connection.sweeps_unanswered, is_awaiting);
         connection.sweeps_blocked = count(connection.sweeps_blocked, is_blocked);
@@ -146,7 +146,7 @@ impl<D: DeviceOps> RcIface<D> {
         } else if !is_awaiting && (self.timers.keepalive || connection.unsignaled() > 0) {
             // An awaited completion is as good as a probe: it comes back, or it fails.
             let was_flushed = connection.is_flushed();
-            self.owe(slot, Owed::MARKER);
+            self.send_control(slot, PendingControl::FLUSH);
             let connection = &mut self.connections[slot];
             connection.is_probing = was_flushed && connection.outstanding() > 0;
         }

@@ -119,7 +119,7 @@ fn a_flush_finishes_when_its_marker_is_a_grant(rig: &Rig) {
         let flush = p.a.flush(p.ab).unwrap().unwrap();
         assert_eq!(p.finish(flush).status, Ok(()));
         let tally = p.a.device().tally();
-        assert_eq!((tally.works, tally.sends), (2, sends));
+        assert_eq!((tally.work_requests, tally.sends), (2, sends));
         p.settle();
         // The grant reaches no handler.
         p.deliver_in_order(1);
@@ -128,6 +128,7 @@ fn a_flush_finishes_when_its_marker_is_a_grant(rig: &Rig) {
 
 /// UCX refuses a flush in each of these states. Here each endpoint has a work in reserve.
 fn a_flush_needs_no_room_in_any_queue(rig: &Rig) {
+    rig.account_for_messages();
     let shortages = [
         config(|c| c.fc_window = 8),
         config(|c| c.tx_queue_len = 8),

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rclink::device::DeviceOps;
 use rclink::{Config, Descriptor, Mtu};
-use rclink_loopback::{Bell, Fabric, Loopback};
+use rclink_loopback::{Fabric, Loopback, Notifier};
 use rclink_roce::{Ethernet, Roce};
+use rclink_shm::Shm;
 use rclink_tests::backend::switch::{Faults, Jack, Switch};
 use rclink_tests::dice::Dice;
 
@@ -24,7 +25,7 @@ impl Flag {
     }
 }
 
-impl Bell for Flag {
+impl Notifier for Flag {
     fn descriptor(&self) -> Descriptor {
         Descriptor::new(-1)
     }
@@ -43,6 +44,10 @@ pub trait Network: Sized {
     const RUN: Count;
     /// A device answers its peers while its own worker makes no progress.
     const RUNS_ALONE: bool;
+    /// A device that has an event descriptor raises its [`Flag`], so its worker may sleep.
+    const RAISES_FLAG: bool = true;
+    /// Its devices take receive buffers from their iface.
+    const POSTS_RECEIVES: bool = true;
 
     /// The network that every worker is on, and the one for further ifaces.
     fn draw(dice: &mut Dice) -> [Self; 2];
@@ -82,7 +87,7 @@ impl Network for Fabric {
         let mut port = Loopback::new(self, config, storage).unwrap();
         port.set_reordering(dice.one_in(2));
         if let Some(bell) = bell {
-            port.set_bell(bell).unwrap();
+            port.set_notifier(bell).unwrap();
         }
         port
     }
@@ -132,4 +137,26 @@ impl Network for Switch {
         tally.add(Count::OutOfSequence, counters.out_of_sequence);
         tally.add(Count::Timeout, counters.timeouts);
     }
+}
+
+/// Shared memory, on which the iface neither numbers nor flow-controls most messages.
+pub struct Host;
+
+impl Network for Host {
+    type Device = Shm;
+    const RUN: Count = Count::ShmRun;
+    const RAISES_FLAG: bool = false;
+    const POSTS_RECEIVES: bool = false;
+    const RUNS_ALONE: bool = false;
+
+    fn draw(_: &mut Dice) -> [Self; 2] {
+        [Self, Self]
+    }
+
+    fn plug(&self, _: &Config, _: Option<Flag>, dice: &mut Dice) -> Shm {
+        let device = Shm::new().unwrap();
+        if dice.one_in(2) { device.without_kernel_copies() } else { device }
+    }
+
+    fn count(_: &Shm, _: &mut Tally) {}
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rclink::prelude::*;
 use rclink::proto::{MemoryKind, Operation, Selector};
 use rclink::{Access, Buffer, Region, RegionKey, Request, Returned, Tag};
-use rclink_host::{AllocMethod, Allocator, Backend, Worker};
+use rclink_host::{AllocMethod, Allocator, Worker};
 
 use super::control::Card;
 use super::link::{Joined, Link, Side};
@@ -134,26 +134,18 @@ impl End {
         self.plan.window.map_or(fitting, usize::from)
     }
 
-    fn is_on_shm(&self) -> bool {
-        self.worker.ifaces()[0]
-            .capabilities()
-            .backend
-            .parse()
-            .is_ok_and(|backend: Backend| backend == Backend::Shm)
-    }
-
     fn peer_key(&self) -> Result<RegionKey> {
         self.key.context("the peer sent no key to its memory")
     }
 
     /// Makes progress, and says whether there was any to make.
-    #[inline(always)]
+    #[inline]
     fn progress(&mut self) -> bool {
         self.worker.progress() > 0
     }
 
     /// Makes progress until `poll` gives something.
-    #[inline(always)]
+    #[inline]
     fn wait_for<T>(
         &mut self,
         peer: &mut impl Peer,
@@ -175,7 +167,7 @@ impl End {
     }
 
     /// Makes progress until `done` is true.
-    #[inline(always)]
+    #[inline]
     fn wait_until(
         &mut self,
         peer: &mut impl Peer,
@@ -185,7 +177,7 @@ impl End {
     }
 
     /// Waits for a request to succeed, and returns its data.
-    #[inline(always)]
+    #[inline]
     fn finish<T: Returned>(&mut self, request: Request<T>, peer: &mut impl Peer) -> Result<T> {
         Ok(self.wait_for(peer, |end| Ok(end.worker.take(request)?))?.into_result()?)
     }

@@ -16,12 +16,12 @@ fn reverse_word(bytes: &mut [u8]) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    #[inline(always)]
+    #[inline]
     pub(in crate::rc) fn poll_receives(&mut self, handler: &mut impl Handler<Self>) -> usize {
         let mut arrivals = 0;
         loop {
             let Some(arrival) = self.device.poll_receive() else {
-                self.receive_horizon.saw_empty();
+                self.receive_watermark.saw_empty();
                 break;
             };
             arrivals += 1;
@@ -32,20 +32,8 @@ impl<D: DeviceOps> RcIface<D> {
             // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or
             // closed, or a QP is destroyed, and a `Context` can do none of those.
             let bytes = unsafe { arrival.bytes.as_ref() };
-            if let Some((&header, payload)) = bytes.split_first()
-                && let Some(source) = self.qp_table.latest(arrival.qp)
-                && header < self.plain_headers
-            {
-                self.deliver(source, header, payload, handler);
-            } else {
-                self.on_other_arrival(arrival.qp, bytes, arrival.fault, handler);
-            }
-            if !arrival.more {
-                break;
-            }
-            // A lone message is the one whose latency shows.
-            core::hint::cold_path();
-            if arrivals >= self.settings.rx_max_poll {
+            self.on_arrival(&arrival, bytes, handler);
+            if !arrival.more || arrivals >= self.settings.rx_max_poll {
                 break;
             }
         }
@@ -90,7 +78,7 @@ impl<D: DeviceOps> RcIface<D> {
         } else {
             self.operations.remove(slot);
         }
-        self.arbiter.encourage();
+        self.arbiter.mark_runnable();
         // SAFETY: the work has ended, and nothing can reuse its memory while `self` is borrowed.
         Some(Outcome { status, user_data, fetched: unsafe { self.pinned.bytes(fetched) }, buffers })
     }

@@ -1,14 +1,15 @@
 //! Posting work.
 //!
-//! Every data operation checks its arguments, is [admitted](RcIface::admit), is posted, and only
-//! then changes any count, so a refusal leaves nothing half done.
+//! A data operation checks its arguments, is [admitted](RcIface::admit) and is posted. It takes
+//! its credits and is counted only once the device has accepted it, so a refusal has nothing to
+//! undo.
 
 mod control;
 mod copied;
 mod fetch;
 mod zero_copy;
 
-pub(super) use copied::{Copied, Form};
+pub(super) use copied::Form;
 pub(super) use zero_copy::ZeroCopy;
 
 use super::RcIface;
@@ -22,7 +23,7 @@ use crate::{Access, Error, Resource};
 /// What a data operation takes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Needs {
-    pub works: u16,
+    pub wrs: u16,
     pub window: bool,
     pub send_buffer: bool,
     pub completions: usize,
@@ -30,8 +31,8 @@ pub(super) struct Needs {
 }
 
 impl Needs {
-    const ONE_WORK: Self =
-        Self { works: 1, window: false, send_buffer: false, completions: 0, get: false };
+    const ONE_WR: Self =
+        Self { wrs: 1, window: false, send_buffer: false, completions: 0, get: false };
 }
 
 #[inline]
@@ -40,7 +41,6 @@ fn check_len(len: usize, limit: usize) -> Result<(), Error> {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    #[inline]
     fn require(&self, operation: Operations) -> Result<(), Error> {
         self.capabilities.operations.contains(operation).then_some(()).ok_or(Error::Unsupported)
     }
@@ -55,23 +55,16 @@ impl<D: DeviceOps> RcIface<D> {
         let buffers_are_scarce = buffers.available() <= buffers.capacity() / 2 + 1;
         let signal = needs.completions > 0
             || (needs.send_buffer && buffers_are_scarce)
-            || self.must_signal(slot, needs.works);
-        let connection = &mut self.connections[slot];
-        if connection.fence.beat != self.fence_beat {
-            // Only the old beat kept the fast path shut, and this work may yet not be posted.
-            connection.close_fast_path();
-            connection.fence.follow(self.fence_beat);
-        }
-        let fence = &mut connection.fence;
-        if fence.holds_next && !self.settings.device_fences {
-            if fence.last_fetch.is_some() {
-                return Err(self.refuse(slot, Resource::Fence));
-            }
-            fence.holds_next = false;
+            || self.must_signal(slot, needs.wrs);
+        let fence = &mut self.connections[slot].fence;
+        let is_fenced = fence.is_due(self.fence_seq);
+        fence.orders_put |= is_fenced;
+        if is_fenced && !self.settings.device_fences && fence.last_fetch.is_some() {
+            return Err(self.refuse(slot, Resource::Fence));
         }
         let mut flags = WorkFlags::empty();
         flags.set(WorkFlags::SIGNALED, signal);
-        flags.set(WorkFlags::FENCE, fence.holds_next);
+        flags.set(WorkFlags::FENCE, is_fenced && self.settings.device_fences);
         flags.set(WorkFlags::SOLICITED, needs.window);
         Ok(flags)
     }
@@ -84,9 +77,9 @@ impl<D: DeviceOps> RcIface<D> {
             Some(Resource::QueuedRequests)
         } else if self.credits.lacks_reads(connection.reads_held, needs.get, share) {
             Some(Resource::ReadCredits)
-        } else if let Some(resource) = self.queue_shortage(slot, needs.works) {
+        } else if let Some(resource) = self.queue_shortage(slot, needs.wrs) {
             Some(resource)
-        } else if needs.window && connection.window().is_closed() {
+        } else if needs.window && connection.window.is_closed() {
             Some(Resource::Window)
         } else if needs.send_buffer && !share.allows(connection.send_buffers_held, 1, buffers) {
             Some(Resource::SendBuffers)
@@ -100,27 +93,24 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Whether sending now would overtake a pending request.
-    #[inline]
-    fn is_behind_queue(&self, slot: Slot) -> bool {
+    pub(super) fn is_behind_queue(&self, slot: Slot) -> bool {
         self.arbiter.queued(slot) > 0 && !self.arbiter.is_running(slot)
     }
 
-    /// What is missing for `works` more in the device's queues, not counting the reserve.
-    #[inline]
-    fn queue_shortage(&self, slot: Slot, works: u16) -> Option<Resource> {
+    /// What is missing for `wrs` more in the device's queues, not counting the reserve.
+    fn queue_shortage(&self, slot: Slot, wrs: u16) -> Option<Resource> {
         let outstanding = self.connections[slot].unreserved();
-        if outstanding + works > self.settings.send_queue_len {
+        if outstanding + wrs > self.settings.send_queue_len {
             Some(Resource::SendQueue)
-        } else if !self.settings.share.allows(outstanding, works.into(), self.credits.free_cq()) {
+        } else if !self.settings.share.allows(outstanding, wrs.into(), self.credits.cq as usize) {
             Some(Resource::CqCredits)
         } else {
             None
         }
     }
 
-    #[inline]
-    fn must_signal(&self, slot: Slot, works: u16) -> bool {
-        self.connections[slot].needs_signal(works, &self.settings) || self.credits.is_scarce(works)
+    fn must_signal(&self, slot: Slot, wrs: u16) -> bool {
+        self.connections[slot].needs_signal(wrs, &self.settings) || self.credits.is_scarce(wrs)
     }
 
     /// Counts a refusal, and sees to it that what is missing will come back.
@@ -156,42 +146,43 @@ impl<D: DeviceOps> RcIface<D> {
             PostError::Full => {
                 let connection = &mut self.connections[slot];
                 connection.device_full = true;
-                connection.close_fast_path();
+                connection.end_run();
                 self.refuse(slot, Resource::Device)
             }
             PostError::Failed(fault) => self.fail(slot, fault),
         }
     }
 
-    #[inline]
-    pub(super) fn posted_data(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
-        self.connections[slot].record_data();
-        self.posted(slot, works, flags)
+    /// As [`posted`](Self::posted), for data: that satisfies a fence, and shows there is no stall.
+    pub(super) fn posted_data(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
+        let connection = &mut self.connections[slot];
+        connection.fence.seq = self.fence_seq;
+        connection.device_full = false;
+        if !connection.window.is_closed() {
+            connection.sweeps_blocked = 0;
+        }
+        self.posted(slot, wrs, flags)
     }
 
-    /// Accounts for works that the device has taken, and returns the number of the last.
-    #[inline]
-    fn posted(&mut self, slot: Slot, works: u16, flags: WorkFlags) -> Seq {
-        self.credits.take_cq(works);
+    /// Accounts for work requests that the device has taken, and returns the number of the last.
+    fn posted(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
+        self.credits.cq -= i32::from(wrs);
         let connection = &mut self.connections[slot];
-        self.sends_due |= connection.record_works(works, flags, &self.settings);
+        self.sends_due |= connection.record_posted(wrs, flags, &self.settings);
         connection.posted
     }
 
     /// The first byte of the endpoint's next message.
-    #[inline]
     pub(super) fn am_header(&self, slot: Slot, id: AmId) -> u8 {
-        id.get() | self.connections[slot].window().next_bits(self.settings.window)
+        id.get() | self.connections[slot].window.next_bits(self.settings.window)
     }
 
-    #[inline]
     fn check_put(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
         self.require(Operations::PUT)?;
         check_len(len, limit)?;
         Ok(key.permit(Access::WRITE, len)?)
     }
 
-    #[inline]
     fn check_get(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
         self.require(Operations::GET)?;
         check_len(len, limit)?;
@@ -199,12 +190,10 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Where an admitted put goes.
-    #[inline]
     pub(super) fn put_target(&self, slot: Slot, key: &RemoteKey) -> RemoteAddress {
         key.target(self.connections[slot].fence.orders_put)
     }
 
-    #[inline]
     fn sent_put(&mut self, slot: Slot) {
         let connection = &mut self.connections[slot];
         connection.fence.orders_put = false;
@@ -213,7 +202,6 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// Runs `post` for a new operation that was admitted with `entries` completions, and queues
     /// the operation to end with the work that it returns.
-    #[inline]
     pub(super) fn track(
         &mut self,
         slot: Slot,

@@ -1,22 +1,21 @@
 //! The state of one endpoint.
 
 use super::counters::EndpointCounters;
-use super::flow_control::{Flow, GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
+use super::flow_control::{GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
 use super::{Fence, Mark, Seq};
 use crate::collections::{Queue, Token};
-use crate::device::{QpIdentity, WorkFlags, WorkId};
-use crate::ops::Endpoint;
+use crate::device::{QpIdentity, WorkFlags};
 use crate::rc::Settings;
 use crate::{Error, Invalid};
 
 flags! {
-    /// Control traffic that could not be posted yet. These bits are the pool of internal
-    /// requests: repeats merge, so it cannot run out.
-    pub struct Owed: u8 {
+    /// Control traffic that could not be posted yet. It is a set of bits and not a queue, so
+    /// repeated requests merge and it can never be full.
+    pub struct PendingControl: u8 {
         /// A pure grant.
         const GRANT = 1 << 0;
-        /// Any signalled work, whose completion acknowledges all before it.
-        const MARKER = 1 << 1;
+        /// Any signalled work request, whose completion acknowledges all before it.
+        const FLUSH = 1 << 1;
     }
 }
 
@@ -28,9 +27,9 @@ pub enum Cleanup {
     NotBegun,
     /// The QP is in its error state, and may still hold receive buffers.
     Stopped,
-    /// Its last arrivals were queued by the mark. After them, its number is safe to reuse.
+    /// Its number is safe to reuse once the receive CQ has been polled past the mark.
     Drained(Mark),
-    /// The QP is destroyed. Its last completions, queued by the mark, still take up room.
+    /// The QP is destroyed. Its credits come back once the send CQ has been polled past the mark.
     Destroyed(Mark),
     /// Everything is back.
     Done,
@@ -38,28 +37,37 @@ pub enum Cleanup {
     Stuck,
 }
 
-#[derive(Debug)]
+/// Inline active messages that have been admitted in advance, because none of them needs a signal
+/// or flow-control bits, or has anything to wait for. Any other post ends the run, and so do a
+/// refusal, a pending request, flow-control bits from the peer, and the end of the endpoint.
+///
+/// On a device that completes on post, the messages of a run are not numbered and take no credits.
+/// The unsignalled work request that began the run stands for them all: while it is outstanding,
+/// flush and keepalive post a signalled one behind the run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Run {
+    /// The longest message, with its first byte. It is zero outside a run.
+    pub max_len: u32,
+    /// The last work request of a run that is numbered.
+    pub last: Seq,
+}
+
+#[derive(Debug, Default)]
 // With the small fields first, a microcontroller reaches them by its short instructions.
 #[cfg_attr(target_os = "none", repr(C))]
 pub struct Connection {
-    /// The last work that can be an active message on the fast path: inline, unsignalled, with no
-    /// flow-control bits and nothing to wait behind. Whatever could change that closes the path,
-    /// and the next message works it out again.
-    pub fast_until: Seq,
-    /// The longest message for the fast path, with its first byte.
-    pub fast_len: u32,
-    /// The endpoint's handle, as the high bits of a work id.
-    pub handle_bits: u64,
+    pub run: Run,
+    pub token: Token,
 
     pub posted: Seq,
     pub last_signaled: Seq,
     pub completed: Seq,
-    /// The work in flight that uses the slot kept for control traffic. It takes no CQ credit.
+    /// The WR in flight that uses the slot kept for control traffic. It takes no CQ credit.
     pub reserved: Option<Seq>,
-    /// Its oldest work in flight is a keepalive probe, which no flush need wait for.
+    /// Its oldest work request in flight is a keepalive probe, which no flush need wait for.
     pub is_probing: bool,
-    pub owed: Owed,
-    pub flow: Flow,
+    pub control: PendingControl,
+    pub window: Window,
     pub fence: Fence,
 
     /// Its operations, in the order in which they end.
@@ -71,7 +79,9 @@ pub struct Connection {
     /// The bytes of its gets in flight.
     pub reads_held: i64,
 
-    pub status: Result<(), Error>,
+    pub is_connected: bool,
+    /// What ended it.
+    pub error: Option<Error>,
     pub qp: QpIdentity,
     /// The smaller of the two sides' segment sizes.
     pub segment_size: u32,
@@ -89,50 +99,14 @@ pub struct Connection {
     pub counters: EndpointCounters,
 }
 
-impl Default for Connection {
-    fn default() -> Self {
-        Self {
-            fast_until: Seq::default(),
-            fast_len: 0,
-            handle_bits: 0,
-            posted: Seq::default(),
-            last_signaled: Seq::default(),
-            completed: Seq::default(),
-            reserved: None,
-            is_probing: false,
-            owed: Owed::empty(),
-            flow: Flow::default(),
-            fence: Fence::default(),
-            operations: Queue::default(),
-            send_buffers: Queue::default(),
-            completions_held: 0,
-            send_buffers_held: 0,
-            reads_held: 0,
-            status: Err(Invalid::NotConnected.into()),
-            qp: QpIdentity::default(),
-            segment_size: 0,
-            cleanup: Cleanup::NotBegun,
-            failure_unreported: false,
-            sweeps_unanswered: 0,
-            sweeps_blocked: 0,
-            device_full: false,
-            counters: EndpointCounters::default(),
-        }
-    }
-}
-
 impl Connection {
-    pub const fn handle(&self) -> Endpoint {
-        Endpoint(Token::from_bits(self.handle_bits))
+    /// `Ok` while it is connected and has not ended.
+    pub fn status(&self) -> Result<(), Error> {
+        let error = self.error.unwrap_or(Invalid::NotConnected.into());
+        if self.is_connected { Ok(()) } else { Err(error) }
     }
 
-    #[inline(always)]
-    pub const fn work_id(&self, seq: Seq) -> WorkId {
-        seq.work_id(self.handle_bits)
-    }
-
-    /// Works posted, and not known to have completed.
-    #[inline]
+    /// Work requests posted, and not known to have completed.
     pub fn outstanding(&self) -> u16 {
         self.posted - self.completed
     }
@@ -144,49 +118,41 @@ impl Connection {
     }
 
     /// Whether a flush has nothing to wait for. An empty put or get may be waiting with no work
-    /// outstanding, for a marker that is owed.
+    /// outstanding, for a flush WR that is pending.
     pub fn is_flushed(&self) -> bool {
-        self.outstanding() == u16::from(self.is_probing) && !self.owed.contains(Owed::MARKER)
+        self.outstanding() == u16::from(self.is_probing)
+            && !self.control.contains(PendingControl::FLUSH)
     }
 
-    /// Notes that the works up to `last` have ended, and returns the CQ credits that they held.
+    /// Notes that the WRs up to `last` have ended, and returns the CQ credits that they held.
     #[inline]
     pub fn record_completion(&mut self, last: Seq) -> u16 {
-        let works = last - core::mem::replace(&mut self.completed, last);
+        let wrs = last - core::mem::replace(&mut self.completed, last);
         self.fence.last_fetch.take_if(|seq| seq.is_up_to(last));
-        (self.sweeps_unanswered, self.is_probing) = (0, false);
-        works - u16::from(self.reserved.take_if(|seq| seq.is_up_to(last)).is_some())
+        self.sweeps_unanswered = 0;
+        self.is_probing = false;
+        wrs - u16::from(self.reserved.take_if(|seq| seq.is_up_to(last)).is_some())
     }
 
-    /// The works at the end that no completion is coming for.
-    #[inline]
+    /// The work requests at the end that no completion is coming for.
     pub fn unsignaled(&self) -> u16 {
         self.posted - self.last_signaled
     }
 
-    /// Whether `works` more would make too long a run with no completion, or fill the queue.
+    /// Whether `wrs` more would make too long a run with no completion, or fill the
+    /// queue.
     #[inline]
-    pub fn needs_signal(&self, works: u16, settings: &Settings) -> bool {
-        self.unsignaled() + works > settings.moderation
-            || self.outstanding() + works >= settings.send_queue_len
+    pub fn needs_signal(&self, wrs: u16, settings: &Settings) -> bool {
+        self.unsignaled() + wrs > settings.moderation
+            || self.outstanding() + wrs >= settings.send_queue_len
     }
 
-    /// Notes that the device has taken data, ahead of [`record_works`](Self::record_works).
+    /// Counts work requests that the device has taken. Returns whether their completion is urgent,
+    /// so as to get slots back before they run out, even while messages keep arriving.
     #[inline]
-    pub const fn record_data(&mut self) {
-        self.fence.holds_next = false;
-        self.device_full = false;
-        if !self.window().is_closed() {
-            self.sweeps_blocked = 0;
-        }
-    }
-
-    /// Counts works that the device has taken. Returns whether their completion is urgent, so as
-    /// to get slots back before they run out, even while messages keep arriving.
-    #[inline]
-    pub fn record_works(&mut self, works: u16, flags: WorkFlags, settings: &Settings) -> bool {
-        self.posted = self.posted + works;
-        self.close_fast_path();
+    pub fn record_posted(&mut self, wrs: u16, flags: WorkFlags, settings: &Settings) -> bool {
+        self.posted = self.posted + wrs;
+        self.end_run();
         let is_signaled = flags.contains(WorkFlags::SIGNALED);
         if is_signaled {
             self.last_signaled = self.posted;
@@ -197,7 +163,8 @@ impl Connection {
     /// Counts a message that was sent with this first byte.
     #[inline]
     pub fn record_message(&mut self, header: u8) {
-        self.flow.grant_owed = false;
+        self.window.grant_pending = false;
+        self.window.take_credit();
         let counters = &mut self.counters;
         counters.am += 1;
         if header >= SOFT_REQUEST {
@@ -207,28 +174,23 @@ impl Connection {
         }
     }
 
-    /// Works out how many messages can follow before one needs a decision. The caller has just
-    /// sent one, and no request is queued.
+    /// Admits a run, if one can follow the message that was just sent. No request is pending.
     #[inline]
-    pub fn open_fast_path(&mut self, settings: &Settings) {
-        // The work that fills the queue must be signalled.
+    pub fn begin_run(&mut self, settings: &Settings) {
+        // With gets in flight, each message must be checked against the iface's read credits.
+        if self.reads_held > 0 || (settings.completes_on_post && self.unsignaled() == 0) {
+            return;
+        }
+        // The work request that fills the queue must be signalled.
         let room = settings.send_queue_len.saturating_sub(self.outstanding() + 1);
         let until_signal = settings.moderation.saturating_sub(self.unsignaled());
-        let until_request = self.window().plain_messages(settings.window);
-        self.fast_until = self.posted + room.min(until_signal).min(until_request);
+        let until_request = self.window.plain_messages(settings.window);
+        let numbered = room.min(until_signal).min(until_request);
+        self.run.last = self.posted + if settings.completes_on_post { 0 } else { numbered };
+        self.run.max_len = self.segment_size.min(settings.max_inline as u32);
     }
 
-    #[inline]
-    pub const fn close_fast_path(&mut self) {
-        self.fast_until = self.posted;
-    }
-
-    #[inline]
-    pub const fn window(&self) -> Window {
-        self.flow.window(self.counters.am)
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.cleanup != Cleanup::NotBegun
+    pub const fn end_run(&mut self) {
+        self.run.max_len = 0;
     }
 }
