@@ -16,16 +16,21 @@
 //! [`progress`](Worker::progress), which the blocking calls make for you. Every operation that is
 //! accepted ends exactly once, in success or an [`Error`].
 //!
-//! Safe code cannot corrupt memory through a device. A [`Buffer`] moves into a non-blocking
+//! Safe code cannot corrupt memory through a device. Data moves into a non-blocking
 //! operation and comes back when it ends, and a [`Region`] that peers can write lends no references.
 //!
 //! # Features
+//! - `alloc`: let requests take a `Vec`, a `Box` or an `Arc`. The crate still allocates nothing.
+//! - `bytes`: let them take the `bytes` crate's `Bytes` and `BytesMut`.
 //! - `log`: log through the `log` crate.
 //! - `defmt`: log through `defmt`, and implement `defmt::Format` on the public types.
 
 #![cfg_attr(not(test), no_std)]
 // Each module that may use it says so on its `mod` line.
 #![deny(unsafe_code)]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
 
 #[macro_use]
 mod macros;
@@ -66,9 +71,9 @@ pub use ops::{MemoryOps, PackedBytes, Wait};
 pub use shared::Shared;
 pub use time::{Clock, Instant};
 pub use worker::{
-    Claimed, Envelope, Event, Filter, Finished, Label, Pack, Peer, PeerSnapshot, ReceiveError,
-    RegionKey, Request, Returned, Sink, Source, Tag, Unpack, Wanted, Worker, WorkerAddress,
-    WorkerSnapshot,
+    Claimed, Completed, Envelope, Event, Filter, Finished, Label, Pack, Peer, PeerSnapshot,
+    RawSlice, RawSliceMut, ReceiveError, RegionKey, Request, Returned, Scope, ScopedRequest, Sink,
+    Source, Tag, Unpack, Wanted, Worker, WorkerAddress, WorkerSnapshot,
 };
 
 /// The traits whose methods a program calls.

@@ -66,7 +66,8 @@ pub fn iface_on<D: DeviceOps>(device: D, config: &Config) -> Result<RcIface<D>, 
 /// # Opening
 ///
 /// Each fails as the function of its name does. Storage never comes from
-/// [`AllocMethod::Device`](crate::AllocMethod::Device), so another method must be in the list.
+/// [`AllocMethod::Device`](crate::AllocMethod::Device), so another method must be in the list. A
+/// worker that has a `memory_budget` is always in a mapping of its own.
 impl Allocator<'_> {
     /// [`open_worker`], with storage from these methods.
     pub fn open_worker(
@@ -108,7 +109,11 @@ impl Allocator<'_> {
         config: &Config,
     ) -> Result<rclink::Worker<I>, SetupError> {
         config.validate()?;
-        rclink::Worker::new(ifaces, config, self.allocate(config.worker_storage_bytes::<I>(N))?)
+        rclink::Worker::new(
+            ifaces,
+            config,
+            self.for_worker(config, config.worker_storage_bytes::<I>(N))?,
+        )
     }
 
     /// [`iface_on`], with storage from these methods.

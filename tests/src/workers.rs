@@ -20,6 +20,7 @@ pub type Worker = rclink::Worker<Iface>;
 /// As [`config`], with a small worker, and then `adjust`.
 pub fn worker_config(adjust: impl FnOnce(&mut Config)) -> Config {
     config(|config| {
+        config.worker.memory_budget = 0;
         config.worker.max_requests = 256;
         config.worker.unexpected_messages = 32;
         config.worker.unexpected_bytes = 16 * 1024;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use rclink::proto::{Cost, MemoryKind, Estimate, Operation, Reason, Selector, SizeRange};
+use rclink::proto::{Cost, Estimate, MemoryKind, Operation, Reason, Selector, SizeRange};
 use rclink_host::connect_workers;
 use serde::Serialize;
 
@@ -181,7 +181,8 @@ struct Range {
 
 impl Summary {
     fn of(table: &Table) -> Self {
-        let range = |&SizeRange { min, max, protocol, .. }: &SizeRange| Range { min, max, protocol };
+        let range =
+            |&SizeRange { min, max, protocol, .. }: &SizeRange| Range { min, max, protocol };
         let ranges = table.ranges.iter().map(range).collect();
         Self { operation: table.selector.operation.name(), ranges }
     }

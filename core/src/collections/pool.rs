@@ -23,15 +23,6 @@ impl Token {
         self.slot
     }
 
-    #[inline]
-    pub const fn index(self) -> u16 {
-        self.slot.index() as u16
-    }
-
-    pub const fn generation(self) -> u32 {
-        self.generation
-    }
-
     /// The token in the high 48 bits.
     #[inline]
     pub const fn to_bits(self) -> u64 {

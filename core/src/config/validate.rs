@@ -52,7 +52,7 @@ impl Config {
             1,
             (self.fc_soft_percent - 1).into(),
         )?;
-        within("max_requests", self.worker.max_requests.into(), 2, MAX_SLOTS)?;
+        within("max_requests", self.worker.max_requests.into(), 2, u64::MAX)?;
         within("unexpected_messages", self.worker.unexpected_messages.into(), 1, u64::MAX)?;
         within("protocol_tables", self.worker.protocol_tables.into(), 1, u64::MAX)?;
         within("retry_count", self.retry_count.into(), 0, 7)?;

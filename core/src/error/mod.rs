@@ -30,6 +30,10 @@ pub enum Error {
     Canceled,
     /// The time allowed for the operation ran out.
     TimedOut,
+    /// The operation cannot end in its time, because a limit is holding it.
+    LimitReached(Resource),
+    /// The sender cancelled the message after this receive had claimed it, or begun to unpack it.
+    Withdrawn,
     /// The peer has closed the connection, or this side is closing it.
     Closed,
     /// The message was longer than the room for it. Its start has been received.
@@ -58,6 +62,8 @@ impl fmt::Display for Error {
             Self::ConnectionLost(fault) => write!(f, "connection lost: {fault}"),
             Self::Canceled => f.write_str("canceled"),
             Self::TimedOut => f.write_str("timed out"),
+            Self::LimitReached(resource) => write!(f, "held up by a limit: {resource}"),
+            Self::Withdrawn => f.write_str("the sender cancelled the message"),
             Self::Closed => f.write_str("the connection has been closed"),
             Self::Truncated => f.write_str("the message was longer than the room for it"),
             Self::Unpack => f.write_str("the message could not be unpacked"),
@@ -99,9 +105,14 @@ pub enum Resource {
     Events,
     /// The peer's share of a worker's requests (`max_requests`). Take or abandon some.
     Requests,
-    /// The peer to receive some of the messages that it has stored (`unexpected_messages` and
-    /// `unexpected_bytes`, on its side).
-    PeerStore,
+    /// Room for another request in a worker's `memory_budget`. Take or abandon some.
+    MemoryBudget,
+    /// Credits from the peer, which come as it receives messages or has room for more
+    /// (`unexpected_messages` and `memory_budget`, on its side).
+    PeerCredits,
+    /// Room for more of a peer's messages, so that a later one can come (`unexpected_messages` and
+    /// `memory_budget`). Receive or discard some.
+    UnexpectedMessages,
 }
 
 impl fmt::Display for Resource {
@@ -120,7 +131,9 @@ impl fmt::Display for Resource {
             Self::KeptMessages => "too many messages are kept; release some (max_kept)",
             Self::Events => "events are waiting for progress",
             Self::Requests => "no request is free; take or abandon some (max_requests)",
-            Self::PeerStore => "the peer has not received enough of what it was sent",
+            Self::MemoryBudget => "no memory is left for a request; take some (memory_budget)",
+            Self::PeerCredits => "the peer has returned no credits (its memory_budget)",
+            Self::UnexpectedMessages => "unreceived messages fill all their room (memory_budget)",
         })
     }
 }
@@ -161,11 +174,13 @@ pub enum Invalid {
     AtomicMode,
     /// No protocol serves this operation at this size on this device.
     NoProtocol,
+    /// There is no request to wait for.
+    NoRequests,
     /// The receive has matched a message, which would be lost.
     Matched,
     /// Packed bytes are truncated, or are not what they should be.
     Malformed,
-    /// Packed bytes come from a release with a format that this one does not know.
+    /// Packed bytes come from a release with another version of their format.
     UnknownVersion(u8),
 }
 
@@ -184,10 +199,14 @@ impl fmt::Display for Invalid {
             Self::AccessDenied => "the key does not grant this access",
             Self::AtomicMode => "the region's atomic mode rules this out",
             Self::NoProtocol => "no protocol serves this operation at this size on this device",
+            Self::NoRequests => "there is no request to wait for",
             Self::Matched => "the receive has matched a message; take it instead",
             Self::Malformed => "the packed bytes are truncated or malformed",
             Self::UnknownVersion(version) => {
-                return write!(f, "format version {version} is unknown; upgrade this side");
+                return write!(
+                    f,
+                    "the other side uses format version {version}; upgrade the older side"
+                );
             }
         })
     }
@@ -214,7 +233,7 @@ pub enum Fault {
     ReceiverNotReady,
     /// The peer is alive, but took nothing for `stall_timeout`.
     Stalled,
-    /// The peer did not let a cancelled or overdue request end within `cancel_timeout`.
+    /// A transfer that had to end stalled for `cancel_timeout`.
     Unanswered,
     /// The peer refused a key, a range or a right.
     RemoteAccess,
@@ -237,7 +256,7 @@ impl fmt::Display for Fault {
             Self::Aborted => "the peer aborted it",
             Self::ReceiverNotReady => "the receiver was not ready (RNR) for rnr_retry_count tries",
             Self::Stalled => "the peer took nothing for stall_timeout",
-            Self::Unanswered => "the peer did not let a request end within cancel_timeout",
+            Self::Unanswered => "a transfer that had to end stalled for cancel_timeout",
             Self::RemoteAccess => "the peer refused a key, a range or a right",
             Self::RemoteOperation => "the peer could not carry out a request",
             Self::LocalOperation => "the device refused a local buffer or request",

@@ -3,10 +3,11 @@
 use core::ptr::NonNull;
 
 use super::{Completion, EndpointOps, Handler, Kept, Message, Outcome, Tracer, Wait, Waiting};
+use crate::collections::Slot;
 use crate::config::Progress;
 use crate::device::{Descriptor, DeviceAddress, RemoteAddress};
 use crate::memory::{MemoryKind, RemoteKey};
-use crate::{Buffer, Error, Instant, Invalid, MemoryOps, SetupError};
+use crate::{Access, Buffer, Error, Instant, Invalid, MemoryOps, SetupError};
 
 flags! {
     /// What a sleeping program wants to be woken for.
@@ -128,6 +129,23 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     /// What the device knows of a buffer.
     #[doc(hidden)]
     fn memory_kind(&self, buffer: &Buffer, _: Internal) -> MemoryKind;
+
+    /// Registers memory for one transfer: for the device, and for `access` by the peer.
+    ///
+    /// # Safety
+    /// As for [`DeviceOps::register`](crate::device::DeviceOps::register).
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    unsafe fn register_transfer(
+        &mut self,
+        memory: NonNull<[u8]>,
+        access: Access,
+        _: Internal,
+    ) -> Result<RemoteKey, SetupError>;
+
+    /// Ends the registration of a transfer.
+    #[doc(hidden)]
+    fn deregister_transfer(&mut self, registration: Slot, _: Internal) -> Result<(), SetupError>;
 
     /// The word that a peer has named, if it is aligned and exposed for atomics by the CPU.
     #[doc(hidden)]

@@ -11,6 +11,8 @@ mod handles;
 mod iface;
 mod memory;
 mod packed;
+#[allow(unsafe_code)]
+mod transfer;
 mod wait;
 
 pub use address::Address;

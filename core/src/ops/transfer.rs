@@ -22,13 +22,22 @@ impl<I: IfaceOps> Context<'_, I> {
 
     /// # Safety
     /// As for [`IfaceOps::register_transfer`].
-    pub(crate) unsafe fn register_transfer(&mut self, memory: NonNull<[u8]>, access: Access) -> Result<RemoteKey, SetupError> {
+    pub(crate) unsafe fn register_transfer(
+        &mut self,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<RemoteKey, SetupError> {
         // SAFETY: the caller's promise.
         unsafe { self.iface.register_transfer(memory, access, Internal) }
     }
 
     /// Performs a peer's atomic with the CPU if the word is exposed for that, and gives the old value.
-    pub(crate) fn execute_cpu_atomic(&self, registration: u16, target: RemoteAddress, atomic: AtomicRequest) -> Option<u64> {
+    pub(crate) fn execute_cpu_atomic(
+        &self,
+        registration: u16,
+        target: RemoteAddress,
+        atomic: AtomicRequest,
+    ) -> Option<u64> {
         let word = self.iface.cpu_atomic_target(registration, target, atomic.width(), Internal)?;
         // SAFETY: the word is aligned, and lies in a region that is exposed for this.
         Some(unsafe { atomic.execute(word) })

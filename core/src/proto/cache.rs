@@ -3,8 +3,8 @@
 use super::envelope::{Candidate, MAX_RANGES};
 use super::selector::Key;
 use super::{EndpointConfig, Family, Selector};
-use crate::{Error, Invalid, SetupError};
 use crate::memory::{Arena, Table};
+use crate::{Error, Invalid, SetupError};
 
 /// The protocol for some size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,8 @@ pub struct Hint {
 impl Hint {
     /// On one device, the other capabilities follow from the segment size.
     pub fn new(device: u8, endpoint: &EndpointConfig<'_>) -> Self {
-        let limits = (endpoint.capabilities.max_am_bcopy as u64) << 32 | u64::from(endpoint.eager_limit);
+        let limits =
+            (endpoint.capabilities.max_am_bcopy as u64) << 32 | u64::from(endpoint.eager_limit);
         Self { limits, device, latest: 0 }
     }
 }
@@ -75,14 +76,20 @@ impl Cache {
     }
 
     #[cold]
-    fn build(&mut self, name: Option<(Key, u64)>, selector: Selector, endpoint: EndpointConfig<'_>) -> usize {
+    fn build(
+        &mut self,
+        name: Option<(Key, u64)>,
+        selector: Selector,
+        endpoint: EndpointConfig<'_>,
+    ) -> usize {
         let index = self.next_victim;
         self.next_victim = if index + 1 < self.entries.len() { index + 1 } else { 0 };
         let choice = |Candidate { protocol, fragment, .. }| {
             Some(Choice { family: endpoint.protocols.get(usize::from(protocol))?.family, fragment })
         };
         let envelope = endpoint.envelope(selector);
-        let rows = envelope.ranges().iter().map(|&(max, candidate)| (max, candidate.and_then(choice)));
+        let rows =
+            envelope.ranges().iter().map(|&(max, candidate)| (max, candidate.and_then(choice)));
         *self.entries.at_mut(index) = Entry { name, rows: rows.collect() };
         index
     }

@@ -41,7 +41,8 @@ impl Estimate {
             Threshold::From(start) if size < start => (Rank::LastResort, start - 1),
             Threshold::From(_) => (Rank::Forced { priority: self.priority }, u64::MAX),
         };
-        let candidate = Candidate { protocol, rank, cost: range.cost(pipelined), fragment: self.fragment };
+        let candidate =
+            Candidate { protocol, rank, cost: range.cost(pipelined), fragment: self.fragment };
         (Some(candidate), until.min(range.max))
     }
 }

@@ -1,7 +1,7 @@
 //! A protocol table, with its reasons.
 
 use super::envelope::{Envelope, Rank};
-use super::{Estimate, Selector, EndpointConfig};
+use super::{EndpointConfig, Estimate, Selector};
 
 /// Why a protocol serves a range of sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +48,8 @@ impl<'a> Explanation<'a> {
     pub fn ranges(&self) -> impl Iterator<Item = SizeRange> {
         let mut next = 0;
         let same = |a: &(u64, Option<_>), b: &(u64, Option<_>)| {
-            let terms = |candidate: super::envelope::Candidate| (candidate.protocol, candidate.rank);
+            let terms =
+                |candidate: super::envelope::Candidate| (candidate.protocol, candidate.rank);
             a.1.map(terms) == b.1.map(terms)
         };
         self.envelope.ranges().chunk_by(same).filter_map(move |run| {

@@ -15,8 +15,8 @@ mod selector;
 
 pub(crate) use cache::{Cache, Choice, Hint};
 pub use cost::Cost;
-pub use explain::{Explanation, Reason, SizeRange};
 pub use estimate::{CostRange, Estimate};
+pub use explain::{Explanation, Reason, SizeRange};
 pub(crate) use model::{Model, rma_fragment};
 pub(crate) use protocol::{EndpointConfig, Family, Protocol};
 pub(crate) use selector::Restrictions;

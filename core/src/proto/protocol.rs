@@ -52,11 +52,19 @@ impl EndpointConfig<'_> {
     pub(super) fn estimates(self, selector: Selector) -> impl Iterator<Item = (u8, Estimate)> {
         (0..).zip(self.protocols).filter_map(move |(index, protocol)| {
             let Protocol { name, summary, operations, family, estimate } = *protocol;
-            if !operations.contains(&selector.operation) || family.needs().intersects(selector.restrictions) {
+            if !operations.contains(&selector.operation)
+                || family.needs().intersects(selector.restrictions)
+            {
                 return None;
             }
             let (threshold, priority) = self.setting(family);
-            let estimate = Estimate { name, summary, threshold, priority, ..estimate(&Model::new(&self, selector))? };
+            let estimate = Estimate {
+                name,
+                summary,
+                threshold,
+                priority,
+                ..estimate(&Model::new(&self, selector))?
+            };
             (!estimate.ranges.is_empty()).then_some((index, estimate))
         })
     }
@@ -77,7 +85,8 @@ impl EndpointConfig<'_> {
             Family::Copy => (config.bcopy_threshold, 20),
             Family::ZeroCopy => (config.zcopy_threshold, 30),
             Family::Rendezvous(scheme) => {
-                let is_wanted = [RendezvousScheme::Auto, scheme].contains(&config.rendezvous_scheme);
+                let is_wanted =
+                    [RendezvousScheme::Auto, scheme].contains(&config.rendezvous_scheme);
                 (if is_wanted { config.rendezvous_threshold } else { Threshold::Never }, 60)
             }
         }

@@ -95,7 +95,8 @@ impl Selector {
             Datatype::Scatter(count) => (1, count),
             Datatype::Packed => (2, 0),
         };
-        let flags = self.restrictions.bits() << 2 | (self.is_lent as u8) << 1 | self.pipelined as u8;
+        let flags =
+            self.restrictions.bits() << 2 | (self.is_lent as u8) << 1 | self.pipelined as u8;
         let (operation, memory) = (self.operation as u8, self.memory as u8);
         Key(u64::from_le_bytes([operation, flags, class, memory, device, count, 0, 0]))
     }

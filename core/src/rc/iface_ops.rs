@@ -6,11 +6,11 @@ use super::RcIface;
 use super::state::flow_control::SOFT_REQUEST;
 use crate::collections::Slot;
 use crate::device::{DeviceAddress, DeviceOps, RemoteAddress, Wakeups};
-use crate::memory::MemoryKind;
+use crate::memory::{MemoryKind, RemoteKey};
 use crate::ops::{
     Endpoint, Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer,
 };
-use crate::{Buffer, Descriptor, Error, Instant, Resource, SetupError};
+use crate::{Access, Buffer, Descriptor, Error, Instant, Resource, SetupError};
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
     #[inline]
@@ -140,6 +140,21 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
             Some((_, entry)) if entry.keys.is_own_memory => MemoryKind::Device,
             Some(_) => MemoryKind::Registered,
         }
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn register_transfer(
+        &mut self,
+        memory: NonNull<[u8]>,
+        access: Access,
+        _: Internal,
+    ) -> Result<RemoteKey, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.register_unowned(memory, access) }
+    }
+
+    fn deregister_transfer(&mut self, registration: Slot, _: Internal) -> Result<(), SetupError> {
+        self.deregister_slot(registration)
     }
 
     fn cpu_atomic_target(

@@ -81,7 +81,7 @@ fn forget_slot(slots: &mut [Option<Slot>], slot: Slot) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    fn deregister_slot(&mut self, slot: Slot) -> Result<(), SetupError> {
+    pub(super) fn deregister_slot(&mut self, slot: Slot) -> Result<(), SetupError> {
         self.device.deregister(slot.into())?;
         self.registry.remove(slot);
         Ok(())

@@ -184,12 +184,16 @@ settings! {
             "The exponent by which TIMEOUT grows on each retry; needs mlx5's DEVX";
     }
     worker {
-        MAX_REQUESTS: max_requests = Count(2..=65_534),
+        MEMORY_BUDGET: memory_budget = Size(0..=1 << 40),
+            "Bytes that a worker's requests and unexpected messages may borrow";
+        MAX_REQUESTS: max_requests = Count(2..=u32::MAX as u64),
             "A worker's most requests, running or untaken";
         UNEXPECTED_MESSAGES: unexpected_messages = Count(1..=65_535),
-            "Messages that each peer may have waiting for a receive";
+            "Messages that each peer can always have waiting for a receive";
         UNEXPECTED_BYTES: unexpected_bytes = Size(0..=u32::MAX as u64),
             "Each peer's storage for the payloads of those messages";
+        TAG_MASK: tag_mask = Or(Bits, AUTO),
+            "The mask that masked receives use, which always matches in constant time";
         PROTOCOL_TABLES: protocol_tables = Count(1..=255),
             "Protocol tables that are cached";
         BCOPY_THRESH: bcopy_threshold = Crossover,
@@ -197,10 +201,10 @@ settings! {
         ZCOPY_THRESH: zcopy_threshold = Crossover,
             "The size from which to send, put or get with no copy";
         RNDV_THRESH: rendezvous_threshold = Crossover,
-            "The size from which a message is announced, and moved once matched";
+            "The size from which a message goes by rendezvous, and moves once matched";
         RNDV_SCHEME: rendezvous_scheme = SCHEMES,
-            "How an announced message is moved";
+            "How a rendezvous moves its payload";
         CANCEL_TIMEOUT: cancel_timeout = ANY_TIME,
-            "How long a peer has to let a cancelled request end";
+            "How long a transfer that must end may stall";
     }
 }

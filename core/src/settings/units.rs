@@ -58,21 +58,21 @@ impl<T: TryFrom<u64> + Into<u64>> Unit<T> for Count {
     }
 }
 
-/// Sixteen bits, printed in hexadecimal.
+/// Bits, printed in hexadecimal.
 pub(super) struct Bits;
 
-impl Unit<u16> for Bits {
-    fn parse(&self, text: &str) -> Option<u16> {
+impl<T: TryFrom<u128> + Into<u64>> Unit<T> for Bits {
+    fn parse(&self, text: &str) -> Option<T> {
         // Without its prefix, 8001 could be meant either way.
         hexadecimal(text)?.try_into().ok()
     }
 
-    fn print(&self, value: u16, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{value:#06x}")
+    fn print(&self, value: T, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#06x}", value.into())
     }
 
     fn describe(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str("a hexadecimal number from 0x0 to 0xffff")
+        write!(f, "a hexadecimal number from 0x0 to {:#x}", u64::MAX >> (64 - 8 * size_of::<T>()))
     }
 }
 

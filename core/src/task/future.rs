@@ -4,7 +4,7 @@ use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 use super::state::State;
-use super::wait_queue::{WaitQueue, Node};
+use super::wait_queue::{Node, WaitQueue};
 use super::{Lock, SharedWorker};
 use crate::ops::IfaceOps;
 use crate::unwind::guarded;

@@ -27,7 +27,10 @@ impl Operation {
     /// The peer among whose operations it keeps its order.
     pub const fn peer(&self) -> Option<Peer> {
         match *self {
-            Self::Send(peer, _) | Self::Put(peer, ..) | Self::Get(peer, ..) | Self::Atomic(peer, ..) => Some(peer),
+            Self::Send(peer, _)
+            | Self::Put(peer, ..)
+            | Self::Get(peer, ..)
+            | Self::Atomic(peer, ..) => Some(peer),
             Self::Flush(peer) | Self::Close(peer) => Some(peer),
             Self::Match(_) | Self::Receive(_) => None,
         }
@@ -73,7 +76,11 @@ impl Receives {
 
 impl Job {
     /// Takes a waiting job to its next stage if it can, and returns whether it has.
-    pub fn try_start<I: IfaceOps>(&mut self, worker: &mut Worker<I>, receives: &mut Receives) -> bool {
+    pub fn try_start<I: IfaceOps>(
+        &mut self,
+        worker: &mut Worker<I>,
+        receives: &mut Receives,
+    ) -> bool {
         if let Stage::Waiting = self.stage {
             // If starting unwinds, the buffer has gone and it must not be started again.
             self.stage = Stage::Refused(Error::Canceled);
@@ -82,17 +89,25 @@ impl Job {
                 Err(error) => Stage::Refused(error),
                 Ok(stage) => stage,
             };
-            if let (Stage::Started(_), Some(count)) = (self.stage, receives.count_of(&self.operation)) {
+            if let (Stage::Started(_), Some(count)) =
+                (self.stage, receives.count_of(&self.operation))
+            {
                 *count += 1;
             }
         }
         !matches!(self.stage, Stage::Waiting)
     }
 
-    fn start<I: IfaceOps>(&mut self, worker: &mut Worker<I>, receives: &Receives) -> Result<Stage, Error> {
+    fn start<I: IfaceOps>(
+        &mut self,
+        worker: &mut Worker<I>,
+        receives: &Receives,
+    ) -> Result<Stage, Error> {
         let reserved = match self.operation {
             Operation::Match(wanted) => worker.reserve(&wanted)?,
-            Operation::Receive(message) => Some(message).filter(|&message| !worker.is_coming(message)),
+            Operation::Receive(message) => {
+                Some(message).filter(|&message| !worker.is_coming(message))
+            }
             _ => None,
         };
         if let Some(message) = reserved {
@@ -105,11 +120,15 @@ impl Job {
             Operation::Send(to, label) => worker.start_send(to, label, buffer),
             Operation::Put(to, ref key, offset) => worker.start_put(to, key, offset, buffer),
             Operation::Get(from, ref key, offset) => worker.start_get(from, key, offset, buffer),
-            Operation::Atomic(to, ref key, offset, atomic) => Ok(worker.start_any_atomic::<u64>(to, key, offset, atomic)?.cast()),
+            Operation::Atomic(to, ref key, offset, atomic) => {
+                Ok(worker.start_any_atomic::<u64>(to, key, offset, atomic)?.cast())
+            }
             Operation::Flush(peer) => Ok(worker.start_flush(peer)?.cast()),
             Operation::Close(peer) => Ok(worker.start_close(peer)?.cast()),
             Operation::Match(Wanted::Matching(filter)) => worker.post_revocable(filter, buffer),
-            Operation::Match(Wanted::Claimed(message)) | Operation::Receive(message) => worker.start_revocable(message, buffer),
+            Operation::Match(Wanted::Claimed(message)) | Operation::Receive(message) => {
+                worker.start_revocable(message, buffer)
+            }
         };
         started.map(Stage::Started).map_err(|Refused { error, returned }| {
             self.buffer = returned;

@@ -4,10 +4,10 @@ use core::future::poll_fn;
 use core::task::{Poll, Waker};
 
 use super::future::{Procedure, Step};
-use super::state::State;
-use super::wait_queue::WaitQueue;
 use super::job::Operation;
 use super::operation::Outcome;
+use super::state::State;
+use super::wait_queue::WaitQueue;
 use super::{Incoming, Lock, SharedWorker};
 use crate::ops::IfaceOps;
 use crate::{
@@ -124,8 +124,16 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     }
 
     /// Performs an operation other than a receive, and gives an atomic's old value.
-    async fn complete(&self, operation: Operation, buffer: Option<&mut Buffer>) -> Result<u64, Error> {
-        Ok(if let Outcome::Value(value) = self.perform(operation, buffer).await? { value } else { 0 })
+    async fn complete(
+        &self,
+        operation: Operation,
+        buffer: Option<&mut Buffer>,
+    ) -> Result<u64, Error> {
+        Ok(if let Outcome::Value(value) = self.perform(operation, buffer).await? {
+            value
+        } else {
+            0
+        })
     }
 
     /// Waits for the next event. Each goes to one task, and none to a future that is dropped.

@@ -49,8 +49,8 @@ pub use connect::ByteStream;
 pub use incoming::Incoming;
 pub use lock::{Local, Lock};
 
-use self::state::State;
 use self::lock::Locked;
+use self::state::State;
 use crate::ops::IfaceOps;
 use crate::{Error, Instant, Resource, Worker};
 

@@ -33,10 +33,21 @@ impl Outcome {
 
 impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// Performs `operation` with the buffer in `home`, if it has one.
-    pub(super) fn perform(&self, operation: Operation, home: Option<&mut Buffer>) -> impl Future<Output = Output> {
-        let stage = if let Operation::Receive(message) = operation { Stage::Reserved(message) } else { Stage::Waiting };
+    pub(super) fn perform(
+        &self,
+        operation: Operation,
+        home: Option<&mut Buffer>,
+    ) -> impl Future<Output = Output> {
+        let stage = if let Operation::Receive(message) = operation {
+            Stage::Reserved(message)
+        } else {
+            Stage::Waiting
+        };
         let wanted = if let Operation::Match(wanted) = operation { Some(wanted) } else { None };
-        self.run(Perform { home, wanted, has_begun: false }, Job { operation, stage, buffer: Buffer::default() })
+        self.run(
+            Perform { home, wanted, has_begun: false },
+            Job { operation, stage, buffer: Buffer::default() },
+        )
     }
 }
 
@@ -60,11 +71,16 @@ impl<I: IfaceOps> State<I> {
                 let buffer = worker.revoke_receive(request).filter(|_| job.buffer.capacity() == 0);
                 job.buffer = buffer.unwrap_or_else(|| take(&mut job.buffer));
             }
-            (Stage::Started(request), Operation::Send(..) | Operation::Put(..) | Operation::Get(..)) => {
+            (
+                Stage::Started(request),
+                Operation::Send(..) | Operation::Put(..) | Operation::Get(..),
+            ) => {
                 job.buffer = worker.take_or_abandon(request).unwrap_or_default();
             }
             (Stage::Started(request), _) => _ = worker.abandon(request),
-            (Stage::Reserved(message), _) | (_, Operation::Receive(message)) => worker.unreserve(message),
+            (Stage::Reserved(message), _) | (_, Operation::Receive(message)) => {
+                worker.unreserve(message)
+            }
             _ => {}
         }
     }
@@ -80,7 +96,12 @@ struct Perform<'a> {
 
 impl Perform<'_> {
     /// Takes the job one stage further. Gives `None` if it can go on at once.
-    fn advance<I: IfaceOps>(&mut self, job: &mut Job, state: &mut State<I>, waker: &Waker) -> Option<Step<Output>> {
+    fn advance<I: IfaceOps>(
+        &mut self,
+        job: &mut Job,
+        state: &mut State<I>,
+        waker: &Waker,
+    ) -> Option<Step<Output>> {
         let reserved = match job.stage {
             Stage::Reserved(message) => Some(message),
             Stage::Started(request) if self.wanted.is_some() => state.worker.reservation(request),
@@ -101,14 +122,20 @@ impl Perform<'_> {
             Stage::Reserved(message) if self.home.is_none() => Ok(Outcome::Reserved(message)),
             Stage::Reserved(message) => Self::receive(job, state, message)?,
             Stage::Started(request) if state.worker.is_finished(request) == Ok(false) => {
-                return Some(match state.status.and_then(|()| state.worker.set_waker(request, waker)) {
-                    Ok(()) => Step::Await,
-                    Err(error) => Self::give_up(job, state, error),
-                });
+                return Some(
+                    match state.status.and_then(|()| state.worker.set_waker(request, waker)) {
+                        Ok(()) => Step::Await,
+                        Err(error) => Self::give_up(job, state, error),
+                    },
+                );
             }
             Stage::Started(request) => Self::take(job, state, request)?,
         };
-        if let (Err(ReceiveError { error: Error::Withdrawn, .. }), Some(wanted @ Wanted::Matching(_))) = (&result, self.wanted) {
+        if let (
+            Err(ReceiveError { error: Error::Withdrawn, .. }),
+            Some(wanted @ Wanted::Matching(_)),
+        ) = (&result, self.wanted)
+        {
             job.operation = Operation::Match(wanted);
             job.stage = Stage::Waiting;
             return None;
@@ -138,7 +165,11 @@ impl Perform<'_> {
     }
 
     /// Receives a reserved message if it is all here, and otherwise sees to a request for it.
-    fn receive<I: IfaceOps>(job: &mut Job, state: &mut State<I>, message: Claimed) -> Option<Output> {
+    fn receive<I: IfaceOps>(
+        job: &mut Job,
+        state: &mut State<I>,
+        message: Claimed,
+    ) -> Option<Output> {
         job.operation = Operation::Receive(message);
         job.stage = Stage::Waiting;
         if let Some(request) = state.worker.adopt(message) {
@@ -150,17 +181,30 @@ impl Perform<'_> {
             state.worker.unreserve(message);
             Some(Err(ReceiveError { error: Error::too_long(0), envelope: Some(message.envelope) }))
         } else {
-            state.worker.read_reserved(message, &mut job.buffer).map(|read| read.map(Outcome::Received))
+            state
+                .worker
+                .read_reserved(message, &mut job.buffer)
+                .map(|read| read.map(Outcome::Received))
         }
     }
 
     /// Takes the job's request, which has ended.
-    fn take<I: IfaceOps>(job: &mut Job, state: &mut State<I>, request: Request<Buffer>) -> Option<Output> {
+    fn take<I: IfaceOps>(
+        job: &mut Job,
+        state: &mut State<I>,
+        request: Request<Buffer>,
+    ) -> Option<Output> {
         let worker = &mut state.worker;
         let status = match job.operation {
-            Operation::Match(_) | Operation::Receive(_) => return Self::take_receive(job, state, request),
-            Operation::Atomic(..) => worker.wait(request.cast::<u64>(), Duration::ZERO).and_then(Finished::into_result),
-            Operation::Flush(_) | Operation::Close(_) => worker.wait(request.cast::<()>(), Duration::ZERO).and_then(|finished| finished.status.map(|()| 0)),
+            Operation::Match(_) | Operation::Receive(_) => {
+                return Self::take_receive(job, state, request);
+            }
+            Operation::Atomic(..) => {
+                worker.wait(request.cast::<u64>(), Duration::ZERO).and_then(Finished::into_result)
+            }
+            Operation::Flush(_) | Operation::Close(_) => worker
+                .wait(request.cast::<()>(), Duration::ZERO)
+                .and_then(|finished| finished.status.map(|()| 0)),
             _ => worker.wait(request, Duration::ZERO).and_then(|finished| {
                 job.buffer = finished.data;
                 finished.status.map(|()| 0)
@@ -169,7 +213,11 @@ impl Perform<'_> {
         Some(status.map(Outcome::Value).map_err(ReceiveError::from))
     }
 
-    fn take_receive<I: IfaceOps>(job: &mut Job, state: &mut State<I>, request: Request<Buffer>) -> Option<Output> {
+    fn take_receive<I: IfaceOps>(
+        job: &mut Job,
+        state: &mut State<I>,
+        request: Request<Buffer>,
+    ) -> Option<Output> {
         state.receives.count_of(&job.operation).into_iter().for_each(|count| *count -= 1);
         let (mut reception, buffer) = match state.worker.take_revocable(request) {
             Ok(taken) => taken,
@@ -182,7 +230,10 @@ impl Perform<'_> {
             let len = envelope.len.min(job.buffer.len());
             job.buffer[..len].copy_from_slice(&buffer[..len]);
             if len < envelope.len {
-                reception = Reception::Received(Err(ReceiveError { error: Error::Truncated, envelope: Some(envelope) }));
+                reception = Reception::Received(Err(ReceiveError {
+                    error: Error::Truncated,
+                    envelope: Some(envelope),
+                }));
             }
         }
         match reception {

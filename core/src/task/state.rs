@@ -65,7 +65,9 @@ impl<I: IfaceOps> State<I> {
         if self.worker.has_event() {
             self.listeners.visit(|()| Visit::WakeLast);
         }
-        if let Some(now) = self.next_alarm.and_then(|alarm| Some(self.worker.now()).filter(|&now| alarm <= now)) {
+        if let Some(now) =
+            self.next_alarm.and_then(|alarm| Some(self.worker.now()).filter(|&now| alarm <= now))
+        {
             let mut next_alarm = None;
             self.sleepers.visit(|&mut time| {
                 next_alarm = Instant::earliest(next_alarm, Some(time).filter(|&time| now < time));

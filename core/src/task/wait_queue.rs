@@ -23,7 +23,10 @@ pub struct Node<T>(UnsafeCell<Links<T>>, PhantomPinned);
 
 impl<T> Node<T> {
     pub const fn new(value: T) -> Self {
-        Self(UnsafeCell::new(Links { previous: None, next: None, waker: None, value }), PhantomPinned)
+        Self(
+            UnsafeCell::new(Links { previous: None, next: None, waker: None, value }),
+            PhantomPinned,
+        )
     }
 
     /// # Safety

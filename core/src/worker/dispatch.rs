@@ -35,7 +35,8 @@ impl Directory {
 
     #[inline]
     fn get(&self, iface: u8, endpoint: Endpoint) -> Option<Peer> {
-        let (listed, peer) = (*self.entries.get(usize::from(iface) * self.endpoints + endpoint.index())?)?;
+        let (listed, peer) =
+            (*self.entries.get(usize::from(iface) * self.endpoints + endpoint.index())?)?;
         (listed == endpoint).then_some(peer)
     }
 }
@@ -80,8 +81,11 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
     }
 
     fn on_pending(&mut self, context: &mut Context<'_, I>, endpoint: Endpoint, _: u64) -> Resume {
-        let Some(peer) = self.state.directory.get(self.iface, endpoint) else { return Resume::Done };
-        let resume = Sender::new(self.state, context.reborrow(), peer).map(|mut sender| sender.take_turn());
+        let Some(peer) = self.state.directory.get(self.iface, endpoint) else {
+            return Resume::Done;
+        };
+        let resume =
+            Sender::new(self.state, context.reborrow(), peer).map(|mut sender| sender.take_turn());
         let resume = resume.unwrap_or(Resume::Done);
         self.state.peers[peer.0.id].service.is_pending = resume != Resume::Done;
         resume

@@ -216,7 +216,10 @@ pub struct ReceiveError {
 
 impl ReceiveError {
     /// The result of a receive that has ended with `status`.
-    pub(super) fn check(status: Result<(), Error>, envelope: Option<Envelope>) -> Result<Envelope, Self> {
+    pub(super) fn check(
+        status: Result<(), Error>,
+        envelope: Option<Envelope>,
+    ) -> Result<Envelope, Self> {
         status.and(envelope.ok_or(Error::Canceled)).map_err(|error| Self { error, envelope })
     }
 }

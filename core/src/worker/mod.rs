@@ -172,10 +172,14 @@ impl<I: IfaceOps> Worker<I> {
     fn expire(&mut self) -> usize {
         let (now, mut expired) = (self.now(), 0);
         self.state.now = now;
-        while let Some((_, id)) = self.state.deadlines.earliest().filter(|&(deadline, _)| deadline <= now) {
+        while let Some((_, id)) =
+            self.state.deadlines.earliest().filter(|&(deadline, _)| deadline <= now)
+        {
             self.state.deadlines.clear(&mut self.state.requests, id);
             match self.state.requests[id].as_active() {
-                Some(active) if active.device.is_deregistering => self.state.deregister(id, &mut self.ifaces),
+                Some(active) if active.device.is_deregistering => {
+                    self.state.deregister(id, &mut self.ifaces)
+                }
                 _ => self.state.expire(id),
             }
             self.run_deferred_work();

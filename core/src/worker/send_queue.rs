@@ -8,7 +8,7 @@ use super::protocols::{self, Op, PROTOCOLS};
 use super::state::State;
 use super::storage::{PeerId, RequestId};
 use crate::ops::{AmId, Context, EndpointOps, IfaceOps, Resume};
-use crate::proto::{Choice, Operation, Restrictions, Selector, EndpointConfig};
+use crate::proto::{Choice, EndpointConfig, Operation, Restrictions, Selector};
 use crate::unwind::guarded;
 use crate::{Error, Invalid};
 
@@ -118,7 +118,11 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     }
 
     /// Sends a message that is only a header.
-    pub fn send_header(&mut self, id: AmId, header: &(impl IntoBytes + Immutable)) -> Result<(), Error> {
+    pub fn send_header(
+        &mut self,
+        id: AmId,
+        header: &(impl IntoBytes + Immutable),
+    ) -> Result<(), Error> {
         self.iface.am_short_iov(self.lane.endpoint, id, &[header.as_bytes()])
     }
 
@@ -160,7 +164,11 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         let memory = self.memory_kind(id);
         let data = &mut self.state.requests[id].data;
         let (datatype, is_lent, len) = (data.datatype(), data.is_lent(), data.len());
-        self.choose_for(Selector { operation, datatype, memory, pipelined, is_lent, restrictions }, len).map(|(choice, _)| choice)
+        self.choose_for(
+            Selector { operation, datatype, memory, pipelined, is_lent, restrictions },
+            len,
+        )
+        .map(|(choice, _)| choice)
     }
 
     /// The protocol for `len` bytes of such data, and the largest size that it also serves.
@@ -214,7 +222,11 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         if self.send_credits()? || self.send_atomic_reply()? || self.send_acknowledgement()? {
             return Ok(Step::Advanced);
         }
-        let order = if self.peer().service.is_bulks_turn { [Control, Bulk, Ordered] } else { [Control, Ordered, Bulk] };
+        let order = if self.peer().service.is_bulks_turn {
+            [Control, Bulk, Ordered]
+        } else {
+            [Control, Ordered, Bulk]
+        };
         for queue in order {
             if self.step_queue(queue)? == Step::Advanced {
                 return Ok(Step::Advanced);
@@ -241,7 +253,12 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         }
         let step = match protocols::step(self, id) {
             // An operation that was queued before its peer connected is checked only now.
-            Err(error @ (Error::Unsupported | Error::Invalid(Invalid::NoProtocol | Invalid::AccessDenied | Invalid::OutOfBounds))) => {
+            Err(
+                error @ (Error::Unsupported
+                | Error::Invalid(
+                    Invalid::NoProtocol | Invalid::AccessDenied | Invalid::OutOfBounds,
+                )),
+            ) => {
                 self.state.end(id, Err(error));
                 Step::Advanced
             }

@@ -95,7 +95,11 @@ impl State {
             unchecked_requests: reserved - guaranteed_requests,
             guaranteed_requests,
             posted: PostedQueue::new(layout, most.requests, tag_mask)?,
-            unexpected: UnexpectedQueue::new(layout, [most.messages, most.nodes, most.cells], tag_mask)?,
+            unexpected: UnexpectedQueue::new(
+                layout,
+                [most.messages, most.nodes, most.cells],
+                tag_mask,
+            )?,
             atomic_replies: Slab::new(layout, most.atomic_replies)?,
             deadlines: Deadlines::new(layout, most.requests)?,
             deregistrations: List::EMPTY,
@@ -118,7 +122,8 @@ impl State {
     pub fn free_requests(&self) -> usize {
         let len = self.requests.len();
         let unborrowed = RESERVED_REQUESTS.saturating_sub(len);
-        (self.requests.capacity() - len).min(unborrowed + self.budget.free_bytes(len) / REQUEST_BYTES)
+        (self.requests.capacity() - len)
+            .min(unborrowed + self.budget.free_bytes(len) / REQUEST_BYTES)
     }
 
     /// Checks that there can be one more request, for an operation to `peer` or for a receive.
@@ -141,7 +146,11 @@ impl State {
     /// The refusal of a request, which names the limit that it has run into.
     pub fn lack_of_requests(&self) -> Error {
         let free = self.config.max_requests as usize - self.requests.len();
-        Error::TryAgain(if free > self.free_requests() { Resource::MemoryBudget } else { Resource::Requests })
+        Error::TryAgain(if free > self.free_requests() {
+            Resource::MemoryBudget
+        } else {
+            Resource::Requests
+        })
     }
 
     /// Releases the storage that a burst has left unused, once that is due at `now`.
@@ -150,7 +159,8 @@ impl State {
         let spare = self.requests.spare_bytes() + self.unexpected.spare_bytes();
         if spare <= SPARE_BYTES {
             self.next_trim = None;
-        } else if spare > MAX_SPARE_BYTES || now >= *self.next_trim.get_or_insert(now + TRIM_DELAY) {
+        } else if spare > MAX_SPARE_BYTES || now >= *self.next_trim.get_or_insert(now + TRIM_DELAY)
+        {
             self.trim();
         }
     }

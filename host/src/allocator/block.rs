@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::ptr::{NonNull, null_mut};
 
 use rclink::Buffer;
-use rclink::storage::{Lease, Ledger};
+use rclink::storage::{Lease, Ledger, Reservation};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 pub const HUGE_PAGE: usize = 2 << 20;
@@ -42,9 +42,10 @@ impl Block {
         Self::map(len, len, 1, MapFlags::empty())
     }
 
-    /// A mapping that stays in small pages, even where the system makes all others huge.
+    /// A mapping of which little will be touched. It stays in small pages, even where the system
+    /// makes all others huge, and may be larger than the machine's memory.
     pub fn small_pages(len: usize) -> Option<Self> {
-        let block = Self::mapping(len)?;
+        let block = Self::map(len, len, 1, MapFlags::NORESERVE)?;
         // SAFETY: the range is the mapping, and the advice changes no contents.
         let _ = unsafe { mm::madvise(block.bytes.as_ptr().cast(), len, Advice::LinuxNoHugepage) };
         Some(block)
@@ -84,6 +85,23 @@ impl Block {
         // SAFETY: the bytes are zeroed and the block's alone, and it lives until its ledger frees it.
         unsafe { Buffer::from_raw(bytes, Lease::new(ledger)) }
     }
+}
+
+/// Address space for a worker, whose pages go back to the system when the worker has no use for them.
+pub fn reserve(len: usize) -> Option<Reservation> {
+    let release = |range: NonNull<[u8]>| {
+        let page = rustix::param::page_size();
+        let skipped = range.cast::<u8>().align_offset(page);
+        let whole_pages = range.len().saturating_sub(skipped) / page * page;
+        if whole_pages > 0 {
+            let start = range.cast::<u8>().as_ptr().wrapping_add(skipped);
+            // SAFETY: the pages lie within the range, which the worker has finished with. If this
+            // fails, as it does on locked memory, they just stay.
+            let _ = unsafe { mm::madvise(start.cast(), whole_pages, Advice::LinuxDontNeed) };
+        }
+    };
+    // SAFETY: the mapping is private and anonymous, so a released page reads as zeros.
+    Some(unsafe { Reservation::new(Block::small_pages(len)?.into_buffer(), release) })
 }
 
 impl Drop for Block {

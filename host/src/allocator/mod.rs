@@ -3,7 +3,8 @@
 #[allow(unsafe_code)]
 mod block;
 
-use rclink::{Buffer, MemoryOps, SetupError, SetupErrorKind};
+use rclink::storage::Reservation;
+use rclink::{Buffer, Config, MemoryOps, SetupError, SetupErrorKind};
 
 use self::block::{Block, HUGE_PAGE};
 
@@ -76,6 +77,25 @@ impl<'a> Allocator<'a> {
         let may_map = self.methods.contains(&AllocMethod::Mmap);
         let block = may_map.then(|| Block::small_pages(len)).flatten();
         block.map_or_else(|| self.allocate(len), |block| Ok(block.into_buffer()))
+    }
+
+    /// Storage of `len` bytes for a worker with `config`. One that has a budget takes address space,
+    /// whatever the methods, since it touches only what it uses and gives that back.
+    pub(crate) fn for_worker(
+        &self,
+        config: &Config,
+        len: usize,
+    ) -> Result<Reservation, SetupError> {
+        if config.worker.memory_budget == 0 {
+            return self.allocate_sparse(len).map(Reservation::from);
+        }
+        let remedy = "lower memory_budget, or raise `ulimit -v`";
+        let error = SetupError::new(
+            SetupErrorKind::Exhausted,
+            "reserving a worker's address space",
+            remedy,
+        );
+        block::reserve(len).ok_or(error.with_value(len as u64, "bytes"))
     }
 
     fn first_that_works(

@@ -65,7 +65,7 @@ pub fn ping(worker: &mut Worker, peer: Peer, load: Load, leads: bool) -> Result<
 
 /// The leader sends a window at a time, and waits for the other process to answer it.
 pub fn stream(worker: &mut Worker, peer: Peer, load: Load, leads: bool) -> Result<f64> {
-    let mut window = Window::new(load)?;
+    let mut window = Window::new(load);
     let mut answer = [0; 8];
     load.time(|numbers| {
         for first in numbers.step_by(load.window) {
@@ -90,8 +90,8 @@ pub fn solo<W: Into<Wanted>>(
     load: Load,
     wanted: impl Fn(Tag) -> W,
 ) -> Result<f64> {
-    let mut sends = Window::new(load)?;
-    let mut receives = Window::new(load)?;
+    let mut sends = Window::new(load);
+    let mut receives = Window::new(load);
     load.time(|numbers| {
         for first in numbers.step_by(load.window) {
             receives.start_receives(worker, &wanted)?;
@@ -110,9 +110,9 @@ struct Window {
 }
 
 impl Window {
-    fn new(load: Load) -> Result<Self> {
-        let idle = (0..load.window).map(|_| payload::new(load.size)).collect::<Result<_>>()?;
-        Ok(Self { idle, started: Vec::with_capacity(load.window) })
+    fn new(load: Load) -> Self {
+        let idle = (0..load.window).map(|_| payload::new(load.size)).collect();
+        Self { idle, started: Vec::with_capacity(load.window) }
     }
 
     fn start_sends(&mut self, worker: &mut Worker, peer: Peer, first: u64) -> Result {

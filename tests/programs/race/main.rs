@@ -65,7 +65,8 @@ fn run(arguments: &[&str]) -> Result {
 
 /// Sends between two peers of one worker, which are connected to each other.
 fn solo(load: Load, variant: &str) -> Result {
-    let config = Config::new();
+    let mut config = Config::new();
+    config.worker.tag_mask = Some(MASK);
     let worker = &mut open_worker([Backend::Shm], &config)?;
     let to = worker.create_peer()?;
     let from = worker.create_peer()?;
@@ -73,7 +74,7 @@ fn solo(load: Load, variant: &str) -> Result {
     worker.connect(from, &worker.address(to)?)?;
     if variant == "deep" {
         for tag in IDLE_TAGS {
-            let _never_ends = worker.start_receive(Tag(tag), payload::new(8)?)?;
+            let _never_ends = worker.start_receive(Tag(tag), payload::new(8))?;
         }
     }
     let nanos = match variant {

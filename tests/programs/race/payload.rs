@@ -7,11 +7,11 @@ const LINE: usize = 64;
 pub const STAMP: usize = size_of::<u64>();
 
 /// What a request takes, and gives back when it has finished.
-pub type Payload = rclink::Buffer;
+pub type Payload = Vec<u8>;
 
 /// Makes a payload of `size` bytes on the heap.
-pub fn new(size: usize) -> Result<Payload> {
-    Ok(rclink_host::allocate(size)?)
+pub fn new(size: usize) -> Payload {
+    vec![0; size]
 }
 
 /// Writes `number` into every line.

@@ -32,7 +32,7 @@ fn a_flood_holds_up_only_its_sender_and_arrives_in_order_later(rig: &Rig) {
             refusal => return refusal.map(Result::unwrap_err),
         }
     };
-    let back_pressure = Some(Error::TryAgain(Resource::PeerStore));
+    let back_pressure = Some(Error::TryAgain(Resource::PeerCredits));
     c.until("back-pressure", |c| flood(&mut c.spokes[0]) == back_pressure);
     c.until("a full store", |c| c.hub.state(c.to_spoke[0]).is_held_up);
 

@@ -80,7 +80,7 @@ impl Stage {
         let open = || rclink_host::worker_on([rig.node(config).iface], config).unwrap();
         let (mut a, mut b) = (open(), open());
         let (ab, ba) = introduce(&mut a, &mut b);
-        let max_requests = config.worker.max_requests.into();
+        let max_requests = config.worker.max_requests as usize;
         Self { a: Shared::new(a), b: Shared::new(b), ab, ba, clock: rig.clock, max_requests }
     }
 

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use crate::stage::*;
 
-fn scarce(max_requests: u16) -> Stage {
+fn scarce(max_requests: u32) -> Stage {
     let config = worker_config(|config| config.worker.max_requests = max_requests);
     Stage::new(&loopback_rig(), &config)
 }

@@ -4,10 +4,10 @@ use core::ptr::NonNull;
 
 use crate::collections::Slot;
 use crate::device::{DeviceOps, MemoryKeys};
-use crate::memory::DeviceRef;
+use crate::memory::{DeviceRef, Lease, RemoteKey};
 use crate::rc::RcIface;
 use crate::rc::state::Registration;
-use crate::{Access, Buffer, Region, SetupError, SetupErrorKind};
+use crate::{Access, AtomicMode, Buffer, Region, SetupError, SetupErrorKind};
 
 impl<D: DeviceOps> RcIface<D> {
     /// Registers the iface's own buffers and, unless it receives in place, gives them to the
@@ -57,6 +57,20 @@ impl<D: DeviceOps> RcIface<D> {
         let (slot, keys) = unsafe { self.register_range(memory, device_ref, access, true) }?;
         *vacant = Some(slot);
         Ok((slot, keys))
+    }
+
+    /// # Safety
+    /// As for [`IfaceOps::register_transfer`](crate::ops::IfaceOps::register_transfer).
+    pub(in crate::rc) unsafe fn register_unowned(
+        &mut self,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<RemoteKey, SetupError> {
+        // SAFETY: the caller's promise.
+        let (slot, keys) =
+            unsafe { self.register_range(memory, Lease::STATIC.device_ref(), access, false) }?;
+        let address = memory.cast::<u8>().expose_provenance().get() as u64;
+        Ok(RemoteKey::new(address, memory.len() as u64, keys, access, AtomicMode::Device, slot))
     }
 
     /// Registers `memory` with the device, and records it.

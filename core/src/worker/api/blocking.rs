@@ -6,7 +6,10 @@ use core::ptr::NonNull;
 use crate::ops::IfaceOps;
 use crate::worker::data::Lent;
 use crate::worker::protocols::eager;
-use crate::worker::{Envelope, Event, Label, Pack, Peer, ReceiveError, RegionKey, Request, Sink, Source, Unpack, Wanted, Worker};
+use crate::worker::{
+    Envelope, Event, Label, Pack, Peer, ReceiveError, RegionKey, Request, Sink, Source, Unpack,
+    Wanted, Worker,
+};
 use crate::{Atomic, Error, Invalid, Refused, Wait, Word};
 
 /// # Blocking calls
@@ -22,8 +25,15 @@ use crate::{Atomic, Error, Invalid, Refused, Wait, Word};
 impl<I: IfaceOps> Worker<I> {
     /// Sends `bytes`, of any size, as [`start_send`](Self::start_send) does.
     #[inline]
-    pub fn send(&mut self, to: Peer, label: impl Into<Label>, bytes: &[u8], wait: impl Wait) -> Result<(), Error> {
-        let (peer, label) = (self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?, label.into());
+    pub fn send(
+        &mut self,
+        to: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+        wait: impl Wait,
+    ) -> Result<(), Error> {
+        let (peer, label) =
+            (self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?, label.into());
         if eager::send_if_copied(peer, &mut self.ifaces, label, bytes) {
             return Ok(());
         }
@@ -32,13 +42,27 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Sends what `source` packs: a header and a payload as a list of slices, say.
-    pub fn send_packed(&mut self, to: Peer, label: impl Into<Label>, source: &mut dyn Pack, wait: impl Wait) -> Result<(), Error> {
+    pub fn send_packed(
+        &mut self,
+        to: Peer,
+        label: impl Into<Label>,
+        source: &mut dyn Pack,
+        wait: impl Wait,
+    ) -> Result<(), Error> {
         // SAFETY: this call frees the request, so the erased lifetime is never outlived.
-        let source = unsafe { Lent::new(transmute::<NonNull<dyn Pack + '_>, NonNull<dyn Pack>>(source.into())) };
+        let source = unsafe {
+            Lent::new(transmute::<NonNull<dyn Pack + '_>, NonNull<dyn Pack>>(source.into()))
+        };
         self.send_lent(to, label.into(), source, wait)
     }
 
-    fn send_lent(&mut self, to: Peer, label: Label, data: impl Source, wait: impl Wait) -> Result<(), Error> {
+    fn send_lent(
+        &mut self,
+        to: Peer,
+        label: Label,
+        data: impl Source,
+        wait: impl Wait,
+    ) -> Result<(), Error> {
         self.status(to)?;
         self.see_through(data, wait, |worker, data| worker.start_send(to, label, data))?.status
     }
@@ -48,25 +72,50 @@ impl<I: IfaceOps> Worker<I> {
     /// # Errors
     /// [`Error::Truncated`] for a message that is too long, which fills `into`. The error has its
     /// envelope.
-    pub fn receive(&mut self, wanted: impl Into<Wanted>, into: &mut [u8], wait: impl Wait) -> Result<Envelope, ReceiveError> {
+    pub fn receive(
+        &mut self,
+        wanted: impl Into<Wanted>,
+        into: &mut [u8],
+        wait: impl Wait,
+    ) -> Result<Envelope, ReceiveError> {
         // SAFETY: the borrow is exclusive, and this call frees the request.
         self.receive_lent(wanted.into(), unsafe { Lent::new(NonNull::from(into)) }, wait)
     }
 
     /// Receives a message into `sink`: a list of slices, say.
-    pub fn receive_unpacked(&mut self, wanted: impl Into<Wanted>, sink: &mut dyn Unpack, wait: impl Wait) -> Result<Envelope, ReceiveError> {
+    pub fn receive_unpacked(
+        &mut self,
+        wanted: impl Into<Wanted>,
+        sink: &mut dyn Unpack,
+        wait: impl Wait,
+    ) -> Result<Envelope, ReceiveError> {
         // SAFETY: this call frees the request, so the erased lifetime is never outlived.
-        let sink = unsafe { Lent::new(transmute::<NonNull<dyn Unpack + '_>, NonNull<dyn Unpack>>(sink.into())) };
+        let sink = unsafe {
+            Lent::new(transmute::<NonNull<dyn Unpack + '_>, NonNull<dyn Unpack>>(sink.into()))
+        };
         self.receive_lent(wanted.into(), sink, wait)
     }
 
-    fn receive_lent(&mut self, wanted: Wanted, data: impl Sink, wait: impl Wait) -> Result<Envelope, ReceiveError> {
-        let finished = self.see_through(data, wait, |worker, data| worker.start_receive(wanted, data))?;
+    fn receive_lent(
+        &mut self,
+        wanted: Wanted,
+        data: impl Sink,
+        wait: impl Wait,
+    ) -> Result<Envelope, ReceiveError> {
+        let finished =
+            self.see_through(data, wait, |worker, data| worker.start_receive(wanted, data))?;
         ReceiveError::check(finished.status, finished.envelope)
     }
 
     /// Writes `bytes`, of any size, as [`start_put`](Self::start_put) does.
-    pub fn put(&mut self, to: Peer, key: &RegionKey, offset: u64, bytes: &[u8], wait: impl Wait) -> Result<(), Error> {
+    pub fn put(
+        &mut self,
+        to: Peer,
+        key: &RegionKey,
+        offset: u64,
+        bytes: &[u8],
+        wait: impl Wait,
+    ) -> Result<(), Error> {
         self.status(to)?;
         // SAFETY: a put only reads its data, and this call frees the request.
         let data = unsafe { Lent::new(NonNull::from(bytes)) };
@@ -74,15 +123,30 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Fills `into`, of any size.
-    pub fn get(&mut self, from: Peer, key: &RegionKey, offset: u64, into: &mut [u8], wait: impl Wait) -> Result<(), Error> {
+    pub fn get(
+        &mut self,
+        from: Peer,
+        key: &RegionKey,
+        offset: u64,
+        into: &mut [u8],
+        wait: impl Wait,
+    ) -> Result<(), Error> {
         self.status(from)?;
         // SAFETY: the borrow is exclusive, and this call frees the request.
         let data = unsafe { Lent::new(NonNull::from(into)) };
-        self.see_through(data, wait, |worker, data| worker.start_get(from, key, offset, data))?.status
+        self.see_through(data, wait, |worker, data| worker.start_get(from, key, offset, data))?
+            .status
     }
 
     /// Performs `atomic` as [`start_atomic`](Self::start_atomic) does, and returns the old value.
-    pub fn atomic<W: Word>(&mut self, to: Peer, key: &RegionKey, offset: u64, atomic: Atomic<W>, wait: impl Wait) -> Result<W, Error> {
+    pub fn atomic<W: Word>(
+        &mut self,
+        to: Peer,
+        key: &RegionKey,
+        offset: u64,
+        atomic: Atomic<W>,
+        wait: impl Wait,
+    ) -> Result<W, Error> {
         self.status(to)?;
         self.block_on(wait, |worker| worker.start_atomic(to, key, offset, atomic))
     }
@@ -118,8 +182,14 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Sees a request through that has no data of the program's.
-    fn block_on<T: 'static>(&mut self, wait: impl Wait, mut start: impl FnMut(&mut Self) -> Result<Request<T>, Error>) -> Result<T, Error> {
-        let start = |worker: &mut Self, returned| start(worker).map_err(|error| Refused { error, returned });
+    fn block_on<T: 'static>(
+        &mut self,
+        wait: impl Wait,
+        mut start: impl FnMut(&mut Self) -> Result<Request<T>, Error>,
+    ) -> Result<T, Error> {
+        let start = |worker: &mut Self, returned| {
+            start(worker).map_err(|error| Refused { error, returned })
+        };
         self.see_through((), wait, start)?.into_result()
     }
 }

@@ -11,7 +11,9 @@ use crate::worker::matching::{Body, Message, Place};
 use crate::worker::protocols::Binding;
 use crate::worker::request::{ReceiveMode, Taker};
 use crate::worker::storage::MessageId;
-use crate::worker::{Claimed, Envelope, Filter, Finished, Peer, ReceiveError, Request, Wanted, Worker};
+use crate::worker::{
+    Claimed, Envelope, Filter, Finished, Peer, ReceiveError, Request, Wanted, Worker,
+};
 use crate::{Buffer, Error, Invalid, Refused};
 
 /// How a future's receive has ended.
@@ -35,7 +37,11 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Posts a future's receive, for which nothing could be reserved. With no buffer, it only
     /// reserves its message.
-    pub(crate) fn post_revocable(&mut self, filter: Filter, buffer: Buffer) -> Result<Request<Buffer>, Refused<Buffer>> {
+    pub(crate) fn post_revocable(
+        &mut self,
+        filter: Filter,
+        buffer: Buffer,
+    ) -> Result<Request<Buffer>, Refused<Buffer>> {
         let mode = if buffer.is_empty() { ReceiveMode::Reserve } else { ReceiveMode::Revocable };
         let request = self.state.new_request::<Buffer, Incoming>(None, buffer)?;
         self.state.post(request.id, filter, mode);
@@ -53,9 +59,17 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Starts to receive a reserved message whose payload has yet to come.
-    pub(crate) fn start_revocable(&mut self, message: Claimed, buffer: Buffer) -> Result<Request<Buffer>, Refused<Buffer>> {
+    pub(crate) fn start_revocable(
+        &mut self,
+        message: Claimed,
+        buffer: Buffer,
+    ) -> Result<Request<Buffer>, Refused<Buffer>> {
         let request = self.state.new_request::<Buffer, Incoming>(None, buffer)?;
-        self.state.bind(request.id, Binding { message: message.handle.id, posted: None }, ReceiveMode::Revocable);
+        self.state.bind(
+            request.id,
+            Binding { message: message.handle.id, posted: None },
+            ReceiveMode::Revocable,
+        );
         Ok(Request::new(request))
     }
 
@@ -67,7 +81,11 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Receives a reserved message now, if the worker's own storage has all that there is of it.
-    pub(crate) fn read_reserved(&mut self, message: Claimed, into: &mut [u8]) -> Option<Result<Envelope, ReceiveError>> {
+    pub(crate) fn read_reserved(
+        &mut self,
+        message: Claimed,
+        into: &mut [u8],
+    ) -> Option<Result<Envelope, ReceiveError>> {
         let fits = if message.envelope.len <= into.len() { Ok(()) } else { Err(Error::Truncated) };
         let status = match self.reserved(message) {
             Ok(record) if record.is_coming() || record.receive.is_some() => return None,
@@ -105,7 +123,10 @@ impl<I: IfaceOps> Worker<I> {
     /// Whether a message that `filter` accepts has been put back, and is earlier than `message`.
     pub(crate) fn is_overtaking(&self, message: Claimed, filter: &Filter) -> bool {
         let unexpected = &self.state.unexpected;
-        self.reserved(message).is_ok() && unexpected.find(filter).is_some_and(|first| unexpected.is_earlier(first, message.handle.id))
+        self.reserved(message).is_ok()
+            && unexpected
+                .find(filter)
+                .is_some_and(|first| unexpected.is_earlier(first, message.handle.id))
     }
 
     /// The message that a future's receive has reserved, if it has.
@@ -114,14 +135,20 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Takes a future's receive, which has ended. A message that it has received is gone for good.
-    pub(crate) fn take_revocable(&mut self, request: Request<Buffer>) -> Result<(Reception, Buffer), Error> {
+    pub(crate) fn take_revocable(
+        &mut self,
+        request: Request<Buffer>,
+    ) -> Result<(Reception, Buffer), Error> {
         let (message, envelope) = (self.reservation(request), self.request(request.0)?.envelope);
         if let Some(message) = message.filter(|_| envelope.is_some()) {
             self.discard_reserved(message);
         }
         let Finished { status, data, .. } = self.take(request)?.ok_or(Invalid::StaleHandle)?;
         let received = || Reception::Received(ReceiveError::check(status, envelope));
-        Ok((message.filter(|_| envelope.is_none()).map_or_else(received, Reception::Reserved), data))
+        Ok((
+            message.filter(|_| envelope.is_none()).map_or_else(received, Reception::Reserved),
+            data,
+        ))
     }
 
     /// Undoes the receive of a future that is dropped. Gives its buffer back, unless that must stay

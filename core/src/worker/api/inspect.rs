@@ -3,7 +3,7 @@
 use core::fmt;
 
 use crate::ops::{Endpoint, IfaceOps};
-use crate::proto::{Explanation, EndpointConfig, Selector};
+use crate::proto::{EndpointConfig, Explanation, Selector};
 use crate::worker::matching::CELL_BYTES;
 use crate::worker::peer::Connection;
 use crate::worker::protocols::PROTOCOLS;
@@ -71,7 +71,10 @@ impl<I: IfaceOps> Worker<I> {
         let iface = &self.ifaces[usize::from(connection.lane.iface)];
         let capabilities = iface.endpoint_capabilities(connection.lane.endpoint)?;
         let (eager_limit, config) = (connection.limits.eager_limit(), &self.state.config);
-        Ok(Explanation::new(EndpointConfig { protocols: &PROTOCOLS, capabilities, eager_limit, config }, selector))
+        Ok(Explanation::new(
+            EndpointConfig { protocols: &PROTOCOLS, capabilities, eager_limit, config },
+            selector,
+        ))
     }
 }
 
@@ -82,7 +85,9 @@ impl WorkerSnapshot<'_> {
         Some(PeerSnapshot {
             peer,
             status: state.connected().map(drop),
-            endpoint: state.connection.map(|Connection { lane, .. }| (lane.iface.into(), lane.endpoint)),
+            endpoint: state
+                .connection
+                .map(|Connection { lane, .. }| (lane.iface.into(), lane.endpoint)),
             running_requests: state.running,
             stored_messages: state.accounts.messages_held(),
             is_held_up: state.accounts.is_full() && state.ending().is_none(),

@@ -59,7 +59,9 @@ impl<I: IfaceOps> Worker<I> {
     pub(super) fn end_loan(&mut self, id: RequestId) {
         let (state, ifaces) = (&mut self.state, &mut self.ifaces[..]);
         state.stop(id, Error::Canceled);
-        if let Some(active) = state.requests[id].as_active().filter(|active| active.device.has_views) {
+        if let Some(active) =
+            state.requests[id].as_active().filter(|active| active.device.has_views)
+        {
             // Lent data is registered for its request alone, and ending that stops the device.
             active.device.completions = 0;
             active.status = Err(Error::Canceled);

@@ -6,7 +6,9 @@ use crate::worker::matching::Place;
 use crate::worker::protocols::{Binding, Op, Send, eager};
 use crate::worker::request::{ReceiveMode, Taker};
 use crate::worker::storage::{MessageId, RequestId};
-use crate::worker::{Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker};
+use crate::worker::{
+    Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker,
+};
 use crate::{Error, Invalid, Refused};
 
 /// # Messages
@@ -19,7 +21,12 @@ impl<I: IfaceOps> Worker<I> {
     /// operations are waiting. [`Invalid::TooLong`] gives the limit, and a synchronous label is
     /// [`Invalid::NoProtocol`].
     #[inline]
-    pub fn try_send(&mut self, to: Peer, label: impl Into<Label>, bytes: &[u8]) -> Result<(), Error> {
+    pub fn try_send(
+        &mut self,
+        to: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
         let peer = self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?;
         let limit = peer.connected()?.max_whole + 1;
         eager::send_at_once(peer, &mut self.ifaces, label.into(), bytes, limit)
@@ -32,7 +39,12 @@ impl<I: IfaceOps> Worker<I> {
     /// If the peer has ended or is being closed, or [`Error::TryAgain`] if no request is free.
     #[doc(alias = "ucp_tag_send_nbx")]
     #[inline]
-    pub fn start_send<D: Source>(&mut self, to: Peer, label: impl Into<Label>, data: D) -> Result<Request<D>, Refused<D>> {
+    pub fn start_send<D: Source>(
+        &mut self,
+        to: Peer,
+        label: impl Into<Label>,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
         let label = label.into();
         let request = self.state.new_request::<D, Outgoing>(Some(to), data)?;
         Ok(self.launch(request, |worker| worker.launch_send(request.id, to, label)))
@@ -62,7 +74,11 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Error::TryAgain`] if no request is free.
     #[doc(alias("ucp_tag_recv_nbx", "ucp_tag_msg_recv_nbx"))]
     #[inline]
-    pub fn start_receive<D: Sink>(&mut self, wanted: impl Into<Wanted>, data: D) -> Result<Request<D>, Refused<D>> {
+    pub fn start_receive<D: Sink>(
+        &mut self,
+        wanted: impl Into<Wanted>,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
         let wanted = wanted.into();
         let message = match self.look_for(&wanted) {
             Ok(message) => message,
@@ -128,14 +144,20 @@ impl<I: IfaceOps> Worker<I> {
     /// As [`probe`](Self::probe), and sets the message aside for a receive of its own.
     #[doc(alias("mprobe", "MPI_Improbe"))]
     pub fn claim(&mut self, filter: impl Into<Filter>) -> Option<Claimed> {
-        self.state.unexpected.find(&filter.into()).map(|message| self.set_aside(message, Place::Claimed))
+        self.state
+            .unexpected
+            .find(&filter.into())
+            .map(|message| self.set_aside(message, Place::Claimed))
     }
 
     pub(super) fn set_aside(&mut self, id: MessageId, place: Place) -> Claimed {
         let unexpected = &mut self.state.unexpected;
         unexpected.dequeue(id, place);
         unexpected.messages[id].is_claimed |= place == Place::Claimed;
-        Claimed { envelope: unexpected.messages[id].envelope, handle: unexpected.messages.handle(id) }
+        Claimed {
+            envelope: unexpected.messages[id].envelope,
+            handle: unexpected.messages.handle(id),
+        }
     }
 
     /// Drops a claimed message. To its sender, it has been received.

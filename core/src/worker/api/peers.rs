@@ -98,7 +98,8 @@ impl<I: IfaceOps> Worker<I> {
         };
 
         let lane = Lane { iface: near.iface, remote_iface: far.iface, endpoint };
-        self.set_connection(peer, lane, &remote).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        self.set_connection(peer, lane, &remote)
+            .map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
         self.state.schedule(id);
         self.run_deferred_work();
         Ok(())
@@ -126,25 +127,48 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Makes `lane` a peer's connection to the worker at `remote`, and destroys its other endpoints.
-    fn set_connection(&mut self, peer: Peer, lane: Lane, remote: &WorkerAddress) -> Result<(), Error> {
+    fn set_connection(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        remote: &WorkerAddress,
+    ) -> Result<(), Error> {
         let (state, limits) = (&mut self.state.peers[peer.0.id], remote.limits);
-        for ((iface, endpoint), index) in self.ifaces.iter_mut().zip(&mut state.endpoints).zip(0..) {
+        for ((iface, endpoint), index) in self.ifaces.iter_mut().zip(&mut state.endpoints).zip(0..)
+        {
             // It was never connected, so it has no requests to refuse for.
-            let _ = endpoint.take_if(|_| index != lane.iface).map(|endpoint| iface.destroy_endpoint(endpoint));
+            let _ = endpoint
+                .take_if(|_| index != lane.iface)
+                .map(|endpoint| iface.destroy_endpoint(endpoint));
         }
         let iface = &mut self.ifaces[usize::from(lane.iface)];
-        let (capabilities, eager_limit) = (iface.endpoint_capabilities(lane.endpoint)?, limits.eager_limit());
-        let config = EndpointConfig { protocols: &PROTOCOLS, capabilities, eager_limit, config: &self.state.config };
+        let (capabilities, eager_limit) =
+            (iface.endpoint_capabilities(lane.endpoint)?, limits.eager_limit());
+        let config = EndpointConfig {
+            protocols: &PROTOCOLS,
+            capabilities,
+            eager_limit,
+            config: &self.state.config,
+        };
         let segment = capabilities.max_am_bcopy;
         let max_whole = (segment - size_of::<TagHeader>()).min(eager_limit as usize);
         let hint = Hint::new(lane.iface, &config);
-        state.connection = Some(Connection { lane, limits, segment, max_whole, send_copy_below: 0, put_copy_below: 0, hint });
+        state.connection = Some(Connection {
+            lane,
+            limits,
+            segment,
+            max_whole,
+            send_copy_below: 0,
+            put_copy_below: 0,
+            hint,
+        });
         state.credits = limits.window;
         self.state.directory.set(lane.iface, lane.endpoint, Some(peer));
 
         let sender = &mut Sender { state: &mut self.state, iface: Context::new(iface), peer, lane };
         sender.connection().send_copy_below = copied_below(sender, Operation::Send, max_whole);
-        sender.connection().put_copy_below = copied_below(sender, Operation::Put, capabilities.max_put_bcopy);
+        sender.connection().put_copy_below =
+            copied_below(sender, Operation::Put, capabilities.max_put_bcopy);
         Ok(())
     }
 
@@ -176,7 +200,8 @@ impl<I: IfaceOps> Worker<I> {
         Ok(self.launch(close, |worker| {
             let state = &mut worker.state;
             if is_unused || matches!(status, Status::Ended(_)) {
-                let failure = state.peers[peer.0.id].ending().filter(|&error| error != Error::Closed);
+                let failure =
+                    state.peers[peer.0.id].ending().filter(|&error| error != Error::Closed);
                 state.end_peer(peer, Error::Canceled, Teardown::Remove);
                 state.complete(close.id, failure.map_or(Ok(()), Err));
             } else {
@@ -209,7 +234,8 @@ fn copied_below(sender: &mut Sender<'_, impl IfaceOps>, operation: Operation, ma
     let mut below = max as u64 + 1;
     for memory in [MemoryKind::Unregistered, MemoryKind::Registered, MemoryKind::Device] {
         for pipelined in [false, true] {
-            let (selector, mut size) = (Selector { memory, pipelined, ..Selector::new(operation) }, 0);
+            let (selector, mut size) =
+                (Selector { memory, pipelined, ..Selector::new(operation) }, 0);
             while size < below
                 && let Ok((choice, last)) = sender.choose_for(selector, size as usize)
                 && let Family::Short | Family::Copy = choice.family

@@ -20,13 +20,25 @@ impl<I: IfaceOps> Worker<I> {
     /// Starts to write `data`, of any size. The request ends when the data is no longer needed;
     /// [flush](Self::start_flush) to know that the bytes are in place.
     #[doc(alias = "ucp_put_nbx")]
-    pub fn start_put<D: Source>(&mut self, to: Peer, key: &RegionKey, offset: u64, data: D) -> Result<Request<D>, Refused<D>> {
+    pub fn start_put<D: Source>(
+        &mut self,
+        to: Peer,
+        key: &RegionKey,
+        offset: u64,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
         self.start_rma::<D, Outgoing>(Operation::Put, to, (key, offset), data)
     }
 
     /// Starts to fill `data`, of any size.
     #[doc(alias = "ucp_get_nbx")]
-    pub fn start_get<D: Sink>(&mut self, from: Peer, key: &RegionKey, offset: u64, data: D) -> Result<Request<D>, Refused<D>> {
+    pub fn start_get<D: Sink>(
+        &mut self,
+        from: Peer,
+        key: &RegionKey,
+        offset: u64,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
         self.start_rma::<D, Incoming>(Operation::Get, from, (key, offset), data)
     }
 
@@ -40,13 +52,20 @@ impl<I: IfaceOps> Worker<I> {
         let request = self.state.new_request::<D, Role>(Some(peer), data)?;
         let len = self.state.requests[request.id].data.len();
         match self.check_rma(operation, peer, (key, offset), len) {
-            Ok(target) => Ok(self.launch(request, |worker| worker.launch_rma(request.id, operation, peer, target))),
+            Ok(target) => Ok(self
+                .launch(request, |worker| worker.launch_rma(request.id, operation, peer, target))),
             Err(error) => Err(self.refuse(request, error)),
         }
     }
 
     /// The key to the place, if `operation` on `len` bytes there is allowed.
-    fn check_rma(&self, operation: Operation, peer: Peer, (key, offset): (&RegionKey, u64), len: usize) -> Result<RegionKey, Error> {
+    fn check_rma(
+        &self,
+        operation: Operation,
+        peer: Peer,
+        (key, offset): (&RegionKey, u64),
+        len: usize,
+    ) -> Result<RegionKey, Error> {
         let (access, needed) = match operation {
             Operation::Put => (Access::WRITE, Operations::PUT),
             _ => (Access::READ, Operations::GET),
@@ -71,7 +90,9 @@ impl<I: IfaceOps> Worker<I> {
             && peer.is_clear()
             && let Ok(key) = target.through(lane.remote_iface)
             && let iface = &mut self.ifaces[usize::from(lane.iface)]
-            && iface.put_bcopy(lane.endpoint, key, bytes.len(), |into| into.copy_from_slice(bytes)).is_ok()
+            && iface
+                .put_bcopy(lane.endpoint, key, bytes.len(), |into| into.copy_from_slice(bytes))
+                .is_ok()
         {
             return self.state.complete(id, Ok(()));
         }
@@ -154,7 +175,8 @@ impl<I: IfaceOps> Worker<I> {
     pub fn poll_flush_all(&mut self) -> bool {
         let peers = &self.state.peers;
         let is_sent = peers.ids().map(|id| &peers[id]).all(|peer| {
-            let is_sent = peer.queues[SendQueue::Ordered as usize].is_empty() && peer.atomics.are_answered();
+            let is_sent =
+                peer.queues[SendQueue::Ordered as usize].is_empty() && peer.atomics.are_answered();
             is_sent || peer.ending().is_some()
         });
         self.ifaces.iter_mut().fold(is_sent, |is_done, iface| iface.poll_flush_all() && is_done)

@@ -16,7 +16,11 @@ use crate::{Error, Instant, Invalid, Refused, Wait};
 impl<I: IfaceOps> Worker<I> {
     /// Has `start` set a new request going. If that unwinds, the program never gets the handle.
     #[inline]
-    pub(super) fn launch<T>(&mut self, request: Handle<kind::Request>, start: impl FnOnce(&mut Self)) -> Request<T> {
+    pub(super) fn launch<T>(
+        &mut self,
+        request: Handle<kind::Request>,
+        start: impl FnOnce(&mut Self),
+    ) -> Request<T> {
         let start = |worker: &mut Self| {
             start(worker);
             worker.run_deferred_work();
@@ -39,7 +43,11 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Frees a request that has not been launched, and hands its data back.
-    pub(super) fn refuse<D: Returned>(&mut self, request: Handle<kind::Request>, error: Error) -> Refused<D> {
+    pub(super) fn refuse<D: Returned>(
+        &mut self,
+        request: Handle<kind::Request>,
+        error: Error,
+    ) -> Refused<D> {
         self.state.requests[request.id].result = Some(Err(error));
         let finished = self.take(Request::new(request)).ok().flatten();
         Refused { error, returned: finished.expect("the request has a `D`").data }
@@ -80,7 +88,11 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Error::TimedOut`] or [`Error::LimitReached`], after which the request goes on and the
     /// handle is still good.
     #[inline]
-    pub fn wait<T: Returned>(&mut self, request: Request<T>, wait: impl Wait) -> Result<Finished<T>, Error> {
+    pub fn wait<T: Returned>(
+        &mut self,
+        request: Request<T>,
+        wait: impl Wait,
+    ) -> Result<Finished<T>, Error> {
         if self.state.requests.get(request.0).is_some_and(|request| request.result.is_none()) {
             self.await_result(request.0, &mut Waiting::new(wait))?;
         }
@@ -89,7 +101,11 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Makes progress until the request has ended.
     #[inline(never)]
-    pub(super) fn await_result(&mut self, request: Handle<kind::Request>, waiting: &mut Waiting<impl Wait>) -> Result<(), Error> {
+    pub(super) fn await_result(
+        &mut self,
+        request: Handle<kind::Request>,
+        waiting: &mut Waiting<impl Wait>,
+    ) -> Result<(), Error> {
         let mut events = None;
         while self.request(request)?.result.is_none() {
             if let Some(events) = events {
@@ -107,12 +123,17 @@ impl<I: IfaceOps> Worker<I> {
     /// # Errors
     /// [`Error::TimedOut`], after which they all go on; or [`Invalid::NoRequests`].
     #[doc(alias = "MPI_Waitany")]
-    pub fn wait_any<T: Returned>(&mut self, requests: &[Request<T>], wait: impl Wait) -> Result<(usize, Finished<T>), Error> {
+    pub fn wait_any<T: Returned>(
+        &mut self,
+        requests: &[Request<T>],
+        wait: impl Wait,
+    ) -> Result<(usize, Finished<T>), Error> {
         if requests.is_empty() {
             return Err(Invalid::NoRequests.into());
         }
         let first_finished = |worker: &mut Self| {
-            let mut taken = requests.iter().map(|&request| worker.take(request).transpose()).enumerate();
+            let mut taken =
+                requests.iter().map(|&request| worker.take(request).transpose()).enumerate();
             taken.find_map(|(index, finished)| Some(finished?.map(|finished| (index, finished))))
         };
         self.progress_until(first_finished, wait)?
@@ -134,7 +155,11 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Makes progress until `poll` gives something.
-    pub(super) fn progress_until<R>(&mut self, mut poll: impl FnMut(&mut Self) -> Option<R>, wait: impl Wait) -> Result<R, Error> {
+    pub(super) fn progress_until<R>(
+        &mut self,
+        mut poll: impl FnMut(&mut Self) -> Option<R>,
+        wait: impl Wait,
+    ) -> Result<R, Error> {
         let (mut waiting, mut events) = (Waiting::new(wait), None);
         loop {
             if let Some(result) = poll(self) {
@@ -198,7 +223,8 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Error::LimitReached`] if a limit is holding it then.
     pub fn set_deadline<T>(&mut self, request: Request<T>, deadline: Instant) -> Result<(), Error> {
         let state = self.request(request.0)?;
-        let is_stopping = matches!(&state.stage, Stage::Active(active) if active.stop_reason.is_some());
+        let is_stopping =
+            matches!(&state.stage, Stage::Active(active) if active.stop_reason.is_some());
         if state.result.is_none() && !is_stopping {
             self.state.deadlines.set(&mut self.state.requests, request.0.id, deadline);
         }
@@ -234,7 +260,10 @@ impl<I: IfaceOps> Worker<I> {
 impl RequestState {
     /// Checks that the program may take it, and finishes a datatype that a panic has left unfinished.
     fn prepare_to_take<T: Returned>(&mut self) -> Result<(), Invalid> {
-        if self.result.is_some() && self.data.is::<T>() && core::mem::take(&mut self.attach().needs_finish) {
+        if self.result.is_some()
+            && self.data.is::<T>()
+            && core::mem::take(&mut self.attach().needs_finish)
+        {
             self.data.finish();
         }
         (self.taker() == Taker::Program).then_some(()).ok_or(Invalid::StaleHandle)

@@ -10,7 +10,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
 use crate::worker::data::Lent;
-use crate::worker::{Envelope, Finished, Label, Peer, ReceiveError, RegionKey, Request, Wanted, Worker};
+use crate::worker::{
+    Envelope, Finished, Label, Peer, ReceiveError, RegionKey, Request, Wanted, Worker,
+};
 use crate::{Error, Refused, Wait};
 
 type Slice = Lent<[u8]>;
@@ -84,11 +86,16 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Sees the scope's requests through. Once there is a `stop_reason`, it stops them all.
-    fn finish_scope(&mut self, mut stop_reason: Option<Error>, wait: impl Wait) -> Result<(), Error> {
+    fn finish_scope(
+        &mut self,
+        mut stop_reason: Option<Error>,
+        wait: impl Wait,
+    ) -> Result<(), Error> {
         let (waiting, mut status) = (&mut Waiting::new(wait), Ok(()));
         let mut next = self.state.scoped.front();
         while let Some(id) = next {
-            stop_reason = stop_reason.or_else(|| self.await_result(self.state.requests.handle(id), waiting).err());
+            stop_reason = stop_reason
+                .or_else(|| self.await_result(self.state.requests.handle(id), waiting).err());
             stop_reason.inspect(|&reason| self.stop(id, reason));
             next = self.state.scoped.after(&self.state.requests, next);
         }
@@ -103,27 +110,62 @@ impl<I: IfaceOps> Worker<I> {
 
 impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
     /// As [`Worker::start_send`].
-    pub fn start_send<T: IntoBytes + Immutable>(&mut self, to: Peer, label: impl Into<Label>, items: &'env [T]) -> Result<ScopedRequest, Error> {
+    pub fn start_send<T: IntoBytes + Immutable>(
+        &mut self,
+        to: Peer,
+        label: impl Into<Label>,
+        items: &'env [T],
+    ) -> Result<ScopedRequest, Error> {
         // SAFETY: a send only reads its data.
-        unsafe { self.lend(items.as_bytes().into(), |worker, data| worker.start_send(to, label, data)) }
+        unsafe {
+            self.lend(items.as_bytes().into(), |worker, data| worker.start_send(to, label, data))
+        }
     }
 
     /// As [`Worker::start_receive`]. The envelope's length is in bytes.
-    pub fn start_receive<T: FromBytes + IntoBytes>(&mut self, wanted: impl Into<Wanted>, items: &'env mut [T]) -> Result<ScopedRequest, Error> {
+    pub fn start_receive<T: FromBytes + IntoBytes>(
+        &mut self,
+        wanted: impl Into<Wanted>,
+        items: &'env mut [T],
+    ) -> Result<ScopedRequest, Error> {
         // SAFETY: the borrow is exclusive.
-        unsafe { self.lend(items.as_mut_bytes().into(), |worker, data| worker.start_receive(wanted, data)) }
+        unsafe {
+            self.lend(items.as_mut_bytes().into(), |worker, data| {
+                worker.start_receive(wanted, data)
+            })
+        }
     }
 
     /// As [`Worker::start_put`].
-    pub fn start_put<T: IntoBytes + Immutable>(&mut self, to: Peer, key: &RegionKey, offset: u64, items: &'env [T]) -> Result<ScopedRequest, Error> {
+    pub fn start_put<T: IntoBytes + Immutable>(
+        &mut self,
+        to: Peer,
+        key: &RegionKey,
+        offset: u64,
+        items: &'env [T],
+    ) -> Result<ScopedRequest, Error> {
         // SAFETY: a put only reads its data.
-        unsafe { self.lend(items.as_bytes().into(), |worker, data| worker.start_put(to, key, offset, data)) }
+        unsafe {
+            self.lend(items.as_bytes().into(), |worker, data| {
+                worker.start_put(to, key, offset, data)
+            })
+        }
     }
 
     /// As [`Worker::start_get`].
-    pub fn start_get<T: FromBytes + IntoBytes>(&mut self, from: Peer, key: &RegionKey, offset: u64, items: &'env mut [T]) -> Result<ScopedRequest, Error> {
+    pub fn start_get<T: FromBytes + IntoBytes>(
+        &mut self,
+        from: Peer,
+        key: &RegionKey,
+        offset: u64,
+        items: &'env mut [T],
+    ) -> Result<ScopedRequest, Error> {
         // SAFETY: the borrow is exclusive.
-        unsafe { self.lend(items.as_mut_bytes().into(), |worker, data| worker.start_get(from, key, offset, data)) }
+        unsafe {
+            self.lend(items.as_mut_bytes().into(), |worker, data| {
+                worker.start_get(from, key, offset, data)
+            })
+        }
     }
 
     /// # Safety
@@ -153,12 +195,23 @@ impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
     }
 
     /// As [`Worker::send`].
-    pub fn send(&mut self, to: Peer, label: impl Into<Label>, bytes: &[u8], wait: impl Wait) -> Result<(), Error> {
+    pub fn send(
+        &mut self,
+        to: Peer,
+        label: impl Into<Label>,
+        bytes: &[u8],
+        wait: impl Wait,
+    ) -> Result<(), Error> {
         self.worker.send(to, label, bytes, wait)
     }
 
     /// As [`Worker::receive`].
-    pub fn receive(&mut self, wanted: impl Into<Wanted>, into: &mut [u8], wait: impl Wait) -> Result<Envelope, ReceiveError> {
+    pub fn receive(
+        &mut self,
+        wanted: impl Into<Wanted>,
+        into: &mut [u8],
+        wait: impl Wait,
+    ) -> Result<Envelope, ReceiveError> {
         self.worker.receive(wanted, into, wait)
     }
 }

@@ -160,7 +160,8 @@ impl Data {
     /// The [`Buffer`]s that it consists of, which may be registered.
     pub fn buffers(&mut self) -> &mut [Buffer] {
         // SAFETY: the room holds the methods' type, and the list is part of that.
-        self.methods.map_or(&mut [], |methods| unsafe { &mut *(methods.buffers)(&raw mut self.owner) })
+        self.methods
+            .map_or(&mut [], |methods| unsafe { &mut *(methods.buffers)(&raw mut self.owner) })
     }
 
     /// Tells a datatype that it is no longer needed.
@@ -227,7 +228,8 @@ impl Data {
         registration: Option<Slot>,
     ) -> (Buffers, usize) {
         // SAFETY: the caller sees to it that the memory outlives this and its views.
-        let whole = self.contiguous().map(|bytes| unsafe { Buffer::from_raw(bytes, Lease::STATIC) });
+        let whole =
+            self.contiguous().map(|bytes| unsafe { Buffer::from_raw(bytes, Lease::STATIC) });
         let mut whole = whole.filter(|_| registration.is_some());
         whole.iter_mut().for_each(|whole| whole.registrations[0] = registration);
         let buffers = if whole.is_some() { whole.as_slice() } else { self.buffers() };

@@ -1,7 +1,7 @@
 //! The payloads of unexpected messages, as chains of small cells.
 
-use crate::{Error, SetupError};
 use crate::worker::storage::{Id, Layout, List, Slab, kind};
+use crate::{Error, SetupError};
 
 /// The payload in a cell.
 pub const CELL_BYTES: usize = 128;
@@ -42,7 +42,12 @@ impl Cells {
 
     /// Adds `len` bytes to a chain. `fill` writes each piece, and is given its offset among them.
     /// Their sender's credits have made sure that there is room.
-    pub fn append(&mut self, chain: &mut Chain, len: usize, mut fill: impl FnMut(usize, &mut [u8])) {
+    pub fn append(
+        &mut self,
+        chain: &mut Chain,
+        len: usize,
+        mut fill: impl FnMut(usize, &mut [u8]),
+    ) {
         let mut done = 0;
         while done < len {
             let used = chain.len() % CELL_BYTES;
@@ -62,9 +67,15 @@ impl Cells {
     }
 
     /// Passes a chain's bytes to `sink` with their offsets, until that fails.
-    pub fn read(&self, chain: Chain, mut sink: impl FnMut(usize, &[u8]) -> Result<(), Error>) -> Result<(), Error> {
+    pub fn read(
+        &self,
+        chain: Chain,
+        mut sink: impl FnMut(usize, &[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut cells = chain.cells.iter(&self.0).zip((0..).step_by(CELL_BYTES));
-        cells.try_for_each(|(cell, offset)| sink(offset, &self.0[cell][..CELL_BYTES.min(chain.len() - offset)]))
+        cells.try_for_each(|(cell, offset)| {
+            sink(offset, &self.0[cell][..CELL_BYTES.min(chain.len() - offset)])
+        })
     }
 
     /// Frees a chain's cells, which leaves it empty.

@@ -7,8 +7,6 @@
 mod cells;
 mod message;
 mod posted;
-#[cfg(test)]
-mod tests;
 mod unexpected;
 
 pub use cells::{CELL_BYTES, Cells, Chain};
@@ -45,7 +43,8 @@ impl Shape {
 
     /// Whether there is a place for this shape beside `others`, given the program's `tag_mask`.
     fn fits(self, others: impl Iterator<Item = Self>, tag_mask: Option<u64>) -> bool {
-        let is_kept = |shape: Self| matches!(shape.mask, 0 | u64::MAX) || tag_mask == Some(shape.mask);
+        let is_kept =
+            |shape: Self| matches!(shape.mask, 0 | u64::MAX) || tag_mask == Some(shape.mask);
         is_kept(self) || others.filter(|&other| !is_kept(other)).count() < OTHER_SHAPES
     }
 }
@@ -53,6 +52,7 @@ impl Shape {
 /// A folded multiplication, in which every bit of both words reaches the low bits.
 #[inline]
 fn hash(first: u64, second: u64) -> u32 {
-    let product = u128::from(first ^ 0x243f_6a88_85a3_08d3) * u128::from(second ^ 0x9e37_79b9_7f4a_7c15);
+    let product =
+        u128::from(first ^ 0x243f_6a88_85a3_08d3) * u128::from(second ^ 0x9e37_79b9_7f4a_7c15);
     (product >> 64) as u32 ^ product as u32
 }

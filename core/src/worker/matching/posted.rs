@@ -29,7 +29,11 @@ pub struct PostedQueue {
 }
 
 impl PostedQueue {
-    pub fn new(layout: &mut Layout, requests: usize, tag_mask: Option<u64>) -> Result<Self, SetupError> {
+    pub fn new(
+        layout: &mut Layout,
+        requests: usize,
+        tag_mask: Option<u64>,
+    ) -> Result<Self, SetupError> {
         let index = Index::new(layout, requests)?;
         Ok(Self { index, shapes: Default::default(), shapes_used: 0, tag_mask, next_order: 0 })
     }
@@ -91,7 +95,9 @@ impl PostedQueue {
         let mut earliest = None;
         let mut earliest_order = u64::MAX;
         for (shape, _) in self.shapes.iter().take(self.shapes_used) {
-            let accepts = |request: &T| request.posted().is_some_and(|posted| posted.filter.accepts(tag, source));
+            let accepts = |request: &T| {
+                request.posted().is_some_and(|posted| posted.filter.accepts(tag, source))
+            };
             if let Some(id) = self.index.find(requests, shape.hash(tag, Some(source)), accepts)
                 && let Some(posted) = requests[id].posted()
                 && posted.order < earliest_order

@@ -7,10 +7,10 @@
 use core::cell::RefCell;
 
 use super::{Body, Cells, MAX_SHAPES, Message, Place, Shape, hash};
-use crate::{Error, SetupError};
 use crate::worker::label::{Envelope, Filter};
 use crate::worker::storage::{Id, Index, Layout, List, MessageId, Slab, kind};
 use crate::worker::wire::WireId;
+use crate::{Error, SetupError};
 
 /// The link for the one queue that a message waits in.
 pub const QUEUE: usize = 0;
@@ -134,7 +134,9 @@ impl UnexpectedQueue {
 
     /// Gives a message another body, and frees the cells of the old one.
     pub fn set_body(&mut self, id: MessageId, body: Body) {
-        if let Body::Fragments { mut chain, .. } = core::mem::replace(&mut self.messages[id].body, body) {
+        if let Body::Fragments { mut chain, .. } =
+            core::mem::replace(&mut self.messages[id].body, body)
+        {
             self.cells.release(&mut chain);
         }
     }
@@ -177,7 +179,8 @@ impl UnexpectedQueue {
             let queue = self.tagged.iter(&self.messages);
             queue.for_each(|other| searches.remove(self.messages[other].shape_nodes.take()));
         }
-        let earlier = self.tagged.iter(&self.messages).take_while(|&other| self.is_earlier(other, id));
+        let earlier =
+            self.tagged.iter(&self.messages).take_while(|&other| self.is_earlier(other, id));
         let previous = earlier.last();
         self.tagged.insert_after(&mut self.messages, previous, id);
     }
@@ -203,7 +206,8 @@ impl UnexpectedQueue {
 
     /// The earliest message of the unexpected queue that `filter` accepts.
     pub fn find(&self, filter: &Filter) -> Option<MessageId> {
-        let accepts = |message: &Message| filter.accepts(message.envelope.tag, message.envelope.source);
+        let accepts =
+            |message: &Message| filter.accepts(message.envelope.tag, message.envelope.source);
         let first = self.tagged.front()?;
         if accepts(&self.messages[first]) {
             return Some(first);
@@ -281,7 +285,8 @@ impl Searches {
         hashed_to: &mut Option<MessageId>,
         key: Key<'_>,
     ) -> Option<MessageId> {
-        let has_key = |node: &Node| node.shape == key.shape && (key.accepts)(&messages[node.message]);
+        let has_key =
+            |node: &Node| node.shape == key.shape && (key.accepts)(&messages[node.message]);
         if let Some(node) = self.index.find(&self.nodes, key.hash, has_key) {
             return Some(self.nodes[node].message);
         }
@@ -292,7 +297,8 @@ impl Searches {
             if (key.accepts)(message) {
                 return Some(id);
             }
-            let first = if key.shape.is_some() { &message.shape_nodes } else { &message.sender_node };
+            let first =
+                if key.shape.is_some() { &message.shape_nodes } else { &message.sender_node };
             let node = || Node { message: id, shape: key.shape, sibling: first.get() };
             if previous == *hashed_to
                 && let Some((node, _)) = self.nodes.insert(node)

@@ -5,10 +5,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::collections::Slot;
 use crate::device::{DeviceKey, MemoryKeys};
-use crate::worker::budget::{Credits, PeerLimits};
 use crate::format::Format;
 use crate::memory::RemoteKey;
 use crate::ops::{Address, PackedBytes};
+use crate::worker::budget::{Credits, PeerLimits};
 use crate::{Access, AtomicMode, Error, Invalid, MAX_DEVICES};
 
 /// One way to reach a worker.
@@ -207,6 +207,13 @@ impl RegionKey {
         let mut keys = MemoryKeys::new(other.rkey, other.rkey);
         keys.strict = other.strict_rkey;
         let address = self.first.target(false).address;
-        Ok(RemoteKey::new(address, self.len(), keys, self.access(), self.atomic_mode(), other.registration))
+        Ok(RemoteKey::new(
+            address,
+            self.len(),
+            keys,
+            self.access(),
+            self.atomic_mode(),
+            other.registration,
+        ))
     }
 }

@@ -31,7 +31,8 @@ impl State {
     /// arrived may be whole messages, and the DISCONNECT that explains the failure.
     #[cold]
     pub fn on_endpoint_failure(&mut self, peer: Peer, error: Error) {
-        if let Some(state) = self.peers.get_mut(peer.0).filter(|state| state.status == Status::Open) {
+        if let Some(state) = self.peers.get_mut(peer.0).filter(|state| state.status == Status::Open)
+        {
             state.status = Status::Draining(error);
         }
     }
@@ -78,7 +79,9 @@ impl State {
     }
 
     fn end_with_peer(&mut self, id: RequestId, error: Error) {
-        let Stage::Active(active) = &mut self.requests[id].stage else { return self.stop(id, error) };
+        let Stage::Active(active) = &mut self.requests[id].stage else {
+            return self.stop(id, error);
+        };
         match active.op {
             // It ends with the request that holds its payload.
             Op::Handover(_) => return,
@@ -102,7 +105,8 @@ impl State {
         let peer = &mut self.peers[id];
         // These calls fail only for a handle that is stale, and the peer's are not.
         if let Some(connection) = peer.connection {
-            let (iface, endpoint) = (&mut ifaces[usize::from(connection.lane.iface)], connection.lane.endpoint);
+            let (iface, endpoint) =
+                (&mut ifaces[usize::from(connection.lane.iface)], connection.lane.endpoint);
             let _ = iface.pending_purge(endpoint, drop);
             if teardown == Teardown::Abort {
                 let _ = iface.am_short_iov(endpoint, protocols::ABORT, &[]);

@@ -64,7 +64,8 @@ pub struct Atomics {
 }
 
 impl Atomics {
-    pub const NONE: Self = Self { unanswered: 0, was_one_refused: false, replies: List::EMPTY, replies_len: 0 };
+    pub const NONE: Self =
+        Self { unanswered: 0, was_one_refused: false, replies: List::EMPTY, replies_len: 0 };
 
     pub const fn are_answered(&self) -> bool {
         self.unanswered == 0
@@ -85,7 +86,10 @@ enum Phase {
     AwaitingDevice,
     /// It swaps in what the operation makes of the word as it was last seen. It stays first in the
     /// queue meanwhile, so that no later operation gets between its tries.
-    Swapping { word: CasWord, expected: u64 },
+    Swapping {
+        word: CasWord,
+        expected: u64,
+    },
     AwaitingReply,
 }
 
@@ -142,17 +146,27 @@ impl AtomicOp {
         let lead = key.target(false).address % word_width as u64;
         let key = whole.at(self.offset.checked_sub(lead).ok_or(Invalid::OutOfBounds)?);
         key.permit_atomic(word_width)?;
-        let shift = if cfg!(target_endian = "big") { (word_width - width) as u64 - lead } else { lead };
+        let shift =
+            if cfg!(target_endian = "big") { (word_width - width) as u64 - lead } else { lead };
         Ok((Method::CompareSwaps(CasWord { width: word_width as u8, shift: 8 * shift as u8 }), key))
     }
 
     /// Checks that a lane can perform it. Gives the key if its device can, with no more ado.
-    pub fn device_key(&self, can: &Capabilities, remote_iface: u8) -> Result<Option<RemoteKey>, Error> {
+    pub fn device_key(
+        &self,
+        can: &Capabilities,
+        remote_iface: u8,
+    ) -> Result<Option<RemoteKey>, Error> {
         self.plan(can, remote_iface).map(|(method, key)| (method == Method::Device).then_some(key))
     }
 
     /// Posts it on the device, with its old value discarded.
-    pub fn post(&self, iface: &mut impl EndpointOps, to: Endpoint, key: RemoteKey) -> Result<(), Error> {
+    pub fn post(
+        &self,
+        iface: &mut impl EndpointOps,
+        to: Endpoint,
+        key: RemoteKey,
+    ) -> Result<(), Error> {
         match self.atomic.width() {
             4 => iface.atomic_post(to, key, self.atomic.operation().map(|word| word as u32)),
             _ => iface.atomic_post(to, key, self.atomic.operation()),
@@ -186,7 +200,8 @@ impl AtomicHeader {
     fn operation(&self) -> Option<AtomicRequest> {
         use Atomic::{Add, And, CompareSwap, Or, Swap, Xor};
         let (new, expected) = (self.operand.get(), self.expected.get());
-        let operations = [Add(new), And(new), Or(new), Xor(new), Swap(new), CompareSwap { expected, new }];
+        let operations =
+            [Add(new), And(new), Or(new), Xor(new), Swap(new), CompareSwap { expected, new }];
         let operation = *operations.get(usize::from(self.opcode))?;
         match self.width {
             4 => Some(operation.map(|word| word as u32).into()),
@@ -211,7 +226,8 @@ impl<I: IfaceOps> Sender<'_, I> {
                 self.state.release_data(id, Ok(()));
             }
             Method::CompareSwaps(word) => {
-                let expected = if let Phase::Swapping { expected, .. } = op.phase { expected } else { 0 };
+                let expected =
+                    if let Phase::Swapping { expected, .. } = op.phase { expected } else { 0 };
                 if self.state.active(id).device.completions == 0 {
                     let new = word.apply(expected, op.atomic);
                     self.fetch(id, key, Atomic::CompareSwap { expected, new }, word.width.into())?;
@@ -219,7 +235,9 @@ impl<I: IfaceOps> Sender<'_, I> {
                 }
                 return Ok(Step::Held);
             }
-            Method::Cpu if self.peer().atomics.unanswered >= self.connection().limits.atomics => return Ok(Step::Held),
+            Method::Cpu if self.peer().atomics.unanswered >= self.connection().limits.atomics => {
+                return Ok(Step::Held);
+            }
             Method::Cpu => {
                 let request = WireId::new(self.state.requests.handle(id));
                 self.send_header(ATOMIC, &AtomicHeader::new(request, key, op.atomic))?;
@@ -230,9 +248,17 @@ impl<I: IfaceOps> Sender<'_, I> {
         Ok(Step::Advanced)
     }
 
-    fn fetch(&mut self, id: RequestId, key: RemoteKey, atomic: Atomic<u64>, width: usize) -> Result<(), Error> {
+    fn fetch(
+        &mut self,
+        id: RequestId,
+        key: RemoteKey,
+        atomic: Atomic<u64>,
+        width: usize,
+    ) -> Result<(), Error> {
         let completion = match width {
-            4 => self.iface.atomic_fetch(self.lane.endpoint, key, atomic.map(|word| word as u32))?,
+            4 => {
+                self.iface.atomic_fetch(self.lane.endpoint, key, atomic.map(|word| word as u32))?
+            }
             _ => self.iface.atomic_fetch(self.lane.endpoint, key, atomic)?,
         };
         self.await_completion(id, completion)
@@ -267,7 +293,8 @@ impl State {
             self.set_old_value(id, word.target(old, op.atomic));
             self.end(id, Ok(()));
         } else {
-            self.active(id).op = Op::Atomic(AtomicOp { phase: Phase::Swapping { word, expected: old }, ..op });
+            self.active(id).op =
+                Op::Atomic(AtomicOp { phase: Phase::Swapping { word, expected: old }, ..op });
         }
     }
 
@@ -277,7 +304,8 @@ impl State {
         source: Peer,
         header: AtomicHeader,
     ) -> Result<(), Error> {
-        let (atomic, atomics) = (header.operation().ok_or(VIOLATION)?, &mut self.peers[source.0.id].atomics);
+        let (atomic, atomics) =
+            (header.operation().ok_or(VIOLATION)?, &mut self.peers[source.0.id].atomics);
         if atomics.replies_len >= self.limits.atomics {
             return Err(VIOLATION);
         }
@@ -301,7 +329,11 @@ impl State {
         true
     }
 
-    pub(super) fn on_atomic_reply(&mut self, source: Peer, reply: ReplyHeader) -> Result<(), Error> {
+    pub(super) fn on_atomic_reply(
+        &mut self,
+        source: Peer,
+        reply: ReplyHeader,
+    ) -> Result<(), Error> {
         let atomics = &mut self.peers[source.0.id].atomics;
         atomics.unanswered = atomics.unanswered.checked_sub(1).ok_or(VIOLATION)?;
         self.schedule(source.0.id);
@@ -312,7 +344,8 @@ impl State {
             Some(_) => return Err(VIOLATION),
         };
         let is_refused = reply.is_refusal != 0;
-        self.peers[source.0.id].atomics.was_one_refused |= is_refused && self.requests[id].taker() == Taker::Nobody;
+        self.peers[source.0.id].atomics.was_one_refused |=
+            is_refused && self.requests[id].taker() == Taker::Nobody;
         self.set_old_value(id, reply.old_value.get());
         self.end(id, if is_refused { Err(Invalid::AccessDenied.into()) } else { Ok(()) });
         Ok(())

@@ -43,7 +43,9 @@ impl<I: IfaceOps> Sender<'_, I> {
             self.state.now = self.iface.now();
             self.state.start_grace(id);
             return Ok(Step::Advanced);
-        } else if (close == Close::Quiescing && self.peer().running > 1) || self.post_flush(id)? == Step::Held {
+        } else if (close == Close::Quiescing && self.peer().running > 1)
+            || self.post_flush(id)? == Step::Held
+        {
             return Ok(Step::Held);
         }
         let close = close.max(Close::Flushing);
@@ -61,7 +63,9 @@ impl State {
         let peer = self.active(id).peer;
         match close {
             Close::Lingering => self.end_peer(peer, Error::Closed, Teardown::Remove),
-            _ if has_succeeded => self.enqueue(id, SendQueue::Ordered, Op::Close(Close::SendingDisconnect)),
+            _ if has_succeeded => {
+                self.enqueue(id, SendQueue::Ordered, Op::Close(Close::SendingDisconnect))
+            }
             _ => {}
         }
     }

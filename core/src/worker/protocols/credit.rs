@@ -112,7 +112,10 @@ impl Accounts {
     }
 
     fn each(&mut self, amounts: Credits) -> [(Loan, &mut Account, u32); 2] {
-        [(Loan::Messages, &mut self.messages, amounts.messages), (Loan::Cells, &mut self.cells, amounts.cells)]
+        [
+            (Loan::Messages, &mut self.messages, amounts.messages),
+            (Loan::Cells, &mut self.cells, amounts.cells),
+        ]
     }
 }
 
@@ -139,7 +142,10 @@ impl State {
     /// Charges for a message that gets a record, if its sender had the credits.
     pub(super) fn charge_credits(&mut self, id: PeerId, cost: Credits) -> Result<(), Error> {
         let accounts = self.peers[id].accounts.each(cost);
-        if accounts.iter().any(|(_, account, cost)| *cost > account.available().saturating_sub(account.owed)) {
+        if accounts
+            .iter()
+            .any(|(_, account, cost)| *cost > account.available().saturating_sub(account.owed))
+        {
             return Err(VIOLATION);
         }
         accounts.into_iter().for_each(|(_, account, cost)| account.held += cost);
@@ -160,7 +166,8 @@ impl State {
         let requests = self.requests.len();
         for (loan, account, _) in self.peers[id].accounts.each(Credits::default()) {
             if account.is_short() {
-                let lent = (account.wanted() - account.borrowed).min(self.budget.available(loan, requests));
+                let lent = (account.wanted() - account.borrowed)
+                    .min(self.budget.available(loan, requests));
                 self.budget.lend(loan, lent);
                 account.borrowed += lent;
                 account.owed = account.owed.wrapping_add(lent);
@@ -178,7 +185,10 @@ impl State {
     /// Lets the peers that the budget has refused borrow again, if some of it has come free.
     #[inline]
     pub fn retry_borrowing(&mut self) {
-        if self.budget_refused_at.is_some_and(|free| self.budget.free_bytes(self.requests.len()) > free) {
+        if self
+            .budget_refused_at
+            .is_some_and(|free| self.budget.free_bytes(self.requests.len()) > free)
+        {
             self.budget_refused_at = None;
             let mut next = self.peers.next_used(None);
             while let Some(id) = next {
@@ -214,9 +224,12 @@ impl State {
     pub(super) fn on_credit(&mut self, source: Peer, credit: Credit) -> Result<(), Error> {
         let peer = &mut self.peers[source.0.id];
         let window = peer.connection.as_ref().ok_or(VIOLATION)?.limits.window;
-        let add = |had: u32, more: U32, most| had.checked_add(more.get()).filter(|&sum| sum <= most).ok_or(VIOLATION);
+        let add = |had: u32, more: U32, most| {
+            had.checked_add(more.get()).filter(|&sum| sum <= most).ok_or(VIOLATION)
+        };
         let messages = add(peer.credits.messages, credit.messages, window.messages)?;
-        peer.credits = Credits { messages, cells: add(peer.credits.cells, credit.cells, window.cells)? };
+        peer.credits =
+            Credits { messages, cells: add(peer.credits.cells, credit.cells, window.cells)? };
         peer.is_out_of_cells = credit.is_out_of_cells != 0;
         if !peer.is_clear() {
             self.schedule(source.0.id);
@@ -246,7 +259,8 @@ impl State {
             .then_some(Resource::UnexpectedMessages),
             Stage::Active(active) if matches!(active.op, Op::Send(_)) => {
                 let peer = &self.peers[active.peer.0.id];
-                (peer.connection.is_some() && peer.credits.messages == 0).then_some(Resource::PeerCredits)
+                (peer.connection.is_some() && peer.credits.messages == 0)
+                    .then_some(Resource::PeerCredits)
             }
             _ => None,
         };
@@ -262,7 +276,10 @@ impl<I: IfaceOps> Sender<'_, I> {
             return Ok(false);
         }
         let is_out_of_cells = cells.is_short().into();
-        self.send_header(CREDIT, &Credit { messages: messages.owed.into(), cells: cells.owed.into(), is_out_of_cells })?;
+        self.send_header(
+            CREDIT,
+            &Credit { messages: messages.owed.into(), cells: cells.owed.into(), is_out_of_cells },
+        )?;
         let accounts = &mut self.peer().accounts;
         accounts.messages.owed = 0;
         accounts.cells.owed = 0;

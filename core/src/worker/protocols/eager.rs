@@ -52,7 +52,12 @@ headers! {
 /// Sends a message at once, if that is possible and the cost model would have it copied in one
 /// piece. Returns whether it has gone.
 #[inline]
-pub fn send_if_copied(peer: &mut PeerState, ifaces: &mut [impl IfaceOps], label: Label, payload: &[u8]) -> bool {
+pub fn send_if_copied(
+    peer: &mut PeerState,
+    ifaces: &mut [impl IfaceOps],
+    label: Label,
+    payload: &[u8],
+) -> bool {
     let limit = peer.connection.as_ref().map_or(0, |connection| connection.send_copy_below);
     send_at_once(peer, ifaces, label, payload, limit).is_ok()
 }
@@ -102,7 +107,8 @@ impl<I: IfaceOps> Sender<'_, I> {
     /// Posts the next fragment.
     pub(super) fn step_eager(&mut self, id: RequestId, send: EagerSend) -> Result<Step, Error> {
         let (segment, endpoint) = (self.connection().segment, self.lane.endpoint);
-        let gather = if send.is_zero_copy { self.iface.capabilities().max_am_gather } else { usize::MAX };
+        let gather =
+            if send.is_zero_copy { self.iface.capabilities().max_am_gather } else { usize::MAX };
         let sender = WireId::new(self.state.requests.handle(id));
         let data = &mut self.state.requests[id].data;
         let (len, offset) = (data.len(), send.posted.unwrap_or(0));
@@ -128,7 +134,8 @@ impl<I: IfaceOps> Sender<'_, I> {
         if offset + sent == len {
             self.state.end(id, Ok(()));
         } else {
-            self.state.active(id).op = Op::EagerSend(EagerSend { posted: Some(offset + sent), ..send });
+            self.state.active(id).op =
+                Op::EagerSend(EagerSend { posted: Some(offset + sent), ..send });
         }
         Ok(Step::Advanced)
     }
@@ -159,15 +166,22 @@ impl State {
             self.pass_credits(source.0.id, Credits::for_eager(payload.len()));
             return Ok(());
         }
-        let first = First { tag: header, len: (payload.len() as u64).into(), sender: WireId::default() };
+        let first =
+            First { tag: header, len: (payload.len() as u64).into(), sender: WireId::default() };
         self.on_eager_first(source, (first, payload))
     }
 
-    pub(super) fn on_eager_first(&mut self, source: Peer, (first, bytes): (First, &[u8])) -> Result<(), Error> {
+    pub(super) fn on_eager_first(
+        &mut self,
+        source: Peer,
+        (first, bytes): (First, &[u8]),
+    ) -> Result<(), Error> {
         let len = wire::length(first.len);
         let cost = Credits::for_eager(len);
         let body = match self.peers[source.0.id].ending() {
-            _ if bytes.len() > len || (len <= INLINE_BYTES && bytes.len() < len) => return Err(VIOLATION),
+            _ if bytes.len() > len || (len <= INLINE_BYTES && bytes.len() < len) => {
+                return Err(VIOLATION);
+            }
             _ if len <= INLINE_BYTES => {
                 Body::Inline(core::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
             }
@@ -186,7 +200,11 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn on_eager_middle(&mut self, source: Peer, (middle, bytes): (Middle, &[u8])) -> Result<(), Error> {
+    pub(super) fn on_eager_middle(
+        &mut self,
+        source: Peer,
+        (middle, bytes): (Middle, &[u8]),
+    ) -> Result<(), Error> {
         let message = self.peers[source.0.id].assembly.ok_or(VIOLATION)?;
         // The program may have discarded the message.
         match self.unexpected.messages.get(message) {
@@ -207,7 +225,12 @@ impl State {
     }
 
     /// The next bytes of a message that has cells for its whole payload.
-    pub(super) fn on_fragment(&mut self, id: MessageId, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+    pub(super) fn on_fragment(
+        &mut self,
+        id: MessageId,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
         let message = &mut self.unexpected.messages[id];
         let Body::Fragments { chain, received } = &mut message.body else { return Err(VIOLATION) };
         let (start, len) = (*received as usize, message.envelope.len);
@@ -217,7 +240,8 @@ impl State {
         *received += bytes.len() as u32;
         let is_last = start + bytes.len() == len;
         // A receive that is stopped puts its message back, so what it could not give back is kept.
-        let is_kept = message.receive.is_none_or(|id| !is_last && !self.requests[id].data.can_return(len));
+        let is_kept =
+            message.receive.is_none_or(|id| !is_last && !self.requests[id].data.can_return(len));
         if is_kept {
             let fill = |at, piece: &mut [u8]| piece.copy_from_slice(&bytes[at..][..piece.len()]);
             self.unexpected.cells.append(chain, bytes.len(), fill);
@@ -236,7 +260,9 @@ impl State {
     pub(super) fn take_fragments_back(&mut self, id: RequestId, message: MessageId) {
         if let Body::Fragments { chain, received } = &mut self.unexpected.messages[message].body {
             let (data, start) = (&mut self.requests[id].data, chain.len());
-            self.unexpected.cells.append(chain, *received as usize - start, |at, piece| data.read(start + at, piece));
+            self.unexpected.cells.append(chain, *received as usize - start, |at, piece| {
+                data.read(start + at, piece)
+            });
         }
     }
 }
@@ -250,31 +276,42 @@ const fn protocol(
     Protocol { name, summary, operations: &[Operation::Send], family, estimate }
 }
 
-pub const SHORT: Protocol = protocol("eager_short", "inline in one message", Family::Short, |model| {
-    let max = model.can.max_am_short.checked_sub(size_of::<TagHeader>())? as u64;
-    let (single, pipelined) = model.one_message(model.copy);
-    let estimate = Estimate::new(0, max).up_to(max.min(model.eager_limit), single, pipelined);
-    (model.selector.datatype == Datatype::Contiguous).then_some(estimate)
-});
+pub const SHORT: Protocol =
+    protocol("eager_short", "inline in one message", Family::Short, |model| {
+        let max = model.can.max_am_short.checked_sub(size_of::<TagHeader>())? as u64;
+        let (single, pipelined) = model.one_message(model.copy);
+        let estimate = Estimate::new(0, max).up_to(max.min(model.eager_limit), single, pipelined);
+        (model.selector.datatype == Datatype::Contiguous).then_some(estimate)
+    });
 
-pub const BCOPY: Protocol = protocol("eager_bcopy", "copied into messages", Family::Copy, |model| {
-    estimate(model, 0, model.can.max_am_bcopy, model.copy, Model::REQUEST)
-});
+pub const BCOPY: Protocol =
+    protocol("eager_bcopy", "copied into messages", Family::Copy, |model| {
+        estimate(model, 0, model.can.max_am_bcopy, model.copy, Model::REQUEST)
+    });
 
 pub const ZCOPY: Protocol =
     protocol("eager_zcopy", "in messages, with no copy at the sender", Family::ZeroCopy, |model| {
         let can = model.can;
         // A device that takes a whole segment inline has no way to send but by copying.
-        let sender = if can.max_am_short == can.max_am_bcopy { model.copy } else { Cost::default() };
+        let sender =
+            if can.max_am_short == can.max_am_bcopy { model.copy } else { Cost::default() };
         let extra = Model::REQUEST + model.overhead + model.registering()?;
-        let is_possible = model.has(Operations::AM_ZCOPY) && can.max_am_header >= size_of::<First>();
+        let is_possible =
+            model.has(Operations::AM_ZCOPY) && can.max_am_header >= size_of::<First>();
         // A payload that takes no cell must arrive in one piece, which a scatter list may not.
-        let min = if model.selector.datatype == Datatype::Contiguous { 1 } else { INLINE_BYTES + 1 };
+        let min =
+            if model.selector.datatype == Datatype::Contiguous { 1 } else { INLINE_BYTES + 1 };
         estimate(model, min as u64, can.max_am_zcopy, sender, extra).filter(|_| is_possible)
     });
 
 /// One message if the payload fits, and otherwise fragments. The sender pays `sender` for each byte.
-fn estimate(model: &Model<'_>, min: u64, segment: usize, sender: Cost, extra: Cost) -> Option<Estimate> {
+fn estimate(
+    model: &Model<'_>,
+    min: u64,
+    segment: usize,
+    sender: Cost,
+    extra: Cost,
+) -> Option<Estimate> {
     let whole = segment.checked_sub(size_of::<TagHeader>())? as u64;
     let (single, pipelined) = model.one_message(sender);
     let (all, each) = model.fragments(sender, segment.checked_sub(size_of::<Middle>())? as u64);

@@ -152,13 +152,17 @@ pub fn step<I: IfaceOps>(sender: &mut Sender<'_, I>, id: RequestId) -> Result<St
 /// One of a request's work requests has ended, and has `fetched` these bytes unless it failed.
 pub fn on_completion(state: &mut State, id: RequestId, fetched: Option<&[u8]>) {
     // A transfer that is moving is given the time to finish.
-    if state.active(id).stop_reason.is_some() && state.deadlines.clear(&mut state.requests, id).is_some() {
+    if state.active(id).stop_reason.is_some()
+        && state.deadlines.clear(&mut state.requests, id).is_some()
+    {
         state.start_grace(id);
     }
     match (state.active(id).op, fetched) {
         (Op::Rma(rma), Some(bytes)) => state.on_rma_completion(id, rma, bytes),
         (Op::Atomic(atomic), Some(bytes)) => state.on_atomic_completion(id, atomic, bytes),
-        (Op::RndvReceive(binding, receive), Some(_)) => state.advance_rndv_receive(id, binding, receive),
+        (Op::RndvReceive(binding, receive), Some(_)) => {
+            state.advance_rndv_receive(id, binding, receive)
+        }
         (Op::Close(close), _) => state.on_close_completion(id, close, fetched.is_some()),
         _ => state.settle(id),
     }
@@ -172,7 +176,9 @@ impl State {
     pub fn stop(&mut self, id: RequestId, reason: Error) {
         let request = &mut self.requests[id];
         let active = match &mut request.stage {
-            Stage::Active(active) if active.stop_reason.is_none() && request.result.is_none() => active,
+            Stage::Active(active) if active.stop_reason.is_none() && request.result.is_none() => {
+                active
+            }
             Stage::Posted(..) => {
                 self.unpost(id);
                 return self.complete(id, Err(reason));
@@ -185,8 +191,12 @@ impl State {
             _ if active.is_ending && active.device.has_views => {}
             Op::EagerSend(send) => self.stop_eager(id, send, reason),
             Op::RndvSend(send) => self.stop_rndv_send(id, send, reason),
-            Op::Fragments(binding) | Op::Handover(binding) => self.give_up(id, binding.message, reason),
-            Op::RndvReceive(binding, receive) => self.stop_rndv_receive(id, binding, receive, reason),
+            Op::Fragments(binding) | Op::Handover(binding) => {
+                self.give_up(id, binding.message, reason)
+            }
+            Op::RndvReceive(binding, receive) => {
+                self.stop_rndv_receive(id, binding, receive, reason)
+            }
             Op::RndvReply(_) => self.release_data(id, Ok(())),
             Op::Close(_) => self.stop_close(id, reason),
             Op::Over if active.device.completions == 0 => {}

@@ -80,7 +80,9 @@ impl State {
         self.deactivate(id);
         self.requests[id].envelope = None;
         match self.search(&posted.filter) {
-            Ok(Some(message)) => self.bind(id, Binding { message, posted: Some(posted) }, ReceiveMode::Plain),
+            Ok(Some(message)) => {
+                self.bind(id, Binding { message, posted: Some(posted) }, ReceiveMode::Plain)
+            }
             Ok(None) => {
                 let hash = self.set_posted(id, posted, ReceiveMode::Plain);
                 self.posted.reinsert(&mut self.requests, hash, id);
@@ -99,8 +101,10 @@ impl State {
         cost: Credits,
     ) -> Result<Handle<kind::Message>, Error> {
         self.charge_credits(source.0.id, cost)?;
-        let (from, envelope) = (&mut self.peers[source.0.id].messages, header.envelope(source, len));
-        let id = self.unexpected.insert(from, envelope, sender, body, cost.cells).ok_or(VIOLATION)?;
+        let (from, envelope) =
+            (&mut self.peers[source.0.id].messages, header.envelope(source, len));
+        let id =
+            self.unexpected.insert(from, envelope, sender, body, cost.cells).ok_or(VIOLATION)?;
         let handle = self.unexpected.messages.handle(id);
         if header.is_active() {
             self.unexpected.messages[id].place = Place::Active;
@@ -126,7 +130,11 @@ impl State {
         // A future that is dropped must lose nothing. So a message that does not fit, or that it
         // can simply copy, is only reserved until the future is polled.
         let can_receive = is_coming && envelope.len <= self.requests[id].data.len();
-        let mode = if mode == ReceiveMode::Revocable && !can_receive { ReceiveMode::Reserve } else { mode };
+        let mode = if mode == ReceiveMode::Revocable && !can_receive {
+            ReceiveMode::Reserve
+        } else {
+            mode
+        };
         let posted = Some(posted).filter(|_| mode == ReceiveMode::Plain);
         self.bind(id, Binding { message, posted }, mode);
     }
@@ -149,7 +157,8 @@ impl State {
                 record.place = Place::Reserved;
                 let source = record.envelope.source;
                 self.activate(id, source, Op::Handover(binding));
-                self.requests[holder].attach().taker = Taker::NextReceive(Some(self.requests.handle(id)));
+                self.requests[holder].attach().taker =
+                    Taker::NextReceive(Some(self.requests.handle(id)));
                 if self.requests[holder].result.is_some() {
                     self.report(holder);
                 }
@@ -177,7 +186,13 @@ impl State {
 
     /// Stores `bytes` at `offset` of an active receive, and then runs `next`, even if a datatype
     /// fails or unwinds.
-    pub(super) fn store(&mut self, id: RequestId, offset: usize, bytes: &[u8], next: impl Fn(&mut Self)) {
+    pub(super) fn store(
+        &mut self,
+        id: RequestId,
+        offset: usize,
+        bytes: &[u8],
+        next: impl Fn(&mut Self),
+    ) {
         let write = |state: &mut Self| state.requests[id].data.write(offset, bytes);
         let finish = |state: &mut Self, written: Result<(), Error>| {
             let active = state.active(id);

@@ -9,13 +9,15 @@
 //! completion. One that is stopped posts no more, so it may have taken effect in part.
 
 use super::Op;
+use crate::Error;
 use crate::ops::{EndpointOps, IfaceOps, Operations};
-use crate::proto::{Choice, Cost, Estimate, Family, Model, Operation, Protocol, Restrictions, rma_fragment};
+use crate::proto::{
+    Choice, Cost, Estimate, Family, Model, Operation, Protocol, Restrictions, rma_fragment,
+};
 use crate::worker::peer::RegionKey;
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
-use crate::Error;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rma {
@@ -50,9 +52,11 @@ impl<I: IfaceOps> Sender<'_, I> {
         let mut len = (total - offset).min(fragment as usize);
         match (rma.operation == Operation::Put, is_zero_copy) {
             (is_put, true) => {
-                len = self.post_in_place(id, (offset, len, can.max_gather), |iface, views| match is_put {
-                    true => Ok(iface.put_zcopy(endpoint, key, views)?),
-                    false => Ok(iface.get_zcopy(endpoint, key, views)?),
+                len = self.post_in_place(id, (offset, len, can.max_gather), |iface, views| {
+                    match is_put {
+                        true => Ok(iface.put_zcopy(endpoint, key, views)?),
+                        false => Ok(iface.get_zcopy(endpoint, key, views)?),
+                    }
                 })?;
             }
             (true, false) => self.packing(id, |sender| {
@@ -79,7 +83,8 @@ impl<I: IfaceOps> Sender<'_, I> {
     fn choose_rma(&mut self, id: RequestId, rma: &Rma) -> Result<(bool, u32), Error> {
         let mut restrictions = Restrictions::empty();
         loop {
-            let Choice { family, fragment } = self.choose(id, rma.operation, rma.is_pipelined, restrictions)?;
+            let Choice { family, fragment } =
+                self.choose(id, rma.operation, rma.is_pipelined, restrictions)?;
             let len = self.state.requests[id].data.len();
             if family != Family::ZeroCopy || self.register(id, len) {
                 return Ok((family == Family::ZeroCopy, fragment));
@@ -109,30 +114,39 @@ const fn protocol(
 const PUT: &[Operation] = &[Operation::Put];
 const GET: &[Operation] = &[Operation::Get];
 
-pub const PUT_SHORT: Protocol = protocol("put_short", "inline in one write", (PUT, Family::Short), |model| {
-    short(model, Operations::PUT, model.can.max_put_short, Cost::default())
-});
-pub const PUT_BCOPY: Protocol = protocol("put_bcopy", "copied into writes", (PUT, Family::Copy), |model| {
-    copied(model, Operations::PUT, model.can.max_put_bcopy)
-});
-pub const PUT_ZCOPY: Protocol = protocol("put_zcopy", "written with no copy", (PUT, Family::ZeroCopy), |model| {
-    zero_copy(model, Operations::PUT, model.can.max_put_zcopy)
-});
-pub const GET_SHORT: Protocol = protocol("get_short", "read into a completion", (GET, Family::Short), |model| {
-    short(model, Operations::GET, model.can.max_get_short, Cost::default())
-});
-pub const GET_BCOPY: Protocol = protocol("get_bcopy", "read into transport buffers, and copied", (GET, Family::Copy), |model| {
-    copied(model, Operations::GET, model.can.max_get_bcopy)
-});
-pub const GET_ZCOPY: Protocol = protocol("get_zcopy", "read with no copy", (GET, Family::ZeroCopy), |model| {
-    zero_copy(model, Operations::GET, model.can.max_get_zcopy)
-});
+pub const PUT_SHORT: Protocol =
+    protocol("put_short", "inline in one write", (PUT, Family::Short), |model| {
+        short(model, Operations::PUT, model.can.max_put_short, Cost::default())
+    });
+pub const PUT_BCOPY: Protocol =
+    protocol("put_bcopy", "copied into writes", (PUT, Family::Copy), |model| {
+        copied(model, Operations::PUT, model.can.max_put_bcopy)
+    });
+pub const PUT_ZCOPY: Protocol =
+    protocol("put_zcopy", "written with no copy", (PUT, Family::ZeroCopy), |model| {
+        zero_copy(model, Operations::PUT, model.can.max_put_zcopy)
+    });
+pub const GET_SHORT: Protocol =
+    protocol("get_short", "read into a completion", (GET, Family::Short), |model| {
+        short(model, Operations::GET, model.can.max_get_short, Cost::default())
+    });
+pub const GET_BCOPY: Protocol = protocol(
+    "get_bcopy",
+    "read into transport buffers, and copied",
+    (GET, Family::Copy),
+    |model| copied(model, Operations::GET, model.can.max_get_bcopy),
+);
+pub const GET_ZCOPY: Protocol =
+    protocol("get_zcopy", "read with no copy", (GET, Family::ZeroCopy), |model| {
+        zero_copy(model, Operations::GET, model.can.max_get_zcopy)
+    });
 
 /// One copied fragment of up to `max` bytes, at an `extra` cost.
 fn short(model: &Model<'_>, operation: Operations, max: usize, extra: Cost) -> Option<Estimate> {
     let work = model.overhead + model.copy;
     let (single, pipelined) = (model.latency * 2 + work + model.rma(), work.beside(model.rma()));
-    let estimate = Estimate::new(0, max as u64).up_to(max as u64, single + extra, pipelined + extra);
+    let estimate =
+        Estimate::new(0, max as u64).up_to(max as u64, single + extra, pipelined + extra);
     model.has(operation).then_some(estimate)
 }
 

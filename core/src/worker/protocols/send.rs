@@ -34,11 +34,14 @@ impl<I: IfaceOps> Sender<'_, I> {
         let op = loop {
             match self.choose(id, operation, is_pipelined, restrictions)?.family {
                 Family::Rendezvous(scheme) => {
-                    let exposure = rndv::exposes(scheme).then(|| self.expose(id, len, Access::READ));
+                    let exposure =
+                        rndv::exposes(scheme).then(|| self.expose(id, len, Access::READ));
                     break Op::RndvSend(rndv::RndvSend::new(label, scheme, exposure.flatten()));
                 }
                 _ if lacks_cells => return Ok(Step::Held),
-                Family::ZeroCopy if !self.register(id, len) => restrictions |= Restrictions::NO_REGISTERING,
+                Family::ZeroCopy if !self.register(id, len) => {
+                    restrictions |= Restrictions::NO_REGISTERING
+                }
                 family => break Op::EagerSend(EagerSend::new(label, family == Family::ZeroCopy)),
             }
         };

@@ -4,12 +4,12 @@
 //! in the middle of a protocol. It runs in [`State::notify`], so a panic in it breaks nothing.
 
 use super::{Active, DeviceUse, Listed, RequestState, Stage, Taker};
+use crate::unwind::guarded;
 use crate::worker::data::Owner;
 use crate::worker::label::Peer;
 use crate::worker::protocols::Op;
 use crate::worker::state::State;
 use crate::worker::storage::{Handle, RequestId, kind};
-use crate::unwind::guarded;
 use crate::{Error, Refused};
 
 impl State {
@@ -133,7 +133,10 @@ impl State {
     pub fn report(&mut self, id: RequestId) {
         self.deadlines.clear(&mut self.requests, id);
         let attachments = self.requests[id].attach();
-        if attachments.needs_finish || attachments.waker.is_some() || attachments.taker != Taker::Program {
+        if attachments.needs_finish
+            || attachments.waker.is_some()
+            || attachments.taker != Taker::Program
+        {
             self.notify_soon(id);
         } else if attachments.user_data.is_some() && attachments.listed.is_none() {
             attachments.listed = Some(Listed::Completions);
@@ -175,7 +178,9 @@ impl State {
             match taker {
                 Taker::Program => self.report(id),
                 Taker::Nobody => self.free(id),
-                Taker::NextReceive(next) => next.into_iter().for_each(|next| self.hand_over(id, next)),
+                Taker::NextReceive(next) => {
+                    next.into_iter().for_each(|next| self.hand_over(id, next))
+                }
             }
         }
     }

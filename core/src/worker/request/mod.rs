@@ -11,6 +11,7 @@
 mod completion;
 mod deadlines;
 mod handle;
+#[allow(unsafe_code)]
 mod transfer;
 
 use core::task::Waker;
@@ -129,7 +130,13 @@ pub struct Attachments {
 impl RequestState {
     #[inline]
     pub const fn new() -> Self {
-        Self { stage: Stage::Idle, result: None, envelope: None, attachments: None, data: Data::NONE }
+        Self {
+            stage: Stage::Idle,
+            result: None,
+            envelope: None,
+            attachments: None,
+            data: Data::NONE,
+        }
     }
 
     #[inline]

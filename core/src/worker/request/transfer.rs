@@ -2,7 +2,6 @@
 //!
 //! The request gets its result only in [`State::settle`], which waits until every view has come
 //! back and the transfer's registration has ended.
-#![allow(unsafe_code)]
 
 use core::time::Duration;
 
@@ -38,7 +37,10 @@ impl<I: IfaceOps> Sender<'_, I> {
     pub fn memory_kind(&mut self, id: RequestId) -> MemoryKind {
         let buffers = self.state.requests[id].data.buffers().iter();
         let buffers = buffers.filter(|buffer| buffer.capacity() > 0);
-        buffers.map(|buffer| self.iface.memory_kind(buffer)).min().unwrap_or(MemoryKind::Unregistered)
+        buffers
+            .map(|buffer| self.iface.memory_kind(buffer))
+            .min()
+            .unwrap_or(MemoryKind::Unregistered)
     }
 
     /// Makes sure that the device can use the first `len` bytes of a request's data, if need be
@@ -76,7 +78,8 @@ impl<I: IfaceOps> Sender<'_, I> {
         let registration = self.state.active(id).device.registration;
         // SAFETY: the request keeps its data while it awaits the completion of a view, unless the
         // registration that the view relies on has ended, or the data has been leaked.
-        let (views, len) = unsafe { self.state.requests[id].data.views(offset, most, gather, registration) };
+        let (views, len) =
+            unsafe { self.state.requests[id].data.views(offset, most, gather, registration) };
         // After a panic in a tracer, the device may have views whose completion is never reported.
         let give_up = |sender: &mut Self| {
             sender.state.strand(id);
@@ -111,7 +114,10 @@ impl State {
     #[cold]
     fn strand(&mut self, id: RequestId) {
         if self.active(id).device.registration.is_none() {
-            log!(LogLevel::Error, "leaking a request's buffers, which the device will not let go of");
+            log!(
+                LogLevel::Error,
+                "leaking a request's buffers, which the device will not let go of"
+            );
             let buffers = self.requests[id].data.buffers().iter_mut();
             buffers.for_each(|buffer| core::mem::forget(core::mem::take(buffer)));
             self.active(id).status = Err(Error::ConnectionLost(Fault::Device));
@@ -129,10 +135,14 @@ impl State {
     /// Ends the transfer's registration, unless a peer is stopped in the middle of a write to it
     /// or the device refuses. Returns whether the request is free of it.
     pub fn try_deregister(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) -> bool {
-        let Some(DeviceUse { iface, registration, .. }) = self.requests[id].as_active().map(|active| &mut active.device) else {
+        let Some(DeviceUse { iface, registration, .. }) =
+            self.requests[id].as_active().map(|active| &mut active.device)
+        else {
             return true;
         };
-        registration.take_if(|slot| ifaces[usize::from(*iface)].deregister_transfer(*slot, Internal).is_ok());
+        registration.take_if(|slot| {
+            ifaces[usize::from(*iface)].deregister_transfer(*slot, Internal).is_ok()
+        });
         registration.is_none()
     }
 

@@ -123,7 +123,9 @@ impl<K: Copy + Eq> Index<K> {
         if ring.next == Id::to_link(Some(id)) {
             self.queues -= 1;
             self.replace_first(slab, id, Id::from_link(slab.links(id)[CHAIN].next));
-        } else if let Some((next, previous)) = Id::from_link(ring.next).zip(Id::from_link(ring.previous)) {
+        } else if let Some((next, previous)) =
+            Id::from_link(ring.next).zip(Id::from_link(ring.previous))
+        {
             slab.links_mut(previous)[RING].next = ring.next;
             slab.links_mut(next)[RING].previous = ring.previous;
             slab.links_mut(next)[CHAIN] = slab.links(id)[CHAIN];
@@ -133,7 +135,12 @@ impl<K: Copy + Eq> Index<K> {
 
     /// Has the bucket's chain lead to `heir` in place of `id`, if that is the first of its queue.
     #[inline]
-    fn replace_first<T, const N: usize>(&mut self, slab: &mut Slab<T, K, N>, id: Id<K>, heir: Option<Id<K>>) {
+    fn replace_first<T, const N: usize>(
+        &mut self,
+        slab: &mut Slab<T, K, N>,
+        id: Id<K>,
+        heir: Option<Id<K>>,
+    ) {
         let bucket = self.bucket(slab.links(id)[CHAIN].previous);
         let mut queue = self.buckets[bucket];
         if queue == Some(id) {

@@ -30,7 +30,11 @@ impl<K: Copy, const LINK: usize> List<K, LINK> {
 
     /// The item behind `id`, or the first item if `id` is `None`.
     #[inline]
-    pub fn after<T, const N: usize>(&self, slab: &Slab<T, K, N>, id: Option<Id<K>>) -> Option<Id<K>> {
+    pub fn after<T, const N: usize>(
+        &self,
+        slab: &Slab<T, K, N>,
+        id: Option<Id<K>>,
+    ) -> Option<Id<K>> {
         id.map_or(self.head, |id| Id::from_link(slab.links(id)[LINK].next))
     }
 
@@ -61,7 +65,8 @@ impl<K: Copy, const LINK: usize> List<K, LINK> {
         id: Id<K>,
         next: Option<Id<K>>,
     ) {
-        slab.links_mut(id)[LINK] = Links { next: Id::to_link(next), previous: Id::to_link(previous) };
+        slab.links_mut(id)[LINK] =
+            Links { next: Id::to_link(next), previous: Id::to_link(previous) };
         match previous {
             Some(previous) => slab.links_mut(previous)[LINK].next = Id::to_link(Some(id)),
             None => self.head = Some(id),
@@ -74,7 +79,11 @@ impl<K: Copy, const LINK: usize> List<K, LINK> {
 
     /// Unlinks an item of this list, and returns the one that was ahead of it.
     #[inline]
-    pub fn remove<T, const N: usize>(&mut self, slab: &mut Slab<T, K, N>, id: Id<K>) -> Option<Id<K>> {
+    pub fn remove<T, const N: usize>(
+        &mut self,
+        slab: &mut Slab<T, K, N>,
+        id: Id<K>,
+    ) -> Option<Id<K>> {
         let Links { next, previous } = slab.links(id)[LINK];
         match Id::from_link(previous) {
             Some(previous) => slab.links_mut(previous)[LINK].next = next,

@@ -101,7 +101,7 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
     }
 
     pub fn new(layout: &mut Layout, capacity: usize) -> Result<Self, SetupError> {
-        let records = Reserved::new(layout, capacity)?;
+        let records = Reserved::<Record<T, LISTS>>::new(layout, capacity)?;
         // Each slab starts elsewhere, so that a handle from another is almost surely refused.
         let seed = records.as_ptr().addr() as u64 ^ layout.arena.salt;
         Ok(Self {
@@ -173,7 +173,8 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
 
     /// The first item after `previous`, in the order of their positions.
     pub fn next_used(&self, previous: Option<Id<K>>) -> Option<Id<K>> {
-        let is_used = |&index: &usize| self.is_resident[index / BLOCK] && self.records[index].is_used();
+        let is_used =
+            |&index: &usize| self.is_resident[index / BLOCK] && self.records[index].is_used();
         (previous.map_or(0, |id| id.index() + 1)..self.records.len()).find(is_used).map(Id::at)
     }
 

@@ -28,38 +28,56 @@ fn can_expose(model: &Model<'_>) -> bool {
     model.selector.datatype == Datatype::Contiguous && !model.selector.is_lent
 }
 
-pub const GET: Protocol = protocol("rndv_get", "by rendezvous, read by the receiver", Scheme::Get, |model| {
-    let read = setup(model, 1)? + model.overhead * 2 + model.rma();
-    let single = read + model.message() + model.latency * 2 + model.overhead;
-    // The round trips overlap in a stream, but not the receiver's work.
-    let pipelined = read + model.overhead * 2;
-    let estimate = Estimate::new(1, rma_fragment(model.can.max_get_zcopy) as u64);
-    (model.has(Operations::GET) && can_expose(model)).then(|| estimate.up_to(u64::MAX, single, pipelined))
-});
+pub const GET: Protocol =
+    protocol("rndv_get", "by rendezvous, read by the receiver", Scheme::Get, |model| {
+        let read = setup(model, 1)? + model.overhead * 2 + model.rma();
+        let single = read + model.message() + model.latency * 2 + model.overhead;
+        // The round trips overlap in a stream, but not the receiver's work.
+        let pipelined = read + model.overhead * 2;
+        let estimate = Estimate::new(1, rma_fragment(model.can.max_get_zcopy) as u64);
+        (model.has(Operations::GET) && can_expose(model))
+            .then(|| estimate.up_to(u64::MAX, single, pipelined))
+    });
 
-pub const PUT: Protocol = protocol("rndv_put", "by rendezvous, written by the sender", Scheme::Put, |model| {
-    let write = setup(model, 1)? + model.overhead * 2 + model.rma();
-    let single = write + model.message() * 3 + model.latency;
-    let estimate = Estimate::new(1, rma_fragment(model.can.max_put_zcopy) as u64);
-    model.has(Operations::PUT).then(|| estimate.up_to(u64::MAX, single, write + model.overhead * 4))
-});
+pub const PUT: Protocol =
+    protocol("rndv_put", "by rendezvous, written by the sender", Scheme::Put, |model| {
+        let write = setup(model, 1)? + model.overhead * 2 + model.rma();
+        let single = write + model.message() * 3 + model.latency;
+        let estimate = Estimate::new(1, rma_fragment(model.can.max_put_zcopy) as u64);
+        model
+            .has(Operations::PUT)
+            .then(|| estimate.up_to(u64::MAX, single, write + model.overhead * 4))
+    });
 
 /// It pays only where the CPUs do the copying, so that two of them take half as long.
-pub const SPLIT: Protocol =
-    protocol("rndv_split", "by rendezvous, half written and half read at once", Scheme::Split, |model| {
-        let copying = if model.can.performance.cpu_copies { model.rma().halved() } else { model.rma() };
+pub const SPLIT: Protocol = protocol(
+    "rndv_split",
+    "by rendezvous, half written and half read at once",
+    Scheme::Split,
+    |model| {
+        let copying =
+            if model.can.performance.cpu_copies { model.rma().halved() } else { model.rma() };
         // The sender can begin only when it has the RTR, so a stream overlaps none of this. Its
         // write pays the fixed cost once more, as the device first checks whom it is writing to.
-        let cost = setup(model, 2)? + model.message() * 3 + model.overhead * 4 + model.rma().of(0) + copying;
+        let cost = setup(model, 2)?
+            + model.message() * 3
+            + model.overhead * 4
+            + model.rma().of(0)
+            + copying;
         let estimate = Estimate::new(1, rma_fragment(model.can.max_get_zcopy) as u64);
         let is_possible = model.has(Operations::GET | Operations::PUT) && can_expose(model);
         is_possible.then(|| estimate.up_to(u64::MAX, cost, cost))
-    });
+    },
+);
 
 pub const MESSAGES: Protocol =
     protocol("rndv_am", "by rendezvous, copied into messages", Scheme::Messages, |model| {
         let fragment = model.can.max_am_bcopy.checked_sub(size_of::<DataHeader>())? as u64;
         let (all, each) = model.fragments(model.copy, fragment);
         let single = all + model.message() * 2 + HANDSHAKE;
-        Some(Estimate::new(0, fragment).up_to(u64::MAX, single, each + model.overhead * 3 + HANDSHAKE))
+        Some(Estimate::new(0, fragment).up_to(
+            u64::MAX,
+            single,
+            each + model.overhead * 3 + HANDSHAKE,
+        ))
     });

@@ -60,9 +60,14 @@ impl<I: IfaceOps> Sender<'_, I> {
             RndvReceive::Reading { source, offset, awaits_atp } => {
                 let key = source.key(len, Access::READ).ok_or(VIOLATION)?.at(offset as u64);
                 let can = self.iface.capabilities();
-                let range = (offset, (len - offset).min(rma_fragment(can.max_get_zcopy)), can.max_gather);
-                let offset = offset + self.post_in_place(id, range, |iface, views| Ok(iface.get_zcopy(endpoint, key, views)?))?;
-                self.state.active(id).op = Op::RndvReceive(binding, RndvReceive::Reading { source, offset, awaits_atp });
+                let range =
+                    (offset, (len - offset).min(rma_fragment(can.max_get_zcopy)), can.max_gather);
+                let offset = offset
+                    + self.post_in_place(id, range, |iface, views| {
+                        Ok(iface.get_zcopy(endpoint, key, views)?)
+                    })?;
+                self.state.active(id).op =
+                    Op::RndvReceive(binding, RndvReceive::Reading { source, offset, awaits_atp });
                 if offset == len {
                     self.state.dequeue(id);
                 }
@@ -74,12 +79,15 @@ impl<I: IfaceOps> Sender<'_, I> {
 
     /// Takes the best of what the RTS offers that the receive's memory allows.
     fn choose_scheme(&mut self, id: RequestId, binding: Binding, rts: Rts) -> Result<(), Error> {
-        let (len, fits) = (self.state.wanted(id, binding.message), self.state.fit(id, binding.message).is_ok());
+        let (len, fits) =
+            (self.state.wanted(id, binding.message), self.state.fit(id, binding.message).is_ok());
         let is_future = self.state.unexpected.messages[binding.message].place == Place::Reserved;
         // A future that truncates a message must be able to put it back, which only DATA allows.
         let is_in_place = len > 0 && (fits || !is_future);
         let has_source = rts.buffer.is_present != 0;
-        let can_get = is_in_place && has_source && self.iface.capabilities().operations.contains(Operations::GET);
+        let can_get = is_in_place
+            && has_source
+            && self.iface.capabilities().operations.contains(Operations::GET);
         let takes_put = is_in_place && rts.offers_put && !self.state.requests[id].data.is_lent();
         let share = match (takes_put, has_source, can_get) {
             (true, false, _) => len,
@@ -88,7 +96,11 @@ impl<I: IfaceOps> Sender<'_, I> {
         };
         let exposure = (share > 0).then(|| self.expose(id, len, Access::WRITE)).flatten();
         if exposure.is_some() {
-            let rtr = RndvReceive::SendingRtr { own: RemoteBuffer::new(exposure), source: rts.buffer, share };
+            let rtr = RndvReceive::SendingRtr {
+                own: RemoteBuffer::new(exposure),
+                source: rts.buffer,
+                share,
+            };
             self.state.active(id).op = Op::RndvReceive(binding, rtr);
         } else if can_get && self.register(id, len) {
             let reading = RndvReceive::Reading { source: rts.buffer, offset: 0, awaits_atp: false };
@@ -116,22 +128,40 @@ impl<I: IfaceOps> Sender<'_, I> {
         if has_cells {
             self.state.set_cells_aside(self.peer.0.id, cells);
             self.state.unexpected.messages[message].cells = cells;
-            self.state.unexpected.set_body(message, Body::Fragments { chain: Chain::EMPTY, received: 0 });
+            self.state
+                .unexpected
+                .set_body(message, Body::Fragments { chain: Chain::EMPTY, received: 0 });
             self.state.park(id, Op::Fragments(binding));
         } else {
-            self.state.park(id, Op::RndvReceive(binding, RndvReceive::Streaming { received: 0, ats_follows }));
+            self.state.park(
+                id,
+                Op::RndvReceive(binding, RndvReceive::Streaming { received: 0, ats_follows }),
+            );
         }
         Ok(())
     }
 
-    fn send_rtr(&mut self, id: MessageId, len: usize, buffer: RemoteBuffer, ats_follows: bool) -> Result<(), Error> {
+    fn send_rtr(
+        &mut self,
+        id: MessageId,
+        len: usize,
+        buffer: RemoteBuffer,
+        ats_follows: bool,
+    ) -> Result<(), Error> {
         let messages = &self.state.unexpected.messages;
         let (sender, receiver) = (messages[id].sender, WireId::new(messages.handle(id)));
         let (attempt, len) = (messages[id].attempt.into(), (len as u64).into());
-        self.send_header(RTR, &RtrHeader { sender, receiver, attempt, len, ats_follows: ats_follows.into(), buffer })
+        self.send_header(
+            RTR,
+            &RtrHeader { sender, receiver, attempt, len, ats_follows: ats_follows.into(), buffer },
+        )
     }
 
-    pub(in crate::worker::protocols) fn step_rndv_reply(&mut self, id: RequestId, reply: Reply) -> Result<Step, Error> {
+    pub(in crate::worker::protocols) fn step_rndv_reply(
+        &mut self,
+        id: RequestId,
+        reply: Reply,
+    ) -> Result<Step, Error> {
         match reply {
             Reply::Ats(sender) => self.send_header(ATS, &AtsHeader { sender, is_refusal: 0 })?,
             Reply::Stop(sender) => self.send_header(STOP, &sender)?,
@@ -152,17 +182,28 @@ impl<I: IfaceOps> Sender<'_, I> {
 }
 
 impl State {
-    pub(in crate::worker::protocols) fn on_rts(&mut self, source: Peer, rts: RtsHeader) -> Result<(), Error> {
+    pub(in crate::worker::protocols) fn on_rts(
+        &mut self,
+        source: Peer,
+        rts: RtsHeader,
+    ) -> Result<(), Error> {
         let remote = Body::Remote(Rts { buffer: rts.buffer, offers_put: rts.offers_put != 0 });
         let body = self.peers[source.0.id].ending().map_or(remote, Body::Lost);
-        self.arrive(source, (rts.tag, wire::length(rts.len)), rts.sender, body, Credits::RTS).map(drop)
+        self.arrive(source, (rts.tag, wire::length(rts.len)), rts.sender, body, Credits::RTS)
+            .map(drop)
     }
 
     /// Gives a message whose payload is with the sender to a receive.
-    pub(in crate::worker::protocols) fn receive_rendezvous(&mut self, id: RequestId, binding: Binding, rts: Rts) {
+    pub(in crate::worker::protocols) fn receive_rendezvous(
+        &mut self,
+        id: RequestId,
+        binding: Binding,
+        rts: Rts,
+    ) {
         let message = &mut self.unexpected.messages[binding.message];
         message.receive = Some(id);
-        let (source, op) = (message.envelope.source, Op::RndvReceive(binding, RndvReceive::Matched(rts)));
+        let (source, op) =
+            (message.envelope.source, Op::RndvReceive(binding, RndvReceive::Matched(rts)));
         self.activate(id, source, op);
         self.enqueue(id, SendQueue::Control, op);
     }
@@ -178,7 +219,10 @@ impl State {
         (message.envelope.source == source).then_some(name.handle().id)
     }
 
-    fn receive_of(&mut self, message: MessageId) -> Result<(RequestId, Binding, RndvReceive), Error> {
+    fn receive_of(
+        &mut self,
+        message: MessageId,
+    ) -> Result<(RequestId, Binding, RndvReceive), Error> {
         let id = self.unexpected.messages[message].receive.ok_or(VIOLATION)?;
         match self.requests[id].as_active().ok_or(VIOLATION)?.op {
             Op::RndvReceive(binding, receive) => Ok((id, binding, receive)),
@@ -186,9 +230,14 @@ impl State {
         }
     }
 
-    pub(in crate::worker::protocols) fn on_data(&mut self, source: Peer, (header, bytes): (DataHeader, &[u8])) -> Result<(), Error> {
+    pub(in crate::worker::protocols) fn on_data(
+        &mut self,
+        source: Peer,
+        (header, bytes): (DataHeader, &[u8]),
+    ) -> Result<(), Error> {
         let message = self.named_message(source, header.receiver);
-        let is_current = |&id: &MessageId| self.unexpected.messages[id].attempt == header.attempt.get();
+        let is_current =
+            |&id: &MessageId| self.unexpected.messages[id].attempt == header.attempt.get();
         let Some(message) = message.filter(is_current) else { return Ok(()) };
         if let Body::Fragments { .. } = self.unexpected.messages[message].body {
             return self.on_fragment(message, header.offset.get(), bytes);
@@ -204,7 +253,8 @@ impl State {
             return Err(VIOLATION);
         }
         let received = offset + bytes.len();
-        self.active(id).op = Op::RndvReceive(binding, RndvReceive::Streaming { received, ats_follows });
+        self.active(id).op =
+            Op::RndvReceive(binding, RndvReceive::Streaming { received, ats_follows });
         let is_future = self.unexpected.messages[message].place == Place::Reserved;
         self.store(id, offset, bytes, |state| match bytes.len() == left {
             false => {}
@@ -215,7 +265,11 @@ impl State {
         Ok(())
     }
 
-    pub(in crate::worker::protocols) fn on_atp(&mut self, source: Peer, receiver: WireId) -> Result<(), Error> {
+    pub(in crate::worker::protocols) fn on_atp(
+        &mut self,
+        source: Peer,
+        receiver: WireId,
+    ) -> Result<(), Error> {
         let message = self.named_message(source, receiver).ok_or(VIOLATION)?;
         match self.receive_of(message)? {
             (id, _, RndvReceive::AwaitingAtp) => self.finish_receive(id, message),
@@ -230,9 +284,15 @@ impl State {
     }
 
     /// Finishes a get or a split, if all of it is in place.
-    pub(in crate::worker::protocols) fn advance_rndv_receive(&mut self, id: RequestId, binding: Binding, receive: RndvReceive) {
+    pub(in crate::worker::protocols) fn advance_rndv_receive(
+        &mut self,
+        id: RequestId,
+        binding: Binding,
+        receive: RndvReceive,
+    ) {
         let active = self.active(id);
-        let is_read = active.queue.is_none() && active.device.completions == 0 && active.status.is_ok();
+        let is_read =
+            active.queue.is_none() && active.device.completions == 0 && active.status.is_ok();
         if is_read && matches!(receive, RndvReceive::Reading { awaits_atp: false, .. }) {
             self.finish_with_ats(id, binding.message);
         }
@@ -278,7 +338,9 @@ impl State {
     ) {
         let has_begun = self.active(id).device.has_views;
         match receive {
-            RndvReceive::Matched(_) | RndvReceive::SendingRtr { .. } | RndvReceive::Streaming { ats_follows: true, .. } => {}
+            RndvReceive::Matched(_)
+            | RndvReceive::SendingRtr { .. }
+            | RndvReceive::Streaming { ats_follows: true, .. } => {}
             RndvReceive::Reading { awaits_atp: false, offset: 0, .. } if !has_begun => {}
             _ => return,
         }
@@ -286,7 +348,12 @@ impl State {
     }
 
     /// Ends a receive whose message the sender still has, and stops any DATA that it has asked for.
-    pub(in crate::worker::protocols) fn give_up_rendezvous(&mut self, id: RequestId, message: MessageId, reason: Error) {
+    pub(in crate::worker::protocols) fn give_up_rendezvous(
+        &mut self,
+        id: RequestId,
+        message: MessageId,
+        reason: Error,
+    ) {
         let message = &mut self.unexpected.messages[message];
         message.attempt = message.attempt.wrapping_add(1);
         let (source, stop) = (message.envelope.source, Op::RndvReply(Reply::Stop(message.sender)));

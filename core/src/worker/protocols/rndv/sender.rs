@@ -26,15 +26,24 @@ pub struct RndvSend {
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    SendingRts { label: Label, offers_put: bool },
+    SendingRts {
+        label: Label,
+        offers_put: bool,
+    },
     /// It waits for an RTR, or for the ATS of a get.
     AwaitingMatch,
     /// It asks the receiver to refuse the message, and then awaits the match again.
     SendingCancel,
     /// It has an RTR, and has yet to choose between the next two.
     Answering(RtrHeader),
-    Streaming { rtr: RtrHeader, offset: usize },
-    Writing { rtr: RtrHeader, offset: usize },
+    Streaming {
+        rtr: RtrHeader,
+        offset: usize,
+    },
+    Writing {
+        rtr: RtrHeader,
+        offset: usize,
+    },
     SendingAtp(RtrHeader),
     /// It has sent all that was asked for.
     AwaitingAts,
@@ -52,13 +61,27 @@ impl RndvSend {
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
-    pub(in crate::worker::protocols) fn step_rndv_send(&mut self, id: RequestId, send: RndvSend) -> Result<Step, Error> {
+    pub(in crate::worker::protocols) fn step_rndv_send(
+        &mut self,
+        id: RequestId,
+        send: RndvSend,
+    ) -> Result<Step, Error> {
         let endpoint = self.lane.endpoint;
         match send.phase {
             Phase::SendingRts { label, offers_put } => {
                 let len = (self.state.requests[id].data.len() as u64).into();
-                let (tag, sender) = (TagHeader::new(label), WireId::new(self.state.requests.handle(id)));
-                self.send_header(RTS, &RtsHeader { tag, len, sender, offers_put: offers_put.into(), buffer: send.buffer })?;
+                let (tag, sender) =
+                    (TagHeader::new(label), WireId::new(self.state.requests.handle(id)));
+                self.send_header(
+                    RTS,
+                    &RtsHeader {
+                        tag,
+                        len,
+                        sender,
+                        offers_put: offers_put.into(),
+                        buffer: send.buffer,
+                    },
+                )?;
                 self.peer().credits.spend(Credits::RTS);
                 self.state.park(id, send.with(Phase::AwaitingMatch));
             }
@@ -70,26 +93,43 @@ impl<I: IfaceOps> Sender<'_, I> {
                 let can_put = rtr.buffer.is_present != 0
                     && self.iface.capabilities().operations.contains(Operations::PUT)
                     && self.register(id, wire::length(rtr.len));
-                let phase = if can_put { Phase::Writing { rtr, offset: 0 } } else { Phase::Streaming { rtr, offset: 0 } };
+                let phase = if can_put {
+                    Phase::Writing { rtr, offset: 0 }
+                } else {
+                    Phase::Streaming { rtr, offset: 0 }
+                };
                 self.state.active(id).op = send.with(phase);
             }
             Phase::Streaming { rtr, offset } => {
-                let header = DataHeader { receiver: rtr.receiver, attempt: rtr.attempt, offset: (offset as u64).into() };
+                let header = DataHeader {
+                    receiver: rtr.receiver,
+                    attempt: rtr.attempt,
+                    offset: (offset as u64).into(),
+                };
                 let left = wire::length(rtr.len) - offset;
                 let len = left.min(self.connection().segment - size_of::<DataHeader>());
                 self.send_copy(id, (DATA, header.as_bytes()), offset, len)?;
                 if len == left {
                     self.state.finish_answer(id, send, rtr);
                 } else {
-                    self.state.active(id).op = send.with(Phase::Streaming { rtr, offset: offset + len });
+                    self.state.active(id).op =
+                        send.with(Phase::Streaming { rtr, offset: offset + len });
                 }
             }
             Phase::Writing { rtr, offset } => {
                 let (len, can) = (wire::length(rtr.len), self.iface.capabilities());
                 let key = rtr.buffer.key(len, Access::WRITE).ok_or(VIOLATION)?.at(offset as u64);
-                let range = (offset, (len - offset).min(rma_fragment(can.max_put_zcopy)), can.max_gather);
-                let offset = offset + self.post_in_place(id, range, |iface, views| Ok(iface.put_zcopy(endpoint, key, views)?))?;
-                let phase = if offset == len { Phase::SendingAtp(rtr) } else { Phase::Writing { rtr, offset } };
+                let range =
+                    (offset, (len - offset).min(rma_fragment(can.max_put_zcopy)), can.max_gather);
+                let offset = offset
+                    + self.post_in_place(id, range, |iface, views| {
+                        Ok(iface.put_zcopy(endpoint, key, views)?)
+                    })?;
+                let phase = if offset == len {
+                    Phase::SendingAtp(rtr)
+                } else {
+                    Phase::Writing { rtr, offset }
+                };
                 self.state.active(id).op = send.with(phase);
             }
             Phase::SendingAtp(rtr) => {
@@ -114,17 +154,31 @@ impl State {
     }
 
     /// The send that a message from the receiver names. There is none if that crossed a CANCEL.
-    fn named_send(&mut self, peer: Peer, name: WireId) -> Result<Option<(RequestId, RndvSend)>, Error> {
+    fn named_send(
+        &mut self,
+        peer: Peer,
+        name: WireId,
+    ) -> Result<Option<(RequestId, RndvSend)>, Error> {
         match self.named_request(peer, name) {
             None => Ok(None),
             // While it writes, the receiver has nothing to say.
-            Some((_, Op::RndvSend(RndvSend { phase: Phase::SendingRts { .. } | Phase::Writing { .. } | Phase::SendingAtp(_), .. }))) => Err(VIOLATION),
+            Some((
+                _,
+                Op::RndvSend(RndvSend {
+                    phase: Phase::SendingRts { .. } | Phase::Writing { .. } | Phase::SendingAtp(_),
+                    ..
+                }),
+            )) => Err(VIOLATION),
             Some((id, Op::RndvSend(send))) => Ok(Some((id, send))),
             Some(_) => Err(VIOLATION),
         }
     }
 
-    pub(in crate::worker::protocols) fn on_rtr(&mut self, peer: Peer, rtr: RtrHeader) -> Result<(), Error> {
+    pub(in crate::worker::protocols) fn on_rtr(
+        &mut self,
+        peer: Peer,
+        rtr: RtrHeader,
+    ) -> Result<(), Error> {
         let Some((id, send)) = self.named_send(peer, rtr.sender)? else { return Ok(()) };
         let (len, is_put) = (wire::length(rtr.len), rtr.buffer.is_present != 0);
         let is_awaited = matches!(send.phase, Phase::AwaitingMatch | Phase::SendingCancel);
@@ -135,7 +189,11 @@ impl State {
         Ok(())
     }
 
-    pub(in crate::worker::protocols) fn on_ats(&mut self, peer: Peer, ats: AtsHeader) -> Result<(), Error> {
+    pub(in crate::worker::protocols) fn on_ats(
+        &mut self,
+        peer: Peer,
+        ats: AtsHeader,
+    ) -> Result<(), Error> {
         let Some((id, _)) = self.named_send(peer, ats.sender)? else { return Ok(()) };
         let status = match ats.is_refusal {
             0 => Ok(()),
@@ -146,7 +204,11 @@ impl State {
     }
 
     /// The receive that asked for the payload has been stopped, so the send waits for the next.
-    pub(in crate::worker::protocols) fn on_stop(&mut self, peer: Peer, sender: WireId) -> Result<(), Error> {
+    pub(in crate::worker::protocols) fn on_stop(
+        &mut self,
+        peer: Peer,
+        sender: WireId,
+    ) -> Result<(), Error> {
         let Some((id, send)) = self.named_send(peer, sender)? else { return Ok(()) };
         self.park(id, send.with(Phase::AwaitingMatch));
         // The receiver has ignored any CANCEL that came while the message was matched.
@@ -156,12 +218,19 @@ impl State {
         Ok(())
     }
 
-    pub(in crate::worker::protocols) fn stop_rndv_send(&mut self, id: RequestId, send: RndvSend, reason: Error) {
+    pub(in crate::worker::protocols) fn stop_rndv_send(
+        &mut self,
+        id: RequestId,
+        send: RndvSend,
+        reason: Error,
+    ) {
         let is_exposed = send.buffer.is_present != 0;
         match send.phase {
             Phase::SendingRts { .. } => self.end(id, Err(reason)),
             // The receiver will find all the DATA, unless it has just been stopped too.
-            Phase::AwaitingAts if self.requests[id].data.is_lent() => self.cancel_send(id, Reason::Finished, Ok(())),
+            Phase::AwaitingAts if self.requests[id].data.is_lent() => {
+                self.cancel_send(id, Reason::Finished, Ok(()))
+            }
             Phase::AwaitingAts => self.request_cancel(id, send, reason),
             Phase::AwaitingMatch if is_exposed => self.request_cancel(id, send, reason),
             _ if is_exposed => self.active(id).stop_reason = Some(reason),
