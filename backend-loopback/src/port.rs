@@ -155,7 +155,7 @@ impl Port {
             .update(|armed| armed + usize::from(wakeups.is_some()) - usize::from(was_armed));
     }
 
-    /// Rings the notifier if the port is armed for one of `events`, or at all if there are none.
+    /// Signals the notifier if the port is armed for one of `events`, or at all if there are none.
     pub fn wake(&self, switch: &Switch, events: Wakeups) {
         if self.armed.get().is_some_and(|armed| events.is_empty() || armed.intersects(events)) {
             self.set_armed(switch, None);

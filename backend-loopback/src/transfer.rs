@@ -38,7 +38,7 @@ impl Port {
 }
 
 impl Switch {
-    /// Work requests through a QP's backlog, until it is empty or its first work request must be
+    /// Works through a QP's backlog, until it is empty or its first work request must be
     /// retried.
     pub(crate) fn run_backlog(&self, qp: Link<QueuePair>) {
         let port = qp.port.get();

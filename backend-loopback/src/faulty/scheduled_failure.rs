@@ -1,4 +1,4 @@
-//! An error in the middle of a run of completions or receive completions.
+//! An error in the middle of a run of send or receive completions.
 
 use rclink::Fault;
 use rclink::device::{Arrival, QpNumber, QpSlot, SendCompletion, WrId};

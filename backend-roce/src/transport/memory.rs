@@ -166,8 +166,8 @@ impl Registrations {
             let start = self.find(sge.key, address, sge.len as usize, Access::empty())?;
             let skipped = offset.min(sge.len);
             let taken = len.min(sge.len - skipped);
-            offset = offset - skipped;
-            len = len - taken;
+            offset -= skipped;
+            len -= taken;
             if taken > 0 {
                 // SAFETY: the offset is within the SGE, which is registered.
                 pieces.push(unsafe { start.add(skipped as usize) }, taken as usize);

@@ -73,8 +73,8 @@ fn pair_up(
         let skipped = skip.min(sge.len as usize);
         let len = left.min(sge.len as usize - skipped);
         each(sge.start.as_ptr().wrapping_add(skipped), at, len);
-        skip = skip - skipped;
+        skip -= skipped;
         at = at.wrapping_add(len);
-        left = left - len;
+        left -= len;
     }
 }

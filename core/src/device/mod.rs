@@ -51,7 +51,7 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 /// # Safety
 /// The iface hands memory back to safe code on the device's word, so an implementation promises:
 ///
-/// - It touches only registered memory: the SGEs of posted work request, posted receive buffers,
+/// - It touches only registered memory: the SGEs of work requests, posted receive buffers,
 ///   and what a peer addresses within the bounds and rights of a registration.
 /// - It has finished with a work request's SGEs once it reports that work request or a later one of
 ///   the QP, with any status, or once `destroy_qp` succeeds. It reports only ids that were posted

@@ -30,9 +30,9 @@ pub struct Capabilities {
     pub backend: &'static str,
     /// Which of the optional operations work.
     pub operations: Operations,
-    /// The 32-bit atomics that work request, posted or fetching.
+    /// The 32-bit atomics that work, posted or fetching.
     pub atomics32: AtomicKinds,
-    /// The 64-bit atomics that work request, posted or fetching.
+    /// The 64-bit atomics that work, posted or fetching.
     pub atomics64: AtomicKinds,
     /// The longest `am_short`, with its 8-byte header, and `am_short_iov`.
     pub max_am_short: usize,
@@ -67,7 +67,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// The atomics that work request on words of `width` bytes.
+    /// The atomics that work on words of `width` bytes.
     pub(crate) const fn atomics(&self, width: usize) -> AtomicKinds {
         if width == 4 { self.atomics32 } else { self.atomics64 }
     }

@@ -44,9 +44,7 @@ impl<D: DeviceOps> RcIface<D> {
             |iface| iface.retire(slot, seq, status, handler),
             |iface| iface.retire_later(slot),
         );
-        if !self.connections[slot].control.is_empty() {
-            self.post_pending_control(slot);
-        }
+        self.post_pending_control(slot);
         self.arbiter.schedule(slot);
         self.dispatch(handler)
     }

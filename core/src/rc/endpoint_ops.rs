@@ -234,7 +234,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         let is_idle = self.connections[slot].is_flushed() && !self.is_behind_queue(slot);
         let token = if is_idle { None } else { Some(self.track_latest(slot, 1)?) };
         self.count_flush(slot, is_idle);
-        self.acknowledge_all(slot);
+        self.request_acknowledgement(slot);
         Ok(token.map(Completion))
     }
 

@@ -101,10 +101,9 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     fn advance(&mut self, slot: Slot, handler: &mut impl Handler<Self>) {
-        if let (Cleanup::Drained(_), Some(_)) =
-            (self.connections[slot].cleanup, self.connections.token(slot))
+        if let Cleanup::Drained(_) = self.connections[slot].cleanup
+            && let Some(endpoint) = self.connections.token(slot).map(Endpoint)
         {
-            let endpoint = Endpoint(self.connections[slot].token);
             handler.on_drained(&mut Context::new(self), endpoint);
         }
         self.connections[slot].cleanup = match self.connections[slot].cleanup {
@@ -112,12 +111,8 @@ impl<D: DeviceOps> RcIface<D> {
             Cleanup::Drained(_) => match self.destroy_qp(slot) {
                 Ok(next) => next,
                 Err(error) => {
-                    log!(
-                        LogLevel::Error,
-                        "leaking the buffers of endpoint {}: {}",
-                        slot.index(),
-                        error
-                    );
+                    let index = slot.index();
+                    log!(LogLevel::Error, "leaking the buffers of endpoint {}: {}", index, error);
                     self.leak_in_flight(slot);
                     self.retire_all(slot, handler);
                     Cleanup::Stuck

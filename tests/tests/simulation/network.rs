@@ -48,6 +48,8 @@ pub trait Network: Sized {
     const RAISES_FLAG: bool = true;
     /// Its devices take receive buffers from their iface.
     const POSTS_RECEIVES: bool = true;
+    /// Connecting to a device that no longer exists fails at once.
+    const SEES_DEAD_DEVICES: bool = false;
 
     /// The network that every worker is on, and the one for further ifaces.
     fn draw(dice: &mut Dice) -> [Self; 2];
@@ -147,6 +149,7 @@ impl Network for Host {
     const RUN: Count = Count::ShmRun;
     const RAISES_FLAG: bool = false;
     const POSTS_RECEIVES: bool = false;
+    const SEES_DEAD_DEVICES: bool = true;
     const RUNS_ALONE: bool = false;
 
     fn draw(_: &mut Dice) -> [Self; 2] {

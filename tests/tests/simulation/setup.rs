@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rclink::device::{DeviceFeatures, DeviceOps};
 use rclink::{Config, FlushMode, RendezvousScheme, Threshold};
 use rclink_loopback::{Faulty, Feature, Odds};
 use rclink_tests::dice::Dice;
@@ -75,11 +76,13 @@ pub fn hasten(config: &mut Config, dice: &mut Dice) {
 }
 
 /// Takes features from a device, and makes it slow and often full.
-pub fn degrade<D>(device: D, dice: &mut Dice) -> Faulty<D> {
+pub fn degrade<D: DeviceOps>(device: D, dice: &mut Dice) -> Faulty<D> {
     use Feature::*;
+    // A device whose atomics are a CPU's counts on its peers' being so too.
+    let keeps_atomics = device.info().features.contains(DeviceFeatures::CPU_ATOMICS);
     let mut device = Faulty::new(device);
     for feature in [Inline, Gather, Atomics, EmptyWrite, Fence, Read, Write] {
-        if dice.one_in(8) {
+        if dice.one_in(8) && !(feature == Atomics && keeps_atomics) {
             device = device.without(feature);
         }
     }

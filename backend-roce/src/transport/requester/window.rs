@@ -25,7 +25,7 @@ impl Window {
         } else if self.size < limit {
             self.answered += packets;
             if self.answered >= self.size() {
-                self.size = self.size + 1;
+                self.size += 1;
                 self.answered = 0;
             }
         }

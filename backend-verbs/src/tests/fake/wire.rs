@@ -1,4 +1,4 @@
-//! Carrying out posted work request between the QPs of one device.
+//! Carrying out posted work requests between the QPs of one device.
 
 use core::ptr;
 

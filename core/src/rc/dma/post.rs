@@ -74,7 +74,7 @@ impl<D: DeviceOps> RcIface<D> {
         // SAFETY: nothing uses a vacant buffer.
         fill(unsafe { self.pinned.bytes(sge) });
         let opcode = target.map_or(Opcode::Send, Opcode::Write);
-        // SAFETY: the buffer is claimed below, until the work ends.
+        // SAFETY: the buffer is claimed below, until the WR ends.
         let seq = unsafe { self.post(slot, flags, [(opcode, &[sge])]) }?;
         self.send_buffers.insert(seq);
         let connection = &mut self.connections[slot];

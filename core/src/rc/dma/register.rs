@@ -10,14 +10,13 @@ use crate::rc::state::Registration;
 use crate::{Access, Buffer, Region, SetupError, SetupErrorKind};
 
 impl<D: DeviceOps> RcIface<D> {
-    /// Registers the iface's own buffers and, unless it receives in place, gives them to the
-    /// device.
+    /// Registers the iface's own buffers, and attaches them unless the device receives in place.
     pub(in crate::rc) fn register_pinned(
         &mut self,
         segment_size: usize,
         in_place: bool,
     ) -> Result<(), SetupError> {
-        let own = self.pinned.buffer();
+        let own = &self.pinned.memory;
         let (memory, device_ref) = (own.whole(), own.lease().device_ref());
         // SAFETY: the device reference keeps the storage alive, and peers get no access to it.
         self.pinned.key =

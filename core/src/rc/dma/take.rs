@@ -53,7 +53,7 @@ impl<D: DeviceOps> RcIface<D> {
     pub(in crate::rc) fn order_reply(&mut self, slot: Slot, width: u32) {
         if cfg!(target_endian = "little") && self.operations[slot].status.is_some() {
             let word = self.pinned.scratch(slot, width as usize);
-            // SAFETY: the work has ended, and no outcome is lent while `self` is borrowed.
+            // SAFETY: the WR has ended, and no outcome is lent while `self` is borrowed.
             reverse_word(unsafe { self.pinned.bytes(word) });
         }
     }
@@ -79,7 +79,7 @@ impl<D: DeviceOps> RcIface<D> {
             self.operations.remove(slot);
         }
         self.arbiter.mark_runnable();
-        // SAFETY: the work has ended, and nothing can reuse its memory while `self` is borrowed.
+        // SAFETY: the WR has ended, and nothing can reuse its memory while `self` is borrowed.
         Some(Outcome { status, user_data, fetched: unsafe { self.pinned.bytes(fetched) }, buffers })
     }
 }

@@ -66,7 +66,7 @@ impl<D: DeviceOps> RcIface<D> {
             // SAFETY: the operation is new, so nothing uses its scratch.
             let scratch = unsafe { iface.pinned.bytes(head) }.iter_mut();
             scratch.zip([first].iter().chain(rest)).for_each(|(to, from)| *to = *from);
-            // SAFETY: the operation holds the scratch and the buffers until the work ends.
+            // SAFETY: the operation holds the scratch and the buffers until the WR ends.
             unsafe {
                 match kind {
                     ZeroCopy::Put { key } => iface.post(

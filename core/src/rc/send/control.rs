@@ -51,21 +51,20 @@ impl<D: DeviceOps> RcIface<D> {
             }
             Err(PostError::Failed(fault)) => _ = self.fail(slot, fault),
             Err(PostError::Full) => {
-                if !self.arbiter.has_control(slot) {
-                    self.arbiter.push_control(slot);
-                    self.schedule(slot);
-                }
+                self.arbiter.push_control(slot);
+                self.sends_due = true;
                 return false;
             }
         }
         true
     }
 
-    /// Makes sure that a completion will come for everything posted so far.
-    pub(super) fn request_acknowledgement(&mut self, slot: Slot) {
+    /// Makes sure that a completion will come for everything posted so far, and is polled for.
+    pub(in crate::rc) fn request_acknowledgement(&mut self, slot: Slot) {
         if self.connections[slot].unsignaled() > 0 {
             self.send_control(slot, PendingControl::FLUSH);
         }
+        self.sends_due = true;
     }
 
     /// An operation that posts no work of its own. It ends with the endpoint's latest or, if none
@@ -103,13 +102,8 @@ impl<D: DeviceOps> RcIface<D> {
         let is_running = u16::from(self.arbiter.is_running(slot));
         let is_done =
             self.connections[slot].is_flushed() && self.arbiter.queued(slot) <= is_running;
-        self.acknowledge_all(slot);
-        is_done
-    }
-
-    pub(in crate::rc) fn acknowledge_all(&mut self, slot: Slot) {
         self.request_acknowledgement(slot);
-        self.sends_due = true;
+        is_done
     }
 
     pub(in crate::rc) fn count_flush(&mut self, slot: Slot, is_done: bool) {

@@ -112,7 +112,6 @@ impl Connection {
     }
 
     /// Those of them that count against `tx_queue_len` and `tx_cq_len`.
-    #[inline]
     pub fn unreserved(&self) -> u16 {
         self.outstanding() - u16::from(self.reserved.is_some())
     }
@@ -125,7 +124,6 @@ impl Connection {
     }
 
     /// Notes that the WRs up to `last` have ended, and returns the CQ credits that they held.
-    #[inline]
     pub fn record_completion(&mut self, last: Seq) -> u16 {
         let wrs = last - core::mem::replace(&mut self.completed, last);
         self.fence.last_fetch.take_if(|seq| seq.is_up_to(last));
@@ -141,7 +139,6 @@ impl Connection {
 
     /// Whether `wrs` more would make too long a run with no completion, or fill the
     /// queue.
-    #[inline]
     pub fn needs_signal(&self, wrs: u16, settings: &Settings) -> bool {
         self.unsignaled() + wrs > settings.moderation
             || self.outstanding() + wrs >= settings.send_queue_len
@@ -149,7 +146,6 @@ impl Connection {
 
     /// Counts work requests that the device has taken. Returns whether their completion is urgent,
     /// so as to get slots back before they run out, even while messages keep arriving.
-    #[inline]
     pub fn record_posted(&mut self, wrs: u16, flags: WorkFlags, settings: &Settings) -> bool {
         self.posted = self.posted + wrs;
         self.end_run();
@@ -161,7 +157,6 @@ impl Connection {
     }
 
     /// Counts a message that was sent with this first byte.
-    #[inline]
     pub fn record_message(&mut self, header: u8) {
         self.window.grant_pending = false;
         self.window.take_credit();
@@ -175,7 +170,6 @@ impl Connection {
     }
 
     /// Admits a run, if one can follow the message that was just sent. No request is pending.
-    #[inline]
     pub fn begin_run(&mut self, settings: &Settings) {
         // With gets in flight, each message must be checked against the iface's read credits.
         if self.reads_held > 0 || (settings.completes_on_post && self.unsignaled() == 0) {

@@ -39,7 +39,7 @@ impl Row {
 #[derive(Debug)]
 pub struct Pinned {
     /// Never dereferenced as a whole: the device uses parts of it at any time.
-    memory: Buffer,
+    pub memory: Buffer,
     pub key: DeviceKey,
     receive: Row,
     send: Row,
@@ -68,10 +68,6 @@ impl Pinned {
             *grant = PURE_GRANT;
         }
         Ok(Self { memory, key: DeviceKey::default(), receive, send, scratch })
-    }
-
-    pub const fn buffer(&self) -> &Buffer {
-        &self.memory
     }
 
     pub fn receive_pool(&self, buffer_len: usize) -> ReceivePool {

@@ -97,6 +97,7 @@ impl<N: Network> World<N> {
     /// Connects an end, unless it has been already.
     pub fn join(&mut self, end: usize) {
         let End { node, peer, stage: Stage::Created, .. } = self.ends[end] else { return };
+        let finds_peer_dead = N::SEES_DEAD_DEVICES && self.ends[end ^ 1].stage == Stage::Dead;
         let node = &mut self.nodes[node];
         match node.worker().connect(peer, &self.ends[end ^ 1].address) {
             Ok(()) => {
@@ -104,7 +105,7 @@ impl<N: Network> World<N> {
                 self.tally.add(Count::SecondIface, iface > 0);
                 self.ends[end].stage = Stage::Open;
             }
-            Err(_) if node.fails_setup || node.is_fragile => self.abort(end),
+            Err(_) if node.fails_setup || node.is_fragile || finds_peer_dead => self.abort(end),
             Err(error) => panic!("end {end} could not connect: {error}"),
         }
     }

@@ -116,7 +116,8 @@ impl Arbiter {
         Some(token)
     }
 
-    /// Puts the group's one control request at its front, unless it is queued already.
+    /// Puts the group's one control request at its front, and schedules the group, unless that
+    /// request is queued already.
     pub fn push_control(&mut self, group: Slot) {
         let state = &mut self.groups[group];
         if !state.has_control
@@ -124,15 +125,11 @@ impl Arbiter {
         {
             state.requests.push_front(&mut self.nodes, token.slot());
             state.has_control = true;
+            self.schedule(group);
         }
     }
 
-    pub fn has_control(&self, group: Slot) -> bool {
-        self.groups[group].has_control
-    }
-
     /// Gives the group a place at the back, if it has requests and no place.
-    #[inline]
     pub fn schedule(&mut self, group: Slot) {
         let state = &mut self.groups[group];
         if !state.requests.is_empty() {
@@ -192,7 +189,6 @@ impl Arbiter {
     }
 
     /// Whether one of the group's requests is running.
-    #[inline]
     pub fn is_running(&self, group: Slot) -> bool {
         self.running.is_some_and(|node| self.nodes[node].group == group)
     }
