@@ -181,6 +181,6 @@ const REQUESTS: usize = 8;
 /// Small pools, so that opening is quick, and `protocol` for every size.
 pub fn small(protocol: Protocol) -> Config {
     let mut config = protocol.config();
-    (config.max_endpoints, config.worker.max_requests) = (2, REQUESTS as u16);
+    (config.max_endpoints, config.worker.max_requests) = (2, REQUESTS as u32);
     config
 }
