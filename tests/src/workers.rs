@@ -89,7 +89,7 @@ impl Station {
         self.snapshot().peer(peer).expect("the peer is gone")
     }
 
-    /// The messages in its store.
+    /// The messages that have arrived, and have not been received.
     pub fn stored(&self) -> usize {
         self.snapshot().stored_messages
     }
@@ -97,6 +97,11 @@ impl Station {
     /// Whether it holds no more than when it was new: no request, message or registration.
     pub fn is_idle(&self) -> bool {
         Holdings::of(self) == self.when_new
+    }
+
+    /// Whether it has a registration that it did not have when it was new.
+    pub fn has_registered(&self) -> bool {
+        Holdings::of(self).registrations > self.when_new.registrations
     }
 
     /// A registered buffer that holds `bytes`.
@@ -253,7 +258,7 @@ impl Duo {
         self.until_some("b's request", |duo| duo.b.take(request).unwrap())
     }
 
-    /// Waits until `b` has `count` messages in its store.
+    /// Waits until `b` has `count` messages that it has not received.
     #[track_caller]
     pub fn until_stored(&mut self, count: usize) {
         self.until("messages to be stored", |duo| duo.b.stored() == count);

@@ -134,4 +134,9 @@ impl<I: IfaceOps> Procedure<I> for Sleep {
         let is_over = state.wake_driver().now() >= *time || state.status.is_err();
         if is_over { Step::Done(state.status) } else { Step::Queue }
     }
+
+    /// The alarm goes off at once, and is set again for the sleepers that are left.
+    fn quit(&mut self, _: &mut Instant, state: &mut State<I>) {
+        state.next_alarm = Some(Instant::default());
+    }
 }

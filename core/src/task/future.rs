@@ -25,7 +25,7 @@ pub trait Procedure<I>: Unpin {
     ) -> Step<Self::Output>;
 
     /// The future is being dropped, after a step and before it is done.
-    fn quit(&mut self, _value: &mut Self::Value, _hub: &mut State<I>) {}
+    fn quit(&mut self, _value: &mut Self::Value, _state: &mut State<I>) {}
 }
 
 pub enum Step<T> {

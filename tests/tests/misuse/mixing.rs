@@ -110,7 +110,7 @@ fn twins(config: &Config) -> [fuse::Worker; 2] {
 }
 
 #[test]
-fn a_message_whose_request_was_taken_by_a_forged_handle_ends_no_other() {
+fn a_forged_handle_cannot_take_the_request_that_holds_a_dropped_futures_message() {
     let [mut a, mut b] = twins(&small(Protocol::Messages));
     let (ab, ba) = connect_workers(&mut a, &mut b).unwrap();
     let forged = a.start_send(ab, TAG, plain(&[7; 100])).unwrap();
@@ -122,7 +122,7 @@ fn a_message_whose_request_was_taken_by_a_forged_handle_ends_no_other() {
     settle();
 
     let mut b = b.into_inner();
-    assert_eq!(b.take(forged).unwrap().unwrap().data[..], [7; 100]);
+    assert_eq!(b.take(forged).err(), Some(STALE));
     let bystander = b.start_receive(Tag(1), plain(&[0; 8])).unwrap();
     b.abort(ba).unwrap();
     assert_eq!(b.is_finished(bystander), Ok(false));

@@ -85,7 +85,7 @@ fn a_shared_worker_that_is_used_under_its_own_lock_panics_and_goes_on() {
 }
 
 #[test]
-fn a_worker_can_move_away_from_the_futures_that_were_forgotten_in_its_lines() {
+fn a_worker_can_move_away_from_the_futures_that_were_forgotten_in_its_queues() {
     let Two { mut a, b, ab, .. } = Two::new(&small(Protocol::Copy));
     let b = Box::new(SharedWorker::new(b));
     {
@@ -99,7 +99,7 @@ fn a_worker_can_move_away_from_the_futures_that_were_forgotten_in_its_lines() {
         let b = *b;
         a.try_send(ab, TAG, b"gone").unwrap();
         (0..100).for_each(|_| _ = a.progress() + b.progress());
-        b.into_inner().claim(TAG).map(|message| message.envelope.len)
+        b.into_inner().snapshot().stored_messages
     });
-    assert_eq!(moved.join().unwrap(), Some(4));
+    assert_eq!(moved.join().unwrap(), 1);
 }

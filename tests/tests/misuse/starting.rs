@@ -31,6 +31,7 @@ fn a_receive_that_unwinds_as_it_starts_frees_its_request() {
         }
         callback.light(0);
         assert!(survive(|| p.b.start_receive(TAG, Fused::leak(vec![0; 100]))).is_none());
+        p.b.progress();
         assert_eq!(p.requests(), [0, 0], "{callback:?}");
     }
 }

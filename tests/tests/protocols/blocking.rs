@@ -60,7 +60,9 @@ fn a_send_that_times_out_is_withdrawn(rig: &Rig) {
             let wait = (Duration::from_millis(2), || others.idle());
             p.a.send(p.ab, Label::synchronous(TAG), &bytes, wait)
         };
-        assert_eq!((sent, p.b.probe(TAG)), (Err(Error::TimedOut), None));
+        assert_eq!(sent, Err(Error::TimedOut));
+        p.drain();
+        assert_eq!(p.b.probe(TAG), None);
         assert_works(&mut p);
     }
 }
@@ -81,13 +83,15 @@ fn a_matched_receive_that_is_cut_short_is_written_to_no_more(rig: &Rig) {
         let send = p.a.offer(p.ab, TAG, &[POISON; LARGE]);
         p.until_stored(1);
         cut_short(unwinds, || Ok(p.b.receive(TAG, &mut room, hasty(rig, unwinds)).map(drop)?));
-        assert!(p.b.status(p.ba).is_err() && p.b.is_idle());
+        assert_eq!(p.b.status(p.ba), Ok(()));
 
-        // Only now does the sender see its invitation.
+        // Only now does the sender see the RTR. The next receive gets the whole message.
         p.settle();
-        p.a.abort(p.ab).unwrap();
-        let _ = p.on_a(send);
+        let receive = p.b.ask(TAG, LARGE);
+        assert_received(p.on_b(receive), &[POISON; LARGE]);
+        assert_eq!(p.on_a(send).status, Ok(()));
         assert!(!room.contains(&POISON));
+        assert_works(&mut p);
     }
 }
 
@@ -97,14 +101,15 @@ fn a_send_that_is_cut_short_is_read_no_more(rig: &Rig) {
     {
         let (mut p, mut bytes) = (protocol.duo(rig), vec![1; LARGE]);
         cut_short(unwinds, || p.a.send(p.ab, TAG, &bytes, hasty(rig, unwinds)));
-        assert!(p.a.status(p.ab).is_err() && p.a.is_idle());
+        assert_eq!(p.a.status(p.ab), Ok(()));
         bytes.fill(POISON);
 
         let receive = p.b.ask(Filter::from_peer(p.ba, TAG), LARGE);
         p.settle();
-        p.b.abort(p.ba).unwrap();
-        let received = p.on_b(receive);
-        assert!(received.status.is_err() && !received.data.contains(&POISON));
+        let next = p.a.offer(p.ab, TAG, &[2; LARGE]);
+        assert_received(p.on_b(receive), &[2; LARGE]);
+        assert_eq!(p.on_a(next).status, Ok(()));
+        assert_works(&mut p);
     }
 }
 
@@ -128,7 +133,8 @@ fn a_blocking_call_waits_for_a_free_request(rig: &Rig) {
     let mut p = rig.duo(&worker_config(|config| config.worker.max_requests = 2));
     let busy = p.a.offer(p.ab, Label::synchronous(Tag(1)), &[]);
     p.a.abandon(busy).unwrap();
-    cut_short(false, || p.a.send(p.ab, TAG, &[1; LARGE], hasty(rig, false)));
+    let sent = p.a.send(p.ab, TAG, &[1; LARGE], hasty(rig, false));
+    assert_eq!(sent, Err(Error::LimitReached(Resource::Requests)));
 
     let (first, second) = (p.b.ask(Tag(1), 0), p.b.ask(TAG, LARGE));
     p.a.send(p.ab, TAG, &[2; LARGE], driving(&mut p.b)).unwrap();

@@ -10,19 +10,17 @@ use crate::prelude::*;
 
 on_every_backend!(
     an_unmatched_receive_is_canceled_with_its_buffer_untouched,
-    a_matched_receive_ends_as_it_would_have,
+    a_receive_canceled_at_any_moment_gets_its_message_or_puts_it_back,
     a_queued_send_is_canceled_and_never_arrives,
     an_unmatched_send_is_withdrawn_from_the_receiver,
     a_send_canceled_at_any_moment_delivers_its_own_bytes_or_nothing,
-    a_claimed_message_cannot_be_withdrawn,
-    a_withdrawal_that_is_not_answered_fails_the_peer,
+    both_sides_agree_on_a_claimed_message_whose_send_is_canceled,
+    a_send_to_a_busy_receiver_is_canceled_and_the_connection_lives,
     deadlines_end_just_the_requests_that_are_overdue,
-    a_deadline_ends_a_matched_receive_whose_sender_has_stalled,
+    a_deadline_on_a_receive_whose_sender_is_busy_loses_nothing,
     an_abandoned_request_frees_itself,
     a_waker_is_woken_once_when_its_request_ends,
 );
-
-const UNANSWERED: Error = Error::ConnectionLost(Fault::Unanswered);
 
 /// Each way of sending that waits for the receiver, with its label.
 fn waiting_sends() -> impl Iterator<Item = (Protocol, Label)> {
@@ -46,18 +44,35 @@ fn an_unmatched_receive_is_canceled_with_its_buffer_untouched(rig: &Rig) {
     p.until_idle();
 }
 
-fn a_matched_receive_ends_as_it_would_have(rig: &Rig) {
-    for protocol in Protocol::ALL {
-        let (mut p, bytes) = (protocol.duo(rig), pattern(0, protocol.typical_len()));
-        let send = p.a.offer(p.ab, TAG, &bytes);
-        p.until_stored(1);
-        let receive = p.b.ask(TAG, bytes.len());
-        p.until("the receive", |p| p.b.cancel(receive).and(p.b.is_finished(receive)).unwrap());
-        p.b.cancel(receive).unwrap();
-        assert_received(p.on_b(receive), &bytes);
-        assert_eq!(p.on_a(send).status, Ok(()));
+fn a_receive_canceled_at_any_moment_gets_its_message_or_puts_it_back(rig: &Rig) {
+    let mut outcomes = Vec::new();
+    for (protocol, budget) in Protocol::ALL.into_iter().flat_map(|p| [(p, 0), (p, 1 << 20)]) {
+        println!("{protocol:?}, with a budget of {budget}");
+        let mut p = rig.duo(&worker_config(|c| {
+            protocol.force(&mut c.worker);
+            (c.worker.memory_budget, c.rx_max_poll) = (budget, 1);
+        }));
+        let bytes = pattern(0, protocol.typical_len());
+        for rounds in 0..6 {
+            let mut receive = p.b.ask(TAG, bytes.len());
+            let sends = [&bytes[..], b"later"].map(|bytes| p.a.offer(p.ab, TAG, bytes));
+            (0..rounds).for_each(|_| _ = p.poll());
+            p.b.cancel(receive).unwrap();
+            let mut received = p.on_b(receive);
+            outcomes.push(received.status);
+            if received.status == Err(Error::Canceled) {
+                assert_eq!(received.envelope, None);
+                receive = p.b.ask(TAG, bytes.len());
+                received = p.on_b(receive);
+            }
+            assert_received(received, &bytes);
+            receive = p.b.ask(TAG, 5);
+            assert_received(p.on_b(receive), b"later");
+            assert_eq!(sends.map(|send| p.on_a(send).status), [Ok(()); 2]);
+        }
         p.until_idle();
     }
+    assert!(outcomes.contains(&Ok(())) && outcomes.contains(&Err(Error::Canceled)));
 }
 
 fn a_queued_send_is_canceled_and_never_arrives(rig: &Rig) {
@@ -88,6 +103,7 @@ fn an_unmatched_send_is_withdrawn_from_the_receiver(rig: &Rig) {
             p.until_stored(1);
             assert_eq!([p.a.cancel(send), p.a.cancel(send)], [Ok(()); 2]);
             assert_eq!(p.on_a(send).status, Err(Error::Canceled));
+            p.drain();
             assert_eq!((p.b.probe(Filter::ANY), p.b.next_event()), (None, None));
         }
         // The time that it was given to stop has no more effect.
@@ -131,44 +147,41 @@ fn a_send_canceled_at_any_moment_delivers_its_own_bytes_or_nothing(rig: &Rig) {
     }
 }
 
-fn a_claimed_message_cannot_be_withdrawn(rig: &Rig) {
+fn both_sides_agree_on_a_claimed_message_whose_send_is_canceled(rig: &Rig) {
     for (protocol, label) in waiting_sends() {
         let (mut p, bytes) = (protocol.duo(rig), pattern(0, protocol.typical_len()));
         let send = p.a.offer(p.ab, label, &bytes);
         let message = p.until_some("the message", |p| p.b.claim(TAG));
+        // The receiver can read exposed memory with no more help from the sender.
+        let must_arrive = p.a.has_registered();
         p.a.cancel(send).unwrap();
         p.drain();
         let receive = p.b.ask(message, bytes.len());
-        assert_received(p.on_b(receive), &bytes);
-        assert_eq!(p.on_a(send).status, Ok(()));
+        let (received, sent) = (p.on_b(receive), p.on_a(send).status);
+        if must_arrive || sent.is_ok() {
+            assert_received(received, &bytes);
+            assert_eq!(sent, Ok(()));
+        } else {
+            assert_eq!([sent, received.status], [Err(Error::Canceled), Err(Error::Withdrawn)]);
+        }
+        assert_works(&mut p);
     }
 }
 
-fn a_withdrawal_that_is_not_answered_fails_the_peer(rig: &Rig) {
+fn a_send_to_a_busy_receiver_is_canceled_and_the_connection_lives(rig: &Rig) {
     for protocol in Protocol::RENDEZVOUS {
         let mut p = protocol.duo(rig);
         let send = p.a.offer(p.ab, TAG, &pattern(0, LARGE));
         p.until_stored(1);
+        let must_wait = p.a.has_registered();
         p.a.cancel(send).unwrap();
         p.a.settle();
-        assert_eq!(p.a.is_finished(send), Ok(false));
-        p.a.pass(defaults().worker.cancel_timeout);
-        let mut sent = p.a.until_some("the send", |a| a.take(send).unwrap());
-        assert_eq!((sent.status, p.a.status(p.ab)), (Err(Error::Canceled), Err(UNANSWERED)));
+        p.a.pass(2 * defaults().worker.cancel_timeout);
+        assert_eq!((p.a.is_finished(send), p.a.status(p.ab)), (Ok(!must_wait), Ok(())));
 
-        // `b` knows nothing of that, and matches the announcement that it still has.
-        sent.data.fill(0xee);
-        let receive = p.b.ask(TAG, LARGE);
-        p.b.set_deadline(receive, rig.clock.now()).unwrap();
-        p.pass(SECOND);
-        p.pass(defaults().worker.cancel_timeout);
-        let received = p.on_b(receive);
-        assert!(
-            received.status.is_err() && !received.data.contains(&0xee),
-            "{:?}",
-            received.status
-        );
-        p.until_idle();
+        assert_eq!(p.on_a(send).status, Err(Error::Canceled));
+        p.until_stored(0);
+        assert_works(&mut p);
     }
 }
 
@@ -193,24 +206,23 @@ fn deadlines_end_just_the_requests_that_are_overdue(rig: &Rig) {
     assert_works(&mut p);
 }
 
-fn a_deadline_ends_a_matched_receive_whose_sender_has_stalled(rig: &Rig) {
+fn a_deadline_on_a_receive_whose_sender_is_busy_loses_nothing(rig: &Rig) {
     for protocol in [Protocol::Put, Protocol::Messages] {
         let mut p = protocol.duo(rig);
         let send = p.a.offer(p.ab, TAG, &[1; LARGE]);
         p.until_stored(1);
-        let receive = p.b.ask(TAG, LARGE);
+        let mut receive = p.b.ask(TAG, LARGE);
         p.b.set_deadline(receive, rig.clock.now() + SECOND).unwrap();
-        p.b.pass(SECOND);
-        assert_eq!(p.b.is_finished(receive), Ok(false));
-        p.b.pass(defaults().worker.cancel_timeout);
-        let received = p.b.until_some("the receive", |b| b.take(receive).unwrap());
-        assert_eq!((received.status, p.b.status(p.ba)), (Err(Error::TimedOut), Err(UNANSWERED)));
-
-        // The sender wakes up, and acts on the invitation.
-        p.settle();
-        p.a.abort(p.ab).unwrap();
-        let _ = p.on_a(send);
-        assert!(!received.data.contains(&1));
+        p.b.pass(SECOND + 2 * defaults().worker.cancel_timeout);
+        // A buffer that the sender can write comes back only when that has answered.
+        let is_exposed = p.b.has_registered();
+        assert_eq!((p.b.is_finished(receive), p.b.status(p.ba)), (Ok(!is_exposed), Ok(())));
+        if !is_exposed {
+            assert_eq!(p.on_b(receive).status, Err(Error::TimedOut));
+            receive = p.b.ask(TAG, LARGE);
+        }
+        assert_received(p.on_b(receive), &[1; LARGE]);
+        assert_eq!(p.on_a(send).status, Ok(()));
         p.until_idle();
     }
 }
@@ -243,14 +255,14 @@ fn a_waker_is_woken_once_when_its_request_ends(rig: &Rig) {
 
 /// On loopback alone, where a send that finds no receive buffer waits without limit.
 #[test]
-fn a_send_that_the_device_still_has_ends_though_its_peer_stops_after_a_farewell() {
+fn a_send_that_the_device_still_has_ends_though_its_peer_stops_after_disconnecting() {
     let rig = loopback_rig();
     let deaf = worker_config(|config| config.rx_queue_len = 1);
     let Duo { mut a, mut b, ab, ba } =
         Duo::new(rig.station(&Protocol::ZeroCopy.config()), rig.station(&deaf));
     let send = a.offer(ab, TAG, &[1; SEVERAL]);
     let _close = b.start_close(ba).unwrap();
-    let event = a.until_some("the farewell", |a| a.next_event());
+    let event = a.until_some("the DISCONNECT", |a| a.next_event());
     assert_eq!((event, a.is_finished(send)), (Event::PeerEnded(ab, Error::Closed), Ok(false)));
 
     a.cancel(send).unwrap();

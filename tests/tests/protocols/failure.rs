@@ -10,11 +10,11 @@ on_every_backend!(
     either_side_may_die_at_any_moment_of_any_protocol,
     whole_messages_outlive_their_sender,
     a_close_just_after_a_failure_leaves_its_error_to_the_requests,
-    a_buffer_that_the_device_will_not_let_go_of_is_not_handed_back,
+    a_buffer_comes_back_only_once_the_device_has_let_go_of_it,
     a_malformed_message_fails_only_its_peer,
     a_peer_that_overdraws_its_share_is_failed,
-    an_invited_peer_cannot_write_past_the_receive,
-    a_split_send_waits_for_its_answer_and_refuses_a_second_invitation,
+    data_cannot_go_past_the_receive,
+    a_split_send_waits_for_its_ats_and_refuses_a_second_rtr,
     a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages,
     random_messages_cause_no_panic_and_no_leak,
     a_peer_may_die_at_any_moment_of_a_close_behind_a_full_window,
@@ -35,10 +35,8 @@ fn a_peer_that_dies_after_its_first_fragment_fails_the_receive(rig: &Rig) {
     for is_expected in [true, false] {
         let mut s = Stranger::new(rig, &watchful(|_| {}));
         let early = is_expected.then(|| s.worker.ask(TAG, SEVERAL));
-        s.say(wire::FIRST, &[&wire::first(SEVERAL as u64, 0), &[1; 900]]);
-        s.until("the fragment", |s| {
-            s.worker.stored() + s.worker.state(s.peer).running_requests == 1
-        });
+        s.say(wire::EAGER_FIRST, &[&wire::first(SEVERAL as u64), &[1; 900]]);
+        s.until("the fragment", |s| s.worker.stored() == 1);
         s.node.destroy_endpoint(s.endpoint).unwrap();
         let error = s.failure();
         assert!(matches!(error, Error::ConnectionLost(_)), "{error}");
@@ -100,7 +98,7 @@ fn a_close_just_after_a_failure_leaves_its_error_to_the_requests(rig: &Rig) {
 }
 
 #[test]
-fn a_farewell_is_heard_however_slowly_the_device_reports_it() {
+fn a_disconnect_is_heard_however_slowly_the_device_reports_it() {
     let rig = loopback_rig();
     let mut p = rig.duo(&watchful(|config| (config.fc_window, config.rx_max_poll) = (64, 1)));
     let mut odds = Odds::NEVER;
@@ -136,8 +134,8 @@ fn whole_messages_outlive_their_sender(rig: &Rig) {
     let named = |tag| Filter::from_peer(p.ba, Tag(tag));
     let filters = [named(1), named(2), named(3)];
     let (hopeless, wildcard) = (p.b.ask(filters[2], 1), p.b.ask(Tag(3), 1));
-    let _whole = p.a.offer(p.ab, Label::synchronous(Tag(1)), &pattern(0, SEVERAL));
-    let _announced = p.a.offer(p.ab, Tag(2), &[0; LARGE]);
+    let _whole = p.a.offer(p.ab, Tag(1), &pattern(0, SEVERAL));
+    let _rendezvous = p.a.offer(p.ab, Tag(2), &[0; LARGE]);
     p.until_stored(2);
     p.a.abort(p.ab).unwrap();
 
@@ -145,54 +143,51 @@ fn whole_messages_outlive_their_sender(rig: &Rig) {
     assert!(matches!(error, Error::ConnectionLost(_)), "{error}");
     assert_eq!([p.b.next_event(), p.b.next_event()], [Some(Event::PeerEnded(p.ba, error)), None]);
     assert_eq!((p.b.try_send(p.ba, TAG, &[]), p.b.is_finished(wildcard)), (Err(error), Ok(false)));
-    let (whole, announced) = (p.b.ask(filters[0], SEVERAL), p.b.ask(filters[1], LARGE));
+    let (whole, rendezvous) = (p.b.ask(filters[0], SEVERAL), p.b.ask(filters[1], LARGE));
     assert_received(p.on_b(whole), &pattern(0, SEVERAL));
-    assert_eq!(p.on_b(announced).status, Err(error));
+    assert_eq!(p.on_b(rendezvous).status, Err(error));
     assert_eq!(p.b.start_receive(filters[0], plain(&[])).unwrap_err().error, error);
     assert_eq!(p.b.close(p.ba, Duration::ZERO), Err(error));
     assert_eq!(p.b.status(p.ba), Err(STALE));
 }
 
-fn a_buffer_that_the_device_will_not_let_go_of_is_not_handed_back(rig: &Rig) {
+fn a_buffer_comes_back_only_once_the_device_has_let_go_of_it(rig: &Rig) {
     let mut p = Protocol::Get.duo(rig);
     let send = p.a.offer(p.ab, TAG, &[1; LARGE]);
     p.until_stored(1);
     p.a.device().refuse_teardown(true);
     p.a.cancel(send).unwrap();
-    let sent = p.on_a(send);
-    assert_eq!((sent.status, sent.data.capacity()), (Err(Error::ConnectionLost(Fault::Device)), 0));
+    p.until_stored(0);
+    p.pass(10 * SECOND);
+    assert_eq!(p.a.is_finished(send), Ok(false));
+
     p.a.device().refuse_teardown(false);
+    p.pass(SECOND);
+    let sent = p.on_a(send);
+    assert_eq!((sent.status, sent.data.len()), (Err(Error::Canceled), LARGE));
+    assert_works(&mut p);
 }
 
 /// Messages that no worker sends, each after any that are needed to lead up to it.
 fn malformed() -> Vec<Vec<(u8, Vec<u8>)>> {
-    let begin = || (wire::FIRST, [wire::first(100, 0), vec![0; 50]].concat());
-    let piece = |id, offset, len| [wire::words(&[id, offset]), vec![0; len]].concat();
+    let begin = || (wire::EAGER_FIRST, [wire::first(100), vec![0; 50]].concat());
+    let piece = |offset, len| (wire::EAGER_MIDDLE, [wire::words(&[offset]), vec![0; len]].concat());
     let cut_short = wire::HEADERS.iter().map(|&(id, len)| (id, vec![0; len - 1]));
     let alone = [
         (31, vec![0; 8]),
-        (wire::FIRST, wire::first(100, 3)),
-        (wire::FIRST, wire::first(u64::MAX, 0)),
-        (wire::FIRST, [wire::first(4, 0), vec![0; 5]].concat()),
-        (wire::ANNOUNCE, vec![0; 40]),
-        (wire::MIDDLE, piece(wire::SENDER, 0, 1)),
-        (wire::DATA, piece(0, 0, 1)),
-        (wire::INVITE, vec![1; 37]),
-        (wire::DELIVERED, vec![0xff; 8]),
-        (wire::ANSWER, vec![0; 17]),
+        (wire::EAGER_FIRST, wire::first(u64::MAX)),
+        (wire::EAGER_FIRST, [wire::first(4), vec![0; 5]].concat()),
+        (wire::EAGER_FIRST, [wire::first(4), vec![0; 3]].concat()),
+        (wire::RTS, vec![0; 44]),
+        piece(0, 1),
+        (wire::ATP, vec![0xff; 8]),
+        (wire::CANCEL, vec![3; 9]),
         (wire::ATOMIC, vec![0xff; 40]),
         (wire::ATOMIC_REPLY, vec![0; 17]),
-        (wire::CREDIT, wire::words(&[1])),
+        (wire::CREDIT, vec![1, 0, 0, 0, 0, 0, 0, 0, 0]),
+        (wire::CREDIT, vec![0, 0, 0, 0, 1, 0, 0, 0, 0]),
     ];
-    let in_a_message = [
-        begin(),
-        (wire::ONLY, wire::words(&[2])),
-        (wire::LAST, piece(wire::SENDER + 1, 50, 50)),
-        (wire::LAST, piece(wire::SENDER, 49, 50)),
-        (wire::LAST, piece(wire::SENDER, 50, 51)),
-        (wire::LAST, piece(wire::SENDER, 50, 49)),
-        (wire::MIDDLE, piece(wire::SENDER, 50, 50)),
-    ];
+    let in_a_message = [piece(49, 50), piece(51, 49), piece(50, 51), piece(u64::MAX, 1)];
     let single = cut_short.chain(alone).map(|message| vec![message]);
     single.chain(in_a_message.map(|message| vec![begin(), message])).collect()
 }
@@ -223,20 +218,20 @@ fn a_peer_that_overdraws_its_share_is_failed(rig: &Rig) {
     let mut s = Stranger::new(rig, &defaults());
     // The share is 32 messages and 128 cells, of which a payload of 992 bytes takes 8.
     for (len, share) in [(0, 32), (992, 16)] {
-        (0..=share).for_each(|_| s.say(wire::ONLY, &[&wire::words(&[TAG.0]), &vec![0; len]]));
+        (0..=share).for_each(|_| s.say(wire::EAGER_ONLY, &[&wire::tag(), &vec![0; len]]));
         assert_eq!((s.failure(), s.worker.stored()), (VIOLATION, share));
         s.reconnect();
     }
 }
 
-fn an_invited_peer_cannot_write_past_the_receive(rig: &Rig) {
+fn data_cannot_go_past_the_receive(rig: &Rig) {
     let mut s = Stranger::new(rig, &defaults());
     for (offset, len) in [(0, 101), (1, 99), (u64::MAX, 1)] {
         let mut memory = plain(&[0; 200]);
         memory.set_len(100).unwrap();
         let receive = s.worker.start_receive(TAG, memory).unwrap();
-        s.say(wire::ANNOUNCE, &[&wire::first(200, 0), &[0; 14]]);
-        let receiver = s.hear(wire::INVITE)[8..16].to_vec();
+        s.say(wire::RTS, &[&wire::first(200), &[0; 14]]);
+        let receiver = wire::receiver_of(&s.hear(wire::RTR));
         s.say(wire::DATA, &[&receiver, &wire::words(&[offset]), &vec![1; len]]);
         assert_eq!(s.failure(), VIOLATION);
         let mut received = s.worker.take(receive).unwrap().unwrap();
@@ -246,17 +241,25 @@ fn an_invited_peer_cannot_write_past_the_receive(rig: &Rig) {
     }
 }
 
-fn a_split_send_waits_for_its_answer_and_refuses_a_second_invitation(rig: &Rig) {
+fn a_split_send_waits_for_its_ats_and_refuses_a_second_rtr(rig: &Rig) {
     let mut s = Stranger::new(rig, &Protocol::Split.config());
     let (_region, key) = s.node.region(&[0; 128], Access::WRITE);
     let send = s.worker.offer(s.peer, TAG, &[1; 256]);
-    let sender = s.hear(wire::ANNOUNCE)[16..24].to_vec();
-    let invitation = [sender, wire::words(&[wire::SENDER, 128]), wire::window(key)].concat();
-    s.say(wire::INVITE, &[&invitation]);
-    s.hear(wire::DELIVERED);
+    let sender = wire::sender_of(&s.hear(wire::RTS));
+    let rtr = [
+        sender,
+        wire::words(&[wire::SENDER]),
+        vec![0; 2],
+        wire::words(&[128]),
+        vec![1],
+        wire::remote_buffer(key),
+    ]
+    .concat();
+    s.say(wire::RTR, &[&rtr]);
+    s.hear(wire::ATP);
     assert_eq!(s.worker.is_finished(send), Ok(false));
 
-    s.say(wire::INVITE, &[&invitation]);
+    s.say(wire::RTR, &[&rtr]);
     assert_eq!(s.failure(), VIOLATION);
     assert_eq!(s.until_some("the send", |s| s.worker.take(send).unwrap()).status, Err(VIOLATION));
 }
@@ -265,13 +268,13 @@ fn a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages(rig: &R
     let mut s = Stranger::new(rig, &defaults());
     let (_region, key) = s.node.region(&[1; 256], Access::READ);
     let receive = s.worker.start_receive(TAG, plain(&[0; 256])).unwrap();
-    s.say(wire::ANNOUNCE, &[&wire::first(256, 0), &[1], &wire::window(key)]);
-    let invitation = s.hear(wire::INVITE);
-    assert_eq!(invitation[16..24], wire::words(&[128]));
-    s.hear(wire::ANSWER);
+    s.say(wire::RTS, &[&wire::first(256), &[1], &wire::remote_buffer(key)]);
+    let rtr = s.hear(wire::RTR);
+    assert_eq!(rtr[18..26], wire::words(&[128]));
+    s.settle();
     assert_eq!(s.worker.is_finished(receive), Ok(false));
 
-    s.say(wire::DATA, &[&invitation[8..16], &wire::words(&[0]), &[2; 128]]);
+    s.say(wire::DATA, &[&wire::receiver_of(&rtr), &wire::words(&[0]), &[2; 128]]);
     assert_eq!(s.failure(), VIOLATION);
     let received = s.until_some("the receive", |s| s.worker.take(receive).unwrap());
     assert_eq!(received.status, Err(VIOLATION));
@@ -287,13 +290,14 @@ fn random_messages_cause_no_panic_and_no_leak(rig: &Rig) {
             s.worker.offer(s.peer, TAG, &[1; 64]),
             s.worker.ask(Filter::ANY.only_from(s.peer), 64),
         ];
-        let sender = s.hear(wire::ANNOUNCE)[16..24].to_vec();
-        s.say(wire::ANNOUNCE, &[&wire::first(64, 0), &[1], &[0; 13]]);
-        let receiver = s.hear(wire::INVITE)[8..16].to_vec();
+        let sender = wire::sender_of(&s.hear(wire::RTS));
+        s.say(wire::RTS, &[&wire::first(64), &[1], &[0; 13]]);
+        let receiver = s.hear(wire::RTR)[8..16].to_vec();
 
         // Fields that name the live requests, or are small, get past the first checks.
         let numbers = [0, 0, 1, 64, TAG.0, u64::MAX].map(|number| wire::words(&[number]));
-        let fields = [&[sender.clone(), sender, receiver.clone(), receiver][..], &numbers].concat();
+        let ids = [sender.clone(), sender, receiver.clone(), [receiver, vec![0; 2]].concat()];
+        let fields = [&ids[..], &numbers].concat();
         for _ in 0..4 {
             let (id, header) = dice.pick(&wire::HEADERS);
             let len = header + dice.pick(&[0, 0, 0, 1, 64]);

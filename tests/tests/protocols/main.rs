@@ -14,8 +14,8 @@ mod peers;
 mod remote;
 mod sizes;
 mod split;
-mod store;
 mod stranger;
+mod unexpected;
 mod unwinding;
 
 use rclink_tests::protocols as prelude;

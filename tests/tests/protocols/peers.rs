@@ -8,7 +8,8 @@ use crate::prelude::*;
 
 on_every_backend!(
     addresses_and_keys_unpack_only_as_they_were_packed,
-    a_peer_takes_nothing_before_it_is_connected_or_after_it_is_gone,
+    a_peer_takes_nothing_after_it_is_gone,
+    operations_wait_in_order_for_their_peer_to_connect,
     two_ifaces_connect_through_the_one_that_reaches,
     a_graceful_close_delivers_all_that_was_started,
     both_sides_may_close_at_once,
@@ -60,12 +61,11 @@ fn assert_refuses_all(w: &mut Station, peer: Peer, key: &RegionKey, error: Error
     assert_eq!(errors, [Some(error); 9]);
 }
 
-fn a_peer_takes_nothing_before_it_is_connected_or_after_it_is_gone(rig: &Rig) {
+fn a_peer_takes_nothing_after_it_is_gone(rig: &Rig) {
     let mut p = rig.duo(&defaults());
     let (_region, key) = p.b.region(&[0; 8], AtomicMode::Device, Access::all());
     let others = [(); 3].map(|()| p.a.create_peer().unwrap());
     assert_eq!(p.a.create_peer().unwrap_err().kind(), SetupErrorKind::Exhausted);
-    assert_refuses_all(&mut p.a, others[0], &key, Invalid::NotConnected.into());
     p.a.close(others[0], SECOND).unwrap();
     p.a.abort(others[1]).unwrap();
     assert_eq!(p.a.next_event(), None);
@@ -75,6 +75,35 @@ fn a_peer_takes_nothing_before_it_is_connected_or_after_it_is_gone(rig: &Rig) {
     let address = p.b.address(p.ba).unwrap();
     assert!(p.a.connect(p.ab, &address).is_err());
     transfer(&mut p, TAG, SEVERAL, true);
+}
+
+fn operations_wait_in_order_for_their_peer_to_connect(rig: &Rig) {
+    let (mut a, mut b) = (rig.station(&defaults()), rig.station(&defaults()));
+    let (ab, ba) = (a.create_peer().unwrap(), b.create_peer().unwrap());
+    let (region, key) = b.region(&[0; 16], AtomicMode::Cpu, Access::all());
+    let lens = [8, LARGE, 0, SEVERAL];
+    let sends = lens.map(|len| a.offer(ab, TAG, &pattern(0, len)));
+    let put = a.start_put(ab, &key, 0, vec![0xff; 8]).unwrap();
+    a.post_atomic(ab, &key, 8, Atomic::Add(5_u64)).unwrap();
+    let flush = a.start_flush(ab).unwrap();
+    let canceled = a.offer(ab, TAG, b"never");
+    a.cancel(canceled).unwrap();
+
+    // Nothing could connect the peer while one of these waited.
+    let at_once = [a.status(ab), a.try_send(ab, TAG, &[]), a.send(ab, TAG, &[], SECOND)];
+    assert_eq!(at_once, [Err(Invalid::NotConnected.into()); 3]);
+
+    b.connect(ba, &a.address(ab).unwrap()).unwrap();
+    a.connect(ab, &b.address(ba).unwrap()).unwrap();
+    let mut p = Duo { a, b, ab, ba };
+    for (len, send) in lens.into_iter().zip(sends) {
+        let receive = p.b.ask(TAG, LARGE);
+        assert_received(p.on_b(receive), &pattern(0, len));
+        assert_eq!(p.on_a(send).status, Ok(()));
+    }
+    assert_eq!([p.on_a(put).status, p.on_a(flush).status], [Ok(()); 2]);
+    assert_eq!([region.load(0), region.load(8)], [Ok(u64::MAX), Ok(5)]);
+    assert_eq!((p.on_a(canceled).status, p.b.probe(TAG)), (Err(Error::Canceled), None));
 }
 
 fn two_ifaces_connect_through_the_one_that_reaches(rig: &Rig) {
@@ -137,7 +166,7 @@ fn a_graceful_close_delivers_all_that_was_started(rig: &Rig) {
             assert_received(p.on_b(receive), &pattern(seed, len));
         }
 
-        let event = p.until_some("the farewell", |p| p.b.next_event());
+        let event = p.until_some("the DISCONNECT", |p| p.b.next_event());
         assert_eq!(event, Event::PeerEnded(p.ba, Error::Closed));
         assert_refuses_all(&mut p.b, p.ba, &key, Error::Closed);
         p.b.close(p.ba, driving(&mut p.a)).unwrap();

@@ -29,11 +29,21 @@ on_every_backend!(
     every_pool_of_0_1_or_2_is_refused_by_name_or_works,
 );
 
-/// Where a header, a fragment, a cell of the store or a protocol's range ends.
+/// Where a header, a fragment, a cell or a protocol's range ends.
 fn boundaries(p: &Duo) -> Vec<usize> {
     let segment = p.a.ifaces()[0].capabilities().max_am_bcopy;
-    let (first, later) = (segment - 25, segment - 16);
-    let edges = [1, 16, 124, segment - 8, later, first + later, 2 * later, first + 2 * later];
+    let (first, later) = (segment - 29, segment - 8);
+    let edges = [
+        1,
+        16,
+        128,
+        segment - 13,
+        segment - 18,
+        later,
+        first + later,
+        2 * later,
+        first + 2 * later,
+    ];
     let tables = [Operation::Send, Operation::SynchronousSend].map(|send| crossings(p, send));
     around(edges.into_iter().chain(tables.concat()).filter(|&edge| edge < 1 << 20))
 }
@@ -153,7 +163,8 @@ fn each_protocol_uses_the_device_as_its_name_says(rig: &Rig) {
             Protocol::Get => ([1, 1], [true, true]),
             Protocol::Put => ([2, 1], [true, true]),
             Protocol::Split => ([2, 2], [true, true]),
-            Protocol::Messages => ([4, 1], [false, false]),
+            // With no budget to store the payload in, the sender keeps it until an ATS.
+            Protocol::Messages => ([4, 2], [false, false]),
         };
         assert_eq!((messages, registered), expected);
     }
@@ -238,8 +249,9 @@ fn crosses_in_place(rig: &Rig, protocol: Protocol, len: usize) {
     let bytes = &pattern(5, 4099).repeat(len / 4099 + 1)[..len];
     let mut p = protocol.duo(rig);
     let receive = p.b.start_receive(TAG, rclink_host::allocate(len).unwrap()).unwrap();
-    p.a.send(p.ab, TAG, bytes, driving(&mut p.b)).unwrap();
+    let send = p.a.start_send(p.ab, TAG, bytes.to_vec()).unwrap();
     assert_received(p.on_b(receive), bytes);
+    assert_eq!(p.on_a(send).status, Ok(()));
     assert!(p.a.device().tally().sends <= 2, "it was copied into messages");
     p.until_idle();
 }

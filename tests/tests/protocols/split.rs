@@ -9,8 +9,8 @@ use crate::hosted::{PATIENCE, config};
 
 const SPLIT: usize = 1 << 20;
 
-/// A sender on shared memory that has announced a split message of sevens, and its receiver.
-fn announce_split(receivers_scheme: RendezvousScheme) -> (Worker, Request<Buffer>, Worker, Peer) {
+/// A sender on shared memory that has sent the RTS of a split message of sevens, and its receiver.
+fn offer_split(receivers_scheme: RendezvousScheme) -> (Worker, Request<Buffer>, Worker, Peer) {
     let [mut sender, mut receiver] = [RendezvousScheme::Split, receivers_scheme].map(|scheme| {
         let mut config = config();
         config.worker.rendezvous_threshold = Threshold::From(1);
@@ -30,7 +30,7 @@ fn announce_split(receivers_scheme: RendezvousScheme) -> (Worker, Request<Buffer
 
 #[test]
 fn a_blocking_receive_lets_no_sender_write_its_slice_even_if_it_is_told_to_split() {
-    let (mut sender, send, mut receiver, _) = announce_split(RendezvousScheme::Split);
+    let (mut sender, send, mut receiver, _) = offer_split(RendezvousScheme::Split);
     let mut room = vec![0; SPLIT];
     receiver.receive(Tag(1), &mut room, PATIENCE).unwrap();
     assert!(room == [7; SPLIT]);
@@ -39,24 +39,32 @@ fn a_blocking_receive_lets_no_sender_write_its_slice_even_if_it_is_told_to_split
 
 #[test]
 fn a_split_senders_half_is_out_of_its_reach_once_the_receive_has_ended() {
-    for is_aborted in [false, true] {
-        let (mut sender, send, mut receiver, peer) = announce_split(RendezvousScheme::Auto);
-        let room = rclink_host::allocate_for(&mut receiver, SPLIT).unwrap();
-        let receive = receiver.start_receive(Tag(1), room).unwrap();
-        (0..100).for_each(|_| _ = receiver.progress());
-        assert_eq!(receiver.is_finished(receive), Ok(false));
-        let expected = if is_aborted {
-            receiver.abort(peer).map(|()| Error::Canceled)
-        } else {
-            receiver.set_deadline(receive, receiver.now()).map(|()| Error::TimedOut)
-        };
-        let received = receiver.wait(receive, PATIENCE).unwrap();
-        assert_eq!(received.status, Err(expected.unwrap()));
+    let (mut sender, send, mut receiver, peer) = offer_split(RendezvousScheme::Auto);
+    let room = rclink_host::allocate_for(&mut receiver, SPLIT).unwrap();
+    let receive = receiver.start_receive(Tag(1), room).unwrap();
+    (0..100).for_each(|_| _ = receiver.progress());
+    assert_eq!(receiver.is_finished(receive), Ok(false));
+    receiver.abort(peer).unwrap();
+    let received = receiver.wait(receive, PATIENCE).unwrap();
+    assert_eq!(received.status, Err(Error::Canceled));
 
-        // Only now does the sender see its invitation.
-        let sent = sender.wait(send, (PATIENCE, || _ = receiver.progress())).unwrap();
-        assert!(matches!(sent.status, Err(Error::ConnectionLost(_))), "{:?}", sent.status);
-        let (senders, receivers) = received.data.split_at(SPLIT / 2);
-        assert!(!senders.contains(&7) && !receivers.contains(&0));
-    }
+    // Only now does the sender see the RTR.
+    let sent = sender.wait(send, (PATIENCE, || _ = receiver.progress())).unwrap();
+    assert!(matches!(sent.status, Err(Error::ConnectionLost(_))), "{:?}", sent.status);
+    let (senders, receivers) = received.data.split_at(SPLIT / 2);
+    assert!(!senders.contains(&7) && !receivers.contains(&0));
+}
+
+#[test]
+fn a_split_receive_that_is_past_its_deadline_still_gets_the_senders_half() {
+    let (mut sender, send, mut receiver, _) = offer_split(RendezvousScheme::Auto);
+    let room = rclink_host::allocate_for(&mut receiver, SPLIT).unwrap();
+    let receive = receiver.start_receive(Tag(1), room).unwrap();
+    receiver.set_deadline(receive, receiver.now()).unwrap();
+    assert_eq!(receiver.wait(receive, Duration::from_millis(20)).err(), Some(Error::TimedOut));
+
+    let sent = sender.wait(send, (PATIENCE, || _ = receiver.progress())).unwrap();
+    let received = receiver.wait(receive, PATIENCE).unwrap();
+    assert_eq!([sent.status, received.status], [Ok(()); 2]);
+    assert!(received.data[..] == [7; SPLIT]);
 }

@@ -6,39 +6,35 @@ use rclink::transport::{Address, AmId, Endpoint};
 use crate::prelude::*;
 
 // The wire format is repeated here so that a change to it does not go unnoticed.
-pub const ONLY: u8 = 2;
-pub const FIRST: u8 = 3;
-pub const MIDDLE: u8 = 4;
-pub const LAST: u8 = 5;
-pub const SYNC_ONLY: u8 = 6;
-pub const ANNOUNCE: u8 = 9;
-pub const ANSWER: u8 = 10;
-pub const INVITE: u8 = 11;
+pub const EAGER_ONLY: u8 = 2;
+pub const EAGER_FIRST: u8 = 3;
+pub const EAGER_MIDDLE: u8 = 4;
+pub const RTS: u8 = 9;
+pub const ATS: u8 = 10;
+pub const RTR: u8 = 11;
 pub const DATA: u8 = 12;
-pub const DELIVERED: u8 = 16;
+pub const ATP: u8 = 16;
 pub const ATOMIC: u8 = 20;
 pub const ATOMIC_REPLY: u8 = 21;
 pub const CREDIT: u8 = 24;
-pub const WITHDRAW: u8 = 25;
-pub const ACTIVE_ONLY: u8 = 27;
+pub const CANCEL: u8 = 25;
+pub const STOP: u8 = 27;
 
 /// Each id that has a header, and the length of that.
-pub const HEADERS: [(u8, usize); 15] = [
-    (ONLY, 8),
-    (FIRST, 25),
-    (MIDDLE, 16),
-    (LAST, 16),
-    (SYNC_ONLY, 16),
-    (ANNOUNCE, 39),
-    (ANSWER, 17),
-    (INVITE, 37),
-    (DATA, 16),
-    (DELIVERED, 8),
+pub const HEADERS: [(u8, usize); 13] = [
+    (EAGER_ONLY, 13),
+    (EAGER_FIRST, 29),
+    (EAGER_MIDDLE, 8),
+    (RTS, 43),
+    (ATS, 9),
+    (RTR, 40),
+    (DATA, 18),
+    (ATP, 8),
     (ATOMIC, 40),
     (ATOMIC_REPLY, 17),
-    (CREDIT, 8),
-    (WITHDRAW, 16),
-    (ACTIVE_ONLY, 8),
+    (CREDIT, 9),
+    (CANCEL, 9),
+    (STOP, 8),
 ];
 
 /// The id that the stranger gives its messages.
@@ -52,14 +48,29 @@ pub fn words(words: &[u64]) -> Vec<u8> {
 }
 
 /// The field that gives the worker access to the stranger's memory.
-pub fn window(key: rclink::transport::RemoteKey) -> Vec<u8> {
+pub fn remote_buffer(key: rclink::transport::RemoteKey) -> Vec<u8> {
     let packed = key.to_bytes();
     [&[1], &packed[6..10], &packed[14..22]].concat()
 }
 
-/// The header that opens a message of `len` bytes.
-pub fn first(len: u64, class: u8) -> Vec<u8> {
-    [words(&[TAG.0, len, SENDER]), vec![class]].concat()
+/// The header of an EAGER_ONLY with [`TAG`].
+pub fn tag() -> Vec<u8> {
+    [words(&[TAG.0]), vec![0; 5]].concat()
+}
+
+/// The header of an EAGER_FIRST of `len` bytes, with which an RTS also begins.
+pub fn first(len: u64) -> Vec<u8> {
+    [tag(), words(&[len, SENDER])].concat()
+}
+
+/// The worker's id in its RTS.
+pub fn sender_of(rts: &[u8]) -> Vec<u8> {
+    rts[21..29].to_vec()
+}
+
+/// The ids in the worker's RTR, with which DATA begins.
+pub fn receiver_of(rtr: &[u8]) -> Vec<u8> {
+    rtr[8..18].to_vec()
 }
 
 pub struct Stranger {

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-use rclink::{Error, Filter, Label, Pack, Tag, Unpack};
+use rclink::{Error, Filter, Pack, Tag, Unpack};
 use rclink_host::allocate;
 use rclink_host::loopback::{WorkerPair, worker_pair};
 
@@ -76,13 +76,11 @@ fn a_lent_sink_that_unwinds_on_arrival_leaves_the_posted_receives_whole() {
 }
 
 #[test]
-fn a_lent_sink_that_unwinds_on_a_stored_message_frees_it_and_answers_its_sender() {
+fn a_lent_sink_that_unwinds_on_a_stored_message_frees_it() {
     let mut pair = pair();
-    let sent = pair.a.start_send(pair.a_to_b, Label::synchronous(Tag(1)), allocate(LONE).unwrap());
+    send(&mut pair, Tag(1), LONE);
     settle(&mut pair);
     unwinds(|| pair.b.receive_unpacked(Tag(1), &mut Brittle { len: LONE, breaks_at: 1 }, PATIENCE));
-    settle(&mut pair);
-    assert_eq!(pair.a.take(sent.unwrap()).unwrap().unwrap().status, Ok(()));
     assert_unharmed(&mut pair);
 }
 
@@ -104,6 +102,11 @@ fn the_rest_of_a_message_whose_sink_unwound_reaches_no_other_request() {
     let bystander = finished_on_b(&mut pair, bystander);
     assert_eq!(bystander.status, Err(Error::Canceled));
     assert!(bystander.data.iter().all(|&byte| byte == 0));
+
+    // The call was stopped before its message had all come, so it put that back.
+    let mut room = vec![0; FRAGMENTED];
+    pair.b.receive(Tag(1), &mut room, PATIENCE).unwrap();
+    assert!(room == [7; FRAGMENTED]);
     assert_unharmed(&mut pair);
 }
 
@@ -121,20 +124,16 @@ fn a_receive_whose_sink_unwinds_in_progress_ends_with_an_error() {
 }
 
 #[test]
-fn a_source_that_unwinds_in_progress_fails_its_peer_and_frees_the_endpoint() {
+fn a_source_that_unwinds_in_progress_is_canceled_and_its_peer_lives() {
     const LEN: usize = 1 << 20;
-    let mut config = config();
-    config.max_endpoints = 1;
-    let mut pair = worker_pair(&config).unwrap();
+    let mut pair = pair();
     let _receive = pair.a.start_receive(Tag(1), allocate(LEN).unwrap()).unwrap();
     let source = Box::leak(Box::new(Brittle::at_the_end_of(LEN)));
     let sent = pair.b.start_send(pair.b_to_a, Tag(1), source).ok().unwrap();
     unwinds(|| settle(&mut pair));
     assert_eq!(finished_on_b(&mut pair, sent).status, Err(Error::Canceled));
 
-    pair.b.abort(pair.b_to_a).unwrap();
-    settle(&mut pair);
-    pair.b.create_peer().unwrap();
+    assert_unharmed(&mut pair);
 }
 
 #[test]

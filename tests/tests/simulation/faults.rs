@@ -124,8 +124,9 @@ impl<N: Network> World<N> {
     /// Replaces a worker with a new one, and tells nobody.
     fn kill(&mut self, node: usize) {
         self.tally.note(Count::Death);
-        self.drop_worker(node);
+        self.nodes[node].devices().for_each(|device| device.block_posts(true));
         self.operations.retain(|operation| operation.node != node);
+        self.drop_worker(node);
         for end in 0..self.ends.len() {
             if self.ends[end].node == node {
                 self.break_connection(end);

@@ -22,6 +22,7 @@ mod payload;
 mod program;
 mod settle;
 mod setup;
+mod shared;
 mod tally;
 mod world;
 
@@ -69,13 +70,6 @@ fn run_all(seeds: Range<u64>, max_failures: usize) -> Tally {
 fn a_fixed_set_of_seeds_passes_and_meets_every_fault_and_protocol() {
     let missed = run_all(0..200, 1).missed();
     assert!(missed.is_empty(), "no run had {missed:?}");
-}
-
-/// The farewell takes the last of the window, the flush behind it is refused, and then a credit
-/// falls due. The peer has gone, so no grant comes for that.
-#[test]
-fn a_close_waits_for_no_grant_after_its_farewell() {
-    run(123_902, false);
 }
 
 #[test]

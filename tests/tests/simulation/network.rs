@@ -40,7 +40,7 @@ impl Notifier for Flag {
 }
 
 pub trait Network: Sized {
-    type Device: DeviceOps;
+    type Device: DeviceOps + 'static;
     const RUN: Count;
     /// A device answers its peers while its own worker makes no progress.
     const RUNS_ALONE: bool;

@@ -17,6 +17,7 @@ pub struct Holdings {
     free_requests: usize,
     stored_messages: usize,
     stored_bytes: usize,
+    free_budget_bytes: usize,
     cq_credits: i32,
     read_credits: i64,
     free_send_buffers: usize,
@@ -39,6 +40,7 @@ impl Holdings {
             free_requests: worker.free_requests,
             stored_messages: worker.stored_messages,
             stored_bytes: worker.stored_bytes,
+            free_budget_bytes: worker.free_budget_bytes,
             cq_credits: iface.cq_credits,
             read_credits: iface.read_credits,
             free_send_buffers: iface.free_send_buffers,
@@ -106,7 +108,7 @@ impl<N: Network> World<N> {
             world.operations.iter().all(may_wait)
                 && (0..world.ends.len()).all(|end| world.is_settled(end))
         });
-        (0..self.operations.len()).for_each(|index| self.cancel(index));
+        (0..self.operations.len()).rev().for_each(|index| self.cancel(index));
         self.until("cancelled receives", |world| world.operations.is_empty());
     }
 
@@ -131,7 +133,7 @@ impl<N: Network> World<N> {
             Stage::Gone | Stage::Dead => true,
             Stage::Open if !this.is_broken && self.ends[end ^ 1].stage == Stage::Open => this
                 .mail
-                .0
+                .messages
                 .iter()
                 .all(|message| message.received.is_some() || !message.is_promised()),
             _ => false,

@@ -47,6 +47,8 @@ pub fn config(dice: &mut Dice) -> Config {
     w.max_requests = dice.pick(&[2, 4, 8, 24, 24, 48]);
     w.unexpected_messages = dice.pick(&[1, 2, 3, 8, 16]);
     w.unexpected_bytes = dice.pick(&[0, 300, 1024, 8192]);
+    w.memory_budget = dice.pick(&[0, 0, 1000, 6000, 100_000]);
+    w.tag_mask = dice.pick(&[None, Some(1)]);
     w.protocol_tables = dice.pick(&[1, 8, 32, 32]);
     use Threshold::{Auto, From, Never};
     w.bcopy_threshold = dice.pick(&[Auto, Auto, Never, From(0)]);

@@ -16,6 +16,7 @@ use crate::payload::allocate;
 use crate::program::{End, Operation};
 use crate::settle::Holdings;
 use crate::setup;
+use crate::shared::Shared;
 use crate::tally::{Count, Tally};
 
 /// The accepted operations of a run, at least.
@@ -44,7 +45,7 @@ pub fn pass(time: Duration) {
 /// A worker, and what its program knows.
 pub struct Node<N: Network> {
     /// `None` once it has died, and while a blocking call has it.
-    pub worker: Option<Box<Worker<N>>>,
+    pub worker: Option<Shared<N>>,
     pub config: Config,
     pub when_new: Vec<Holdings>,
     /// Messages that it has claimed, each with the end that it came to.
@@ -75,6 +76,10 @@ impl<N: Network> Node<N> {
 
     /// The worker, for a call that only looks, or takes what has ended.
     pub fn quietly(&mut self) -> &mut Worker<N> {
+        self.shared()
+    }
+
+    pub fn shared(&mut self) -> &mut Shared<N> {
         self.worker.as_mut().unwrap()
     }
 
@@ -173,7 +178,7 @@ impl<N: Network> World<N> {
             RcIface::open(device, &config, allocate(config.iface_storage_bytes()), &now).unwrap()
         };
         let storage = allocate(config.worker_storage_bytes::<Iface<N>>(networks.len()));
-        let worker = Box::new(match networks.len() {
+        let worker = Shared::new(match networks.len() {
             1 => rclink::Worker::new([open(0)], &config, storage).unwrap(),
             _ => rclink::Worker::new([open(0), open(1)], &config, storage).unwrap(),
         });
@@ -230,7 +235,10 @@ impl<N: Network> World<N> {
         let index = self.any_node();
         let node = &mut self.nodes[index];
         match node.pause {
-            0 => _ = node.worker().progress(),
+            0 => {
+                node.alarm = None;
+                node.shared().progress();
+            }
             _ => node.pause -= 1,
         }
         if self.dice.one_in(3) {

@@ -89,7 +89,7 @@ fn nothing_writes_to_the_freed_buffer_of_a_receive_that_was_dropped_or_forgotten
                 let (s, (grave, mut buffer)) =
                     (Stage::new(rig, &protocol.config()), Grave::dig(LARGE));
                 s.tell(TAG, &pattern(1, LARGE));
-                s.until("the announcement", || s.b.inspect(|b| b.probe(TAG).is_some()));
+                s.until("the RTS", || s.b.inspect(|b| b.probe(TAG).is_some()));
                 if fate == Fate::Untaken {
                     _ = s.b.with(|b| b.start_receive(TAG, std::mem::take(&mut buffer))).unwrap();
                 } else {
@@ -142,12 +142,15 @@ fn the_messages_of_dropped_receives_come_next_in_the_order_of_sending() {
 
 #[test]
 fn a_receive_that_is_waiting_is_woken_for_the_message_of_one_that_is_dropped() {
-    for (len, polls) in [(8, 0), (LARGE, 0), (LARGE, 1)] {
+    for (len, is_whole) in [(8, true), (LARGE, true), (LARGE, false)] {
         let s = Stage::new(&loopback_rig(), &defaults());
-        let [mut first, second] = [(); 2].map(|()| start(receive(&s.b, TAG)));
+        let [first, second] = [(); 2].map(|()| start(receive(&s.b, TAG)));
         s.tell(TAG, &pattern(1, len));
-        s.settle();
-        (0..polls).for_each(|_| assert!(!first.is_done()));
+        if is_whole {
+            s.settle()
+        } else {
+            s.step()
+        }
         drop(first);
         assert!(s.finish(second) == Ok(pattern(1, len)));
         s.until_idle();
@@ -170,7 +173,7 @@ fn a_held_message_outlasts_its_senders_close_and_goes_with_its_peer() {
     let s = Stage::new(&loopback_rig(), &defaults());
     drop(in_flight(&s, 3));
     assert_eq!(s.run(s.a.close(s.ab)), Ok(()));
-    assert_eq!(s.b.inspect(|b| b.probe(Filter::ANY)), None);
+    assert_eq!(s.b.inspect(|b| b.probe(Filter::ANY)).unwrap().tag, Tag(0));
     assert!(s.run(receive(&s.b, Tag(1))) == Ok(pattern(1, LARGE)));
     assert_eq!(s.run(s.b.receive(Tag(2), &mut room(5))).unwrap_err().error, Error::Truncated);
     assert_eq!(s.run(s.b.close(s.ba)), Ok(()));
@@ -182,7 +185,7 @@ fn a_receive_whose_peer_is_aborted_gets_its_buffer_back_or_frees_its_request() {
     let s = Stage::new(&loopback_rig(), &Protocol::Messages.config());
     let dropped = in_flight(&s, 1);
     s.tell(TAG, &pattern(1, LARGE));
-    s.until("the announcement", || s.b.inspect(|b| b.probe(TAG).is_some()));
+    s.until("the RTS", || s.b.inspect(|b| b.probe(TAG).is_some()));
     let mut buffer = room(LARGE);
     let awaited = start(s.b.receive(TAG, &mut buffer));
     s.b.with(|b| b.abort(s.ba)).unwrap();
@@ -196,32 +199,31 @@ fn a_receive_whose_peer_is_aborted_gets_its_buffer_back_or_frees_its_request() {
 #[test]
 fn an_active_message_can_be_received_again_or_discarded_after_its_receive_is_dropped() {
     let s = Stage::new(&loopback_rig(), &defaults());
-    for is_discarded in [false, true] {
+    for taker in ["a future", "a request", "nobody"] {
         s.tell(Label::active(TAG), &pattern(1, LARGE));
         let Ok(Event::ActiveMessage(message)) = s.run(s.b.next_event()) else { panic!() };
         let first = start(receive(&s.b, message));
         assert_eq!(s.run(receive(&s.b, message)), Err(Invalid::Matched.into()));
         drop(first);
-        let refusal = s.b.with(|b| b.start_receive(message, room(1))).unwrap_err();
-        assert_eq!(refusal.error, Invalid::Matched.into());
-        if is_discarded {
-            s.b.with(|b| b.discard(message)).unwrap();
-        } else {
-            assert!(s.run(receive(&s.b, message)) == Ok(pattern(1, LARGE)));
+        match taker {
+            "a future" => assert!(s.run(receive(&s.b, message)) == Ok(pattern(1, LARGE))),
+            "a request" => {
+                let request = s.b.with(|b| b.start_receive(message, room(LARGE))).unwrap();
+                assert_received(s.run(s.b.wait(request)).unwrap(), &pattern(1, LARGE));
+            }
+            _ => s.b.with(|b| b.discard(message)).unwrap(),
         }
         s.until_idle();
     }
 }
 
 #[test]
-fn the_message_of_a_receive_that_was_forgotten_while_it_waited_can_still_be_claimed() {
+fn a_receive_that_was_forgotten_takes_one_message_and_holds_up_no_other() {
     let s = Stage::new(&loopback_rig(), &defaults());
     forget(start(receive(&s.b, TAG)));
     [b"1", b"2"].into_iter().for_each(|bytes| s.tell(TAG, bytes));
     assert_eq!(s.run(receive(&s.b, TAG)).unwrap(), b"2");
-    let message = s.b.with(|b| b.claim(TAG)).unwrap();
-    assert_eq!(s.run(receive(&s.b, message)).unwrap(), b"1");
-    s.until_idle();
+    assert_eq!(s.b.inspect(|b| b.probe(TAG)), None);
 }
 
 #[test]

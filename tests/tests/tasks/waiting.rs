@@ -91,24 +91,25 @@ fn a_peer_that_receives_nothing_holds_up_no_other_and_its_end_wakes_its_tasks() 
     s.a.with(|a| a.abort(s.ab)).unwrap();
     s.until("the sends to end", || are_done(&mut stuck));
     assert!(stuck.iter().all(|task| matches!(task.output, Some(Err(Error::Canceled | STALE)))));
-    assert_eq!(s.finish(named), Err(STALE));
-    assert!(!unnamed.is_done() && unnamed.polls == 1);
+    assert_eq!(s.finish(named), Err(Error::Canceled));
+    // It was woken once, when a request came free for it.
+    assert!(!unnamed.is_done() && unnamed.polls == 2);
 }
 
 #[test]
 fn a_stalled_receive_does_not_stop_those_from_a_peer_whose_share_is_all_sends() {
     let s = scarce(8);
     let (_, other) = s.introduce();
-    let _announced =
+    let _offered =
         [(other, Tag(1)), (s.ba, Tag(2))].map(|(to, tag)| start(send(&s.b, to, tag, numbered(2))));
-    s.until("the announcements", || s.a.inspect(|a| a.snapshot().stored_messages == 2));
+    s.until("each RTS", || s.a.inspect(|a| a.snapshot().stored_messages == 2));
     let _stalled = start(receive(&s.a, Tag(1)));
     let _unmatched = [(); 8].map(|()| start(send(&s.a, s.ab, TAG, numbered(2))));
     assert!(s.run(receive(&s.a, Tag(2))) == Ok(numbered(2)));
 }
 
 #[test]
-fn peers_take_turns_at_the_one_free_request() {
+fn futures_get_the_one_free_request_in_the_order_of_their_first_polls() {
     let s = scarce(2);
     let peers = [s.ab, s.introduce().0, s.introduce().0];
     let flushed = std::cell::RefCell::new(vec![]);
@@ -121,9 +122,7 @@ fn peers_take_turns_at_the_one_free_request() {
     let mut tasks = Vec::from_iter(peers.iter().flat_map(|&peer| [peer; 10]).map(flush).map(start));
     s.a.inspect(|a| a.ifaces()[0].device().hold_completions(false));
     s.until("the flushes", || are_done(&mut tasks));
-    // The first started at once, and so its peer is one ahead.
-    let flushed = flushed.borrow();
-    assert!(flushed[1..28].chunks(3).all(|round| peers.iter().all(|peer| round.contains(peer))));
+    assert!(flushed.borrow().iter().copied().eq(peers.iter().flat_map(|&peer| [peer; 10])));
 }
 
 #[test]

@@ -62,6 +62,8 @@ pub struct Data {
     /// The first byte, if the data is in one piece.
     start: Option<NonNull<u8>>,
     len: usize,
+    /// Its datatype has failed or unwound, and is not called again.
+    is_broken: bool,
     owner: Room,
 }
 
@@ -69,7 +71,8 @@ pub struct Data {
 unsafe impl Send for Data {}
 
 impl Data {
-    pub const NONE: Self = Self { methods: None, start: None, len: 0, owner: Room::uninit() };
+    pub const NONE: Self =
+        Self { methods: None, start: None, len: 0, is_broken: false, owner: Room::uninit() };
 
     /// Takes `owner`, in place of no data. A datatype is started.
     #[inline]
@@ -200,15 +203,14 @@ impl Data {
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         let bytes = bytes.get(..self.len.saturating_sub(offset)).unwrap_or(bytes);
         match (self.start, self.methods) {
-            _ if bytes.is_empty() => {}
+            _ if bytes.is_empty() || self.is_broken => {}
             // SAFETY: as in `fill`.
             (Some(start), _) => unsafe { copy_message(bytes, start.add(offset).as_ptr()) },
             (None, Some(methods)) => {
-                // A datatype that fails or unwinds is left with no room, so it is not called again.
-                let room = core::mem::take(&mut self.len);
+                self.is_broken = true;
                 // SAFETY: the room holds the methods' type.
                 unsafe { (methods.write)(&raw mut self.owner, offset, bytes) }?;
-                self.len = room;
+                self.is_broken = false;
             }
             (None, None) => {}
         }

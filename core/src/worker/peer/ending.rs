@@ -89,10 +89,12 @@ impl State {
             _ => active.stop_reason = active.stop_reason.or(Some(error)),
         }
         // One that waits only for the device can still succeed.
-        if !active.is_ending && !active.op.outlasts_data() {
+        if active.op.outlasts_data() {
+            self.end(id, Ok(()));
+        } else if !active.is_ending {
             self.fail(id, error);
+            self.end(id, Ok(()));
         }
-        self.end(id, Ok(()));
         if error == Error::Closed {
             self.start_grace(id);
         }

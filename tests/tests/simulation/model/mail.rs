@@ -33,21 +33,34 @@ pub enum Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Moment(pub u32);
 
+/// What a receive accepts, and the first and the last moment that concern it.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub pattern: Pattern,
+    pub from: Moment,
+    pub to: Moment,
+}
+
 #[derive(Debug)]
 pub struct Message {
     pub class: Class,
     pub tag: Tag,
+    pub data: Option<u32>,
     pub bytes: &'static [u8],
+    /// When its send was started.
+    pub started: Moment,
     /// The writes that a fence has put before it.
     pub follows: super::memory::Version,
     /// It was cancelled, or given a deadline.
     pub is_interrupted: bool,
     /// How its send ended, if the program saw that.
     pub sent: Option<(Moment, Result<(), Error>)>,
-    /// When the receive that matched it was started, and for what.
-    pub matched: Option<(Moment, Pattern)>,
+    /// The receive that matched it in the end, with the span in which that took its place in the
+    /// order of matching. For most, that is the moment at which they were started.
+    pub matched: Option<Wait>,
     /// How that receive ended. Truncating and discarding are successes.
     pub received: Option<Result<(), Error>>,
+    pub is_discarded: bool,
 }
 
 impl Message {
@@ -60,37 +73,58 @@ impl Message {
 /// The messages of one sender, in order. No two have the same tag and length, so an envelope
 /// says which one it is.
 #[derive(Debug, Default)]
-pub struct Mail(pub Vec<Message>);
+pub struct Mail {
+    pub messages: Vec<Message>,
+    /// The receives that may have matched one of them, and then put it back.
+    pub put_backs: Vec<Wait>,
+}
 
 impl Mail {
     pub fn find(&self, tag: Tag, len: usize) -> Option<usize> {
-        self.0.iter().position(|message| (message.tag, message.bytes.len()) == (tag, len))
+        self.messages.iter().position(|message| (message.tag, message.bytes.len()) == (tag, len))
+    }
+
+    /// Whether a receive from before `moment` may have had `message` for a while.
+    pub fn may_have_been_held(&self, message: &Message, moment: Moment) -> bool {
+        let could_hold = |receive: &Wait| {
+            receive.pattern.accepts(message)
+                && receive.from < moment
+                && message.started < receive.to
+        };
+        self.put_backs.iter().any(could_hold)
     }
 
     /// Checks that no message was passed over by a receive that accepted it.
     pub fn check_order(&self) {
-        for (index, message) in self.0.iter().enumerate() {
-            let Some((moment, pattern)) = message.matched else { continue };
-            for earlier in self.0[..index].iter().filter(|earlier| pattern.accepts(earlier)) {
+        for (index, message) in self.messages.iter().enumerate() {
+            let Some(receive) = message.matched else { continue };
+            for earlier in self.messages[..index].iter().filter(|m| receive.pattern.accepts(m)) {
                 let was_out_of_the_way = match earlier.matched {
-                    Some((taken, _)) => taken < moment,
-                    None => earlier.is_interrupted && !earlier.is_promised(),
+                    Some(taker) => taker.from < receive.to,
+                    None => !earlier.is_promised(),
                 };
-                assert!(was_out_of_the_way, "{} overtook {}", name(message), name(earlier));
+                assert!(
+                    was_out_of_the_way || self.may_have_been_held(earlier, receive.to),
+                    "{} overtook {}",
+                    name(message),
+                    name(earlier)
+                );
             }
             if let (Class::Synchronous, Some((ended, Ok(())))) = (message.class, message.sent) {
-                assert!(moment < ended, "{} ended before its receive began", name(message));
+                let was_matched = receive.from < ended || self.may_have_been_held(message, ended);
+                assert!(was_matched, "{} ended before its receive began", name(message));
             }
         }
     }
 
     /// Checks that both sides agree, on a connection that lasted as long as the receiver listened.
     pub fn check_delivery(&self) {
-        for message in &self.0 {
+        for message in &self.messages {
             if message.is_promised() {
                 assert_eq!(message.received, Some(Ok(())), "{} was lost", name(message));
             } else if message.sent.is_some() {
-                assert!(message.matched.is_none(), "{} was stopped, yet came", name(message));
+                let has_come = message.received == Some(Ok(())) && !message.is_discarded;
+                assert!(!has_come, "{} was stopped, yet came", name(message));
             }
         }
     }

@@ -24,7 +24,6 @@ pub enum Step {
 pub enum Effect {
     /// It takes effect before anything after it does.
     Certain,
-    None,
     /// Nothing can be said of the region from here on.
     Unknown,
 }
@@ -85,11 +84,9 @@ impl Memory {
 
     pub fn check(&self, tally: &mut Tally) {
         let mut versions = vec![vec![0; REGION_LEN]];
-        for (step, effect) in self.steps.iter().take_while(|(_, e)| *e != Effect::Unknown) {
+        for (step, _) in self.steps.iter().take_while(|(_, effect)| *effect == Effect::Certain) {
             let mut region = versions[versions.len() - 1].clone();
-            if *effect == Effect::Certain {
-                step.apply(&mut region);
-            }
+            step.apply(&mut region);
             versions.push(region);
         }
         for Sighting { offset, bytes, oldest, newest, is_get } in &self.sightings {

@@ -34,8 +34,6 @@ pub struct End {
     pub has_closed: bool,
     /// The connection has been aborted or has failed, or is sure to.
     pub is_broken: bool,
-    /// A cancelled send of one end was left unreceived for longer than `cancel_timeout`.
-    pub is_neglected: bool,
     /// What it has sent, and what it has done to the other end's region.
     pub mail: Mail,
     pub memory: Memory,
@@ -79,7 +77,6 @@ impl<N: Network> World<N> {
                 stage: Stage::Created,
                 has_closed: false,
                 is_broken: false,
-                is_neglected: false,
                 mail: Mail::default(),
                 memory: Memory::default(),
                 unfenced: (false, false),
@@ -194,7 +191,7 @@ impl<N: Network> World<N> {
         let is_explained = match error {
             Error::Closed => self.ends[end ^ 1].has_closed,
             Error::ConnectionLost(Fault::Protocol | Fault::LocalOperation) => false,
-            Error::ConnectionLost(_) if self.may_fail(end) || self.ends[end].is_neglected => {
+            Error::ConnectionLost(_) if self.may_fail(end) => {
                 self.break_connection(end);
                 true
             }

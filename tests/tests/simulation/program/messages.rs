@@ -3,9 +3,9 @@
 use rclink::proto::{Operation as Kind, Selector};
 use rclink::{Claimed, Envelope, Error, Event, Filter, Invalid, Label, Tag, Wanted};
 
-use super::requests::{Handle, Outcome, Purpose};
+use super::requests::{Form, Handle, Operation, Outcome, Purpose};
 use super::{End, Stage};
-use crate::model::mail::{Class, Message, Moment, Pattern};
+use crate::model::mail::{Class, Message, Pattern, Wait};
 use crate::model::memory::Version;
 use crate::network::Network;
 use crate::payload::{self, BLANK, Custom};
@@ -19,7 +19,7 @@ const LAST_TAG: Tag = Tag(4);
 macro_rules! in_any_layout {
     ($world:ident, $node:expr, $bytes:expr, |$worker:ident, $data:ident| $start:expr) => {{
         let (dice, $worker) = (&mut $world.dice, $world.nodes[$node].worker());
-        match dice.below(6) {
+        match dice.below(8) {
             0 => {
                 let $data = payload::scatter($bytes, dice, $worker);
                 $start.map(Handle::Scatter).map_err(|refused| {
@@ -33,6 +33,15 @@ macro_rules! in_any_layout {
                     refused.returned.empty();
                     refused.error
                 })
+            }
+            6 => {
+                let $data = $bytes.to_vec();
+                $start.map(Handle::Vec).map_err(Error::from)
+            }
+            7 => {
+                let (header, payload) = $bytes.split_at(dice.below($bytes.len() + 1));
+                let $data = (Box::<[u8]>::from(header), payload.to_vec());
+                $start.map(Handle::Pair).map_err(Error::from)
             }
             layout => {
                 let $data = payload::buffer($bytes, layout == 2, $worker);
@@ -57,40 +66,57 @@ impl<N: Network> World<N> {
             Synchronous => Label::synchronous(tag),
             Active => Label::active(tag),
         };
-        let (purpose, bytes) = self.draft(end, class, tag, len);
-        let End { node, peer, .. } = self.ends[end];
-        let is_accepted = match (self.should_block(), self.dice.one_in(5)) {
-            (false, true) if class != Synchronous => {
-                match self.nodes[node].worker().try_send(peer, label, bytes) {
-                    Err(Error::Invalid(Invalid::TooLong { .. })) => false,
-                    sent => self.conclude_at_once(end, purpose, sent, bytes),
+        let data = self.dice.one_in(3).then(|| self.dice.roll() as u32);
+        let label = data.map_or(label, |data| label.with_data(data));
+        let (purpose, bytes) = self.draft(end, class, (tag, data), len);
+        let End { node, peer, stage, .. } = self.ends[end];
+        if self.has_waiting_send(end) || self.dice.one_in(6) {
+            return self.send_future(end, purpose, label, bytes);
+        }
+        let is_connected = stage != Stage::Created;
+        let is_accepted =
+            match (is_connected && self.should_block(), is_connected && self.dice.one_in(5)) {
+                (false, true) if class != Synchronous => {
+                    match self.nodes[node].worker().try_send(peer, label, bytes) {
+                        Err(Error::Invalid(Invalid::TooLong { .. })) => false,
+                        sent => self.conclude_at_once(end, purpose, sent, bytes),
+                    }
                 }
-            }
-            (true, _) => {
-                let status = self.block(node, |worker, wait| worker.send(peer, label, bytes, wait));
-                self.conclude_blocking(node, Some(end), purpose, Outcome::of(status, bytes))
-            }
-            _ => {
-                let started =
-                    in_any_layout!(self, node, bytes, |w, data| w.start_send(peer, label, data));
-                self.start(node, Some(end), purpose, started)
-            }
-        };
+                (true, _) => {
+                    let status =
+                        self.block(node, |worker, wait| worker.send(peer, label, bytes, wait));
+                    self.conclude_blocking(node, Some(end), purpose, Outcome::of(status, bytes))
+                }
+                _ => {
+                    let started = in_any_layout!(self, node, bytes, |w, data| w
+                        .start_send(peer, label, data));
+                    self.start(node, Some(end), purpose, started)
+                }
+            };
         if !is_accepted {
-            self.ends[end].mail.0.pop();
+            self.ends[end].mail.messages.pop();
         } else if self.dice.one_in(16) {
             self.count_protocol(end, len);
         }
     }
 
+    /// Starts a send at an end that has yet to connect, if there is one.
+    pub fn send_before_connecting(&mut self) {
+        let is_new = |end: usize| self.ends[end].stage == Stage::Created;
+        if let Some(end) = self.dice.find(self.ends.len(), is_new) {
+            self.tally.note(Count::Early);
+            self.send(end);
+        }
+    }
+
     /// Tries to send a connection's last message, with no request.
     pub fn send_last(&mut self, end: usize, len: usize) -> bool {
-        let (purpose, bytes) = self.draft(end, Class::Tagged, LAST_TAG, len);
+        let (purpose, bytes) = self.draft(end, Class::Tagged, (LAST_TAG, None), len);
         let End { node, peer, .. } = self.ends[end];
         let sent = self.nodes[node].worker().try_send(peer, LAST_TAG, bytes);
         let has_gone = self.conclude_at_once(end, purpose, sent, bytes);
         if !has_gone {
-            self.ends[end].mail.0.pop();
+            self.ends[end].mail.messages.pop();
         }
         has_gone
     }
@@ -99,24 +125,26 @@ impl<N: Network> World<N> {
         &mut self,
         end: usize,
         class: Class,
-        tag: Tag,
+        (tag, data): (Tag, Option<u32>),
         len: usize,
     ) -> (Purpose, &'static [u8]) {
+        let started = self.next_moment();
         let (bytes, End { mail, memory, .. }) =
             (payload::noise(&mut self.dice, len), &mut self.ends[end]);
-        let (follows, sent, matched, received) = (memory.fenced(), None, None, None);
-        let is_interrupted = false;
-        mail.0.push(Message {
+        mail.messages.push(Message {
             class,
             tag,
+            data,
             bytes,
-            follows,
-            is_interrupted,
-            sent,
-            matched,
-            received,
+            started,
+            follows: memory.fenced(),
+            is_interrupted: false,
+            sent: None,
+            matched: None,
+            received: None,
+            is_discarded: false,
         });
-        (Purpose::Send { message: mail.0.len() - 1, class, tag, len }, bytes)
+        (Purpose::Send { message: mail.messages.len() - 1, class, tag, len }, bytes)
     }
 
     /// Only a sample is counted, because an explanation takes longer than a send.
@@ -140,7 +168,7 @@ impl<N: Network> World<N> {
 
     /// A filter, the same for the model, and the end if it names that.
     fn any_filter(&mut self, end: usize) -> (Filter, Pattern, Option<usize>) {
-        let mail = &self.ends[end ^ 1].mail.0;
+        let mail = &self.ends[end ^ 1].mail.messages;
         let awaited = self.dice.find(mail.len(), |index| mail[index].matched.is_none());
         let tag = awaited.map_or(Tag(self.dice.roll() % LAST_TAG.0), |index| mail[index].tag);
         let mask = self.dice.pick(&[u64::MAX, u64::MAX, 1, 0]);
@@ -155,12 +183,10 @@ impl<N: Network> World<N> {
         let purpose = Purpose::Receive { pattern, room };
         if self.should_block() {
             let mut bytes = BLANK[..room].to_vec();
-            let (status, envelope) =
-                match self.block(node, |w, wait| w.receive(filter, &mut bytes, wait)) {
-                    Ok(envelope) => (Ok(()), Some(envelope)),
-                    Err(failure) => (Err(failure.error), failure.envelope),
-                };
-            self.conclude_blocking(node, source, purpose, Outcome { status, envelope, bytes });
+            let received = self.block(node, |w, wait| w.receive(filter, &mut bytes, wait));
+            self.conclude_blocking(node, source, purpose, Outcome::of_receive(received, bytes));
+        } else if self.dice.one_in(3) {
+            self.receive_future(node, (filter, source), purpose, room);
         } else {
             let started = self.start_receive(node, filter.into(), room);
             self.start(node, source, purpose, started);
@@ -193,7 +219,7 @@ impl<N: Network> World<N> {
 
     fn on_claimed(&mut self, node: usize, pattern: Pattern, claimed: Claimed) {
         let moment = self.next_moment();
-        let end = self.on_match(node, moment, pattern, claimed.envelope);
+        let end = self.on_match(node, Wait { pattern, from: moment, to: moment }, claimed.envelope);
         self.nodes[node].claims.push((end, claimed));
     }
 
@@ -210,7 +236,7 @@ impl<N: Network> World<N> {
         if !self.dice.one_in(8) {
             let room = claimed.envelope.len;
             let started = self.start_receive(node, claimed.into(), room);
-            if self.start(node, Some(end), Purpose::ReceiveClaimed { room }, started) {
+            if self.start(node, Some(end), Purpose::ReceiveClaimed { room, claimed }, started) {
                 return;
             } else if !insists {
                 return self.nodes[node].claims.push((end, claimed));
@@ -218,10 +244,12 @@ impl<N: Network> World<N> {
         }
         trace!(self, "end {end} discards {:?}", claimed.envelope);
         self.nodes[node].worker().discard(claimed).unwrap();
-        self.message(end, claimed.envelope).received = Some(Ok(()));
+        let message = self.message(end, claimed.envelope);
+        message.received = Some(Ok(()));
+        message.is_discarded = true;
     }
 
-    /// Leaves nothing in a worker's store.
+    /// Leaves nothing in a worker's unexpected queue.
     pub fn receive_all(&mut self, node: usize) {
         self.take_events(node);
         while let Some(claimed) = self.nodes[node].quietly().claim(Filter::ANY) {
@@ -233,37 +261,93 @@ impl<N: Network> World<N> {
     }
 
     /// The message that has come to `end` in this envelope.
-    fn message(&mut self, end: usize, envelope: Envelope) -> &mut Message {
+    pub fn message(&mut self, end: usize, envelope: Envelope) -> &mut Message {
         let mail = &mut self.ends[end ^ 1].mail;
         let index = mail.find(envelope.tag, envelope.len);
-        &mut mail.0[index.unwrap_or_else(|| panic!("{envelope:?} was never sent"))]
+        &mut mail.messages[index.unwrap_or_else(|| panic!("{envelope:?} was never sent"))]
     }
 
-    /// A receive that began at `moment` has matched a message. Returns the end that it came to.
-    pub fn on_match(
-        &mut self,
-        node: usize,
-        moment: Moment,
-        pattern: Pattern,
-        envelope: Envelope,
-    ) -> usize {
+    /// The ends whose messages a receive accepts.
+    fn senders_to(&self, receive: &Operation) -> Vec<usize> {
+        let ends = 0..self.ends.len();
+        let suits = |&end: &usize| {
+            self.ends[end].node == receive.node && receive.end.is_none_or(|named| named == end)
+        };
+        ends.filter(suits).map(|end| end ^ 1).collect()
+    }
+
+    /// Whether a receive accepts any message that `suits`.
+    fn accepts_any(&self, receive: &Operation, suits: impl Fn(&Message) -> bool) -> bool {
+        let Purpose::Receive { pattern, .. } = receive.purpose else { return false };
+        let senders = self.senders_to(receive).into_iter();
+        let mut messages = senders.flat_map(|end| &self.ends[end].mail.messages);
+        messages.any(|message| pattern.accepts(message) && suits(message))
+    }
+
+    /// A receive has ended that may have put a message back.
+    pub fn note_put_back(&mut self, receive: &Operation) {
+        let Purpose::Receive { pattern, .. } = receive.purpose else { return };
+        let wait = Wait { pattern, from: receive.moment, to: self.next_moment() };
+        self.senders_to(receive)
+            .into_iter()
+            .for_each(|end| self.ends[end].mail.put_backs.push(wait));
+    }
+
+    /// The span in which a receive that has just ended took its place in the order of matching.
+    /// It looks again if its message is withdrawn. So does a future, if an earlier one is put back.
+    pub fn span_of(&mut self, receive: &Operation, pattern: Pattern) -> Wait {
+        let is_stopped = |other: &Operation| {
+            other.node == receive.node && (other.is_cancelled || other.has_deadline)
+        };
+        let has_put_back = |&end: &usize| {
+            self.ends[end].mail.put_backs.iter().any(|other| other.to > receive.moment)
+        };
+        let may_have_swapped = matches!(receive.form, Form::Future(_))
+            && (self.operations.iter().any(is_stopped)
+                || self.senders_to(receive).iter().any(has_put_back));
+        if may_have_swapped {
+            self.note_put_back(receive);
+        }
+        let is_withdrawn = |message: &Message| {
+            message.is_interrupted && !message.is_promised() && message.matched.is_none()
+        };
+        let is_late =
+            receive.may_have_waited || may_have_swapped || self.accepts_any(receive, is_withdrawn);
+        Wait {
+            pattern,
+            from: receive.moment,
+            to: if is_late { self.moment } else { receive.moment },
+        }
+    }
+
+    /// A receive has matched a message for good. Returns the end that it came to.
+    pub fn on_match(&mut self, node: usize, receive: Wait, envelope: Envelope) -> usize {
         let end = self.end_of(node, envelope.source);
-        trace!(self, "end {end} matches {:?}, {} bytes, to {moment:?}", envelope.tag, envelope.len);
+        trace!(
+            self,
+            "end {end} matches {:?}, {} bytes, to {receive:?}", envelope.tag, envelope.len
+        );
         let message = self.message(end, envelope);
-        assert!(pattern.accepts(message), "{pattern:?} does not accept {envelope:?}");
-        assert!(message.matched.replace((moment, pattern)).is_none(), "{envelope:?} came twice");
-        let follows = message.follows;
+        assert!(receive.pattern.accepts(message), "{receive:?} does not accept {envelope:?}");
+        assert_eq!(envelope.data, message.data);
+        assert!(message.matched.replace(receive).is_none(), "{envelope:?} came twice");
+        let (follows, started) = (message.follows, message.started);
         if follows != Version::default() {
             self.inspect_region(end ^ 1, follows);
         }
 
         // An earlier receive that accepts it, and is still running, must have had another message.
-        let (mail, worker) = (&self.ends[end ^ 1].mail, self.nodes[node].worker());
-        let message = &mail.0[mail.find(envelope.tag, envelope.len).unwrap()];
-        for earlier in self.operations.iter_mut().filter(|o| o.node == node && o.moment < moment) {
-            earlier.must_match |= earlier.end.is_none_or(|named| named == end)
-                && matches!(earlier.purpose, Purpose::Receive { pattern, .. } if pattern.accepts(message))
-                && !earlier.is_finished::<N>(worker);
+        let worker = self.nodes[node].worker.as_ref().unwrap();
+        for earlier in self.operations.iter().filter(|o| o.node == node && o.moment < receive.from)
+        {
+            let is_free = |other: &Message| {
+                other.started != started
+                    && other.matched.is_none_or(|taker| taker.to > earlier.moment)
+            };
+            let was_passed_over = self.accepts_any(earlier, |message| message.started == started)
+                && !(earlier.may_have_waited || earlier.is_finished::<N>(worker))
+                && !self.accepts_any(earlier, is_free);
+            assert!(!was_passed_over, "{earlier} was passed over");
         }
         end
     }
@@ -271,12 +355,16 @@ impl<N: Network> World<N> {
     /// Checks the bytes of a receive that had matched. Returns its status, truncation aside.
     pub fn on_received(&mut self, end: usize, room: usize, outcome: &Outcome) -> Result<(), Error> {
         let message = self.message(end, outcome.envelope.unwrap());
+        let may_be_soiled = message.matched.is_some_and(|receive| receive.from < receive.to);
         let (sent, fits) = (message.bytes, message.bytes.len() <= room);
         let status =
             outcome.status.or_else(|e| if e == Error::Truncated { Ok(()) } else { Err(e) });
         message.received = Some(status);
         let (filled, rest) = outcome.bytes.split_at(sent.len().min(room));
-        assert!(*rest == BLANK[..room - filled.len()], "bytes beyond a message were written");
+        assert!(
+            may_be_soiled || *rest == BLANK[..room - filled.len()],
+            "bytes beyond a message were written"
+        );
         if status.is_ok() {
             assert_eq!(outcome.status.is_ok(), fits, "{} bytes in room for {room}", sent.len());
             assert!(sent.starts_with(filled), "{} bytes arrived changed", sent.len());

@@ -1,6 +1,7 @@
 //! What the workers are asked to do. Each call is entered in the model, and each result is judged.
 
 mod connections;
+mod futures;
 mod messages;
 mod remote;
 mod requests;
@@ -13,14 +14,16 @@ pub use requests::{Operation, Purpose};
 
 use crate::network::Network;
 use crate::settle::PATIENCE;
-use crate::setup::CANCEL_TIMEOUT;
 use crate::tally::Count;
-use crate::world::{Worker, World, now};
+use crate::world::{Worker, World};
 
 impl<N: Network> World<N> {
     /// Has one of the programs do something.
     pub fn act(&mut self) {
         let may_have_ended = self.dice.one_in(8);
+        if self.dice.one_in(8) {
+            self.send_before_connecting();
+        }
         let is_open = |end: usize| {
             self.ends[end].stage == Stage::Open
                 || (may_have_ended && self.ends[end].stage == Stage::Ended)
@@ -85,17 +88,9 @@ impl<N: Network> World<N> {
             waited += 1;
             assert!(waited < PATIENCE, "it hung in a blocking call");
         };
-        let began = now();
         let result = call(&mut worker, (timeout, &mut idle));
         self.nodes[node].worker = Some(worker);
 
-        // No program has received what it had claimed meanwhile.
-        if now().since(began) >= CANCEL_TIMEOUT {
-            let stopping = self.operations.iter().filter(|o| o.is_cancelled || o.has_deadline);
-            for end in stopping.filter_map(|operation| operation.end) {
-                (self.ends[end].is_neglected, self.ends[end ^ 1].is_neglected) = (true, true);
-            }
-        }
         result
     }
 }

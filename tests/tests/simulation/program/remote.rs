@@ -5,7 +5,7 @@ use rclink::transport::{AtomicKinds, Operations};
 use rclink::{Atomic, Error, Invalid, RegionKey};
 
 use super::End;
-use super::requests::{Handle, Outcome, Purpose};
+use super::requests::{Handle, Outcome, Purpose, is_for_want_of_requests};
 use crate::model::memory::{REGION_LEN, Step, WORDS_LEN};
 use crate::network::Network;
 use crate::payload::{self, BLANK};
@@ -33,7 +33,7 @@ impl<N: Network> World<N> {
         let purpose = Purpose::Put { at, offset, len };
         if self.should_block() {
             let status = self.block(node, |w, wait| w.put(peer, &key, offset as u64, bytes, wait));
-            if !status.is_err_and(Error::is_try_again) {
+            if !is_for_want_of_requests(status) {
                 self.ends[end].memory.push(Step::Put { offset, bytes });
             }
             self.conclude_blocking(node, Some(end), purpose, Outcome::of(status, bytes));

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Wake;
+use std::task::{Poll, Wake};
 
-use rclink::{Buffer, Envelope, Error, Finished, Invalid, Request, Tag};
+use rclink::{Buffer, Claimed, Envelope, Error, Finished, Invalid, ReceiveError, Request, Tag};
 
+use super::futures::Task;
 use crate::model::mail::{Class, Moment, Pattern};
 use crate::model::memory::{Effect, Version};
 use crate::network::Network;
@@ -21,7 +22,7 @@ use crate::world::{Worker, World, now};
 pub enum Purpose {
     Send { message: usize, class: Class, tag: Tag, len: usize },
     Receive { pattern: Pattern, room: usize },
-    ReceiveClaimed { room: usize },
+    ReceiveClaimed { room: usize, claimed: Claimed },
     Put { at: Version, offset: usize, len: usize },
     Get { at: Version, offset: usize, len: usize },
     Atomic(Version),
@@ -33,6 +34,8 @@ pub enum Purpose {
 #[derive(Clone, Copy, Debug)]
 pub enum Handle {
     Buffer(Request<Buffer>),
+    Vec(Request<Vec<u8>>),
+    Pair(Request<(Box<[u8]>, Vec<u8>)>),
     Scatter(Request<[Buffer; 3]>),
     Custom(Request<&'static mut Custom>),
     Narrow(Request<u32>),
@@ -45,6 +48,8 @@ macro_rules! with {
     ($handle:expr, $request:ident => $call:expr) => {
         match $handle {
             Handle::Buffer($request) => $call,
+            Handle::Vec($request) => $call,
+            Handle::Pair($request) => $call,
             Handle::Scatter($request) => $call,
             Handle::Custom($request) => $call,
             Handle::Narrow($request) => $call,
@@ -65,6 +70,10 @@ impl Handle {
         }
         let outcome = match self {
             Self::Buffer(request) => take!(request, data => payload::empty([data], worker)),
+            Self::Vec(request) => take!(request, data => data),
+            Self::Pair(request) => {
+                take!(request, (header, payload) => [&header, &payload[..]].concat())
+            }
             Self::Scatter(request) => take!(request, data => payload::empty(data, worker)),
             Self::Custom(request) => take!(request, data => data.empty()),
             Self::Narrow(request) => take!(request, old => old.to_ne_bytes().to_vec()),
@@ -88,15 +97,30 @@ impl Outcome {
     pub fn of(status: Result<(), Error>, bytes: &[u8]) -> Self {
         Self { status, envelope: None, bytes: bytes.to_vec() }
     }
+
+    pub fn of_receive(received: Result<Envelope, ReceiveError>, bytes: Vec<u8>) -> Self {
+        match received {
+            Ok(envelope) => Self { status: Ok(()), envelope: Some(envelope), bytes },
+            Err(failure) => Self { status: Err(failure.error), envelope: failure.envelope, bytes },
+        }
+    }
 }
 
 #[derive(Default)]
-struct Wakes(AtomicU32);
+pub struct Wakes(pub AtomicU32);
 
 impl Wake for Wakes {
     fn wake(self: Arc<Self>) {
         self.0.fetch_add(1, Relaxed);
     }
+}
+
+/// How the program follows an operation.
+pub enum Form {
+    /// It is over when its call returns.
+    Call,
+    Request(Handle),
+    Future(Task),
 }
 
 pub struct Operation {
@@ -105,18 +129,26 @@ pub struct Operation {
     pub end: Option<usize>,
     pub purpose: Purpose,
     pub moment: Moment,
-    /// A message that it accepts has gone to a later receive.
-    pub must_match: bool,
+    /// It is a future that got no request at its first poll, so it may have begun at any time since.
+    pub may_have_waited: bool,
     pub is_cancelled: bool,
     pub has_deadline: bool,
-    handle: Option<Handle>,
-    wakes: Option<Arc<Wakes>>,
+    pub form: Form,
+    pub wakes: Option<Arc<Wakes>>,
+    /// It has its moment as its user data, and has yet to come through the completion queue.
+    pub awaits_report: bool,
 }
 
 impl Operation {
     pub fn is_finished<N: Network>(&self, worker: &Worker<N>) -> bool {
-        with!(self.handle.unwrap(), request => worker.is_finished(request)).unwrap()
+        let Form::Request(handle) = self.form else { return false };
+        with!(handle, request => worker.is_finished(request)).unwrap()
     }
+}
+
+/// Whether a blocking call has given up before it could start its operation.
+pub fn is_for_want_of_requests(status: Result<(), Error>) -> bool {
+    status == Err(Error::LimitReached(rclink::Resource::Requests))
 }
 
 impl fmt::Display for Operation {
@@ -127,20 +159,25 @@ impl fmt::Display for Operation {
 }
 
 impl<N: Network> World<N> {
-    fn accept(&mut self, node: usize, end: Option<usize>, purpose: Purpose) -> Operation {
+    pub fn accept(
+        &mut self,
+        node: usize,
+        end: Option<usize>,
+        purpose: Purpose,
+        form: Form,
+    ) -> Operation {
         self.tally.note(Count::Operation);
-        let (moment, handle, wakes) = (self.next_moment(), None, None);
-        let (must_match, is_cancelled, has_deadline) = (false, false, false);
         Operation {
             node,
             end,
             purpose,
-            moment,
-            must_match,
-            is_cancelled,
-            has_deadline,
-            handle,
-            wakes,
+            moment: self.next_moment(),
+            may_have_waited: false,
+            is_cancelled: false,
+            has_deadline: false,
+            form,
+            wakes: None,
+            awaits_report: false,
         }
     }
 
@@ -153,11 +190,16 @@ impl<N: Network> World<N> {
         started: Result<Handle, Error>,
     ) -> bool {
         let Ok(handle) = started.map_err(|error| self.on_refusal(end, error)) else { return false };
-        let mut operation = Operation { handle: Some(handle), ..self.accept(node, end, purpose) };
+        let mut operation = self.accept(node, end, purpose, Form::Request(handle));
         trace!(self, "starts {operation}, {}", format!("{handle:?}").split('(').next().unwrap());
         if self.dice.one_in(4) {
             let waker = Arc::clone(operation.wakes.insert(Arc::default())).into();
             with!(handle, request => self.nodes[node].worker().set_waker(request, &waker)).unwrap();
+        }
+        if self.dice.one_in(3) {
+            let (worker, word) = (self.nodes[node].worker(), operation.moment.0.into());
+            with!(handle, request => worker.set_user_data(request, word)).unwrap();
+            operation.awaits_report = true;
         }
         self.operations.push(operation);
         true
@@ -174,7 +216,7 @@ impl<N: Network> World<N> {
         if let Err(error) = status {
             self.on_refusal(Some(end), error);
         } else {
-            let operation = self.accept(self.ends[end].node, Some(end), purpose);
+            let operation = self.accept(self.ends[end].node, Some(end), purpose, Form::Call);
             self.judge(&operation, Outcome::of(status, bytes));
         }
         status.is_ok()
@@ -188,11 +230,12 @@ impl<N: Network> World<N> {
         purpose: Purpose,
         outcome: Outcome,
     ) -> bool {
-        if outcome.status.is_err_and(Error::is_try_again) {
+        if is_for_want_of_requests(outcome.status) {
             self.tally.note(Count::Refusal);
             return false;
         }
-        let operation = Operation { has_deadline: true, ..self.accept(node, end, purpose) };
+        let operation =
+            Operation { has_deadline: true, ..self.accept(node, end, purpose, Form::Call) };
         self.note_interruption(end, purpose);
         self.judge(&operation, outcome);
         true
@@ -206,22 +249,14 @@ impl<N: Network> World<N> {
         }
     }
 
-    /// Takes each of a worker's requests that has ended.
+    /// Takes each of a worker's requests that has ended, and polls each future that has been woken.
     pub fn reap(&mut self, node: usize) {
         let mut index = 0;
-        while let Some(operation) = self.operations.get(index) {
-            let worker = self.nodes[node].quietly();
-            if operation.node != node {
-                index += 1;
-                continue;
-            }
-            let is_finished = operation.is_finished::<N>(worker);
-            if let Some(wakes) = &operation.wakes {
-                assert_eq!(wakes.0.load(Relaxed), is_finished.into(), "the wakes of {operation}");
-            }
-            if is_finished {
+        while index < self.operations.len() {
+            let outcome =
+                if self.operations[index].node == node { self.poll(index) } else { Poll::Pending };
+            if let Poll::Ready(outcome) = outcome {
                 let operation = self.operations.remove(index);
-                let outcome = operation.handle.unwrap().take::<N>(worker);
                 self.judge(&operation, outcome);
             } else {
                 index += 1;
@@ -229,13 +264,44 @@ impl<N: Network> World<N> {
         }
     }
 
-    /// Cancels some request, gives it a deadline, or abandons it.
+    fn poll(&mut self, index: usize) -> Poll<Outcome> {
+        let node = &mut self.nodes[self.operations[index].node];
+        for completed in node.quietly().completions() {
+            let has_word = |other: &&mut Operation| completed.user_data == other.moment.0.into();
+            let operation = self.operations.iter_mut().find(has_word).expect("a stray completion");
+            assert!(std::mem::take(&mut operation.awaits_report), "{operation} completed twice");
+            self.tally.note(Count::Reported);
+        }
+        let operation = &mut self.operations[index];
+        let handle = match &mut operation.form {
+            Form::Request(handle) => *handle,
+            Form::Future(task) => {
+                // Each use of a shared worker wakes its driver.
+                node.alarm = None;
+                node.shared().for_futures();
+                return task.poll_if_woken();
+            }
+            Form::Call => unreachable!(),
+        };
+        let is_finished = operation.is_finished::<N>(node.quietly());
+        if let Some(wakes) = &operation.wakes {
+            assert_eq!(wakes.0.load(Relaxed), is_finished.into(), "the wakes of {operation}");
+        }
+        if !is_finished {
+            return Poll::Pending;
+        }
+        assert!(!operation.awaits_report, "{operation} ended, and was not reported");
+        Poll::Ready(handle.take::<N>(node.quietly()))
+    }
+
+    /// Cancels some operation, gives it a deadline, or abandons it.
     pub fn meddle(&mut self) {
         let Some(index) = self.dice.find(self.operations.len(), |_| true) else { return };
         let operation = &mut self.operations[index];
-        let Operation { node, end, purpose, handle, is_cancelled, has_deadline, .. } = *operation;
+        let Operation { node, end, purpose, is_cancelled, has_deadline, .. } = *operation;
+        let Form::Request(handle) = operation.form else { return self.cancel(index) };
         let worker = self.nodes[node].worker();
-        match (self.dice.below(4), purpose, handle.unwrap()) {
+        match (self.dice.below(4), purpose, handle) {
             (0, Purpose::Send { .. } | Purpose::Put { .. }, Handle::Buffer(request))
                 if !is_cancelled && !has_deadline =>
             {
@@ -255,19 +321,23 @@ impl<N: Network> World<N> {
         }
     }
 
+    /// Cancels a request, or drops a future.
     pub fn cancel(&mut self, index: usize) {
         let operation = &mut self.operations[index];
+        let Form::Request(handle) = operation.form else { return self.drop_future(index) };
         trace!(self, "cancels {operation}");
-        let Operation { node, end, purpose, handle, .. } = *operation;
+        let Operation { node, end, purpose, .. } = *operation;
         operation.is_cancelled = true;
-        with!(handle.unwrap(), request => self.nodes[node].worker().cancel(request)).unwrap();
+        with!(handle, request => self.nodes[node].worker().cancel(request)).unwrap();
         self.note_interruption(end, purpose);
     }
 
-    fn note_interruption(&mut self, end: Option<usize>, purpose: Purpose) {
+    pub fn note_interruption(&mut self, end: Option<usize>, purpose: Purpose) {
         let Some(end) = end else { return };
         match purpose {
-            Purpose::Send { message, .. } => self.ends[end].mail.0[message].is_interrupted = true,
+            Purpose::Send { message, .. } => {
+                self.ends[end].mail.messages[message].is_interrupted = true
+            }
             Purpose::Put { at, .. } | Purpose::Atomic(at) => {
                 self.ends[end].memory.set_effect(at, Effect::Unknown);
             }

@@ -1,9 +1,10 @@
 //! Whether an operation was right to end as it did.
 
-use rclink::Error;
 use rclink::Fault::{Flushed, RemoteAccess, Unreachable};
+use rclink::{Error, Invalid};
 
-use super::requests::{Operation, Outcome, Purpose};
+use super::Stage;
+use super::requests::{Form, Operation, Outcome, Purpose};
 use crate::model::memory::Effect;
 use crate::network::Network;
 use crate::tally::Count;
@@ -16,19 +17,21 @@ impl<N: Network> World<N> {
         let (moment, mut status) = (self.next_moment(), outcome.status);
         let end = match (operation.purpose, outcome.envelope) {
             (Purpose::Receive { pattern, .. }, Some(envelope)) => {
-                let end = self.on_match(operation.node, operation.moment, pattern, envelope);
+                let receive = self.span_of(operation, pattern);
+                let end = self.on_match(operation.node, receive, envelope);
                 assert!(operation.end.is_none_or(|named| named == end), "{operation}: wrong peer");
                 Some(end)
             }
             (Purpose::Receive { .. }, None) => {
-                assert!(status.is_err() && !operation.must_match, "{operation} was passed over");
+                assert!(status.is_err(), "{operation} succeeded with no message");
+                self.note_put_back(operation);
                 operation.end
             }
             _ => operation.end,
         };
         let was_stopped = match status {
             Err(Error::Canceled) => operation.is_cancelled,
-            Err(Error::TimedOut) => operation.has_deadline,
+            Err(Error::TimedOut | Error::LimitReached(_)) => operation.has_deadline,
             _ => false,
         };
         if was_stopped {
@@ -44,25 +47,26 @@ impl<N: Network> World<N> {
         let this = &mut self.ends[end];
         match (operation.purpose, status) {
             (Purpose::Send { message, .. }, _) => {
-                let message = &mut this.mail.0[message];
+                let message = &mut this.mail.messages[message];
                 assert!(outcome.bytes == message.bytes, "{operation} gave back other bytes");
                 message.sent = Some((moment, status));
             }
-            (Purpose::Receive { room, .. } | Purpose::ReceiveClaimed { room }, _)
+            (Purpose::Receive { room, .. } | Purpose::ReceiveClaimed { room, .. }, _)
                 if outcome.envelope.is_some() =>
             {
                 status = self.on_received(end, room, &outcome);
             }
-            (Purpose::Put { at, .. }, Ok(())) => this.memory.set_effect(at, Effect::Certain),
-            (Purpose::Put { at, .. }, _) if was_stopped && is_sound => {
-                this.memory.set_effect(at, Effect::None);
+            // It was stopped, and the message is the program's again.
+            (Purpose::ReceiveClaimed { claimed, .. }, _) if this.stage != Stage::Gone => {
+                self.nodes[operation.node].claims.push((end, claimed));
             }
+            (Purpose::Put { at, .. }, Ok(())) => this.memory.set_effect(at, Effect::Certain),
             (Purpose::Get { at, offset, .. }, Ok(())) => {
-                this.memory.saw_get(at, offset, outcome.bytes)
+                this.memory.saw_get(at, offset, outcome.bytes.clone())
             }
             (Purpose::Atomic(at), Ok(())) => {
                 this.memory.set_effect(at, Effect::Certain);
-                this.memory.saw_old_value(at, outcome.bytes);
+                this.memory.saw_old_value(at, outcome.bytes.clone());
             }
             (Purpose::Flush(at), Ok(())) => self.inspect_region(end, at),
             (Purpose::Close(at), _) => {
@@ -77,19 +81,28 @@ impl<N: Network> World<N> {
         self.tally.note(Count::Failed);
         match (operation.purpose, error) {
             (Purpose::Close(_), _) => self.excuse(end, error),
-            // A close does not wait for receives, and succeeds even if its farewell is unanswered.
+            // A close does not wait for receives, and succeeds even if its DISCONNECT is unanswered.
             (
                 Purpose::Receive { .. } | Purpose::ReceiveClaimed { .. },
                 Error::Canceled
                 | Error::Closed
                 | Error::ConnectionLost(Flushed | RemoteAccess | Unreachable),
             ) if self.ends[end].has_closed => {}
+            (_, Error::Withdrawn) => {
+                self.tally.note(Count::Withdrawn);
+                let message = self.message(end, outcome.envelope.unwrap());
+                assert!(message.is_interrupted, "nobody stopped the message of {operation}");
+            }
+            // A future that waited for a request finds out only then that its peer is going.
+            (_, Error::Closed | Error::Invalid(Invalid::StaleHandle))
+                if matches!(operation.form, Form::Future(_))
+                    && matches!(self.ends[end].stage, Stage::Closing | Stage::Gone) => {}
             _ => self.excuse_request(end, error),
         }
     }
 
     /// As [`excuse`](Self::excuse). Work can also fail on a QP that the peer has just closed,
-    /// before its farewell has been read.
+    /// before its DISCONNECT has been read.
     #[track_caller]
     pub(super) fn excuse_request(&mut self, end: usize, error: Error) {
         let is_late = matches!(error, Error::ConnectionLost(Flushed | RemoteAccess | Unreachable));

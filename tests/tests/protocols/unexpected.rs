@@ -8,14 +8,14 @@ on_every_backend!(
     a_flood_holds_up_only_its_sender_and_arrives_in_order_later,
     payloads_beyond_the_share_wait_with_their_sender,
     control_traffic_passes_a_sender_that_is_held_up,
-    a_tag_behind_a_full_store_is_a_state_that_shows,
-    small_messages_take_tens_of_bytes_each,
+    a_tag_behind_a_full_queue_is_a_state_that_shows,
+    a_small_message_takes_less_than_two_cache_lines,
     two_workers_that_flood_each_other_both_finish,
     one_peer_cannot_take_every_request,
 );
 
 /// Sends empty messages until `b` can store no more, and returns how many.
-fn fill_store(p: &mut Duo) -> usize {
+fn fill_queue(p: &mut Duo) -> usize {
     let share = p.a.state(p.ab).message_credits;
     (0..share).for_each(|_| p.retry(|p| p.a.try_send(p.ab, Tag(1), &[])));
     p.until_stored(share);
@@ -34,7 +34,7 @@ fn a_flood_holds_up_only_its_sender_and_arrives_in_order_later(rig: &Rig) {
     };
     let back_pressure = Some(Error::TryAgain(Resource::PeerCredits));
     c.until("back-pressure", |c| flood(&mut c.spokes[0]) == back_pressure);
-    c.until("a full store", |c| c.hub.state(c.to_spoke[0]).is_held_up);
+    c.until("a full queue", |c| c.hub.state(c.to_spoke[0]).is_held_up);
 
     for len in [8, SEVERAL, LARGE] {
         c.tell_hub(1, Tag(1), &pattern(0, len));
@@ -62,10 +62,10 @@ fn payloads_beyond_the_share_wait_with_their_sender(rig: &Rig) {
     let sends = Vec::from_iter((0..20).map(|seed| p.a.offer(p.ab, TAG, &pattern(seed, SEVERAL))));
     p.until_stored(20);
     p.drain();
-    // Each takes 21 of the 128 cells.
+    // Each takes 20 of the 128 cells.
     let ended = sends.iter().map(|&send| p.a.is_finished(send).unwrap());
     assert!(ended.eq((0..20).map(|index| index < 6)));
-    assert_eq!(p.b.snapshot().stored_bytes, 6 * 21 * 128);
+    assert_eq!(p.b.snapshot().stored_bytes, 6 * 20 * 128);
 
     for (seed, send) in (0..).zip(sends) {
         let receive = p.b.ask(TAG, SEVERAL);
@@ -78,12 +78,12 @@ fn payloads_beyond_the_share_wait_with_their_sender(rig: &Rig) {
 fn control_traffic_passes_a_sender_that_is_held_up(rig: &Rig) {
     for protocol in Protocol::RENDEZVOUS {
         let mut p = protocol.duo(rig);
-        let announced = p.a.offer(p.ab, TAG, &pattern(0, LARGE));
+        let rendezvous = p.a.offer(p.ab, TAG, &pattern(0, LARGE));
         let share = p.a.state(p.ab).message_credits;
         let waiting = Vec::from_iter((0..share + 2).map(|_| p.a.offer(p.ab, Tag(1), &[1])));
-        p.until("a full store", |p| p.b.state(p.ba).is_held_up);
+        p.until("a full queue", |p| p.b.state(p.ba).is_held_up);
 
-        // `a` must invite, answer and return credit.
+        // `a` must send RTR, ATS and CREDIT.
         for len in [0, LARGE].repeat(20) {
             let receive = p.a.ask(TAG, len);
             p.b.send(p.ba, Label::synchronous(TAG), &pattern(1, len), driving(&mut p.a)).unwrap();
@@ -94,15 +94,15 @@ fn control_traffic_passes_a_sender_that_is_held_up(rig: &Rig) {
         // Its own earlier message moves too, though later ones are queued.
         let receive = p.b.ask(TAG, LARGE);
         assert_received(p.on_b(receive), &pattern(0, LARGE));
-        assert_eq!(p.on_a(announced).status, Ok(()));
+        assert_eq!(p.on_a(rendezvous).status, Ok(()));
         assert_eq!(p.a.is_finished(waiting[share + 1]), Ok(false));
     }
 }
 
-fn a_tag_behind_a_full_store_is_a_state_that_shows(rig: &Rig) {
+fn a_tag_behind_a_full_queue_is_a_state_that_shows(rig: &Rig) {
     let mut p = rig.duo(&defaults());
     assert!(!p.b.state(p.ba).is_held_up);
-    let share = fill_store(&mut p);
+    let share = fill_queue(&mut p);
     let (send, receive) = (p.a.offer(p.ab, TAG, b"behind"), p.b.ask(TAG, 6));
     p.settle();
     assert_eq!((p.a.is_finished(send), p.b.is_finished(receive)), (Ok(false), Ok(false)));
@@ -118,19 +118,19 @@ fn a_tag_behind_a_full_store_is_a_state_that_shows(rig: &Rig) {
 
 #[test]
 #[cfg_attr(not(feature = "log"), ignore = "needs --features log")]
-fn a_full_store_is_warned_of_with_the_setting_to_raise() {
+fn a_full_queue_is_warned_of_with_the_setting_to_raise() {
     let mut p = loopback_rig().duo(&defaults());
-    let mut lines = logs::capture(|| _ = fill_store(&mut p));
+    let mut lines = logs::capture(|| _ = fill_queue(&mut p));
     lines.retain(|(level, _)| *level <= Level::Warn);
     assert!(matches!(&lines[..], [(_, line)] if line.contains("unexpected_messages")), "{lines:?}");
 }
 
-fn small_messages_take_tens_of_bytes_each(rig: &Rig) {
+fn a_small_message_takes_less_than_two_cache_lines(rig: &Rig) {
     let holding =
         |count| worker_config(|c| (c.max_endpoints, c.worker.unexpected_messages) = (1, count));
     let storage = |count| holding(count).worker_storage_bytes::<Iface>(1);
     let each = (storage(4096) - storage(2048)) / 2048;
-    assert!(each < 100, "{each} bytes");
+    assert!(each < 128, "{each} bytes");
 
     let mut p = rig.duo(&holding(2048));
     (0..2048).for_each(|_| p.retry(|p| p.a.try_send(p.ab, TAG, &[7; 8])));
