@@ -100,7 +100,9 @@ impl Quiet {
         &mut self,
         start: impl FnOnce(&mut Iface, Endpoint) -> Result<Completion, E>,
     ) -> Option<Buffer> {
-        self.until("room", |q| q.pair.a.poll_flush_all() && q.pair.a.window(q.pair.ab) > 0);
+        self.until("room", |q| {
+            q.pair.a.poll_flush_all() && q.pair.a.state(q.pair.ab).window != Some(0)
+        });
         let completion = start(&mut self.pair.a, self.pair.ab).map_err(E::into).unwrap();
         self.pair.a.set_waker(completion, Waker::noop()).unwrap();
         self.until("an operation", |q| q.pair.a.is_finished(completion).unwrap());

@@ -42,7 +42,9 @@ fn a_bad_value_stops_every_command_but_not_the_help() {
 fn warnings_go_to_standard_error_and_change_nothing() {
     let output = with(&[("RCLINK_MAX_BCOPY", "1k"), ("RCLINK_TIMEOTU", "2s")], "config --json");
     let warnings = String::from_utf8(output.stderr.clone()).unwrap();
-    assert!(warnings.contains("use RCLINK_SEG_SIZE") && warnings.contains("mean RCLINK_TIMEOUT?"));
+    assert!(
+        warnings.contains("mean RCLINK_SEG_SIZE?") && warnings.contains("mean RCLINK_TIMEOUT?")
+    );
     assert_eq!(success(output), run("config --json"));
 }
 

@@ -9,7 +9,6 @@ use crate::unwind::guarded;
 use crate::{Error, Invalid};
 
 impl<D: DeviceOps> RcIface<D> {
-    #[inline]
     pub(super) fn poll_sends(&mut self, handler: &mut impl Handler<Self>) -> usize {
         let mut events = 0;
         for _ in 0..self.settings.tx_max_poll {

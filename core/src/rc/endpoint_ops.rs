@@ -40,6 +40,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
             Ok(qp) => {
                 connection.qp = qp;
                 connection.token = token;
+                connection.token_bits = token.to_bits();
                 self.qp_table.insert(qp.number, Endpoint(token));
                 Ok(Endpoint(token))
             }

@@ -81,8 +81,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         let is_sending = events.contains(Interest::SEND)
             || self.pending_controls > 0
             || self.arbiter.total_queued() > 0;
-        // Grants are receive completions too: a sender waits for them, and they take up receive
-        // buffers.
+        // A sender must receive too: it waits for grants, and they take up receive buffers.
         let is_receiving = is_sending || events.contains(Interest::RECEIVE);
         let mut wakeups = Wakeups::empty();
         wakeups.set(Wakeups::SEND_COMPLETION, sends && is_sending);
@@ -133,7 +132,6 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         self.timers.now
     }
 
-    #[inline]
     fn memory_kind(&self, buffer: &Buffer, _: Internal) -> MemoryKind {
         match self.registry.covering(buffer) {
             None => MemoryKind::Unregistered,

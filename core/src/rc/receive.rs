@@ -47,8 +47,7 @@ impl<D: DeviceOps> RcIface<D> {
         handler.on_message(&mut Context::new(self), message);
     }
 
-    /// Acts on a receive completion's flow-control bits and traces it. Returns whether it is a
-    /// message.
+    /// Acts on flow-control bits, and traces the message. Returns `false` for a pure grant.
     #[cold]
     fn inspect(&mut self, source: Endpoint, header: u8, payload: &[u8]) -> bool {
         if let Ok(slot) = self.connected(source) {

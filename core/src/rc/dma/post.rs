@@ -14,8 +14,7 @@ impl<D: DeviceOps> RcIface<D> {
     /// Posts admitted WRs as one. The first takes the fence, and the last the other flags.
     ///
     /// # Safety
-    /// As for [`DeviceOps::post`]: the caller keeps the SGEs' memory until the last work request
-    /// ends.
+    /// As for [`DeviceOps::post`]: the caller keeps the SGEs' memory until the last WR ends.
     pub(super) unsafe fn post<const N: usize>(
         &mut self,
         slot: Slot,
@@ -26,7 +25,7 @@ impl<D: DeviceOps> RcIface<D> {
         let batch: [Work<'_>; N] = core::array::from_fn(|index| {
             let first = if index == 0 { WorkFlags::FENCE } else { WorkFlags::empty() };
             let last = if index == N - 1 { !WorkFlags::FENCE } else { WorkFlags::empty() };
-            let id = (connection.posted + (index as u16 + 1)).wr_id(connection.token);
+            let id = (connection.posted + (index as u16 + 1)).wr_id(connection.token_bits);
             Work::new(id, flags & (first | last), wrs[index].0, wrs[index].1)
         });
         // SAFETY: the caller's promise.
@@ -50,7 +49,8 @@ impl<D: DeviceOps> RcIface<D> {
         is_grant: bool,
     ) -> Result<(), PostError> {
         let connection = &self.connections[slot];
-        let (id, grant) = ((connection.posted + 1).wr_id(connection.token), [self.pinned.grant()]);
+        let (id, grant) =
+            ((connection.posted + 1).wr_id(connection.token_bits), [self.pinned.grant()]);
         let work = match is_grant {
             true => Work::new(id, flags, Opcode::Send, &grant),
             false => Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[]),

@@ -3,8 +3,7 @@
 //!
 //! It is never refused, and passes queued data. A flush WR takes the endpoint's reserved slot if it
 //! can, so that probes leave the shared ones to data, and a grant does if it must. That slot is
-//! always signalled. With no slot it is pending, and goes out on the completion that is sure to
-//! come.
+//! always signalled. With no slot it stays pending until the reserved slot's completion.
 
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, WorkFlags};

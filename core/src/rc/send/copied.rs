@@ -75,7 +75,8 @@ impl<D: DeviceOps> RcIface<D> {
                 return self.admit_and_send(to, id, form, len, &mut erase(fill));
             }
             let seq = connection.posted + 1;
-            let work = Inline::new(seq.wr_id(to.0), WorkFlags::SOLICITED, None, len + 1);
+            let wr_id = seq.wr_id(connection.token_bits);
+            let work = Inline::new(wr_id, WorkFlags::SOLICITED, None, len + 1);
             if let Err(error) = self.device.post_inline(slot.into(), work, frame(id.get(), fill)) {
                 return Err(self.on_post_error(slot, error));
             }
@@ -164,8 +165,12 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<Option<SentBuffer>, Error> {
         if !send_buffer {
             let connection = &self.connections[slot];
-            let work =
-                Inline::new((connection.posted + 1).wr_id(connection.token), flags, target, len);
+            let work = Inline::new(
+                (connection.posted + 1).wr_id(connection.token_bits),
+                flags,
+                target,
+                len,
+            );
             let posted = self.device.post_inline(slot.into(), work, fill);
             posted.map_err(|error| self.on_post_error(slot, error))?;
             self.posted_data(slot, 1, flags);

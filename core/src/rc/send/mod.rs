@@ -1,8 +1,7 @@
-//! Posting work.
+//! Posting work requests (WRs).
 //!
-//! A data operation checks its arguments, is [admitted](RcIface::admit) and is posted. It takes
-//! its credits and is counted only once the device has accepted it, so a refusal has nothing to
-//! undo.
+//! A data operation checks its arguments, is [admitted](RcIface::admit) and is posted. Only once
+//! the device has accepted it does it take credits or count, so a refusal has nothing to undo.
 
 mod control;
 mod copied;
@@ -69,7 +68,6 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(flags)
     }
 
-    #[inline]
     fn shortage(&self, slot: Slot, needs: Needs) -> Option<Resource> {
         let (connection, share) = (&self.connections[slot], self.settings.share);
         let (buffers, completions) = (self.send_buffers.available(), self.operations.available());

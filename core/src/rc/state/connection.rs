@@ -38,8 +38,8 @@ pub enum Cleanup {
 }
 
 /// Inline active messages that have been admitted in advance, because none of them needs a signal
-/// or flow-control bits, or has anything to wait for. Any other post ends the run, and so do a
-/// refusal, a pending request, flow-control bits from the peer, and the end of the endpoint.
+/// or flow-control bits, or has anything to wait for. Any other post ends the run, and so do a full
+/// device, a pending request, flow-control bits from the peer, and the end of the endpoint.
 ///
 /// On a device that completes on post, the messages of a run are not numbered and take no credits.
 /// The unsignalled work request that began the run stands for them all: while it is outstanding,
@@ -58,6 +58,8 @@ pub struct Run {
 pub struct Connection {
     pub run: Run,
     pub token: Token,
+    /// The token, as the high bits of a WR id.
+    pub token_bits: u64,
 
     pub posted: Seq,
     pub last_signaled: Seq,

@@ -58,7 +58,7 @@ impl Credits {
 
     /// Whether `wrs` more would reach the half of the queue where each must be signalled.
     pub const fn is_scarce(&self, wrs: u16) -> bool {
-        self.cq - wrs as i32 <= self.cq_len / 2
+        2 * (self.cq - wrs as i32) <= self.cq_len
     }
 
     pub fn release_parked(&mut self) {

@@ -12,16 +12,14 @@ pub struct Seq(u16);
 
 impl Seq {
     /// Whether this work request is `other`, or was posted before it.
-    #[inline]
     pub const fn is_up_to(self, other: Self) -> bool {
         other.0.wrapping_sub(self.0) as i16 >= 0
     }
 
-    /// The id of this work request on an endpoint. It carries the
-    /// generation, so a late completion cannot reach the next endpoint in the same slot.
-    #[inline]
-    pub const fn wr_id(self, endpoint: Token) -> WrId {
-        WrId::new(endpoint.to_bits() | self.0 as u64)
+    /// The id of this WR. `token_bits` has the endpoint's slot and generation, so a late completion
+    /// cannot reach the next endpoint in the same slot.
+    pub const fn wr_id(self, token_bits: u64) -> WrId {
+        WrId::new(token_bits | self.0 as u64)
     }
 
     /// Undoes [`work_id`](Self::work_id).
