@@ -143,7 +143,7 @@ pub unsafe fn serve(Record { kind, body }: Record, registry: &Registry) -> Resul
 }
 
 /// Writes to a region, which another thread may be using. A lone word takes one store, for the
-/// reason that [`spans`] gives.
+/// reason that [`sges`] gives.
 ///
 /// # Safety
 /// As for [`write_shared`].

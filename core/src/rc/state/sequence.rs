@@ -22,7 +22,7 @@ impl Seq {
         WrId::new(token_bits | self.0 as u64)
     }
 
-    /// Undoes [`work_id`](Self::work_id).
+    /// Undoes [`wr_id`](Self::wr_id).
     #[inline]
     pub const fn of_wr_id(id: WrId) -> (Token, Self) {
         (Token::from_bits(id.get()), Self(id.get() as u16))
