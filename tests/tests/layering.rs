@@ -46,7 +46,7 @@ fn imports(source: &Path) -> Imports {
         let (module, names) = export.split_once("::").unwrap();
         homes.extend(roots(names).into_iter().map(|name| (name, module)));
     }
-    let mut imports = Imports::new();
+    let imports = Imports::new();
     for path in fs::read_dir(source).unwrap().map(|entry| entry.unwrap().path()) {
         let module = path.file_stem().unwrap().to_str().unwrap();
         let text = code(&path);
@@ -70,10 +70,8 @@ fn find_cycle<'a>(imports: &'a Imports, trail: &[&'a str]) -> Option<Vec<&'a str
 
 #[test]
 fn no_modules_of_the_core_import_each_other() {
-    let mut imports = imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../core/src"));
+    let imports = imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../core/src"));
     assert!(imports["rc"].contains("config"), "re-exports are not followed");
-    // The cost model reads the sizes of the worker's headers.
-    imports.entry("proto".into()).or_default().remove("worker");
     let cycle = imports.keys().find_map(|module| find_cycle(&imports, &[module]));
     assert_eq!(cycle, None);
 }
