@@ -109,7 +109,7 @@ impl Perform<'_> {
         };
         // One peer's messages are received in order, even if an earlier one has been put back.
         if let (Some(message), Some(wanted @ Wanted::Matching(filter))) = (reserved, self.wanted)
-            && state.worker.is_overtaking(message, &filter)
+            && state.worker.is_superseded(message, &filter)
             && (matches!(job.stage, Stage::Reserved(_)) || !state.worker.is_held(message))
         {
             state.undo(job);

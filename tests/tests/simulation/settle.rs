@@ -78,6 +78,9 @@ impl<N: Network> World<N> {
                     self.tidy(end);
                 }
             }
+            if waited % 100 == 99 {
+                self.make_room_for_futures();
+            }
             waited = if self.moment == before { waited + 1 } else { 0 };
             let clock = if is_timeless { " with the clock stopped" } else { "" };
             assert!(waited < PATIENCE, "it hung{clock}, waiting for {what}");

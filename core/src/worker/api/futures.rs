@@ -120,13 +120,12 @@ impl<I: IfaceOps> Worker<I> {
         self.state.unexpected.messages.get(message).map(|_| message.id)
     }
 
-    /// Whether a message that `filter` accepts has been put back, and is earlier than `message`.
-    pub(crate) fn is_overtaking(&self, message: Claimed, filter: &Filter) -> bool {
+    /// Whether a reserved message has gone with its peer, or an earlier one that `filter` accepts has
+    /// been put back.
+    pub(crate) fn is_superseded(&self, message: Claimed, filter: &Filter) -> bool {
         let unexpected = &self.state.unexpected;
-        self.reserved(message).is_ok()
-            && unexpected
-                .find(filter)
-                .is_some_and(|first| unexpected.is_earlier(first, message.handle.id))
+        let is_earlier = |first| unexpected.is_earlier(first, message.handle.id);
+        self.reserved(message).is_err() || unexpected.find(filter).is_some_and(is_earlier)
     }
 
     /// The message that a future's receive has reserved, if it has.
@@ -144,11 +143,13 @@ impl<I: IfaceOps> Worker<I> {
             self.discard_reserved(message);
         }
         let Finished { status, data, .. } = self.take(request)?.ok_or(Invalid::StaleHandle)?;
-        let received = || Reception::Received(ReceiveError::check(status, envelope));
-        Ok((
-            message.filter(|_| envelope.is_none()).map_or_else(received, Reception::Reserved),
-            data,
-        ))
+        let reception = match (message, envelope) {
+            (Some(message), None) => Reception::Reserved(message),
+            // What it had reserved has gone with its peer.
+            (None, None) if status.is_ok() => Reception::Received(Err(Error::Withdrawn.into())),
+            _ => Reception::Received(ReceiveError::check(status, envelope)),
+        };
+        Ok((reception, data))
     }
 
     /// Undoes the receive of a future that is dropped. Gives its buffer back, unless that must stay

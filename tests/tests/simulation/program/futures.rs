@@ -91,6 +91,27 @@ impl<N: Network> World<N> {
         }
     }
 
+    /// Futures leave each other enough requests, but plain receives that nothing comes for can take
+    /// them all. So can the sends to a frozen peer, where there are only a few.
+    pub fn make_room_for_futures(&mut self) {
+        let is_frozen = self.nodes.iter().any(|node| node.pause > 0);
+        for index in (0..self.operations.len()).rev() {
+            let operation = &self.operations[index];
+            let node = &self.nodes[operation.node];
+            let Some(worker) = node.worker.as_ref().filter(|_| node.pause == 0) else { continue };
+            let waits_here =
+                |other: &Operation| other.node == operation.node && other.may_have_waited;
+            let is_in_the_way = matches!(operation.purpose, Purpose::Receive { .. })
+                && matches!(operation.form, Form::Request(_))
+                && self.operations.iter().any(waits_here);
+            let is_starved =
+                is_frozen && operation.may_have_waited && worker.snapshot().free_requests <= 1;
+            if is_in_the_way || is_starved {
+                self.cancel(index);
+            }
+        }
+    }
+
     /// A send that has started goes on, and a receive puts its message back.
     pub fn drop_future(&mut self, index: usize) {
         let operation = self.operations.remove(index);
