@@ -33,7 +33,13 @@ macro_rules! exercise {
 exercise! {
     addresses: 300, ["refused", "forged", "raw", "fetched", "lost"];
     handshake: 200, ["connected", "connected though tampered with", "failed"];
-    protocol: 200, ["violation", "received", "sent", "invited", "fetched", "atomic answered"];
+    protocol: 1000, [
+        "violation", "sent", "received", "received by a future", "blocking call done", "fetched",
+        "atomic answered", "borrowed", "CREDIT", "CREDIT, out of cells", "RTR for a put",
+        "RTR for a split", "RTR with an ATS to follow", "RTR with no ATS to follow", "RTR again",
+        "DATA again", "STOP", "ATP", "ATS", "ATS that refuses", "CANCEL, stopped",
+        "CANCEL, requested", "CANCEL, finished",
+    ];
     roce: 200, [
         "received", "written to", "replied to", "told to go back", "sent", "fetched", "atomic", "lost",
     ];

@@ -120,9 +120,11 @@ pub fn pools(iface: &RcIface<impl DeviceOps>) -> [i64; 8] {
 }
 
 /// The same of a worker.
-pub fn holdings(worker: &Station) -> ([usize; 4], [i64; 8]) {
+pub fn holdings(worker: &Station) -> ([usize; 5], [i64; 8]) {
     let now = worker.snapshot();
-    let own = [now.free_requests, now.stored_messages, now.stored_bytes, now.peers().count()];
+    let peers = now.peers().count();
+    let own =
+        [now.free_requests, now.stored_messages, now.stored_bytes, now.free_budget_bytes, peers];
     (own, pools(&worker.ifaces()[0]))
 }
 

@@ -6,47 +6,78 @@ use crate::targets::Input;
 use crate::targets::bare::{Bare, place};
 use crate::targets::bench::Guards;
 
-const ONLY: u8 = 2;
-const FIRST: u8 = 3;
-const MIDDLE: u8 = 4;
-const LAST: u8 = 5;
-const SYNC_ONLY: u8 = 6;
-const ANNOUNCE: u8 = 9;
-const ANSWER: u8 = 10;
-const INVITE: u8 = 11;
+const EAGER_ONLY: u8 = 2;
+const EAGER_FIRST: u8 = 3;
+const EAGER_MIDDLE: u8 = 4;
+const RTS: u8 = 9;
+const ATS: u8 = 10;
+const RTR: u8 = 11;
 const DATA: u8 = 12;
-const DELIVERED: u8 = 16;
+const ATP: u8 = 16;
 const ATOMIC: u8 = 20;
 const ATOMIC_REPLY: u8 = 21;
 const CREDIT: u8 = 24;
-const WITHDRAW: u8 = 25;
-const ACTIVE_ONLY: u8 = 27;
+const CANCEL: u8 = 25;
+const DISCONNECT: u8 = 26;
+const STOP: u8 = 27;
+const ABORT: u8 = 28;
 const PURE_GRANT: u8 = 0xe0;
 
 /// On both sides of each limit: inline, short, a cell, a segment, eager, and a split.
-pub const LENGTHS: [usize; 12] = [8, 0, 1, 16, 17, 125, 200, 247, 248, 600, 992, 3000];
+pub const LENGTHS: [usize; 13] = [8, 0, 1, 16, 17, 129, 200, 242, 243, 600, 1024, 1025, 3000];
 /// The most payload behind any header.
 const PIECE: u64 = 200;
 
-/// A request of the worker's that waits for the stranger, or a message that it has yet to finish.
+/// An id, and the header and payload that follow it.
+type Message = (u8, Vec<u8>);
+
+/// A request of the worker's that waits for the stranger, or an eager message that the stranger has
+/// yet to finish.
 #[derive(Clone, Copy, Default)]
-struct Debt {
-    /// The message that incurred it.
+struct Transfer {
+    /// The id of the message that began it.
     cause: u8,
     id: u64,
     len: u64,
     offset: u64,
-    window: Option<RemoteAddress>,
+    attempt: u16,
+    buffer: Option<RemoteAddress>,
+    /// The stranger has sent an RTR for it, and no STOP since.
+    is_matched: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Credits {
+    pub messages: u64,
+    pub cells: u64,
+}
+
+impl Credits {
+    fn for_eager(len: u64) -> Self {
+        Self { messages: 1, cells: if len <= 16 { 0 } else { len.div_ceil(128) } }
+    }
+
+    fn add(&mut self, more: Self) {
+        self.messages += more.messages;
+        self.cells += more.cells;
+    }
 }
 
 pub struct Stranger {
     pub device: Bare,
+    /// How many RTS and RTR messages the worker has sent it.
+    pub rendezvous: usize,
     /// The packed key to a region of the worker's.
     region: [u8; 30],
-    debts: Vec<Debt>,
-    /// The message of its own that it has begun.
-    unfinished: Option<Debt>,
-    unreturned_credits: u64,
+    awaited: Vec<Transfer>,
+    /// The transfers that came with an rkey, whether or not they have ended.
+    exposed: Vec<Transfer>,
+    unfinished: Option<Transfer>,
+    /// The sender's ids in its own EAGER_FIRST and RTS messages.
+    sends: Vec<u64>,
+    /// What it may spend, and what the worker has spent.
+    credits: Credits,
+    owed: Credits,
 }
 
 fn words(words: &[u64]) -> Vec<u8> {
@@ -57,138 +88,205 @@ fn payload(len: u64) -> Vec<u8> {
     vec![0x33; len.min(300) as usize]
 }
 
+/// The little-endian field of `len` bytes at offset `at`.
+pub fn field(bytes: &[u8], at: usize, len: usize) -> u64 {
+    bytes[at..at + len].iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
 impl Stranger {
-    pub fn new(device: Bare, region: [u8; 30]) -> Self {
-        Self { device, region, debts: Vec::new(), unfinished: None, unreturned_credits: 0 }
+    pub fn new(device: Bare, region: [u8; 30], credits: Credits) -> Self {
+        Self {
+            device,
+            rendezvous: 0,
+            region,
+            awaited: Vec::new(),
+            exposed: Vec::new(),
+            unfinished: None,
+            sends: Vec::new(),
+            credits,
+            owed: Credits::default(),
+        }
     }
 
     pub fn listen(&mut self, input: &mut Input<'_>) {
         while let Some(message) = self.device.poll() {
             let Some((&header, body)) = message.split_first() else { continue };
             assert!(!body.ends_with(&[Guards::SECRET; 12]), "the worker read out of bounds");
-            let word = |at: usize| u64::from_le_bytes(*body[at..].first_chunk().unwrap());
-            let window =
-                |at: usize| (body[at] != 0).then(|| place(word(at + 5), word(at + 1) as u32));
-            let cause = header & !PURE_GRANT;
-            let (id, len, window) = match cause {
-                _ if header & PURE_GRANT == PURE_GRANT => continue,
-                SYNC_ONLY => (word(8), 0, None),
-                FIRST if body[24] == 1 => (word(16), word(8), None),
-                ANNOUNCE => (word(16), word(8), window(26)),
-                INVITE => (word(8), word(16), window(24)),
-                ATOMIC => (word(0), 0, None),
-                _ => (0, u64::MAX, None),
-            };
-            match cause {
-                ONLY | ACTIVE_ONLY | SYNC_ONLY | FIRST | ANNOUNCE => self.unreturned_credits += 1,
-                INVITE => input.reach("invited"),
-                ATOMIC_REPLY if body[8] == 0 => input.reach("atomic answered"),
-                _ => {}
-            }
-            if len != u64::MAX {
-                self.debts.push(Debt { cause, id, len, offset: 0, window });
+            if header & PURE_GRANT != PURE_GRANT {
+                self.on_message(header & !PURE_GRANT, body);
+                input.milestones.extend(milestone(header & !PURE_GRANT, body));
             }
         }
     }
 
+    fn on_message(&mut self, cause: u8, body: &[u8]) {
+        let word = |at| field(body, at, 8);
+        let buffer =
+            |at: usize| (body[at] != 0).then(|| place(word(at + 5), field(body, at + 1, 4) as u32));
+        let blank = Transfer { cause, ..Transfer::default() };
+        let transfer = match cause {
+            EAGER_ONLY => return self.owed.add(Credits::for_eager(body.len() as u64 - 13)),
+            EAGER_FIRST => return self.owed.add(Credits::for_eager(word(13))),
+            CREDIT => {
+                let returned = Credits { messages: field(body, 0, 4), cells: field(body, 4, 4) };
+                return self.credits.add(returned);
+            }
+            RTS => {
+                self.owed.messages += 1;
+                Transfer { id: word(21), len: word(13), buffer: buffer(30), ..blank }
+            }
+            RTR => {
+                let attempt = field(body, 16, 2) as u16;
+                Transfer { id: word(8), attempt, len: word(18), buffer: buffer(27), ..blank }
+            }
+            ATOMIC => Transfer { id: word(0), ..blank },
+            _ => return,
+        };
+        self.rendezvous += usize::from(cause != ATOMIC);
+        self.awaited.push(transfer);
+        self.exposed.extend(transfer.buffer.and(Some(transfer)));
+    }
+
     pub fn speak(&mut self, input: &mut Input<'_>) {
         let (id, body) = match (input.below(16), self.unfinished) {
-            (0..8, Some(message)) => self.continuation(input, message),
-            (0..5, _) => self.opening(input),
-            (5..12, _) if !self.debts.is_empty() => self.repayment(input),
-            (12, _) => (WITHDRAW, words(&[input.below(3) as u64, input.below(3) as u64])),
+            (0..6, Some(_)) => self.eager_middle(input),
+            (0..4, _) => self.new_message(input),
+            (4..12, _) if !self.awaited.is_empty() => self.reply(input),
+            (4..8, _) => self.new_message(input),
+            (12, _) => self.cancel(input),
             (13, _) => self.atomic(input),
+            (14, _) if input.one_in(8) => (input.pick(&[DISCONNECT, ABORT]), Vec::new()),
             (14, _) => (PURE_GRANT, Vec::new()),
-            _ => {
-                let messages = input.near(std::mem::take(&mut self.unreturned_credits)) as u32;
-                (CREDIT, [messages, input.near(0) as u32].map(u32::to_le_bytes).concat())
-            }
+            _ => self.credit(input),
         };
         let flow_control = input.pick(&[0, 0, 0, 0x20, 0x40, 0x60, 0x80, 0xa0, 0xc0]);
         let mut message = [&[id | flow_control][..], &body].concat();
-        if input.one_in(16) {
+        if input.one_in(32) {
             input.damage(&mut message);
         }
         self.device.post(Opcode::Send, &message);
     }
 
-    /// Writes or reads at a window that it was once given, however long ago.
+    /// Writes or reads with an rkey that it was once given, however long ago.
     pub fn trespass(&mut self, input: &mut Input<'_>) {
-        let Some(Debt { window: Some(window), len, cause, .. }) = input.recent(&self.debts) else {
+        let Some(Transfer { buffer: Some(buffer), len, cause, .. }) = input.recent(&self.exposed)
+        else {
             return;
         };
         let bytes = payload(input.near(len));
         let offset = input.near(len.saturating_sub(300));
-        let target = place(window.address.wrapping_add(offset), window.key.get());
-        let writes = (cause == INVITE) != input.one_in(8);
+        let target = place(buffer.address.wrapping_add(offset), buffer.key.get());
+        let writes = (cause == RTR) != input.one_in(8);
         self.device.post(if writes { Opcode::Write(target) } else { Opcode::Read(target) }, &bytes);
     }
 
-    fn window(&self, input: &mut Input<'_>) -> Vec<u8> {
+    fn remote_buffer(&self, input: &mut Input<'_>) -> Vec<u8> {
+        if input.below(2) == 0 {
+            return vec![0; 13];
+        }
         let RemoteAddress { address, key, .. } = self.device.window;
         let key = (input.near(key.get().into()) as u32).to_le_bytes();
-        [&[input.below(2) as u8][..], &key, &words(&[input.near(address)])].concat()
+        [&[1][..], &key, &words(&[input.near(address)])].concat()
     }
 
-    fn opening(&mut self, input: &mut Input<'_>) -> (u8, Vec<u8>) {
-        let (tag, sender) = (input.below(3) as u64, input.below(3) as u64);
-        let len = input.pick(&LENGTHS) as u64;
-        let piece = payload(len.min(PIECE));
-        let first = [words(&[tag, input.near(len), sender]), vec![input.below(3) as u8]].concat();
-        match input.pick(&[ONLY, ACTIVE_ONLY, SYNC_ONLY, FIRST, FIRST, ANNOUNCE, ANNOUNCE]) {
-            SYNC_ONLY => (SYNC_ONLY, [words(&[tag, sender]), piece].concat()),
-            FIRST => {
-                let rest = Debt { id: sender, len, offset: PIECE, ..Debt::default() };
-                self.unfinished = (len > PIECE).then_some(rest);
-                (FIRST, [first, piece].concat())
-            }
-            ANNOUNCE => {
-                (ANNOUNCE, [first, vec![input.below(2) as u8], self.window(input)].concat())
-            }
-            id => (id, [words(&[tag]), piece].concat()),
+    /// Begins a message. It seldom does so without the credits, and seldom repeats an id.
+    fn new_message(&mut self, input: &mut Input<'_>) -> Message {
+        let (is_eager, len) = (input.below(2) == 0, input.pick(&LENGTHS) as u64);
+        let cost = Credits::for_eager(if is_eager { len } else { 0 });
+        let is_affordable = self.credits.messages > 0 && self.credits.cells >= cost.cells;
+        if !is_affordable && !input.one_in(8) {
+            return self.credit(input);
         }
+        self.credits.messages = self.credits.messages.saturating_sub(1);
+        self.credits.cells = self.credits.cells.saturating_sub(cost.cells);
+
+        let flags = input.pick(&[0, 0, 0, 0, 1, 1, 2, 3]);
+        let tag = [words(&[input.below(3) as u64]), vec![7, 0, 0, 0, flags]].concat();
+        if is_eager && len <= 242 && !input.one_in(4) {
+            return (EAGER_ONLY, [tag, payload(len)].concat());
+        }
+        let sender = if input.one_in(8) { input.below(3) } else { self.sends.len() + 1 } as u64;
+        self.sends.push(sender);
+        let header = [tag, words(&[input.near(len), sender])].concat();
+        if !is_eager {
+            let offers_put = vec![input.below(2) as u8];
+            return (RTS, [header, offers_put, self.remote_buffer(input)].concat());
+        }
+        let rest = Transfer { id: sender, len, offset: PIECE, ..Transfer::default() };
+        self.unfinished = (len > PIECE).then_some(rest);
+        (EAGER_FIRST, [header, payload(len.min(PIECE))].concat())
     }
 
-    fn continuation(&mut self, input: &mut Input<'_>, mut message: Debt) -> (u8, Vec<u8>) {
+    fn eager_middle(&mut self, input: &mut Input<'_>) -> Message {
+        let mut message = self.unfinished.unwrap_or_default();
         let fragment = message.next_fragment(input);
         self.unfinished = (message.offset < message.len).then_some(message);
-        (if self.unfinished.is_some() { MIDDLE } else { LAST }, fragment)
+        (EAGER_MIDDLE, fragment)
+    }
+
+    fn cancel(&mut self, input: &mut Input<'_>) -> Message {
+        let sender = input.recent(&self.sends).unwrap_or(0);
+        if !input.one_in(4) {
+            self.unfinished.take_if(|message| message.id == sender);
+        }
+        let reason = input.below(3) as u64;
+        (CANCEL, [words(&[input.near(sender)]), vec![input.near(reason) as u8]].concat())
+    }
+
+    fn credit(&mut self, input: &mut Input<'_>) -> Message {
+        let is_out_of_cells = input.one_in(4);
+        let cells = if is_out_of_cells { 0 } else { std::mem::take(&mut self.owed.cells) };
+        let amounts = [std::mem::take(&mut self.owed.messages), cells];
+        let mut body = amounts.map(|amount| (input.near(amount) as u32).to_le_bytes()).concat();
+        body.push(is_out_of_cells.into());
+        (CREDIT, body)
     }
 
     /// Mostly what some request waits for; otherwise another reply, or one to a neighbour of it.
-    fn repayment(&mut self, input: &mut Input<'_>) -> (u8, Vec<u8>) {
-        let newest_first = Vec::from_iter(0..self.debts.len());
-        let index = input.recent(&newest_first).unwrap();
-        let debt = self.debts[index];
-        let kind = match debt.cause {
-            _ if input.one_in(8) => input.pick(&[ANSWER, INVITE, DATA, DELIVERED, ATOMIC_REPLY]),
-            ANNOUNCE => input.pick(&[ANSWER, INVITE]),
-            INVITE if debt.window.is_some() => input.pick(&[DELIVERED, DELIVERED, DATA]),
-            INVITE => DATA,
-            ATOMIC => ATOMIC_REPLY,
-            _ => ANSWER,
+    fn reply(&mut self, input: &mut Input<'_>) -> Message {
+        let index = input.recent(&Vec::from_iter(0..self.awaited.len())).unwrap();
+        let mut transfer = self.awaited[index];
+        let kind = match transfer.cause {
+            _ if input.one_in(16) => input.pick(&[ATS, RTR, STOP, DATA, ATP, ATOMIC_REPLY]),
+            RTS if transfer.is_matched => input.pick(&[STOP, ATS]),
+            RTS => input.pick(&[RTR, RTR, ATS]),
+            RTR if transfer.buffer.is_some() => input.pick(&[ATP, ATP, DATA]),
+            RTR => DATA,
+            _ => ATOMIC_REPLY,
         };
-        let id = input.near(debt.id);
-        let body = match kind {
-            DATA => self.debts[index].next_fragment(input),
-            DELIVERED => words(&[id]),
-            INVITE => {
-                let len = input.pick(&[debt.len, debt.len / 2, 0]);
-                [words(&[id, 5, input.near(len)]), self.window(input)].concat()
+        let id = words(&[input.near(transfer.id)]);
+        let attempt = (input.near(transfer.attempt.into()) as u16).to_le_bytes().to_vec();
+        let (body, is_last) = match kind {
+            DATA => {
+                let body = [id, attempt, transfer.next_fragment(input)].concat();
+                (body, transfer.offset >= transfer.len)
             }
-            _ => [words(&[id]), vec![input.one_in(4).into()], words(&[9])].concat(),
+            RTR => {
+                transfer.is_matched = true;
+                let len = input.pick(&[transfer.len, transfer.len, transfer.len / 2, 0]);
+                let len = words(&[input.near(len)]);
+                let ats_follows = vec![(!input.one_in(3)).into()];
+                let buffer = self.remote_buffer(input);
+                ([id, words(&[5]), attempt, len, ats_follows, buffer].concat(), false)
+            }
+            STOP => {
+                transfer.is_matched = false;
+                transfer.attempt += 1;
+                (id, false)
+            }
+            ATP => (id, true),
+            ATS => ([id, vec![input.one_in(4).into()]].concat(), true),
+            _ => ([id, vec![input.one_in(4).into()], words(&[9])].concat(), true),
         };
-        let Debt { offset, len, .. } = self.debts[index];
-        let is_repaid = kind != DATA || offset >= len;
-        if is_repaid && !input.one_in(4) {
-            self.debts.remove(index);
+        self.awaited[index] = transfer;
+        if is_last && !input.one_in(8) {
+            self.awaited.remove(index);
         }
         (kind, body)
     }
 
-    fn atomic(&self, input: &mut Input<'_>) -> (u8, Vec<u8>) {
-        let [address, len] =
-            [14, 22].map(|at| u64::from_le_bytes(*self.region[at..].first_chunk().unwrap()));
+    fn atomic(&self, input: &mut Input<'_>) -> Message {
+        let [address, len] = [14, 22].map(|at| field(&self.region, at, 8));
         let address = address + input.pick(&[0, 4, len - 8, len - 4, len]);
         let operands = words(&[1, input.near(address), 3, 0]);
         let operation = [input.pick(&[8, 4]), input.below(6) as u8];
@@ -196,11 +294,33 @@ impl Stranger {
     }
 }
 
-impl Debt {
+/// The state of the worker that one of its messages shows.
+fn milestone(id: u8, body: &[u8]) -> Option<&'static str> {
+    Some(match id {
+        RTR if field(body, 16, 2) > 0 => "RTR again",
+        RTR if body[27] != 0 && body[26] != 0 => "RTR for a split",
+        RTR if body[27] != 0 => "RTR for a put",
+        RTR if body[26] != 0 => "RTR with an ATS to follow",
+        RTR => "RTR with no ATS to follow",
+        DATA if field(body, 8, 2) > 0 => "DATA again",
+        ATP => "ATP",
+        ATS => ["ATS", "ATS that refuses"][usize::from(body[8])],
+        STOP => "STOP",
+        CANCEL => {
+            ["CANCEL, stopped", "CANCEL, requested", "CANCEL, finished"][usize::from(body[8])]
+        }
+        CREDIT => ["CREDIT", "CREDIT, out of cells"][usize::from(body[8])],
+        ATOMIC_REPLY if body[8] == 0 => "atomic answered",
+        _ => return None,
+    })
+}
+
+impl Transfer {
+    /// The offset and the payload of its next fragment.
     fn next_fragment(&mut self, input: &mut Input<'_>) -> Vec<u8> {
         let bytes = payload(input.near(self.len.saturating_sub(self.offset).min(PIECE)));
-        let header = words(&[input.near(self.id), input.near(self.offset)]);
+        let offset = words(&[input.near(self.offset)]);
         self.offset += bytes.len() as u64;
-        [header, bytes].concat()
+        [offset, bytes].concat()
     }
 }
