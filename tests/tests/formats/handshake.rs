@@ -116,6 +116,32 @@ fn workers_connect_and_hear_how_they_part() {
 }
 
 #[test]
+fn a_version_1_worker_address_is_refused_by_either_side() {
+    let rig = loopback_rig();
+    let [mut worker, mut stranger] = [(); 2].map(|()| rig.station(&worker_config(|_| {})));
+    let peer = stranger.create_peer().unwrap();
+    let mut address = stranger.address(peer).unwrap().to_bytes().to_vec();
+    address[1] = 1;
+
+    let mut client = Handshake::client(b"hi", deadline()).unwrap();
+    client.poll(&mut *worker, start()).unwrap();
+    output(&mut client);
+    say(&mut client, &opening("02", WORKER, &address));
+    let mut server = Handshake::server(deadline());
+    say(&mut server, &opening("01", WORKER, &address));
+    server.accept(b"hi", deadline()).unwrap();
+
+    for mut side in [client, server] {
+        side.poll(&mut *worker, start()).unwrap();
+        fit(&output(&mut side), "'RCLK' 01 03 05 0000 0000");
+        let error = side.poll(&mut *worker, start()).unwrap_err();
+        assert_eq!(error, ConnectError::UnknownVersion(1));
+        assert!(error.to_string().contains("format version 1"), "{error}");
+    }
+    assert_eq!(worker.snapshot().peers().count(), 0);
+}
+
+#[test]
 fn each_cause_of_a_refusal_is_understood() {
     use ConnectError::*;
     let mut node = loopback_rig().node(&config(|_| {}));
@@ -127,8 +153,6 @@ fn each_cause_of_a_refusal_is_understood() {
         ("05", NotUnderstood),
         ("06", TimedOut),
         ("00", RemoteSetup),
-        // A cause that a later release might add.
-        ("07", RemoteSetup),
     ] {
         let mut client = Handshake::client(&[], deadline()).unwrap();
         client.poll(&mut node.iface, start()).unwrap();
@@ -160,7 +184,7 @@ fn each_cause_of_a_refusal_is_told() {
     fit(&told(request(), &|server, _| server.evict()), "'RCLK' 01 03 02 0000 0000");
     fit(&told(opening("01", TRANSPORT, &far), &accept), "'RCLK' 01 03 03 0000 0000");
     fit(&told(opening("01", WORKER, &[0; 47]), &accept), "'RCLK' 01 03 04 0000 0000");
-    // A later version is refused in this one, which tells its client what to fall back to.
+    // The refusal of another version of the handshake is a frame of this version.
     fit(&told("'RCLK' 02".into(), &|_, _| {}), "'RCLK' 01 03 05 0000 0000");
     let late = told(String::new(), &|server, _| _ = server.poll_request(deadline()));
     fit(&late, "'RCLK' 01 03 06 0000 0000");

@@ -1,14 +1,14 @@
-//! The bytes that one release packs or sends, and every later one must understand.
+//! The bytes that the library packs or sends, as `docs/formats.md` gives them.
 //!
-//! A layout here never changes: if a test fails, the product has broken its peers. Each is written
-//! from the documents, and is both fed to the product and compared with what that makes.
+//! Each layout is both fed to the library and compared with what that makes. A layout changes only
+//! together with its format's version, so that two ends that differ refuse each other.
 
 mod addresses;
-mod growth;
 mod handshake;
 mod keys;
 mod layout;
 mod prelude;
+mod refusals;
 // Its words are in the host's order.
 #[cfg(target_endian = "little")]
 mod shm;

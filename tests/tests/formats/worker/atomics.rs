@@ -1,4 +1,4 @@
-//! Atomics that the target's CPU performs: 20 asks, and 21 answers.
+//! Atomics that the target's CPU performs: ATOMIC and ATOMIC_REPLY.
 
 use rclink::{Invalid, RegionKey};
 
@@ -35,16 +35,18 @@ fn the_worker_asks() {
     for (atomic, opcode, operands, _) in OPERATIONS {
         let request = s.worker.start_atomic(s.peer, &key, 8, atomic).unwrap();
         // The request, the address, the operands, the remote key, the slot and the width.
-        let id =
-            s.hear(20, &format!("{THEIRS} 0870000000000000 {operands} 14131211 0201 08 {opcode}"));
-        s.say(21, &format!("{THEIRS} 00 0c00000011111111"), &id);
+        let id = s.hear(
+            ATOMIC,
+            &format!("{THEIRS} 0870000000000000 {operands} 14131211 0201 08 {opcode}"),
+        );
+        s.say(ATOMIC_REPLY, &format!("{THEIRS} 00 0c00000011111111"), &id);
         assert_eq!(s.finish(request).into_result(), Ok(OLD));
     }
 
     let request = s.worker.start_atomic(s.peer, &key, 4, Atomic::Add(10_u32)).unwrap();
     let operands = "0a00000000000000 0000000000000000";
-    let id = s.hear(20, &format!("{THEIRS} 0470000000000000 {operands} 14131211 0201 04 00"));
-    s.say(21, &format!("{THEIRS} 01 0000000000000000"), &id);
+    let id = s.hear(ATOMIC, &format!("{THEIRS} 0470000000000000 {operands} 14131211 0201 04 00"));
+    s.say(ATOMIC_REPLY, &format!("{THEIRS} 01 0000000000000000"), &id);
     assert_eq!(s.finish(request).status, Err(Invalid::AccessDenied.into()));
 }
 
@@ -57,20 +59,20 @@ fn the_worker_answers() {
     let ask = |operands, tail| format!("{OURS} {address} {operands} {remote_key} {slot} {tail}");
     for (_, opcode, operands, new) in OPERATIONS {
         region.store(0, OLD).unwrap();
-        s.say(20, &ask(operands, format!("08 {opcode}")), &[]);
-        s.hear(21, &format!("{OURS} 00 0c00000011111111"));
+        s.say(ATOMIC, &ask(operands, format!("08 {opcode}")), &[]);
+        s.hear(ATOMIC_REPLY, &format!("{OURS} 00 0c00000011111111"));
         assert_eq!(region.load(0), Ok(new));
     }
 
     let add_narrowly = ask("0a00000000000000 0000000000000000", "04 00".into());
     region.store(0, u32::MAX).and(region.store(4, 7_u32)).unwrap();
-    s.say(20, &add_narrowly, &[]);
-    s.hear(21, &format!("{OURS} 00 ffffffff00000000"));
+    s.say(ATOMIC, &add_narrowly, &[]);
+    s.hear(ATOMIC_REPLY, &format!("{OURS} 00 ffffffff00000000"));
     assert_eq!([region.load::<u32>(0), region.load(4)], [Ok(9), Ok(7)]);
 
     s.worker.revoke(&mut region).unwrap();
-    s.say(20, &add_narrowly, &[]);
-    s.hear(21, &format!("{OURS} 01 0000000000000000"));
+    s.say(ATOMIC, &add_narrowly, &[]);
+    s.hear(ATOMIC_REPLY, &format!("{OURS} 01 0000000000000000"));
 }
 
 #[test]

@@ -1,74 +1,65 @@
-//! Messages that go unasked: 2, 27 and 6 in one piece, 3, 4 and 5 in several, and the answer 10.
-
-use rclink::{Event, Label};
+//! Eager messages: EAGER_ONLY, or EAGER_FIRST and then EAGER_MIDDLE.
 
 use super::stranger::*;
 use crate::prelude::*;
 
-/// The request, not refused, and no value.
-const ANSWER: &str = "???????????????? 00 0000000000000000";
-
-/// Has the worker send `message` as `frames`, and then receive it from them.
-fn both_ways(label: Label, message: &[u8], frames: &[(u8, String)]) {
-    let (is_synchronous, is_active) =
-        (label == Label::synchronous(TAG), label == Label::active(TAG));
+/// Has the worker send `message` as `fragments`, and then receive it from them.
+fn both_ways(kind: &Kind, message: &[u8], fragments: &[(u8, String)]) {
     let mut s = Stranger::eager();
-    let send = s.worker.offer(s.peer, label, message);
-    let ids = Vec::from_iter(frames.iter().map(|(id, layout)| s.hear(*id, layout)));
-    assert!(ids.iter().all(|id| *id == ids[0]));
-    if is_synchronous {
-        s.hear_nothing();
-        assert_eq!(s.worker.is_finished(send), Ok(false));
-        s.say(10, ANSWER, &ids[0]);
+    let send = s.worker.offer(s.peer, kind.label, message);
+    for (id, layout) in fragments {
+        s.hear(*id, layout);
     }
     assert_eq!(s.finish(send).status, Ok(()));
 
-    for (id, layout) in frames {
+    for (id, layout) in fragments {
         s.say(*id, &layout.replace(THEIRS, OURS), &[]);
     }
     s.hear_nothing();
-    let receive = match s.worker.next_event() {
-        Some(Event::ActiveMessage(claimed)) if is_active => s.worker.ask(claimed, message.len()),
-        None if !is_active => s.worker.ask(TAG, message.len()),
-        event => panic!("{event:?}"),
-    };
+    let receive = s.receive(kind, message.len());
     s.received(receive, message);
-    if is_synchronous {
-        assert_eq!(s.hear(10, ANSWER), bytes(OURS));
-    }
     s.hear_nothing();
 }
 
 #[test]
-fn a_whole_message_of_each_class() {
-    both_ways(TAG.into(), b"hello", &[(2, format!("{T} 'hello'"))]);
-    both_ways(Label::active(TAG), b"hello", &[(27, format!("{T} 'hello'"))]);
-    both_ways(Label::synchronous(TAG), b"hello", &[(6, format!("{T} {THEIRS} 'hello'"))]);
+fn a_whole_message_of_each_kind() {
+    for kind in kinds() {
+        both_ways(&kind, b"hello", &[(EAGER_ONLY, format!("{} 'hello'", kind.header))]);
+    }
 }
 
 #[test]
-fn the_short_path_sends_the_same_bytes() {
+fn try_send_sends_the_same_bytes() {
     let mut s = Stranger::short();
-    for (label, id) in [(TAG.into(), 2), (Label::active(TAG), 27)] {
-        s.worker.try_send(s.peer, label, b"hello").unwrap();
-        s.hear(id, &format!("{T} 'hello'"));
+    for kind in kinds() {
+        s.worker.try_send(s.peer, kind.label, b"hello").unwrap();
+        s.hear(EAGER_ONLY, &format!("{} 'hello'", kind.header));
     }
 }
 
 #[test]
-fn a_message_of_each_class_in_fragments() {
+fn a_message_of_each_kind_in_fragments() {
     let message = pattern(1, 100);
-    let [first, middle, last] = [0..38, 38..85, 85..100].map(|part| hex(&message[part]));
-    for (label, class) in
-        [(TAG.into(), "00"), (Label::synchronous(TAG), "01"), (Label::active(TAG), "02")]
-    {
-        let frames = [
-            // The tag, the length, the sender's request and the class.
-            (3, format!("{T} 6400000000000000 {THEIRS} {class} {first}")),
-            // The sender's request and the offset.
-            (4, format!("{THEIRS} 2600000000000000 {middle}")),
-            (5, format!("{THEIRS} 5500000000000000 {last}")),
+    let [first, second, third] = [0..34, 34..89, 89..100].map(|part| hex(&message[part]));
+    for kind in kinds() {
+        let fragments = [
+            // The tag header, the length and the sender's id.
+            (EAGER_FIRST, format!("{} 6400000000000000 {THEIRS} {first}", kind.header)),
+            // The offset.
+            (EAGER_MIDDLE, format!("2200000000000000 {second}")),
+            (EAGER_MIDDLE, format!("5900000000000000 {third}")),
         ];
-        both_ways(label, &message, &frames);
+        both_ways(&kind, &message, &fragments);
     }
+}
+
+#[test]
+fn a_cancel_withdraws_a_message_that_has_begun() {
+    let mut s = Stranger::eager();
+    let receive = s.worker.ask(TAG, 5);
+    s.say(EAGER_FIRST, &format!("{T} 6400000000000000 {OURS} 'begun'"), &[]);
+    s.say(CANCEL, &format!("{OURS} 00"), &[]);
+    s.say(EAGER_ONLY, &format!("{T} 'hello'"), &[]);
+    s.received(receive, b"hello");
+    s.hear_nothing();
 }

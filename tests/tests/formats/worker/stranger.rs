@@ -1,21 +1,61 @@
 //! A bare iface that is a worker's peer, and trades layouts with it.
 
 use rclink::transport::{AmId, Endpoint};
-use rclink::{Finished, Peer, RendezvousScheme, Request, Returned, Tag, Threshold, WorkerAddress};
+use rclink::{
+    Buffer, Event, Finished, Label, Peer, RendezvousScheme, Request, Returned, Tag, Threshold,
+    WorkerAddress,
+};
 use rclink_loopback::Feature;
 
 use crate::prelude::*;
 
+pub const EAGER_ONLY: u8 = 2;
+pub const EAGER_FIRST: u8 = 3;
+pub const EAGER_MIDDLE: u8 = 4;
+pub const RTS: u8 = 9;
+pub const ATS: u8 = 10;
+pub const RTR: u8 = 11;
+pub const DATA: u8 = 12;
+pub const ATP: u8 = 16;
+pub const ATOMIC: u8 = 20;
+pub const ATOMIC_REPLY: u8 = 21;
+pub const CREDIT: u8 = 24;
+pub const CANCEL: u8 = 25;
+pub const DISCONNECT: u8 = 26;
+pub const STOP: u8 = 27;
+pub const ABORT: u8 = 28;
+
 pub const TAG: Tag = Tag(0x0102_0304_0506_0708);
-/// That tag, as a field.
-pub const T: &str = "0807060504030201";
-/// The id of the stranger's request.
+/// The tag header of a plain message with that tag: the tag, no data and no flags.
+pub const T: &str = "0807060504030201 00000000 00";
+/// The id of a request or a message of the stranger's.
 pub const OURS: &str = "a1a2a3a4a5a6a7a8";
-/// The id of the worker's request, which the stranger only hands back.
+/// An id of the worker's, which the stranger only hands back.
 pub const THEIRS: &str = "????????????????";
 
 /// 2 atomics, 32 messages and 128 cells.
 pub const CREDITS: &str = "02 2000 80000000";
+
+/// One of the things that a tag header can say.
+pub struct Kind {
+    pub label: Label,
+    pub header: &'static str,
+    data: Option<u32>,
+    is_active: bool,
+}
+
+/// The flags are 1 for a message with data, and 2 for an active message.
+pub fn kinds() -> [Kind; 4] {
+    const DATA: u32 = 0x1112_1314;
+    let active = Label::active(TAG);
+    [
+        (TAG.into(), T, None, false),
+        (TAG.with_data(DATA), "0807060504030201 14131211 01", Some(DATA), false),
+        (active, "0807060504030201 00000000 02", None, true),
+        (active.with_data(DATA), "0807060504030201 14131211 03", Some(DATA), true),
+    ]
+    .map(|(label, header, data, is_active)| Kind { label, header, data, is_active })
+}
 
 pub struct Stranger {
     pub worker: Station,
@@ -25,7 +65,7 @@ pub struct Stranger {
 }
 
 impl Stranger {
-    /// The peer of a worker that sends every message unasked, if it may.
+    /// The peer of a worker that sends every message eagerly, if it may.
     pub fn eager() -> Self {
         Self::granting(CREDITS)
     }
@@ -44,7 +84,7 @@ impl Stranger {
         })
     }
 
-    /// The peer of a worker that announces every message.
+    /// The peer of a worker that sends every message by rendezvous.
     pub fn rendezvous(scheme: RendezvousScheme) -> Self {
         Self::on(&loopback_rig(), CREDITS, |config| {
             config.worker.rendezvous_threshold = Threshold::From(0);
@@ -64,7 +104,7 @@ impl Stranger {
         let ours = node.address(endpoint).unwrap().to_bytes();
         let len = ours.len();
         let ours = format!("{} 40000000 {}", hex(&ours[..4]), hex(&ours[8..]));
-        let ours = bytes(&format!("'W' 01 01 {credits} 00 {len:02x} 00000000 {ours}"));
+        let ours = bytes(&format!("'W' 02 01 {credits} 00 {len:02x} 00000000 {ours}"));
         worker.connect(peer, &WorkerAddress::from_bytes(&ours).unwrap()).unwrap();
         Self { worker, peer, node, endpoint }
     }
@@ -98,9 +138,21 @@ impl Stranger {
         self.until_some("the worker's request", |s| s.worker.take(request).unwrap())
     }
 
+    /// Checks that a message of this kind has arrived, and starts to receive it.
+    #[track_caller]
+    pub fn receive(&mut self, kind: &Kind, len: usize) -> Request<Buffer> {
+        let claimed = match self.worker.next_event() {
+            Some(Event::ActiveMessage(claimed)) if kind.is_active => claimed,
+            None if !kind.is_active => self.worker.claim(TAG).unwrap(),
+            event => panic!("{event:?}"),
+        };
+        assert_eq!(claimed.envelope.data, kind.data);
+        self.worker.ask(claimed, len)
+    }
+
     /// Checks that a receive ends with all of `message`, under [`TAG`].
     #[track_caller]
-    pub fn received(&mut self, receive: Request<rclink::Buffer>, message: &[u8]) {
+    pub fn received(&mut self, receive: Request<Buffer>, message: &[u8]) {
         let received = self.finish(receive);
         let envelope = received.envelope.unwrap();
         assert_eq!((received.status, envelope.tag, envelope.len), (Ok(()), TAG, message.len()));

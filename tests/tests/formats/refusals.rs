@@ -1,0 +1,53 @@
+//! Addresses and keys of another version, or of the wrong length, are refused.
+
+use rclink::{Invalid, RegionKey, WorkerAddress};
+
+use crate::prelude::*;
+
+const ADDRESS: &str = "'A' 01 01 05 40200000 56341200 efcdab00 10 02 03 003412";
+const KEY: &str = "'K' 01 05 01 0201 14131211 24232221 0070000000000000 0001000000000000";
+
+type Unpack = fn(&[u8]) -> Option<Error>;
+
+/// Each packed form, and the error that unpacking gives.
+fn forms() -> [(Vec<u8>, Unpack); 4] {
+    let worker = format!("'W' 02 01 02 2000 80000000 00 16 e8030000 {ADDRESS}");
+    [
+        (bytes(ADDRESS), |bytes| Address::from_bytes(bytes).err()),
+        (bytes(KEY), |bytes| RemoteKey::from_bytes(bytes).err()),
+        (bytes(&worker), |bytes| WorkerAddress::from_bytes(bytes).err()),
+        (bytes(&format!("'R' 01 01 {KEY}")), |bytes| RegionKey::from_bytes(bytes).err()),
+    ]
+}
+
+#[test]
+fn an_earlier_or_later_version_is_named() {
+    for (mut packed, unpack) in forms() {
+        assert_eq!(unpack(&packed), None);
+        for version in [packed[1] - 1, packed[1] + 1] {
+            packed[1] = version;
+            let error = unpack(&packed).unwrap();
+            assert_eq!(error, Invalid::UnknownVersion(version).into());
+            let advice = format!("format version {version}; upgrade");
+            assert!(error.to_string().contains(&advice), "{error}");
+        }
+    }
+}
+
+#[test]
+fn missing_bytes_are_malformed() {
+    for (packed, unpack) in forms() {
+        for len in 0..packed.len() {
+            assert_eq!(unpack(&packed[..len]), Some(Invalid::Malformed.into()), "{len} bytes");
+        }
+    }
+}
+
+#[test]
+fn trailing_bytes_are_malformed() {
+    let [_, others @ ..] = forms();
+    for (mut packed, unpack) in others {
+        packed.push(0);
+        assert_eq!(unpack(&packed), Some(Invalid::Malformed.into()), "{}", hex(&packed));
+    }
+}
