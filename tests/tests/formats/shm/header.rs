@@ -32,7 +32,7 @@ fn the_low_five_bits_are_the_id() {
 #[test]
 fn a_sender_asks_with_20_and_40_and_is_granted_by_80_or_e0() {
     for (grant, delivered) in [("83", &[3][..]), ("e0", &[])] {
-        let mut s = Stranger::with(&config(|config| {
+        let mut s = Stranger::with_window(&config(|config| {
             (config.fc_window, config.fc_soft_percent, config.fc_hard_percent) = (8, 50, 25);
         }));
         for (position, header) in (1..).zip(["03", "03", "03", "03", "23", "03", "43", "03"]) {

@@ -83,7 +83,17 @@ impl Stranger {
 
     /// Connects its QP 3, at button 133, to the node's QP 2, at button 1.
     pub fn with(config: &Config) -> Self {
-        let mut node = Rig::new(backend::Shm).node(config);
+        Self::facing(Rig::new(backend::Shm).node(config))
+    }
+
+    /// The node keeps to a flow-control window, as it does on every other backend.
+    pub fn with_window(config: &Config) -> Self {
+        let rig = Rig::new(backend::Shm);
+        rig.account_for_messages();
+        Self::facing(rig.node(config))
+    }
+
+    fn facing(mut node: Node) -> Self {
         let [_, endpoint] = [(); 2].map(|()| node.create_endpoint().unwrap());
         let name = [(); 2].map(|()| RandomState::new().hash_one(0).to_le_bytes());
         let (name, listener) = (hex(name.as_flattened()), socket());
