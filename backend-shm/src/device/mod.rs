@@ -137,14 +137,14 @@ impl Shm {
     }
 }
 
-/// An address is the version, the user, and the device's name. What follows is a later release's.
+/// An address is the version, the user, and the device's name.
 fn address_prefix() -> [u8; 5] {
     let [a, b, c, d] = geteuid().as_raw().to_le_bytes();
     [VERSION, a, b, c, d]
 }
 
 fn parse_address(address: &DeviceAddress) -> Option<Name> {
-    let name = *address.bytes().strip_prefix(&address_prefix())?.first_chunk()?;
+    let name = address.bytes().strip_prefix(&address_prefix())?.try_into().ok()?;
     (address.kind() == LinkKind::SHARED_MEMORY).then_some(Name(name))
 }
 

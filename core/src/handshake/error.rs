@@ -76,9 +76,11 @@ impl fmt::Display for ConnectError {
             Self::Unreachable => "the two sides have no devices that reach each other",
             Self::WrongKind => "one side is a worker and the other an iface",
             Self::UnknownVersion(version) => {
-                return write!(f, "the peer uses format version {version}; run the same release");
+                return write!(f, "the peer uses format version {version}; upgrade the older side");
             }
-            Self::NotUnderstood => "the peer cannot read this side's address; run the same release",
+            Self::NotUnderstood => {
+                "the peer cannot read this side's address; upgrade the older side"
+            }
             Self::Malformed => "the peer does not speak rclink's handshake",
             Self::TimedOut => "the handshake timed out",
             Self::HungUp => "the peer hung up",

@@ -173,8 +173,7 @@ impl RemoteKey {
             registration: Slot::new(packed.registration.get().into()),
             key: DeviceKey::new(packed.key.get()),
             strict_key: DeviceKey::new(packed.strict_key.get()),
-            // The other bits are a later release's.
-            access: Access::from_bits_truncate(packed.access),
+            access: Access::from_bits(packed.access).ok_or(Invalid::Malformed)?,
             mode: match packed.cpu_atomics {
                 0 => AtomicMode::Device,
                 1 => AtomicMode::Cpu,

@@ -44,7 +44,7 @@ const FEATURE_GRANTS: u8 = 1 << 0;
 static_assertions::const_assert_eq!(size_of::<Envelope>(), 19);
 
 impl Address {
-    /// The most bytes in a packed address, from this release or any later one.
+    /// The most bytes in a packed address.
     pub const MAX_PACKED_LEN: usize = size_of::<Envelope>() + DeviceAddress::MAX_LEN;
 
     /// The address of the endpoint's device.
@@ -82,9 +82,12 @@ impl Address {
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let (envelope, rest) = Envelope::read_from_prefix(bytes).ok()?;
-        // What follows the device's address is a later release's.
-        let device = rest.get(..envelope.device_len.into())?;
+        let (envelope, device) = Envelope::read_from_prefix(bytes).ok()?;
+        if device.len() != usize::from(envelope.device_len)
+            || envelope.features & !FEATURE_GRANTS != 0
+        {
+            return None;
+        }
         let (number, first_psn) = (envelope.qp_number.get(), envelope.first_psn.get());
         let sound = (number | first_psn) >> 24 == 0 && envelope.segment_size.get() >= 64;
         sound.then_some(Self {

@@ -45,9 +45,28 @@ fn missing_bytes_are_malformed() {
 
 #[test]
 fn trailing_bytes_are_malformed() {
-    let [_, others @ ..] = forms();
-    for (mut packed, unpack) in others {
+    for (mut packed, unpack) in forms() {
         packed.push(0);
         assert_eq!(unpack(&packed), Some(Invalid::Malformed.into()), "{}", hex(&packed));
     }
+}
+
+#[test]
+fn unknown_features_and_rights_are_malformed() {
+    let [address, key, ..] = forms();
+    for (mut packed, unpack) in [address, key] {
+        packed[2] |= 0x80;
+        assert_eq!(unpack(&packed), Some(Invalid::Malformed.into()), "{}", hex(&packed));
+    }
+}
+
+#[test]
+fn a_shared_memory_name_with_trailing_bytes_is_unreachable() {
+    let rig = Rig::new(backend::Shm);
+    let [mut a, mut b] = [(); 2].map(|()| rig.node(&config(|_| {})));
+    let (ab, ba) = (a.create_endpoint().unwrap(), b.create_endpoint().unwrap());
+    let packed = b.address(ba).unwrap().to_bytes();
+    let longer = bytes(&format!("{} 16 {} 00", hex(&packed[..18]), hex(&packed[19..])));
+    let error = a.connect(ab, &Address::from_bytes(&longer).unwrap()).unwrap_err();
+    assert_eq!(error.kind(), rclink::SetupErrorKind::Unreachable);
 }

@@ -52,7 +52,6 @@ struct RouteHead {
 const ADDRESS_FORMAT: Format = Format::new(b'W', 2);
 const KEY_FORMAT: Format = Format::new(b'R', 1);
 
-// Programs size their receives by these limits, so they never grow.
 static_assertions::const_assert!(
     size_of::<Head>() + MAX_DEVICES * (size_of::<RouteHead>() + Address::MAX_PACKED_LEN)
         <= WorkerAddress::MAX_PACKED_LEN
@@ -63,7 +62,7 @@ static_assertions::const_assert!(
 );
 
 impl WorkerAddress {
-    /// The most bytes in a packed address, from this release or any later one.
+    /// The most bytes in a packed address.
     pub const MAX_PACKED_LEN: usize = 320;
 
     /// Packs the address, to be sent to the other side by any means.
@@ -140,7 +139,7 @@ impl From<RemoteKey> for OtherKeys {
 }
 
 impl RegionKey {
-    /// The most bytes in a packed key, from this release or any later one.
+    /// The most bytes in a packed key.
     pub const MAX_PACKED_LEN: usize = 160;
 
     /// The size of the region in bytes.

@@ -128,8 +128,12 @@ impl<K: Copy + Eq> Index<K> {
         {
             slab.links_mut(previous)[RING].next = ring.next;
             slab.links_mut(next)[RING].previous = ring.previous;
-            slab.links_mut(next)[CHAIN] = slab.links(id)[CHAIN];
-            self.replace_first(slab, id, Some(next));
+            // Only the first item of a queue has a current link to the next queue.
+            let chain = slab.links(id)[CHAIN];
+            if self.first(slab, chain.previous) == Some(id) {
+                slab.links_mut(next)[CHAIN] = chain;
+                self.replace_first(slab, id, Some(next));
+            }
         }
     }
 
