@@ -46,7 +46,6 @@ mod memory;
 mod ops;
 pub mod proto;
 mod rc;
-pub mod settings;
 #[cfg(target_has_atomic = "8")]
 mod shared;
 mod slot;
@@ -62,6 +61,7 @@ mod worker;
 
 pub use config::{
     Config, FenceMode, FlushMode, LogLevel, Mtu, RendezvousScheme, Threshold, WorkerConfig,
+    settings,
 };
 pub use device::Descriptor;
 pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};

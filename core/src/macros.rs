@@ -1,4 +1,4 @@
-//! The private shims over `log`, `defmt` and `bitflags`, and the macro behind the typed integers.
+//! The private shims over `log`, `defmt` and `bitflags`, and the macros that define plain types.
 
 /// Logs at a [`LogLevel`](crate::LogLevel) through whichever of `log` and `defmt` is enabled.
 /// Arguments implement both `Display` and `defmt::Format`.
@@ -6,8 +6,12 @@ macro_rules! log {
     ($level:expr, $format:literal $(, $argument:expr)* $(,)?) => {{
         let level: $crate::LogLevel = $level;
         #[cfg(feature = "log")]
-        if let Some(level) = level.to_log() {
-            ::log::log!(target: "rclink", level, $format $(, $argument)*);
+        match level {
+            $crate::LogLevel::Off => {}
+            $crate::LogLevel::Error => ::log::error!(target: "rclink", $format $(, $argument)*),
+            $crate::LogLevel::Warn => ::log::warn!(target: "rclink", $format $(, $argument)*),
+            $crate::LogLevel::Info => ::log::info!(target: "rclink", $format $(, $argument)*),
+            $crate::LogLevel::Debug => ::log::debug!(target: "rclink", $format $(, $argument)*),
         }
         #[cfg(feature = "defmt")]
         match level {
@@ -57,6 +61,34 @@ macro_rules! name {
             /// The integer.
             pub const fn get(self) -> $int {
                 self.0
+            }
+        }
+    };
+}
+
+/// Defines a struct whose fields each state a default, with a `const fn new` that gives those.
+macro_rules! with_defaults {
+    ($(#[$meta:meta])* pub struct $name:ident {
+        $($(#[$doc:meta])* pub $field:ident: $type:ty = $default:expr,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl $name {
+            /// The defaults.
+            pub const fn new() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self::new()
             }
         }
     };

@@ -46,12 +46,8 @@ impl Config {
         within("rx_max_batch", self.rx_max_batch.into(), 1, 1024)?;
         within("fc_window", self.fc_window.into(), 1, i16::MAX as u64)?;
         within("fc_soft_percent", self.fc_soft_percent.into(), 2, 99)?;
-        within(
-            "fc_hard_percent",
-            self.fc_hard_percent.into(),
-            1,
-            (self.fc_soft_percent - 1).into(),
-        )?;
+        let below_soft = u64::from(self.fc_soft_percent) - 1;
+        within("fc_hard_percent", self.fc_hard_percent.into(), 1, below_soft)?;
         within("max_requests", self.worker.max_requests.into(), 2, u64::MAX)?;
         within("unexpected_messages", self.worker.unexpected_messages.into(), 1, u64::MAX)?;
         within("protocol_tables", self.worker.protocol_tables.into(), 1, u64::MAX)?;

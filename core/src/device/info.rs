@@ -84,55 +84,32 @@ impl DeviceInfo {
     }
 }
 
-/// Estimates of what a device costs, from which protocols are chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct Performance {
-    /// The one-way time of an empty message, in nanoseconds.
-    pub latency_ns: u32,
-    /// The CPU time to post or to receive one work request, in nanoseconds.
-    pub overhead_ns: u32,
-    /// The rate of a long stream of messages, in megabytes (10^6) a second.
-    pub bandwidth_mb_s: u32,
-    /// The rate at which the CPU copies into or out of the device's buffers.
-    pub copy_mb_s: u32,
-    /// The rate of a long read or write.
-    pub rma_mb_s: u32,
-    /// The further CPU time for each read or write, such as a system call, in nanoseconds.
-    pub rma_overhead_ns: u32,
-    /// The rate of a long read or write of memory that the device itself allocated. That has no
-    /// further overhead.
-    pub own_memory_mb_s: u32,
-    /// Whether a read or a write is a copy by the CPU that posts it.
-    pub cpu_copies: bool,
-    /// The time to register and deregister a small range, in nanoseconds.
-    pub registration_ns: u32,
-    /// The further time for each KiB registered, in nanoseconds.
-    pub registration_ns_per_kib: u32,
-}
-
-impl Performance {
-    /// Figures typical of a 100 Gb/s NIC.
-    pub const fn new() -> Self {
-        Self {
-            latency_ns: 800,
-            overhead_ns: 75,
-            bandwidth_mb_s: 11_500,
-            copy_mb_s: 10_000,
-            rma_mb_s: 11_500,
-            rma_overhead_ns: 0,
-            own_memory_mb_s: 11_500,
-            cpu_copies: false,
-            registration_ns: 16_000,
-            registration_ns_per_kib: 60,
-        }
-    }
-}
-
-impl Default for Performance {
-    fn default() -> Self {
-        Self::new()
+with_defaults! {
+    /// Estimates of what a device costs, from which protocols are chosen. The defaults are typical
+    /// of a 100 Gb/s NIC.
+    #[derive(Copy)]
+    pub struct Performance {
+        /// The one-way time of an empty message, in nanoseconds.
+        pub latency_ns: u32 = 800,
+        /// The CPU time to post or to receive one work request, in nanoseconds.
+        pub overhead_ns: u32 = 75,
+        /// The rate of a long stream of messages, in megabytes (10^6) a second.
+        pub bandwidth_mb_s: u32 = 11_500,
+        /// The rate at which the CPU copies into or out of the device's buffers.
+        pub copy_mb_s: u32 = 10_000,
+        /// The rate of a long read or write.
+        pub rma_mb_s: u32 = 11_500,
+        /// The further CPU time for each read or write, such as a system call, in nanoseconds.
+        pub rma_overhead_ns: u32 = 0,
+        /// The rate of a long read or write of memory that the device itself allocated. That has no
+        /// further overhead.
+        pub own_memory_mb_s: u32 = 11_500,
+        /// Whether a read or a write is a copy by the CPU that posts it.
+        pub cpu_copies: bool = false,
+        /// The time to register and deregister a small range, in nanoseconds.
+        pub registration_ns: u32 = 16_000,
+        /// The further time for each KiB registered, in nanoseconds.
+        pub registration_ns_per_kib: u32 = 60,
     }
 }
 

@@ -3,9 +3,10 @@ use core::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::settings::{all, find, refused_by};
 use super::*;
+use crate::SetupError;
 use crate::testing::seeded;
-use crate::{FenceMode, FlushMode, LogLevel, Mtu, RendezvousScheme, Threshold};
 
 fn with(name: &str, text: &str) -> Option<Config> {
     let mut config = Config::new();

@@ -36,25 +36,46 @@ const TIMES: Scale = Scale(&[
 
 const HUNDREDTHS: Scale = Scale(&[("%", 1), ("", 100)]);
 
-fn integer<T: TryFrom<u64>>(text: &str, scale: &Scale, range: &RangeInclusive<u64>) -> Option<T> {
-    let value = u64::try_from(hexadecimal(text).or_else(|| scale.parse(text))?).ok()?;
-    T::try_from(value).ok().filter(|_| range.contains(&value))
+fn integer(text: &str, scale: &Scale) -> Option<u64> {
+    hexadecimal(text).or_else(|| scale.parse(text))?.try_into().ok()
 }
 
-/// A whole number.
-pub(super) struct Count(pub RangeInclusive<u64>);
+/// An integer within a range.
+pub(super) enum Number {
+    Count(RangeInclusive<u64>),
+    /// A number of bytes.
+    Size(RangeInclusive<u64>),
+    /// A percentage, spelt as a fraction.
+    Fraction(RangeInclusive<u64>),
+}
 
-impl<T: TryFrom<u64> + Into<u64>> Unit<T> for Count {
+impl<T: TryFrom<u64> + Into<u64>> Unit<T> for Number {
     fn parse(&self, text: &str) -> Option<T> {
-        integer(text, &COUNTS, &self.0)
+        let (value, range) = match self {
+            Self::Count(range) => (integer(text, &COUNTS)?, range),
+            Self::Size(range) => (integer(text, &SIZES)?, range),
+            Self::Fraction(range) => (HUNDREDTHS.parse(text)?.try_into().ok()?, range),
+        };
+        T::try_from(value).ok().filter(|_| range.contains(&value))
     }
 
     fn print(&self, value: T, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", value.into())
+        let value = value.into();
+        match self {
+            Self::Count(_) => write!(f, "{value}"),
+            Self::Size(_) => SIZES.print(value.into(), f),
+            Self::Fraction(_) => write!(f, "{}.{:02}", value / 100, value % 100),
+        }
     }
 
     fn describe(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "a whole number from {} to {}", self.0.start(), self.0.end())
+        let (kind, range, remark) = match self {
+            Self::Count(range) => ("whole number", range, ""),
+            Self::Size(range) => ("size", range, ""),
+            Self::Fraction(range) => ("fraction", range, ", in hundredths"),
+        };
+        let spelt = |value: u64| fmt::from_fn(move |f| self.print(value, f));
+        write!(f, "a {kind} from {} to {}{remark}", spelt(*range.start()), spelt(*range.end()))
     }
 }
 
@@ -73,27 +94,6 @@ impl<T: TryFrom<u128> + Into<u64>> Unit<T> for Bits {
 
     fn describe(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "a hexadecimal number from 0x0 to {:#x}", u64::MAX >> (64 - 8 * size_of::<T>()))
-    }
-}
-
-/// A number of bytes.
-pub(super) struct Size(pub RangeInclusive<u64>);
-
-impl<T: TryFrom<u64> + Into<u64>> Unit<T> for Size {
-    fn parse(&self, text: &str) -> Option<T> {
-        integer(text, &SIZES, &self.0)
-    }
-
-    fn print(&self, value: T, f: &mut Formatter<'_>) -> fmt::Result {
-        SIZES.print(value.into().into(), f)
-    }
-
-    fn describe(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let size = |bytes: &u64| {
-            let bytes = u128::from(*bytes);
-            fmt::from_fn(move |f| SIZES.print(bytes, f))
-        };
-        write!(f, "a size from {} to {}", size(self.0.start()), size(self.0.end()))
     }
 }
 
@@ -118,24 +118,6 @@ impl Unit<Duration> for Time {
         }
         f.write_str(", of at least ")?;
         self.print(self.0, f)
-    }
-}
-
-/// A percentage, spelt as a fraction.
-pub(super) struct Fraction(pub RangeInclusive<u64>);
-
-impl Unit<u8> for Fraction {
-    fn parse(&self, text: &str) -> Option<u8> {
-        let percent = u8::try_from(HUNDREDTHS.parse(text)?).ok()?;
-        self.0.contains(&percent.into()).then_some(percent)
-    }
-
-    fn print(&self, percent: u8, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:02}", percent / 100, percent % 100)
-    }
-
-    fn describe(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "a fraction from 0.{:02} to 0.{:02}, in hundredths", self.0.start(), self.0.end())
     }
 }
 
@@ -215,7 +197,7 @@ impl Unit<Threshold> for Crossover {
         match text {
             _ if is_one_of(text, &["auto"]) => Some(Threshold::Auto),
             _ if is_one_of(text, &["inf", "never"]) => Some(Threshold::Never),
-            _ => integer(text, &SIZES, &(0..=u64::MAX)).map(Threshold::From),
+            _ => integer(text, &SIZES).map(Threshold::From),
         }
     }
 

@@ -17,30 +17,25 @@
 //! # Ok::<(), settings::BadValue>(())
 //! ```
 
-mod number;
-mod table;
-#[cfg(test)]
-mod tests;
-mod units;
-
 use core::fmt::{self, Display, Formatter};
 
+use super::fields::SETTINGS;
 use crate::{Config, SetupError};
 
 /// One field of a [`Config`], with its name and its units.
 #[doc(alias = "ucs_config_field_t")]
 pub struct Setting {
-    name: &'static str,
-    field: &'static str,
-    meaning: &'static str,
-    describe: fn(&mut Formatter<'_>) -> fmt::Result,
-    parse: fn(&mut Config, &str) -> Option<()>,
-    print: fn(&Config, &mut Formatter<'_>) -> fmt::Result,
+    pub(super) name: &'static str,
+    pub(super) field: &'static str,
+    pub(super) meaning: &'static str,
+    pub(super) describe: fn(&mut Formatter<'_>) -> fmt::Result,
+    pub(super) parse: fn(&mut Config, &str) -> Option<()>,
+    pub(super) print: fn(&Config, &mut Formatter<'_>) -> fmt::Result,
 }
 
 /// Every setting, in the order of [`Config`]'s fields.
 pub fn all() -> impl ExactSizeIterator<Item = &'static Setting> + Clone {
-    table::SETTINGS.iter()
+    SETTINGS.iter()
 }
 
 /// The setting with this name, in any letter case.
@@ -65,8 +60,8 @@ impl Setting {
     }
 
     /// What it does, in a line.
-    pub const fn meaning(&self) -> &'static str {
-        self.meaning
+    pub fn meaning(&self) -> &'static str {
+        self.meaning.trim_start().trim_end_matches('.')
     }
 
     /// The values that it takes, such as "a size from 64 to 16M".
