@@ -93,3 +93,31 @@ macro_rules! with_defaults {
         }
     };
 }
+
+/// Defines an error enum whose variants are `Variant => "message"`. It prints the message, which may
+/// name the variant's field, and its documentation quotes it.
+macro_rules! errors {
+    ($(#[$meta:meta])* pub enum $name:ident {$(
+        $(#[$doc:meta])*
+        $variant:ident $(($value:ident: $type:ty))?
+        $({ #[$field_doc:meta] $field:ident: $field_type:ty, })? => $message:literal,
+    )*}) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[non_exhaustive]
+        pub enum $name {$(
+            $(#[$doc])*
+            #[doc = concat!("\n It prints as \"", $message, "\".")]
+            $variant $(($type))? $({ #[$field_doc] $field: $field_type })?,
+        )*}
+
+        impl ::core::fmt::Display for $name {
+            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                match self {
+                    $(Self::$variant $(($value))? $({ $field })? => write!(f, $message),)*
+                }
+            }
+        }
+    };
+}
