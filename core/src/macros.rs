@@ -121,3 +121,24 @@ macro_rules! errors {
         }
     };
 }
+
+/// Defines a struct of public fields, with a `new` by which other crates build it from them.
+macro_rules! record {
+    ($(#[$meta:meta])* pub struct $name:ident $(<$life:lifetime>)? {
+        $($(#[$doc:meta])* pub $field:ident: $type:ty,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug)]
+        #[non_exhaustive]
+        pub struct $name $(<$life>)? {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl $(<$life>)? $name $(<$life>)? {
+            /// Builds it from its fields.
+            pub const fn new($($field: $type),*) -> Self {
+                Self { $($field),* }
+            }
+        }
+    };
+}

@@ -145,56 +145,39 @@ impl Queues {
     }
 }
 
-/// The peer of a QP, and the limits that both sides have settled on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct Path {
-    /// The peer's device.
-    pub device: DeviceAddress,
-    /// The peer's QP.
-    pub qp: QpIdentity,
-    /// The MTU.
-    pub mtu: Mtu,
-    /// The reads and atomics on the wire, in each direction.
-    pub read_depth: u8,
-}
-
-impl Path {
-    /// Builds it from its fields.
-    pub const fn new(device: DeviceAddress, qp: QpIdentity, mtu: Mtu, read_depth: u8) -> Self {
-        Self { device, qp, mtu, read_depth }
+record! {
+    /// The peer of a QP, and the limits that both sides have settled on.
+    #[derive(PartialEq, Eq)]
+    #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+    pub struct Path {
+        /// The peer's device.
+        pub device: DeviceAddress,
+        /// The peer's QP.
+        pub qp: QpIdentity,
+        /// The MTU.
+        pub mtu: Mtu,
+        /// The reads and atomics on the wire, in each direction.
+        pub read_depth: u8,
     }
 }
 
-/// Equal receive buffers, evenly spaced within one registration.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct ReceivePool {
-    /// The first buffer.
-    pub start: NonNull<u8>,
-    /// The bytes from one buffer to the next.
-    pub stride: usize,
-    /// The bytes in each buffer.
-    pub buffer_len: usize,
-    /// The number of buffers.
-    pub count: usize,
-    /// The local key of the registration.
-    pub key: DeviceKey,
+record! {
+    /// Equal receive buffers, evenly spaced within one registration.
+    pub struct ReceivePool {
+        /// The first buffer.
+        pub start: NonNull<u8>,
+        /// The bytes from one buffer to the next.
+        pub stride: usize,
+        /// The bytes in each buffer.
+        pub buffer_len: usize,
+        /// The number of buffers.
+        pub count: usize,
+        /// The local key of the registration.
+        pub key: DeviceKey,
+    }
 }
 
 impl ReceivePool {
-    /// Builds it from its fields.
-    pub const fn new(
-        start: NonNull<u8>,
-        stride: usize,
-        buffer_len: usize,
-        count: usize,
-        key: DeviceKey,
-    ) -> Self {
-        Self { start, stride, buffer_len, count, key }
-    }
-
     /// Where a buffer starts.
     #[inline]
     pub const fn buffer(&self, slot: ReceiveSlot) -> *mut u8 {

@@ -65,21 +65,15 @@ impl LinkKind {
     pub const SHARED_MEMORY: Self = Self(3);
 }
 
-/// What a peer needs to know of a new QP.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct QpIdentity {
-    /// Its number.
-    pub number: QpNumber,
-    /// The sequence number of the first packet that it will send.
-    pub first_psn: Psn,
-}
-
-impl QpIdentity {
-    /// Builds it from its fields.
-    pub const fn new(number: QpNumber, first_psn: Psn) -> Self {
-        Self { number, first_psn }
+record! {
+    /// What a peer needs to know of a new QP.
+    #[derive(Default, PartialEq, Eq)]
+    #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+    pub struct QpIdentity {
+        /// Its number.
+        pub number: QpNumber,
+        /// The sequence number of the first packet that it will send.
+        pub first_psn: Psn,
     }
 }
 

@@ -18,24 +18,20 @@ flags! {
     }
 }
 
-/// A scatter/gather element (SGE): a range of registered local memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Sge {
-    /// The first byte.
-    pub start: NonNull<u8>,
-    /// The number of bytes, never zero.
-    pub len: u32,
-    /// The local key of the registration.
-    pub key: DeviceKey,
+record! {
+    /// A scatter/gather element (SGE): a range of registered local memory.
+    #[derive(PartialEq, Eq)]
+    pub struct Sge {
+        /// The first byte.
+        pub start: NonNull<u8>,
+        /// The number of bytes, never zero.
+        pub len: u32,
+        /// The local key of the registration.
+        pub key: DeviceKey,
+    }
 }
 
 impl Sge {
-    /// Builds it from its fields.
-    pub const fn new(start: NonNull<u8>, len: u32, key: DeviceKey) -> Self {
-        Self { start, len, key }
-    }
-
     /// Its memory.
     #[inline]
     pub const fn bytes(&self) -> NonNull<[u8]> {
@@ -58,53 +54,34 @@ pub enum Opcode {
     Atomic(RemoteAddress, AtomicRequest),
 }
 
-/// A work request (WR) for a QP's send queue.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-#[doc(alias("WorkRequest", "ibv_send_wr"))]
-pub struct Work<'a> {
-    /// Comes back in the completion.
-    pub id: WrId,
-    /// How it is carried out.
-    pub flags: WorkFlags,
-    /// What it does.
-    pub opcode: Opcode,
-    /// Its local memory, in order.
-    #[doc(alias = "sg_list")]
-    pub spans: &'a [Sge],
-}
-
-impl<'a> Work<'a> {
-    /// Builds it from its fields.
-    pub const fn new(id: WrId, flags: WorkFlags, opcode: Opcode, spans: &'a [Sge]) -> Self {
-        Self { id, flags, opcode, spans }
+record! {
+    /// A work request (WR) for a QP's send queue.
+    #[doc(alias("WorkRequest", "ibv_send_wr"))]
+    pub struct Work<'a> {
+        /// Comes back in the completion.
+        pub id: WrId,
+        /// How it is carried out.
+        pub flags: WorkFlags,
+        /// What it does.
+        pub opcode: Opcode,
+        /// Its local memory, in order.
+        #[doc(alias = "sg_list")]
+        pub spans: &'a [Sge],
     }
 }
 
-/// A send or a write whose bytes the device takes while it is posted.
-#[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct Inline {
-    /// Comes back in the completion.
-    pub id: WrId,
-    /// How it is carried out.
-    pub flags: WorkFlags,
-    /// Where a write goes, or `None` for a send.
-    pub target: Option<RemoteAddress>,
-    /// The number of bytes, never zero.
-    pub len: usize,
-}
-
-impl Inline {
-    /// Builds it from its fields.
-    pub const fn new(
-        id: WrId,
-        flags: WorkFlags,
-        target: Option<RemoteAddress>,
-        len: usize,
-    ) -> Self {
-        Self { id, flags, target, len }
+record! {
+    /// A send or a write whose bytes the device takes while it is posted.
+    #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+    pub struct Inline {
+        /// Comes back in the completion.
+        pub id: WrId,
+        /// How it is carried out.
+        pub flags: WorkFlags,
+        /// Where a write goes, or `None` for a send.
+        pub target: Option<RemoteAddress>,
+        /// The number of bytes, never zero.
+        pub len: usize,
     }
 }
 
@@ -119,21 +96,15 @@ pub enum PostError {
     Failed(Fault),
 }
 
-/// The end of a work request, and of all earlier ones on its QP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct SendCompletion {
-    /// The work request's id.
-    pub id: WrId,
-    /// How it ended.
-    pub status: Result<(), Fault>,
-}
-
-impl SendCompletion {
-    /// Builds it from its fields.
-    pub const fn new(id: WrId, status: Result<(), Fault>) -> Self {
-        Self { id, status }
+record! {
+    /// The end of a work request, and of all earlier ones on its QP.
+    #[derive(PartialEq, Eq)]
+    #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+    pub struct SendCompletion {
+        /// The work request's id.
+        pub id: WrId,
+        /// How it ended.
+        pub status: Result<(), Fault>,
     }
 }
 

@@ -48,21 +48,15 @@ impl MemoryKeys {
     }
 }
 
-/// A place in a peer's memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct RemoteAddress {
-    /// The address in the peer's process.
-    pub address: u64,
-    /// The peer's key to it.
-    pub key: DeviceKey,
-}
-
-impl RemoteAddress {
-    /// Builds it from its fields.
-    pub const fn new(address: u64, key: DeviceKey) -> Self {
-        Self { address, key }
+record! {
+    /// A place in a peer's memory.
+    #[derive(Default, PartialEq, Eq)]
+    #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+    pub struct RemoteAddress {
+        /// The address in the peer's process.
+        pub address: u64,
+        /// The peer's key to it.
+        pub key: DeviceKey,
     }
 }
 

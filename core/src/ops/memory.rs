@@ -1,49 +1,53 @@
 //! Registering memory with a device.
 
+use super::context::with_context;
 use super::sealed::Sealed;
 use crate::{Access, Buffer, Region, SetupError};
 
-/// Makes memory usable by a device, and by peers.
-///
-/// Each registered buffer and exposed region takes one of `max_registrations`. If a heap-backed
-/// one is simply dropped, the iface releases its registration and its memory: within a
-/// keepalive period, or when the slot is needed.
-#[doc(alias = "uct_md_h")]
-pub trait MemoryOps: Sealed {
-    /// What a peer needs in order to use an exposed region.
-    type Key;
-
-    /// Allocates zeroed memory that the device serves better than any other.
+with_context! {
+    /// Makes memory usable by a device, and by peers.
     ///
-    /// # Errors
-    /// [`Unsupported`](crate::SetupErrorKind::Unsupported) if it has no such memory.
-    #[doc(alias = "uct_md_mem_alloc")]
-    fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError>;
+    /// Each registered buffer and exposed region takes one of `max_registrations`. If a heap-backed
+    /// one is simply dropped, the iface releases its registration and its memory: within a
+    /// keepalive period, or when the slot is needed.
+    #[doc(alias = "uct_md_h")]
+    pub trait MemoryOps: Sealed {
+        /// What a peer needs in order to use an exposed region.
+        type Key;
 
-    /// Registers the buffer's whole capacity for zero-copy operations, unless it already is. Peers
-    /// gain no access. A buffer remembers its last [`MAX_DEVICES`](crate::MAX_DEVICES) ifaces.
-    ///
-    /// # Errors
-    /// Names the limit that was reached.
-    #[doc(alias = "uct_md_mem_reg")]
-    fn register(&mut self, buffer: &mut Buffer) -> Result<(), SetupError>;
+        /// Allocates zeroed memory that the device serves better than any other.
+        ///
+        /// # Errors
+        /// [`Unsupported`](crate::SetupErrorKind::Unsupported) if it has no such memory.
+        #[doc(alias = "uct_md_mem_alloc")]
+        fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError>;
 
-    /// Undoes [`register`](Self::register).
-    ///
-    /// # Errors
-    /// If the buffer is not registered here, or has been split since.
-    #[doc(alias = "uct_md_mem_dereg")]
-    fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError>;
+        /// Registers the buffer's whole capacity for zero-copy operations, unless it already is.
+        /// Peers gain no access. A buffer remembers its last [`MAX_DEVICES`](crate::MAX_DEVICES)
+        /// ifaces.
+        ///
+        /// # Errors
+        /// Names the limit that was reached.
+        #[doc(alias = "uct_md_mem_reg")]
+        fn register(&mut self, buffer: &mut Buffer) -> Result<(), SetupError>;
 
-    /// Grants `access` to every peer of this iface that has the returned key.
-    ///
-    /// # Errors
-    /// If the region is empty or already exposed here, or a limit was reached.
-    fn expose(&mut self, region: &mut Region, access: Access) -> Result<Self::Key, SetupError>;
+        /// Undoes [`register`](Self::register).
+        ///
+        /// # Errors
+        /// If the buffer is not registered here, or has been split since.
+        #[doc(alias = "uct_md_mem_dereg")]
+        fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError>;
 
-    /// Ends all access through this iface. A peer that still uses its key loses its connection.
-    ///
-    /// # Errors
-    /// If the region is not exposed here.
-    fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError>;
+        /// Grants `access` to every peer of this iface that has the returned key.
+        ///
+        /// # Errors
+        /// If the region is empty or already exposed here, or a limit was reached.
+        fn expose(&mut self, region: &mut Region, access: Access) -> Result<Self::Key, SetupError>;
+
+        /// Ends all access through this iface. A peer that still uses its key loses its connection.
+        ///
+        /// # Errors
+        /// If the region is not exposed here.
+        fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError>;
+    }
 }
