@@ -22,11 +22,6 @@ impl<T> Shared<T> {
         action(&mut self.0.lock())
     }
 
-    /// Runs `action` if no other thread holds the lock.
-    pub fn try_with<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
-        self.0.try_lock().map(|mut value| action(&mut value))
-    }
-
     /// Unwraps the value.
     pub fn into_inner(self) -> T {
         self.0.into_inner()
@@ -37,6 +32,6 @@ impl<I: IfaceOps> Shared<I> {
     /// [`IfaceOps::progress`], unless another thread holds the lock: pollers should not queue up
     /// behind one another.
     pub fn progress(&self, handler: &mut impl Handler<I>) -> usize {
-        self.try_with(|iface| iface.progress(handler)).unwrap_or(0)
+        self.0.try_lock().map_or(0, |mut iface| iface.progress(handler))
     }
 }

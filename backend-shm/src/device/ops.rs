@@ -39,7 +39,6 @@ unsafe impl DeviceOps for Shm {
             | DeviceFeatures::EMPTY_WRITE
             | DeviceFeatures::RECEIVES_IN_PLACE
             | DeviceFeatures::COMPLETES_ON_POST
-            | DeviceFeatures::IRREVOCABLE_WRITES
             | DeviceFeatures::CPU_ATOMICS;
         info.atomics32 = AtomicKinds::all();
         info.atomics64 = AtomicKinds::all();

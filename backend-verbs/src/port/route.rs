@@ -1,6 +1,6 @@
 //! A port's own address, and the way from it to a peer's.
 
-use rclink::device::{DeviceAddress, RdmaAddress, RdmaLink, RoceVersion};
+use rclink::device::{DeviceAddress, LinkKind, RdmaAddress, RdmaLink, RoceVersion};
 use rclink::{Config, SetupError, SetupErrorKind};
 
 use super::gid::GidEntry;
@@ -81,7 +81,7 @@ impl Route {
             SetupError::new(SetupErrorKind::Unreachable, "finding a path to the peer", remedy)
         };
         let peer = RdmaAddress::unpack(peer)
-            .or_else(|_| RdmaAddress::unpack_ucx(peer))
+            .or_else(|_| RdmaAddress::unpack_as(LinkKind::UCX, peer))
             .map_err(|_| unreachable("its address is not that of an InfiniBand or RoCE port"))?;
         if !self.address.reaches(&peer) {
             return Err(unreachable(

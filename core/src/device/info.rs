@@ -30,11 +30,9 @@ flags! {
         /// It must not be given [`WorkFlags::FENCE`](super::WorkFlags::FENCE), so the iface holds
         /// a fenced operation back itself.
         const NO_FENCE = 1 << 9;
-        /// A peer that is stopped in the middle of a write keeps `deregister` from succeeding.
-        const IRREVOCABLE_WRITES = 1 << 10;
         /// It has [`try_send`](super::DeviceOps::try_send), and it pushes back by itself when the
         /// receiver falls behind, so the iface keeps no flow-control window.
-        const COMPLETES_ON_POST = 1 << 11;
+        const COMPLETES_ON_POST = 1 << 10;
     }
 }
 

@@ -41,10 +41,10 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 /// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
 /// queue.
 ///
-/// The WR on a QP reaches the peer once and in order, and completes in order. A later write or send
-/// may take effect before an earlier read or atomic does, unless it has [`WorkFlags::FENCE`]. Work
-/// that succeeds completes only if [`WorkFlags::SIGNALED`]. The first failure puts the QP in its
-/// error state, and all later work completes as [`Fault::Flushed`](crate::Fault::Flushed).
+/// A QP's work requests (WRs) reach the peer once and in order, and complete in order. A later write
+/// or send may take effect before an earlier read or atomic, unless it has [`WorkFlags::FENCE`]. A
+/// WR that succeeds completes only if [`WorkFlags::SIGNALED`]. The first failure puts the QP in its
+/// error state, and all later WRs complete as [`Fault::Flushed`](crate::Fault::Flushed).
 ///
 /// No method blocks, and none that posts or polls allocates.
 ///
@@ -57,7 +57,7 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 ///   the QP, with any status, or once `destroy_qp` succeeds. It reports only ids that were posted
 ///   since `open`.
 /// - Neither it nor a peer touches a registration's memory once `deregister` or `close` succeeds,
-///   even if work that names it is unfinished.
+///   even if a work request that names it is unfinished.
 /// - An [`Arrival`]'s bytes are readable and unchanging: until the buffer is posted again or, with
 ///   [`DeviceFeatures::RECEIVES_IN_PLACE`], until the next `poll_receive`, `arm`, `destroy_qp` or
 ///   `close`. Each posted buffer is reported at most once, and a `slot` is one that has a QP.
@@ -104,7 +104,7 @@ pub unsafe trait DeviceOps: Send {
     /// Ends all access to the memory registered in `slot`.
     ///
     /// # Errors
-    /// If the device or a peer may still touch it.
+    /// If the device or a peer may still touch it, as one that is stopped in a write may.
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError>;
 
     /// Allocates zeroed memory that this device serves better than any other.
@@ -152,7 +152,7 @@ pub unsafe trait DeviceOps: Send {
     /// Destroys a QP. Its completions may still be reported afterwards.
     ///
     /// # Errors
-    /// If the device may still touch the SGEs of its work.
+    /// If the device may still touch the SGEs of its work requests.
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError>;
 
     /// Posts a send or a write of at most `max_inline` bytes, which `fill` writes into a slice of
@@ -163,7 +163,7 @@ pub unsafe trait DeviceOps: Send {
     fn post_inline(
         &mut self,
         _slot: QpSlot,
-        _work: Inline,
+        _wr: Inline,
         _fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
         Err(PostError::Failed(crate::Fault::LocalOperation))
@@ -191,7 +191,7 @@ pub unsafe trait DeviceOps: Send {
     ///
     /// # Errors
     /// After [`PostError::Full`] nothing has been posted. After [`PostError::Failed`] some may
-    /// have been, but its SGEs will not be touched: a device that cannot take work back returns
+    /// have been, but its SGEs will not be touched: a device that cannot take WRs back returns
     /// `Ok`, and reports [`DeviceEvent::QpFailed`].
     ///
     /// # Safety

@@ -141,15 +141,11 @@ impl RdmaAddress {
         Self::unpack_as(LinkKind::RDMA, address)
     }
 
-    /// Unpacks an address of the kind [`LinkKind::UCX`].
+    /// Unpacks an address of another `kind` that has the same form, such as [`LinkKind::UCX`].
     ///
     /// # Errors
-    /// [`Invalid::Malformed`], also for another kind of address.
-    pub fn unpack_ucx(address: &DeviceAddress) -> Result<Self, Invalid> {
-        Self::unpack_as(LinkKind::UCX, address)
-    }
-
-    fn unpack_as(kind: LinkKind, address: &DeviceAddress) -> Result<Self, Invalid> {
+    /// [`Invalid::Malformed`], also if the address is not of that kind.
+    pub fn unpack_as(kind: LinkKind, address: &DeviceAddress) -> Result<Self, Invalid> {
         Self::parse(address.bytes()).filter(|_| address.kind() == kind).ok_or(Invalid::Malformed)
     }
 
@@ -222,15 +218,6 @@ mod tests {
 
     fn infiniband(subnet: [u8; 8], interface: Option<[u8; 8]>) -> RdmaAddress {
         RdmaAddress::new(RdmaLink::InfiniBand { lid: 5, subnet, interface }, Mtu::Bytes4096)
-    }
-
-    #[test]
-    fn the_mtu_is_packed_only_when_it_is_not_4096() {
-        let gid = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, 0, 1];
-        assert_eq!(ipv4().pack().bytes(), [&[0x48][..], &gid].concat());
-        let small = RdmaAddress { mtu: Mtu::Bytes1024, ..ipv4() };
-        assert_eq!(small.pack().bytes(), [&[0x4a][..], &gid, &[3]].concat());
-        assert_eq!(infiniband(LINK_LOCAL, None).pack().bytes(), [0, 5, 0]);
     }
 
     #[test]

@@ -93,7 +93,7 @@ impl Inbox {
         HEAD_LEN + body - self.filled
     }
 
-    /// Returns the step of the frame that `byte` completes. A stranger is found out at its first
+    /// Returns the step of the frame that `byte` completes. Another protocol is detected at its first
     /// wrong byte, and nothing may be pushed after that.
     pub fn push(&mut self, byte: u8) -> Result<Option<Step>, ConnectError> {
         match self.filled {

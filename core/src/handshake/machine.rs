@@ -11,7 +11,7 @@ use crate::{Error, Instant, Invalid, SetupErrorKind};
 /// How soon an owner that said "try again" is asked again.
 const RETRY: Duration = Duration::from_millis(1);
 /// The least time that a server has to send its last frame.
-const LAST_WORD: Duration = Duration::from_secs(1);
+const LAST_FRAME_TIME: Duration = Duration::from_secs(1);
 
 /// One side of a handshake. The [module](super) shows its use.
 ///
@@ -120,7 +120,7 @@ impl Handshake {
             }
             match self.inbox.push(byte) {
                 Ok(None) => {}
-                Ok(Some(step)) => self.hear(step),
+                Ok(Some(step)) => self.on_frame(step),
                 Err(error) => self.refuse(error, ""),
             }
         }
@@ -298,7 +298,7 @@ impl Handshake {
         self.inbox.holds(Step::Refuse)
     }
 
-    fn hear(&mut self, step: Step) {
+    fn on_frame(&mut self, step: Step) {
         self.state = match (self.state, step) {
             (State::AwaitingRequest, Step::Request) => State::Requested,
             (State::AwaitingAnswer, Step::Accept) => State::Answered,
@@ -336,10 +336,10 @@ impl Handshake {
                 self.outbox.push(Step::Notify, 0, "");
                 // The client has done its part, however late this side looks.
                 self.state = State::Echoing;
-                self.deadline = self.deadline.max(now + LAST_WORD);
+                self.deadline = self.deadline.max(now + LAST_FRAME_TIME);
             }
             State::Echoed | State::Echoing if !self.has_output() => {
-                // An end that has already been closed from afar may still have messages.
+                // An end that has already been closed by the peer may still have messages.
                 let handle = self.handle(owner)?;
                 if let Err(stale @ Error::Invalid(Invalid::StaleHandle)) = owner.end_status(handle)
                 {

@@ -1,28 +1,6 @@
-//! Atomic operations: what they are, and how a CPU carries them out.
+//! Atomic operations: what they are, and what they make of a word.
 
-/// An integer that atomic operations work on: `u32` or `u64`.
-pub trait Word: sealed::Word {}
-
-impl Word for u32 {}
-impl Word for u64 {}
-
-pub(crate) mod sealed {
-    pub trait Word: Copy + Into<u64> + Send + 'static {
-        fn truncate(value: u64) -> Self;
-    }
-
-    impl Word for u32 {
-        fn truncate(value: u64) -> Self {
-            value as u32
-        }
-    }
-
-    impl Word for u64 {
-        fn truncate(value: u64) -> Self {
-            value
-        }
-    }
-}
+use super::Word;
 
 /// An atomic operation with its operands. The word's type gives the width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

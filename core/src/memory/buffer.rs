@@ -93,14 +93,9 @@ impl Buffer {
     /// [`Invalid::OutOfBounds`] beyond the capacity.
     pub fn split_off(&mut self, at: usize) -> Result<Self, Error> {
         let capacity = self.capacity.checked_sub(at).ok_or(Invalid::OutOfBounds)?;
-        let rest = Self {
-            // SAFETY: `at` is within the capacity.
-            start: unsafe { self.start.add(at) },
-            len: self.len.saturating_sub(at),
-            capacity,
-            lease: self.lease.clone(),
-            registrations: self.registrations,
-        };
+        // SAFETY: the range is within the capacity, and this buffer gives it up below.
+        let mut rest = unsafe { self.view(at, capacity) };
+        rest.len = self.len.saturating_sub(at);
         self.len = self.len.min(at);
         self.capacity = at;
         Ok(rest)
@@ -180,4 +175,17 @@ impl defmt::Format for Buffer {
     fn format(&self, f: defmt::Formatter<'_>) {
         defmt::write!(f, "Buffer({} of {} bytes)", self.len, self.capacity);
     }
+}
+
+/// What the device knows of the local memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// Nothing, so a zero-copy protocol pays to register it.
+    Unregistered,
+    /// It is registered.
+    Registered,
+    /// It is registered, and the device allocated it.
+    Device,
 }

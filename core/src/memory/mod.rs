@@ -12,7 +12,6 @@ mod buffer;
 mod copy;
 mod gather;
 mod key;
-mod kind;
 #[allow(unsafe_code)]
 mod lease;
 #[allow(unsafe_code)]
@@ -21,16 +20,16 @@ mod region;
 mod word;
 
 pub use arena::{Arena, Storage, Table};
-pub use atomic::{Atomic, AtomicKinds, AtomicMode, AtomicRequest, Word};
-pub use buffer::Buffer;
+pub use atomic::{Atomic, AtomicKinds, AtomicMode, AtomicRequest};
+pub use buffer::{Buffer, MemoryKind};
 pub(crate) use copy::{concatenate, copy_message};
 pub use copy::{read_shared, write_shared};
 pub use gather::{Buffers, Gather, MAX_GATHER};
 pub use key::{Access, DeviceKey, MemoryKeys, RemoteAddress, RemoteKey};
-pub use kind::MemoryKind;
 pub(crate) use lease::DeviceRef;
 pub use lease::{Lease, Ledger};
 pub use region::Region;
+pub use word::Word;
 
 /// The most ifaces that one buffer or region can be registered with.
 pub const MAX_DEVICES: usize = 4;

@@ -3,7 +3,6 @@
 use core::ptr::NonNull;
 use core::sync::atomic::{Ordering, fence};
 
-use super::word::{word32, word64};
 use super::{
     Atomic, AtomicMode, AtomicRequest, Buffer, MAX_DEVICES, Word, read_shared, write_shared,
 };
@@ -98,13 +97,7 @@ impl Region {
     pub fn load<W: Word>(&self, offset: usize) -> Result<W, Error> {
         let word = self.locate_word::<W>(offset)?;
         // SAFETY: the word is in bounds and aligned.
-        Ok(W::truncate(unsafe {
-            if size_of::<W>() == 4 {
-                word32::load(word.cast()).into()
-            } else {
-                word64::load(word.cast())
-            }
-        }))
+        Ok(unsafe { W::load(word.cast()) })
     }
 
     /// Stores the word at `offset`, with release ordering.
@@ -115,13 +108,7 @@ impl Region {
     pub fn store<W: Word>(&mut self, offset: usize, value: W) -> Result<(), Error> {
         let word = self.locate_word::<W>(offset)?;
         // SAFETY: the word is in bounds and aligned.
-        unsafe {
-            if size_of::<W>() == 4 {
-                word32::store(word.cast(), value.into() as u32);
-            } else {
-                word64::store(word.cast(), value.into());
-            }
-        }
+        unsafe { W::store(word.cast(), value) };
         Ok(())
     }
 

@@ -1,8 +1,14 @@
 //! How a CPU accesses a word that others may be using.
 
 use core::ptr::NonNull;
+#[cfg(target_has_atomic = "32")]
+use core::sync::atomic::{self, Ordering};
 
+use self::sealed::Word as _;
 use super::AtomicRequest;
+
+/// An integer that atomic operations work on: `u32` or `u64`.
+pub trait Word: sealed::Word {}
 
 impl AtomicRequest {
     /// Performs the operation on `target` with the CPU, and returns the old value.
@@ -18,63 +24,73 @@ impl AtomicRequest {
         // SAFETY: the caller's promise, at the width that each arm takes.
         unsafe {
             match self.width() {
-                4 => word32::update(target.cast(), |old| self.apply(old.into()) as u32).into(),
-                _ => word64::update(target.cast(), |old| self.apply(old)),
+                4 => u32::update(target.cast(), |old| self.apply(old.into()) as u32).into(),
+                _ => u64::update(target.cast(), |old| self.apply(old)),
             }
         }
     }
 }
 
-/// Defines the accesses to a word that others may be using. Each needs a valid, aligned pointer.
-macro_rules! shared_word {
-    ($module:ident, $word:ty, $atomic:ident, $bits:literal) => {
-        #[cfg(target_has_atomic = $bits)]
-        pub(crate) mod $module {
-            use core::ptr::NonNull;
-            use core::sync::atomic::{Ordering, $atomic};
+mod sealed {
+    use core::ptr::NonNull;
 
-            pub unsafe fn load(word: NonNull<$word>) -> $word {
-                // SAFETY: the caller's promise.
-                unsafe { $atomic::from_ptr(word.as_ptr()) }.load(Ordering::Acquire)
-            }
+    /// Each access needs a valid, aligned pointer. The provided methods are for a CPU that has no
+    /// atomic instructions of the word's width.
+    pub trait Word: Copy + Into<u64> + Send + 'static {
+        fn truncate(value: u64) -> Self;
 
-            pub unsafe fn store(word: NonNull<$word>, value: $word) {
-                // SAFETY: the caller's promise.
-                unsafe { $atomic::from_ptr(word.as_ptr()) }.store(value, Ordering::Release);
-            }
-
-            pub unsafe fn update(word: NonNull<$word>, new: impl Fn($word) -> $word) -> $word {
-                // SAFETY: the caller's promise.
-                let word = unsafe { $atomic::from_ptr(word.as_ptr()) };
-                word.update(Ordering::AcqRel, Ordering::Acquire, new)
-            }
+        unsafe fn load(word: NonNull<Self>) -> Self {
+            // SAFETY: the caller's promise.
+            unsafe { word.read_volatile() }
         }
 
-        #[cfg(not(target_has_atomic = $bits))]
-        pub(crate) mod $module {
-            use core::ptr::NonNull;
+        unsafe fn store(word: NonNull<Self>, value: Self) {
+            // SAFETY: the caller's promise.
+            unsafe { word.write_volatile(value) }
+        }
 
-            pub unsafe fn load(word: NonNull<$word>) -> $word {
-                // SAFETY: the caller's promise.
-                unsafe { word.read_volatile() }
+        unsafe fn update(word: NonNull<Self>, new: impl Fn(Self) -> Self) -> Self {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let old = Self::load(word);
+                Self::store(word, new(old));
+                old
+            }
+        }
+    }
+}
+
+/// Makes an integer a [`Word`], with atomic accesses if the CPU has them.
+macro_rules! word {
+    ($word:ty, $atomic:ident, $bits:literal) => {
+        impl Word for $word {}
+
+        impl sealed::Word for $word {
+            fn truncate(value: u64) -> Self {
+                value as Self
             }
 
-            pub unsafe fn store(word: NonNull<$word>, value: $word) {
+            #[cfg(target_has_atomic = $bits)]
+            unsafe fn load(word: NonNull<Self>) -> Self {
                 // SAFETY: the caller's promise.
-                unsafe { word.write_volatile(value) }
+                unsafe { atomic::$atomic::from_ptr(word.as_ptr()) }.load(Ordering::Acquire)
             }
 
-            pub unsafe fn update(word: NonNull<$word>, new: impl Fn($word) -> $word) -> $word {
+            #[cfg(target_has_atomic = $bits)]
+            unsafe fn store(word: NonNull<Self>, value: Self) {
                 // SAFETY: the caller's promise.
-                unsafe {
-                    let old = load(word);
-                    store(word, new(old));
-                    old
-                }
+                unsafe { atomic::$atomic::from_ptr(word.as_ptr()) }.store(value, Ordering::Release);
+            }
+
+            #[cfg(target_has_atomic = $bits)]
+            unsafe fn update(word: NonNull<Self>, new: impl Fn(Self) -> Self) -> Self {
+                // SAFETY: the caller's promise.
+                let word = unsafe { atomic::$atomic::from_ptr(word.as_ptr()) };
+                word.update(Ordering::AcqRel, Ordering::Acquire, new)
             }
         }
     };
 }
 
-shared_word!(word32, u32, AtomicU32, "32");
-shared_word!(word64, u64, AtomicU64, "64");
+word!(u32, AtomicU32, "32");
+word!(u64, AtomicU64, "64");

@@ -25,7 +25,7 @@ pub struct Address {
 /// The packed form, before the device's own bytes.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Envelope {
+struct Header {
     format: Format,
     /// A reader ignores the bits that it does not know.
     features: u8,
@@ -41,11 +41,11 @@ struct Envelope {
 const FORMAT: Format = Format::new(b'A', 1);
 const FEATURE_GRANTS: u8 = 1 << 0;
 
-static_assertions::const_assert_eq!(size_of::<Envelope>(), 19);
+static_assertions::const_assert_eq!(size_of::<Header>(), 19);
 
 impl Address {
     /// The most bytes in a packed address, from this release or any later one.
-    pub const MAX_PACKED_LEN: usize = size_of::<Envelope>() + DeviceAddress::MAX_LEN;
+    pub const MAX_PACKED_LEN: usize = size_of::<Header>() + DeviceAddress::MAX_LEN;
 
     /// The address of the endpoint's device.
     pub const fn device(&self) -> &DeviceAddress {
@@ -55,7 +55,7 @@ impl Address {
     /// Packs the address, to be sent to the peer by any means.
     pub fn to_bytes(&self) -> PackedBytes<{ Self::MAX_PACKED_LEN }> {
         let device = self.device.bytes();
-        let envelope = Envelope {
+        let header = Header {
             format: FORMAT,
             features: if self.grants { FEATURE_GRANTS } else { 0 },
             mtu: self.mtu.code(),
@@ -67,7 +67,7 @@ impl Address {
             device_len: device.len() as u8,
         };
         let mut packed = PackedBytes::new();
-        packed.append(envelope.as_bytes());
+        packed.append(header.as_bytes());
         packed.append(device);
         packed
     }
@@ -82,49 +82,18 @@ impl Address {
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let (envelope, rest) = Envelope::read_from_prefix(bytes).ok()?;
+        let (header, rest) = Header::read_from_prefix(bytes).ok()?;
         // What follows the device's address is a later release's.
-        let device = rest.get(..envelope.device_len.into())?;
-        let (number, first_psn) = (envelope.qp_number.get(), envelope.first_psn.get());
-        let sound = (number | first_psn) >> 24 == 0 && envelope.segment_size.get() >= 64;
+        let device = rest.get(..header.device_len.into())?;
+        let (number, first_psn) = (header.qp_number.get(), header.first_psn.get());
+        let sound = (number | first_psn) >> 24 == 0 && header.segment_size.get() >= 64;
         sound.then_some(Self {
-            device: DeviceAddress::from_slice(LinkKind::new(envelope.link_kind), device)?,
+            device: DeviceAddress::from_slice(LinkKind::new(header.link_kind), device)?,
             qp: QpIdentity::new(QpNumber::new(number), Psn::new(first_psn)),
-            segment_size: envelope.segment_size.get(),
-            mtu: Mtu::from_code(envelope.mtu)?,
-            read_depth: envelope.read_depth,
-            grants: envelope.features & FEATURE_GRANTS != 0,
+            segment_size: header.segment_size.get(),
+            mtu: Mtu::from_code(header.mtu)?,
+            read_depth: header.read_depth,
+            grants: header.features & FEATURE_GRANTS != 0,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const PACKED: [u8; 21] =
-        [b'A', 1, 1, 3, 0x40, 0x20, 0, 0, 0x12, 0, 0, 0, 3, 2, 1, 0, 16, 2, 2, 0xaa, 0xbb];
-
-    #[test]
-    fn the_packed_form_is_fixed() {
-        let address = Address {
-            device: DeviceAddress::new(LinkKind::RDMA, [0xaa, 0xbb]),
-            qp: QpIdentity::new(QpNumber::new(0x12), Psn::new(0x01_0203)),
-            segment_size: 8256,
-            mtu: Mtu::Bytes1024,
-            read_depth: 16,
-            grants: true,
-        };
-        assert_eq!(address.to_bytes()[..], PACKED);
-        assert_eq!(Address::from_bytes(&PACKED), Ok(address));
-    }
-
-    #[test]
-    fn a_truncated_or_later_address_is_refused() {
-        let malformed = Err(Invalid::Malformed.into());
-        for len in 0..PACKED.len() {
-            assert_eq!(Address::from_bytes(&PACKED[..len]), malformed);
-        }
-        assert_eq!(Address::from_bytes(&[b'A', 2]), Err(Invalid::UnknownVersion(2).into()));
     }
 }

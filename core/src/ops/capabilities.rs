@@ -60,8 +60,6 @@ pub struct Capabilities {
     pub max_gather: usize,
     /// The most endpoints at once.
     pub max_endpoints: usize,
-    /// Whether a peer that is stopped in the middle of a put keeps `revoke` from succeeding.
-    pub has_irrevocable_puts: bool,
     /// What the device costs to use.
     pub performance: Performance,
 }

@@ -2,26 +2,19 @@
 
 use core::cmp::Ordering;
 
-use super::{Cost, Estimate};
+use super::{Cost, Estimate, Reason};
 use crate::Threshold;
 
 /// The most ranges in a table.
 pub const MAX_RANGES: usize = 24;
 
-/// How the settings rank a protocol at some size. Cost decides only between equals.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rank {
-    LastResort,
-    Competing,
-    Forced { priority: u8 },
-}
-
-/// A protocol's terms at some size.
+/// A protocol's rank and cost at some size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Candidate {
     /// Its index among the protocols.
     pub protocol: u8,
-    pub rank: Rank,
+    /// How the settings rank it, and its priority if it is forced. Cost decides only between equals.
+    pub rank: (Reason, u8),
     pub cost: Cost,
     pub fragment: u32,
 }
@@ -36,10 +29,10 @@ impl Estimate {
             return (None, u64::MAX);
         };
         let (rank, until) = match self.threshold {
-            Threshold::Auto => (Rank::Competing, u64::MAX),
-            Threshold::Never => (Rank::LastResort, u64::MAX),
-            Threshold::From(start) if size < start => (Rank::LastResort, start - 1),
-            Threshold::From(_) => (Rank::Forced { priority: self.priority }, u64::MAX),
+            Threshold::Auto => ((Reason::Cheapest, 0), u64::MAX),
+            Threshold::Never => ((Reason::LastResort, 0), u64::MAX),
+            Threshold::From(start) if size < start => ((Reason::LastResort, 0), start - 1),
+            Threshold::From(_) => ((Reason::Forced, self.priority), u64::MAX),
         };
         let candidate =
             Candidate { protocol, rank, cost: range.cost(pipelined), fragment: self.fragment };

@@ -15,7 +15,7 @@ const MAX_RANGES: usize = 2;
 pub struct CostRange {
     /// The largest size.
     pub max: u64,
-    /// The time that a lone operation takes.
+    /// The time that a single operation takes.
     pub single: Cost,
     /// The time that each operation adds to a stream.
     pub pipelined: Cost,
@@ -28,7 +28,7 @@ impl CostRange {
     }
 }
 
-/// A protocol's terms for one selector and one peer. It prints as a description of how the
+/// A protocol's sizes and costs for one selector and one peer. It prints as a description of how the
 /// protocol is configured.
 #[derive(Clone, Debug)]
 pub struct Estimate {

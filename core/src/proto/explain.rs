@@ -1,19 +1,19 @@
 //! A protocol table, with its reasons.
 
-use super::envelope::{Envelope, Rank};
+use super::envelope::{Candidate, Envelope};
 use super::{EndpointConfig, Estimate, Selector};
 
-/// Why a protocol serves a range of sizes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a protocol serves a range of sizes. A later reason beats an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Reason {
+    /// The settings rule it out, but no other can serve.
+    LastResort,
     /// The cost model finds it the cheapest.
     Cheapest,
     /// Its threshold has been reached.
     Forced,
-    /// The settings rule it out, but no other can serve.
-    LastResort,
 }
 
 /// A range of sizes, and the protocol that serves it.
@@ -47,20 +47,14 @@ impl<'a> Explanation<'a> {
     /// The ranges, in order of size. Sizes that no protocol serves are left out.
     pub fn ranges(&self) -> impl Iterator<Item = SizeRange> {
         let mut next = 0;
-        let same = |a: &(u64, Option<_>), b: &(u64, Option<_>)| {
-            let terms =
-                |candidate: super::envelope::Candidate| (candidate.protocol, candidate.rank);
-            a.1.map(terms) == b.1.map(terms)
+        let choice = |&(_, candidate): &(u64, Option<Candidate>)| {
+            candidate.map(|candidate| (candidate.protocol, candidate.rank))
         };
-        self.envelope.ranges().chunk_by(same).filter_map(move |run| {
-            let &(max, candidate) = run.last()?;
+        self.envelope.ranges().chunk_by(move |a, b| choice(a) == choice(b)).filter_map(move |run| {
+            let last @ &(max, _) = run.last()?;
             let min = core::mem::replace(&mut next, max.wrapping_add(1));
-            let reason = match candidate?.rank {
-                Rank::Competing => Reason::Cheapest,
-                Rank::Forced { .. } => Reason::Forced,
-                Rank::LastResort => Reason::LastResort,
-            };
-            let protocol = self.endpoint.protocols.get(usize::from(candidate?.protocol))?.name;
+            let (index, (reason, _)) = choice(last)?;
+            let protocol = self.endpoint.protocols.get(usize::from(index))?.name;
             Some(SizeRange { min, max: Some(max).filter(|&max| max < u64::MAX), protocol, reason })
         })
     }

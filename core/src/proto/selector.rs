@@ -48,7 +48,7 @@ pub enum Datatype {
 flags! {
     /// Protocols that one operation has found it cannot use.
     pub(crate) struct Restrictions: u8 {
-        /// The peer has no room to store the payload.
+        /// The peer's unexpected queue has no room for the payload.
         const NO_EAGER = 1 << 0;
         /// The memory could not be registered.
         const NO_REGISTERING = 1 << 1;
@@ -75,7 +75,7 @@ pub struct Selector {
 }
 
 impl Selector {
-    /// A lone operation on unregistered memory that its request owns, such as a vector.
+    /// A single operation on unregistered memory that its request owns, such as a vector.
     pub const fn new(operation: Operation) -> Self {
         Self {
             operation,

@@ -58,7 +58,7 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    /// Ends all the work of an endpoint that has ended, once the device is done with it.
+    /// Ends every work request of an endpoint that has ended, once the device is done with them.
     pub(super) fn retire_all(&mut self, slot: Slot, handler: &mut impl Handler<Self>) {
         let connection = &self.connections[slot];
         self.retire(slot, connection.posted, connection.status(), handler);

@@ -8,8 +8,8 @@
 //! # Why fixed pools cannot deadlock
 //! - Each endpoint has one work request, beyond those for data, that only control traffic can use.
 //! - An endpoint takes from a shared pool only while it holds less than is free.
-//! - Work that asks for no completion uses only the first half of a shared pool, and never the
-//!   last slot of its queue, so whatever is missing is always on its way back.
+//! - Unsignalled work requests use only the first half of a shared pool, and never the last slot
+//!   of their send queue, so a completion is always due that frees whatever has run out.
 
 mod complete;
 mod connection;
@@ -102,7 +102,7 @@ pub struct RcIface<D: DeviceOps> {
 
     pinned: Pinned,
     credits: Credits,
-    /// For each send buffer in flight, the work that frees it.
+    /// For each send buffer in flight, the work request whose completion frees it.
     send_buffers: Pool<Seq>,
     operations: Operations,
     arbiter: Arbiter,

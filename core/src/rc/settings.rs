@@ -103,7 +103,6 @@ pub fn capabilities(
         max_get_zcopy: only(get, get_zcopy as usize),
         max_gather: only(put || get, gather.min(device.max_spans.into())),
         max_endpoints: config.max_endpoints.into(),
-        has_irrevocable_puts: has(DeviceFeatures::IRREVOCABLE_WRITES),
         performance: device.performance,
     }
 }

@@ -1,8 +1,8 @@
 //! Ending an endpoint, and getting back all that its QP held.
 //!
 //! The QP is stopped at once, but destroyed later, in `progress`: a handler may be reading one of
-//! its messages, and the device may still report work under its number. Nothing here waits for
-//! flushed completions, which a device may never send; destroying the QP ends the rest.
+//! its messages, and the device may still report completions under its number. Nothing here waits
+//! for flushed completions, which a device may never send; destroying the QP ends the rest.
 
 use super::RcIface;
 use super::state::{Cleanup, PendingControl, Reply, Request};
@@ -142,7 +142,7 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    /// Gives up the memory of the endpoint's unfinished work, which the device may still touch.
+    /// Gives up the memory of the endpoint's unfinished WRs, which the device may still touch.
     pub(super) fn leak_in_flight(&mut self, slot: Slot) {
         let connection = &mut self.connections[slot];
         connection.send_buffers = Default::default();

@@ -42,7 +42,7 @@ impl Addresses {
     /// leaves them well formed shows only later, as an unreachable or a dead peer.
     pub fn from_bytes(device: &[u8], iface: &[u8], endpoint: &[u8]) -> Result<Self, Error> {
         let device = DeviceAddress::from_slice(LinkKind::UCX, device).ok_or(Invalid::Malformed)?;
-        let mtu = RdmaAddress::unpack_ucx(&device)?.mtu;
+        let mtu = RdmaAddress::unpack_as(LinkKind::UCX, &device)?.mtu;
         let (&[flags, low, middle, high], extension) =
             endpoint.split_first_chunk().ok_or(Invalid::Malformed)?;
         let has_atomic_offset = match (flags & !NO_ATOMIC_OFFSET, extension) {

@@ -1,4 +1,4 @@
-//! Posting work whose memory the device uses after the call.
+//! Posting work requests (WRs) whose memory the device uses after the call.
 
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, Opcode, PostError, RemoteAddress, Sge, Work, WorkFlags};
@@ -51,12 +51,12 @@ impl<D: DeviceOps> RcIface<D> {
         let connection = &self.connections[slot];
         let (id, grant) =
             ((connection.posted + 1).wr_id(connection.token_bits), [self.pinned.grant()]);
-        let work = match is_grant {
+        let wr = match is_grant {
             true => Work::new(id, flags, Opcode::Send, &grant),
             false => Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[]),
         };
         // SAFETY: the grant byte is never written after opening.
-        unsafe { self.device.post(slot.into(), &[work]) }
+        unsafe { self.device.post(slot.into(), &[wr]) }
     }
 
     /// Posts an admitted send or write from a send buffer that `fill` writes, and returns that.

@@ -52,7 +52,7 @@ impl<D: DeviceOps> RcIface<D> {
         };
         let completions = buffers.len().max(1);
         if len == 0 && message.is_none() {
-            return self.track_nothing(slot, completions);
+            return self.track_empty(slot, completions);
         }
         let is_pair = len > 0 && matches!(kind, ZeroCopy::PutNotify { .. });
         let (wrs, window) = (1 + u16::from(is_pair), message.is_some());
@@ -69,11 +69,10 @@ impl<D: DeviceOps> RcIface<D> {
             // SAFETY: the operation holds the scratch and the buffers until the WR ends.
             unsafe {
                 match kind {
-                    ZeroCopy::Put { key } => iface.post(
-                        slot,
-                        flags,
-                        [(Opcode::Write(iface.put_target(slot, key)), &sges)],
-                    ),
+                    ZeroCopy::Put { key } => {
+                        let write = Opcode::Write(iface.put_target(slot, key));
+                        iface.post(slot, flags, [(write, &sges)])
+                    }
                     ZeroCopy::Get { key } => {
                         iface.post(slot, flags, [(Opcode::Read(key.target(false)), &sges)])
                     }

@@ -66,7 +66,7 @@ impl<D: DeviceOps> RcIface<D> {
         self.sends_due = true;
     }
 
-    /// An operation that posts no work of its own. It ends with the endpoint's latest or, if none
+    /// An operation that posts no WR of its own. It ends with the endpoint's latest or, if none
     /// is in flight, with the flush WR that the caller sees to.
     pub(in crate::rc) fn track_latest(
         &mut self,
@@ -86,7 +86,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// An empty put or get, which ends in its turn like any other.
-    pub(in crate::rc) fn track_nothing(
+    pub(in crate::rc) fn track_empty(
         &mut self,
         slot: Slot,
         entries: usize,

@@ -76,8 +76,8 @@ impl<D: DeviceOps> RcIface<D> {
             }
             let seq = connection.posted + 1;
             let wr_id = seq.wr_id(connection.token_bits);
-            let work = Inline::new(wr_id, WorkFlags::SOLICITED, None, len + 1);
-            if let Err(error) = self.device.post_inline(slot.into(), work, frame(id.get(), fill)) {
+            let wr = Inline::new(wr_id, WorkFlags::SOLICITED, None, len + 1);
+            if let Err(error) = self.device.post_inline(slot.into(), wr, frame(id.get(), fill)) {
                 return Err(self.on_post_error(slot, error));
             }
             connection.posted = seq;
@@ -165,13 +165,9 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<Option<SentBuffer>, Error> {
         if !send_buffer {
             let connection = &self.connections[slot];
-            let work = Inline::new(
-                (connection.posted + 1).wr_id(connection.token_bits),
-                flags,
-                target,
-                len,
-            );
-            let posted = self.device.post_inline(slot.into(), work, fill);
+            let wr_id = (connection.posted + 1).wr_id(connection.token_bits);
+            let wr = Inline::new(wr_id, flags, target, len);
+            let posted = self.device.post_inline(slot.into(), wr, fill);
             posted.map_err(|error| self.on_post_error(slot, error))?;
             self.posted_data(slot, 1, flags);
             return Ok(None);

@@ -23,7 +23,7 @@ impl<D: DeviceOps> RcIface<D> {
         };
         self.check_get(key, len, limit)?;
         if len == 0 {
-            return self.track_nothing(slot, 1).map(Completion);
+            return self.track_empty(slot, 1).map(Completion);
         }
         let flags =
             self.admit(slot, Needs { send_buffer, completions: 1, get: true, ..Needs::ONE_WR })?;

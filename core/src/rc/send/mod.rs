@@ -44,7 +44,7 @@ impl<D: DeviceOps> RcIface<D> {
         self.capabilities.operations.contains(operation).then_some(()).ok_or(Error::Unsupported)
     }
 
-    /// Checks that the endpoint can have all of `needs` now, and returns the flags for its work.
+    /// Checks that the endpoint can have all of `needs` now, and returns the flags for its WRs.
     #[inline]
     pub(super) fn admit(&mut self, slot: Slot, needs: Needs) -> Result<WorkFlags, Error> {
         if let Some(resource) = self.shortage(slot, needs) {
@@ -199,7 +199,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Runs `post` for a new operation that was admitted with `entries` completions, and queues
-    /// the operation to end with the work that it returns.
+    /// the operation to end with the WR that it returns.
     pub(super) fn track(
         &mut self,
         slot: Slot,

@@ -118,7 +118,7 @@ impl Connection {
         self.outstanding() - u16::from(self.reserved.is_some())
     }
 
-    /// Whether a flush has nothing to wait for. An empty put or get may be waiting with no work
+    /// Whether a flush has nothing to wait for. An empty put or get may be waiting with no WR
     /// outstanding, for a flush WR that is pending.
     pub fn is_flushed(&self) -> bool {
         self.outstanding() == u16::from(self.is_probing)

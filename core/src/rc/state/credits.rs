@@ -51,7 +51,7 @@ impl Credits {
         held > 0 && self.reads <= if is_get && share.contended { held } else { 0 }
     }
 
-    /// Whether no work is in flight on any endpoint, other than reserved ones.
+    /// Whether no work request is in flight on any endpoint, other than reserved ones.
     pub const fn is_idle(&self) -> bool {
         self.cq == self.cq_len
     }

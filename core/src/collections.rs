@@ -1,13 +1,13 @@
-//! A pool whose items are named by tokens, and queues threaded through it.
+//! A pool whose items are named by tokens, and queues threaded through it. `heapless` has neither.
 //!
 //! On bare metal a look-up is a call: there are hundreds, and flash is scarcer than cycles.
 
 use core::mem;
 use core::ops::{Index, IndexMut};
 
-use super::Slot;
 use crate::SetupError;
 use crate::memory::{Arena, Table};
+pub(crate) use crate::slot::Slot;
 
 /// Names an item for one stay in a pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
