@@ -94,8 +94,8 @@ macro_rules! with_defaults {
     };
 }
 
-/// Defines an error enum whose variants are `Variant => "message"`. It prints the message, which may
-/// name the variant's field, and its documentation quotes it.
+/// Defines an error enum whose variants are `Variant => "message"`. A variant prints its message,
+/// which may name its field, and its documentation quotes that message.
 macro_rules! errors {
     ($(#[$meta:meta])* pub enum $name:ident {$(
         $(#[$doc:meta])*

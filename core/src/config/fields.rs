@@ -203,7 +203,7 @@ settings! {
         /// A check sends the same.
         flush_mode: FlushMode = FlushMode::Auto, "FLUSH_MODE" as FLUSHES;
         /// Let the device reorder writes into exposed regions.
-        /// The first write after a fence stays in order.
+        /// The first write after a fence is not reordered.
         relaxed_ordering: bool = false, "PCI_RELAXED_ORDERING" as SWITCH;
 
         /// How long the device waits for an acknowledgement.

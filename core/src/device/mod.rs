@@ -41,10 +41,11 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 /// A device with reliable-connection queue pairs (QPs), one send completion queue and one receive
 /// queue.
 ///
-/// A QP's work requests (WRs) reach the peer once and in order, and complete in order. A later write
-/// or send may take effect before an earlier read or atomic, unless it has [`WorkFlags::FENCE`]. A
-/// WR that succeeds completes only if [`WorkFlags::SIGNALED`]. The first failure puts the QP in its
-/// error state, and all later WRs complete as [`Fault::Flushed`](crate::Fault::Flushed).
+/// A QP's work requests (WRs) reach the peer once and in order, and complete in order. A later
+/// write or send may take effect before an earlier read or atomic does, unless it has
+/// [`WorkFlags::FENCE`]. A WR that succeeds completes only if [`WorkFlags::SIGNALED`]. The first
+/// failure puts the QP in its error state, and all later WRs complete as
+/// [`Fault::Flushed`](crate::Fault::Flushed).
 ///
 /// No method blocks, and none that posts or polls allocates.
 ///

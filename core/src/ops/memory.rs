@@ -47,7 +47,7 @@ with_context! {
         /// Ends all access through this iface. A peer that still uses its key loses its connection.
         ///
         /// # Errors
-        /// If the region is not exposed here.
+        /// If the region is not exposed here or, on shared memory, a peer is stopped in a put.
         fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError>;
     }
 }

@@ -13,7 +13,7 @@ pub const MAX_RANGES: usize = 24;
 pub struct Candidate {
     /// Its index among the protocols.
     pub protocol: u8,
-    /// How the settings rank it, and its priority if it is forced. Cost decides only between equals.
+    /// How the settings rank it, and its priority if forced. Cost decides only between equals.
     pub rank: (Reason, u8),
     pub cost: Cost,
     pub fragment: u32,

@@ -28,8 +28,8 @@ impl CostRange {
     }
 }
 
-/// A protocol's sizes and costs for one selector and one peer. It prints as a description of how the
-/// protocol is configured.
+/// A protocol's sizes and costs for one selector and one peer. It prints as a description of how
+/// the protocol is configured.
 #[derive(Clone, Debug)]
 pub struct Estimate {
     pub(crate) name: &'static str,

@@ -1,7 +1,7 @@
 //! The terms from which each protocol works out its cost, given the device's estimates.
 //!
-//! A single operation takes the sum of its steps. In a stream, the sender, the wire and the receiver
-//! work side by side, so each operation adds only the time of the slowest.
+//! A single operation takes the sum of its steps. In a stream, the sender, the wire and the
+//! receiver work side by side, so each operation adds only the time of the slowest.
 
 use super::{Cost, Datatype, EndpointConfig, MemoryKind, Selector};
 use crate::ops::{Capabilities, Operations};
