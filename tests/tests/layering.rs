@@ -46,7 +46,7 @@ fn imports(source: &Path) -> Imports {
         let (module, names) = export.split_once("::").unwrap();
         homes.extend(roots(names).into_iter().map(|name| (name, module)));
     }
-    let imports = Imports::new();
+    let mut imports = Imports::new();
     for path in fs::read_dir(source).unwrap().map(|entry| entry.unwrap().path()) {
         let module = path.file_stem().unwrap().to_str().unwrap();
         let text = code(&path);
