@@ -30,11 +30,9 @@ flags! {
         /// It must not be given [`WorkFlags::FENCE`](super::WorkFlags::FENCE), so the iface holds
         /// a fenced operation back itself.
         const NO_FENCE = 1 << 9;
-        /// A peer that is stopped in the middle of a write keeps `deregister` from succeeding.
-        const IRREVOCABLE_WRITES = 1 << 10;
         /// It has [`try_send`](super::DeviceOps::try_send), and it pushes back by itself when the
         /// receiver falls behind, so the iface keeps no flow-control window.
-        const COMPLETES_ON_POST = 1 << 11;
+        const COMPLETES_ON_POST = 1 << 10;
     }
 }
 
@@ -84,55 +82,32 @@ impl DeviceInfo {
     }
 }
 
-/// Estimates of what a device costs, from which protocols are chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct Performance {
-    /// The one-way time of an empty message, in nanoseconds.
-    pub latency_ns: u32,
-    /// The CPU time to post or to receive one work request, in nanoseconds.
-    pub overhead_ns: u32,
-    /// The rate of a long stream of messages, in megabytes (10^6) a second.
-    pub bandwidth_mb_s: u32,
-    /// The rate at which the CPU copies into or out of the device's buffers.
-    pub copy_mb_s: u32,
-    /// The rate of a long read or write.
-    pub rma_mb_s: u32,
-    /// The further CPU time for each read or write, such as a system call, in nanoseconds.
-    pub rma_overhead_ns: u32,
-    /// The rate of a long read or write of memory that the device itself allocated. That has no
-    /// further overhead.
-    pub own_memory_mb_s: u32,
-    /// Whether a read or a write is a copy by the CPU that posts it.
-    pub cpu_copies: bool,
-    /// The time to register and deregister a small range, in nanoseconds.
-    pub registration_ns: u32,
-    /// The further time for each KiB registered, in nanoseconds.
-    pub registration_ns_per_kib: u32,
-}
-
-impl Performance {
-    /// Figures typical of a 100 Gb/s NIC.
-    pub const fn new() -> Self {
-        Self {
-            latency_ns: 800,
-            overhead_ns: 75,
-            bandwidth_mb_s: 11_500,
-            copy_mb_s: 10_000,
-            rma_mb_s: 11_500,
-            rma_overhead_ns: 0,
-            own_memory_mb_s: 11_500,
-            cpu_copies: false,
-            registration_ns: 16_000,
-            registration_ns_per_kib: 60,
-        }
-    }
-}
-
-impl Default for Performance {
-    fn default() -> Self {
-        Self::new()
+with_defaults! {
+    /// Estimates of what a device costs, from which protocols are chosen. The defaults are typical
+    /// of a 100 Gb/s NIC.
+    #[derive(Copy)]
+    pub struct Performance {
+        /// The one-way time of an empty message, in nanoseconds.
+        pub latency_ns: u32 = 800,
+        /// The CPU time to post or to receive one work request, in nanoseconds.
+        pub overhead_ns: u32 = 75,
+        /// The rate of a long stream of messages, in megabytes (10^6) a second.
+        pub bandwidth_mb_s: u32 = 11_500,
+        /// The rate at which the CPU copies into or out of the device's buffers.
+        pub copy_mb_s: u32 = 10_000,
+        /// The rate of a long read or write.
+        pub rma_mb_s: u32 = 11_500,
+        /// The further CPU time for each read or write, such as a system call, in nanoseconds.
+        pub rma_overhead_ns: u32 = 0,
+        /// The rate of a long read or write of memory that the device itself allocated. That has no
+        /// further overhead.
+        pub own_memory_mb_s: u32 = 11_500,
+        /// Whether a read or a write is a copy by the CPU that posts it.
+        pub cpu_copies: bool = false,
+        /// The time to register and deregister a small range, in nanoseconds.
+        pub registration_ns: u32 = 16_000,
+        /// The further time for each KiB registered, in nanoseconds.
+        pub registration_ns_per_kib: u32 = 60,
     }
 }
 
@@ -168,56 +143,39 @@ impl Queues {
     }
 }
 
-/// The peer of a QP, and the limits that both sides have settled on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct Path {
-    /// The peer's device.
-    pub device: DeviceAddress,
-    /// The peer's QP.
-    pub qp: QpIdentity,
-    /// The MTU.
-    pub mtu: Mtu,
-    /// The reads and atomics on the wire, in each direction.
-    pub read_depth: u8,
-}
-
-impl Path {
-    /// Builds it from its fields.
-    pub const fn new(device: DeviceAddress, qp: QpIdentity, mtu: Mtu, read_depth: u8) -> Self {
-        Self { device, qp, mtu, read_depth }
+record! {
+    /// The peer of a QP, and the limits that both sides have settled on.
+    #[derive(PartialEq, Eq)]
+    #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+    pub struct Path {
+        /// The peer's device.
+        pub device: DeviceAddress,
+        /// The peer's QP.
+        pub qp: QpIdentity,
+        /// The MTU.
+        pub mtu: Mtu,
+        /// The reads and atomics on the wire, in each direction.
+        pub read_depth: u8,
     }
 }
 
-/// Equal receive buffers, evenly spaced within one registration.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct ReceivePool {
-    /// The first buffer.
-    pub start: NonNull<u8>,
-    /// The bytes from one buffer to the next.
-    pub stride: usize,
-    /// The bytes in each buffer.
-    pub buffer_len: usize,
-    /// The number of buffers.
-    pub count: usize,
-    /// The local key of the registration.
-    pub key: DeviceKey,
+record! {
+    /// Equal receive buffers, evenly spaced within one registration.
+    pub struct ReceivePool {
+        /// The first buffer.
+        pub start: NonNull<u8>,
+        /// The bytes from one buffer to the next.
+        pub stride: usize,
+        /// The bytes in each buffer.
+        pub buffer_len: usize,
+        /// The number of buffers.
+        pub count: usize,
+        /// The local key of the registration.
+        pub key: DeviceKey,
+    }
 }
 
 impl ReceivePool {
-    /// Builds it from its fields.
-    pub const fn new(
-        start: NonNull<u8>,
-        stride: usize,
-        buffer_len: usize,
-        count: usize,
-        key: DeviceKey,
-    ) -> Self {
-        Self { start, stride, buffer_len, count, key }
-    }
-
     /// Where a buffer starts.
     #[inline]
     pub const fn buffer(&self, slot: ReceiveSlot) -> *mut u8 {

@@ -233,15 +233,20 @@ impl State {
             }
             Phase::AwaitingAts => self.request_cancel(id, send, reason),
             Phase::AwaitingMatch if is_exposed => self.request_cancel(id, send, reason),
-            _ if is_exposed => self.active(id).stop_reason = Some(reason),
+            _ if is_exposed => self.await_receiver(id, reason),
             _ => self.cancel_send(id, Reason::Stopped, Err(reason)),
         }
     }
 
     /// Only the receiver can tell whether the message will be received, so the send asks it.
     fn request_cancel(&mut self, id: RequestId, send: RndvSend, reason: Error) {
+        self.await_receiver(id, reason);
+        self.enqueue(id, SendQueue::Control, send.with(Phase::SendingCancel));
+    }
+
+    /// The deadline has no more to do, and must not be taken for the end of a grace.
+    fn await_receiver(&mut self, id: RequestId, reason: Error) {
         self.active(id).stop_reason = Some(reason);
         self.deadlines.clear(&mut self.requests, id);
-        self.enqueue(id, SendQueue::Control, send.with(Phase::SendingCancel));
     }
 }
