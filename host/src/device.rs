@@ -229,6 +229,11 @@ unsafe impl DeviceOps for Device {
     }
 
     #[inline(always)]
+    fn poll_burst(&mut self, take: impl FnMut(&[u8]) -> bool) {
+        each!(self, device => device.poll_burst(take))
+    }
+
+    #[inline(always)]
     fn poll_receive(&mut self) -> Option<Arrival> {
         match self {
             Self::Shm(device) => device.poll_receive(),

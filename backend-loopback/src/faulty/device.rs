@@ -301,6 +301,14 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         arrival.map(|arrival| state.spoiled.filter(arrival))
     }
 
+    /// A fault strikes an arrival that is polled for by itself.
+    fn poll_burst(&mut self, take: impl FnMut(&[u8]) -> bool) {
+        let state = self.state.get_mut();
+        if !state.arrivals.held && !state.spoiled.is_set() {
+            self.inner.poll_burst(take);
+        }
+    }
+
     fn poll_send(&mut self) -> Option<SendCompletion> {
         let state = self.state.get_mut();
         self.inner.ring_doorbell();

@@ -89,6 +89,10 @@ pub struct SpoiledQp {
 }
 
 impl SpoiledQp {
+    pub const fn is_set(&self) -> bool {
+        self.countdown.is_running() || self.number.is_some()
+    }
+
     pub fn filter(&mut self, arrival: Arrival) -> Arrival {
         let fault = if self.number == Some(arrival.qp) {
             Fault::Flushed

@@ -172,6 +172,17 @@ unsafe impl DeviceOps for Shm {
         self.receive()
     }
 
+    #[inline(always)]
+    fn poll_burst(&mut self, mut take: impl FnMut(&[u8]) -> bool) {
+        if let Some(qp) = self.qps.get_mut(self.poller.current.index()) {
+            // SAFETY: a record stays as it is until the consumer's next `release`.
+            qp.consumer.take_messages(
+                #[inline(always)]
+                |body| take(unsafe { body.as_ref() }),
+            );
+        }
+    }
+
     #[inline]
     fn poll_send(&mut self) -> Option<SendCompletion> {
         if self.completions.is_empty() && !self.busy.is_empty() {

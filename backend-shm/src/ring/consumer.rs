@@ -60,12 +60,11 @@ impl Consumer {
         self.position < self.turn_ends
     }
 
-    /// Takes the next record, if the turn lasts and it is a message of a proper length.
-    #[inline]
-    pub fn take_message(&mut self) -> Option<NonNull<[u8]>> {
-        let (position, start) = (self.position, self.ring.start(self.position));
-        let line = self.ring.line(position);
-        if !self.has_turn() || line.stamp.load(Acquire) != position as u32 {
+    /// The record at `position`, if the turn lasts and it is a message of a proper length.
+    #[inline(always)]
+    fn message_at(&self, position: Position) -> Option<NonNull<[u8]>> {
+        let (line, start) = (self.ring.line(position), self.ring.start(position));
+        if position >= self.turn_ends || line.stamp.load(Acquire) != position as u32 {
             return None;
         }
         // The tag of any other kind is larger than every length.
@@ -73,9 +72,24 @@ impl Consumer {
         if len > self.max_message {
             return None;
         }
-        self.position = position + lines_for(len as usize);
         prefetch_after(start);
         Some(Line::body(start, len as usize))
+    }
+
+    /// Takes the next record, if it is such a message.
+    #[inline]
+    pub fn take_message(&mut self) -> Option<NonNull<[u8]>> {
+        self.message_at(self.position).inspect(|body| self.position += lines_for(body.len()))
+    }
+
+    /// Takes such messages until `take` refuses one.
+    #[inline(always)]
+    pub fn take_messages(&mut self, mut take: impl FnMut(NonNull<[u8]>) -> bool) {
+        while let Some(body) = self.message_at(self.position)
+            && take(body)
+        {
+            self.position += lines_for(body.len());
+        }
     }
 
     /// Takes the next record.

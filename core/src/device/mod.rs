@@ -218,6 +218,12 @@ pub unsafe trait DeviceOps: Send {
     /// Takes the next received message.
     fn poll_receive(&mut self) -> Option<Arrival>;
 
+    /// Shows `take` the messages that have arrived behind the latest, on the same QP, and takes each
+    /// until that gives `false`. A device that needs no receive buffers can offer a bounded number
+    /// in this way, which costs less than a poll for each.
+    #[inline]
+    fn poll_burst(&mut self, _take: impl FnMut(&[u8]) -> bool) {}
+
     /// Takes the next send completion.
     fn poll_send(&mut self) -> Option<SendCompletion>;
 

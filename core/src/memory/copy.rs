@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU8, Ordering};
 ///
 /// # Safety
 /// As for [`core::ptr::copy_nonoverlapping`].
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn copy_message(from: &[u8], to: *mut u8) {
     let (from, len) = (from.as_ptr(), from.len());
     let copy_ends = |width: usize| {
@@ -34,7 +34,7 @@ pub(crate) unsafe fn copy_message(from: &[u8], to: *mut u8) {
 }
 
 /// Copies `parts` into `bytes`, whose length is their sum.
-#[inline]
+#[inline(always)]
 pub(crate) fn concatenate(mut bytes: &mut [u8], parts: &[&[u8]]) {
     for part in parts {
         let Some((head, rest)) = bytes.split_at_mut_checked(part.len()) else { return };

@@ -83,8 +83,7 @@ impl Address {
 
     fn parse(bytes: &[u8]) -> Option<Self> {
         let (header, device) = Header::read_from_prefix(bytes).ok()?;
-        if device.len() != usize::from(header.device_len)
-            || header.features & !FEATURE_GRANTS != 0
+        if device.len() != usize::from(header.device_len) || header.features & !FEATURE_GRANTS != 0
         {
             return None;
         }

@@ -17,6 +17,11 @@ pub trait Handler<I: IfaceOps> {
         context.discard(&message);
     }
 
+    /// More messages from `source` may be waiting behind the one that has just been handled. Those
+    /// that this does not take come to [`on_message`](Self::on_message), as they all do by default.
+    #[inline]
+    fn on_burst(&mut self, _source: Endpoint, _burst: impl Burst) {}
+
     /// An operation that was not abandoned has ended. Its outcome can be taken now or later.
     fn on_completion(&mut self, _context: &mut Context<'_, I>, _completion: Completion) {}
 
@@ -42,6 +47,12 @@ pub trait Handler<I: IfaceOps> {
 
     /// The iface is being [closed](IfaceOps::close), so a pending request will never run.
     fn on_purged(&mut self, _endpoint: Endpoint, _user_data: u64) {}
+}
+
+/// Messages that have arrived in a row on one endpoint.
+pub trait Burst {
+    /// Shows `take` the id and the payload of each in turn, and takes them until it gives `false`.
+    fn take_while(self, take: impl FnMut(AmId, &[u8]) -> bool);
 }
 
 impl<I: IfaceOps> Handler<I> for () {}

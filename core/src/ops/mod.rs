@@ -21,7 +21,7 @@ pub use capabilities::{Capabilities, Operations};
 pub use completion::Outcome;
 pub use context::Context;
 pub use endpoint::EndpointOps;
-pub use handler::{Direction, Handler, Message, Resume, Trace, Tracer};
+pub use handler::{Burst, Direction, Handler, Message, Resume, Trace, Tracer};
 pub use handles::{AmId, Completion, Endpoint, Kept, Pending};
 pub(crate) use iface::Internal;
 pub use iface::{IfaceOps, Interest};

@@ -7,7 +7,7 @@ use super::state::PendingControl;
 use super::state::flow_control::{GRANT, HARD_REQUEST, PURE_GRANT, SOFT_REQUEST};
 use crate::collections::Slot;
 use crate::device::{Arrival, DeviceOps};
-use crate::ops::{AmId, Context, Direction, Endpoint, Handler, Message, Progress, Trace};
+use crate::ops::{AmId, Burst, Context, Direction, Endpoint, Handler, Message, Progress, Trace};
 use crate::{Fault, LogLevel};
 
 impl<D: DeviceOps> RcIface<D> {
@@ -21,14 +21,15 @@ impl<D: DeviceOps> RcIface<D> {
         self.counters.rx_am + self.counters.rx_completion
     }
 
-    /// Hands a message, whose first byte is its header, to the handler.
+    /// Hands a message, whose first byte is its header, to the handler. Gives its source if it
+    /// has done so.
     #[inline(always)]
     pub(super) fn on_arrival(
         &mut self,
         arrival: &Arrival,
         bytes: &[u8],
         handler: &mut impl Handler<Self>,
-    ) {
+    ) -> Option<Endpoint> {
         let source = match arrival.slot {
             Some(slot) => {
                 self.connections.at(slot.index()).map(|connection| Endpoint(connection.token))
@@ -36,15 +37,17 @@ impl<D: DeviceOps> RcIface<D> {
             None => self.qp_table.find(arrival.qp),
         };
         let (Some((&header, payload)), Some(source)) = (bytes.split_first(), source) else {
-            return self.on_bad_arrival(source, arrival.fault);
+            self.on_bad_arrival(source, arrival.fault);
+            return None;
         };
         if header >= self.plain_headers && !self.inspect(source, header, payload) {
-            return;
+            return None;
         }
         self.counters.rx_am += 1;
         self.counters.rx_am_bytes += payload.len() as u64;
         let message = Message { source, id: AmId::from_low_bits(header), payload };
         handler.on_message(&mut Context::new(self), message);
+        Some(source)
     }
 
     /// Acts on flow-control bits, and traces the message. Returns `false` for a pure grant.
@@ -126,6 +129,32 @@ impl<D: DeviceOps> RcIface<D> {
             payload.len(),
             HexDump(payload.get(..64).unwrap_or(payload)),
         );
+    }
+}
+
+/// The messages behind the latest arrival, and a count of arrivals to add them to.
+pub(super) struct Following<'a, D: DeviceOps>(pub &'a mut RcIface<D>, pub &'a mut usize);
+
+impl<D: DeviceOps> Burst for Following<'_, D> {
+    #[inline(always)]
+    fn take_while(self, mut take: impl FnMut(AmId, &[u8]) -> bool) {
+        let (plain_headers, mut messages, mut bytes) = (self.0.plain_headers, 0, 0);
+        self.0.device.poll_burst(
+            #[inline(always)]
+            |message| match message {
+                [header, payload @ ..]
+                    if *header < plain_headers && take(AmId::from_low_bits(*header), payload) =>
+                {
+                    messages += 1;
+                    bytes += payload.len();
+                    true
+                }
+                _ => false,
+            },
+        );
+        self.0.counters.rx_am += messages as u64;
+        self.0.counters.rx_am_bytes += bytes as u64;
+        *self.1 += messages;
     }
 }
 

@@ -33,6 +33,19 @@ impl Credits {
         Self { messages: 1, cells: u32::try_from(cells).unwrap_or(u32::MAX) }
     }
 
+    /// The same, for a payload that fits in one segment.
+    #[inline]
+    pub const fn for_whole(len: usize) -> Self {
+        let cells = if len <= INLINE_BYTES { 0 } else { (len + CELL_BYTES - 1) / CELL_BYTES };
+        Self { messages: 1, cells: cells as u32 }
+    }
+
+    #[inline]
+    pub const fn add(&mut self, more: Self) {
+        self.messages += more.messages;
+        self.cells += more.cells;
+    }
+
     /// Takes away a `cost` that they cover.
     #[inline]
     pub const fn spend(&mut self, cost: Self) {

@@ -10,18 +10,21 @@ use super::send_queue::Sender;
 use super::state::State;
 use super::storage::Handle;
 use crate::memory::{Arena, Table};
-use crate::ops::{Completion, Context, Endpoint, EndpointOps, Handler, IfaceOps, Message, Resume};
+use crate::ops::{
+    Burst, Completion, Context, Endpoint, EndpointOps, Handler, IfaceOps, Message, Resume,
+};
 use crate::{Error, SetupError};
 
-/// For each iface in turn, the peer of each of its endpoints.
+/// For each iface in turn, the peer of each of its endpoints. An iface reuses an endpoint's index
+/// only once it has nothing more to report of that.
 pub struct Directory {
-    entries: Table<Option<(Endpoint, Peer)>>,
+    entries: Table<Option<Peer>>,
     endpoints: usize,
 }
 
 impl Directory {
     pub const fn storage_bytes(ifaces: usize, endpoints: usize) -> usize {
-        Arena::table_bytes::<Option<(Endpoint, Peer)>>(ifaces * endpoints)
+        Arena::table_bytes::<Option<Peer>>(ifaces * endpoints)
     }
 
     pub fn new(arena: &mut Arena, ifaces: usize, endpoints: usize) -> Result<Self, SetupError> {
@@ -30,14 +33,12 @@ impl Directory {
 
     pub fn set(&mut self, iface: u8, endpoint: Endpoint, peer: Option<Peer>) {
         let index = usize::from(iface) * self.endpoints + endpoint.index();
-        *self.entries.at_mut(index) = peer.map(|peer| (endpoint, peer));
+        *self.entries.at_mut(index) = peer;
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, iface: u8, endpoint: Endpoint) -> Option<Peer> {
-        let (listed, peer) =
-            (*self.entries.get(usize::from(iface) * self.endpoints + endpoint.index())?)?;
-        (listed == endpoint).then_some(peer)
+        *self.entries.get(usize::from(iface) * self.endpoints + endpoint.index())?
     }
 }
 
@@ -48,7 +49,7 @@ pub struct Dispatcher<'a> {
 }
 
 impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
-    #[inline]
+    #[inline(always)]
     fn on_message(&mut self, context: &mut Context<'_, I>, message: Message<'_>) {
         // What still arrives for a peer that this side has removed is of no use to anyone.
         let Some(source) = self.state.directory.get(self.iface, message.source) else { return };
@@ -59,6 +60,13 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
                 self.state.end_peer(source, Error::Closed, Teardown::Purge);
             }
             Err(error) => self.state.cut_off(source, error),
+        }
+    }
+
+    #[inline(always)]
+    fn on_burst(&mut self, source: Endpoint, burst: impl Burst) {
+        if let Some(source) = self.state.directory.get(self.iface, source) {
+            self.state.on_eager_burst(source, burst);
         }
     }
 

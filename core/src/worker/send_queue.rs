@@ -62,7 +62,7 @@ impl State {
     }
 
     /// Has a peer served at the end of this call of the worker.
-    #[inline]
+    #[inline(never)]
     pub fn schedule(&mut self, id: PeerId) {
         if !core::mem::replace(&mut self.peers[id].service.is_ready, true) {
             self.ready.push_back(&mut self.peers, id);

@@ -94,7 +94,7 @@ impl State {
             requests: Slab::new(layout, most.requests)?,
             unchecked_requests: reserved - guaranteed_requests,
             guaranteed_requests,
-            posted: PostedQueue::new(layout, most.requests, tag_mask)?,
+            posted: PostedQueue::new(layout, most.requests)?,
             unexpected: UnexpectedQueue::new(
                 layout,
                 [most.messages, most.nodes, most.cells],
@@ -126,10 +126,16 @@ impl State {
             .min(unborrowed + self.budget.free_bytes(len) / REQUEST_BYTES)
     }
 
+    /// Whether there can be one more request, for any purpose.
+    #[inline(always)]
+    pub const fn has_spare_request(&self) -> bool {
+        self.requests.len() < self.unchecked_requests
+    }
+
     /// Checks that there can be one more request, for an operation to `peer` or for a receive.
     #[inline]
     pub fn admit_request(&self, peer: Option<Peer>) -> Result<(), Error> {
-        if self.requests.len() < self.unchecked_requests || self.has_request_for(peer) {
+        if self.has_spare_request() || self.has_request_for(peer) {
             Ok(())
         } else {
             Err(self.lack_of_requests())

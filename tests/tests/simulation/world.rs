@@ -79,6 +79,12 @@ impl<N: Network> Node<N> {
         self.shared()
     }
 
+    /// Each use of a shared worker wakes its driver, which makes progress before it sleeps again.
+    pub fn wake_driver(&mut self) {
+        self.alarm = None;
+        self.was_refused = true;
+    }
+
     pub fn shared(&mut self) -> &mut Shared<N> {
         self.worker.as_mut().unwrap()
     }

@@ -4,6 +4,7 @@ use crate::collections::Slot;
 use crate::device::DeviceOps;
 use crate::ops::{Handler, Outcome};
 use crate::rc::RcIface;
+use crate::rc::receive::Following;
 use crate::rc::state::{Operation, Reply};
 
 /// `reverse` for 4 or 8 bytes. Optimised for size, that keeps a path to a panic.
@@ -32,9 +33,12 @@ impl<D: DeviceOps> RcIface<D> {
             // SAFETY: the device leaves the bytes alone until it is polled, armed, refilled or
             // closed, or a QP is destroyed, and a `Context` can do none of those.
             let bytes = unsafe { arrival.bytes.as_ref() };
-            self.on_arrival(&arrival, bytes, handler);
+            let source = self.on_arrival(&arrival, bytes, handler);
             if !arrival.more || arrivals >= self.settings.rx_max_poll {
                 break;
+            }
+            if let Some(source) = source.filter(|_| arrival.slot.is_some()) {
+                handler.on_burst(source, Following(self, &mut arrivals));
             }
         }
         if self.receives.needs_refill() {

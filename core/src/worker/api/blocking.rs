@@ -5,12 +5,13 @@ use core::ptr::NonNull;
 
 use crate::ops::IfaceOps;
 use crate::worker::data::Lent;
-use crate::worker::protocols::eager;
+use crate::worker::label::Class;
+use crate::worker::wire::TagHeader;
 use crate::worker::{
     Envelope, Event, Label, Pack, Peer, ReceiveError, RegionKey, Request, Sink, Source, Unpack,
     Wanted, Worker,
 };
-use crate::{Atomic, Error, Invalid, Refused, Wait, Word};
+use crate::{Atomic, Error, Refused, Wait, Word};
 
 /// # Blocking calls
 ///
@@ -32,9 +33,10 @@ impl<I: IfaceOps> Worker<I> {
         bytes: &[u8],
         wait: impl Wait,
     ) -> Result<(), Error> {
-        let (peer, label) =
-            (self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?, label.into());
-        if eager::send_if_copied(peer, &mut self.ifaces, label, bytes) {
+        let label = label.into();
+        if label.class != Class::Synchronous
+            && self.send_if_copied(to, &TagHeader::new(label), bytes)
+        {
             return Ok(());
         }
         // SAFETY: a send only reads its data, and this call frees the request.

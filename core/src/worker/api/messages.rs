@@ -1,11 +1,14 @@
 //! Sending and receiving without blocking.
 
 use crate::ops::IfaceOps;
-use crate::worker::data::{Incoming, Nothing, Outgoing};
+use crate::worker::data::{Data, Incoming, Nothing, Outgoing};
+use crate::worker::label::Class;
 use crate::worker::matching::Place;
+use crate::worker::peer::{Connection, Status};
 use crate::worker::protocols::{Binding, Op, Send, eager};
-use crate::worker::request::{ReceiveMode, Taker};
+use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::storage::{MessageId, RequestId};
+use crate::worker::wire::TagHeader;
 use crate::worker::{
     Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker,
 };
@@ -28,8 +31,13 @@ impl<I: IfaceOps> Worker<I> {
         bytes: &[u8],
     ) -> Result<(), Error> {
         let peer = self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?;
-        let limit = peer.connected()?.max_whole + 1;
-        eager::send_at_once(peer, &mut self.ifaces, label.into(), bytes, limit)
+        let (&Connection { lane, max_whole, .. }, label) = (peer.connected()?, label.into());
+        if label.class == Class::Synchronous {
+            return Err(Invalid::NoProtocol.into());
+        } else if bytes.len() > max_whole {
+            return Err(Error::too_long(max_whole));
+        }
+        eager::send_at_once(lane, peer, &mut self.ifaces, &TagHeader::new(label), bytes)
     }
 
     /// Starts to send `data`, of any size. The request ends when the data is no longer needed: a
@@ -38,29 +46,51 @@ impl<I: IfaceOps> Worker<I> {
     /// # Errors
     /// If the peer has ended or is being closed, or [`Error::TryAgain`] if no request is free.
     #[doc(alias = "ucp_tag_send_nbx")]
-    #[inline]
+    #[inline(always)]
     pub fn start_send<D: Source>(
         &mut self,
         to: Peer,
         label: impl Into<Label>,
-        data: D,
+        mut data: D,
     ) -> Result<Request<D>, Refused<D>> {
         let label = label.into();
-        let request = self.state.new_request::<D, Outgoing>(Some(to), data)?;
-        Ok(self.launch(request, |worker| worker.launch_send(request.id, to, label)))
+        if label.class != Class::Synchronous
+            && self.state.has_spare_request()
+            && let Some(bytes) = Data::piece_of(&mut data)
+            && self.send_if_copied(to, &TagHeader::new(label), bytes)
+        {
+            let (handle, request) = self.state.new_plain_request(data);
+            request.result = Some(Ok(()));
+            return Ok(Request::new(handle));
+        }
+        self.queue_send(to, label, data)
     }
 
-    /// Sends a new request's data at once if that is a copy in one piece, and otherwise queues it.
-    #[inline]
-    fn launch_send(&mut self, id: RequestId, to: Peer, label: Label) {
-        let peer = &mut self.state.peers[to.0.id];
-        if let Some(bytes) = self.state.requests[id].data.outgoing()
-            && eager::send_if_copied(peer, &mut self.ifaces, label, bytes)
+    /// Sends a message at once, if that is possible and the cost model would have it copied in one
+    /// piece. Returns whether it has gone.
+    #[inline(never)]
+    pub(super) fn send_if_copied(&mut self, to: Peer, header: &TagHeader, bytes: &[u8]) -> bool {
+        if let Some(peer) = self.state.peers.get_mut(to.0)
+            && let (Status::Open, Some(connection)) = (peer.status, &peer.connection)
+            && bytes.len() < connection.send_copy_below
         {
-            return self.state.complete(id, Ok(()));
+            return eager::send_at_once(connection.lane, peer, &mut self.ifaces, header, bytes)
+                .is_ok();
         }
-        let is_pipelined = peer.running > 0;
-        self.state.submit(id, to, Op::Send(Send { label, is_pipelined }));
+        false
+    }
+
+    /// Starts a send that could not be copied to the transport at once.
+    #[cold]
+    fn queue_send<D: Source>(
+        &mut self,
+        to: Peer,
+        label: Label,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
+        let request = self.state.new_request::<D, Outgoing>(Some(to), data)?;
+        let send = Op::Send(Send { label, is_pipelined: self.state.peers[to.0.id].running > 0 });
+        Ok(self.launch(request, |worker| worker.state.submit(request.id, to, send)))
     }
 
     /// Starts to receive into `data`. A message that is too long fills it, and ends the request
@@ -73,13 +103,34 @@ impl<I: IfaceOps> Worker<I> {
     /// For a stale handle; the error of a named peer that has ended and left no such message; or
     /// [`Error::TryAgain`] if no request is free.
     #[doc(alias("ucp_tag_recv_nbx", "ucp_tag_msg_recv_nbx"))]
-    #[inline]
+    #[inline(always)]
     pub fn start_receive<D: Sink>(
         &mut self,
         wanted: impl Into<Wanted>,
         data: D,
     ) -> Result<Request<D>, Refused<D>> {
-        let wanted = wanted.into();
+        let (wanted, state) = (wanted.into(), &mut self.state);
+        if let Wanted::Matching(filter) = wanted
+            && !D::IS_DATATYPE
+            && state.has_spare_request()
+            && let Ok(None) = state.search(filter)
+        {
+            let posted = state.posted.number(filter);
+            let (handle, request) = state.new_plain_request(data);
+            request.stage = Stage::Posted(posted, ReceiveMode::Plain);
+            state.append_posted(handle.id);
+            return Ok(Request::new(handle));
+        }
+        self.match_receive(wanted, data)
+    }
+
+    /// Starts a receive that may have more to do than to join the posted queue.
+    #[cold]
+    fn match_receive<D: Sink>(
+        &mut self,
+        wanted: Wanted,
+        data: D,
+    ) -> Result<Request<D>, Refused<D>> {
         let message = match self.look_for(&wanted) {
             Ok(message) => message,
             Err(error) => return Err(Refused { error, returned: data }),
@@ -95,7 +146,7 @@ impl<I: IfaceOps> Worker<I> {
     /// As for [`start_receive`](Self::start_receive).
     pub fn discard_next(&mut self, filter: impl Into<Filter>) -> Result<(), Error> {
         let filter = filter.into();
-        if let Some(message) = self.state.search(&filter)? {
+        if let Some(message) = self.state.search(filter)? {
             self.state.discard(message);
         } else {
             let id = self.state.new_request::<(), Nothing>(None, ())?.id;
@@ -107,15 +158,13 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// The message that a new receive would take, or `None` if it would wait.
-    #[inline]
     pub(super) fn look_for(&self, wanted: &Wanted) -> Result<Option<MessageId>, Error> {
         match wanted {
-            Wanted::Matching(filter) => self.state.search(filter),
+            Wanted::Matching(filter) => self.state.search(*filter),
             Wanted::Claimed(message) => Ok(Some(self.claimed(message)?)),
         }
     }
 
-    #[inline]
     fn launch_receive(&mut self, id: RequestId, wanted: &Wanted, message: Option<MessageId>) {
         let filter = if let Wanted::Matching(filter) = wanted { Some(*filter) } else { None };
         if let Some(message) = message {

@@ -1,6 +1,7 @@
 //! Following a request to its end.
 
 use core::task::Waker;
+use core::time::Duration;
 
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
@@ -70,16 +71,7 @@ impl<I: IfaceOps> Worker<I> {
     #[doc(alias = "ucp_request_free")]
     #[inline]
     pub fn take<T: Returned>(&mut self, request: Request<T>) -> Result<Option<Finished<T>>, Error> {
-        let state = self.state.requests.get_mut(request.0).ok_or(Invalid::StaleHandle)?;
-        if state.attachments.is_some() {
-            state.prepare_to_take::<T>()?;
-        }
-        let Some(status) = state.result else { return Ok(None) };
-        // If its data is of another type, the handle is not this request's.
-        let data = state.data.take().ok_or(Invalid::StaleHandle)?;
-        let finished = Finished { status, envelope: state.envelope, data };
-        self.state.free(request.0.id);
-        Ok(Some(finished))
+        self.is_finished(request)?.then(|| self.wait(request, Duration::ZERO)).transpose()
     }
 
     /// Makes progress until the request has ended, and takes it.
@@ -87,16 +79,47 @@ impl<I: IfaceOps> Worker<I> {
     /// # Errors
     /// [`Error::TimedOut`] or [`Error::LimitReached`], after which the request goes on and the
     /// handle is still good.
-    #[inline]
+    #[inline(always)]
     pub fn wait<T: Returned>(
         &mut self,
         request: Request<T>,
         wait: impl Wait,
     ) -> Result<Finished<T>, Error> {
-        if self.state.requests.get(request.0).is_some_and(|request| request.result.is_none()) {
-            self.await_result(request.0, &mut Waiting::new(wait))?;
+        let mut wait = Some(wait);
+        loop {
+            if let Some(state) = self.state.requests.get_mut(request.0)
+                && let Some(status) = state.result
+                && (state.is_detached() || wait.is_none())
+                && let Some(data) = state.data.take()
+            {
+                let envelope = state.envelope;
+                match state.is_detached() {
+                    true => self.state.requests.forget(request.0),
+                    false => self.state.free(request.0.id),
+                }
+                return Ok(Finished { status, envelope, data });
+            }
+            // If it has ended and its data is of another type, the handle is not this request's.
+            self.prepare_to_take(request, wait.take().ok_or(Invalid::StaleHandle)?)?;
         }
-        self.take(request)?.ok_or(Invalid::StaleHandle.into())
+    }
+
+    /// Waits for the request's end, and finishes a datatype that a panic has left unfinished.
+    #[cold]
+    fn prepare_to_take<T: Returned>(
+        &mut self,
+        request: Request<T>,
+        wait: impl Wait,
+    ) -> Result<(), Error> {
+        self.await_result(request.0, &mut Waiting::new(wait))?;
+        let RequestState { attachments, data, .. } = &mut self.state.requests[request.0.id];
+        if let Some(attachments) = attachments
+            && data.is::<T>()
+            && core::mem::take(&mut attachments.needs_finish)
+        {
+            data.finish();
+        }
+        Ok(())
     }
 
     /// Makes progress until the request has ended.
@@ -254,18 +277,5 @@ impl<I: IfaceOps> Worker<I> {
         self.state.abandon(request.0.id);
         self.run_deferred_work();
         Ok(())
-    }
-}
-
-impl RequestState {
-    /// Checks that the program may take it, and finishes a datatype that a panic has left unfinished.
-    fn prepare_to_take<T: Returned>(&mut self) -> Result<(), Invalid> {
-        if self.result.is_some()
-            && self.data.is::<T>()
-            && core::mem::take(&mut self.attach().needs_finish)
-        {
-            self.data.finish();
-        }
-        (self.taker() == Taker::Program).then_some(()).ok_or(Invalid::StaleHandle)
     }
 }

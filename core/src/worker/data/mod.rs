@@ -74,8 +74,31 @@ impl Data {
     pub const NONE: Self =
         Self { methods: None, start: None, len: 0, is_broken: false, owner: Room::uninit() };
 
+    /// Writes [`NONE`](Self::NONE), but for its room.
+    ///
+    /// # Safety
+    /// `this` is valid for writes.
+    #[inline(always)]
+    pub const unsafe fn init(this: *mut Self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            (&raw mut (*this).methods).write(None);
+            (&raw mut (*this).start).write(None);
+            (&raw mut (*this).len).write(0);
+            (&raw mut (*this).is_broken).write(false);
+        }
+    }
+
+    /// The bytes that `owner` would send, if they are in one piece.
+    #[inline(always)]
+    pub fn piece_of<T: Source>(owner: &mut T) -> Option<&[u8]> {
+        let (start, len) = if T::IS_DATATYPE { return None } else { owner.start() };
+        // SAFETY: the owner keeps the bytes alive, and is borrowed for as long.
+        Some(unsafe { NonNull::slice_from_raw_parts(start?, len).as_ref() })
+    }
+
     /// Takes `owner`, in place of no data. A datatype is started.
-    #[inline]
+    #[inline(always)]
     pub fn set<T: Owner<Role>, Role>(&mut self, owner: T) {
         let methods = &const { Methods::of::<T, Role>() };
         // SAFETY: `Methods::of` has checked that a `T` fits.
@@ -190,13 +213,19 @@ impl Data {
         }
     }
 
-    /// Stores `bytes` at the start of a receive's room, if that is one piece that holds them all.
-    #[inline]
-    pub fn fill(&mut self, bytes: &[u8]) -> bool {
-        let Some(start) = self.start.filter(|_| bytes.len() <= self.len) else { return false };
-        // SAFETY: they fit, the room of a receive is writable, and no reference covers it.
-        unsafe { copy_message(bytes, start.as_ptr()) };
-        true
+    /// Whether it is one piece of at least `len` bytes.
+    #[inline(always)]
+    pub const fn has_room_for(&self, len: usize) -> bool {
+        self.start.is_some() && len <= self.len
+    }
+
+    /// Stores `bytes` at the start of a receive's room, if it [has room](Self::has_room_for).
+    #[inline(always)]
+    pub fn fill(&mut self, bytes: &[u8]) {
+        if let Some(start) = self.start.filter(|_| bytes.len() <= self.len) {
+            // SAFETY: they fit, the room of a receive is writable, and no reference covers it.
+            unsafe { copy_message(bytes, start.as_ptr()) };
+        }
     }
 
     /// Stores as much of `bytes` at `offset` as there is room for.

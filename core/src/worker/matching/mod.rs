@@ -11,7 +11,7 @@ mod unexpected;
 
 pub use cells::{CELL_BYTES, Cells, Chain};
 pub use message::{Body, INLINE_BYTES, Message, Place, Rts};
-pub use posted::{Posted, PostedQueue, Receive};
+pub use posted::{Posted, PostedQueue};
 pub use unexpected::{PeerMessages, QUEUE, UnexpectedQueue};
 
 use super::label::{Filter, Peer, Tag};

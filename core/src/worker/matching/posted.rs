@@ -1,128 +1,178 @@
 //! The receives that are waiting for a message.
+//!
+//! A new receive is only appended to a list, and messages that come in the order of their receives
+//! take those from the front. An arrival that has to look further hashes each receive that it
+//! passes, so no later one passes it again.
 
 use super::{MAX_SHAPES, Shape};
 use crate::SetupError;
 use crate::worker::label::{Filter, Peer, Tag};
-use crate::worker::storage::{Index, Layout, RequestId, Slab, kind};
+use crate::worker::request::{QUEUE, RequestList, RequestState, Stage};
+use crate::worker::state::State;
+use crate::worker::storage::{Index, Layout, RequestId, kind};
 
 /// What a posted receive waits for, and its place among the others.
 #[derive(Clone, Copy, Debug)]
 pub struct Posted {
     pub filter: Filter,
     order: u64,
-    /// The index of the shape under which it is hashed.
-    shape: u8,
-}
-
-/// A request, as the posted queue sees it.
-pub trait Receive {
-    fn posted(&self) -> Option<&Posted>;
+    /// The index of the shape under which it is hashed, once it is.
+    shape: Option<u8>,
 }
 
 pub struct PostedQueue {
+    /// The receives that have not been hashed, which are all later than those that have.
+    recent: RequestList<QUEUE>,
     pub index: Index<kind::Request>,
-    /// Each shape, with the number of receives under it. Those from `shapes_used` on have none.
-    shapes: [(Shape, u32); MAX_SHAPES],
-    shapes_used: usize,
-    tag_mask: Option<u64>,
+    /// Each shape, with the number of receives under it. The last has some.
+    shapes: heapless::Vec<(Shape, u32), MAX_SHAPES>,
     next_order: u64,
 }
 
 impl PostedQueue {
-    pub fn new(
-        layout: &mut Layout,
-        requests: usize,
-        tag_mask: Option<u64>,
-    ) -> Result<Self, SetupError> {
+    pub fn new(layout: &mut Layout, requests: usize) -> Result<Self, SetupError> {
         let index = Index::new(layout, requests)?;
-        Ok(Self { index, shapes: Default::default(), shapes_used: 0, tag_mask, next_order: 0 })
+        Ok(Self { recent: RequestList::EMPTY, index, shapes: heapless::Vec::new(), next_order: 0 })
     }
 
     /// Gives a new receive its place in the order of matching.
     #[inline]
     pub const fn number(&mut self, filter: Filter) -> Posted {
         self.next_order += 1;
-        Posted { filter, order: self.next_order, shape: 0 }
+        Posted { filter, order: self.next_order, shape: None }
     }
 
-    /// Counts a receive under its shape, and gives its hash. The caller stores the state in the
-    /// request, and adds that to the index.
-    #[inline]
-    pub fn admit(&mut self, Posted { filter, order, .. }: Posted) -> (Posted, u32) {
-        let wanted = Shape::of(&filter);
-        let position = self.shapes.iter().position(|&(shape, _)| shape == wanted);
-        let position = position.unwrap_or_else(|| self.add_shape(wanted));
-        let (shape, receives) = &mut self.shapes[position];
-        *receives += 1;
-        self.shapes_used = self.shapes_used.max(position + 1);
-        (Posted { filter, order, shape: position as u8 }, shape.hash(filter.tag, filter.source))
-    }
-
-    /// Finds a place for a shape that has none. If too many masks are in use, the receive goes
-    /// under the shape of `Filter::ANY`, whose one queue is searched in order.
-    #[cold]
-    fn add_shape(&mut self, wanted: Shape) -> usize {
+    /// Counts a receive under a shape, and gives the index of that. If too many masks are in use,
+    /// it goes under the shape of `Filter::ANY`, whose one queue is searched in order.
+    fn count_under(&mut self, wanted: Shape, tag_mask: Option<u64>) -> usize {
         let in_use = self.shapes.iter().filter(|(_, receives)| *receives > 0);
-        let fits = wanted.fits(in_use.map(|&(shape, _)| shape), self.tag_mask);
-        let shape = if fits { wanted } else { Shape::of(&Filter::ANY) };
-        let same = self.shapes.iter().position(|&(other, count)| other == shape && count > 0);
+        let others = in_use.map(|&(shape, _)| shape).filter(|&shape| shape != wanted);
+        let shape = if wanted.fits(others, tag_mask) { wanted } else { Shape::of(&Filter::ANY) };
+        let same = self.shapes.iter().position(|&(other, receives)| other == shape && receives > 0);
         let vacant = || self.shapes.iter().position(|&(_, receives)| receives == 0);
-        let position = same.or_else(vacant).unwrap_or_default();
-        self.shapes[position].0 = shape;
+        let position = same.or_else(vacant).unwrap_or(self.shapes.len());
+        match self.shapes.get_mut(position) {
+            Some(entry) => *entry = (shape, entry.1 + 1),
+            // `fits` leaves a place for every shape that it admits.
+            None => _ = self.shapes.push((shape, 1)),
+        }
         position
     }
+}
 
-    /// Puts a receive that has lost its message back in its old place among those with its hash.
-    pub fn reinsert<T: Receive, const N: usize>(
+#[inline(always)]
+fn accepts(request: &RequestState, tag: Tag, source: Peer) -> bool {
+    request.posted().is_some_and(|posted| posted.filter.accepts(tag, source))
+}
+
+impl State {
+    /// Appends a new receive, whose stage is posted.
+    #[inline(always)]
+    pub fn append_posted(&mut self, id: RequestId) {
+        self.posted.recent.push_back(&mut self.requests, id);
+    }
+
+    /// Removes the earliest receive that accepts a message, if that `is_ready`. The caller gives it
+    /// its next stage.
+    #[inline(always)]
+    pub fn take_posted(
         &mut self,
-        requests: &mut Slab<T, kind::Request, N>,
-        hash: u32,
-        id: RequestId,
-    ) {
-        let order = |request: &T| request.posted().map(|posted| posted.order);
-        let own = order(&requests[id]);
-        self.index.insert(requests, hash, id, |other| order(other) > own);
+        tag: Tag,
+        source: Peer,
+        is_ready: impl Fn(&RequestState) -> bool,
+    ) -> Option<(RequestId, &mut RequestState)> {
+        if (self.posted.shapes.is_empty() || self.find_hashed(tag, source).is_none())
+            && let Some(id) = self.posted.recent.front()
+            && accepts(&self.requests[id], tag, source)
+            && is_ready(&self.requests[id])
+        {
+            self.posted.recent.pop_front(&mut self.requests);
+            return Some((id, &mut self.requests[id]));
+        }
+        let id = self.find_posted(tag, source).filter(|&id| is_ready(&self.requests[id]))?;
+        self.remove_posted(id);
+        Some((id, &mut self.requests[id]))
     }
 
     /// The earliest receive that accepts a message.
-    #[inline]
-    pub fn find<T: Receive, const N: usize>(
-        &self,
-        requests: &Slab<T, kind::Request, N>,
-        tag: Tag,
-        source: Peer,
-    ) -> Option<RequestId> {
+    #[inline(never)]
+    pub fn find_posted(&mut self, tag: Tag, source: Peer) -> Option<RequestId> {
+        self.find_hashed(tag, source).or_else(|| {
+            while !accepts(&self.requests[self.posted.recent.front()?], tag, source) {
+                self.hash_oldest_recent();
+            }
+            self.posted.recent.front()
+        })
+    }
+
+    #[inline(never)]
+    fn find_hashed(&self, tag: Tag, source: Peer) -> Option<RequestId> {
+        let order = |id: RequestId| self.requests[id].posted().map(|posted| posted.order);
         let mut earliest = None;
-        let mut earliest_order = u64::MAX;
-        for (shape, _) in self.shapes.iter().take(self.shapes_used) {
-            let accepts = |request: &T| {
-                request.posted().is_some_and(|posted| posted.filter.accepts(tag, source))
-            };
-            if let Some(id) = self.index.find(requests, shape.hash(tag, Some(source)), accepts)
-                && let Some(posted) = requests[id].posted()
-                && posted.order < earliest_order
+        for (shape, _) in &self.posted.shapes {
+            let hash = shape.hash(tag, Some(source));
+            if let Some(id) = self
+                .posted
+                .index
+                .find(&self.requests, hash, |request| accepts(request, tag, source))
+                && earliest.is_none_or(|other| order(id) < order(other))
             {
                 earliest = Some(id);
-                earliest_order = posted.order;
             }
         }
         earliest
     }
 
-    /// Removes a receive that is posted as `posted`.
-    #[inline]
-    pub fn remove<T, const N: usize>(
-        &mut self,
-        requests: &mut Slab<T, kind::Request, N>,
-        id: RequestId,
-        posted: &Posted,
-    ) {
-        self.index.remove(requests, id);
-        let (_, receives) = &mut self.shapes[usize::from(posted.shape)];
-        *receives -= 1;
-        if *receives == 0 {
-            let used = self.shapes.iter().take(self.shapes_used).rposition(|&(_, count)| count > 0);
-            self.shapes_used = used.map_or(0, |last| last + 1);
+    fn hash_oldest_recent(&mut self) {
+        if let Some(id) = self.posted.recent.pop_front(&mut self.requests) {
+            let hash = self.admit_to_index(id);
+            self.posted.index.push(&mut self.requests, hash, id);
+        }
+    }
+
+    /// Hashes every receive, so that each one that names a peer is in that peer's list.
+    pub fn hash_all_posted(&mut self) {
+        while !self.posted.recent.is_empty() {
+            self.hash_oldest_recent();
+        }
+    }
+
+    /// Puts a receive that has lost its message back in its old place. Its stage is posted.
+    pub fn reinsert_posted(&mut self, id: RequestId) {
+        self.hash_all_posted();
+        let order = |request: &RequestState| request.posted().map(|posted| posted.order);
+        let (hash, own) = (self.admit_to_index(id), order(&self.requests[id]));
+        self.posted.index.insert(&mut self.requests, hash, id, |other| order(other) > own);
+    }
+
+    /// Accounts for a receive that is about to join the index, and gives its hash.
+    fn admit_to_index(&mut self, id: RequestId) -> u32 {
+        let Stage::Posted(Posted { filter, shape, .. }, _) = &mut self.requests[id].stage else {
+            return 0;
+        };
+        let position = self.posted.count_under(Shape::of(filter), self.config.tag_mask);
+        *shape = Some(position as u8);
+        let Filter { tag, source, .. } = *filter;
+        if let Some(source) = source {
+            self.peers[source.0.id].requests.push_back(&mut self.requests, id);
+        }
+        self.posted.shapes[position].0.hash(tag, source)
+    }
+
+    /// Takes a receive out of the queue. The caller gives it its next stage.
+    pub fn remove_posted(&mut self, id: RequestId) {
+        let Some(&Posted { filter, shape: Some(shape), .. }) = self.requests[id].posted() else {
+            self.posted.recent.remove(&mut self.requests, id);
+            return;
+        };
+        if let Some(source) = filter.source {
+            self.peers[source.0.id].requests.remove(&mut self.requests, id);
+        }
+        let PostedQueue { shapes, index, .. } = &mut self.posted;
+        index.remove(&mut self.requests, id);
+        shapes[usize::from(shape)].1 -= 1;
+        while let Some((_, 0)) = shapes.last() {
+            shapes.pop();
         }
     }
 }

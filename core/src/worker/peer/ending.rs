@@ -64,6 +64,7 @@ impl State {
             next = self.peers[id].messages.list.after(&self.unexpected.messages, next);
             self.lose(message, error);
         }
+        self.hash_all_posted();
         let mut next = self.peers[id].requests.front();
         while let Some(request) = next {
             next = self.peers[id].requests.after(&self.requests, next);

@@ -25,6 +25,7 @@ pub type Peers = Slab<PeerState, kind::Peer, 2>;
 
 /// How far a peer is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Status {
     /// It takes operations, and queues them until it is connected.
     Open,
@@ -104,7 +105,7 @@ pub struct PeerState {
     pub service: Service,
     /// A fence is waiting for the next operation.
     pub is_fence_due: bool,
-    /// Its active requests, which `running` counts, and the posted receives that name it.
+    /// Its active requests, which `running` counts, and the hashed receives that name it.
     pub requests: RequestList<{ request::PEER }>,
     pub running: usize,
     pub messages: PeerMessages,

@@ -18,7 +18,6 @@ use super::Op;
 use crate::ops::{AmId, IfaceOps};
 use crate::worker::budget::{Credits, Loan};
 use crate::worker::label::Peer;
-use crate::worker::matching::Receive;
 use crate::worker::peer::PeerState;
 use crate::worker::request::Stage;
 use crate::worker::send_queue::Sender;
@@ -72,6 +71,17 @@ impl Account {
         self.borrowed < self.wanted()
     }
 
+    /// It wraps, since a peer that ignores its credits could make it overflow.
+    #[inline]
+    const fn owe(&mut self, amount: u32) {
+        self.owed = self.owed.wrapping_add(amount);
+    }
+
+    #[inline]
+    const fn is_due(&self) -> bool {
+        self.owed >= self.due_at
+    }
+
     fn set_due_at(&mut self) {
         self.due_at = self.available().clamp(1, self.window / 4 + 1);
     }
@@ -102,13 +112,10 @@ impl Accounts {
         self.messages.available() == 0
     }
 
-    #[inline]
-    const fn is_repayment_due(&self) -> bool {
-        self.messages.owed >= self.messages.due_at || self.cells.owed >= self.cells.due_at
-    }
-
     const fn is_due(&self) -> bool {
-        self.is_repayment_due() || self.cells.is_short() != self.has_said_out_of_cells
+        self.messages.is_due()
+            || self.cells.is_due()
+            || self.cells.is_short() != self.has_said_out_of_cells
     }
 
     fn each(&mut self, amounts: Credits) -> [(Loan, &mut Account, u32); 2] {
@@ -129,12 +136,12 @@ impl PeerState {
 
 impl State {
     /// Frees the credits of a message that went straight into a receive.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pass_credits(&mut self, id: PeerId, cost: Credits) {
-        let accounts = &mut self.peers[id].accounts;
-        accounts.messages.owed = accounts.messages.owed.wrapping_add(cost.messages);
-        accounts.cells.owed = accounts.cells.owed.wrapping_add(cost.cells);
-        if accounts.is_repayment_due() {
+        let Accounts { messages, cells, .. } = &mut self.peers[id].accounts;
+        messages.owe(cost.messages);
+        cells.owe(cost.cells);
+        if messages.is_due() || cells.is_due() {
             self.schedule(id);
         }
     }
@@ -170,7 +177,7 @@ impl State {
                     .min(self.budget.available(loan, requests));
                 self.budget.lend(loan, lent);
                 account.borrowed += lent;
-                account.owed = account.owed.wrapping_add(lent);
+                account.owe(lent);
             }
             if account.is_short() {
                 self.budget_refused_at = Some(self.budget.free_bytes(requests));
@@ -213,7 +220,7 @@ impl State {
             let repaid = cost.min(account.borrowed.saturating_sub(account.wanted()));
             self.budget.repay(loan, repaid);
             account.borrowed -= repaid;
-            account.owed = account.owed.wrapping_add(cost - repaid);
+            account.owe(cost - repaid);
             account.set_due_at();
         }
         if self.peers[id].accounts.is_due() {

@@ -18,19 +18,19 @@ use zerocopy::little_endian::U64;
 use super::cancel::Reason;
 use super::{Binding, Op};
 use crate::memory::concatenate;
-use crate::ops::{AmId, EndpointOps, IfaceOps, Operations};
+use crate::ops::{AmId, Burst, EndpointOps, IfaceOps, Operations};
 use crate::proto::{Cost, Datatype, Estimate, Family, Model, Operation, Protocol};
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
-use crate::worker::label::{Class, Label, Peer};
-use crate::worker::matching::{Body, Chain, INLINE_BYTES};
-use crate::worker::peer::PeerState;
+use crate::worker::label::{Label, Peer};
+use crate::worker::matching::{Body, Chain, INLINE_BYTES, Place};
+use crate::worker::peer::{Lane, PeerState};
 use crate::worker::request::{ReceiveMode, Stage};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
 use crate::worker::wire::{self, TagHeader, VIOLATION, WireId, headers};
-use crate::{Error, Invalid, Resource};
+use crate::{Error, Resource};
 
 /// Its header is a [`TagHeader`].
 pub const EAGER_ONLY: AmId = AmId::of::<2>();
@@ -49,42 +49,31 @@ headers! {
     }
 }
 
-/// Sends a message at once, if that is possible and the cost model would have it copied in one
-/// piece. Returns whether it has gone.
-#[inline]
-pub fn send_if_copied(
-    peer: &mut PeerState,
-    ifaces: &mut [impl IfaceOps],
-    label: Label,
-    payload: &[u8],
-) -> bool {
-    let limit = peer.connection.as_ref().map_or(0, |connection| connection.send_copy_below);
-    send_at_once(peer, ifaces, label, payload, limit).is_ok()
-}
-
-/// Sends a message in one piece, if the peer has nothing queued and it is shorter than `limit`.
-#[inline]
+/// Sends a message that fits in one segment, unless it would have to wait.
+#[inline(always)]
 pub fn send_at_once(
+    lane: Lane,
     peer: &mut PeerState,
     ifaces: &mut [impl IfaceOps],
-    label: Label,
+    header: &TagHeader,
     payload: &[u8],
-    limit: usize,
 ) -> Result<(), Error> {
-    let (lane, cost) = (peer.connected()?.lane, Credits::for_eager(payload.len()));
-    if label.class == Class::Synchronous {
-        return Err(Invalid::NoProtocol.into());
-    } else if payload.len() >= limit {
-        return Err(Error::too_long(limit.saturating_sub(1)));
-    } else if !peer.is_clear() {
+    let cost = Credits::for_whole(payload.len());
+    if !peer.is_clear() {
         return Err(Error::TryAgain(Resource::QueuedRequests));
     } else if peer.credits.messages == 0 || peer.credits.cells < cost.cells {
         return Err(Error::TryAgain(Resource::PeerCredits));
     }
-    let (header, len) = (TagHeader::new(label), size_of::<TagHeader>() + payload.len());
-    ifaces[usize::from(lane.iface)].am_bcopy(lane.endpoint, EAGER_ONLY, len, |message| {
-        concatenate(message, &[header.as_bytes(), payload]);
-    })?;
+    let len = size_of::<TagHeader>() + payload.len();
+    ifaces[usize::from(lane.iface)].am_bcopy(
+        lane.endpoint,
+        EAGER_ONLY,
+        len,
+        #[inline(always)]
+        move |message| {
+            concatenate(message, &[header.as_bytes(), payload]);
+        },
+    )?;
     peer.credits.spend(cost);
     Ok(())
 }
@@ -149,25 +138,54 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_eager_only(&mut self, source: Peer, message: &[u8]) -> Result<(), Error> {
-        let (header, payload) = wire::split::<TagHeader>(message)?;
+        let Some(len) = self.deliver(source, message) else {
+            return self.record_eager_only(source, message);
+        };
+        self.pass_credits(source.0.id, Credits::for_whole(len));
+        Ok(())
+    }
+
+    /// Takes the EAGER_ONLY messages at the head of a burst that can go straight into a receive.
+    #[inline(never)]
+    pub fn on_eager_burst(&mut self, source: Peer, burst: impl Burst) {
+        let mut cost = Credits::default();
+        burst.take_while(
+            #[inline(always)]
+            |id, message| {
+                let len = if id == EAGER_ONLY { self.deliver(source, message) } else { None };
+                len.map(|len| cost.add(Credits::for_whole(len))).is_some()
+            },
+        );
+        self.pass_credits(source.0.id, cost);
+    }
+
+    /// Copies an EAGER_ONLY into its receive, if that is a plain one with room, and gives the length.
+    /// Such a message needs no record, so its credits are free again.
+    #[inline(always)]
+    fn deliver(&mut self, source: Peer, message: &[u8]) -> Option<usize> {
+        let (header, payload) =
+            wire::split::<TagHeader>(message).ok().filter(|(header, _)| !header.is_active())?;
         let envelope = header.envelope(source, payload.len());
-        if !header.is_active()
-            && let Some(id) = self.posted.find(&self.requests, envelope.tag, source)
-            && let request = &mut self.requests[id]
-            && let Stage::Posted(_, ReceiveMode::Plain) = request.stage
-            && request.data.fill(payload)
-        {
-            // Nothing is stored, so the message needs no record and its credits are free again.
-            request.envelope = Some(envelope);
-            self.unpost(id);
-            self.complete(id, Ok(()));
-            self.pass_credits(source.0.id, Credits::for_eager(payload.len()));
-            return Ok(());
+        let (id, request) = self.take_posted(envelope.tag, source, |request| {
+            matches!(request.stage, Stage::Posted(_, ReceiveMode::Plain))
+                && request.data.has_room_for(payload.len())
+        })?;
+        request.stage = Stage::Idle;
+        request.envelope = Some(envelope);
+        request.result = Some(Ok(()));
+        request.data.fill(payload);
+        if request.attachments.is_some() {
+            self.report(id);
         }
-        let first =
-            First { tag: header, len: (payload.len() as u64).into(), sender: WireId::default() };
+        Some(payload.len())
+    }
+
+    #[inline(never)]
+    fn record_eager_only(&mut self, source: Peer, message: &[u8]) -> Result<(), Error> {
+        let (tag, payload) = wire::split::<TagHeader>(message)?;
+        let first = First { tag, len: (payload.len() as u64).into(), sender: WireId::default() };
         self.on_eager_first(source, (first, payload))
     }
 
@@ -240,8 +258,9 @@ impl State {
         *received += bytes.len() as u32;
         let is_last = start + bytes.len() == len;
         // A receive that is stopped puts its message back, so what it could not give back is kept.
+        let may_stop = !is_last || message.place == Place::Reserved;
         let is_kept =
-            message.receive.is_none_or(|id| !is_last && !self.requests[id].data.can_return(len));
+            message.receive.is_none_or(|id| may_stop && !self.requests[id].data.can_return(len));
         if is_kept {
             let fill = |at, piece: &mut [u8]| piece.copy_from_slice(&bytes[at..][..piece.len()]);
             self.unexpected.cells.append(chain, bytes.len(), fill);

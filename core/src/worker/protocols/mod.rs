@@ -90,7 +90,7 @@ impl Op {
 }
 
 /// Handles a message from `source`. An error ends that peer.
-#[inline]
+#[inline(always)]
 pub fn on_message<I: IfaceOps>(
     state: &mut State,
     iface: &Context<'_, I>,
@@ -104,6 +104,7 @@ pub fn on_message<I: IfaceOps>(
     on_other_message(state, iface, source, id, message)
 }
 
+#[inline(never)]
 fn on_other_message<I: IfaceOps>(
     state: &mut State,
     iface: &Context<'_, I>,

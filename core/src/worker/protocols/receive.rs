@@ -28,9 +28,10 @@ impl State {
     ///
     /// # Errors
     /// If there is none, and the filter names a peer from which no more will come.
-    #[inline]
-    pub fn search(&self, filter: &Filter) -> Result<Option<MessageId>, Error> {
-        let message = if self.unexpected.is_empty() { None } else { self.unexpected.find(filter) };
+    #[inline(always)]
+    pub fn search(&self, filter: Filter) -> Result<Option<MessageId>, Error> {
+        let message =
+            if self.unexpected.is_empty() { None } else { self.unexpected.find(&{ filter }) };
         match (message, filter.source) {
             (None, Some(source)) => self.peer(source)?.ending().map_or(Ok(None), Err),
             _ => Ok(message),
@@ -38,33 +39,16 @@ impl State {
     }
 
     /// Posts a new receive, for which a search has found nothing.
-    #[inline]
     pub fn post(&mut self, id: RequestId, filter: Filter, mode: ReceiveMode) {
-        let posted = self.posted.number(filter);
-        let hash = self.set_posted(id, posted, mode);
-        self.posted.index.push(&mut self.requests, hash, id);
-    }
-
-    #[inline]
-    fn set_posted(&mut self, id: RequestId, posted: Posted, mode: ReceiveMode) -> u32 {
-        let (posted, hash) = self.posted.admit(posted);
-        self.requests[id].stage = Stage::Posted(posted, mode);
-        if let Some(source) = posted.filter.source {
-            self.peers[source.0.id].requests.push_back(&mut self.requests, id);
-        }
-        hash
+        self.requests[id].stage = Stage::Posted(self.posted.number(filter), mode);
+        self.append_posted(id);
     }
 
     /// Takes a receive out of the posted queue, which leaves it idle.
-    #[inline]
     pub fn unpost(&mut self, id: RequestId) -> Option<(Posted, ReceiveMode)> {
-        let stage = &mut self.requests[id].stage;
-        let Stage::Posted(posted, mode) = *stage else { return None };
-        *stage = Stage::Idle;
-        self.posted.remove(&mut self.requests, id, &posted);
-        if let Some(source) = posted.filter.source {
-            self.peers[source.0.id].requests.remove(&mut self.requests, id);
-        }
+        let Stage::Posted(posted, mode) = self.requests[id].stage else { return None };
+        self.remove_posted(id);
+        self.requests[id].stage = Stage::Idle;
         Some((posted, mode))
     }
 
@@ -79,13 +63,13 @@ impl State {
         }
         self.deactivate(id);
         self.requests[id].envelope = None;
-        match self.search(&posted.filter) {
+        match self.search(posted.filter) {
             Ok(Some(message)) => {
                 self.bind(id, Binding { message, posted: Some(posted) }, ReceiveMode::Plain)
             }
             Ok(None) => {
-                let hash = self.set_posted(id, posted, ReceiveMode::Plain);
-                self.posted.reinsert(&mut self.requests, hash, id);
+                self.requests[id].stage = Stage::Posted(posted, ReceiveMode::Plain);
+                self.reinsert_posted(id);
             }
             Err(error) => self.complete(id, Err(error)),
         }
@@ -119,7 +103,7 @@ impl State {
     fn offer(&mut self, message: MessageId) {
         let record = &self.unexpected.messages[message];
         let (envelope, is_coming) = (record.envelope, record.is_coming());
-        let found = self.posted.find(&self.requests, envelope.tag, envelope.source);
+        let found = self.find_posted(envelope.tag, envelope.source);
         let Some((id, (posted, mode))) = found.and_then(|id| Some((id, self.unpost(id)?))) else {
             return self.unexpected.enqueue(message);
         };

@@ -24,7 +24,7 @@ impl State {
         if let Err(error) = is_open.and_then(|()| self.admit_request(peer)) {
             return Err(Refused { error, returned: data });
         }
-        let Some((handle, request)) = self.requests.insert(RequestState::new) else {
+        let Some((handle, request)) = RequestState::insert(&mut self.requests) else {
             return Err(Refused { error: self.lack_of_requests(), returned: data });
         };
         if D::IS_DATATYPE {
@@ -35,6 +35,18 @@ impl State {
             request.data.set(data);
         }
         Ok(handle)
+    }
+
+    /// A new request that needs no protocol. Its data is no datatype, and a request is spare.
+    #[inline(always)]
+    pub fn new_plain_request<D: Owner<Role>, Role>(
+        &mut self,
+        data: D,
+    ) -> (Handle<kind::Request>, &mut RequestState) {
+        let (handle, request) =
+            RequestState::insert(&mut self.requests).expect("a request is spare");
+        request.data.set(data);
+        (handle, request)
     }
 
     /// Makes a request one of `peer`'s, with `op` as its protocol's state.
@@ -200,17 +212,8 @@ impl State {
 
     /// Frees a request that has its result, and whose data has been taken. One that is still
     /// active is freed when it no longer is.
-    #[inline]
+    #[inline(never)]
     pub fn free(&mut self, id: RequestId) {
-        let request = &self.requests[id];
-        if request.attachments.is_none() && matches!(request.stage, Stage::Idle) {
-            self.requests.remove(id);
-        } else {
-            self.detach_and_free(id);
-        }
-    }
-
-    fn detach_and_free(&mut self, id: RequestId) {
         self.unlist(id);
         let request = &mut self.requests[id];
         let attachments = request.attachments.take();

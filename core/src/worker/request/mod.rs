@@ -22,7 +22,7 @@ pub use transfer::DeviceUse;
 
 use super::data::Data;
 use super::label::{Envelope, Peer};
-use super::matching::{Posted, Receive};
+use super::matching::Posted;
 use super::peer::SendQueue;
 use super::protocols::Op;
 use super::storage::{Handle, Index, List, Slab, kind};
@@ -128,15 +128,33 @@ pub struct Attachments {
 }
 
 impl RequestState {
-    #[inline]
-    pub const fn new() -> Self {
-        Self {
-            stage: Stage::Idle,
-            result: None,
-            envelope: None,
-            attachments: None,
-            data: Data::NONE,
+    /// Adds a request that has no data yet, unless there is no room. It is written field by field,
+    /// because most of its bytes are room that only some requests use.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    fn insert(requests: &mut Requests) -> Option<(Handle<kind::Request>, &mut Self)> {
+        // SAFETY: it writes every field.
+        unsafe {
+            requests.insert_in_place(|room| {
+                let this = room.as_mut_ptr();
+                (&raw mut (*this).stage).write(Stage::Idle);
+                (&raw mut (*this).result).write(None);
+                (&raw mut (*this).envelope).write(None);
+                (&raw mut (*this).attachments).write(None);
+                Data::init(&raw mut (*this).data);
+            })
         }
+    }
+
+    /// Whether nothing else refers to it, so that it can simply be freed.
+    #[inline(always)]
+    pub const fn is_detached(&self) -> bool {
+        matches!(self.stage, Stage::Idle) && self.attachments.is_none()
+    }
+
+    #[inline(always)]
+    pub const fn posted(&self) -> Option<&Posted> {
+        if let Stage::Posted(posted, _) = &self.stage { Some(posted) } else { None }
     }
 
     #[inline]
@@ -152,12 +170,5 @@ impl RequestState {
     #[inline]
     pub const fn as_active(&mut self) -> Option<&mut Active> {
         if let Stage::Active(active) = &mut self.stage { Some(active) } else { None }
-    }
-}
-
-impl Receive for RequestState {
-    #[inline]
-    fn posted(&self) -> Option<&Posted> {
-        if let Stage::Posted(posted, _) = &self.stage { Some(posted) } else { None }
     }
 }

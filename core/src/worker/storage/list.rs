@@ -10,7 +10,7 @@ pub struct List<K, const LINK: usize> {
     tail: Option<Id<K>>,
 }
 
-impl<K: Copy, const LINK: usize> List<K, LINK> {
+impl<K: Copy + Eq, const LINK: usize> List<K, LINK> {
     pub const EMPTY: Self = Self { head: None, tail: None };
 
     #[inline]
@@ -42,9 +42,11 @@ impl<K: Copy, const LINK: usize> List<K, LINK> {
         core::iter::successors(self.head, move |&id| self.after(slab, Some(id)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_back<T, const N: usize>(&mut self, slab: &mut Slab<T, K, N>, id: Id<K>) {
-        self.link(slab, self.tail, id, None);
+        let previous = self.tail.replace(id);
+        slab.links_mut(id)[LINK] = Links { next: 0, previous: Id::to_link(previous) };
+        self.set_next(slab, previous, Some(id));
     }
 
     /// Inserts `id` behind `previous`, or at the front if that is `None`.
@@ -54,50 +56,50 @@ impl<K: Copy, const LINK: usize> List<K, LINK> {
         previous: Option<Id<K>>,
         id: Id<K>,
     ) {
-        self.link(slab, previous, id, self.after(slab, previous));
+        let Some(next) = self.after(slab, previous) else { return self.push_back(slab, id) };
+        slab.links_mut(id)[LINK] =
+            Links { next: Id::to_link(Some(next)), previous: Id::to_link(previous) };
+        slab.links_mut(next)[LINK].previous = Id::to_link(Some(id));
+        self.set_next(slab, previous, Some(id));
     }
 
-    #[inline]
-    fn link<T, const N: usize>(
+    #[inline(always)]
+    fn set_next<T, const N: usize>(
         &mut self,
         slab: &mut Slab<T, K, N>,
-        previous: Option<Id<K>>,
-        id: Id<K>,
+        of: Option<Id<K>>,
         next: Option<Id<K>>,
     ) {
-        slab.links_mut(id)[LINK] =
-            Links { next: Id::to_link(next), previous: Id::to_link(previous) };
-        match previous {
-            Some(previous) => slab.links_mut(previous)[LINK].next = Id::to_link(Some(id)),
-            None => self.head = Some(id),
-        }
-        match next {
-            Some(next) => slab.links_mut(next)[LINK].previous = Id::to_link(Some(id)),
-            None => self.tail = Some(id),
+        match of {
+            Some(of) => slab.links_mut(of)[LINK].next = Id::to_link(next),
+            None => self.head = next,
         }
     }
 
     /// Unlinks an item of this list, and returns the one that was ahead of it.
-    #[inline]
     pub fn remove<T, const N: usize>(
         &mut self,
         slab: &mut Slab<T, K, N>,
         id: Id<K>,
     ) -> Option<Id<K>> {
         let Links { next, previous } = slab.links(id)[LINK];
-        match Id::from_link(previous) {
-            Some(previous) => slab.links_mut(previous)[LINK].next = next,
-            None => self.head = Id::from_link(next),
-        }
+        let previous = Id::from_link(previous).filter(|_| self.head != Some(id));
+        self.set_next(slab, previous, Id::from_link(next));
         match Id::from_link(next) {
-            Some(next) => slab.links_mut(next)[LINK].previous = previous,
-            None => self.tail = Id::from_link(previous),
+            Some(next) => slab.links_mut(next)[LINK].previous = Id::to_link(previous),
+            None => self.tail = previous,
         }
-        Id::from_link(previous)
+        previous
     }
 
-    #[inline]
+    /// It touches no other record, so the `previous` link of a list's first item means nothing.
+    #[inline(always)]
     pub fn pop_front<T, const N: usize>(&mut self, slab: &mut Slab<T, K, N>) -> Option<Id<K>> {
-        self.head.inspect(|&id| _ = self.remove(slab, id))
+        let id = self.head?;
+        self.head = Id::from_link(slab.links(id)[LINK].next);
+        if self.head.is_none() {
+            self.tail = None;
+        }
+        Some(id)
     }
 }

@@ -126,39 +126,56 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
     }
 
     /// Adds the item that `make` gives, unless the slab is full.
-    #[inline]
     pub fn insert(&mut self, make: impl FnOnce() -> T) -> Option<(Handle<K>, &mut T)> {
+        // SAFETY: `write` initialises it.
+        unsafe { self.insert_in_place(|room| _ = room.write(make())) }
+    }
+
+    /// As [`insert`](Self::insert), for an item of which most need not be written.
+    ///
+    /// # Safety
+    /// `init` initialises its argument.
+    #[inline(always)]
+    pub unsafe fn insert_in_place(
+        &mut self,
+        init: impl FnOnce(&mut MaybeUninit<T>),
+    ) -> Option<(Handle<K>, &mut T)> {
         let id = self.free.or_else(|| self.grow())?;
         let record = self.records.get_mut(id.index())?;
-        let item = record.item.write(make());
-        record.generation = record.generation.wrapping_add(1) | 1;
+        let generation = record.generation | 1;
         self.free = Id::from_link(record.links[0].next);
         self.len += 1;
-        Some((Handle { id, generation: record.generation }, item))
+        init(&mut record.item);
+        record.generation = generation;
+        // SAFETY: the caller's promise.
+        Some((Handle { id, generation }, unsafe { record.item.assume_init_mut() }))
     }
 
     /// Drops an item, which must be in no list.
-    #[inline]
     pub fn remove(&mut self, id: Id<K>) {
-        let Some(record) = self.records.get_mut(id.index()).filter(|record| record.is_used())
-        else {
-            return;
-        };
-        record.generation = record.generation.wrapping_add(1);
-        record.links[0].next = Id::to_link(self.free.replace(id));
-        self.len -= 1;
-        // SAFETY: the item was initialised, and the record now counts as vacant.
-        unsafe { record.item.assume_init_drop() };
+        assert!(self.records[id.index()].is_used());
+        self.forget(self.handle(id));
+        // SAFETY: the item was initialised, and its record now counts as vacant.
+        unsafe { self.records[id.index()].item.assume_init_drop() };
     }
 
-    #[inline]
+    /// Removes an item that is in no list, and that has nothing to drop.
+    #[inline(always)]
+    pub fn forget(&mut self, handle: Handle<K>) {
+        let record = &mut self.records[handle.id.index()];
+        record.generation = handle.generation.wrapping_add(1);
+        record.links[0].next = Id::to_link(self.free.replace(handle.id));
+        self.len -= 1;
+    }
+
+    #[inline(always)]
     pub fn get(&self, handle: Handle<K>) -> Option<&T> {
         let record = self.records.get(handle.id.index())?;
         // SAFETY: a handle's generation is odd.
         (record.generation == handle.generation).then(|| unsafe { record.item.assume_init_ref() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, handle: Handle<K>) -> Option<&mut T> {
         let record = self.records.get_mut(handle.id.index())?;
         // SAFETY: a handle's generation is odd.
@@ -272,7 +289,7 @@ impl<T, const LISTS: usize> Record<T, LISTS> {
 impl<T, K: Copy, const LISTS: usize> Index<Id<K>> for Slab<T, K, LISTS> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: Id<K>) -> &T {
         let record = &self.records[id.index()];
         assert!(record.is_used());
@@ -282,7 +299,7 @@ impl<T, K: Copy, const LISTS: usize> Index<Id<K>> for Slab<T, K, LISTS> {
 }
 
 impl<T, K: Copy, const LISTS: usize> IndexMut<Id<K>> for Slab<T, K, LISTS> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: Id<K>) -> &mut T {
         let record = &mut self.records[id.index()];
         assert!(record.is_used());

@@ -276,8 +276,7 @@ impl<N: Network> World<N> {
         let handle = match &mut operation.form {
             Form::Request(handle) => *handle,
             Form::Future(task) => {
-                // Each use of a shared worker wakes its driver.
-                node.alarm = None;
+                node.wake_driver();
                 node.shared().for_futures();
                 return task.poll_if_woken();
             }
