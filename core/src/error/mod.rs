@@ -78,10 +78,10 @@ errors! {
         MemoryBudget => "no memory is left for a request; take some (memory_budget)",
         /// Credits come as the peer receives messages or has room for more (`unexpected_messages`
         /// and `memory_budget`, on its side).
-        PeerCredits => "the peer has returned no credits (its memory_budget)",
+        PeerCredits => "the peer has returned no credits (its unexpected_messages and memory_budget)",
         /// A peer's later message cannot come until the unexpected queue has room for it
         /// (`unexpected_messages` and `memory_budget`). Receive or discard some.
-        UnexpectedMessages => "unreceived messages fill all their room (memory_budget)",
+        UnexpectedMessages => "unreceived messages fill all their room (unexpected_messages and memory_budget)",
     }
 }
 

@@ -56,6 +56,7 @@ pub struct Job {
 }
 
 /// The requests that futures hold for receives.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Receives {
     posted: usize,
     matched: usize,

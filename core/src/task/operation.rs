@@ -56,8 +56,8 @@ impl<I: IfaceOps> State<I> {
     pub fn has_waiting(&mut self, peer: Option<Peer>) -> bool {
         let mut found = false;
         self.jobs.visit(|job| {
-            found |= peer.is_some() && job.operation.peer() == peer;
-            Visit::Stay
+            found = peer.is_some() && job.operation.peer() == peer;
+            if found || peer.is_none() { Visit::Stop } else { Visit::Stay }
         });
         found
     }

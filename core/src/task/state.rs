@@ -12,6 +12,8 @@ pub struct State<I> {
     /// The futures for which no request is free.
     pub jobs: WaitQueue<Job>,
     pub receives: Receives,
+    /// The worker's activity, and `receives`, when those futures were last tried.
+    last_tried: ((u32, usize), Receives),
     /// Those that wait for an event.
     pub listeners: WaitQueue<()>,
     /// Those that wait for a time, and a time that is no later than any of theirs.
@@ -29,6 +31,7 @@ impl<I: IfaceOps> State<I> {
             worker,
             jobs: WaitQueue::EMPTY,
             receives: Receives::NONE,
+            last_tried: ((0, 0), Receives::NONE),
             listeners: WaitQueue::EMPTY,
             sleepers: WaitQueue::EMPTY,
             next_alarm: None,
@@ -51,7 +54,12 @@ impl<I: IfaceOps> State<I> {
     pub fn settle(&mut self) {
         loop {
             let mut has_started = false;
+            let now = (self.worker.activity(), self.receives);
+            let has_changed = core::mem::replace(&mut self.last_tried, now) != now;
             self.jobs.visit(|job| {
+                if !has_changed {
+                    return Visit::Stop;
+                }
                 let is_ready = job.try_start(&mut self.worker, &mut self.receives);
                 has_started |= is_ready;
                 if is_ready { Visit::Wake } else { Visit::Stay }

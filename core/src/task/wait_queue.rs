@@ -51,6 +51,8 @@ unsafe impl<T: Send> Send for WaitQueue<T> {}
 /// What becomes of a waiter that has been visited.
 pub enum Visit {
     Stay,
+    /// It stays, and no later one is visited.
+    Stop,
     Wake,
     /// It is woken, and no later one is visited.
     WakeLast,
@@ -112,8 +114,8 @@ impl<T: 'static> WaitQueue<T> {
             // SAFETY: the queue has the sole use of its nodes, and nothing else can use the queue.
             unsafe {
                 let verdict = visit(&mut (*node).value);
-                link = (*node).next.filter(|_| !matches!(verdict, Visit::WakeLast));
-                if !matches!(verdict, Visit::Stay) {
+                link = (*node).next.filter(|_| matches!(verdict, Visit::Stay | Visit::Wake));
+                if matches!(verdict, Visit::Wake | Visit::WakeLast) {
                     self.unlink(node).into_iter().for_each(Waker::wake);
                 }
             }

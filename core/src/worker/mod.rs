@@ -128,6 +128,7 @@ impl<I: IfaceOps> Worker<I> {
         for (iface, index) in self.ifaces.iter_mut().zip(0..) {
             events += iface.progress(&mut Dispatcher { state, iface: index });
         }
+        self.state.activity = self.state.activity.wrapping_add(events as u32);
         self.state.retry_borrowing();
         self.run_deferred_work();
         if self.state.deadlines.earliest().is_some() {
@@ -153,6 +154,7 @@ impl<I: IfaceOps> Worker<I> {
     /// call goes on from there.
     fn drain_deferred_work(&mut self) {
         let state = &mut self.state;
+        state.activity = state.activity.wrapping_add(1);
         loop {
             if let Some(peer) = state.ready.pop_front(&mut state.peers) {
                 state.peers[peer].service.is_ready = false;

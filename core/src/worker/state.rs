@@ -55,6 +55,8 @@ pub struct State {
     pub scoped: RequestList<{ request::SCOPE }>,
     /// One of `ready`, `deregistrations` and `notifications` may have an item.
     pub has_deferred_work: bool,
+    /// It changes with every event, every round of deferred work and every message that is put back.
+    pub activity: u32,
 
     pub cache: Cache,
     /// The latest reading of the clock. It is fresh wherever a deadline is set from it.
@@ -107,6 +109,7 @@ impl State {
             completions: List::EMPTY,
             scoped: List::EMPTY,
             has_deferred_work: false,
+            activity: 0,
             now: Instant::default(),
             next_trim: None,
             next_warning: Instant::default(),

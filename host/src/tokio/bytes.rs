@@ -45,6 +45,22 @@ impl<I: IfaceOps> Worker<I> {
         wanted: impl Into<Wanted>,
         limit: usize,
     ) -> Result<(Envelope, Vec<u8>), ReceiveError> {
+        let wanted = wanted.into();
+        loop {
+            match self.read_bytes(wanted, limit).await {
+                // Its sender has cancelled that message, so the next one is wanted.
+                Err(ReceiveError { error: Error::Withdrawn, .. })
+                    if matches!(wanted, Wanted::Matching(_)) => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn read_bytes(
+        &self,
+        wanted: Wanted,
+        limit: usize,
+    ) -> Result<(Envelope, Vec<u8>), ReceiveError> {
         let mut incoming = self.incoming(wanted).await?;
         let (envelope, mut bytes) = (incoming.envelope(), Vec::new());
         let has_room = envelope.len <= limit && bytes.try_reserve_exact(envelope.len).is_ok();

@@ -14,6 +14,8 @@ on_every_backend!(
     too_little_room_truncates_the_receive_and_not_the_send,
     a_larger_buffer_reports_the_length_that_was_sent,
     a_worker_can_send_to_itself,
+    four_bytes_of_data_come_with_the_tag_and_take_no_part_in_matching,
+    discard_next_drops_one_message_whether_or_not_it_has_come,
 );
 
 fn a_thousand_early_messages_match_a_mask_and_report_their_whole_tags(rig: &Rig) {
@@ -202,5 +204,98 @@ fn a_worker_can_send_to_itself(rig: &Rig) {
             &pattern(0, len),
         );
         assert_eq!(w.until_some("the send", |w| w.take(send).unwrap()).status, Ok(()));
+    }
+}
+
+fn four_bytes_of_data_come_with_the_tag_and_take_no_part_in_matching(rig: &Rig) {
+    for protocol in Protocol::ALL {
+        let (mut p, bytes) = (protocol.duo(rig), pattern(0, protocol.typical_len()));
+        for data in [Some(0), None, Some(u32::MAX)] {
+            let label = data.map_or(TAG.into(), |data| TAG.with_data(data));
+            let early = p.b.ask(TAG, bytes.len());
+            let sends = [(); 2].map(|()| p.a.offer(p.ab, label, &bytes));
+            assert_eq!(p.until_some("the second", |p| p.b.probe(TAG)).data, data);
+            let late = p.b.ask(TAG, bytes.len());
+            assert_eq!([early, late].map(|r| p.on_b(r).envelope.unwrap().data), [data; 2]);
+            assert_eq!(sends.map(|send| p.on_a(send).status), [Ok(()); 2]);
+        }
+    }
+}
+
+fn discard_next_drops_one_message_whether_or_not_it_has_come(rig: &Rig) {
+    for (protocol, has_come) in Protocol::ALL.into_iter().flat_map(|p| [(p, false), (p, true)]) {
+        let mut p = protocol.duo(rig);
+        let unwanted = p.a.offer(p.ab, TAG, &pattern(0, protocol.typical_len()));
+        if has_come {
+            p.until_stored(1);
+        }
+        p.b.discard_next(TAG).unwrap();
+        assert_eq!(p.on_a(unwanted).status, Ok(()));
+        assert_works(&mut p);
+    }
+}
+
+/// Hundreds of keys make buckets collide, and there are more masks than can be hashed at once.
+#[test]
+fn matching_agrees_with_two_plain_lists() {
+    for seed in 0..60 {
+        println!("seed {seed}");
+        let mut dice = Dice::new(seed);
+        let config = worker_config(|c| {
+            c.worker.max_requests = 2000;
+            c.worker.memory_budget = 1 << 20;
+            c.worker.tag_mask = Some(0xf0);
+        });
+        let mut c = loopback_rig().crowd(&config, 3);
+        let (tags, masks) = (dice.pick(&[4, 40, 400]), dice.pick(&[1, 3, 30]));
+        let mut receives: Vec<(Request<Buffer>, u64, u64, Option<usize>)> = Vec::new();
+        let mut messages: Vec<(u64, usize, u16)> = Vec::new();
+        let accepts = |(tag, mask, source): (u64, u64, Option<usize>),
+                       (sent, spoke): (u64, usize)| {
+            (tag ^ sent) & mask == 0 && source.is_none_or(|source| source == spoke)
+        };
+        for number in 0..800_u16 {
+            let (tag, spoke) = (dice.below(tags), dice.below(3) as usize);
+            // The two queues take turns at being the long one.
+            let sends = if number / 200 % 2 == 0 { 2 } else { 7 };
+            let matched = match dice.below(10) {
+                9 if !receives.is_empty() => {
+                    let (request, ..) = receives.remove(dice.below(receives.len() as u64) as usize);
+                    c.hub.cancel(request).unwrap();
+                    assert_eq!(c.on_hub(request).status, Err(Error::Canceled));
+                    None
+                }
+                roll if roll < sends => {
+                    c.tell_hub(spoke, Tag(tag), &number.to_le_bytes());
+                    let first =
+                        receives.iter().position(|r| accepts((r.1, r.2, r.3), (tag, spoke)));
+                    if first.is_none() {
+                        messages.push((tag, spoke, number));
+                        c.until("the message", |c| c.hub.stored() == messages.len());
+                    }
+                    first.map(|first| (receives.remove(first).0, number))
+                }
+                _ => {
+                    let other = !(1 + dice.below(masks));
+                    let mask = dice.pick(&[u64::MAX, u64::MAX, u64::MAX, other, other, 0xf0, 0]);
+                    let mask =
+                        if tags > 4 && mask & 15 == 0 && dice.below(8) > 0 { other } else { mask };
+                    let (source, filter) =
+                        (dice.pick(&[None, Some(spoke)]), Filter::masked(Tag(tag), mask));
+                    let request =
+                        c.hub.ask(source.map_or(filter, |s| filter.only_from(c.to_spoke[s])), 2);
+                    let first =
+                        messages.iter().position(|m| accepts((tag, mask, source), (m.0, m.1)));
+                    if first.is_none() {
+                        receives.push((request, tag, mask, source));
+                    }
+                    first.map(|first| (request, messages.remove(first).2))
+                }
+            };
+            if let Some((request, number)) = matched {
+                assert_received(c.on_hub(request), &number.to_le_bytes());
+            }
+        }
+        assert!(receives.iter().all(|receive| c.hub.is_finished(receive.0) == Ok(false)));
     }
 }

@@ -189,6 +189,11 @@ impl<I: IfaceOps> Worker<I> {
         self.run_deferred_work();
     }
 
+    /// While this stays the same, a future that could not start still cannot.
+    pub(crate) const fn activity(&self) -> (u32, usize) {
+        (self.state.activity, self.state.requests.len())
+    }
+
     pub(crate) fn free_requests(&self) -> usize {
         self.state.free_requests()
     }

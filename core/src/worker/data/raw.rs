@@ -55,6 +55,7 @@ impl core::ops::DerefMut for RawSliceMut {
 }
 
 /// A slice or a datatype that a blocking call or a scope has borrowed.
+#[derive(Debug)]
 pub struct Lent<T: ?Sized>(NonNull<T>);
 
 impl<T: ?Sized> Lent<T> {

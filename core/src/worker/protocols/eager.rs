@@ -208,14 +208,14 @@ impl State {
             _ => Body::Fragments { chain: Chain::EMPTY, received: 0 },
         };
         let message = self.arrive(source, (first.tag, len), first.sender, body, cost)?;
-        let Some(record) = self.unexpected.messages.get(message) else { return Ok(()) };
-        if let Body::Fragments { .. } = record.body {
-            if bytes.len() < len {
-                self.peers[source.0.id].assembly = Some(message);
-            }
-            self.on_fragment(message.id, 0, bytes)?;
+        if bytes.len() < len {
+            self.peers[source.0.id].assembly = Some(message);
         }
-        Ok(())
+        // It may have been received whole, or discarded.
+        match self.unexpected.messages.get(message).map(|record| record.body) {
+            Some(Body::Fragments { .. }) => self.on_fragment(message.id, 0, bytes),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn on_eager_middle(

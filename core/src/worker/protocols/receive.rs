@@ -247,6 +247,7 @@ impl State {
 
     /// Returns a message that a receive had matched to where it came from.
     pub fn put_back(&mut self, message: MessageId) {
+        self.activity = self.activity.wrapping_add(1);
         match &mut self.unexpected.messages[message] {
             record if record.is_claimed => record.place = Place::Claimed,
             _ => self.offer(message),

@@ -152,6 +152,8 @@ impl<N: Network> World<N> {
             && (is_broken || (self.may_fail(end) && self.ends[end ^ 1].stage == Stage::Gone));
         match stage {
             Stage::Ended => {
+                // A close drops what has not been received, and a future receives when it is polled.
+                self.reap(node);
                 self.receive_all(node);
                 self.close(end);
                 // Receives may hold every request, and an abort needs none.

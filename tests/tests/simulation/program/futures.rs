@@ -91,7 +91,7 @@ impl<N: Network> World<N> {
         }
     }
 
-    /// Futures leave each other enough requests, but plain receives that nothing comes for can take
+    /// Futures leave each other enough requests, but plain operations can take
     /// them all. So can the sends to a frozen peer, where there are only a few.
     pub fn make_room_for_futures(&mut self) {
         let is_frozen = self.nodes.iter().any(|node| node.pause > 0);
@@ -104,8 +104,14 @@ impl<N: Network> World<N> {
             let is_in_the_way = matches!(operation.purpose, Purpose::Receive { .. })
                 && matches!(operation.form, Form::Request(_))
                 && self.operations.iter().any(waits_here);
-            let is_starved =
-                is_frozen && operation.may_have_waited && worker.snapshot().free_requests <= 1;
+            let is_plain = |other: &Operation| {
+                other.node == operation.node && matches!(other.form, Form::Request(_))
+            };
+            let is_starved = operation.may_have_waited
+                && match worker.snapshot().free_requests {
+                    0 => is_frozen || self.operations.iter().any(is_plain),
+                    free => is_frozen && free == 1,
+                };
             if is_in_the_way || is_starved {
                 self.cancel(index);
             }
