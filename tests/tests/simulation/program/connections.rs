@@ -135,6 +135,7 @@ impl<N: Network> World<N> {
     /// Notes that an end's peer has been removed.
     pub fn forget(&mut self, end: usize) {
         self.next_moment();
+        self.note_lost_reservations(self.ends[end].node);
         let node = &mut self.nodes[self.ends[end].node];
         assert!(node.worker().snapshot().peer(self.ends[end].peer).is_none(), "end {end} stayed");
         node.claims.retain(|&(at, _)| at != end);

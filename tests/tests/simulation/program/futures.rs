@@ -20,6 +20,10 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn is_woken(&self) -> bool {
+        self.wakes.0.load(Relaxed) > 0
+    }
+
     pub fn poll_if_woken(&mut self) -> Poll<Outcome> {
         if self.wakes.0.swap(0, Relaxed) == 0 {
             return Poll::Pending;
@@ -116,6 +120,16 @@ impl<N: Network> World<N> {
                 self.cancel(index);
             }
         }
+    }
+
+    /// A future may have reserved a message that has gone with its peer.
+    pub fn note_lost_reservations(&mut self, node: usize) {
+        let operations = std::mem::take(&mut self.operations);
+        let is_future = |operation: &&Operation| {
+            operation.node == node && matches!(operation.form, Form::Future(_))
+        };
+        operations.iter().filter(is_future).for_each(|future| self.note_put_back(future));
+        self.operations = operations;
     }
 
     /// A send that has started goes on, and a receive puts its message back.

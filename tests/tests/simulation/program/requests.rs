@@ -140,9 +140,15 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// Of a future, whether it may be.
     pub fn is_finished<N: Network>(&self, worker: &Worker<N>) -> bool {
-        let Form::Request(handle) = self.form else { return false };
-        with!(handle, request => worker.is_finished(request)).unwrap()
+        match &self.form {
+            Form::Request(handle) => {
+                with!(*handle, request => worker.is_finished(request)).unwrap()
+            }
+            Form::Future(task) => task.is_woken(),
+            Form::Call => true,
+        }
     }
 }
 
