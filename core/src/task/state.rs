@@ -55,7 +55,7 @@ impl<I: IfaceOps> State<I> {
         loop {
             let mut has_started = false;
             let now = (self.worker.activity(), self.receives);
-            let has_changed = core::mem::replace(&mut self.last_tried, now) != now;
+            let has_changed = self.last_tried != now;
             self.jobs.visit(|job| {
                 if !has_changed {
                     return Visit::Stop;
@@ -64,6 +64,7 @@ impl<I: IfaceOps> State<I> {
                 has_started |= is_ready;
                 if is_ready { Visit::Wake } else { Visit::Stay }
             });
+            self.last_tried = now;
             if !has_started && !self.worker.has_deferred_work() {
                 break;
             }

@@ -103,7 +103,7 @@ impl Capacities {
             peers,
             requests: min(config.worker.max_requests as usize, requests),
             messages,
-            nodes: if budget.messages > 0 { min(messages, MAX_RECORDS) } else { 0 },
+            nodes: if budget.messages > 0 { min(2 * messages, MAX_RECORDS) } else { 0 },
             cells: peers * each.window.cells as usize + budget.cells as usize,
             atomic_replies: peers * each.atomics as usize,
         }

@@ -73,7 +73,7 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
     fn on_completion(&mut self, context: &mut Context<'_, I>, completion: Completion) {
         let Ok(Some(outcome)) = context.take(completion) else { return };
         let (state, handle) = (&mut *self.state, Handle::from_bits(outcome.user_data()));
-        // A request that the device has no memory of does not wait for its completions to stop.
+        // A request whose data the device does not use may have ended before its completions.
         let request = state.requests.get_mut(handle).and_then(|request| request.as_active());
         let Some(active) = request.filter(|active| active.device.completions > 0) else { return };
         let (id, peer, fetched) = (handle.id, active.peer, outcome.bytes());

@@ -72,8 +72,8 @@ pub struct Worker<I> {
     /// Before the state, so that the devices have let go before any request's data is dropped.
     ifaces: Table<I>,
     state: State,
-    /// Ends the transfers' registrations, on dropping. It is a pointer because `Drop` can have no
-    /// bound that the type lacks.
+    /// Ends the transfers' registrations, on dropping. That needs `I: IfaceOps`, which the `Drop`
+    /// impl cannot require, so `new` stores the function here.
     release: fn(&mut Self),
 }
 
@@ -124,6 +124,9 @@ impl<I: IfaceOps> Worker<I> {
     /// Does a bounded amount of work on each iface, and returns how many events it handled.
     #[doc(alias = "ucp_worker_progress")]
     pub fn progress(&mut self) -> usize {
+        if self.state.deadlines.earliest().is_some() {
+            self.state.now = self.now();
+        }
         let (state, mut events) = (&mut self.state, 0);
         for (iface, index) in self.ifaces.iter_mut().zip(0..) {
             events += iface.progress(&mut Dispatcher { state, iface: index });
@@ -172,8 +175,7 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Acts on every deadline that has passed, and returns how many had.
     fn expire(&mut self) -> usize {
-        let (now, mut expired) = (self.now(), 0);
-        self.state.now = now;
+        let (now, mut expired) = (self.state.now, 0);
         while let Some((_, id)) =
             self.state.deadlines.earliest().filter(|&(deadline, _)| deadline <= now)
         {

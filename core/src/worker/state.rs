@@ -26,8 +26,8 @@ pub struct State {
     /// What each peer is promised.
     pub limits: PeerLimits,
     pub budget: Budget,
-    /// The budget's free bytes when it last refused a peer, until more have come free.
-    pub budget_refused_at: Option<usize>,
+    /// For each kind of [`Loan`](super::budget::Loan), whether some peer has been refused it.
+    pub is_refused: [bool; 2],
 
     pub peers: Peers,
     pub directory: Directory,
@@ -41,6 +41,8 @@ pub struct State {
     unchecked_requests: usize,
     /// The last requests, which only a peer that has less than its guaranteed number can take.
     guaranteed_requests: usize,
+    /// Half of `max_registrations`, less those that were made for transfers.
+    pub spare_registrations: i32,
     pub posted: PostedQueue,
     pub unexpected: UnexpectedQueue,
     pub atomic_replies: AtomicReplies,
@@ -59,7 +61,7 @@ pub struct State {
     pub activity: u32,
 
     pub cache: Cache,
-    /// The latest reading of the clock. It is fresh wherever a deadline is set from it.
+    /// The latest reading of the clock. Whatever may set a deadline reads the clock first.
     pub now: Instant,
     pub next_trim: Option<Instant>,
     pub next_warning: Instant,
@@ -87,7 +89,7 @@ impl State {
             config: config.worker.clone(),
             limits: PeerLimits::of(config),
             budget: Budget::new(config),
-            budget_refused_at: None,
+            is_refused: [false; 2],
             cache: Cache::new(&mut layout.arena, config.worker.protocol_tables)?,
             directory: Directory::new(&mut layout.arena, ifaces, most.peers)?,
             peers: Slab::new(layout, most.peers)?,
@@ -96,6 +98,7 @@ impl State {
             requests: Slab::new(layout, most.requests)?,
             unchecked_requests: reserved - guaranteed_requests,
             guaranteed_requests,
+            spare_registrations: i32::from(config.max_registrations.div_ceil(2)),
             posted: PostedQueue::new(layout, most.requests)?,
             unexpected: UnexpectedQueue::new(
                 layout,

@@ -286,3 +286,24 @@ fn a_sleeper_meets_its_deadline_in_its_first_progress() {
     pair.b.progress();
     assert_eq!(pair.b.take(receive).unwrap().unwrap().status, Err(Error::TimedOut));
 }
+
+#[test]
+fn a_send_that_gives_up_waiting_for_its_ats_is_still_received_after_a_cancel() {
+    let rig = loopback_rig();
+    let mut p = rig.duo(&worker_config(|config| config.worker.memory_budget = 1 << 20));
+    let sink: &'static mut &'static mut [&'static mut [u8]] =
+        Box::leak(Box::new(&mut Box::leak(Box::new([&mut vec![0; LARGE].leak()[..]]))[..]));
+    let receive = p.b.start_receive(TAG, sink).unwrap();
+    // The receiver sends its RTR, and then computes.
+    let idle = || {
+        if p.b.state(p.ba).running_requests == 0 {
+            p.b.progress();
+        }
+        rig.clock.advance(Duration::from_millis(1));
+    };
+    p.a.send(p.ab, TAG, &pattern(0, LARGE), (SECOND, idle)).unwrap();
+    p.b.cancel(receive).unwrap();
+    assert_eq!(p.on_b(receive).status, Err(Error::Canceled));
+    let receive = p.b.ask(TAG, LARGE);
+    assert_received(p.on_b(receive), &pattern(0, LARGE));
+}

@@ -12,6 +12,8 @@ on_every_backend!(
     a_small_message_takes_less_than_two_cache_lines,
     two_workers_that_flood_each_other_both_finish,
     one_peer_cannot_take_every_request,
+    sends_that_are_never_matched_leave_registrations_for_the_program,
+    a_timeout_for_want_of_cells_or_behind_a_held_send_names_the_limit,
 );
 
 /// Sends empty messages until `b` can store no more, and returns how many.
@@ -168,4 +170,36 @@ fn one_peer_cannot_take_every_request(rig: &Rig) {
     c.hub.send(c.to_spoke[1], TAG, &pattern(0, LARGE), driving(&mut c.spokes[1])).unwrap();
     let received = c.until_some("the receive", |c| c.spokes[1].take(receive).unwrap());
     assert_received(received, &pattern(0, LARGE));
+}
+
+fn sends_that_are_never_matched_leave_registrations_for_the_program(rig: &Rig) {
+    let mut p = rig.duo(&worker_config(|config| {
+        config.max_registrations = 8;
+        Protocol::Get.force(&mut config.worker);
+    }));
+    let sends = [(); 20].map(|()| p.a.offer(p.ab, TAG, &pattern(0, LARGE)));
+    p.until_stored(20);
+    let _buffers = [(); 4].map(|()| p.a.registered(&[0; 8]));
+    for send in sends {
+        let receive = p.b.ask(TAG, LARGE);
+        assert_received(p.on_b(receive), &pattern(0, LARGE));
+        assert_eq!(p.on_a(send).status, Ok(()));
+    }
+}
+
+fn a_timeout_for_want_of_cells_or_behind_a_held_send_names_the_limit(rig: &Rig) {
+    let (mut p, limit) = (Protocol::Copy.duo(rig), Error::LimitReached(Resource::PeerCredits));
+    let stop_at_deadline = |p: &mut Duo, len| {
+        let send = p.a.offer(p.ab, TAG, &pattern(0, len));
+        p.settle();
+        let now = p.a.now();
+        p.a.set_deadline(send, now).unwrap();
+        p.on_a(send).status.err()
+    };
+    assert_eq!((0..10).find_map(|_| stop_at_deadline(&mut p, SEVERAL)), Some(limit));
+    assert_eq!(stop_at_deadline(&mut p, LARGE), Some(Error::TimedOut));
+
+    let _held = [(); 40].map(|()| p.a.offer(p.ab, TAG, &[]));
+    p.settle();
+    assert_eq!(p.a.flush(p.ab, Duration::ZERO), Err(limit));
 }

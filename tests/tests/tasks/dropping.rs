@@ -256,3 +256,38 @@ fn a_dropped_close_aborts_whether_or_not_it_had_a_request() {
         s.until_idle();
     }
 }
+
+#[test]
+fn a_send_that_is_canceled_while_its_message_is_set_aside_stops_when_that_is_put_back() {
+    let s = Stage::new(&loopback_rig(), &Protocol::Get.config());
+    let send = s.a.with(|a| a.start_send(s.ab, TAG, pattern(1, LARGE))).unwrap();
+    let incoming = s.run(s.b.incoming(TAG)).unwrap();
+    s.a.with(|a| a.cancel(send)).unwrap();
+    s.settle();
+    drop(incoming);
+    assert_eq!(s.run(s.a.wait(send)).unwrap().status, Err(Error::Canceled));
+    s.until_idle();
+}
+
+#[test]
+fn messages_that_are_put_back_in_any_order_are_found_by_every_filter_in_the_order_of_sending() {
+    for seed in 0..50 {
+        let config = worker_config(|config| config.worker.memory_budget = 1 << 20);
+        let (s, mut dice) = (Stage::new(&loopback_rig(), &config), Dice::new(seed));
+        (0..60_u8).for_each(|number| s.tell(Tag(u64::from(number % 6)), &[number]));
+        s.until("the messages", || s.b.inspect(|b| b.snapshot().stored_messages == 60));
+        let mut aside = Vec::new();
+        for _ in 0..200 {
+            let filter = Filter::masked(Tag(dice.below(6)), dice.pick(&[u64::MAX, 1, 6]));
+            if dice.below(2) == 0 && s.b.inspect(|b| b.probe(filter)).is_some() {
+                aside.push(s.run(s.b.incoming(filter)).unwrap());
+            } else if !aside.is_empty() {
+                drop(aside.swap_remove(dice.below(aside.len() as u64) as usize));
+            }
+        }
+        drop(aside);
+        for number in (0..6).rev().flat_map(|tag| (tag..60_u8).step_by(6)) {
+            assert_eq!(s.run(receive(&s.b, Tag(u64::from(number % 6)))), Ok(vec![number]));
+        }
+    }
+}

@@ -18,7 +18,8 @@ use crate::{Atomic, Error, Refused, Wait, Word};
 /// Each makes progress until it is over, and is refused as its non-blocking form is, except that
 /// it waits instead of saying "try again", and needs a peer that is connected. When `wait` runs
 /// out, the request is stopped as by a [deadline](Self::set_deadline), and the call gives
-/// [`Error::TimedOut`] or [`Error::LimitReached`].
+/// [`Error::TimedOut`] or [`Error::LimitReached`]. The latter comes at once for a receive that names
+/// a peer which can send nothing until another of its messages is received.
 ///
 /// Nothing touches a slice once its call has returned or unwound. So if the device is in the middle
 /// of a transfer on the slice, the call sees that through. If the transfer stalls for

@@ -230,7 +230,7 @@ impl<I: IfaceOps> Worker<I> {
             if !state.is_withheld {
                 return Some(Event::PeerEnded(peer, state.ending()?));
             } else if state.messages.list.is_empty() {
-                // Its handshake may have been dropped, and has nothing to hand over if not.
+                // The program never had this peer, and it left no message, so nothing else would free it.
                 let _ = self.abort(peer);
             }
         }

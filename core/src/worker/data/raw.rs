@@ -16,8 +16,8 @@ macro_rules! raw_slices {
             ///
             /// # Safety
             #[doc = $promise]
-            /// That holds for as long as the value exists: a request has it until it is taken, or
-            /// until the request has been abandoned and has ended, or its worker is dropped.
+            /// That holds for as long as the value exists, so take its request before you free the
+            /// memory. A worker that is dropped leaks a value that a peer can still reach.
             pub unsafe fn new(start: $pointer, len: usize) -> Self {
                 let start = NonNull::new(start as *mut u8).unwrap_or(NonNull::dangling());
                 Self(NonNull::slice_from_raw_parts(start, len))

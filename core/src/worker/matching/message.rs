@@ -60,6 +60,8 @@ pub struct Message {
     pub place: Place,
     /// Whether it is the program's `Claimed`, and so returns there if its receive is stopped.
     pub is_claimed: bool,
+    /// Its sender has asked to cancel it while it was matched, so it is refused if it is put back.
+    pub is_cancel_requested: bool,
     /// The sender's request.
     pub sender: WireId,
     /// The request that its payload goes to.

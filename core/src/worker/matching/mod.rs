@@ -38,7 +38,7 @@ impl Shape {
     #[inline]
     fn hash(self, tag: Tag, source: Option<Peer>) -> u32 {
         let source = source.filter(|_| self.is_directed).map_or(0, |peer| peer.0.to_bits());
-        hash(tag.0 & self.mask, source)
+        hash(tag.0 & self.mask, source ^ self.mask)
     }
 
     /// Whether there is a place for this shape beside `others`, given the program's `tag_mask`.

@@ -8,7 +8,7 @@ use core::cell::RefCell;
 
 use super::{Body, Cells, MAX_SHAPES, Message, Place, Shape, hash};
 use crate::worker::label::{Envelope, Filter};
-use crate::worker::storage::{Id, Index, Layout, List, MessageId, Slab, kind};
+use crate::worker::storage::{Handle, Id, Index, Layout, List, MessageId, Slab, kind};
 use crate::worker::wire::WireId;
 use crate::{Error, SetupError};
 
@@ -59,14 +59,16 @@ pub struct UnexpectedQueue {
     pub active: List<kind::Message, QUEUE>,
     /// In a cell, because a probe searches through a shared reference.
     searches: RefCell<Searches>,
+    /// The message that was last put back, near which the next is likely to belong.
+    put_back: Option<Handle<kind::Message>>,
     tag_mask: Option<u64>,
     next_order: u64,
 }
 
 impl UnexpectedQueue {
-    /// The most that a message takes without its payload, if it has a node.
+    /// The most that a message takes without its payload, with the two nodes that it may count on.
     pub const MESSAGE_BYTES: usize =
-        Messages::RECORD_BYTES + Nodes::RECORD_BYTES + Index::<kind::Node>::ITEM_BYTES;
+        Messages::RECORD_BYTES + 2 * (Nodes::RECORD_BYTES + Index::<kind::Node>::ITEM_BYTES);
 
     pub const fn storage_bytes(messages: usize, nodes: usize, cells: usize) -> usize {
         Messages::storage_bytes(messages)
@@ -89,6 +91,7 @@ impl UnexpectedQueue {
             tagged: List::EMPTY,
             active: List::EMPTY,
             searches: RefCell::new(Searches { nodes, index, shapes: heapless::Vec::new() }),
+            put_back: None,
             tag_mask,
             next_order: 0,
         })
@@ -109,6 +112,7 @@ impl UnexpectedQueue {
             body,
             place: Place::Matched,
             is_claimed: false,
+            is_cancel_requested: false,
             sender,
             receive: None,
             attempt: 0,
@@ -173,15 +177,38 @@ impl UnexpectedQueue {
         if self.tagged.back().is_none_or(|last| self.is_earlier(last, id)) {
             return self.tagged.push_back(&mut self.messages, id);
         }
-        // A message that is put back is rare, and may lie among those that have been hashed.
-        let searches = self.searches.get_mut();
-        if !core::mem::take(&mut searches.shapes).is_empty() {
-            let queue = self.tagged.iter(&self.messages);
-            queue.for_each(|other| searches.remove(self.messages[other].shape_nodes.take()));
+        let messages = &self.messages;
+        let is_earlier = |&other: &MessageId| messages[other].order < messages[id].order;
+        let hint = self.put_back.replace(messages.handle(id));
+        let hint = hint
+            .filter(|&hint| messages.get(hint).is_some_and(|hint| hint.place == Place::Unexpected));
+        let mut previous = hint.map(|hint| hint.id).filter(is_earlier);
+        while let next @ Some(_) = self.tagged.after(messages, previous).filter(is_earlier) {
+            previous = next;
         }
-        let earlier =
-            self.tagged.iter(&self.messages).take_while(|&other| self.is_earlier(other, id));
-        let previous = earlier.last();
+        // It may belong among those that have been hashed. With no node for it, they all start anew.
+        let searches = self.searches.get_mut();
+        let Envelope { tag, source, .. } = messages[id].envelope;
+        for (position, (shape, hashed_to)) in searches.shapes.clone().into_iter().enumerate() {
+            if hashed_to.is_none_or(|last| is_earlier(&last)) {
+                continue;
+            } else if let Some(node) = searches.add_node(&messages[id], id, Some(position as u8)) {
+                let is_later = |node: &Node| !is_earlier(&node.message);
+                searches.index.insert(
+                    &mut searches.nodes,
+                    shape.hash(tag, Some(source)),
+                    node,
+                    is_later,
+                );
+            } else {
+                searches.shapes.clear();
+                self.tagged
+                    .iter(messages)
+                    .chain([id])
+                    .for_each(|other| searches.remove(messages[other].shape_nodes.take()));
+                break;
+            }
+        }
         self.tagged.insert_after(&mut self.messages, previous, id);
     }
 
@@ -297,18 +324,22 @@ impl Searches {
             if (key.accepts)(message) {
                 return Some(id);
             }
-            let first =
-                if key.shape.is_some() { &message.shape_nodes } else { &message.sender_node };
-            let node = || Node { message: id, shape: key.shape, sibling: first.get() };
             if previous == *hashed_to
-                && let Some((node, _)) = self.nodes.insert(node)
+                && let Some(node) = self.add_node(message, id, key.shape)
             {
-                self.index.push(&mut self.nodes, (key.hash_of)(message), node.id);
-                first.set(Some(node.id));
+                self.index.push(&mut self.nodes, (key.hash_of)(message), node);
                 *hashed_to = Some(id);
             }
             previous = Some(id);
         }
+    }
+
+    /// Gives a message a node, which the caller adds to the index.
+    fn add_node(&mut self, message: &Message, id: MessageId, shape: Option<u8>) -> Option<NodeId> {
+        let first = if shape.is_some() { &message.shape_nodes } else { &message.sender_node };
+        let node = self.nodes.insert(|| Node { message: id, shape, sibling: first.get() })?.0.id;
+        first.set(Some(node));
+        Some(node)
     }
 
     /// Frees a node and its siblings.

@@ -108,6 +108,8 @@ pub struct PeerState {
     /// Its active requests, which `running` counts, and the hashed receives that name it.
     pub requests: RequestList<{ request::PEER }>,
     pub running: usize,
+    /// The registrations that were made for its transfers.
+    pub registrations: i32,
     pub messages: PeerMessages,
     /// The eager message whose fragments are arriving. A peer sends one such at a time.
     pub assembly: Option<Handle<kind::Message>>,
@@ -134,6 +136,7 @@ impl PeerState {
             is_fence_due: false,
             requests: List::EMPTY,
             running: 0,
+            registrations: 0,
             messages: PeerMessages::EMPTY,
             assembly: None,
             atomics: Atomics::NONE,

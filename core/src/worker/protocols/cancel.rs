@@ -72,7 +72,12 @@ impl State {
         let is_unmatched = matches!(message.place, Place::Unexpected | Place::Active);
         match (reason, message.body) {
             (Reason::Requested, Body::Remote(_)) if is_unmatched => self.refuse(id),
-            (Reason::Requested, _) => {}
+            (Reason::Requested, _) => self.unexpected.messages[id].is_cancel_requested = true,
+            (Reason::Finished, Body::Remote(_))
+                if message.envelope.len == 0 && message.receive.is_none() =>
+            {
+                self.unexpected.set_body(id, Body::Inline([0; _]));
+            }
             (Reason::Finished, _) => self.lose(id, Error::Canceled),
             (Reason::Stopped, _) if is_unmatched && message.is_coming() => self.free_message(id),
             (Reason::Stopped, _) => self.withdraw(id),

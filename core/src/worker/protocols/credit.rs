@@ -18,7 +18,7 @@ use super::Op;
 use crate::ops::{AmId, IfaceOps};
 use crate::worker::budget::{Credits, Loan};
 use crate::worker::label::Peer;
-use crate::worker::peer::PeerState;
+use crate::worker::peer::{PeerState, SendQueue};
 use crate::worker::request::Stage;
 use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
@@ -127,7 +127,7 @@ impl Accounts {
 }
 
 impl PeerState {
-    /// Whether it can send no more, and nothing that is under way will change that.
+    /// Whether the peer has no credits, and no receive that is under way here will return any.
     pub const fn is_held_up(&self) -> bool {
         let is_busy = self.running > 0 || !self.acknowledgements.is_empty();
         self.accounts.is_full() && !is_busy && self.ending().is_none()
@@ -179,9 +179,7 @@ impl State {
                 account.borrowed += lent;
                 account.owe(lent);
             }
-            if account.is_short() {
-                self.budget_refused_at = Some(self.budget.free_bytes(requests));
-            }
+            self.is_refused[loan as usize] |= account.is_short();
             account.set_due_at();
         }
         if self.peers[id].accounts.is_due() {
@@ -192,11 +190,11 @@ impl State {
     /// Lets the peers that the budget has refused borrow again, if some of it has come free.
     #[inline]
     pub fn retry_borrowing(&mut self) {
-        if self
-            .budget_refused_at
-            .is_some_and(|free| self.budget.free_bytes(self.requests.len()) > free)
-        {
-            self.budget_refused_at = None;
+        let mut can_lend = |loan| {
+            self.is_refused[loan as usize] && self.budget.available(loan, self.requests.len()) > 0
+        };
+        if can_lend(Loan::Messages) || can_lend(Loan::Cells) {
+            self.is_refused = [false; 2];
             let mut next = self.peers.next_used(None);
             while let Some(id) = next {
                 self.borrow_credits(id);
@@ -248,8 +246,7 @@ impl State {
     /// send nothing until the program receives another message.
     #[inline]
     pub fn check_not_deadlocked(&self, id: RequestId) -> Result<(), Error> {
-        let source = || self.requests[id].posted()?.filter.source;
-        match self.budget_refused_at.and_then(|_| source()) {
+        match self.requests[id].posted().and_then(|posted| posted.filter.source) {
             Some(source) if self.peers[source.0.id].is_held_up() => Err(self.timeout_of(id)),
             _ => Ok(()),
         }
@@ -261,15 +258,21 @@ impl State {
         let limit = match &self.requests[id].stage {
             Stage::Posted(posted, _) => match posted.filter.source {
                 Some(source) => is_held_up(source.0.id),
-                None => self.budget_refused_at.is_some() && self.peers.ids().any(is_held_up),
+                None => {
+                    self.is_refused[Loan::Messages as usize] && self.peers.ids().any(is_held_up)
+                }
             }
             .then_some(Resource::UnexpectedMessages),
-            Stage::Active(active) if matches!(active.op, Op::Send(_)) => {
-                let peer = &self.peers[active.peer.0.id];
-                (peer.connection.is_some() && peer.credits.messages == 0)
-                    .then_some(Resource::PeerCredits)
-            }
-            _ => None,
+            Stage::Active(active) => self.peers.get(active.peer.0).and_then(|peer| {
+                let limits = peer.connection?.limits;
+                let awaits_credit =
+                    active.queue == Some(SendQueue::Ordered) && peer.credits.messages == 0;
+                let would_be_eager = matches!(active.op, Op::RndvSend(_))
+                    && peer.is_out_of_cells
+                    && self.requests[id].data.len() <= limits.eager_limit() as usize;
+                (awaits_credit || would_be_eager).then_some(Resource::PeerCredits)
+            }),
+            Stage::Idle => None,
         };
         limit.map_or(Error::TimedOut, Error::LimitReached)
     }

@@ -257,7 +257,8 @@ impl State {
         }
         *received += bytes.len() as u32;
         let is_last = start + bytes.len() == len;
-        // A receive that is stopped puts its message back, so what it could not give back is kept.
+        // A receive that is stopped puts its message back, so the cells keep a copy of
+        // whatever cannot be read back from the receive.
         let may_stop = !is_last || message.place == Place::Reserved;
         let is_kept =
             message.receive.is_none_or(|id| may_stop && !self.requests[id].data.can_return(len));

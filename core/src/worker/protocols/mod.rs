@@ -186,7 +186,6 @@ impl State {
             }
             _ => return,
         };
-        // What waited behind it may now go.
         let peer = active.peer;
         match active.op {
             _ if active.is_ending && active.device.has_views => {}
@@ -206,6 +205,7 @@ impl State {
                 self.end(id, Err(reason));
             }
         }
+        // What waited behind it may now go.
         if self.peers.get(peer.0).is_some() {
             self.schedule(peer.0.id);
         }
@@ -216,6 +216,13 @@ impl State {
             active.stop_reason = Some(reason);
             self.start_grace(id);
         }
+    }
+
+    /// Records why a request should stop that must wait for its peer. It clears the deadline,
+    /// because one that expires on a stopping request cuts the peer off.
+    fn await_peer(&mut self, id: RequestId, reason: Error) {
+        self.active(id).stop_reason = Some(reason);
+        self.deadlines.clear(&mut self.requests, id);
     }
 
     /// Gives a request that waits for the device `cancel_timeout` to get somewhere.

@@ -5,7 +5,7 @@ use crate::Error;
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
 use crate::worker::label::{Filter, Peer};
-use crate::worker::matching::{Body, Place, Posted};
+use crate::worker::matching::{Body, Message, Place, Posted};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::State;
 use crate::worker::storage::{Handle, MessageId, RequestId, kind};
@@ -57,7 +57,10 @@ impl State {
         let Op::Reposting(Binding { posted: Some(posted), .. }) = self.active(id).op else {
             return self.end(id, Err(Error::Withdrawn));
         };
-        if self.active(id).device.registration.is_some() {
+        if let Some(reason) = self.active(id).stop_reason {
+            self.requests[id].envelope = None;
+            return self.end(id, Err(reason));
+        } else if self.active(id).device.registration.is_some() {
             self.dequeue(id);
             return self.deregister_soon(id);
         }
@@ -250,6 +253,9 @@ impl State {
         self.activity = self.activity.wrapping_add(1);
         match &mut self.unexpected.messages[message] {
             record if record.is_claimed => record.place = Place::Claimed,
+            Message { is_cancel_requested: true, body: Body::Remote(_), .. } => {
+                self.refuse(message)
+            }
             _ => self.offer(message),
         }
     }

@@ -8,7 +8,7 @@ use crate::worker::budget::Credits;
 use crate::worker::label::{Class, Label};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::storage::RequestId;
-use crate::{Access, Error};
+use crate::{Access, Error, RendezvousScheme};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Send {
@@ -33,6 +33,13 @@ impl<I: IfaceOps> Sender<'_, I> {
         restrictions.set(Restrictions::NO_EAGER, lacks_cells && is_out_of_cells);
         let op = loop {
             match self.choose(id, operation, is_pipelined, restrictions)?.family {
+                // A send that is never matched keeps its registration, so a peer gets only a part.
+                Family::Rendezvous(scheme)
+                    if rndv::exposes(scheme)
+                        && self.peer().registrations >= self.state.spare_registrations =>
+                {
+                    break Op::RndvSend(rndv::RndvSend::new(label, RendezvousScheme::Put, None));
+                }
                 Family::Rendezvous(scheme) => {
                     let exposure =
                         rndv::exposes(scheme).then(|| self.expose(id, len, Access::READ));

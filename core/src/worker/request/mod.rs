@@ -99,8 +99,8 @@ pub enum Taker {
     Program,
     /// Nobody, so it is freed when it ends.
     Nobody,
-    /// Its future was dropped, and it holds the payload for the message's next receive. That is
-    /// the one here, if a plain receive has matched the message and waits.
+    /// Its future was dropped, and it holds the payload for the message's next receive. The
+    /// handle is that of a plain receive which has matched the message, and is waiting.
     NextReceive(Option<Handle<kind::Request>>),
 }
 

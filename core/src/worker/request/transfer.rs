@@ -5,6 +5,7 @@
 
 use core::time::Duration;
 
+use super::Active;
 use crate::collections::Slot;
 use crate::memory::{Buffers, MemoryKind, RemoteKey};
 use crate::ops::{Completion, Context, EndpointOps, IfaceOps, Internal, Outcome};
@@ -64,6 +65,8 @@ impl<I: IfaceOps> Sender<'_, I> {
         let key = unsafe { self.iface.register_transfer(memory, access) }.ok()?;
         device.registration = Some(key.registration());
         device.iface = self.lane.iface;
+        self.state.spare_registrations -= 1;
+        self.peer().registrations += 1;
         Some(key)
     }
 
@@ -135,15 +138,17 @@ impl State {
     /// Ends the transfer's registration, unless a peer is stopped in the middle of a write to it
     /// or the device refuses. Returns whether the request is free of it.
     pub fn try_deregister(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) -> bool {
-        let Some(DeviceUse { iface, registration, .. }) =
-            self.requests[id].as_active().map(|active| &mut active.device)
-        else {
-            return true;
-        };
-        registration.take_if(|slot| {
-            ifaces[usize::from(*iface)].deregister_transfer(*slot, Internal).is_ok()
-        });
-        registration.is_none()
+        let Some(Active { device, peer, .. }) = self.requests[id].as_active() else { return true };
+        let iface = &mut ifaces[usize::from(device.iface)];
+        if device
+            .registration
+            .take_if(|slot| iface.deregister_transfer(*slot, Internal).is_ok())
+            .is_some()
+        {
+            self.spare_registrations += 1;
+            self.peers.get_mut(peer.0).into_iter().for_each(|peer| peer.registrations -= 1);
+        }
+        device.registration.is_none()
     }
 
     /// Tries to end the registration of a request that was listed for it, and otherwise sets a time

@@ -100,7 +100,13 @@ impl<K: Copy + Eq> Index<K> {
         id: Id<K>,
         is_later: impl Fn(&T) -> bool,
     ) {
-        let Some(later) = self.find(slab, hash, is_later) else { return self.push(slab, hash, id) };
+        let last = self
+            .first(slab, hash)
+            .and_then(|first| Id::from_link(slab.links(first)[RING].previous));
+        let later = last
+            .filter(|&last| is_later(&slab[last]))
+            .and_then(|_| self.find(slab, hash, is_later));
+        let Some(later) = later else { return self.push(slab, hash, id) };
         Self::link_before(slab, later, id);
         self.replace_first(slab, later, Some(id));
     }

@@ -64,6 +64,11 @@ pub struct Message {
 }
 
 impl Message {
+    /// Whether its send may have ended well at a timeout, without an ATS.
+    pub fn may_be_given_up(&self) -> bool {
+        self.is_interrupted && matches!(self.sent, Some((_, Ok(()))))
+    }
+
     /// Whether its sender has no reason to think that it was stopped.
     pub fn is_promised(&self) -> bool {
         self.sent.map_or(!self.is_interrupted, |(_, status)| status.is_ok())

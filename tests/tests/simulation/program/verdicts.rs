@@ -93,6 +93,15 @@ impl<N: Network> World<N> {
                 let message = self.message(end, outcome.envelope.unwrap());
                 assert!(message.is_interrupted, "nobody stopped the message of {operation}");
             }
+            // A blocking send ran out of time after its last DATA, and the receive that had asked for
+            // that was stopped with no room to keep it.
+            (_, Error::Canceled)
+                if outcome
+                    .envelope
+                    .is_some_and(|envelope| self.message(end, envelope).may_be_given_up()) =>
+            {
+                self.message(end, outcome.envelope.unwrap()).received = Some(Ok(()));
+            }
             // A future that waited for a request finds out only then that its peer is going.
             (_, Error::Closed | Error::Invalid(Invalid::StaleHandle))
                 if matches!(operation.form, Form::Future(_))

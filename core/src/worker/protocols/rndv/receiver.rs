@@ -118,10 +118,10 @@ impl<I: IfaceOps> Sender<'_, I> {
     /// to put the message back: cells to copy it to, or else a sender that keeps it.
     fn ask_for_data(&mut self, id: RequestId, binding: Binding, holds: bool) -> Result<(), Error> {
         let (message, state) = (binding.message, &mut *self.state);
-        let (len, data) = (state.wanted(id, message), &state.requests[id].data);
+        let len = state.wanted(id, message);
         let cells = u32::try_from(len).map_or(u32::MAX, |len| len.div_ceil(CELL_BYTES as u32));
         let has_cells = !holds
-            && data.can_return(state.unexpected.messages[message].envelope.len)
+            && state.fit(id, message).is_ok()
             && (1..=state.budget.available(Loan::Cells, state.requests.len())).contains(&cells);
         let ats_follows = !holds && !has_cells;
         self.send_rtr(message, len, RemoteBuffer::default(), ats_follows)?;
@@ -342,7 +342,7 @@ impl State {
             | RndvReceive::SendingRtr { .. }
             | RndvReceive::Streaming { ats_follows: true, .. } => {}
             RndvReceive::Reading { awaits_atp: false, offset: 0, .. } if !has_begun => {}
-            _ => return,
+            _ => return self.await_peer(id, reason),
         }
         self.give_up(id, binding.message, reason);
     }
@@ -360,7 +360,7 @@ impl State {
         match self.requests[id].as_active().map(|active| active.op) {
             Some(Op::RndvReceive(_, RndvReceive::Streaming { .. })) => {}
             Some(_) => return self.end(id, Err(reason)),
-            // It is a future's, and has had all its DATA.
+            // A future's receive has ended with all its DATA, and becomes active again to send STOP.
             None => self.activate(id, source, stop),
         }
         self.enqueue(id, SendQueue::Control, stop);

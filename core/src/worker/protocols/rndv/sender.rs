@@ -211,7 +211,7 @@ impl State {
     ) -> Result<(), Error> {
         let Some((id, send)) = self.named_send(peer, sender)? else { return Ok(()) };
         self.park(id, send.with(Phase::AwaitingMatch));
-        // The receiver has ignored any CANCEL that came while the message was matched.
+        // A send that was told to stop while it was answering has yet to tell the receiver.
         if let Some(reason) = self.active(id).stop_reason.take() {
             self.stop(id, reason);
         }
@@ -233,20 +233,14 @@ impl State {
             }
             Phase::AwaitingAts => self.request_cancel(id, send, reason),
             Phase::AwaitingMatch if is_exposed => self.request_cancel(id, send, reason),
-            _ if is_exposed => self.await_receiver(id, reason),
+            _ if is_exposed => self.await_peer(id, reason),
             _ => self.cancel_send(id, Reason::Stopped, Err(reason)),
         }
     }
 
     /// Only the receiver can tell whether the message will be received, so the send asks it.
     fn request_cancel(&mut self, id: RequestId, send: RndvSend, reason: Error) {
-        self.await_receiver(id, reason);
+        self.await_peer(id, reason);
         self.enqueue(id, SendQueue::Control, send.with(Phase::SendingCancel));
-    }
-
-    /// The deadline has no more to do, and must not be taken for the end of a grace.
-    fn await_receiver(&mut self, id: RequestId, reason: Error) {
-        self.active(id).stop_reason = Some(reason);
-        self.deadlines.clear(&mut self.requests, id);
     }
 }
