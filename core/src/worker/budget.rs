@@ -36,7 +36,7 @@ impl Credits {
     /// The same, for a payload that fits in one segment.
     #[inline]
     pub const fn for_whole(len: usize) -> Self {
-        let cells = if len <= INLINE_BYTES { 0 } else { (len + CELL_BYTES - 1) / CELL_BYTES };
+        let cells = if len <= INLINE_BYTES { 0 } else { (len - 1) / CELL_BYTES + 1 };
         Self { messages: 1, cells: cells as u32 }
     }
 

@@ -199,7 +199,7 @@ impl<N: Network> World<N> {
                 true
             }
             // The requests of a peer that is removed, or whose close is given up.
-            Error::Canceled | Error::TimedOut => {
+            Error::Canceled | Error::TimedOut | Error::LimitReached(_) => {
                 self.ends[end].is_broken && self.ends[end].stage != Stage::Open
             }
             _ => false,
