@@ -65,7 +65,9 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
 
     #[inline(always)]
     fn on_burst(&mut self, source: Endpoint, burst: impl Burst) {
-        if let Some(source) = self.state.directory.get(self.iface, source) {
+        if !self.state.posted.is_empty()
+            && let Some(source) = self.state.directory.get(self.iface, source)
+        {
             self.state.on_eager_burst(source, burst);
         }
     }

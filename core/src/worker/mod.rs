@@ -138,8 +138,11 @@ impl<I: IfaceOps> Worker<I> {
             events += self.expire();
         }
         if events == 0 {
-            self.state.now = self.ifaces[0].recent_time(Internal);
-            self.state.trim_if_due(self.state.now);
+            // An iface reads its clock only now and then, which is often enough for this.
+            let now = self.ifaces[0].recent_time(Internal);
+            if core::mem::replace(&mut self.state.now, now) != now {
+                self.state.trim_if_due(now);
+            }
         }
         events
     }
@@ -155,6 +158,7 @@ impl<I: IfaceOps> Worker<I> {
 
     /// The program's own code runs last, so that it finds all the rest done. If it unwinds, the next
     /// call goes on from there.
+    #[inline(never)]
     fn drain_deferred_work(&mut self) {
         let state = &mut self.state;
         state.activity = state.activity.wrapping_add(1);
@@ -227,6 +231,7 @@ impl<I: IfaceOps> Worker<I> {
         if self.state.has_deferred_work {
             return Err(Error::TryAgain(Resource::Events));
         }
+        self.state.trim_if_due(self.state.now);
         self.ifaces.iter_mut().try_for_each(|iface| iface.arm(Interest::all()))
     }
 

@@ -166,7 +166,6 @@ impl State {
     }
 
     /// Releases the storage that a burst has left unused, once that is due at `now`.
-    #[inline]
     pub fn trim_if_due(&mut self, now: Instant) {
         let spare = self.requests.spare_bytes() + self.unexpected.spare_bytes();
         if spare <= SPARE_BYTES {

@@ -81,8 +81,15 @@ impl<I: IfaceOps> Worker<I> {
         into: &mut [u8],
         wait: impl Wait,
     ) -> Result<Envelope, ReceiveError> {
+        let wanted = wanted.into();
+        if let Some(message) = self.look_for(&wanted)?
+            && let Some(received) = self.state.read_stored(message, into)
+        {
+            self.run_deferred_work();
+            return received;
+        }
         // SAFETY: the borrow is exclusive, and this call frees the request.
-        self.receive_lent(wanted.into(), unsafe { Lent::new(NonNull::from(into)) }, wait)
+        self.receive_lent(wanted, unsafe { Lent::new(NonNull::from(into)) }, wait)
     }
 
     /// Receives a message into `sink`: a list of slices, say.

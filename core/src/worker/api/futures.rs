@@ -86,19 +86,10 @@ impl<I: IfaceOps> Worker<I> {
         message: Claimed,
         into: &mut [u8],
     ) -> Option<Result<Envelope, ReceiveError>> {
-        let fits = if message.envelope.len <= into.len() { Ok(()) } else { Err(Error::Truncated) };
-        let status = match self.reserved(message) {
-            Ok(record) if record.is_coming() || record.receive.is_some() => return None,
-            Ok(_) => self.state.unexpected.read(message.handle.id, |offset, bytes| {
-                let room = into.get_mut(offset..).unwrap_or_default();
-                let len = room.len().min(bytes.len());
-                room[..len].copy_from_slice(&bytes[..len]);
-                Ok(())
-            }),
-            Err(error) => Err(error),
-        };
-        self.discard_reserved(message);
-        Some(ReceiveError::check(status.and(fits), Some(message.envelope)))
+        match self.reserved(message) {
+            Ok(_) => self.state.read_stored(message.handle.id, into),
+            Err(error) => Some(Err(ReceiveError { error, envelope: Some(message.envelope) })),
+        }
     }
 
     /// Drops a reserved message. To its sender, it has been received.

@@ -1,10 +1,12 @@
 //! Seeing a request through whose data is lent, so that it never outlasts the call that lent it.
 
+use core::time::Duration;
+
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
 use crate::worker::storage::RequestId;
 use crate::worker::{Finished, Request, Returned, Worker};
-use crate::{Error, Invalid, Refused, Wait};
+use crate::{Error, Refused, Wait};
 
 impl<I: IfaceOps> Worker<I> {
     /// Has `start` start a request with `data` as soon as one is free, makes progress until that has
@@ -33,10 +35,9 @@ impl<I: IfaceOps> Worker<I> {
                 worker.stop(request.0.id, reason);
                 worker.outwait(request.0.id, waiting);
             }
-            worker.take(request)
+            worker.wait(request, Duration::ZERO)
         };
-        let finished = guarded(self, finish, |worker| worker.end_loan(request.0.id));
-        finished?.ok_or(Invalid::StaleHandle.into())
+        guarded(self, finish, |worker| worker.end_loan(request.0.id))
     }
 
     pub(super) fn stop(&mut self, id: RequestId, reason: Error) {

@@ -158,6 +158,7 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// The message that a new receive would take, or `None` if it would wait.
+    #[inline]
     pub(super) fn look_for(&self, wanted: &Wanted) -> Result<Option<MessageId>, Error> {
         match wanted {
             Wanted::Matching(filter) => self.state.search(*filter),

@@ -6,7 +6,7 @@ use core::time::Duration;
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
 use crate::worker::request::{RequestState, Stage, Taker};
-use crate::worker::storage::{Handle, kind};
+use crate::worker::storage::{Handle, RequestId, kind};
 use crate::worker::{Completed, Finished, Request, Returned, Worker};
 use crate::{Error, Instant, Invalid, Refused, Wait};
 
@@ -123,7 +123,7 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Makes progress until the request has ended.
-    #[inline(never)]
+    #[inline]
     pub(super) fn await_result(
         &mut self,
         request: Handle<kind::Request>,
@@ -132,12 +132,22 @@ impl<I: IfaceOps> Worker<I> {
         let mut events = None;
         while self.request(request)?.result.is_none() {
             if let Some(events) = events {
-                self.state.check_not_deadlocked(request.id)?;
-                waiting.pause(events, self).map_err(|_| self.state.timeout_of(request.id))?;
+                self.pause_for(request.id, events, waiting)?;
             }
             events = Some(self.progress());
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn pause_for(
+        &mut self,
+        id: RequestId,
+        events: usize,
+        waiting: &mut Waiting<impl Wait>,
+    ) -> Result<(), Error> {
+        self.state.check_not_deadlocked(id)?;
+        waiting.pause(events, self).map_err(|_| self.state.timeout_of(id))
     }
 
     /// Makes progress until one of `requests` has ended, takes it, and gives its index with it. Each

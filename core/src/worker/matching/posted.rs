@@ -35,6 +35,11 @@ impl PostedQueue {
         Ok(Self { recent: RequestList::EMPTY, index, shapes: heapless::Vec::new(), next_order: 0 })
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.shapes.is_empty()
+    }
+
     /// Gives a new receive its place in the order of matching.
     #[inline]
     pub const fn number(&mut self, filter: Filter) -> Posted {
@@ -95,8 +100,13 @@ impl State {
     }
 
     /// The earliest receive that accepts a message.
-    #[inline(never)]
+    #[inline(always)]
     pub fn find_posted(&mut self, tag: Tag, source: Peer) -> Option<RequestId> {
+        if self.posted.is_empty() { None } else { self.search_posted(tag, source) }
+    }
+
+    #[inline(never)]
+    fn search_posted(&mut self, tag: Tag, source: Peer) -> Option<RequestId> {
         self.find_hashed(tag, source).or_else(|| {
             while !accepts(&self.requests[self.posted.recent.front()?], tag, source) {
                 self.hash_oldest_recent();

@@ -98,6 +98,7 @@ impl UnexpectedQueue {
     }
 
     /// Records an arrival, which is in no queue yet. Its sender's credits have made sure of room.
+    #[inline]
     pub fn insert(
         &mut self,
         from: &mut PeerMessages,
@@ -126,6 +127,7 @@ impl UnexpectedQueue {
     }
 
     /// Frees a message that is in no queue, with its cells.
+    #[inline]
     pub fn remove(&mut self, from: &mut PeerMessages, id: MessageId) {
         let previous = from.list.remove(&mut self.messages, id);
         if from.hashed_to == Some(id) {
@@ -137,6 +139,7 @@ impl UnexpectedQueue {
     }
 
     /// Gives a message another body, and frees the cells of the old one.
+    #[inline]
     pub fn set_body(&mut self, id: MessageId, body: Body) {
         if let Body::Fragments { mut chain, .. } =
             core::mem::replace(&mut self.messages[id].body, body)
@@ -172,11 +175,18 @@ impl UnexpectedQueue {
     }
 
     /// Puts a message in the unexpected queue, at its place in the order of arrival.
+    #[inline]
     pub fn enqueue(&mut self, id: MessageId) {
         self.messages[id].place = Place::Unexpected;
         if self.tagged.back().is_none_or(|last| self.is_earlier(last, id)) {
-            return self.tagged.push_back(&mut self.messages, id);
+            self.tagged.push_back(&mut self.messages, id);
+        } else {
+            self.enqueue_within(id);
         }
+    }
+
+    #[cold]
+    fn enqueue_within(&mut self, id: MessageId) {
         let messages = &self.messages;
         let is_earlier = |&other: &MessageId| messages[other].order < messages[id].order;
         let hint = self.put_back.replace(messages.handle(id));
@@ -213,6 +223,7 @@ impl UnexpectedQueue {
     }
 
     /// Moves a message to `place`, out of the unexpected queue or that of active messages.
+    #[inline]
     pub fn dequeue(&mut self, id: MessageId, place: Place) {
         match core::mem::replace(&mut self.messages[id].place, place) {
             Place::Active => _ = self.active.remove(&mut self.messages, id),
@@ -232,13 +243,17 @@ impl UnexpectedQueue {
     }
 
     /// The earliest message of the unexpected queue that `filter` accepts.
+    #[inline]
     pub fn find(&self, filter: &Filter) -> Option<MessageId> {
+        let first = self.tagged.front()?;
+        let Envelope { tag, source, .. } = self.messages[first].envelope;
+        if filter.accepts(tag, source) { Some(first) } else { self.search(filter) }
+    }
+
+    #[inline(never)]
+    fn search(&self, filter: &Filter) -> Option<MessageId> {
         let accepts =
             |message: &Message| filter.accepts(message.envelope.tag, message.envelope.source);
-        let first = self.tagged.front()?;
-        if accepts(&self.messages[first]) {
-            return Some(first);
-        }
         let searches = &mut *self.searches.borrow_mut();
         let shape = Shape::of(filter);
         let Some(position) = searches.position_of(shape, self.tag_mask) else {
@@ -343,11 +358,19 @@ impl Searches {
     }
 
     /// Frees a node and its siblings.
+    #[inline]
     fn remove(&mut self, mut next: Option<NodeId>) {
         while let Some(node) = next {
-            next = self.nodes[node].sibling;
-            self.index.remove(&mut self.nodes, node);
-            self.nodes.remove(node);
+            next = self.remove_node(node);
         }
+    }
+
+    /// Frees a node, and gives its sibling.
+    #[inline(never)]
+    fn remove_node(&mut self, node: NodeId) -> Option<NodeId> {
+        let sibling = self.nodes[node].sibling;
+        self.index.remove(&mut self.nodes, node);
+        self.nodes.remove(node);
+        sibling
     }
 }

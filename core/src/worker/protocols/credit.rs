@@ -178,8 +178,8 @@ impl State {
                 self.budget.lend(loan, lent);
                 account.borrowed += lent;
                 account.owe(lent);
+                self.is_refused[loan as usize] |= account.is_short();
             }
-            self.is_refused[loan as usize] |= account.is_short();
             account.set_due_at();
         }
         if self.peers[id].accounts.is_due() {
@@ -214,6 +214,9 @@ impl State {
     /// Frees the credits of a message whose record has gone. The budget is repaid first.
     pub(super) fn refund_credits(&mut self, id: PeerId, cost: Credits) {
         for (loan, account, cost) in self.peers[id].accounts.each(cost) {
+            if cost == 0 {
+                continue;
+            }
             account.held -= cost;
             let repaid = cost.min(account.borrowed.saturating_sub(account.wanted()));
             self.budget.repay(loan, repaid);

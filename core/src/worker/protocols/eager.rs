@@ -189,6 +189,7 @@ impl State {
         self.on_eager_first(source, (first, payload))
     }
 
+    #[inline]
     pub(super) fn on_eager_first(
         &mut self,
         source: Peer,
@@ -201,7 +202,9 @@ impl State {
                 return Err(VIOLATION);
             }
             _ if len <= INLINE_BYTES => {
-                Body::Inline(core::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
+                let mut inline = [0; INLINE_BYTES];
+                concatenate(&mut inline[..len], &[bytes]);
+                Body::Inline(inline)
             }
             // What was sent before a failure is still delivered, but nothing more will come.
             Some(error) if bytes.len() < len => Body::Lost(error),

@@ -4,7 +4,7 @@ use super::Op;
 use crate::Error;
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
-use crate::worker::label::{Filter, Peer};
+use crate::worker::label::{Envelope, Filter, Peer, ReceiveError};
 use crate::worker::matching::{Body, Message, Place, Posted};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::State;
@@ -163,6 +163,27 @@ impl State {
                 finish(self, copied.and(fits));
             }
         }
+    }
+
+    /// Receives a message into a slice, with no request, if the worker's own storage has all of it.
+    pub fn read_stored(
+        &mut self,
+        message: MessageId,
+        into: &mut [u8],
+    ) -> Option<Result<Envelope, ReceiveError>> {
+        let record = &self.unexpected.messages[message];
+        if record.is_coming() || record.receive.is_some() {
+            return None;
+        }
+        let envelope = record.envelope;
+        let status = self.unexpected.read(message, |offset, bytes| {
+            let room = into.get_mut(offset..).unwrap_or_default();
+            let len = room.len().min(bytes.len());
+            room[..len].copy_from_slice(&bytes[..len]);
+            Ok(())
+        });
+        self.free_message(message);
+        Some(ReceiveError::check(status.and(truncation(envelope.len, into.len())), Some(envelope)))
     }
 
     /// Copies what the worker has stored of a message into a receive.

@@ -77,6 +77,7 @@ impl<K: Copy + Eq, const LINK: usize> List<K, LINK> {
     }
 
     /// Unlinks an item of this list, and returns the one that was ahead of it.
+    #[inline]
     pub fn remove<T, const N: usize>(
         &mut self,
         slab: &mut Slab<T, K, N>,

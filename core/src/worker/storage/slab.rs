@@ -126,6 +126,7 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
     }
 
     /// Adds the item that `make` gives, unless the slab is full.
+    #[inline]
     pub fn insert(&mut self, make: impl FnOnce() -> T) -> Option<(Handle<K>, &mut T)> {
         // SAFETY: `write` initialises it.
         unsafe { self.insert_in_place(|room| _ = room.write(make())) }
@@ -152,6 +153,7 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
     }
 
     /// Drops an item, which must be in no list.
+    #[inline]
     pub fn remove(&mut self, id: Id<K>) {
         assert!(self.records[id.index()].is_used());
         self.forget(self.handle(id));
