@@ -32,7 +32,7 @@ impl Protocol {
         config.bcopy_threshold = Never;
         config.zcopy_threshold = Never;
         config.rendezvous_threshold = Never;
-        let mut announce = |scheme| {
+        let mut rendezvous = |scheme| {
             config.rendezvous_threshold = From(0);
             config.rendezvous_scheme = scheme;
         };
@@ -40,10 +40,10 @@ impl Protocol {
             Self::EagerShort | Self::PutShort | Self::GetShort => {}
             Self::EagerBcopy | Self::PutBcopy | Self::GetBcopy => config.bcopy_threshold = From(0),
             Self::EagerZcopy | Self::PutZcopy | Self::GetZcopy => config.zcopy_threshold = From(0),
-            Self::RndvGet => announce(RendezvousScheme::Get),
-            Self::RndvPut => announce(RendezvousScheme::Put),
-            Self::RndvSplit => announce(RendezvousScheme::Split),
-            Self::RndvAm => announce(RendezvousScheme::Messages),
+            Self::RndvGet => rendezvous(RendezvousScheme::Get),
+            Self::RndvPut => rendezvous(RendezvousScheme::Put),
+            Self::RndvSplit => rendezvous(RendezvousScheme::Split),
+            Self::RndvAm => rendezvous(RendezvousScheme::Messages),
         }
     }
 }

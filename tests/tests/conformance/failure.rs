@@ -87,7 +87,9 @@ fn one_peer_dying_under_load_does_not_disturb_another(rig: &Rig) {
     star.until("the flush", |star| star.hub.poll_flush_all());
     star.until("the messages", |star| star.spokes[0].seen.messages.len() == 300);
     assert_eq!(star.spokes[0].numbers(), Vec::from_iter(0..300));
-    assert_eq!((&star.hub.seen.errors[..], star.hub.free()), (&[(dying, UNREACHABLE)][..], free));
+    // The dead peer's part of the pools comes back only once its QP has drained.
+    star.until("every pool", |star| star.hub.free() == free);
+    assert_eq!(star.hub.seen.errors, [(dying, UNREACHABLE)]);
 }
 
 fn an_error_in_the_middle_of_a_batch_accounts_for_every_operation(rig: &Rig) {
