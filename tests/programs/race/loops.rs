@@ -74,7 +74,7 @@ pub fn stream(worker: &mut Worker, peer: Peer, load: Load, leads: bool) -> Resul
                 window.finish_sends(worker)?;
                 worker.receive(ANSWER, &mut answer, PATIENCE)?;
             } else {
-                window.start_receives(worker, |tag| tag)?;
+                window.start_receives(worker)?;
                 window.finish_receives(worker, first)?;
                 worker.send(peer, ANSWER, &answer, PATIENCE)?;
             }
@@ -83,18 +83,43 @@ pub fn stream(worker: &mut Worker, peer: Peer, load: Load, leads: bool) -> Resul
     })
 }
 
-/// One worker plays both ends of a stream. `wanted` says what the receive for a tag asks for.
+/// One worker plays both ends of a stream, and lends each window's buffers to a scope. `wanted` says
+/// what the receive for a tag asks for.
 pub fn solo<W: Into<Wanted>>(
     worker: &mut Worker,
     peer: Peer,
     load: Load,
     wanted: impl Fn(Tag) -> W,
 ) -> Result<f64> {
+    let mut outgoing = vec![payload::new(load.size); load.window];
+    let mut incoming = outgoing.clone();
+    load.time(|numbers| {
+        for first in numbers.step_by(load.window) {
+            worker.scope(PATIENCE, |scope| {
+                for (room, place) in incoming.iter_mut().zip(0..) {
+                    scope.start_receive(wanted(Tag(place)), room)?;
+                }
+                for (data, place) in outgoing.iter_mut().zip(0..) {
+                    payload::write(data, first + place);
+                    scope.start_send(peer, Tag(place), data)?;
+                }
+                Ok(())
+            })?;
+            for (data, number) in incoming.iter().zip(first..) {
+                payload::check(data, number)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// As [`solo`], with a request that owns each buffer, and a wait for each request.
+pub fn solo_owned(worker: &mut Worker, peer: Peer, load: Load) -> Result<f64> {
     let mut sends = Window::new(load);
     let mut receives = Window::new(load);
     load.time(|numbers| {
         for first in numbers.step_by(load.window) {
-            receives.start_receives(worker, &wanted)?;
+            receives.start_receives(worker)?;
             sends.start_sends(worker, peer, first)?;
             sends.finish_sends(worker)?;
             receives.finish_receives(worker, first)?;
@@ -130,13 +155,9 @@ impl Window {
         Ok(())
     }
 
-    fn start_receives<W: Into<Wanted>>(
-        &mut self,
-        worker: &mut Worker,
-        wanted: impl Fn(Tag) -> W,
-    ) -> Result {
+    fn start_receives(&mut self, worker: &mut Worker) -> Result {
         for (room, place) in self.idle.drain(..).zip(0..) {
-            self.started.push(worker.start_receive(wanted(Tag(place)), room)?);
+            self.started.push(worker.start_receive(Tag(place), room)?);
         }
         Ok(())
     }

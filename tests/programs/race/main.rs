@@ -21,7 +21,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const USAGE: &str = "usage: race ping SIZE N             blocking, to and fro between two processes
        race stream SIZE N           windows of requests, from one process to another
        race solo SIZE N [VARIANT]   the same windows within one process
-The variants are exact (the default), directed, masked and deep.";
+The variants are exact (the default), directed, masked, deep and owned.";
 
 /// The first process gives the second its address in this variable.
 const LEADER: &str = "RACE_LEADER";
@@ -81,6 +81,7 @@ fn solo(load: Load, variant: &str) -> Result {
         "exact" | "deep" => loops::solo(worker, to, load, |tag| tag),
         "directed" => loops::solo(worker, to, load, |tag| Filter::from_peer(from, tag)),
         "masked" => loops::solo(worker, to, load, |tag| Filter::masked(tag, MASK)),
+        "owned" => loops::solo_owned(worker, to, load),
         _ => Err(USAGE.into()),
     }?;
     println!("{nanos:.1}");

@@ -5,8 +5,6 @@ use core::ptr::NonNull;
 
 use crate::ops::IfaceOps;
 use crate::worker::data::Lent;
-use crate::worker::label::Class;
-use crate::worker::wire::TagHeader;
 use crate::worker::{
     Envelope, Event, Label, Pack, Peer, ReceiveError, RegionKey, Request, Sink, Source, Unpack,
     Wanted, Worker,
@@ -35,9 +33,7 @@ impl<I: IfaceOps> Worker<I> {
         wait: impl Wait,
     ) -> Result<(), Error> {
         let label = label.into();
-        if label.class != Class::Synchronous
-            && self.send_if_copied(to, &TagHeader::new(label), bytes)
-        {
+        if self.send_if_copied(to, label, bytes) {
             return Ok(());
         }
         // SAFETY: a send only reads its data, and this call frees the request.

@@ -85,9 +85,6 @@ impl<I: IfaceOps> Worker<I> {
         let request = &mut state.requests[id];
         let mut data = core::mem::replace(&mut request.data, crate::worker::data::Data::NONE);
         let needs_finish = core::mem::take(&mut request.attach().needs_finish);
-        if core::mem::take(&mut request.attach().is_scoped) {
-            state.scoped.remove(&mut state.requests, id);
-        }
         state.abandon(id);
         if needs_finish {
             data.finish();

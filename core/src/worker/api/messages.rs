@@ -54,10 +54,9 @@ impl<I: IfaceOps> Worker<I> {
         mut data: D,
     ) -> Result<Request<D>, Refused<D>> {
         let label = label.into();
-        if label.class != Class::Synchronous
-            && self.state.has_spare_request()
+        if self.state.has_spare_request()
             && let Some(bytes) = Data::piece_of(&mut data)
-            && self.send_if_copied(to, &TagHeader::new(label), bytes)
+            && self.send_if_copied(to, label, bytes)
         {
             let (handle, request) = self.state.new_plain_request(data);
             request.result = Some(Ok(()));
@@ -68,8 +67,14 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Sends a message at once, if that is possible and the cost model would have it copied in one
     /// piece. Returns whether it has gone.
+    #[inline(always)]
+    pub(super) fn send_if_copied(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
+        label.class != Class::Synchronous
+            && self.copy_to_transport(to, &TagHeader::new(label), bytes)
+    }
+
     #[inline(never)]
-    pub(super) fn send_if_copied(&mut self, to: Peer, header: &TagHeader, bytes: &[u8]) -> bool {
+    fn copy_to_transport(&mut self, to: Peer, header: &TagHeader, bytes: &[u8]) -> bool {
         if let Some(peer) = self.state.peers.get_mut(to.0)
             && let (Status::Open, Some(connection)) = (peer.status, &peer.connection)
             && bytes.len() < connection.send_copy_below
@@ -82,7 +87,7 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Starts a send that could not be copied to the transport at once.
     #[cold]
-    fn queue_send<D: Source>(
+    pub(super) fn queue_send<D: Source>(
         &mut self,
         to: Peer,
         label: Label,

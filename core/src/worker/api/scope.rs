@@ -4,12 +4,14 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::ops::Deref;
 use core::ptr::NonNull;
+use core::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
 use crate::worker::data::Lent;
+use crate::worker::storage::RequestId;
 use crate::worker::{
     Envelope, Finished, Label, Peer, ReceiveError, RegionKey, Request, Wanted, Worker,
 };
@@ -29,7 +31,10 @@ pub struct Scope<'w, 'env, I> {
 /// A request of a [`Scope`]. The scope sees it through, so the handle may be ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct ScopedRequest(Request<Slice>);
+pub struct ScopedRequest(
+    /// A send that is copied at once needs none.
+    Option<Request<Slice>>,
+);
 
 /// # Scopes
 impl<I: IfaceOps> Worker<I> {
@@ -75,54 +80,87 @@ impl<I: IfaceOps> Worker<I> {
     ) -> Result<R, Error> {
         let run = |worker: &mut Self| {
             let result = body(&mut Scope { worker, invariant: PhantomData });
-            let ended = worker.finish_scope(result.as_ref().err().map(|_| Error::Canceled), wait);
+            let ended = worker.finish_scope(result.is_err(), wait);
             result.and_then(|value| ended.map(|()| value))
         };
         guarded(self, run, |worker| {
-            while let Some(id) = worker.state.scoped.front() {
+            while let Some(id) = worker.state.scoped.pop_front(&mut worker.state.requests) {
                 worker.end_loan(id);
             }
         })
     }
 
-    /// Sees the scope's requests through. Once there is a `stop_reason`, it stops them all.
-    fn finish_scope(
-        &mut self,
-        mut stop_reason: Option<Error>,
-        wait: impl Wait,
-    ) -> Result<(), Error> {
-        let (waiting, mut status) = (&mut Waiting::new(wait), Ok(()));
-        let mut next = self.state.scoped.front();
-        while let Some(id) = next {
-            stop_reason = stop_reason
-                .or_else(|| self.await_result(self.state.requests.handle(id), waiting).err());
-            stop_reason.inspect(|&reason| self.stop(id, reason));
-            next = self.state.scoped.after(&self.state.requests, next);
+    /// Sees the scope's requests through, and gives the first error among them.
+    fn finish_scope(&mut self, must_stop: bool, wait: impl Wait) -> Result<(), Error> {
+        let (waiting, mut first_error) = (&mut Waiting::new(wait), Ok(()));
+        if must_stop {
+            self.stop_scope(Error::Canceled, waiting);
         }
         while let Some(id) = self.state.scoped.front() {
-            self.outwait(id, waiting);
-            let finished = self.take(Request::<Slice>::new(self.state.requests.handle(id)))?;
-            status = status.and(finished.map_or(Ok(()), |finished| finished.status));
+            let request = &self.state.requests[id];
+            let (Some(status), is_detached) = (request.result, request.is_detached()) else {
+                self.await_scoped(id, waiting);
+                continue;
+            };
+            self.state.scoped.pop_front(&mut self.state.requests);
+            // A lent slice has nothing to drop.
+            match is_detached {
+                true => self.state.requests.forget(self.state.requests.handle(id)),
+                false => self.state.free(id),
+            }
+            if status.is_err() {
+                first_error = first_error.and(status);
+            }
         }
-        status
+        first_error
+    }
+
+    /// Makes progress until one request has ended. If the time runs out, they all do.
+    #[inline(never)]
+    fn await_scoped(&mut self, id: RequestId, waiting: &mut Waiting<impl Wait>) {
+        if let Err(reason) = self.await_result(self.state.requests.handle(id), waiting) {
+            self.stop_scope(reason, waiting);
+        }
+    }
+
+    /// Stops all the scope's requests, and then waits for the ones that cannot end at once.
+    #[cold]
+    fn stop_scope(&mut self, reason: Error, waiting: &mut Waiting<impl Wait>) {
+        for must_wait in [false, true] {
+            let mut next = self.state.scoped.front();
+            while let Some(id) = next {
+                if must_wait {
+                    self.outwait(id, waiting)
+                } else {
+                    self.stop(id, reason)
+                }
+                next = self.state.scoped.after(&self.state.requests, next);
+            }
+        }
     }
 }
 
 impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
     /// As [`Worker::start_send`].
+    #[inline]
     pub fn start_send<T: IntoBytes + Immutable>(
         &mut self,
         to: Peer,
         label: impl Into<Label>,
         items: &'env [T],
     ) -> Result<ScopedRequest, Error> {
+        let label = label.into();
+        if self.worker.send_if_copied(to, label, items.as_bytes()) {
+            return Ok(ScopedRequest(None));
+        }
         // SAFETY: a send only reads its data.
         unsafe {
-            self.lend(items.as_bytes().into(), |worker, data| worker.start_send(to, label, data))
+            self.lend(items.as_bytes().into(), |worker, data| worker.queue_send(to, label, data))
         }
     }
 
     /// As [`Worker::start_receive`]. The envelope's length is in bytes.
+    #[inline]
     pub fn start_receive<T: FromBytes + IntoBytes>(
         &mut self,
         wanted: impl Into<Wanted>,
@@ -170,6 +208,7 @@ impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
 
     /// # Safety
     /// `bytes` are borrowed for `'env`, and exclusively unless `start` only has them read.
+    #[inline(always)]
     unsafe fn lend(
         &mut self,
         bytes: NonNull<[u8]>,
@@ -178,14 +217,22 @@ impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
         // SAFETY: the scope frees the requests on its list on every exit, and `'env` outlasts that.
         let request = start(self.worker, unsafe { Lent::new(bytes) })?;
         let state = &mut self.worker.state;
-        state.requests[request.0.id].attach().is_scoped = true;
         state.scoped.push_back(&mut state.requests, request.0.id);
-        Ok(ScopedRequest(request))
+        Ok(ScopedRequest(Some(request)))
     }
 
     /// As [`Worker::wait`], for a request's own status and envelope. Its slice stays borrowed.
     pub fn wait(&mut self, request: ScopedRequest, wait: impl Wait) -> Result<Finished<()>, Error> {
-        let Finished { status, envelope, .. } = self.worker.wait(request.0, wait)?;
+        let ScopedRequest(Some(request)) = request else {
+            return Ok(Finished { status: Ok(()), envelope: None, data: () });
+        };
+        self.worker.await_result(request.0, &mut Waiting::new(wait))?;
+        let state = &mut self.worker.state;
+        // Between the scope's calls, only its own requests have lent data.
+        if state.requests[request.0.id].data.is::<Slice>() {
+            state.scoped.remove(&mut state.requests, request.0.id);
+        }
+        let Finished { status, envelope, .. } = self.worker.wait(request, Duration::ZERO)?;
         Ok(Finished { status, envelope, data: () })
     }
 

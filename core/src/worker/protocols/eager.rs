@@ -58,24 +58,25 @@ pub fn send_at_once(
     header: &TagHeader,
     payload: &[u8],
 ) -> Result<(), Error> {
-    let cost = Credits::for_whole(payload.len());
     if !peer.is_clear() {
         return Err(Error::TryAgain(Resource::QueuedRequests));
-    } else if peer.credits.messages == 0 || peer.credits.cells < cost.cells {
+    }
+    let (cost, credits) = (Credits::for_whole(payload.len()), &mut peer.credits);
+    if credits.messages == 0 || credits.cells < cost.cells {
         return Err(Error::TryAgain(Resource::PeerCredits));
     }
     let len = size_of::<TagHeader>() + payload.len();
+    // The transport has the message written only once it has accepted it.
     ifaces[usize::from(lane.iface)].am_bcopy(
         lane.endpoint,
         EAGER_ONLY,
         len,
         #[inline(always)]
         move |message| {
+            credits.spend(cost);
             concatenate(message, &[header.as_bytes(), payload]);
         },
-    )?;
-    peer.credits.spend(cost);
-    Ok(())
+    )
 }
 
 #[derive(Clone, Copy, Debug)]

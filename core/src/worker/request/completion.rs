@@ -215,11 +215,7 @@ impl State {
     #[inline(never)]
     pub fn free(&mut self, id: RequestId) {
         self.unlist(id);
-        let request = &mut self.requests[id];
-        let attachments = request.attachments.take();
-        if attachments.as_ref().is_some_and(|attachments| attachments.is_scoped) {
-            self.scoped.remove(&mut self.requests, id);
-        }
+        let _attachments = self.requests[id].attachments.take();
         match self.requests[id].stage {
             Stage::Idle => self.requests.remove(id),
             _ => self.requests[id].attach().taker = Taker::Nobody,

@@ -124,7 +124,6 @@ pub struct Attachments {
     pub listed: Option<Listed>,
     /// Its datatype has been started, and not yet finished.
     pub needs_finish: bool,
-    pub is_scoped: bool,
 }
 
 impl RequestState {
