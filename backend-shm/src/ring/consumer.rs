@@ -85,10 +85,12 @@ impl Consumer {
     /// Takes such messages until `take` refuses one.
     #[inline(always)]
     pub fn take_messages(&mut self, mut take: impl FnMut(NonNull<[u8]>) -> bool) {
-        while let Some(body) = self.message_at(self.position)
+        let mut position = self.position;
+        while let Some(body) = self.message_at(position)
             && take(body)
         {
-            self.position += lines_for(body.len());
+            position += lines_for(body.len());
+            self.position = position;
         }
     }
 

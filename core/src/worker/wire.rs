@@ -89,7 +89,7 @@ impl RemoteBuffer {
 
 impl TagHeader {
     const HAS_DATA: u8 = 1 << 0;
-    const IS_ACTIVE: u8 = 1 << 1;
+    pub const IS_ACTIVE: u8 = 1 << 1;
 
     #[inline]
     pub fn new(label: Label) -> Self {

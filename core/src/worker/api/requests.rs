@@ -94,7 +94,7 @@ impl<I: IfaceOps> Worker<I> {
             {
                 let envelope = state.envelope;
                 match state.is_detached() {
-                    true => self.state.requests.forget(request.0),
+                    true => self.state.requests.forget(request.0.id),
                     false => self.state.free(request.0.id),
                 }
                 return Ok(Finished { status, envelope, data });

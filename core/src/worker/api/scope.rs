@@ -11,6 +11,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
 use crate::worker::data::Lent;
+use crate::worker::request::RequestState;
 use crate::worker::storage::RequestId;
 use crate::worker::{
     Envelope, Finished, Label, Peer, ReceiveError, RegionKey, Request, Wanted, Worker,
@@ -96,31 +97,35 @@ impl<I: IfaceOps> Worker<I> {
         if must_stop {
             self.stop_scope(Error::Canceled, waiting);
         }
-        while let Some(id) = self.state.scoped.front() {
-            let request = &self.state.requests[id];
-            let (Some(status), is_detached) = (request.result, request.is_detached()) else {
-                self.await_scoped(id, waiting);
-                continue;
-            };
-            self.state.scoped.pop_front(&mut self.state.requests);
+        loop {
             // A lent slice has nothing to drop.
-            match is_detached {
-                true => self.state.requests.forget(self.state.requests.handle(id)),
-                false => self.state.free(id),
+            let is_over = |request: &RequestState| {
+                matches!(request.result, Some(Ok(()))) && request.is_detached()
+            };
+            while let Some((id, _)) =
+                self.state.scoped.pop_front_if(&mut self.state.requests, is_over)
+            {
+                self.state.requests.forget(id);
             }
-            if status.is_err() {
-                first_error = first_error.and(status);
-            }
+            let Some(id) = self.state.scoped.front() else { return first_error };
+            first_error = first_error.and(self.finish_scoped(id, waiting));
         }
-        first_error
     }
 
-    /// Makes progress until one request has ended. If the time runs out, they all do.
+    /// Waits for the scope's first request, and frees it. If the time runs out, they are all stopped.
     #[inline(never)]
-    fn await_scoped(&mut self, id: RequestId, waiting: &mut Waiting<impl Wait>) {
+    fn finish_scoped(
+        &mut self,
+        id: RequestId,
+        waiting: &mut Waiting<impl Wait>,
+    ) -> Result<(), Error> {
         if let Err(reason) = self.await_result(self.state.requests.handle(id), waiting) {
             self.stop_scope(reason, waiting);
         }
+        let status = self.state.requests[id].result.unwrap_or(Err(Error::Canceled));
+        self.state.scoped.pop_front(&mut self.state.requests);
+        self.state.free(id);
+        status
     }
 
     /// Stops all the scope's requests, and then waits for the ones that cannot end at once.

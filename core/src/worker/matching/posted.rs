@@ -7,7 +7,7 @@
 use super::{MAX_SHAPES, Shape};
 use crate::SetupError;
 use crate::worker::label::{Filter, Peer, Tag};
-use crate::worker::request::{QUEUE, RequestList, RequestState, Stage};
+use crate::worker::request::{QUEUE, ReceiveMode, RequestList, RequestState, Stage};
 use crate::worker::state::State;
 use crate::worker::storage::{Index, Layout, RequestId, kind};
 
@@ -70,6 +70,11 @@ fn accepts(request: &RequestState, tag: Tag, source: Peer) -> bool {
     request.posted().is_some_and(|posted| posted.filter.accepts(tag, source))
 }
 
+#[inline(always)]
+fn is_ready(request: &RequestState, len: usize) -> bool {
+    matches!(request.stage, Stage::Posted(_, ReceiveMode::Plain)) && request.data.has_room_for(len)
+}
+
 impl State {
     /// Appends a new receive, whose stage is posted.
     #[inline(always)]
@@ -77,26 +82,42 @@ impl State {
         self.posted.recent.push_back(&mut self.requests, id);
     }
 
-    /// Removes the earliest receive that accepts a message, if that `is_ready`. The caller gives it
-    /// its next stage.
+    /// Removes the earliest receive that accepts a message, if that is a plain one with room for `len`
+    /// bytes in one piece. The caller gives it its next stage.
     #[inline(always)]
     pub fn take_posted(
         &mut self,
         tag: Tag,
         source: Peer,
-        is_ready: impl Fn(&RequestState) -> bool,
+        len: usize,
     ) -> Option<(RequestId, &mut RequestState)> {
-        if (self.posted.shapes.is_empty() || self.find_hashed(tag, source).is_none())
-            && let Some(id) = self.posted.recent.front()
-            && accepts(&self.requests[id], tag, source)
-            && is_ready(&self.requests[id])
+        let is_wanted =
+            |request: &RequestState| accepts(request, tag, source) && is_ready(request, len);
+        let is_in_order = self.posted.shapes.is_empty() || !self.may_have_hashed(tag, source);
+        let id = match is_in_order
+            .then(|| self.posted.recent.pop_front_if(&mut self.requests, is_wanted))
+            .flatten()
         {
-            self.posted.recent.pop_front(&mut self.requests);
-            return Some((id, &mut self.requests[id]));
-        }
-        let id = self.find_posted(tag, source).filter(|&id| is_ready(&self.requests[id]))?;
-        self.remove_posted(id);
+            Some((id, _)) => id,
+            None if self.posted.is_empty() => return None,
+            None => self.take_from_within(tag, source, len)?,
+        };
         Some((id, &mut self.requests[id]))
+    }
+
+    #[inline(never)]
+    fn may_have_hashed(&self, tag: Tag, source: Peer) -> bool {
+        let PostedQueue { shapes, index, .. } = &self.posted;
+        shapes
+            .iter()
+            .any(|(shape, _)| index.first(&self.requests, shape.hash(tag, Some(source))).is_some())
+    }
+
+    #[cold]
+    fn take_from_within(&mut self, tag: Tag, source: Peer, len: usize) -> Option<RequestId> {
+        let id = self.search_posted(tag, source).filter(|&id| is_ready(&self.requests[id], len))?;
+        self.remove_posted(id);
+        Some(id)
     }
 
     /// The earliest receive that accepts a message.
@@ -115,7 +136,6 @@ impl State {
         })
     }
 
-    #[inline(never)]
     fn find_hashed(&self, tag: Tag, source: Peer) -> Option<RequestId> {
         let order = |id: RequestId| self.requests[id].posted().map(|posted| posted.order);
         let mut earliest = None;

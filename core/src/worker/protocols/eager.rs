@@ -22,10 +22,10 @@ use crate::ops::{AmId, Burst, EndpointOps, IfaceOps, Operations};
 use crate::proto::{Cost, Datatype, Estimate, Family, Model, Operation, Protocol};
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
-use crate::worker::label::{Label, Peer};
+use crate::worker::label::{Label, Peer, Tag};
 use crate::worker::matching::{Body, Chain, INLINE_BYTES, Place};
 use crate::worker::peer::{Lane, PeerState};
-use crate::worker::request::{ReceiveMode, Stage};
+use crate::worker::request::Stage;
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
@@ -166,13 +166,14 @@ impl State {
     /// Such a message needs no record, so its credits are free again.
     #[inline(always)]
     fn deliver(&mut self, source: Peer, message: &[u8]) -> Option<usize> {
-        let (header, payload) =
-            wire::split::<TagHeader>(message).ok().filter(|(header, _)| !header.is_active())?;
-        let envelope = header.envelope(source, payload.len());
-        let (id, request) = self.take_posted(envelope.tag, source, |request| {
-            matches!(request.stage, Stage::Posted(_, ReceiveMode::Plain))
-                && request.data.has_room_for(payload.len())
-        })?;
+        let (header, payload) = message.split_first_chunk::<{ size_of::<TagHeader>() }>()?;
+        let header: &TagHeader = zerocopy::transmute_ref!(header);
+        let TagHeader { tag, flags, .. } = *header;
+        if flags & TagHeader::IS_ACTIVE != 0 {
+            return None;
+        }
+        let (id, request) = self.take_posted(Tag(tag.get()), source, payload.len())?;
+        let envelope = TagHeader { tag, flags, data: header.data }.envelope(source, payload.len());
         request.stage = Stage::Idle;
         request.envelope = Some(envelope);
         request.result = Some(Ok(()));

@@ -93,14 +93,27 @@ impl<K: Copy + Eq, const LINK: usize> List<K, LINK> {
         previous
     }
 
+    #[inline]
+    pub fn pop_front<T, const N: usize>(&mut self, slab: &mut Slab<T, K, N>) -> Option<Id<K>> {
+        self.pop_front_if(slab, |_| true).map(|(id, _)| id)
+    }
+
     /// It touches no other record, so the `previous` link of a list's first item means nothing.
     #[inline(always)]
-    pub fn pop_front<T, const N: usize>(&mut self, slab: &mut Slab<T, K, N>) -> Option<Id<K>> {
+    pub fn pop_front_if<'a, T, const N: usize>(
+        &mut self,
+        slab: &'a mut Slab<T, K, N>,
+        is_wanted: impl FnOnce(&T) -> bool,
+    ) -> Option<(Id<K>, &'a mut T)> {
         let id = self.head?;
-        self.head = Id::from_link(slab.links(id)[LINK].next);
+        let (item, links) = slab.entry(id);
+        if !is_wanted(item) {
+            return None;
+        }
+        self.head = Id::from_link(links[LINK].next);
         if self.head.is_none() {
             self.tail = None;
         }
-        Some(id)
+        Some((id, item))
     }
 }

@@ -1,5 +1,6 @@
 //! A vector in storage that is set aside, but not touched until it is needed.
 
+use core::num::NonZeroU32;
 use core::ops::{Deref, DerefMut, Range};
 use core::ptr::NonNull;
 
@@ -75,6 +76,29 @@ impl<T> Reserved<T> {
 
     pub const fn can_release(&self) -> bool {
         self.release.is_some()
+    }
+
+    /// The item at `position`, counted from 1.
+    #[inline(always)]
+    pub fn nth(&self, position: NonZeroU32) -> Option<&T> {
+        let position = position.get() as usize;
+        // SAFETY: the first `len` items have been written.
+        if position <= self.len {
+            Some(unsafe { self.start.add(position).sub(1).as_ref() })
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    pub fn nth_mut(&mut self, position: NonZeroU32) -> Option<&mut T> {
+        let position = position.get() as usize;
+        // SAFETY: as in `nth`, and the storage is this vector's alone.
+        if position <= self.len {
+            Some(unsafe { self.start.add(position).sub(1).as_mut() })
+        } else {
+            None
+        }
     }
 
     /// Appends `item`, unless the vector is full.

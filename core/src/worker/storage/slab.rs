@@ -11,6 +11,8 @@ use crate::SetupError;
 /// A slab grows and shrinks by blocks of this many records.
 const BLOCK: usize = 64;
 
+const FOREIGN: &str = "the id is one of this slab's";
+
 /// The position of a record in the slab of kind `K`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -142,7 +144,7 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
         init: impl FnOnce(&mut MaybeUninit<T>),
     ) -> Option<(Handle<K>, &mut T)> {
         let id = self.free.or_else(|| self.grow())?;
-        let record = self.records.get_mut(id.index())?;
+        let record = self.records.nth_mut(id.0)?;
         let generation = record.generation | 1;
         self.free = Id::from_link(record.links[0].next);
         self.len += 1;
@@ -156,30 +158,30 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
     #[inline]
     pub fn remove(&mut self, id: Id<K>) {
         assert!(self.records[id.index()].is_used());
-        self.forget(self.handle(id));
+        self.forget(id);
         // SAFETY: the item was initialised, and its record now counts as vacant.
         unsafe { self.records[id.index()].item.assume_init_drop() };
     }
 
     /// Removes an item that is in no list, and that has nothing to drop.
     #[inline(always)]
-    pub fn forget(&mut self, handle: Handle<K>) {
-        let record = &mut self.records[handle.id.index()];
-        record.generation = handle.generation.wrapping_add(1);
-        record.links[0].next = Id::to_link(self.free.replace(handle.id));
+    pub fn forget(&mut self, id: Id<K>) {
+        let record = self.records.nth_mut(id.0).expect(FOREIGN);
+        record.generation = record.generation.wrapping_add(1) & !1;
+        record.links[0].next = Id::to_link(self.free.replace(id));
         self.len -= 1;
     }
 
     #[inline(always)]
     pub fn get(&self, handle: Handle<K>) -> Option<&T> {
-        let record = self.records.get(handle.id.index())?;
+        let record = self.records.nth(handle.id.0)?;
         // SAFETY: a handle's generation is odd.
         (record.generation == handle.generation).then(|| unsafe { record.item.assume_init_ref() })
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, handle: Handle<K>) -> Option<&mut T> {
-        let record = self.records.get_mut(handle.id.index())?;
+        let record = self.records.nth_mut(handle.id.0)?;
         // SAFETY: a handle's generation is odd.
         (record.generation == handle.generation).then(|| unsafe { record.item.assume_init_mut() })
     }
@@ -203,12 +205,20 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
 
     #[inline]
     pub(super) fn links(&self, id: Id<K>) -> &[Links; LISTS] {
-        &self.records[id.index()].links
+        &self.records.nth(id.0).expect(FOREIGN).links
     }
 
     #[inline]
     pub(super) fn links_mut(&mut self, id: Id<K>) -> &mut [Links; LISTS] {
-        &mut self.records[id.index()].links
+        &mut self.records.nth_mut(id.0).expect(FOREIGN).links
+    }
+
+    /// An item with its links, for one look-up.
+    #[inline(always)]
+    pub(super) fn entry(&mut self, id: Id<K>) -> (&mut T, &[Links; LISTS]) {
+        let record = self.records.nth_mut(id.0).filter(|record| record.is_used()).expect(FOREIGN);
+        // SAFETY: the item of a used record is initialised.
+        (unsafe { record.item.assume_init_mut() }, &record.links)
     }
 
     fn block(&self, block: usize) -> Range<usize> {
@@ -293,7 +303,7 @@ impl<T, K: Copy, const LISTS: usize> Index<Id<K>> for Slab<T, K, LISTS> {
 
     #[inline(always)]
     fn index(&self, id: Id<K>) -> &T {
-        let record = &self.records[id.index()];
+        let record = self.records.nth(id.0).expect(FOREIGN);
         assert!(record.is_used());
         // SAFETY: the item of a used record is initialised.
         unsafe { record.item.assume_init_ref() }
@@ -303,10 +313,7 @@ impl<T, K: Copy, const LISTS: usize> Index<Id<K>> for Slab<T, K, LISTS> {
 impl<T, K: Copy, const LISTS: usize> IndexMut<Id<K>> for Slab<T, K, LISTS> {
     #[inline(always)]
     fn index_mut(&mut self, id: Id<K>) -> &mut T {
-        let record = &mut self.records[id.index()];
-        assert!(record.is_used());
-        // SAFETY: the item of a used record is initialised.
-        unsafe { record.item.assume_init_mut() }
+        self.entry(id).0
     }
 }
 
