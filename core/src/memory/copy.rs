@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU8, Ordering};
 
-/// `copy_nonoverlapping`, with no call for up to 32 bytes, where the call would cost the most.
+/// `copy_nonoverlapping`, with no call for up to 64 bytes, where the call would cost the most.
 ///
 /// # Safety
 /// As for [`core::ptr::copy_nonoverlapping`].
@@ -17,11 +17,11 @@ pub(crate) unsafe fn copy_message(from: &[u8], to: *mut u8) {
         }
     };
     // Bare metal has no flash to spare for the inline forms.
-    if len > 32 || cfg!(target_os = "none") {
+    if len > 64 || cfg!(target_os = "none") {
         // SAFETY: the caller's promise.
         unsafe { to.copy_from_nonoverlapping(from, len) };
     } else if len > 16 {
-        copy_ends(16);
+        if len > 32 { copy_ends(32) } else { copy_ends(16) }
     } else if len >= 8 {
         copy_ends(8);
     } else if len >= 4 {

@@ -36,14 +36,17 @@ impl Credits {
     /// The same, for a payload that fits in one segment.
     #[inline]
     pub const fn for_whole(len: usize) -> Self {
-        let cells = if len <= INLINE_BYTES { 0 } else { (len - 1) / CELL_BYTES + 1 };
-        Self { messages: 1, cells: cells as u32 }
+        let cells = if len <= INLINE_BYTES { 0 } else { (len as u32 - 1) / CELL_BYTES as u32 + 1 };
+        Self { messages: 1, cells }
     }
 
+    /// Adds what such a message takes.
     #[inline]
-    pub const fn add(&mut self, more: Self) {
-        self.messages += more.messages;
-        self.cells += more.cells;
+    pub const fn add_whole(&mut self, len: usize) {
+        self.messages += 1;
+        if len > INLINE_BYTES {
+            self.cells += Self::for_whole(len).cells;
+        }
     }
 
     /// Takes away a `cost` that they cover.

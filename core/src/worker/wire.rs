@@ -89,7 +89,7 @@ impl RemoteBuffer {
 
 impl TagHeader {
     const HAS_DATA: u8 = 1 << 0;
-    pub const IS_ACTIVE: u8 = 1 << 1;
+    const IS_ACTIVE: u8 = 1 << 1;
 
     #[inline]
     pub fn new(label: Label) -> Self {
@@ -102,6 +102,17 @@ impl TagHeader {
     #[inline]
     pub const fn is_active(self) -> bool {
         self.flags & Self::IS_ACTIVE != 0
+    }
+
+    /// The envelope and the payload of a tagged message that starts with this header.
+    #[inline(always)]
+    pub fn open(source: Peer, message: &[u8]) -> Option<(Envelope, &[u8])> {
+        let (header, payload) = message.split_first_chunk::<{ size_of::<Self>() }>()?;
+        let header: &Self = zerocopy::transmute_ref!(header);
+        let (tag, data, flags) = (Tag(header.tag.get()), header.data.get(), header.flags);
+        let data = (flags & Self::HAS_DATA != 0).then_some(data);
+        (flags & Self::IS_ACTIVE == 0)
+            .then_some((Envelope { source, tag, len: payload.len(), data }, payload))
     }
 
     #[inline]

@@ -7,7 +7,7 @@
 use super::{MAX_SHAPES, Shape};
 use crate::SetupError;
 use crate::worker::label::{Filter, Peer, Tag};
-use crate::worker::request::{QUEUE, ReceiveMode, RequestList, RequestState, Stage};
+use crate::worker::request::{QUEUE, RequestList, RequestState, Stage};
 use crate::worker::state::State;
 use crate::worker::storage::{Index, Layout, RequestId, kind};
 
@@ -70,11 +70,6 @@ fn accepts(request: &RequestState, tag: Tag, source: Peer) -> bool {
     request.posted().is_some_and(|posted| posted.filter.accepts(tag, source))
 }
 
-#[inline(always)]
-fn is_ready(request: &RequestState, len: usize) -> bool {
-    matches!(request.stage, Stage::Posted(_, ReceiveMode::Plain)) && request.data.has_room_for(len)
-}
-
 impl State {
     /// Appends a new receive, whose stage is posted.
     #[inline(always)]
@@ -82,27 +77,21 @@ impl State {
         self.posted.recent.push_back(&mut self.requests, id);
     }
 
-    /// Removes the earliest receive that accepts a message, if that is a plain one with room for `len`
-    /// bytes in one piece. The caller gives it its next stage.
+    /// Removes the oldest receive that has not been hashed, if it is the earliest that accepts a
+    /// message and `is_wanted`. The caller gives it its next stage.
     #[inline(always)]
-    pub fn take_posted(
+    pub fn take_in_order(
         &mut self,
         tag: Tag,
         source: Peer,
-        len: usize,
+        is_wanted: impl FnOnce(&RequestState) -> bool,
     ) -> Option<(RequestId, &mut RequestState)> {
-        let is_wanted =
-            |request: &RequestState| accepts(request, tag, source) && is_ready(request, len);
-        let is_in_order = self.posted.shapes.is_empty() || !self.may_have_hashed(tag, source);
-        let id = match is_in_order
-            .then(|| self.posted.recent.pop_front_if(&mut self.requests, is_wanted))
-            .flatten()
-        {
-            Some((id, _)) => id,
-            None if self.posted.is_empty() => return None,
-            None => self.take_from_within(tag, source, len)?,
-        };
-        Some((id, &mut self.requests[id]))
+        if !self.posted.shapes.is_empty() && self.may_have_hashed(tag, source) {
+            return None;
+        }
+        self.posted.recent.pop_front_if(&mut self.requests, |request| {
+            accepts(request, tag, source) && is_wanted(request)
+        })
     }
 
     #[inline(never)]
@@ -111,13 +100,6 @@ impl State {
         shapes
             .iter()
             .any(|(shape, _)| index.first(&self.requests, shape.hash(tag, Some(source))).is_some())
-    }
-
-    #[cold]
-    fn take_from_within(&mut self, tag: Tag, source: Peer, len: usize) -> Option<RequestId> {
-        let id = self.search_posted(tag, source).filter(|&id| is_ready(&self.requests[id], len))?;
-        self.remove_posted(id);
-        Some(id)
     }
 
     /// The earliest receive that accepts a message.

@@ -22,10 +22,10 @@ use crate::ops::{AmId, Burst, EndpointOps, IfaceOps, Operations};
 use crate::proto::{Cost, Datatype, Estimate, Family, Model, Operation, Protocol};
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
-use crate::worker::label::{Label, Peer, Tag};
+use crate::worker::label::{Envelope, Label, Peer};
 use crate::worker::matching::{Body, Chain, INLINE_BYTES, Place};
 use crate::worker::peer::{Lane, PeerState};
-use crate::worker::request::Stage;
+use crate::worker::request::{ReceiveMode, RequestState, Stage};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
@@ -131,6 +131,24 @@ impl<I: IfaceOps> Sender<'_, I> {
     }
 }
 
+impl RequestState {
+    /// Whether it is a plain receive that can take `len` bytes in one piece.
+    #[inline(always)]
+    const fn is_ready_for(&self, len: usize) -> bool {
+        matches!(self.stage, Stage::Posted(_, ReceiveMode::Plain)) && self.data.has_room_for(len)
+    }
+
+    /// Ends such a receive, which has left the posted queue. Returns whether that must be reported.
+    #[inline(always)]
+    fn receive_whole(&mut self, envelope: Envelope, payload: &[u8]) -> bool {
+        self.stage = Stage::Idle;
+        self.envelope = Some(envelope);
+        self.result = Some(Ok(()));
+        self.data.fill(payload);
+        self.attachments.is_some()
+    }
+}
+
 impl State {
     pub(super) fn stop_eager(&mut self, id: RequestId, send: EagerSend, reason: Error) {
         match send.posted {
@@ -139,12 +157,13 @@ impl State {
         }
     }
 
+    /// A message that goes straight into a receive needs no record, so its credits are free again.
     #[inline(always)]
     pub(super) fn on_eager_only(&mut self, source: Peer, message: &[u8]) -> Result<(), Error> {
-        let Some(len) = self.deliver(source, message) else {
+        if !self.deliver(source, message) {
             return self.record_eager_only(source, message);
-        };
-        self.pass_credits(source.0.id, Credits::for_whole(len));
+        }
+        self.pass_credits(source.0.id, Credits::for_whole(message.len() - size_of::<TagHeader>()));
         Ok(())
     }
 
@@ -155,33 +174,42 @@ impl State {
         burst.take_while(
             #[inline(always)]
             |id, message| {
-                let len = if id == EAGER_ONLY { self.deliver(source, message) } else { None };
-                len.map(|len| cost.add(Credits::for_whole(len))).is_some()
+                let is_delivered = id == EAGER_ONLY && self.deliver(source, message);
+                if is_delivered {
+                    cost.add_whole(message.len() - size_of::<TagHeader>());
+                }
+                is_delivered
             },
         );
         self.pass_credits(source.0.id, cost);
     }
 
-    /// Copies an EAGER_ONLY into its receive, if that is a plain one with room, and gives the length.
-    /// Such a message needs no record, so its credits are free again.
+    /// Copies an EAGER_ONLY into its receive if that is ready for it, and returns whether it has.
     #[inline(always)]
-    fn deliver(&mut self, source: Peer, message: &[u8]) -> Option<usize> {
-        let (header, payload) = message.split_first_chunk::<{ size_of::<TagHeader>() }>()?;
-        let header: &TagHeader = zerocopy::transmute_ref!(header);
-        let TagHeader { tag, flags, .. } = *header;
-        if flags & TagHeader::IS_ACTIVE != 0 {
-            return None;
-        }
-        let (id, request) = self.take_posted(Tag(tag.get()), source, payload.len())?;
-        let envelope = TagHeader { tag, flags, data: header.data }.envelope(source, payload.len());
-        request.stage = Stage::Idle;
-        request.envelope = Some(envelope);
-        request.result = Some(Ok(()));
-        request.data.fill(payload);
-        if request.attachments.is_some() {
+    fn deliver(&mut self, source: Peer, message: &[u8]) -> bool {
+        let Some((envelope, payload)) = TagHeader::open(source, message) else { return false };
+        let is_ready = |request: &RequestState| request.is_ready_for(payload.len());
+        let Some((id, request)) = self.take_in_order(envelope.tag, source, is_ready) else {
+            return !self.posted.is_empty() && self.deliver_out_of_order(source, message);
+        };
+        if request.receive_whole(envelope, payload) {
             self.report(id);
         }
-        Some(payload.len())
+        true
+    }
+
+    #[cold]
+    fn deliver_out_of_order(&mut self, source: Peer, message: &[u8]) -> bool {
+        let Some((envelope, payload)) = TagHeader::open(source, message) else { return false };
+        let found = self.find_posted(envelope.tag, source);
+        let Some(id) = found.filter(|&id| self.requests[id].is_ready_for(payload.len())) else {
+            return false;
+        };
+        self.remove_posted(id);
+        if self.requests[id].receive_whole(envelope, payload) {
+            self.report(id);
+        }
+        true
     }
 
     #[inline(never)]

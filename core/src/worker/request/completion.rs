@@ -142,6 +142,7 @@ impl State {
     }
 
     /// Acts on the attachments of a request that has its result.
+    #[inline(never)]
     pub fn report(&mut self, id: RequestId) {
         self.deadlines.clear(&mut self.requests, id);
         let attachments = self.requests[id].attach();
