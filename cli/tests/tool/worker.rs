@@ -43,7 +43,7 @@ fn every_protocol_can_be_forced() {
     for (test, protocols) in [
         ("tag_lat", sends),
         ("tag_bw", sends),
-        ("tag_sync_lat", sends),
+        ("tag_sync_lat", "rndv_get rndv_put rndv_split rndv_am"),
         ("ucp_put_bw", "put_short put_bcopy put_zcopy"),
         ("ucp_get", "get_short get_bcopy get_zcopy"),
     ] {

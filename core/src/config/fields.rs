@@ -258,7 +258,7 @@ settings! {
         max_requests: u32 = u32::MAX, "MAX_REQUESTS" as Count(2..=u32::MAX as u64);
         /// Messages that each peer can always have waiting for a receive.
         /// More of them borrow.
-        unexpected_messages: u16 = 224, "UNEXPECTED_MESSAGES" as Count(1..=65_535);
+        unexpected_messages: u16 = 1024, "UNEXPECTED_MESSAGES" as Count(1..=65_535);
         /// Each peer's storage for the payloads of those messages.
         /// Payloads of up to 16 bytes need none.
         unexpected_bytes: u32 = 256 * 1024, "UNEXPECTED_BYTES" as Size(0..=u32::MAX as u64);

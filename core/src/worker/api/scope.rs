@@ -108,24 +108,26 @@ impl<I: IfaceOps> Worker<I> {
                 self.state.requests.forget(id);
             }
             let Some(id) = self.state.scoped.front() else { return first_error };
-            first_error = first_error.and(self.finish_scoped(id, waiting));
+            first_error = first_error.and(self.advance_scoped(id, waiting));
         }
     }
 
-    /// Waits for the scope's first request, and frees it. If the time runs out, they are all stopped.
+    /// Waits for the scope's first request, or frees it if it has ended. If the time runs out, they are
+    /// all stopped.
     #[inline(never)]
-    fn finish_scoped(
+    fn advance_scoped(
         &mut self,
         id: RequestId,
         waiting: &mut Waiting<impl Wait>,
     ) -> Result<(), Error> {
-        if let Err(reason) = self.await_result(self.state.requests.handle(id), waiting) {
+        if let Some(status) = self.state.requests[id].result {
+            self.state.scoped.pop_front(&mut self.state.requests);
+            self.state.free(id);
+            return status;
+        } else if let Err(reason) = self.await_result(self.state.requests.handle(id), waiting) {
             self.stop_scope(reason, waiting);
         }
-        let status = self.state.requests[id].result.unwrap_or(Err(Error::Canceled));
-        self.state.scoped.pop_front(&mut self.state.requests);
-        self.state.free(id);
-        status
+        Ok(())
     }
 
     /// Stops all the scope's requests, and then waits for the ones that cannot end at once.

@@ -70,6 +70,11 @@ impl<T> Reserved<T> {
         Ok(Self { start: memory.cast(), len: 0, capacity, high_water: 0, release, _lease })
     }
 
+    #[inline(always)]
+    pub const fn start(&self) -> NonNull<T> {
+        self.start
+    }
+
     pub const fn capacity(&self) -> usize {
         self.capacity
     }

@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::num::NonZeroU32;
 use core::ops::{Index, IndexMut, Range};
+use core::ptr::NonNull;
 
 use super::{Layout, Reserved};
 use crate::SetupError;
@@ -144,7 +145,8 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
         init: impl FnOnce(&mut MaybeUninit<T>),
     ) -> Option<(Handle<K>, &mut T)> {
         let id = self.free.or_else(|| self.grow())?;
-        let record = self.records.nth_mut(id.0)?;
+        // SAFETY: as in `links`.
+        let record = unsafe { self.linked(id).as_mut() };
         let generation = record.generation | 1;
         self.free = Id::from_link(record.links[0].next);
         self.len += 1;
@@ -203,20 +205,33 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
         core::iter::successors(self.next_used(None), |&id| self.next_used(Some(id)))
     }
 
-    #[inline]
+    /// The record of an id that is joining a list or is in one. Such an id was given out by this
+    /// slab, which never loses a record, so it needs no check of bounds.
+    #[inline(always)]
+    fn linked(&self, id: Id<K>) -> NonNull<Record<T, LISTS>> {
+        debug_assert!(id.index() < self.records.len());
+        // SAFETY: it is in bounds, as above.
+        unsafe { self.records.start().add(id.0.get() as usize).sub(1) }
+    }
+
+    #[inline(always)]
     pub(super) fn links(&self, id: Id<K>) -> &[Links; LISTS] {
-        &self.records.nth(id.0).expect(FOREIGN).links
+        // SAFETY: the record is initialised, and is borrowed with the slab.
+        unsafe { &self.linked(id).as_ref().links }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn links_mut(&mut self, id: Id<K>) -> &mut [Links; LISTS] {
-        &mut self.records.nth_mut(id.0).expect(FOREIGN).links
+        // SAFETY: as in `links`.
+        unsafe { &mut self.linked(id).as_mut().links }
     }
 
-    /// An item with its links, for one look-up.
+    /// An item that is in a list, with its links.
     #[inline(always)]
     pub(super) fn entry(&mut self, id: Id<K>) -> (&mut T, &[Links; LISTS]) {
-        let record = self.records.nth_mut(id.0).filter(|record| record.is_used()).expect(FOREIGN);
+        // SAFETY: as in `links`.
+        let record = unsafe { self.linked(id).as_mut() };
+        assert!(record.is_used());
         // SAFETY: the item of a used record is initialised.
         (unsafe { record.item.assume_init_mut() }, &record.links)
     }
@@ -313,7 +328,9 @@ impl<T, K: Copy, const LISTS: usize> Index<Id<K>> for Slab<T, K, LISTS> {
 impl<T, K: Copy, const LISTS: usize> IndexMut<Id<K>> for Slab<T, K, LISTS> {
     #[inline(always)]
     fn index_mut(&mut self, id: Id<K>) -> &mut T {
-        self.entry(id).0
+        let record = self.records.nth_mut(id.0).filter(|record| record.is_used()).expect(FOREIGN);
+        // SAFETY: the item of a used record is initialised.
+        unsafe { record.item.assume_init_mut() }
     }
 }
 
