@@ -132,7 +132,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 }
 
-/// The messages behind the latest arrival, and a count of arrivals to add them to.
+/// The messages behind the latest arrival, and the count of those that are taken.
 pub(super) struct Following<'a, D: DeviceOps>(pub &'a mut RcIface<D>, pub &'a mut usize);
 
 impl<D: DeviceOps> Burst for Following<'_, D> {
@@ -154,7 +154,7 @@ impl<D: DeviceOps> Burst for Following<'_, D> {
         );
         self.0.counters.rx_am += messages as u64;
         self.0.counters.rx_am_bytes += bytes as u64;
-        *self.1 += messages;
+        *self.1 = messages;
     }
 }
 

@@ -1,7 +1,7 @@
 //! How much of each thing a worker can hold: a part that is set aside, and a part that is borrowed
 //! from `memory_budget`.
 
-use super::matching::{CELL_BYTES, Cells, INLINE_BYTES, UnexpectedQueue};
+use super::matching::{CREDIT_BYTES, Cells, INLINE_BYTES, UnexpectedQueue};
 use super::request::REQUEST_BYTES;
 use crate::Config;
 
@@ -27,26 +27,24 @@ impl Credits {
     pub const RTS: Self = Self { messages: 1, cells: 0 };
 
     /// What a message takes whose payload of `len` bytes is sent eagerly.
-    #[inline]
     pub fn for_eager(len: usize) -> Self {
-        let cells = if len <= INLINE_BYTES { 0 } else { len.div_ceil(CELL_BYTES) };
+        let cells = len.saturating_sub(INLINE_BYTES).div_ceil(CREDIT_BYTES);
         Self { messages: 1, cells: u32::try_from(cells).unwrap_or(u32::MAX) }
     }
 
-    /// The same, for a payload that fits in one segment.
+    /// The same, for a payload that fits in one segment, and so cannot overflow.
     #[inline]
     pub const fn for_whole(len: usize) -> Self {
-        let cells = if len <= INLINE_BYTES { 0 } else { (len as u32 - 1) / CELL_BYTES as u32 + 1 };
-        Self { messages: 1, cells }
+        Self {
+            messages: 1,
+            cells: ((len + (CREDIT_BYTES - INLINE_BYTES - 1)) / CREDIT_BYTES) as u32,
+        }
     }
 
-    /// Adds what such a message takes.
     #[inline]
-    pub const fn add_whole(&mut self, len: usize) {
-        self.messages += 1;
-        if len > INLINE_BYTES {
-            self.cells += Self::for_whole(len).cells;
-        }
+    pub const fn add(&mut self, more: Self) {
+        self.messages += more.messages;
+        self.cells += more.cells;
     }
 
     /// Takes away a `cost` that they cover.
@@ -71,7 +69,8 @@ impl PeerLimits {
     pub const fn of(config: &Config) -> Self {
         let peers = if config.max_endpoints == 0 { 1 } else { config.max_endpoints as usize };
         let messages = config.worker.unexpected_messages as usize;
-        let cells = min(config.worker.unexpected_bytes as usize / CELL_BYTES, MAX_RECORDS / peers);
+        let cells =
+            min(config.worker.unexpected_bytes as usize / CREDIT_BYTES, MAX_RECORDS / peers);
         let window = Credits { messages: messages as u32, cells: cells as u32 };
         Self { window, atomics: min(messages / 8 + 1, 16) as u8 }
     }
@@ -79,7 +78,7 @@ impl PeerLimits {
     /// The longest eager message. It is half the window, so that it fits even while the receiver
     /// has some credits that it has not returned yet.
     pub const fn eager_limit(self) -> u32 {
-        let bytes = (self.window.cells / 2).saturating_mul(CELL_BYTES as u32);
+        let bytes = (self.window.cells / 2).saturating_mul(CREDIT_BYTES as u32);
         if bytes < INLINE_BYTES as u32 { INLINE_BYTES as u32 } else { bytes }
     }
 }

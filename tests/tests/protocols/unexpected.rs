@@ -64,10 +64,10 @@ fn payloads_beyond_the_share_wait_with_their_sender(rig: &Rig) {
     let sends = Vec::from_iter((0..20).map(|seed| p.a.offer(p.ab, TAG, &pattern(seed, SEVERAL))));
     p.until_stored(20);
     p.drain();
-    // Each takes 20 of the 128 cells.
+    // Each is charged 20 of the 128 cells, and fills 18.
     let ended = sends.iter().map(|&send| p.a.is_finished(send).unwrap());
     assert!(ended.eq((0..20).map(|index| index < 6)));
-    assert_eq!(p.b.snapshot().stored_bytes, 6 * 20 * 128);
+    assert_eq!(p.b.snapshot().stored_bytes, 6 * 18 * 144);
 
     for (seed, send) in (0..).zip(sends) {
         let receive = p.b.ask(TAG, SEVERAL);

@@ -55,6 +55,8 @@ pub struct Node<N: Network> {
     /// Any of its connections may fail: it has a short timeout, or its device is set to fail.
     pub is_fragile: bool,
     pub fails_setup: bool,
+    /// It has started a plain request that the model does not follow to its end.
+    pub has_abandoned: bool,
     /// While it sleeps, the time at which it is to wake, unless its bell rings first.
     pub alarm: Option<Instant>,
     /// One for each iface.
@@ -200,6 +202,7 @@ impl<N: Network> World<N> {
             pause: 0,
             is_fragile,
             fails_setup: false,
+            has_abandoned: false,
             alarm: None,
             bells,
             is_watched: self.dice.one_in(2),

@@ -38,7 +38,13 @@ impl<D: DeviceOps> RcIface<D> {
                 break;
             }
             if let Some(source) = source.filter(|_| arrival.slot.is_some()) {
-                handler.on_burst(source, Following(self, &mut arrivals));
+                let mut taken = 0;
+                handler.on_burst(source, Following(self, &mut taken));
+                arrivals += taken;
+                // The handler may have what it was waiting for, and a burst is enough for one call.
+                if taken > 0 {
+                    break;
+                }
             }
         }
         if self.receives.needs_refill() {

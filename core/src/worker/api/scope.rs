@@ -175,9 +175,11 @@ impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
     ) -> Result<ScopedRequest, Error> {
         // SAFETY: the borrow is exclusive.
         unsafe {
-            self.lend(items.as_mut_bytes().into(), |worker, data| {
-                worker.start_receive(wanted, data)
-            })
+            self.lend(
+                items.as_mut_bytes().into(),
+                #[inline(always)]
+                |worker, data| worker.start_receive(wanted, data),
+            )
         }
     }
 
@@ -207,9 +209,11 @@ impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
     ) -> Result<ScopedRequest, Error> {
         // SAFETY: the borrow is exclusive.
         unsafe {
-            self.lend(items.as_mut_bytes().into(), |worker, data| {
-                worker.start_get(from, key, offset, data)
-            })
+            self.lend(
+                items.as_mut_bytes().into(),
+                #[inline(always)]
+                |worker, data| worker.start_get(from, key, offset, data),
+            )
         }
     }
 

@@ -3,8 +3,10 @@
 use crate::worker::storage::{Id, Layout, List, Slab, kind};
 use crate::{Error, SetupError};
 
-/// The payload in a cell.
-pub const CELL_BYTES: usize = 128;
+/// A sender pays for one cell for each this many bytes of a payload, beyond the first 16.
+pub const CREDIT_BYTES: usize = 128;
+/// The payload in a cell. It has room for those first bytes too, so the cells that are paid for suffice.
+pub const CELL_BYTES: usize = CREDIT_BYTES + super::INLINE_BYTES;
 
 type CellSlab = Slab<[u8; CELL_BYTES], kind::Cell, 1>;
 

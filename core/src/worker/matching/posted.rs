@@ -37,7 +37,12 @@ impl PostedQueue {
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.recent.is_empty() && self.shapes.is_empty()
+        self.recent.is_empty() && !self.has_hashed()
+    }
+
+    #[inline(always)]
+    pub fn has_hashed(&self) -> bool {
+        !self.shapes.is_empty()
     }
 
     /// Gives a new receive its place in the order of matching.
@@ -77,25 +82,23 @@ impl State {
         self.posted.recent.push_back(&mut self.requests, id);
     }
 
-    /// Removes the oldest receive that has not been hashed, if it is the earliest that accepts a
-    /// message and `is_wanted`. The caller gives it its next stage.
+    /// Removes the oldest receive that has not been hashed, if it accepts a message and `is_wanted`.
+    /// The caller knows that no hashed one accepts that, and gives the receive its next stage.
     #[inline(always)]
-    pub fn take_in_order(
+    pub fn take_oldest_recent(
         &mut self,
         tag: Tag,
         source: Peer,
         is_wanted: impl FnOnce(&RequestState) -> bool,
     ) -> Option<(RequestId, &mut RequestState)> {
-        if !self.posted.shapes.is_empty() && self.may_have_hashed(tag, source) {
-            return None;
-        }
         self.posted.recent.pop_front_if(&mut self.requests, |request| {
             accepts(request, tag, source) && is_wanted(request)
         })
     }
 
-    #[inline(never)]
-    fn may_have_hashed(&self, tag: Tag, source: Peer) -> bool {
+    /// Whether some hashed receive has the hash of a message, and so is likely to accept it.
+    #[inline(always)]
+    pub fn may_have_hashed(&self, tag: Tag, source: Peer) -> bool {
         let PostedQueue { shapes, index, .. } = &self.posted;
         shapes
             .iter()

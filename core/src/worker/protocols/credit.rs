@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! sender                              receiver
-//!   | a message -------------------------> |    costs a credit, and a cell for each 128 bytes
+//!   | a message -------------------------> |    costs a credit, and a cell for each 128 bytes past 16
 //!   | <---------- CREDIT (messages, cells) |    for what has been received, or has borrowed
 //! ```
 //!

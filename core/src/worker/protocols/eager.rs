@@ -131,6 +131,23 @@ impl<I: IfaceOps> Sender<'_, I> {
     }
 }
 
+/// Takes a burst's EAGER_ONLY messages for as long as `deliver` does, and gives what they have cost.
+#[inline(always)]
+fn take_eager(burst: impl Burst, mut deliver: impl FnMut(&[u8]) -> bool) -> Credits {
+    let mut cost = Credits::default();
+    burst.take_while(
+        #[inline(always)]
+        |id, message| {
+            let is_delivered = id == EAGER_ONLY && deliver(message);
+            if is_delivered {
+                cost.add(Credits::for_whole(message.len() - size_of::<TagHeader>()));
+            }
+            is_delivered
+        },
+    );
+    cost
+}
+
 impl RequestState {
     /// Whether it is a plain receive that can take `len` bytes in one piece.
     #[inline(always)]
@@ -170,27 +187,43 @@ impl State {
     /// Takes the EAGER_ONLY messages at the head of a burst that can go straight into a receive.
     #[inline(never)]
     pub fn on_eager_burst(&mut self, source: Peer, burst: impl Burst) {
-        let mut cost = Credits::default();
-        burst.take_while(
-            #[inline(always)]
-            |id, message| {
-                let is_delivered = id == EAGER_ONLY && self.deliver(source, message);
-                if is_delivered {
-                    cost.add_whole(message.len() - size_of::<TagHeader>());
-                }
-                is_delivered
-            },
-        );
+        let cost = match self.posted.has_hashed() {
+            true => take_eager(
+                burst,
+                #[inline(always)]
+                |message| self.deliver(source, message),
+            ),
+            // Until a message comes out of order, only the oldest receive needs a look.
+            false => take_eager(
+                burst,
+                #[inline(always)]
+                |message| {
+                    TagHeader::open(source, message).is_some_and(
+                        #[inline(always)]
+                        |whole| self.deliver_in_order(whole),
+                    )
+                },
+            ),
+        };
         self.pass_credits(source.0.id, cost);
     }
 
     /// Copies an EAGER_ONLY into its receive if that is ready for it, and returns whether it has.
     #[inline(always)]
     fn deliver(&mut self, source: Peer, message: &[u8]) -> bool {
-        let Some((envelope, payload)) = TagHeader::open(source, message) else { return false };
+        let Some(whole @ (Envelope { tag, .. }, _)) = TagHeader::open(source, message) else {
+            return false;
+        };
+        (!self.may_have_hashed(tag, source) && self.deliver_in_order(whole))
+            || (!self.posted.is_empty() && self.deliver_out_of_order(source, message))
+    }
+
+    #[inline(always)]
+    fn deliver_in_order(&mut self, (envelope, payload): (Envelope, &[u8])) -> bool {
         let is_ready = |request: &RequestState| request.is_ready_for(payload.len());
-        let Some((id, request)) = self.take_in_order(envelope.tag, source, is_ready) else {
-            return !self.posted.is_empty() && self.deliver_out_of_order(source, message);
+        let Some((id, request)) = self.take_oldest_recent(envelope.tag, envelope.source, is_ready)
+        else {
+            return false;
         };
         if request.receive_whole(envelope, payload) {
             self.report(id);

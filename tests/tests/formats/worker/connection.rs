@@ -44,10 +44,10 @@ fn a_message_takes_a_credit() {
 }
 
 /// Lengths, and the cells that they take. Both sides count, so they must agree.
-const CELLS: [(usize, u8); 5] = [(16, 0), (17, 1), (128, 1), (129, 2), (257, 3)];
+const CELLS: [(usize, u8); 5] = [(16, 0), (17, 1), (144, 1), (145, 2), (273, 3)];
 
 #[test]
-fn a_sender_spends_a_cell_on_each_128_bytes_of_a_payload_over_16() {
+fn a_sender_spends_a_cell_on_each_128_bytes_of_a_payload_beyond_its_first_16() {
     for (len, cells) in CELLS {
         let mut s = Stranger::eager();
         let _ = s.worker.offer(s.peer, TAG, &vec![0; len]);

@@ -113,7 +113,7 @@ impl<N: Network> World<N> {
             };
             let is_starved = operation.may_have_waited
                 && match worker.snapshot().free_requests {
-                    0 => is_frozen || self.operations.iter().any(is_plain),
+                    0 => is_frozen || node.has_abandoned || self.operations.iter().any(is_plain),
                     free => is_frozen && free == 1,
                 };
             if is_in_the_way || is_starved {

@@ -313,6 +313,7 @@ impl<N: Network> World<N> {
                 trace!(self, "abandons {operation}");
                 worker.abandon(request).unwrap();
                 self.operations.remove(index);
+                self.nodes[node].has_abandoned = true;
                 self.tally.note(Count::Abandon);
             }
             (0 | 1, _, handle) => {

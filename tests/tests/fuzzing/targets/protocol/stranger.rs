@@ -54,7 +54,7 @@ pub struct Credits {
 
 impl Credits {
     fn for_eager(len: u64) -> Self {
-        Self { messages: 1, cells: if len <= 16 { 0 } else { len.div_ceil(128) } }
+        Self { messages: 1, cells: len.saturating_sub(16).div_ceil(128) }
     }
 
     fn add(&mut self, more: Self) {
