@@ -114,19 +114,19 @@ impl<I: IfaceOps> Worker<I> {
         wanted: impl Into<Wanted>,
         data: D,
     ) -> Result<Request<D>, Refused<D>> {
-        let (wanted, state) = (wanted.into(), &mut self.state);
-        if let Wanted::Matching(filter) = wanted
-            && !D::IS_DATATYPE
-            && state.has_spare_request()
-            && let Ok(None) = state.search(filter)
-        {
-            let posted = state.posted.number(filter);
-            let (handle, request) = state.new_plain_request(data);
-            request.stage = Stage::Posted(posted, ReceiveMode::Plain);
-            state.append_posted(handle.id);
-            return Ok(Request::new(handle));
+        let (state, Filter { tag, mask, source }) = match wanted.into() {
+            Wanted::Matching(filter) => (&mut self.state, filter),
+            claimed => return self.match_receive(claimed, data),
+        };
+        let filter = move || Filter { tag, mask, source };
+        if D::IS_DATATYPE || !state.has_spare_request() || state.search(filter()) != Ok(None) {
+            return self.match_receive(filter().into(), data);
         }
-        self.match_receive(wanted, data)
+        let posted = state.posted.number(filter());
+        let (handle, request) = state.new_plain_request(data);
+        request.stage = Stage::Posted(posted, ReceiveMode::Plain);
+        state.append_posted(handle.id);
+        Ok(Request::new(handle))
     }
 
     /// Starts a receive that may have more to do than to join the posted queue.

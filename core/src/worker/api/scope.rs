@@ -102,11 +102,7 @@ impl<I: IfaceOps> Worker<I> {
             let is_over = |request: &RequestState| {
                 matches!(request.result, Some(Ok(()))) && request.is_detached()
             };
-            while let Some((id, _)) =
-                self.state.scoped.pop_front_if(&mut self.state.requests, is_over)
-            {
-                self.state.requests.forget(id);
-            }
+            self.state.scoped.forget_while(&mut self.state.requests, is_over);
             let Some(id) = self.state.scoped.front() else { return first_error };
             first_error = first_error.and(self.advance_scoped(id, waiting));
         }

@@ -98,6 +98,20 @@ impl<K: Copy + Eq, const LINK: usize> List<K, LINK> {
         self.pop_front_if(slab, |_| true).map(|(id, _)| id)
     }
 
+    /// Frees the items at the front for as long as they are `done`, and so have nothing to drop.
+    #[inline(always)]
+    pub fn forget_while<T, const N: usize>(
+        &mut self,
+        slab: &mut Slab<T, K, N>,
+        is_done: impl Fn(&T) -> bool,
+    ) {
+        let mut rest = *self;
+        while let Some((id, _)) = rest.pop_front_if(slab, &is_done) {
+            slab.forget(id);
+        }
+        *self = rest;
+    }
+
     /// It touches no other record, so the `previous` link of a list's first item means nothing.
     #[inline(always)]
     pub fn pop_front_if<'a, T, const N: usize>(
