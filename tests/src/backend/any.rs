@@ -142,6 +142,10 @@ unsafe impl DeviceOps for AnyDevice {
         inner!(self, device => device.try_send(slot, header, len, fill))
     }
 
+    fn poll_burst(&mut self, take: impl FnMut(&[u8]) -> bool) {
+        inner!(self, device => device.poll_burst(take))
+    }
+
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         unsafe { inner!(self, device => device.post(slot, batch)) }

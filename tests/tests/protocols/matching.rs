@@ -14,6 +14,7 @@ on_every_backend!(
     too_little_room_truncates_the_receive_and_not_the_send,
     a_larger_buffer_reports_the_length_that_was_sent,
     a_worker_can_send_to_itself,
+    a_stream_of_mixed_messages_keeps_its_order_and_its_counts,
     four_bytes_of_data_come_with_the_tag_and_take_no_part_in_matching,
     discard_next_drops_one_message_whether_or_not_it_has_come,
 );
@@ -297,5 +298,36 @@ fn matching_agrees_with_two_plain_lists() {
             }
         }
         assert!(receives.iter().all(|receive| c.hub.is_finished(receive.0) == Ok(false)));
+    }
+}
+
+/// On shared memory these come in bursts, which each kind of message but the first cuts short.
+fn a_stream_of_mixed_messages_keeps_its_order_and_its_counts(rig: &Rig) {
+    let mut p = rig.duo(&worker_config(|config| config.worker.unexpected_messages = 200));
+    let len_of = |number: u64| [8, 8, 8, 100, 8, 8, SEVERAL, 8, 0][number as usize % 9];
+    for is_reversed in [false, true] {
+        let mut numbers = Vec::from_iter(0..90);
+        if is_reversed {
+            numbers[20..60].reverse();
+        }
+        let received_before = p.b.ifaces()[0].snapshot().counters.rx_am;
+        let receives = Vec::from_iter(numbers.iter().map(|&n| (n, p.b.ask(Tag(n), SEVERAL))));
+        for number in 0..90 {
+            let send = p.a.offer(p.ab, Tag(number), &pattern(number, len_of(number)));
+            p.a.abandon(send).unwrap();
+            if number % 20 == 0 {
+                p.retry(|p| p.a.try_send(p.ab, Label::active(Tag(number + 1)), &[]));
+            }
+        }
+        for (number, receive) in receives {
+            assert_received(p.on_b(receive), &pattern(number, len_of(number)));
+        }
+        for number in (1..90).step_by(20) {
+            let message = next_active(&mut p);
+            assert_eq!(message.envelope.tag, Tag(number));
+            p.b.discard(message).unwrap();
+        }
+        assert!(p.b.ifaces()[0].snapshot().counters.rx_am >= received_before + 95);
+        p.until_idle();
     }
 }
