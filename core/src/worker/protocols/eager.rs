@@ -66,17 +66,17 @@ pub fn send_at_once(
         return Err(Error::TryAgain(Resource::PeerCredits));
     }
     let len = size_of::<TagHeader>() + payload.len();
-    // The transport has the message written only once it has accepted it.
-    ifaces[usize::from(lane.iface)].am_bcopy(
+    credits.spend(cost);
+    let sent = ifaces[usize::from(lane.iface)].am_bcopy(
         lane.endpoint,
         EAGER_ONLY,
         len,
         #[inline(always)]
         move |message| {
-            credits.spend(cost);
             concatenate(message, &[header.as_bytes(), payload]);
         },
-    )
+    );
+    sent.inspect_err(|_| credits.add(cost))
 }
 
 #[derive(Clone, Copy, Debug)]
