@@ -65,7 +65,11 @@ fn gather(processes: usize, each: usize) {
         peers.iter().for_each(|peer| worker.close(*peer, politely()).unwrap());
         children.into_iter().for_each(|child| child.join());
         let counts = |usage: Usage| (usage.descriptors, usage.shared_mappings);
-        sleep_until(&mut worker, |_| (counts(Usage::now()) == counts(empty)).then_some(()));
+        sleep_until(&mut worker, |worker| {
+            // Arming is what finds the last hang-ups, and that is no event.
+            let _ = worker.arm();
+            (counts(Usage::now()) == counts(empty)).then_some(())
+        });
     });
     hub.spawn().join();
 }
