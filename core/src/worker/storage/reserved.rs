@@ -87,23 +87,21 @@ impl<T> Reserved<T> {
     #[inline(always)]
     pub fn nth(&self, position: NonZeroU32) -> Option<&T> {
         let position = position.get() as usize;
-        // SAFETY: the first `len` items have been written.
-        if position <= self.len {
-            Some(unsafe { self.start.add(position).sub(1).as_ref() })
-        } else {
-            None
+        if position > self.len {
+            return None;
         }
+        // SAFETY: the first `len` items have been written.
+        Some(unsafe { self.start.add(position).sub(1).as_ref() })
     }
 
     #[inline(always)]
     pub fn nth_mut(&mut self, position: NonZeroU32) -> Option<&mut T> {
         let position = position.get() as usize;
-        // SAFETY: as in `nth`, and the storage is this vector's alone.
-        if position <= self.len {
-            Some(unsafe { self.start.add(position).sub(1).as_mut() })
-        } else {
-            None
+        if position > self.len {
+            return None;
         }
+        // SAFETY: as in `nth`, and the storage is this vector's alone.
+        Some(unsafe { self.start.add(position).sub(1).as_mut() })
     }
 
     /// Appends `item`, unless the vector is full.
