@@ -118,6 +118,7 @@ impl<I: IfaceOps> Worker<I> {
             Wanted::Matching(filter) => (&mut self.state, filter),
             claimed => return self.match_receive(claimed, data),
         };
+        // Each use gets its own copy, so that the common case can keep it in registers.
         let filter = move || Filter { tag, mask, source };
         if D::IS_DATATYPE || !state.has_spare_request() || state.search(filter()) != Ok(None) {
             return self.match_receive(filter().into(), data);

@@ -152,13 +152,15 @@ impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
         label: impl Into<Label>,
         items: &'env [T],
     ) -> Result<ScopedRequest, Error> {
-        let label = label.into();
-        if self.worker.send_if_copied(to, label, items.as_bytes()) {
+        let Label { tag, class, data } = label.into();
+        // Each use gets its own copy, so that the common case can keep it in registers.
+        let label = move || Label { tag, class, data };
+        if self.worker.send_if_copied(to, label(), items.as_bytes()) {
             return Ok(ScopedRequest(None));
         }
         // SAFETY: a send only reads its data.
         unsafe {
-            self.lend(items.as_bytes().into(), |worker, data| worker.queue_send(to, label, data))
+            self.lend(items.as_bytes().into(), |worker, data| worker.queue_send(to, label(), data))
         }
     }
 
