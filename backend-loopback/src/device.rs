@@ -182,6 +182,10 @@ unsafe impl DeviceOps for Loopback {
         Ok(())
     }
 
+    fn is_inherited(&self) -> bool {
+        self.notifier.as_ref().is_some_and(|notifier| notifier.get().is_inherited())
+    }
+
     fn address(&self) -> DeviceAddress {
         let bits =
             u128::from(self.locked(|_, port| port.id.0)) << 64 | u128::from(self.fabric.id());

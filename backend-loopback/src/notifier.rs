@@ -18,6 +18,11 @@ pub trait Notifier: Send + 'static {
 
     /// Makes it unreadable again.
     fn clear(&self);
+
+    /// Whether this is a forked child's copy, whose descriptor is the parent's too.
+    fn is_inherited(&self) -> bool {
+        false
+    }
 }
 
 /// A notifier of any type in a port's storage: a `Box<dyn Notifier>` with no allocator.

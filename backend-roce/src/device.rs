@@ -179,6 +179,10 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         Ok(())
     }
 
+    fn is_inherited(&self) -> bool {
+        self.link.is_inherited()
+    }
+
     fn address(&self) -> DeviceAddress {
         self.own_address().pack()
     }
@@ -243,7 +247,9 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
 
     fn stop_qp(&mut self, slot: QpSlot) {
         self.transport.stop(slot);
-        self.transmit();
+        if !self.link.is_inherited() {
+            self.transmit();
+        }
     }
 
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {

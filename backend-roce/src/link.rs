@@ -32,6 +32,11 @@ pub trait Link: Send {
         None
     }
 
+    /// Whether this is a forked child's copy, which must send nothing in its parent's name.
+    fn is_inherited(&self) -> bool {
+        false
+    }
+
     /// Whether packets wait inside the link, in either direction, so that sleeping must wait too.
     fn is_busy(&self) -> bool {
         false

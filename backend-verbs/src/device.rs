@@ -126,6 +126,10 @@ unsafe impl DeviceOps for Verbs {
         self.leak.map_or(Ok(()), Err)
     }
 
+    fn is_inherited(&self) -> bool {
+        self.port.context.is_inherited()
+    }
+
     /// Until the device is open it has chosen no GID, and gives an address that nothing reaches.
     fn address(&self) -> DeviceAddress {
         match &self.queues {

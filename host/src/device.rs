@@ -134,6 +134,10 @@ unsafe impl DeviceOps for Device {
         each!(self, device => device.close())
     }
 
+    fn is_inherited(&self) -> bool {
+        each!(self, device => device.is_inherited())
+    }
+
     fn address(&self) -> DeviceAddress {
         each!(self, device => device.address())
     }

@@ -116,23 +116,30 @@ pub fn port(fabric: &Fabric, config: &Config) -> Result<Loopback, SetupError> {
         SetupError::new(SetupErrorKind::Exhausted, "creating an eventfd", "raise `ulimit -n`")
             .with_os_error(errno.raw_os_error())
     })?;
-    port.set_notifier(EventCounter(counter))?;
+    port.set_notifier(EventCounter { counter, creator: std::process::id() })?;
     Ok(port)
 }
 
-struct EventCounter(OwnedFd);
+struct EventCounter {
+    counter: OwnedFd,
+    creator: u32,
+}
 
 /// A write fails only if the counter is readable already, and a read only if it is clear.
 impl Notifier for EventCounter {
     fn descriptor(&self) -> Descriptor {
-        Descriptor::new(self.0.as_raw_fd())
+        Descriptor::new(self.counter.as_raw_fd())
     }
 
     fn ring(&self) {
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.counter, &1u64.to_ne_bytes());
     }
 
     fn clear(&self) {
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+        let _ = rustix::io::read(&self.counter, &mut [0; 8]);
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.creator != std::process::id()
     }
 }

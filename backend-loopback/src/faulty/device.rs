@@ -136,6 +136,10 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         Ok(())
     }
 
+    fn is_inherited(&self) -> bool {
+        self.inner.is_inherited()
+    }
+
     fn address(&self) -> DeviceAddress {
         self.inner.address()
     }

@@ -34,6 +34,8 @@ pub struct Udp {
     outgoing: Batch,
     /// The last system call emptied the socket, so another at once would be wasted.
     was_emptied: bool,
+    /// The process that bound the socket.
+    creator: u32,
 }
 
 impl Udp {
@@ -57,6 +59,7 @@ impl Udp {
             incoming: Batch::new(mtu),
             outgoing: Batch::new(mtu),
             was_emptied: false,
+            creator: std::process::id(),
         })
     }
 
@@ -163,6 +166,10 @@ impl Link for Udp {
 
     fn descriptor(&self) -> Option<Descriptor> {
         Some(Descriptor::new(self.socket.as_raw_fd()))
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.creator != std::process::id()
     }
 
     fn is_busy(&self) -> bool {

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use rclink::device::{DeviceAddress, DeviceEvent, DeviceOps, LinkKind, QpSlot, SendCompletion};
 use rclink::{Instant, SetupError};
-use rustix::process::geteuid;
+use rustix::process::{Pid, geteuid, getpid};
 
 use self::poller::Poller;
 use self::qp::Qp;
@@ -84,6 +84,7 @@ pub struct Shm {
     is_armed: bool,
     is_reporting: bool,
     was_opened: bool,
+    creator: Pid,
 }
 
 impl Shm {
@@ -124,6 +125,7 @@ impl Shm {
             is_armed: false,
             is_reporting: false,
             was_opened: false,
+            creator: getpid(),
         })
     }
 

@@ -13,6 +13,7 @@ use rclink::transport::AtomicKinds;
 use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
+use rustix::process::getpid;
 
 use super::poller::Poller;
 use super::qp::Qp;
@@ -73,6 +74,9 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn close(&mut self) -> Result<(), SetupError> {
+        if self.is_inherited() {
+            return Ok(());
+        }
         // QPs first, so that peers find the device gone and not its keys wrong.
         self.slots()
             .for_each(|slot| _ = self.stop(slot, Fault::Flushed, CloseReason::DeviceClosed));
@@ -81,6 +85,10 @@ unsafe impl DeviceOps for Shm {
         self.registry.slots().try_for_each(|slot| self.deregister(slot))?;
         self.links.close();
         Ok(())
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.creator != getpid()
     }
 
     fn address(&self) -> DeviceAddress {
@@ -133,7 +141,9 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn stop_qp(&mut self, slot: QpSlot) {
-        self.stop(slot, Fault::Flushed, CloseReason::Quiet);
+        if !self.is_inherited() {
+            self.stop(slot, Fault::Flushed, CloseReason::Quiet);
+        }
     }
 
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {

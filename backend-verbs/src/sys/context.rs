@@ -84,6 +84,10 @@ impl Context {
         self.0.1.as_ptr()
     }
 
+    pub fn is_inherited(&self) -> bool {
+        self.0.1.is_inherited()
+    }
+
     /// The calls that the header makes inline, straight to the device's provider.
     pub fn provider(&self) -> ibv_context_ops {
         // SAFETY: the context is open.

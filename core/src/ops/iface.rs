@@ -100,6 +100,9 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     #[doc(alias = "uct_iface_is_reachable")]
     fn is_reachable(&self, peer: &DeviceAddress) -> bool;
 
+    /// Whether this is a forked child's copy, which may be dropped but not used.
+    fn is_inherited(&self) -> bool;
+
     /// Sets or removes the tracer. Messages take a slower path while there is one.
     #[doc(alias = "uct_iface_set_am_tracer")]
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>);

@@ -105,6 +105,10 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         self.device.reaches(peer)
     }
 
+    fn is_inherited(&self) -> bool {
+        self.device.is_inherited()
+    }
+
     fn set_tracer(&mut self, tracer: Option<&'static dyn Tracer>) {
         self.tracer = tracer;
         self.plain_headers = if tracer.is_some() { 0 } else { SOFT_REQUEST };

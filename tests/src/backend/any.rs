@@ -72,6 +72,10 @@ unsafe impl DeviceOps for AnyDevice {
         inner!(self, device => device.close())
     }
 
+    fn is_inherited(&self) -> bool {
+        inner!(self, device => device.is_inherited())
+    }
+
     fn address(&self) -> DeviceAddress {
         inner!(self, device => device.address())
     }
