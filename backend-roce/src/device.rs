@@ -41,6 +41,8 @@ pub struct Roce<L> {
     was_served: bool,
     /// It has had a QP, whose completions an iface could take for its own.
     is_used: bool,
+    /// The program may be asleep on the link's descriptor, which a post must then not empty.
+    is_armed: bool,
 }
 
 impl<L: Link> Roce<L> {
@@ -62,6 +64,7 @@ impl<L: Link> Roce<L> {
             holds_doorbell: false,
             was_served: false,
             is_used: false,
+            is_armed: false,
         })
     }
 
@@ -79,6 +82,7 @@ impl<L: Link> Roce<L> {
     #[inline(never)]
     fn serve(&mut self) -> bool {
         self.was_served = true;
+        self.is_armed = false;
         self.transport.receive(&mut self.link) & self.transmit()
     }
 
@@ -93,22 +97,38 @@ impl<L: Link> Roce<L> {
         if !self.holds_doorbell {
             let posting = Posting { device: self, slot };
             posting.device.transmit();
+            if posting.device.transport.has_unsent(slot) {
+                posting.device.look_for_room();
+            }
             core::mem::forget(posting);
+        }
+    }
+
+    /// Takes the answers that would open a window, since a program that only posts never polls.
+    #[inline(never)]
+    fn look_for_room(&mut self) {
+        if !self.is_armed {
+            self.transport.receive(&mut self.link);
+            self.transmit();
         }
     }
 
     fn own_address(&self) -> RdmaAddress {
         let gid = Gid(self.info.address.to_ipv6_mapped().octets());
-        RdmaAddress::new(RdmaLink::Roce { version: RoceVersion::V2, gid }, self.info.mtu)
+        let link = RdmaLink::Roce { version: RoceVersion::V2, gid };
+        let mut address = RdmaAddress::new(link, self.info.mtu);
+        address.software = Some(self.info.process);
+        address
     }
 
-    fn address_of(&self, peer: &DeviceAddress) -> Option<Ipv4Addr> {
+    /// The IP address of a device that this one reaches, and its process if it is software.
+    fn address_of(&self, peer: &DeviceAddress) -> Option<(Ipv4Addr, Option<u64>)> {
         let peer =
             RdmaAddress::unpack(peer).ok().filter(|peer| self.own_address().reaches(peer))?;
         let RdmaLink::Roce { gid, .. } = peer.link else { return None };
         let is_host =
             |ip: &Ipv4Addr| !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast());
-        Ipv6Addr::from_octets(gid.0).to_ipv4_mapped().filter(is_host)
+        Some((Ipv6Addr::from_octets(gid.0).to_ipv4_mapped().filter(is_host)?, peer.software))
     }
 }
 
@@ -234,13 +254,14 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         const STEP: &str = "connecting a QP";
         let remedy = "the peer is not a RoCE v2 port with an IPv4 address; check its gid_index";
         let unreachable = SetupError::new(SetupErrorKind::Unreachable, STEP, remedy);
-        let address = self.address_of(&path.device).ok_or(unreachable)?;
+        let (address, software) = self.address_of(&path.device).ok_or(unreachable)?;
         if path.mtu > self.info.mtu || path.read_depth > self.transport.shared.settings.read_depth {
             return Err(invalid(STEP, "the path's MTU or read depth is beyond the device's"));
         }
-        let qp = self.transport.qps.get_mut(slot.index()).filter(|qp| qp.state == State::Created);
-        let peer = Peer { address, qp: path.qp.number, mtu: path.mtu, read_depth: path.read_depth };
-        qp.ok_or(invalid(STEP, "it is not new"))?.connect(peer, path.qp.first_psn.into());
+        let Path { qp, mtu, read_depth, .. } = *path;
+        let peer = Peer { address, software, qp: qp.number, mtu, read_depth };
+        let connected = self.transport.connect(slot, peer, qp.first_psn.into());
+        connected.ok_or(invalid(STEP, "it is not new"))?;
         self.link.seek(address);
         Ok(())
     }
@@ -254,9 +275,7 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
 
     fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
         self.stop_qp(slot);
-        if let Some(qp) = self.transport.qps.get_mut(slot.index()) {
-            qp.state = State::Vacant;
-        }
+        self.transport.destroy(slot);
         Ok(())
     }
 
@@ -353,10 +372,8 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         waiting
             .set(Wakeups::SEND_COMPLETION, self.transport.shared.work_requests.has_completions());
         waiting.set(Wakeups::RECEIVE_COMPLETION, self.transport.shared.receives.has_arrivals());
-        if is_idle && !waiting.intersects(wakeups) {
-            return Ok(());
-        }
-        Err(Error::TryAgain(Resource::Events))
+        self.is_armed = is_idle && !waiting.intersects(wakeups);
+        if self.is_armed { Ok(()) } else { Err(Error::TryAgain(Resource::Events)) }
     }
 }
 

@@ -64,7 +64,7 @@ pub use ethernet::Embassy;
 #[cfg(feature = "smoltcp")]
 pub use ethernet::Smoltcp;
 pub use ethernet::{Ethernet, EthernetCounters, Interface, Port, Share};
-pub use link::{Link, LinkInfo};
+pub use link::{Bounce, BounceCause, Link, LinkInfo};
 pub use seed::Seed;
 pub use transport::Counters;
 #[cfg(feature = "std")]

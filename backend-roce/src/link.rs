@@ -2,7 +2,7 @@
 
 use core::net::Ipv4Addr;
 
-use rclink::device::Performance;
+use rclink::device::{Performance, Psn, QpNumber};
 use rclink::{Descriptor, Mtu};
 
 /// A datagram service between IPv4 addresses, which may lose, repeat and reorder packets.
@@ -27,6 +27,22 @@ pub trait Link: Send {
     /// Returns `false` if nothing was waiting.
     fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool;
 
+    /// Whether it has had to do with `host`. One that has not gets no reply to a stray packet.
+    fn knows(&mut self, _host: Ipv4Addr) -> bool {
+        true
+    }
+
+    /// Takes the next packet that the network has sent back. It must come after all that its peer
+    /// had sent, which may be that peer's last messages.
+    fn take_bounce(&mut self) -> Option<Bounce> {
+        None
+    }
+
+    /// Whether `peer`, whose [`LinkInfo::process`] is `process`, is known to have exited.
+    fn has_exited(&self, _peer: Ipv4Addr, _process: u64) -> bool {
+        false
+    }
+
     /// What is readable while packets wait outside the link, if anything.
     fn descriptor(&self) -> Option<Descriptor> {
         None
@@ -43,6 +59,35 @@ pub trait Link: Send {
     }
 }
 
+/// A packet that the network could not deliver, as an ICMP error reports it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Bounce {
+    pub(crate) peer: Ipv4Addr,
+    pub(crate) qp: QpNumber,
+    pub(crate) psn: Psn,
+    pub(crate) cause: BounceCause,
+}
+
+/// Why a packet was not delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum BounceCause {
+    /// The host is there, and has no device at that address any more.
+    PortClosed,
+    /// There is no way to the host, which may mend.
+    NoRoute,
+}
+
+impl Bounce {
+    /// The bounce of a `packet` that was sent to `peer`, if its base transport header is whole.
+    pub fn of(peer: Ipv4Addr, packet: &[u8], cause: BounceCause) -> Option<Self> {
+        let word = |offset| Some(u32::from_be_bytes(*packet.get(offset..)?.first_chunk()?));
+        Some(Self { peer, qp: QpNumber::new(word(4)?), psn: Psn::new(word(8)?), cause })
+    }
+}
+
 /// What a [`Link`] is. Start from [`LinkInfo::new`], and assign fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -52,10 +97,12 @@ pub struct LinkInfo {
     pub address: Ipv4Addr,
     /// The largest payload of a packet, whose headers take up to 28 bytes more.
     pub mtu: Mtu,
-    /// The most packets that one queue pair keeps in flight, replies to its reads included.
+    /// The most packets in flight to one device, replies to reads included.
     pub window: u16,
     /// What it costs to use.
     pub performance: Performance,
+    /// The word that a peer's link gives to [`Link::has_exited`], or zero.
+    pub process: u64,
 }
 
 impl LinkInfo {
@@ -70,6 +117,6 @@ impl LinkInfo {
         performance.own_memory_mb_s = 11;
         performance.registration_ns = 5_000;
         performance.registration_ns_per_kib = 0;
-        Self { address, mtu, window: 8, performance }
+        Self { address, mtu, window: 8, performance, process: 0 }
     }
 }

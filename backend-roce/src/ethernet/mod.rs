@@ -175,6 +175,10 @@ impl<P: Port> Link for Ethernet<P> {
         has_frame
     }
 
+    fn knows(&mut self, host: Ipv4Addr) -> bool {
+        self.neighbours.entry(self.interface.next_hop(host)).is_some()
+    }
+
     fn descriptor(&self) -> Option<Descriptor> {
         self.shared.try_borrow().ok()?.0.descriptor()
     }

@@ -4,6 +4,7 @@
 //! state, straight into the link's buffer; so is a retransmission, and no packet is ever kept.
 
 mod counters;
+mod destinations;
 #[allow(unsafe_code)]
 mod memory;
 mod qp;
@@ -13,6 +14,7 @@ mod receives;
 mod requester;
 mod responder;
 mod settings;
+mod timers;
 mod work_requests;
 
 use core::net::Ipv4Addr;
@@ -20,21 +22,23 @@ use core::net::Ipv4Addr;
 pub use counters::Counters;
 pub use memory::Loan;
 pub use qp::{Peer, State};
-use rclink::device::{PostError, QpSlot, Queues};
+use rclink::device::{PostError, QpNumber, QpSlot, Queues};
 use rclink::storage::{Arena, Table};
-use rclink::{Config, Fault, Instant, SetupError};
+use rclink::{Config, Fault, SetupError};
 pub use settings::Settings;
 pub use work_requests::{Data, MAX_INLINE, MAX_SGES};
 
 use self::counters::count;
+use self::destinations::Destinations;
 use self::memory::{Pieces, Registrations};
 use self::qp::Qp;
-use self::ready_list::ReadyList;
+use self::ready_list::{Links, ReadyList};
 use self::receives::Receives;
 use self::responder::Replies;
+use self::timers::Timers;
 use self::work_requests::WorkRequests;
-use crate::wire::Header;
-use crate::{Link, LinkInfo};
+use crate::wire::{Header, Seq};
+use crate::{Bounce, BounceCause, Link, LinkInfo};
 
 /// The longest message. At the smallest MTU this takes a quarter of all sequence numbers.
 pub const MAX_MESSAGE: u32 = 1 << 30;
@@ -55,9 +59,8 @@ pub struct Transport {
     pub qps: Table<Qp>,
     /// The QPs that may have something to send.
     ready: ReadyList,
-    /// The QPs that may have a timer running.
-    timed: ReadyList,
-    now: Instant,
+    destinations: Destinations,
+    timers: Timers,
 }
 
 /// A packet that is about to be sent.
@@ -83,7 +86,8 @@ impl Transport {
         let queues = Queues::of(config);
         Arena::table_bytes::<Qp>(queues.qps)
             + queues.qps * Replies::storage_bytes(Settings::read_depth(config))
-            + 2 * ReadyList::storage_bytes(queues.qps)
+            + 3 * Links::storage_bytes(queues.qps)
+            + Destinations::storage_bytes(queues.qps)
             + Registrations::storage_bytes(queues.registrations)
             + WorkRequests::storage_bytes(queues.send_completions)
             + Receives::storage_bytes(queues.receive_depth)
@@ -105,9 +109,16 @@ impl Transport {
             },
             qps,
             ready: ReadyList::new(arena, queues.qps)?,
-            timed: ReadyList::new(arena, queues.qps)?,
-            now: Instant::default(),
+            destinations: Destinations::new(arena, queues.qps, settings.window)?,
+            timers: Timers::new(arena, queues.qps)?,
         })
+    }
+
+    /// Connects a QP, unless it is not new.
+    pub fn connect(&mut self, slot: QpSlot, peer: Peer, first: Seq) -> Option<()> {
+        let qp = self.qps.get_mut(slot.index()).filter(|qp| qp.state == State::Created)?;
+        qp.connect(peer, self.destinations.join(peer.address)?, first);
+        Some(())
     }
 
     /// Checks that a QP can take `work_requests` more.
@@ -129,7 +140,7 @@ impl Transport {
     pub fn post_draft(&mut self, slot: QpSlot) {
         self.qps.at_mut(slot.index()).post_draft(&mut self.shared);
         self.ready.push(slot);
-        self.timed.push(slot);
+        self.timers.watch(slot);
     }
 
     pub fn stop(&mut self, slot: QpSlot) {
@@ -139,12 +150,43 @@ impl Transport {
         }
     }
 
-    /// Takes packets from the link. Returns whether it has taken all.
+    pub fn destroy(&mut self, slot: QpSlot) {
+        let Some(qp) = self.qps.get_mut(slot.index()) else { return };
+        qp.state = State::Vacant;
+        if let Some(next) = qp.seat.take().and_then(|seat| self.destinations.leave(slot, seat)) {
+            self.ready.push(next);
+        }
+    }
+
+    /// Whether a QP has requests that have not gone.
+    #[inline]
+    pub fn has_unsent(&self, slot: QpSlot) -> bool {
+        self.qps.at(slot.index()).requester.has_unsent()
+    }
+
+    /// Takes packets and bounces from the link. Returns whether it has taken all the packets.
     pub fn receive(&mut self, link: &mut impl Link) -> bool {
+        let has_all = self.take_packets(link);
+        while let Some(bounce) = link.take_bounce() {
+            self.on_bounce(bounce);
+        }
+        has_all
+    }
+
+    #[inline]
+    fn take_packets(&mut self, link: &mut impl Link) -> bool {
         let was_clogged = self.shared.receives.is_clogged();
         for _ in 0..BUDGET {
-            if !link.receive(|source, packet| self.on_packet(source, packet)) {
+            let mut reply = None;
+            if !link.receive(|source, packet| reply = self.on_packet(source, packet)) {
                 return true;
+            }
+            // If it is lost, the request comes again.
+            if let Some((source, header)) = reply.filter(|&(source, _)| link.knows(source)) {
+                let packet = Outgoing { header, payload: Pieces::default() };
+                if packet.transmit(source, link) {
+                    count(&mut self.shared.counters.sent);
+                }
             }
             // The program is about to free buffers, so the next send can wait instead of failing.
             // If it has had that chance, nothing waits for it.
@@ -155,33 +197,70 @@ impl Transport {
         false
     }
 
-    fn on_packet(&mut self, source: Ipv4Addr, packet: &[u8]) {
+    /// Returns the reply to a request for a QP that does not exist.
+    fn on_packet(&mut self, source: Ipv4Addr, packet: &[u8]) -> Option<(Ipv4Addr, Header)> {
         let shared = &mut self.shared;
         count(&mut shared.counters.received);
         let Some((header, payload)) = Header::parse(packet) else {
-            return count(&mut shared.counters.ignored);
+            count(&mut shared.counters.ignored);
+            return None;
         };
         let slot = Qp::slot_of(header.to);
-        match self.qps.get_mut(slot.index()).filter(|qp| qp.expects(source, header.to)) {
-            Some(qp) => {
-                qp.on_packet(&header, payload, shared);
-                if qp.responder.has_unsent() || qp.requester.has_unsent() {
-                    self.ready.push(slot);
-                }
-            }
-            None => count(&mut shared.counters.ignored),
+        let qp = self.qps.get_mut(slot.index());
+        let exists = qp.as_ref().is_some_and(|qp| qp.is(header.to));
+        if let Some(qp) = qp.filter(|qp| qp.expects(source, header.to)) {
+            qp.on_packet(&header, payload, shared);
+            self.ready.push(slot);
+            return None;
         }
+        count(&mut shared.counters.ignored);
+        if let Some(missing) = header.missing_qp()
+            && let Some(slot) = self.sender_of(source, missing, header.seq)
+        {
+            self.give_up(slot);
+        }
+        let is_due = header.kind.is_request() && header.wants_ack && !exists;
+        is_due.then(|| (source, Header::no_such_qp(&header)))
+    }
+
+    #[cold]
+    fn on_bounce(&mut self, bounce: Bounce) {
+        let Some(slot) = self.sender_of(bounce.peer, bounce.qp, bounce.psn.into()) else { return };
+        let qp = self.qps.at_mut(slot.index());
+        if bounce.cause == BounceCause::NoRoute {
+            return qp.requester.timer.on_bounce();
+        }
+        qp.seat.as_ref().inspect(|seat| self.destinations.close(seat));
+        self.give_up(slot);
+    }
+
+    /// The QP that waits for the answer to this packet. Only who has seen a packet can name it.
+    fn sender_of(&self, peer: Ipv4Addr, number: QpNumber, seq: Seq) -> Option<QpSlot> {
+        self.timers.watched().find(|slot| {
+            let qp = self.qps.at(slot.index());
+            qp.peer.address == peer && qp.peer.qp == number && qp.requester.awaits(seq)
+        })
+    }
+
+    fn give_up(&mut self, slot: QpSlot) {
+        self.qps.at_mut(slot.index()).fail(Fault::Unreachable, &mut self.shared);
+        self.ready.push(slot);
     }
 
     /// Gives each ready QP a turn. Returns whether all have sent what the link would take.
     #[inline]
     pub fn transmit(&mut self, link: &mut impl Link) -> bool {
-        let mut is_done = true;
-        for _ in 0..self.ready.len() {
-            let Some(slot) = self.ready.pop() else { break };
-            let turn = take_turn(self.qps.at_mut(slot.index()), &mut self.shared, link);
+        let (mut is_done, mut turns) = (true, self.ready.len());
+        while turns > 0
+            && let Some(slot) = self.ready.pop()
+        {
+            turns -= 1;
+            let (turn, next) = self.take_turn(slot, link);
             if turn != Turn::Finished {
                 self.ready.push(slot);
+            }
+            if next.is_some_and(|next| self.ready.push(next)) {
+                turns = self.ready.len();
             }
             if turn == Turn::Filled {
                 // The others keep their places ahead of it, or it would always get the room.
@@ -193,38 +272,42 @@ impl Transport {
         is_done
     }
 
-    /// Starts the timers that were set since the last call, and acts on those that have run out.
-    pub fn run_timers(&mut self, now: Instant, link: &mut impl Link) {
-        self.now = now;
-        for _ in 0..self.timed.len() {
-            let Some(slot) = self.timed.pop() else { break };
-            let qp = self.qps.at_mut(slot.index());
-            if qp.requester.is_idle() {
-                continue;
-            }
-            // Before the link is called, so that its panic cannot lose the timer.
-            self.timed.push(slot);
-            if qp.requester.timer.has_run_out(now) {
-                if qp.requester.timer.has_heard_nothing() {
-                    link.seek(qp.peer.address);
-                }
-                qp.on_timeout(now, &mut self.shared);
-                self.ready.push(slot);
-            }
+    /// Lets a QP send within its share of its destination's window. Also returns the QP that is
+    /// next in line for that window, if there is room for it.
+    #[inline]
+    fn take_turn(&mut self, slot: QpSlot, link: &mut impl Link) -> (Turn, Option<QpSlot>) {
+        let Self { qps, destinations, shared, timers, .. } = self;
+        let qp = qps.at_mut(slot.index());
+        let share = qp.seat.as_ref().map_or(0, |seat| destinations.share(slot, seat));
+        let had_room = qp.requester.in_flight() < share;
+        let turn = send_packets(qp, share, shared, link);
+        let Some(seat) = &mut qp.seat else { return (turn, None) };
+        if had_room && turn != Turn::Blocked {
+            destinations.end_turn(slot, seat);
         }
-    }
-
-    pub fn next_deadline(&self) -> Option<Instant> {
-        let requesters = self.timed.iter().map(|slot| &self.qps.at(slot.index()).requester);
-        let busy = requesters.filter(|requester| !requester.is_idle());
-        busy.map(|requester| requester.timer.deadline(self.now)).min()
+        if qp.requester.needs_more_than(share) {
+            destinations.await_turn(slot, seat);
+        }
+        if !qp.requester.is_idle() {
+            timers.watch(slot);
+        }
+        (turn, destinations.settle(seat, qp.requester.in_flight()))
     }
 }
 
-fn take_turn(qp: &mut Qp, shared: &mut Shared, link: &mut impl Link) -> Turn {
+impl Outgoing<'_> {
+    #[inline]
+    fn transmit(&self, peer: Ipv4Addr, link: &mut impl Link) -> bool {
+        let len = self.payload.len();
+        let fill = |packet: &mut [u8]| self.payload.gather(self.header.write(packet, len));
+        link.transmit(peer, self.header.packet_len(len), fill)
+    }
+}
+
+fn send_packets(qp: &mut Qp, share: u32, shared: &mut Shared, link: &mut impl Link) -> Turn {
     let mut sent = 0;
     while sent < BUDGET {
-        let Outgoing { header, payload } = match qp.next_packet(shared) {
+        let packet = match qp.next_packet(share, shared) {
             Ok(Some(packet)) => packet,
             Ok(None) if core::mem::take(&mut qp.favours_request) => continue,
             Ok(None) => return Turn::Finished,
@@ -233,11 +316,10 @@ fn take_turn(qp: &mut Qp, shared: &mut Shared, link: &mut impl Link) -> Turn {
                 continue;
             }
         };
-        let len = payload.len();
-        let fill = |packet: &mut [u8]| payload.gather(header.write(packet, len));
-        if !link.transmit(qp.peer.address, header.packet_len(len), fill) {
+        if !packet.transmit(qp.peer.address, link) {
             return if sent == 0 { Turn::Blocked } else { Turn::Filled };
         }
+        let header = packet.header;
         count(&mut shared.counters.sent);
         qp.on_sent(&header, shared);
         sent += 1;

@@ -5,6 +5,7 @@ use core::net::Ipv4Addr;
 use rclink::device::{Psn, QpIdentity, QpNumber, QpSlot};
 use rclink::{Fault, Instant, Mtu};
 
+use super::destinations::Seat;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{Outgoing, Settings, Shared};
@@ -31,6 +32,8 @@ pub enum State {
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
     pub address: Ipv4Addr,
+    /// Its process, if it is software. Such a peer is silent while its program computes.
+    pub software: Option<u64>,
     pub qp: QpNumber,
     pub mtu: Mtu,
     pub read_depth: u8,
@@ -55,7 +58,7 @@ impl Peer {
 impl Default for Peer {
     fn default() -> Self {
         let (address, qp) = (Ipv4Addr::UNSPECIFIED, QpNumber::default());
-        Self { address, qp, mtu: Mtu::Bytes256, read_depth: 0 }
+        Self { address, software: None, qp, mtu: Mtu::Bytes256, read_depth: 0 }
     }
 }
 
@@ -66,6 +69,8 @@ pub struct Qp {
     /// It is kept until the slot is used again. Until then even a destroyed QP repeats its last
     /// answer, which may have been lost.
     pub peer: Peer,
+    /// It has one from when it is connected until it is destroyed.
+    pub seat: Option<Seat>,
     pub requester: Requester,
     pub responder: Responder,
     /// Its last packet was a reply. Those alternate with requests, or a peer that kept reading over
@@ -93,10 +98,16 @@ impl Qp {
         QpIdentity::new(self.number, first)
     }
 
-    pub fn connect(&mut self, peer: Peer, first: Seq) {
+    pub fn connect(&mut self, peer: Peer, seat: Seat, first: Seq) {
         self.state = State::Connected;
         self.peer = peer;
+        self.seat = Some(seat);
         self.responder.restart(first);
+    }
+
+    /// Whether it exists under `number`.
+    pub fn is(&self, number: QpNumber) -> bool {
+        number == self.number && self.state != State::Vacant
     }
 
     /// Whether a packet from `source` to `number` is from its peer.
@@ -137,20 +148,25 @@ impl Qp {
     }
 
     pub fn on_timeout(&mut self, now: Instant, shared: &mut Shared) {
-        self.requester.on_timeout(now, shared).unwrap_or_else(|fault| self.fail(fault, shared));
+        let outcome = self.requester.on_timeout(now, &self.peer, shared);
+        outcome.unwrap_or_else(|fault| self.fail(fault, shared));
     }
 
     /// What it would send next, which is only a request while it favours those. Nothing moves on
     /// until [`on_sent`](Self::on_sent). An error ends the connection.
     #[inline]
-    pub fn next_packet<'a>(&mut self, shared: &'a Shared) -> Result<Option<Outgoing<'a>>, Fault> {
+    pub fn next_packet<'a>(
+        &mut self,
+        share: u32,
+        shared: &'a Shared,
+    ) -> Result<Option<Outgoing<'a>>, Fault> {
         // Responses go first, since they open the peer's window.
         if !self.favours_request
             && let Some(response) = self.responder.next_packet(&self.peer, shared)
         {
             return Ok(Some(response));
         }
-        self.requester.next_packet(&self.peer, shared)
+        self.requester.next_packet(&self.peer, share, shared)
     }
 
     #[inline]

@@ -12,6 +12,13 @@ pub struct Filling {
     len: u32,
 }
 
+impl Filling {
+    /// The bytes that have come.
+    pub const fn len(&self) -> u32 {
+        self.len
+    }
+}
+
 pub struct Receives {
     pool: ReceivePool,
     /// A stack of the buffers that no message has taken.
@@ -23,6 +30,8 @@ pub struct Receives {
     arrivals: Table<Option<Arrival>>,
     read_at: usize,
     write_at: usize,
+    /// A message has found no buffer.
+    has_shortage: bool,
 }
 
 impl Receives {
@@ -39,6 +48,7 @@ impl Receives {
             arrivals: arena.table(depth, |_| None)?,
             read_at: 0,
             write_at: 0,
+            has_shortage: false,
         })
     }
 
@@ -62,8 +72,17 @@ impl Receives {
 
     #[inline]
     pub fn take_buffer(&mut self) -> Option<Filling> {
-        self.empty_len = self.empty_len.checked_sub(1)?;
+        if self.empty_len == 0 {
+            self.has_shortage = true;
+            return None;
+        }
+        self.empty_len -= 1;
         Some(Filling { slot: *self.empty.at(self.empty_len), len: 0 })
+    }
+
+    /// Whether a message has found no buffer since the last call.
+    pub fn take_shortage(&mut self) -> bool {
+        core::mem::take(&mut self.has_shortage)
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! What a configuration comes to on a given link.
 
+use core::time::Duration;
+
 use rclink::device::RnrTimer;
 use rclink::{Config, Instant};
 
@@ -23,6 +25,8 @@ pub struct Settings {
     pub longest_wait: u32,
     /// How long the waits may add up to before the peer counts as dead.
     pub timeout: u64,
+    /// The same for a software peer, to which the packets seem to get through.
+    pub silence_timeout: u64,
     pub not_ready_delay: RnrTimer,
     pub not_ready_retries: Option<u8>,
 }
@@ -38,9 +42,12 @@ impl Settings {
     }
 
     pub fn new(config: &Config, link: &LinkInfo) -> Self {
-        let timeout =
-            config.timeout.map_or(u64::MAX, |wait| (Instant::default() + wait).as_nanos());
+        let nanos = |time: Option<Duration>| {
+            time.map_or(u64::MAX, |time| (Instant::default() + time).as_nanos())
+        };
+        let timeout = nanos(config.timeout);
         let longest_wait = timeout.clamp(1_000, LONGEST_WAIT_NANOS.into()) as u32;
+        let timeout = timeout.saturating_mul(u64::from(config.retry_count) + 1);
         let burst = (link.window / 2).clamp(1, MAX_READ_BURST);
         Self {
             window: link.window.max(1),
@@ -48,7 +55,8 @@ impl Settings {
             read_depth: Self::read_depth(config),
             shortest_wait: SHORTEST_WAIT_NANOS.min(longest_wait),
             longest_wait,
-            timeout: timeout.saturating_mul(u64::from(config.retry_count) + 1),
+            timeout,
+            silence_timeout: nanos(config.silence_timeout).max(timeout),
             not_ready_delay: RnrTimer::nearest(config.rnr_timeout),
             not_ready_retries: Some(config.rnr_retry_count).filter(|&count| count < NO_RNR_LIMIT),
         }

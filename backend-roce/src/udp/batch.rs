@@ -7,6 +7,7 @@ use std::{io, mem, ptr, slice};
 
 use rclink::Mtu;
 
+use super::bounces::Bounces;
 use crate::wire::{IP_OVERHEAD, PORT};
 
 const CAPACITY: usize = 32;
@@ -93,25 +94,51 @@ impl Batch {
     }
 
     /// Sends all that the socket has room for. One that it refuses for another reason is lost.
-    pub fn send(&mut self, socket: &UdpSocket) {
+    pub fn send(&mut self, socket: &UdpSocket, bounces: &mut Bounces) {
+        let mut has_failed = false;
         while !self.is_empty() {
             let count = (self.end - self.start) as _;
             // SAFETY: that many headers describe buffers and addresses of ours.
             let sent = unsafe {
                 libc::sendmmsg(socket.as_raw_fd(), self.headers(), count, libc::MSG_DONTWAIT as _)
             };
-            self.start += match usize::try_from(sent) {
-                Ok(sent) => sent,
-                Err(_) if io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock => return,
-                Err(_) => 1,
+            let error = (sent < 0).then(io::Error::last_os_error);
+            if error.as_ref().is_some_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+                return;
+            }
+            self.start += sent.max(0) as usize;
+            if !self.is_empty() {
+                bounces.note_failure();
+            }
+            // A first failure may be the report of an earlier datagram's bounce.
+            has_failed = match error {
+                Some(error) if has_failed => {
+                    self.drop_first(&error, bounces);
+                    false
+                }
+                error => error.is_some(),
             };
         }
         self.start = 0;
         self.end = 0;
     }
 
-    /// Replaces its datagrams with those that wait in the socket.
-    pub fn receive(&mut self, socket: &UdpSocket) {
+    #[cold]
+    fn drop_first(&mut self, error: &io::Error, bounces: &mut Bounces) {
+        use io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable};
+        let is_unroutable =
+            matches!(error.kind(), HostUnreachable | NetworkDown | NetworkUnreachable);
+        // SAFETY: the descriptors are ours, and `start` is below `end`.
+        let len = unsafe { (*self.descriptors.as_ptr()).vectors[self.start].iov_len };
+        let (peer, datagram) = self.take_first(len);
+        if is_unroutable {
+            bounces.note_unroutable(peer, datagram);
+        }
+    }
+
+    /// Replaces its datagrams with those that wait in the socket. Returns `false` if the socket
+    /// gave an error instead, which says nothing of what waits.
+    pub fn receive(&mut self, socket: &UdpSocket) -> bool {
         self.start = 0;
         let (count, flags) = (CAPACITY as _, libc::MSG_DONTWAIT as _);
         // SAFETY: every header describes a buffer and an address of ours.
@@ -119,6 +146,7 @@ impl Batch {
             libc::recvmmsg(socket.as_raw_fd(), self.headers(), count, flags, ptr::null_mut())
         };
         self.end = usize::try_from(received).unwrap_or(0);
+        received >= 0 || io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
     }
 
     /// The next datagram that was received, and its source. One that was cut short is empty.
@@ -127,14 +155,21 @@ impl Batch {
         if self.is_empty() {
             return None;
         }
-        let (all, index) = (self.descriptors.as_ptr(), self.start);
+        // SAFETY: the descriptors are ours, and `start` is below `end`.
+        let header = unsafe { &(*self.descriptors.as_ptr()).headers[self.start] };
+        let is_whole = header.msg_hdr.msg_flags & libc::MSG_TRUNC == 0;
+        Some(self.take_first(if is_whole { header.msg_len as usize } else { 0 }))
+    }
+
+    /// Removes the first datagram, and gives the address of its other end and `len` of its bytes.
+    #[inline]
+    fn take_first(&mut self, len: usize) -> (Ipv4Addr, &[u8]) {
+        let (all, index, len) = (self.descriptors.as_ptr(), self.start, len.min(self.stride));
         self.start += 1;
-        // SAFETY: the descriptors are ours, and the kernel wrote no more than the buffer holds.
+        // SAFETY: the descriptors are ours, and each buffer has `stride` initialised bytes.
         unsafe {
-            let is_whole = (*all).headers[index].msg_hdr.msg_flags & libc::MSG_TRUNC == 0;
-            let len = if is_whole { (*all).headers[index].msg_len as usize } else { 0 };
-            let source = Ipv4Addr::from_bits(u32::from_be((*all).addresses[index].sin_addr.s_addr));
-            Some((source, slice::from_raw_parts((*all).vectors[index].iov_base.cast(), len)))
+            let other = Ipv4Addr::from_bits(u32::from_be((*all).addresses[index].sin_addr.s_addr));
+            (other, slice::from_raw_parts((*all).vectors[index].iov_base.cast(), len))
         }
     }
 }

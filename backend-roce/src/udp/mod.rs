@@ -3,7 +3,10 @@
 #[allow(unsafe_code)]
 mod batch;
 #[allow(unsafe_code)]
+mod bounces;
+#[allow(unsafe_code)]
 mod interfaces;
+mod process;
 
 use std::fmt;
 use std::net::{Ipv4Addr, UdpSocket};
@@ -14,8 +17,9 @@ use rustix::io::Errno;
 use rustix::net::sockopt;
 
 use self::batch::Batch;
+use self::bounces::Bounces;
 use crate::wire::{ICRC_LEN, PORT, mtu_within, seal};
-use crate::{Link, LinkInfo, Seed, invalid};
+use crate::{Bounce, Link, LinkInfo, Seed, invalid};
 
 const STEP: &str = "opening a UDP link";
 /// What the socket's buffers are asked to hold. `net.core.rmem_max` and `wmem_max` cap it.
@@ -32,6 +36,7 @@ pub struct Udp {
     info: LinkInfo,
     incoming: Batch,
     outgoing: Batch,
+    bounces: Bounces,
     /// The last system call emptied the socket, so another at once would be wasted.
     was_emptied: bool,
     /// The process that bound the socket.
@@ -54,6 +59,7 @@ impl Udp {
         let mtu = mtu_within(ip_mtu).ok_or(too_small.with_value(ip_mtu as u64, "bytes"))?;
         let granted = configure(&socket).map_err(failure)?;
         Ok(Self {
+            bounces: Bounces::new(&socket, granted).map_err(failure)?,
             socket,
             info: describe(address, mtu, granted),
             incoming: Batch::new(mtu),
@@ -100,6 +106,7 @@ fn describe(address: Ipv4Addr, mtu: Mtu, receive_buffer: usize) -> LinkInfo {
     let mut info = LinkInfo::new(address, mtu);
     // The kernel charges a packet for its allocation, and the peer is likely to be set up as we are.
     info.window = (receive_buffer / (2 * mtu.bytes() + 1024)).clamp(2, MAX_WINDOW) as u16;
+    info.process = process::own_word();
     let performance = &mut info.performance;
     // Fitted to `rclink perf` over loopback, on a 2.6 GHz Xeon.
     performance.latency_ns = 2_400;
@@ -147,21 +154,38 @@ impl Link for Udp {
     #[inline]
     fn flush(&mut self) {
         if !self.outgoing.is_empty() {
-            self.outgoing.send(&self.socket);
+            self.outgoing.send(&self.socket, &mut self.bounces);
         }
     }
 
     #[inline]
     fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
         if self.incoming.is_empty() && !std::mem::take(&mut self.was_emptied) {
-            self.incoming.receive(&self.socket);
+            if !self.incoming.receive(&self.socket) {
+                self.bounces.note_failure();
+                return true;
+            }
             self.was_emptied = !self.incoming.is_empty() && !self.incoming.is_full();
         }
+        self.bounces.note_received(!self.incoming.is_empty());
         let Some((source, datagram)) = self.incoming.pop() else { return false };
         if let Some((packet, _unchecked)) = datagram.split_last_chunk::<ICRC_LEN>() {
             take(source, packet);
         }
         true
+    }
+
+    #[inline]
+    fn take_bounce(&mut self) -> Option<Bounce> {
+        if self.bounces.collect(&self.socket) {
+            // Only a look from now on shows that nothing came before them.
+            self.was_emptied = false;
+        }
+        self.bounces.take()
+    }
+
+    fn has_exited(&self, peer: Ipv4Addr, process: u64) -> bool {
+        process::has_exited(process, peer, self.info.process)
     }
 
     fn descriptor(&self) -> Option<Descriptor> {
@@ -173,7 +197,7 @@ impl Link for Udp {
     }
 
     fn is_busy(&self) -> bool {
-        !self.incoming.is_empty() || !self.outgoing.is_empty()
+        !self.incoming.is_empty() || !self.outgoing.is_empty() || !self.bounces.is_empty()
     }
 }
 

@@ -32,6 +32,7 @@ const PADDING_SHIFT: u8 = 4;
 const VERSION_MASK: u8 = 0x0f;
 const FULL_MEMBER: u16 = 0x8000;
 const WANTS_ACK: u32 = 1 << 31;
+const NO_QP: QpNumber = QpNumber::new(0);
 
 /// Where a packet lies in its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +90,8 @@ pub enum Refusal {
     InvalidRequest = 1,
     Access,
     Operation,
+    /// The QP has ended. The standard reserves this code, so no NIC's QP is sent it.
+    Gone = 0x1f,
 }
 
 /// An ACK, which names the last packet taken, or a NAK, which names the first that was not.
@@ -122,6 +125,7 @@ impl Answer {
             (Self::NAK, 0) => Self::OutOfSequence,
             (Self::NAK, 1) => Self::Refused(Refusal::InvalidRequest),
             (Self::NAK, 2) => Self::Refused(Refusal::Access),
+            (Self::NAK, 0x1f) => Self::Refused(Refusal::Gone),
             (Self::NAK, _) => Self::Refused(Refusal::Operation),
             _ => return None,
         })
@@ -165,6 +169,19 @@ pub struct Header {
 impl Header {
     pub const fn new(to: QpNumber, seq: Seq, kind: Kind) -> Self {
         Self { to, seq, wants_ack: false, is_solicited: false, finished: Seq::new(0), kind }
+    }
+
+    /// The reply to a request for a QP that no longer exists. A request does not name its sender's
+    /// QP, so this goes to QP 0, which RoCE lacks, and names the missing one in place of a count.
+    pub const fn no_such_qp(request: &Self) -> Self {
+        let kind = Kind::Answer(Answer::Refused(Refusal::Gone));
+        Self { finished: Seq::new(request.to.get()), ..Self::new(NO_QP, request.seq, kind) }
+    }
+
+    /// The QP that is missing, if this is such a reply.
+    pub fn missing_qp(&self) -> Option<QpNumber> {
+        let is_such = self.to == NO_QP && self.kind == Kind::Answer(Answer::Refused(Refusal::Gone));
+        is_such.then_some(QpNumber::new(self.finished.get()))
     }
 
     /// Splits a packet of the RC service, in the default partition, into header and payload.

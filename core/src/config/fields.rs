@@ -212,6 +212,10 @@ settings! {
         /// Retransmissions before the peer counts as dead.
         /// Soft-RoCE takes 7, which is the most, as no limit.
         retry_count: u8 = 6, "RETRY_COUNT" as Count(0..=7);
+        /// How long software RoCE waits for a software peer that is not polling.
+        /// `None` is for ever. It waits for at least `timeout` times its tries.
+        silence_timeout: Option<Duration> = Some(Duration::from_secs(600)),
+            "SILENCE_TIMEOUT" as Or(ANY_TIME, NEVER);
         /// How long a peer waits to retry when no receive buffer is posted.
         rnr_timeout: Duration = Duration::from_millis(1), "RNR_TIMEOUT" as ANY_TIME;
         /// Retries when the peer has no receive buffer posted; 7 is no limit.

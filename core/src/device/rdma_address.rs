@@ -65,6 +65,9 @@ pub struct RdmaAddress {
     pub mtu: Mtu,
     /// Its partition key.
     pub pkey: u16,
+    /// Set if the port is software, which answers only while its program polls. It is the word by
+    /// which a device on the same host finds that process, or zero.
+    pub software: Option<u64>,
 }
 
 const HAS_GID_INDEX: u8 = 0x01;
@@ -84,6 +87,8 @@ impl LinkKind {
     /// InfiniBand or RoCE with UCX at the far end, which learns no first PSN from us. A device that
     /// reaches it must start sending at [`ucx::FIRST_PSN`](crate::ucx::FIRST_PSN).
     pub const UCX: Self = Self::new(0x40 | Self::RDMA.get());
+    /// RoCE in software, whose [`RdmaAddress`] ends with the word that names its process.
+    pub const SOFTWARE_ROCE: Self = Self::new(0x20 | Self::RDMA.get());
 }
 
 impl RdmaAddress {
@@ -92,7 +97,7 @@ impl RdmaAddress {
 
     /// A port in the default partition.
     pub const fn new(link: RdmaLink, mtu: Mtu) -> Self {
-        Self { link, mtu, pkey: Self::DEFAULT_PKEY }
+        Self { link, mtu, pkey: Self::DEFAULT_PKEY, software: None }
     }
 
     /// Packs it: a byte of flags, then the fields that differ from their defaults.
@@ -101,7 +106,7 @@ impl RdmaAddress {
         let mut flags = 0;
         let mut field = |flag, value: &[u8]| {
             flags |= flag;
-            // The longest address has 22 bytes.
+            // The longest address has 30 bytes.
             let _ = bytes.extend_from_slice(value);
         };
         match self.link {
@@ -127,10 +132,12 @@ impl RdmaAddress {
         if self.pkey != Self::DEFAULT_PKEY {
             field(HAS_PKEY, &self.pkey.to_le_bytes());
         }
+        self.software.inspect(|process| field(0, &process.to_le_bytes()));
         if let Some(first) = bytes.first_mut() {
             *first = flags;
         }
-        DeviceAddress::truncated(LinkKind::RDMA, &bytes)
+        let kind = self.software.map_or(LinkKind::RDMA, |_| LinkKind::SOFTWARE_ROCE);
+        DeviceAddress::truncated(kind, &bytes)
     }
 
     /// Unpacks what [`pack`](Self::pack) made.
@@ -138,7 +145,13 @@ impl RdmaAddress {
     /// # Errors
     /// [`Invalid::Malformed`], also for another kind of address.
     pub fn unpack(address: &DeviceAddress) -> Result<Self, Invalid> {
-        Self::unpack_as(LinkKind::RDMA, address)
+        match address.bytes().split_last_chunk() {
+            Some((port, process)) if address.kind() == LinkKind::SOFTWARE_ROCE => {
+                let software = Some(u64::from_le_bytes(*process));
+                Self::parse(port).map(|port| Self { software, ..port }).ok_or(Invalid::Malformed)
+            }
+            _ => Self::unpack_as(LinkKind::RDMA, address),
+        }
     }
 
     /// Unpacks an address of another `kind` that has the same form, such as [`LinkKind::UCX`].

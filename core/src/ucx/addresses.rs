@@ -31,6 +31,7 @@ impl Addresses {
         let mut port = RdmaAddress::unpack(&address.device).map_err(|_| Error::Unsupported)?;
         let [low, middle, high, _] = address.qp.number.get().to_le_bytes();
         port.mtu = address.mtu;
+        port.software = None;
         Self::from_bytes(port.pack().bytes(), &[], &[0, low, middle, high])
     }
 

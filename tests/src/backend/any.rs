@@ -12,7 +12,7 @@ use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError};
 use rclink_host::Device;
 use rclink_roce::{Ethernet, Udp};
 
-use super::roce::Tended;
+use super::roce::{Tended, like_a_nic};
 use super::switch::Jack;
 
 /// A device of a host's backend, or a RoCE device that is tended as if it were a NIC.
@@ -65,6 +65,8 @@ unsafe impl DeviceOps for AnyDevice {
     }
 
     fn open(&mut self, config: &Config, queues: &Queues) -> Result<(), SetupError> {
+        let is_tended = matches!(self, Self::Udp(_) | Self::Ethernet(_));
+        let config = if is_tended { &like_a_nic(config) } else { config };
         inner!(self, device => device.open(config, queues))
     }
 

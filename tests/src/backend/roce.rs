@@ -59,6 +59,13 @@ impl Source for Sockets {
     }
 }
 
+/// The settings for a device whose peers are tended too, so that one that is silent is dead.
+pub(super) fn like_a_nic(config: &Config) -> Config {
+    let mut config = config.clone();
+    config.silence_timeout = Some(Duration::ZERO);
+    config
+}
+
 struct Nic<L> {
     device: Roce<L>,
     button: UnixDatagram,
@@ -108,7 +115,7 @@ impl<L> Network<L> {
 impl<L: Link> Network<L> {
     fn add(&self, link: L, seed: Seed, config: &Config) -> Tended<L> {
         let storage = allocate(rclink_roce::storage_bytes(config)).unwrap();
-        let device = Roce::new(link, config, seed, storage).unwrap();
+        let device = Roce::new(link, &like_a_nic(config), seed, storage).unwrap();
         let (button, bell) = UnixDatagram::pair().unwrap();
         bell.set_nonblocking(true).unwrap();
         let index = super::occupy(&mut self.lock().all, Nic { device, button, bell, armed: None });

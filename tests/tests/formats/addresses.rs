@@ -68,10 +68,11 @@ fn on_software_roce() {
     connects_by(&Rig::new(backend::roce::Lossy::new("formats")), |node| {
         let mtu = RdmaAddress::unpack(&node.device().address()).unwrap().mtu.code();
         format!(
-            "02 12                              # RDMA, 18 bytes
+            "22 1a                              # RoCE in software, 26 bytes
              4a                                 # RoCE v2 on IPv4, with an MTU
              00000000000000000000ffff c612????  # the GID, in 198.18.0.0/16
-             {mtu:02x}"
+             {mtu:02x}
+             0000000000000000                   # no process"
         )
     });
 }

@@ -20,6 +20,7 @@ pub type Iface<L = Ethernet<Jack>> = RcIface<Roce<L>>;
 pub const PACKET: usize = 42;
 pub const MTU: usize = 512;
 
+pub const SEND_LAST: u8 = 0x02;
 pub const SEND_ONLY: u8 = 0x04;
 pub const WRITE_FIRST: u8 = 0x06;
 pub const WRITE_MIDDLE: u8 = 0x07;
@@ -140,6 +141,16 @@ impl<A: Link, B: Link> Bench<A, B> {
                 self.messages.push(message.payload.to_vec());
             });
         }
+    }
+
+    /// Polls only `a`, once in each `period`, until it has finished `completion` or `time` is up.
+    pub fn poll_a(&mut self, completion: Completion, period: Duration, time: Duration) -> Duration {
+        let start = self.a.now();
+        while !self.a.is_finished(completion).unwrap() && self.a.now().since(start) < time {
+            self.pass(period);
+            self.a.progress(&mut ());
+        }
+        self.a.now().since(start)
     }
 
     #[track_caller]

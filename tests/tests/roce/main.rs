@@ -2,11 +2,13 @@
 //! conformance suite, these drive the devices as a program does, with nothing to tend them.
 
 mod bench;
+mod crowds;
 mod decoding;
 mod fairness;
 mod gated;
 mod neighbours;
 mod recovery;
+mod silence;
 mod sockets;
 mod stranger;
 mod unwinding;

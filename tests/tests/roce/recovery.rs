@@ -119,7 +119,9 @@ fn a_refusal_whose_nak_is_lost_is_repeated_even_by_a_destroyed_endpoint() {
 #[test]
 fn a_silent_peer_is_given_up_after_the_timeout_times_the_tries() {
     let timeout = Duration::from_millis(100);
-    let mut bench = Bench::new(&config(|c| (c.timeout, c.retry_count) = (Some(timeout), 4)));
+    let mut bench = Bench::new(&config(|c| {
+        (c.timeout, c.retry_count, c.silence_timeout) = (Some(timeout), 4, Some(Duration::ZERO));
+    }));
     let (_region, key) = region(&mut bench.b, &[0; 8], Access::WRITE);
     bench.lose(|_| true);
     let start = bench.a.now();

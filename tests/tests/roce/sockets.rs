@@ -7,9 +7,11 @@ use std::thread;
 use std::time::Duration;
 
 use rclink::SetupErrorKind;
-use rclink::transport::{Context, Interest, Message};
+use rclink::transport::{Address, Context, Endpoint, Interest, Message};
 use rclink_host::{Backend, Device};
 use rclink_roce::{Link, Udp};
+use rclink_tests::UNREACHABLE;
+use rclink_tests::process::{Line, Role};
 
 use crate::bench::*;
 
@@ -74,6 +76,86 @@ fn a_sleeping_sender_retransmits_by_its_deadline_until_its_peer_has_connected() 
     }
     b.progress(&mut |_: &mut Context<_>, _: Message| messages += 1);
     assert_eq!(messages, 1);
+}
+
+/// Sleeps until `a`'s flush has ended. Its timeout is for ever, so only news can fail it.
+fn flushed(a: &mut rclink_host::Iface, endpoint: Endpoint) -> Result<(), Error> {
+    a.am_short(endpoint, ID, 0, &[])?;
+    let flush = a.flush(endpoint)?.unwrap();
+    let start = std::time::Instant::now();
+    while !a.is_finished(flush).unwrap() {
+        assert!(start.elapsed() < LONG, "it never heard");
+        sleep(a);
+        a.progress(&mut ());
+    }
+    Done::from(a.take(flush).unwrap().unwrap()).status
+}
+
+#[test]
+fn a_closed_port_fails_its_endpoints_but_only_after_their_last_messages() {
+    let [mut a, mut b] = open_pair();
+    let ends = [(); 3].map(|()| rclink_host::connect_ifaces(&mut a, &mut b).unwrap());
+    for _ in 0..40 {
+        b.am_short(ends[0].1, ID, 0, &[]).unwrap();
+    }
+    drop(b);
+    a.am_short(ends[0].0, ID, 0, &[]).unwrap();
+    let mut messages = 0;
+    for _ in 0..10 {
+        a.progress(&mut |_: &mut Context<_>, _: Message| messages += 1);
+    }
+    assert_eq!(messages, 40);
+    for (endpoint, _) in ends {
+        assert_eq!(flushed(&mut a, endpoint), Err(UNREACHABLE));
+    }
+}
+
+#[test]
+fn a_device_that_takes_a_dead_one_s_address_is_not_blamed_for_it() {
+    let [mut a, mut b] = open_pair();
+    let (old, _) = rclink_host::connect_ifaces(&mut a, &mut b).unwrap();
+    let name = Backend::Roce.device(address_of(&b).to_string());
+    drop(b);
+    a.am_short(old, ID, 0, &[]).unwrap();
+    // Another test's child may hold the socket between its fork and its exec.
+    let open = || rclink_host::open_iface(name.clone(), &config(|_| {})).ok();
+    let mut b = std::iter::repeat_with(open).take(100_000).flatten().next().unwrap();
+    let (new, _) = rclink_host::connect_ifaces(&mut a, &mut b).unwrap();
+    a.am_short(new, ID, 0, &[]).unwrap();
+    while !matches!(a.device(), Device::Roce(device) if device.counters().retransmitted >= 3) {
+        sleep(&mut a);
+        a.progress(&mut ());
+    }
+    while !a.poll_flush(new).unwrap() {
+        b.progress(&mut ());
+        a.progress(&mut ());
+    }
+}
+
+#[test]
+fn a_killed_peer_is_found_out_though_its_child_holds_its_socket() {
+    let open = || rclink_host::open_iface(Backend::Roce, &config(|c| c.timeout = None)).unwrap();
+    let connect = |iface: &mut rclink_host::Iface, line: &mut Line| {
+        let endpoint = iface.create_endpoint().unwrap();
+        line.say(&iface.address(endpoint).unwrap().to_bytes());
+        iface.connect(endpoint, &Address::from_bytes(&line.hear()).unwrap()).unwrap();
+        endpoint
+    };
+    let peer = Role::new(|line| {
+        let mut iface = open();
+        connect(&mut iface, line);
+        // SAFETY: the child makes only system calls. It ends when the test closes the line.
+        unsafe {
+            if libc::fork() == 0 {
+                libc::read(0, [0_u8].as_mut_ptr().cast(), 1);
+                libc::_exit(0);
+            }
+            libc::raise(libc::SIGKILL);
+        }
+    });
+    let (mut a, mut child) = (open(), peer.spawn());
+    let endpoint = connect(&mut a, &mut child.line);
+    assert_eq!(flushed(&mut a, endpoint), Err(UNREACHABLE));
 }
 
 #[test]

@@ -61,8 +61,21 @@ impl Requester {
         self.cursor.is_some()
     }
 
-    fn in_flight(&self) -> u32 {
+    pub fn in_flight(&self) -> u32 {
         self.next - self.unanswered
+    }
+
+    /// Whether it has sent the packet `seq`, and had no answer.
+    pub fn awaits(&self, seq: Seq) -> bool {
+        seq - self.unanswered < self.sent - self.unanswered
+    }
+
+    /// Whether only its `share` of its destination's window holds it back.
+    #[inline]
+    pub fn needs_more_than(&self, share: u32) -> bool {
+        self.has_unsent()
+            && (share..self.window.size()).contains(&self.in_flight())
+            && !self.timer.is_paused()
     }
 
     #[inline]
@@ -104,17 +117,18 @@ impl Requester {
             || (work.is_fetch() && self.fetches >= peer.read_depth)
     }
 
-    /// The next request that may be sent now.
+    /// The next request that may be sent now, with no more than `share` packets in flight.
     #[inline]
     pub fn next_packet<'a>(
         &self,
         peer: &Peer,
+        share: u32,
         shared: &'a Shared,
     ) -> Result<Option<Outgoing<'a>>, Fault> {
         let Some(work) = self.cursor.map(|slot| shared.work_requests.get(slot)) else {
             return Ok(None);
         };
-        let has_room = self.in_flight() < self.window.size() && !self.timer.is_paused();
+        let has_room = self.in_flight() < self.window.size().min(share) && !self.timer.is_paused();
         if !has_room || self.is_held_back(work, peer) {
             return Ok(None);
         }
@@ -141,7 +155,11 @@ impl Requester {
         let ends_with = |flag| part.is_last && work.flags.contains(flag);
         let mut header = Header::new(peer.qp, self.next, kind);
         header.is_solicited = ends_with(WorkFlags::SOLICITED) && matches!(kind, Kind::Send(_));
+        // Other QPs need the room that it holds, so it does not fall silent without asking.
+        let (room, window) = (share - self.in_flight(), u32::from(shared.settings.window));
+        let is_crowded = share < window && room <= window.div_ceil(2);
         header.wants_ack = work.is_fetch()
+            || (is_crowded && (room == 1 || self.next + 1 == self.posted))
             || ends_with(WorkFlags::SIGNALED)
             || self.unasked + 1 >= self.window.size() / 2
             || self.next + 1 == self.sent;

@@ -17,8 +17,13 @@ impl Requester {
         peer: &Peer,
         shared: &mut Shared,
     ) -> Result<(), Fault> {
-        if header.seq - self.unanswered >= self.sent - self.unanswered {
-            // It is late, or names what was never sent.
+        if header.kind == Kind::Answer(Answer::Refused(Refusal::Gone)) {
+            return self.on_gone(header.seq, shared);
+        } else if !self.awaits(header.seq) {
+            // It is late, or names what was never sent, or asks for a message from its start.
+            if header.kind == Kind::Answer(Answer::OutOfSequence) && peer.software.is_some() {
+                self.send_again_from(header.seq, shared);
+            }
             return Ok(());
         }
         let is_ack = matches!(header.kind, Kind::Answer(Answer::Ack));
@@ -40,6 +45,28 @@ impl Requester {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The peer's QP has ended, having taken all before `end`.
+    #[cold]
+    fn on_gone(&mut self, end: Seq, shared: &mut Shared) -> Result<(), Fault> {
+        if end - self.unanswered <= self.sent - self.unanswered {
+            self.acknowledge(end, shared);
+        }
+        // With no work request to carry the fault, the next one hears of it.
+        if self.is_idle() { Ok(()) } else { Err(Fault::Unreachable) }
+    }
+
+    /// Goes back to `start`, if the oldest work request is a send that starts there. The peer has
+    /// given its receive buffer to another while this program was away.
+    #[cold]
+    fn send_again_from(&mut self, start: Seq, shared: &Shared) {
+        let oldest = self.work_requests.first().map(|slot| shared.work_requests.get(slot));
+        if oldest.is_some_and(|work| matches!(work.opcode, Opcode::Send) && work.start == start) {
+            self.unanswered = start;
+            self.timer.on_answer(&shared.settings);
+            self.go_back(shared);
+        }
     }
 
     /// Takes all before `end` as having arrived. Returns `false` if that passes over a read or an
@@ -124,7 +151,12 @@ impl Requester {
         Ok(())
     }
 
-    pub fn on_timeout(&mut self, now: Instant, shared: &mut Shared) -> Result<(), Fault> {
+    pub fn on_timeout(
+        &mut self,
+        now: Instant,
+        peer: &Peer,
+        shared: &mut Shared,
+    ) -> Result<(), Fault> {
         if self.timer.is_paused() {
             self.timer.restart(now);
         } else if (1..=self.unasked).contains(&self.in_flight()) {
@@ -133,7 +165,7 @@ impl Requester {
             self.timer.restart(now);
         } else {
             count(&mut shared.counters.timeouts);
-            self.timer.back_off(now, &shared.settings)?;
+            self.timer.back_off(now, peer, &shared.settings)?;
             self.on_loss(shared);
             self.window.restart();
         }

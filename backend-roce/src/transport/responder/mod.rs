@@ -9,7 +9,7 @@ pub use replies::Replies;
 use super::memory::Pieces;
 use super::receives::{Filling, Receives};
 use super::{Outgoing, Peer, Shared, count};
-use crate::wire::{Answer, Header, Kind, Seq, Target};
+use crate::wire::{Answer, Header, Kind, Refusal, Seq, Target};
 
 /// A message of which only the start has come.
 enum Unfinished {
@@ -33,6 +33,14 @@ pub struct Responder {
     /// The NAK with which it ended the connection.
     refusal: Option<Answer>,
     is_stopped: bool,
+    /// What it expected when receive buffers were last short.
+    stalled_at: Option<Seq>,
+}
+
+/// What a stopped QP tells its peer. A NIC is told nothing, as by another NIC, and soon gives up;
+/// a software peer would take silence for a program that computes.
+fn gone(peer: &Peer) -> Option<Answer> {
+    peer.software.map(|_| Answer::Refused(Refusal::Gone))
 }
 
 impl Responder {
@@ -52,6 +60,20 @@ impl Responder {
         }
     }
 
+    /// Gives back the buffer of a message that has not moved since the last call, and expects that
+    /// message from its start again. Only a software peer stops in mid-message, and only such a
+    /// peer goes back to packets that have been acknowledged.
+    pub fn reclaim_if_stalled(&mut self, peer: &Peer, receives: &mut Receives) {
+        let is_stalled = self.stalled_at.replace(self.expected) == Some(self.expected);
+        let is_reclaimed = |unfinished: &mut Unfinished| {
+            is_stalled && peer.software.is_some() && matches!(unfinished, Unfinished::Send(_))
+        };
+        if let Some(Unfinished::Send(buffer)) = self.unfinished.take_if(is_reclaimed) {
+            self.expected = self.expected + peer.packets_for(buffer.len()).wrapping_neg();
+            receives.put_back(buffer);
+        }
+    }
+
     /// An error ends the connection.
     #[inline]
     pub fn on_request(
@@ -65,7 +87,7 @@ impl Responder {
             count(&mut shared.counters.duplicates);
             self.on_duplicate(header, peer);
         } else if self.is_stopped {
-            self.pending_answer = self.refusal.or(self.pending_answer);
+            self.pending_answer = self.refusal.or(gone(peer)).or(self.pending_answer);
         } else if header.seq != self.expected {
             count(&mut shared.counters.out_of_sequence);
             // One NAK for each time that the peer goes back and loses the same packet.
@@ -99,10 +121,9 @@ impl Responder {
             _ => return self.pending_answer = self.pending_answer.or(Some(Answer::Ack)),
         };
         self.replies.repeat(header.seq, target, peer);
-    }
-
-    pub const fn has_unsent(&self) -> bool {
-        self.pending_answer.is_some() || self.replies.has_unsent()
+        if self.is_stopped && !self.replies.has_unsent() {
+            self.pending_answer = gone(peer).or(self.pending_answer);
+        }
     }
 
     /// The next response. An answer waits for the replies before it, which it would make look lost.

@@ -49,6 +49,7 @@ pub fn config() -> Config {
     config.tx_buffers = 8;
     config.rx_queue_len = 8;
     config.timeout = Some(Duration::from_millis(8));
+    config.silence_timeout = Some(Duration::from_millis(100));
     config.keepalive = None;
     config.worker.max_requests = 16;
     config.worker.unexpected_bytes = 2048;
