@@ -265,6 +265,40 @@ impl Queue {
     }
 }
 
+/// A first-in, first-out set of slots.
+#[derive(Debug)]
+pub struct Roster {
+    /// Whether each slot is listed. The pool only lends its links.
+    is_listed: Pool<bool>,
+    queue: Queue,
+}
+
+impl Roster {
+    pub const fn storage_bytes(slots: usize) -> usize {
+        Pool::<bool>::storage_bytes(slots)
+    }
+
+    pub fn new(arena: &mut Arena, slots: usize) -> Result<Self, SetupError> {
+        Ok(Self { is_listed: Pool::new(arena, slots)?, queue: Queue::default() })
+    }
+
+    /// Adds `slot` at the back, unless it is listed already.
+    #[inline]
+    pub fn add(&mut self, slot: Slot) {
+        if !mem::replace(&mut self.is_listed[slot], true) {
+            self.queue.push_back(&mut self.is_listed, slot);
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Slot> {
+        self.queue.pop_front(&mut self.is_listed).inspect(|&slot| self.is_listed[slot] = false)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Slot> {
+        self.queue.iter(&self.is_listed)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::VecDeque;

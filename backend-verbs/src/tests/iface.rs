@@ -148,8 +148,8 @@ fn a_device_with_no_inline_data_one_sge_and_no_atomics_works_or_says_so() {
 
     // A peer's request for credit is answered, though a grant is usually sent inline.
     nic(|nic| nic.deliver(qp_of(&iface, a), b"\x43", true));
-    assert_eq!(settle(&mut iface).errors, []);
-    assert_eq!(last_posted().bytes, [0xe0]);
+    iface.progress(&mut ());
+    assert_eq!((iface.status(a), last_posted().bytes), (Ok(()), vec![0xe0]));
 }
 
 #[test]

@@ -25,6 +25,7 @@ const BUFFER_LEN: usize = 128;
 
 fn config() -> Config {
     let mut config = Config::small();
+    config.tx_buffers = 8;
     config.rx_queue_len = BUFFERS;
     config.rx_max_batch = 3;
     config.rx_max_poll = 4;

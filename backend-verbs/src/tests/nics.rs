@@ -115,7 +115,7 @@ fn a_buffer_that_was_being_filled_comes_back_even_if_the_nic_is_slow_to_say_so()
     iface.destroy_endpoint(a).unwrap();
     let until = clock() + core::time::Duration::from_millis(100);
     while clock() < until {
-        settle(&mut iface);
+        iface.progress(&mut ());
     }
     assert_eq!(nic(|nic| nic.qps.len()), 2, "the QP was destroyed with a buffer in it");
     nic(|nic| nic.finish_draining(qp));

@@ -60,7 +60,9 @@ fn too_few_buffers_are_refused_with_a_remedy_that_works() {
 /// The iface posts only whole batches, so no QP may depend on the buffers that it holds back.
 #[test]
 fn a_busy_qp_is_refilled_at_once_while_all_others_sit_on_their_shares() {
-    for (config, share) in [(Config::new(), 3), (Config::small(), 1)] {
+    let mut deep = Config::new();
+    deep.rx_queue_len = 1024;
+    for (config, share) in [(deep, 3), (Config::new(), 1), (Config::small(), 1)] {
         let (_fake, mut storage) =
             (Fake::install(irdma), Memory::new(config.iface_storage_bytes()));
         let mut iface = open_with(&config, &mut storage);

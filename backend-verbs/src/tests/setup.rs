@@ -119,7 +119,7 @@ fn a_size_beyond_the_device_names_the_setting_and_a_value_that_works() {
             "max_endpoints (4, limit 3)",
         ),
         (
-            |device| device.max_mr = 3,
+            |device| device.max_mr = 4,
             |config| config.max_registrations = 2,
             "max_registrations (4, limit 2)",
         ),

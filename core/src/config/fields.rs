@@ -124,13 +124,13 @@ settings! {
         max_endpoints: u16 = 256, "MAX_NUM_EPS" as Count(1..=16_384);
         /// The most completions, running or unclaimed.
         /// Each buffer of a gather list takes one.
-        max_completions: u16 = 1024, "MAX_COMPLETIONS" as Count(2..=65_534);
+        max_completions: u16 = 1536, "MAX_COMPLETIONS" as Count(2..=65_534);
         /// The most pending requests, beyond one for each endpoint.
         max_pending: u16 = 4096, "MAX_PENDING" as Count(0..=65_532);
         /// The most registered buffers and exposed regions.
         max_registrations: u16 = 1024, "MAX_REGISTRATIONS" as Count(0..=65_533);
         /// The most received messages kept past their handler.
-        max_kept: u16 = 64, "MAX_KEPT" as Count(0..=65_533);
+        max_kept: u16 = 16, "MAX_KEPT" as Count(0..=65_533);
         /// Bytes in a send or receive buffer, with the one-byte header.
         segment_size: u32 = 8256, "SEG_SIZE" as Size(64..=1 << 24);
         /// Bytes for the header of a zero-copy active message, up to SEG_SIZE.
@@ -146,7 +146,8 @@ settings! {
         /// Operations in flight on all endpoints together.
         tx_cq_len: u32 = 4096, "TX_CQ_LEN" as Count(2..=1 << 22);
         /// Send buffers, shared by all endpoints.
-        tx_buffers: u16 = 256, "TX_BUFFERS" as Count(2..=65_534);
+        /// One is kept for each endpoint, and most of those are registered only once needed.
+        tx_buffers: u16 = 320, "TX_BUFFERS" as Count(2..=65_534);
         /// The longest run of operations that ask for no completion.
         /// At most a quarter of `tx_queue_len` is used.
         tx_cq_moderation: u16 = 64, "TX_CQ_MODERATION" as Count(0..=65_535);
@@ -175,7 +176,7 @@ settings! {
         tx_inline_resp: Option<u16> = None, "TX_INLINE_RESP" as Or(Size(0..=65_535), AUTO);
 
         /// Posted receive buffers, shared by all endpoints.
-        rx_queue_len: u16 = 1024, "RX_QUEUE_LEN" as Count(1..=65_534);
+        rx_queue_len: u16 = 272, "RX_QUEUE_LEN" as Count(1..=65_534);
         /// Messages handled by one progress call.
         rx_max_poll: u16 = 16, "RX_MAX_POLL" as Count(1..=1024);
         /// Receive buffers posted at a time.
@@ -221,7 +222,7 @@ settings! {
         /// Retries when the peer has no receive buffer posted; 7 is no limit.
         rnr_retry_count: u8 = 7, "RNR_RETRY_COUNT" as Count(0..=7);
         /// The longest time between checks that a peer is there.
-        /// `None` is never.
+        /// At most 1,024 idle peers are checked in each period, in turn. `None` is never.
         keepalive: Option<Duration> = Some(Duration::from_secs(1)),
             "KEEPALIVE_INTERVAL" as Or(PERIOD, NEVER);
         /// Fail a live peer that takes nothing for this long.

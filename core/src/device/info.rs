@@ -130,12 +130,12 @@ pub struct Queues {
 
 impl Queues {
     /// What an iface with `config` asks for: one more work request for each QP than the settings
-    /// give to data, kept for control traffic, and one more registration, for its own buffers.
+    /// give to data, kept for control traffic, and two more registrations, for its own buffers.
     pub const fn of(config: &Config) -> Self {
         let qps = config.max_endpoints as usize;
         Self {
             qps,
-            registrations: config.max_registrations as usize + 1,
+            registrations: config.max_registrations as usize + 2,
             send_depth: config.tx_queue_len as usize + 1,
             send_completions: (config.tx_cq_len as usize).saturating_add(qps),
             receive_depth: config.rx_queue_len as usize,

@@ -27,7 +27,8 @@ flags! {
 pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     /// Does a bounded amount of work, and returns how many events it handled.
     ///
-    /// It reads the clock once in up to 256 calls, and on every call when they are 10 ms apart.
+    /// It reads the clock whenever it finds nothing to do, and on every call when they are 10 ms
+    /// apart. While it finds work in each of many quick calls, it reads it once in 256 messages.
     #[doc(alias("uct_iface_progress", "uct_worker_progress"))]
     fn progress(&mut self, handler: &mut impl Handler<Self>) -> usize;
 
@@ -85,6 +86,13 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     /// [`Error::ConnectionLost`] once the device itself has failed.
     #[doc(alias = "uct_iface_event_arm")]
     fn arm(&mut self, events: Interest) -> Result<(), Error>;
+
+    /// `Ok` until the device itself fails. That ends every endpoint, and none can be created after
+    /// it. A program that sleeps on other ifaces too then leaves this one's descriptor out.
+    ///
+    /// # Errors
+    /// [`Error::ConnectionLost`].
+    fn device_status(&self) -> Result<(), Error>;
 
     /// When `progress` must next run, even if nothing arrives.
     fn next_deadline(&self) -> Option<Instant>;

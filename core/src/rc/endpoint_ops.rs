@@ -32,7 +32,12 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn create_endpoint(&mut self) -> Result<Endpoint, SetupError> {
-        self.check_open("creating an endpoint")?;
+        const STEP: &str = "creating an endpoint";
+        self.check_open(STEP)?;
+        if self.device_failed {
+            let remedy = "the device has failed; open a new iface";
+            return Err(SetupError::new(SetupErrorKind::Device, STEP, remedy));
+        }
         let Some((token, connection)) = self.connections.claim() else {
             return Err(self.no_endpoint_left());
         };
@@ -275,6 +280,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         let connection = &mut self.connections[slot];
         connection.counters.pending += 1;
         connection.end_run();
+        self.busy.add(slot);
         // Behind others it changes nothing. If it is first, its turn finds out what it lacks.
         if self.arbiter.queued(slot) == 1 {
             self.schedule(slot);

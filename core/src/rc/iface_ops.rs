@@ -10,15 +10,17 @@ use crate::memory::{MemoryKind, RemoteKey};
 use crate::ops::{
     Endpoint, Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer,
 };
-use crate::{Access, Buffer, Descriptor, Error, Instant, Resource, SetupError};
+use crate::{Access, Buffer, Descriptor, Error, Fault, Instant, Resource, SetupError};
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
     #[inline]
     fn progress(&mut self, handler: &mut impl Handler<Self>) -> usize {
         // While receives are disabled every call is due, so a busy one need not ask.
-        let receives = !self.timers.is_due() || self.tick();
+        let receives = !self.timers.is_due() || self.keep_time();
         let arrivals = if receives { self.poll_receives(handler) } else { 0 };
-        if arrivals == 0 || self.sends_due {
+        if arrivals == 0 {
+            self.progress_without_messages(handler)
+        } else if self.sends_due {
             arrivals + self.progress_sends(handler)
         } else {
             arrivals
@@ -46,12 +48,19 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
 
     fn poll_flush_all(&mut self) -> bool {
         let mut is_done = true;
-        for slot in self.connections.slots() {
-            let connection = &self.connections[slot];
-            is_done &= match connection.status() {
+        for _ in 0..self.busy.iter().count() {
+            let Some(slot) = self.busy.pop() else { break };
+            let connection = &mut self.connections[slot];
+            // A run would post without making the endpoint busy again.
+            connection.end_run();
+            let is_flushed = match connection.status() {
                 Ok(()) => self.flush_step(slot),
                 Err(_) => connection.operations.is_empty(),
             };
+            if !is_flushed {
+                self.busy.add(slot);
+                is_done = false;
+            }
         }
         *(if is_done { &mut self.counters.flush } else { &mut self.counters.flush_wait }) += 1;
         is_done
@@ -86,7 +95,19 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         let mut wakeups = Wakeups::empty();
         wakeups.set(Wakeups::SEND_COMPLETION, sends && is_sending);
         wakeups.set(Wakeups::RECEIVE_COMPLETION, self.receives_enabled() && is_receiving);
-        self.device.arm(wakeups)
+        self.device_status()?;
+        match self.device.arm(wakeups) {
+            // The device knew of its failure before a tick could say so.
+            Err(Error::ConnectionLost(_)) => {
+                self.on_device_failure();
+                Err(Error::TryAgain(Resource::Events))
+            }
+            armed => armed,
+        }
+    }
+
+    fn device_status(&self) -> Result<(), Error> {
+        if self.device_failed { Err(Error::ConnectionLost(Fault::Device)) } else { Ok(()) }
     }
 
     fn next_deadline(&self) -> Option<Instant> {
@@ -171,6 +192,17 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
 }
 
 impl<D: DeviceOps> RcIface<D> {
+    /// A call that finds nothing to do has time for the clock.
+    #[inline(never)]
+    fn progress_without_messages(&mut self, handler: &mut impl Handler<Self>) -> usize {
+        let events = self.progress_sends(handler);
+        if events == 0 && self.timers.read_clock(true) {
+            self.tick();
+            return self.progress_sends(handler);
+        }
+        events
+    }
+
     #[inline(never)]
     fn progress_sends(&mut self, handler: &mut impl Handler<Self>) -> usize {
         if !self.enabled.contains(Progress::SEND) {

@@ -7,8 +7,8 @@
 //!
 //! # Why fixed pools cannot deadlock
 //! - Each endpoint has one work request, beyond those for data, that only control traffic can use.
-//! - An endpoint takes from a shared pool only while it holds less than is free.
-//! - Unsignalled work requests use only the first half of a shared pool, and never the last slot
+//! - An endpoint can always have one operation from each shared pool, and borrows the rest.
+//! - Unsignalled work requests use only half of what can be borrowed, and never the last slot
 //!   of their send queue, so a completion is always due that frees whatever has run out.
 
 mod complete;
@@ -39,7 +39,7 @@ use self::state::{
     Watermark,
 };
 use self::timers::Timers;
-use crate::collections::{Pool, Queue, Slot};
+use crate::collections::{Pool, Queue, Roster, Slot};
 use crate::device::DeviceOps;
 use crate::ops::{Capabilities, Progress, Tracer};
 use crate::{Resource, SetupError};
@@ -92,11 +92,14 @@ pub struct RcIface<D: DeviceOps> {
     /// Something on the send side should not wait for a `progress` that finds no messages.
     sends_due: bool,
     closed: bool,
+    device_failed: bool,
 
     connections: Pool<Connection>,
     qp_table: QpTable,
     /// Endpoints that have ended, and whose QPs are being cleaned up.
     closing: Queue,
+    /// Endpoints that have posted or queued something since they were last found to be flushed.
+    busy: Roster,
     /// How many endpoints have control traffic pending.
     pending_controls: usize,
 

@@ -6,7 +6,7 @@ use super::state::{
     Watermark,
 };
 use super::{IfaceCounters, RcIface, Settings, Timers, settings};
-use crate::collections::{Pool, Queue};
+use crate::collections::{Pool, Queue, Roster};
 use crate::device::{DeviceFeatures, DeviceOps, Queues};
 use crate::memory::Arena;
 use crate::ops::{Handler, IfaceOps, Progress};
@@ -17,12 +17,13 @@ impl Config {
     pub const fn iface_storage_bytes(&self) -> usize {
         let queues = Queues::of(self);
         let tables = Pool::<Connection>::storage_bytes(queues.qps)
+            + Roster::storage_bytes(queues.qps)
             + QpTable::storage_bytes(queues.qps)
             + Pool::<Seq>::storage_bytes(self.tx_buffers as usize)
             + Operations::storage_bytes(self.max_completions as usize)
             + Arbiter::storage_bytes(self)
             + ReceiveQueue::storage_bytes(self)
-            + Registry::storage_bytes(queues.registrations);
+            + Registry::storage_bytes(queues.registrations - 1);
         tables.saturating_add(Pinned::storage_bytes(self))
     }
 }
@@ -62,9 +63,11 @@ impl<D: DeviceOps> RcIface<D> {
             enabled: Progress::empty(),
             sends_due: false,
             closed: false,
+            device_failed: false,
             connections: Pool::new(arena, queues.qps)?,
             qp_table: QpTable::new(arena, queues.qps)?,
             closing: Queue::default(),
+            busy: Roster::new(arena, queues.qps)?,
             pending_controls: 0,
             pinned,
             credits: Credits::new(config),
@@ -76,7 +79,7 @@ impl<D: DeviceOps> RcIface<D> {
             send_watermark: Watermark::new(queues.send_completions),
             receives: ReceiveQueue::new(arena, config, in_place)?,
             receive_watermark: Watermark::new(queues.receive_depth),
-            registry: Registry::new(arena, queues.registrations)?,
+            registry: Registry::new(arena, queues.registrations - 1)?,
             timers: Timers::new(config, clock),
             tracer: None,
             plain_headers: SOFT_REQUEST,

@@ -13,7 +13,9 @@ const MIN_SHORT: usize = 64;
 
 #[derive(Debug)]
 pub struct Settings {
-    pub share: Share,
+    pub cq_share: Share,
+    pub buffer_share: Share,
+    pub completion_share: Share,
     pub window: Policy,
     /// Messages keep within a window. A device that completes on post pushes back instead.
     pub fc_enable: bool,
@@ -40,7 +42,9 @@ impl Settings {
     pub fn new(config: &Config, device: &DeviceInfo) -> Self {
         let completes_on_post = device.features.contains(DeviceFeatures::COMPLETES_ON_POST);
         Self {
-            share: Share::new(config),
+            cq_share: Share::of_cq(config),
+            buffer_share: Share::of_send_buffers(config),
+            completion_share: Share::of_completions(config),
             window: Policy::new(config),
             fc_enable: config.fc_enable && !completes_on_post,
             completes_on_post,

@@ -8,14 +8,19 @@ use crate::collections::Slot;
 use crate::device::{DeviceEvent, DeviceOps};
 use crate::{Clock, Config, Fault, Instant, LogLevel, Resource};
 
-/// The most calls of `progress` for one reading of the clock.
+/// The most calls of `progress`, or messages, for one reading of the clock. It is also the most
+/// calls for one tick.
 const MAX_STRIDE: u32 = 256;
 /// When readings are further apart than this, the next call reads the clock again.
 const MAX_GAP: Duration = Duration::from_millis(10);
+/// A reading this long after the last tick brings the next, so it is the grain of the device's timers.
+const TICK_PERIOD: Duration = Duration::from_micros(100);
 /// The time between sweeps when keepalive does not set it.
 const IDLE_SWEEP: Duration = Duration::from_secs(1);
-/// Endpoints that one `progress` sweeps.
-const SWEEP_BUDGET: usize = 64;
+/// The probes that one `progress` posts, after which a sweep pauses.
+const PROBE_BURST: usize = 64;
+/// The most keepalive probes in one sweep. Their bursts are spread over the first half of its period.
+const MAX_PROBES: usize = 1024;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Timers {
@@ -25,10 +30,18 @@ pub struct Timers {
     stride: u32,
     /// The latest reading.
     pub now: Instant,
-    sweep_period: Duration,
+    next_tick: Instant,
+    /// At least the calls of `progress` since the last tick.
+    calls_since_tick: u32,
+    /// In nanoseconds.
+    sweep_period: u64,
+    /// When the latest sweep began.
+    sweep_start: Instant,
+    /// When that sweep goes on, or the next begins.
     next_sweep: Instant,
-    /// The next endpoint of a sweep that is under way.
-    sweep_cursor: Option<Slot>,
+    /// The index of the endpoint at which it does.
+    sweep_cursor: usize,
+    sweeps: usize,
     keepalive: bool,
     /// The sweeps that make up `stall_timeout`. Counting them, not time, keeps a program that has
     /// itself been away from blaming its peers.
@@ -48,9 +61,13 @@ impl Timers {
             countdown: 1,
             stride: 1,
             now,
-            sweep_period: period,
+            next_tick: now,
+            calls_since_tick: 0,
+            sweep_period: nanos(period),
+            sweep_start: now,
             next_sweep: now + period,
-            sweep_cursor: None,
+            sweep_cursor: 0,
+            sweeps: 0,
             keepalive: config.keepalive.is_some(),
             stall_sweeps: config.stall_timeout.and_then(sweeps),
             next_warning: now,
@@ -64,49 +81,67 @@ impl Timers {
         self.countdown == 0
     }
 
-    /// Has the next `progress` read the clock.
-    pub const fn expire(&mut self) {
-        self.countdown = 1;
+    /// Counts the further messages of a call, which bring the next reading nearer too.
+    #[inline]
+    pub fn count_messages(&mut self, messages: usize) {
+        self.countdown = self.countdown.saturating_sub(messages as u32).max(1);
     }
 
-    fn read_clock(&mut self) -> Instant {
+    /// Has the next `progress` read the clock and tick.
+    pub fn expire(&mut self) {
+        self.countdown = 1;
+        self.next_tick = Instant::default();
+    }
+
+    /// Returns whether a tick is due. The stride grows only over quick calls that all find work.
+    /// After an idle call it spares one, which is likely to find what the program is waiting for.
+    pub fn read_clock(&mut self, is_idle: bool) -> bool {
         let before = core::mem::replace(&mut self.now, self.clock.now());
-        let is_busy = self.now < before + MAX_GAP;
-        self.stride = if is_busy { MAX_STRIDE.min(2 * self.stride) } else { 1 };
+        self.stride = match is_idle {
+            _ if self.now >= before + MAX_GAP => 1,
+            true => 2,
+            false => MAX_STRIDE.min(2 * self.stride),
+        };
         self.countdown = self.stride;
-        self.now
+        self.calls_since_tick += self.stride;
+        self.now >= self.next_tick || self.calls_since_tick > MAX_STRIDE
     }
 }
 
 impl<D: DeviceOps> RcIface<D> {
     /// Reads the clock and does what is due. Returns whether receives are enabled.
     #[cold]
-    pub(super) fn tick(&mut self) -> bool {
-        let now = self.timers.read_clock();
+    pub(super) fn keep_time(&mut self) -> bool {
         // A flood of messages must not starve the send side.
         self.sends_due = true;
+        if self.timers.read_clock(false) {
+            self.tick();
+        }
+        self.receives_enabled()
+    }
+
+    #[cold]
+    pub(super) fn tick(&mut self) {
+        let now = self.timers.now;
         while let Some(event) = self.device.tick(now) {
             match event {
                 DeviceEvent::QpFailed(qp, fault) => self.fail_if_live(Slot::new(qp.index()), fault),
-                DeviceEvent::DeviceFailed => {
-                    self.connections
-                        .slots()
-                        .for_each(|slot| self.fail_if_live(slot, Fault::Device));
-                }
+                DeviceEvent::DeviceFailed => self.on_device_failure(),
             }
         }
-        if now >= self.timers.next_sweep && self.timers.sweep_cursor.is_none() {
-            self.timers.next_sweep = now + self.timers.sweep_period;
-            self.timers.sweep_cursor = Some(Slot::FIRST);
-            self.release_abandoned_memory();
+        if now >= self.timers.next_sweep {
+            self.continue_sweep();
         }
-        if let Some(cursor) = self.timers.sweep_cursor.take() {
-            self.sweep_from(cursor);
-        }
+        self.timers.next_tick = self.timers.next_sweep.min(now + TICK_PERIOD);
+        self.timers.calls_since_tick = self.timers.stride;
         if !self.receives_enabled() {
             self.timers.expire();
         }
-        self.receives_enabled()
+    }
+
+    pub(super) fn on_device_failure(&mut self) {
+        self.device_failed = true;
+        self.connections.slots().for_each(|slot| self.fail_if_live(slot, Fault::Device));
     }
 
     fn fail_if_live(&mut self, slot: Slot, fault: Fault) {
@@ -115,23 +150,37 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    /// Vacant slots are outside the budget, or a sleeper would wake again and again for nothing.
-    fn sweep_from(&mut self, cursor: Slot) {
-        let mut budget = SWEEP_BUDGET;
-        for slot in self.connections.slots().skip(cursor.index()) {
+    /// Sweeps endpoints until a burst of probes has been posted, or all are done.
+    fn continue_sweep(&mut self) {
+        if self.timers.sweep_cursor == 0 {
+            self.timers.sweep_start = self.timers.now;
+            self.timers.next_sweep = self.timers.now;
+            self.timers.sweeps = self.timers.sweeps.wrapping_add(1);
+            self.release_abandoned_memory();
+        }
+        let after =
+            |start: Instant, nanos| Instant::from_nanos(start.as_nanos().saturating_add(nanos));
+        let turns = self.connections.in_use().div_ceil(MAX_PROBES).max(1);
+        let mut probes = 0;
+        for slot in self.connections.slots().skip(self.timers.sweep_cursor) {
             if !self.connections[slot].is_connected {
                 self.retry_if_stuck(slot);
-                continue;
-            } else if budget == 0 {
-                self.timers.sweep_cursor = Some(slot);
-                return self.timers.expire();
+            } else if probes < PROBE_BURST {
+                let has_turn = self.timers.sweeps.wrapping_add(slot.index()).is_multiple_of(turns);
+                probes += usize::from(self.sweep(slot, self.timers.keepalive && has_turn));
+            } else {
+                let pause = self.timers.sweep_period / (2 * MAX_PROBES / PROBE_BURST) as u64;
+                self.timers.next_sweep = after(self.timers.next_sweep, pause);
+                self.timers.sweep_cursor = slot.index();
+                return;
             }
-            budget -= 1;
-            self.sweep(slot);
         }
+        self.timers.next_sweep = after(self.timers.sweep_start, self.timers.sweep_period);
+        self.timers.sweep_cursor = 0;
     }
 
-    fn sweep(&mut self, slot: Slot) {
+    /// Returns whether it posted a probe.
+    fn sweep(&mut self, slot: Slot, wants_keepalive: bool) -> bool {
         let connection = &mut self.connections[slot];
         let is_awaiting = connection.outstanding() > connection.unsignaled();
         let is_blocked =
@@ -143,13 +192,15 @@ impl<D: DeviceOps> RcIface<D> {
         let waited = connection.sweeps_unanswered.max(connection.sweeps_blocked);
         if self.timers.stall_sweeps.is_some_and(|limit| waited > limit) {
             self.fail(slot, Fault::Stalled);
-        } else if !is_awaiting && (self.timers.keepalive || connection.unsignaled() > 0) {
+        } else if !is_awaiting && (wants_keepalive || connection.unsignaled() > 0) {
             // An awaited completion is as good as a probe: it comes back, or it fails.
             let was_flushed = connection.is_flushed();
             self.send_control(slot, PendingControl::FLUSH);
             let connection = &mut self.connections[slot];
             connection.is_probing = was_flushed && connection.outstanding() > 0;
+            return true;
         }
+        false
     }
 
     /// When the next sweep is, if it will have anything to do.
@@ -157,7 +208,7 @@ impl<D: DeviceOps> RcIface<D> {
         let timers = &self.timers;
         let watches_peers = timers.keepalive || timers.stall_sweeps.is_some();
         let has_work = !self.credits.is_idle() || (watches_peers && self.connections.in_use() > 0);
-        timers.sweep_cursor.map(|_| timers.now).or(has_work.then_some(timers.next_sweep))
+        has_work.then_some(timers.next_sweep)
     }
 
     pub(super) fn warn_pool_empty(&mut self, pool: Resource) {

@@ -174,6 +174,13 @@ fn a_failed_device_ends_every_endpoint(rig: &Rig) {
     assert_eq!(p.a.until_some("the send", |a| a.try_finish(stuck)).status, Err(error));
     p.a.until("both failures", |a| a.seen.errors.len() == 2);
     assert_eq!([p.a.status(p.ab), p.a.status(idle.ab)], [Err(error); 2]);
+
+    p.a.settle();
+    assert_eq!((p.a.device_status(), p.b.device_status()), (Err(error), Ok(())));
+    assert_eq!(p.a.create_endpoint().unwrap_err().kind(), SetupErrorKind::Device);
+    if p.a.event_descriptor().is_some() {
+        assert_eq!(p.a.arm(rclink::transport::Interest::all()), Err(error));
+    }
 }
 
 fn a_peer_can_fail_at_each_step_of_a_close(rig: &Rig) {

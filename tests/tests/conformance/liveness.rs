@@ -234,3 +234,58 @@ fn unanswered_probes_hold_nothing_that_other_endpoints_need() {
     assert_eq!(p.a.snapshot().endpoints().filter(|state| state.outstanding > 0).count(), 3);
     assert_works(&mut p);
 }
+
+#[test]
+fn a_timer_fires_at_the_first_poll_after_a_spell_of_spinning() {
+    let rig = loopback_rig();
+    rig.clock.set_pace(Pace::Frozen);
+    let mut p = rig.pair(&config(|c| c.keepalive = Some(PERIOD)));
+    for (round, spins) in (1..).zip([1000, 1, 255, 256, 257]) {
+        (0..spins).for_each(|_| _ = p.poll());
+        p.clock().advance(PERIOD);
+        p.a.poll();
+        assert_eq!(p.a.device().tally().work_requests, round, "after {spins} spins");
+        p.settle();
+    }
+}
+
+#[test]
+fn slow_polls_keep_time_although_each_finds_a_message() {
+    let rig = loopback_rig();
+    rig.clock.set_pace(Pace::Frozen);
+    let mut p = rig.unequal_pair(&config(|c| c.keepalive = Some(PERIOD)), &config(|_| {}));
+    (0..1000).for_each(|_| _ = p.poll());
+    let probes = [0, 1, 2, 3].map(|number| {
+        p.b.send(p.ba, number).unwrap();
+        p.clock().advance(PERIOD);
+        p.a.poll();
+        p.a.device().tally().work_requests
+    });
+    // The first passes for the answer that the spinning was waiting for.
+    assert_eq!(probes, [0, 1, 2, 3]);
+}
+
+#[test]
+fn keepalive_probes_a_crowd_in_turn_and_in_small_bursts() {
+    const CROWD: u64 = 2048;
+    let rig = loopback_rig();
+    rig.clock.set_pace(Pace::Frozen);
+    let crowded =
+        |keepalive| config(|c| (c.max_endpoints, c.keepalive) = (CROWD as u16, keepalive));
+    let mut p = rig.unequal_pair(&crowded(Some(SECOND)), &crowded(None));
+    let links = Vec::from_iter((1..CROWD).map(|_| p.link()));
+    links.iter().for_each(|link| p.b.destroy_endpoint(link.ba).unwrap());
+    p.b.clean_up();
+    p.clock().advance(SECOND);
+    let mut probes = 0;
+    for period in 1..=2 {
+        for _ in 0..100 {
+            p.a.settle();
+            let before = std::mem::replace(&mut probes, p.a.device().tally().work_requests);
+            assert!(probes - before <= 64);
+            p.clock().advance(SECOND / 100);
+        }
+        assert_eq!(probes, period * CROWD / 2);
+    }
+    p.until("every failure", |p| p.a.seen.errors.len() == links.len());
+}

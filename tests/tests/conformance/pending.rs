@@ -183,7 +183,7 @@ fn every_endpoint_can_queue_one_request_whatever_the_others_hold(rig: &Rig) {
         let refusal = |number| Some((number, p.a.pending_add(p.ab, number).err()?));
         let (queued, error) = (0..100).find_map(refusal).unwrap();
         assert_eq!(error, Error::TryAgain(Resource::PendingRequests));
-        assert!((1..=1 + u64::from(max_pending) * 3 / 4).contains(&queued), "it took {queued}");
+        assert_eq!(queued, 1 + u64::from(max_pending));
         others.iter().for_each(|link| queue(&mut p.a, link.ab, 0..1));
         p.deliver(queued as usize + others.len());
     }

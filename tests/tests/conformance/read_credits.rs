@@ -137,8 +137,8 @@ fn stuck_peers_keep_only_their_share_and_stop_nobody_elses_gets() {
     let regions =
         Vec::from_iter(star.spokes.iter_mut().map(|s| s.region(&[7; 2000], Access::READ)));
     let Star { hub, links, .. } = &mut star;
-    // Each takes while it holds less than is free. The third's one get overdraws the budget.
-    for (spoke, len, share) in [(0, 100, 5), (1, 100, 3), (2, 2000, 1)] {
+    // Each borrows while it holds less than eight times what is free. The third's one get overdraws the budget.
+    for (spoke, len, share) in [(0, 100, 9), (1, 100, 1), (2, 2000, 1)] {
         let (to, key) = (links[spoke].ab, regions[spoke].1);
         (0..2).for_each(|number| hub.send(to, number).unwrap());
         let refusal = |taken| Some((taken, get(hub, to, key, len).err()?));
@@ -150,6 +150,6 @@ fn stuck_peers_keep_only_their_share_and_stop_nobody_elses_gets() {
             assert_eq!(*done.into_buffer(), [7; 400]);
         }
     }
-    assert_eq!(hub.free().read_credits, BUDGET - 2800);
+    assert_eq!(hub.free().read_credits, BUDGET - 3000);
     star.until("the budget", |star| star.hub.free().read_credits == BUDGET);
 }

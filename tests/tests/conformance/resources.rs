@@ -7,7 +7,7 @@ on_every_backend!(
     an_idle_endpoints_tail_is_reclaimed_by_the_sweep,
     few_works_are_signalled_while_nothing_is_short,
     a_full_send_queue_refuses_and_progress_alone_reopens_it,
-    no_endpoint_takes_all_of_a_shared_pool,
+    one_endpoint_borrows_most_of_a_shared_pool_and_leaves_each_other_its_part,
     many_endpoints_share_few_send_buffers_and_return_them_all,
     a_device_that_is_full_refuses_and_changes_nothing,
     operations_end_in_order_across_the_first_wrap,
@@ -64,23 +64,23 @@ fn a_full_send_queue_refuses_and_progress_alone_reopens_it(rig: &Rig) {
     p.deliver_in_order(100);
 }
 
-fn no_endpoint_takes_all_of_a_shared_pool(rig: &Rig) {
+fn one_endpoint_borrows_most_of_a_shared_pool_and_leaves_each_other_its_part(rig: &Rig) {
+    // Each has 18 to lend, beyond what is kept for three other endpoints.
     let pools = [
-        (config(|c| c.tx_cq_len = 16), Operation::AmShort, Resource::CqCredits),
-        (config(|c| c.tx_buffers = 16), Operation::AmBcopy, Resource::SendBuffers),
-        (config(|c| c.max_completions = 16), Operation::GetShort, Resource::Completions),
+        (config(|c| c.tx_cq_len = 24), Operation::AmShort, Resource::CqCredits),
+        (config(|c| c.tx_buffers = 21), Operation::AmBcopy, Resource::SendBuffers),
+        (config(|c| c.max_completions = 30), Operation::GetShort, Resource::Completions),
     ];
     for (config, operation, pool) in pools {
         let mut p = rig.pair_on(&config, |device| device.without(Feature::Inline));
         let (_region, key) = p.b.region(&[0; 8], Access::all());
         let endpoints = [p.ab, p.link().ab, p.link().ab, p.link().ab];
-        // Each takes while it holds fewer than are free.
         let shares = endpoints.map(|to| {
             let refusal =
                 |taken| Some((taken, operation.start(&mut *p.a, to, key, &mut None).err()?));
             (0..100).find_map(refusal).unwrap()
         });
-        assert_eq!(shares, [8, 4, 2, 1].map(|share| (share, Error::TryAgain(pool))));
+        assert_eq!(shares, [16, 2, 1, 1].map(|share| (share, Error::TryAgain(pool))));
     }
 }
 
@@ -170,4 +170,39 @@ fn an_idle_endpoint_is_untouched_while_another_goes_all_the_way_round() {
     assert!(p.b.numbers_from(p.ba).into_iter().eq(0..COUNT));
     assert_eq!(p.b.numbers_from(idle.ba), [0, 1]);
     assert_eq!((region.load(0), p.a.free()), (Ok(COUNT + 1), free));
+}
+
+/// On loopback alone, where a message that finds no buffer holds up all that is behind it.
+#[test]
+fn with_the_defaults_one_endpoint_works_while_all_the_others_are_stuck() {
+    let (hub, spoke) = (Config::new(), config(|c| (c.rx_queue_len, c.fc_enable) = (1, false)));
+    for pool in [Resource::CqCredits, Resource::SendBuffers, Resource::Completions] {
+        let rig = loopback_rig();
+        rig.clock.set_pace(Pace::Frozen);
+        let Star { mut hub, mut spokes, links } = rig.star(&hub, &spoke, hub.max_endpoints.into());
+        let regions = Vec::from_iter(spokes.iter_mut().map(|s| s.region(&[7; 8], Access::all())));
+        let registrations = hub.device().tally().registrations;
+        let mut refusal = None;
+        for (link, &(_, key)) in links.iter().zip(&regions).skip(1) {
+            // The first message takes the peer's only buffer, so the next is stuck.
+            hub.send(link.ab, 0).unwrap();
+            hub.until("the flush", |hub| hub.poll_flush(link.ab).unwrap());
+            refusal = (0..).find_map(|number| match pool {
+                Resource::SendBuffers => send_copy(&mut *hub, link.ab, number).err(),
+                Resource::Completions if number > 0 => hub.get_short(link.ab, key, 8).err(),
+                _ => hub.send(link.ab, number).err(),
+            });
+        }
+        assert!([pool, Resource::CqCredits].map(Error::TryAgain).contains(&refusal.unwrap()));
+        let drew_on_the_reserve = hub.device().tally().registrations > registrations;
+        assert_eq!(drew_on_the_reserve, pool == Resource::SendBuffers);
+
+        for number in 0..10 {
+            hub.retry(|hub| send_copy(&mut **hub, links[0].ab, number));
+            let get = hub.retry(|hub| hub.get_short(links[0].ab, regions[0].1, 8));
+            assert_eq!(hub.until_some("the get", |hub| hub.try_finish(get)).status, Ok(()));
+            spokes[0].until("the message", |spoke| spoke.seen.messages.len() > number as usize);
+        }
+        assert_eq!(spokes[0].numbers(), Vec::from_iter(0..10));
+    }
 }

@@ -78,7 +78,11 @@ impl<N: Network> World<N> {
                     0 | 1 => device.fail_post(skip, Fault::Device),
                     2 | 3 => device.fail_completion(skip, Fault::Unreachable),
                     4 | 5 => device.fail_arrival(skip, Fault::Device),
-                    _ => device.fail_device(),
+                    _ => {
+                        device.fail_device();
+                        // That iface takes no more peers, so the program needs another worker to go on.
+                        self.add_node();
+                    }
                 }
                 self.nodes[node].is_fragile = true;
                 self.tally.note(Count::QpFailure);

@@ -69,7 +69,7 @@ impl<D: DeviceOps> RcIface<D> {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<SentBuffer, Error> {
         // The buffer is claimed only once it is posted, so an unwinding `fill` leaks nothing.
-        let buffer = self.vacant_send_buffer()?;
+        let buffer = self.vacant_send_buffer(slot)?;
         let sge = self.pinned.send_buffer(buffer, len);
         // SAFETY: nothing uses a vacant buffer.
         fill(unsafe { self.pinned.bytes(sge) });
@@ -113,7 +113,7 @@ impl<D: DeviceOps> RcIface<D> {
         len: usize,
         send_buffer: bool,
     ) -> Result<Token, Error> {
-        let buffer = send_buffer.then(|| self.vacant_send_buffer()).transpose()?;
+        let buffer = send_buffer.then(|| self.vacant_send_buffer(slot)).transpose()?;
         let (token, operation) = self.track(slot, 1, |iface, operation| {
             let sge = match buffer {
                 Some(buffer) => iface.pinned.send_buffer(buffer, len),
@@ -135,7 +135,12 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(token)
     }
 
-    fn vacant_send_buffer(&self) -> Result<Slot, Error> {
-        self.send_buffers.next_vacant().ok_or(Error::TryAgain(Resource::SendBuffers))
+    fn vacant_send_buffer(&mut self, slot: Slot) -> Result<Slot, Error> {
+        self.send_buffers
+            .next_vacant()
+            .filter(|&buffer| {
+                self.pinned.is_registered(buffer) || self.register_late_buffers().is_ok()
+            })
+            .ok_or_else(|| self.refuse(slot, Resource::SendBuffers))
     }
 }

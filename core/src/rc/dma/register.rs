@@ -16,8 +16,8 @@ impl<D: DeviceOps> RcIface<D> {
         segment_size: usize,
         in_place: bool,
     ) -> Result<(), SetupError> {
-        let own = &self.pinned.memory;
-        let (memory, device_ref) = (own.whole(), own.lease().device_ref());
+        let ([memory, _], device_ref) =
+            (self.pinned.parts(), self.pinned.memory.lease().device_ref());
         // SAFETY: the device reference keeps the storage alive, and peers get no access to it.
         self.pinned.key =
             unsafe { self.register_range(memory, device_ref, Access::empty(), false) }?.1.local;
@@ -26,6 +26,16 @@ impl<D: DeviceOps> RcIface<D> {
             // SAFETY: the iface holds a lease on its own buffers, so they stay registered.
             unsafe { self.device.attach_receive_pool(self.receives.pool) }?;
         }
+        Ok(())
+    }
+
+    /// Registers the reserve of send buffers, in the device's one slot beyond the registry's.
+    #[cold]
+    pub(super) fn register_late_buffers(&mut self) -> Result<(), SetupError> {
+        let ([_, memory], slot) = (self.pinned.parts(), Slot::new(self.registry.capacity()));
+        // SAFETY: the storage's first registration keeps it alive until the device has closed.
+        let keys = unsafe { self.device.register(slot.into(), memory, Access::empty()) }?;
+        self.pinned.late_key = Some(keys.local);
         Ok(())
     }
 

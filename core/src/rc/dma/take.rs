@@ -37,12 +37,14 @@ impl<D: DeviceOps> RcIface<D> {
             if !arrival.more || arrivals >= self.settings.rx_max_poll {
                 break;
             }
+            self.timers.count_messages(1);
             if let Some(source) = source.filter(|_| arrival.slot.is_some()) {
                 let mut taken = 0;
                 handler.on_burst(source, Following(self, &mut taken));
                 arrivals += taken;
                 // The handler may have what it was waiting for, and a burst is enough for one call.
                 if taken > 0 {
+                    self.timers.count_messages(taken);
                     break;
                 }
             }

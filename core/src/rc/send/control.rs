@@ -15,6 +15,7 @@ impl<D: DeviceOps> RcIface<D> {
     /// Sends control traffic on a connected endpoint, now or as soon as it can.
     pub(in crate::rc) fn send_control(&mut self, slot: Slot, more: PendingControl) {
         self.set_pending_control(slot, self.connections[slot].control | more);
+        self.busy.add(slot);
         self.post_pending_control(slot);
     }
 
@@ -77,7 +78,7 @@ impl<D: DeviceOps> RcIface<D> {
         if self.is_behind_queue(slot) {
             return Err(self.refuse(slot, Resource::QueuedRequests));
         }
-        if !self.settings.share.allows(held, entries, self.operations.available()) {
+        if !self.settings.completion_share.allows(held, entries, self.operations.available()) {
             return Err(self.refuse(slot, Resource::Completions));
         }
         let connection = &self.connections[slot];

@@ -51,9 +51,9 @@ impl<D: DeviceOps> RcIface<D> {
             return Err(self.refuse(slot, resource));
         }
         let buffers = &self.send_buffers;
-        let buffers_are_scarce = buffers.available() <= buffers.capacity() / 2 + 1;
+        let low_water = self.settings.buffer_share.low_water(buffers.capacity());
         let signal = needs.completions > 0
-            || (needs.send_buffer && buffers_are_scarce)
+            || (needs.send_buffer && buffers.available() <= low_water + 1)
             || self.must_signal(slot, needs.wrs);
         let fence = &mut self.connections[slot].fence;
         let is_fenced = fence.is_due(self.fence_seq);
@@ -69,20 +69,26 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     fn shortage(&self, slot: Slot, needs: Needs) -> Option<Resource> {
-        let (connection, share) = (&self.connections[slot], self.settings.share);
+        let (connection, settings) = (&self.connections[slot], &self.settings);
         let (buffers, completions) = (self.send_buffers.available(), self.operations.available());
         if self.is_behind_queue(slot) {
             Some(Resource::QueuedRequests)
-        } else if self.credits.lacks_reads(connection.reads_held, needs.get, share) {
+        } else if self.credits.lacks_reads(connection.reads_held, needs.get) {
             Some(Resource::ReadCredits)
         } else if let Some(resource) = self.queue_shortage(slot, needs.wrs) {
             Some(resource)
         } else if needs.window && connection.window.is_closed() {
             Some(Resource::Window)
-        } else if needs.send_buffer && !share.allows(connection.send_buffers_held, 1, buffers) {
+        } else if needs.send_buffer
+            && !settings.buffer_share.allows(connection.send_buffers_held, 1, buffers)
+        {
             Some(Resource::SendBuffers)
         } else if needs.completions > 0
-            && !share.allows(connection.completions_held, needs.completions, completions)
+            && !settings.completion_share.allows(
+                connection.completions_held,
+                needs.completions,
+                completions,
+            )
         {
             Some(Resource::Completions)
         } else {
@@ -100,7 +106,8 @@ impl<D: DeviceOps> RcIface<D> {
         let outstanding = self.connections[slot].unreserved();
         if outstanding + wrs > self.settings.send_queue_len {
             Some(Resource::SendQueue)
-        } else if !self.settings.share.allows(outstanding, wrs.into(), self.credits.cq as usize) {
+        } else if !self.settings.cq_share.allows(outstanding, wrs.into(), self.credits.cq as usize)
+        {
             Some(Resource::CqCredits)
         } else {
             None
@@ -165,6 +172,7 @@ impl<D: DeviceOps> RcIface<D> {
     /// Accounts for work requests that the device has taken, and returns the number of the last.
     fn posted(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
         self.credits.cq -= i32::from(wrs);
+        self.busy.add(slot);
         let connection = &mut self.connections[slot];
         self.sends_due |= connection.record_posted(wrs, flags, &self.settings);
         connection.posted

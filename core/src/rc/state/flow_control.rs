@@ -94,11 +94,11 @@ mod tests {
     use super::*;
 
     fn policy(fc_window: u16) -> Policy {
-        Policy::new(&Config { fc_window, ..Config::new() })
+        Policy::new(&Config { fc_window, rx_queue_len: fc_window, ..Config::new() })
     }
 
     #[test]
-    fn by_default_message_257_asks_softly_385_asks_hard_and_513_waits() {
+    fn of_512_message_257_asks_softly_385_asks_hard_and_513_waits() {
         let policy = policy(512);
         let mut window = Window::new(policy, true);
         for _ in 0..2 {

@@ -1,11 +1,15 @@
 //! The part of the iface's storage that its device can reach.
 //!
 //! ```text
-//! | discard | grant | receive buffers ... | send buffers ... | a scratch for each completion ... |
+//! | discard | grant | receive buffers ... | a scratch for each completion ... | send buffers ... |
 //! ```
+//!
+//! Most send buffers are a reserve that only many slow peers draw on. A large reserve is registered
+//! when it is first needed, so that it does not count against the limit on locked memory.
 
 use core::ptr::NonNull;
 
+use super::Share;
 use super::flow_control::PURE_GRANT;
 use crate::collections::Slot;
 use crate::device::{DeviceKey, ReceivePool, Sge};
@@ -16,6 +20,10 @@ const ALIGN: usize = 64;
 const GRANT: usize = 8;
 /// One byte short of a multiple of eight, so that payloads are aligned.
 const RECEIVE_BUFFERS: usize = ALIGN + 7;
+/// Send buffers of the reserve that are registered with the rest.
+const EARLY_RESERVE: usize = 16;
+/// A reserve of fewer bytes is not worth a registration of its own.
+const MIN_LATE_BYTES: usize = 1 << 20;
 
 /// Equal pieces, one after another.
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +49,9 @@ pub struct Pinned {
     /// Never dereferenced as a whole: the device uses parts of it at any time.
     pub memory: Buffer,
     pub key: DeviceKey,
+    /// The key of the send buffers from `first_late` on, once they are registered.
+    pub late_key: Option<DeviceKey>,
+    first_late: usize,
     receive: Row,
     send: Row,
     scratch: Row,
@@ -51,10 +62,9 @@ impl Pinned {
         let segment = config.segment_size as usize;
         let receive_buffers = config.rx_queue_len as usize + config.max_kept as usize;
         let receive = Row::new(RECEIVE_BUFFERS, segment, receive_buffers);
-        let send = Row::new(receive.end(), segment, config.tx_buffers as usize);
         let scratch =
-            Row::new(send.end(), config.max_am_header as usize, config.max_completions as usize);
-        [receive, send, scratch]
+            Row::new(receive.end(), config.max_am_header as usize, config.max_completions as usize);
+        [receive, scratch, Row::new(scratch.end(), segment, config.tx_buffers as usize)]
     }
 
     pub const fn storage_bytes(config: &Config) -> usize {
@@ -62,12 +72,26 @@ impl Pinned {
     }
 
     pub fn new(arena: &mut Arena, config: &Config) -> Result<Self, SetupError> {
-        let [receive, send, scratch] = Self::rows(config);
-        let mut memory = arena.bytes(scratch.end(), ALIGN)?;
+        let [receive, scratch, send] = Self::rows(config);
+        let mut memory = arena.bytes(send.end(), ALIGN)?;
         if let Some(grant) = memory.get_mut(GRANT) {
             *grant = PURE_GRANT;
         }
-        Ok(Self { memory, key: DeviceKey::default(), receive, send, scratch })
+        let late = Share::of_send_buffers(config).reserve.saturating_sub(EARLY_RESERVE);
+        let first_late = send.count - if late * send.stride < MIN_LATE_BYTES { 0 } else { late };
+        let key = DeviceKey::default();
+        Ok(Self { memory, key, late_key: None, first_late, receive, send, scratch })
+    }
+
+    /// The memory that is registered at once, and that which is registered when needed.
+    pub fn parts(&self) -> [NonNull<[u8]>; 2] {
+        let split = self.send.offset + self.first_late * self.send.stride;
+        [(0, split), (split, self.send.end() - split)]
+            .map(|(offset, len)| NonNull::slice_from_raw_parts(self.sge(offset, 0).start, len))
+    }
+
+    pub fn is_registered(&self, send_buffer: Slot) -> bool {
+        send_buffer.index() < self.first_late || self.late_key.is_some()
     }
 
     pub fn receive_pool(&self, buffer_len: usize) -> ReceivePool {
@@ -87,7 +111,8 @@ impl Pinned {
 
     /// The first `len` bytes of a send buffer.
     pub fn send_buffer(&self, slot: Slot, len: usize) -> Sge {
-        self.piece(self.send, slot, len)
+        let late_key = self.late_key.filter(|_| slot.index() >= self.first_late);
+        Sge { key: late_key.unwrap_or(self.key), ..self.piece(self.send, slot, len) }
     }
 
     /// The first `len` bytes of a completion's scratch, which holds a header or a reply.

@@ -66,7 +66,6 @@ pub struct Arbiter {
     groups: Pool<Group>,
     ready: Queue,
     later: Queue,
-    share: Share,
     /// Nodes for requests other than a group's control request and its first user one.
     shared_nodes: usize,
     users: usize,
@@ -93,7 +92,6 @@ impl Arbiter {
             groups: Pool::new(arena, config.max_endpoints.into())?,
             ready: Queue::default(),
             later: Queue::default(),
-            share: Share::new(config),
             shared_nodes: config.max_pending.into(),
             users: 0,
             running: None,
@@ -106,7 +104,7 @@ impl Arbiter {
     pub fn push_user(&mut self, group: Slot, user_data: u64) -> Option<Token> {
         let state = &mut self.groups[group];
         if let Some(shared) = state.users.checked_sub(1) {
-            self.share.allows(shared, 1, self.shared_nodes).then_some(())?;
+            Share::default().allows(shared, 1, self.shared_nodes).then_some(())?;
             self.shared_nodes -= 1;
         }
         let token = self.nodes.insert(Node { group, request: Request::User(user_data) })?;

@@ -73,8 +73,8 @@ fn a_running_request_cannot_be_removed() {
 fn a_greedy_group_leaves_room_and_a_first_request_always_fits() {
     let mut arbiter = filled(16, 0);
     let mut fill = |group| std::iter::from_fn(|| arbiter.push_user(Slot::new(group), 0)).count();
-    let taken: Vec<_> = (0..11).map(&mut fill).collect();
-    assert_eq!(taken, [129, 65, 33, 17, 9, 5, 3, 2, 2, 1, 1]);
+    let taken: Vec<_> = (0..6).map(&mut fill).collect();
+    assert_eq!(taken, [229, 26, 4, 1, 1, 1]);
 }
 
 proptest! {
