@@ -4,20 +4,20 @@
 //! closer                                  peer
 //!   |      its other requests finish        |
 //!   | the transport's flush ==============> |    so all the data has arrived
-//!   | DISCONNECT -------------------------> |    the peer ends, as closed
-//!   | the transport's flush ==============> |
+//!   | DISCONNECT =========================> |    the peer ends, as closed
 //! ```
 //!
-//! The second flush only gives DISCONNECT the time to arrive, so it may fail: the peer can destroy
-//! its endpoint as soon as it has heard. A close that is stopped sends ABORT instead.
+//! The peer can destroy its endpoint as soon as it has heard, and a NIC would then leave a flush
+//! unanswered. So DISCONNECT has a completion of its own, if the device can give it one. That only
+//! gives it the time to arrive, and may fail. A close that is stopped sends ABORT instead.
 
 use super::Op;
-use crate::Error;
-use crate::ops::{AmId, IfaceOps};
+use crate::ops::{AmId, EndpointOps, IfaceOps};
 use crate::worker::peer::{SendQueue, Status, Teardown};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
+use crate::{Buffer, Error};
 
 pub const DISCONNECT: AmId = AmId::of::<26>();
 pub const ABORT: AmId = AmId::of::<28>();
@@ -28,20 +28,27 @@ pub enum Close {
     Quiescing,
     Flushing,
     SendingDisconnect,
-    /// It has done its job, and waits up to `cancel_timeout` for the second flush.
+    /// It has done its job, and waits up to `cancel_timeout` for DISCONNECT to arrive.
     Lingering,
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
     pub(super) fn step_close(&mut self, id: RequestId, close: Close) -> Result<Step, Error> {
         if close == Close::SendingDisconnect {
-            self.send_header(DISCONNECT, &())?;
+            let sent = self.iface.am_zcopy(self.lane.endpoint, DISCONNECT, &[], Buffer::default());
+            match sent.map_err(Error::from) {
+                Err(Error::Unsupported) => self.send_header(DISCONNECT, &())?,
+                sent => self.await_completion(id, sent?)?,
+            }
             self.peer().status = Status::Disconnecting;
             let active = self.state.active(id);
             active.op = Op::Close(Close::Lingering);
             active.stop_reason = Some(Error::Closed);
             self.state.now = self.iface.now();
             self.state.start_grace(id);
+            if self.state.active(id).device.completions > 0 {
+                self.state.park(id, Op::Close(Close::Lingering));
+            }
             return Ok(Step::Advanced);
         } else if (close == Close::Quiescing && self.peer().running > 1)
             || self.post_flush(id)? == Step::Held
