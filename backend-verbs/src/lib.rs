@@ -38,3 +38,14 @@ use rclink::SetupError;
 pub fn device_names() -> Result<Vec<String>, SetupError> {
     port::active_names(&sys::Functions::load()?)
 }
+
+/// The name of a port, or of a device that does not open, and why rclink cannot use it.
+pub type PortStatus = (String, Result<(), SetupError>);
+
+/// Every RDMA port of this host, whether or not rclink can use it.
+///
+/// # Errors
+/// If there is no device, or no libibverbs. The error says what to install.
+pub fn ports() -> Result<Vec<PortStatus>, SetupError> {
+    port::survey(&sys::Functions::load()?)
+}

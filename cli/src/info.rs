@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use anyhow::Result;
 use clap::Args;
+use rclink::SetupError;
 use rclink::prelude::*;
 use rclink::transport::Capabilities;
 use rclink_host::{Backend, DeviceName};
@@ -22,6 +23,7 @@ pub fn run(options: &Options) -> Result<()> {
     let machine = Machine {
         version: env!("CARGO_PKG_VERSION"),
         backends: Backend::ALL.iter().copied().map(BackendInfo::probe).collect(),
+        auto: AutoInfo::probe(),
     };
     if options.json { output::print_json(&machine) } else { output::print(machine) }
 }
@@ -30,6 +32,21 @@ pub fn run(options: &Options) -> Result<()> {
 struct Machine {
     version: &'static str,
     backends: Vec<BackendInfo>,
+    auto: AutoInfo,
+}
+
+/// What a worker on `auto_devices` gets.
+#[derive(Serialize)]
+struct AutoInfo {
+    opened: Vec<String>,
+    left_out: Vec<LeftOut>,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct LeftOut {
+    device: String,
+    reason: String,
 }
 
 #[derive(Serialize)]
@@ -60,6 +77,32 @@ struct Abilities {
 /// Named numbers, in the order in which they are shown.
 struct Figures(Vec<(&'static str, u64)>);
 
+impl AutoInfo {
+    fn probe() -> Self {
+        match settings::allocator().open_auto_worker(&settings::config()) {
+            Ok(auto) => {
+                let describe = |(device, error): &(DeviceName, SetupError)| LeftOut {
+                    device: device.to_string(),
+                    reason: explain(*error),
+                };
+                let opened = auto.opened.iter().map(DeviceName::to_string).collect();
+                Self {
+                    opened,
+                    left_out: auto.left_out.iter().map(describe).collect(),
+                    reason: None,
+                }
+            }
+            Err(error) => {
+                Self { opened: Vec::new(), left_out: Vec::new(), reason: Some(explain(error)) }
+            }
+        }
+    }
+}
+
+fn explain(error: SetupError) -> String {
+    format!("{:#}", settings::blame(error.into()))
+}
+
 impl BackendInfo {
     fn probe(backend: Backend) -> Self {
         let (devices, reason) = match backend.devices() {
@@ -81,10 +124,7 @@ impl DeviceInfo {
         Self {
             name,
             available: opened.is_ok(),
-            reason: opened
-                .as_ref()
-                .err()
-                .map(|&error| format!("{:#}", settings::blame(error.into()))),
+            reason: opened.as_ref().err().copied().map(explain),
             capabilities: opened.ok().map(|iface| iface.capabilities().into()),
         }
     }
@@ -133,6 +173,13 @@ impl Display for Machine {
                 writeln!(f, "  device {}: {}", device.name, state(&device.reason))?;
                 device.capabilities.iter().try_for_each(|abilities| abilities.fmt(f))?;
             }
+        }
+        writeln!(f, "\nauto_devices: {}", state(&self.auto.reason))?;
+        for device in &self.auto.opened {
+            writeln!(f, "  opens {device}")?;
+        }
+        for LeftOut { device, reason } in &self.auto.left_out {
+            writeln!(f, "  leaves out {device}: {reason}")?;
         }
         Ok(())
     }

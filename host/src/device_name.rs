@@ -1,9 +1,10 @@
-//! Naming a device, and finding the ones that this host has.
+//! Naming a device, and listing those of a backend.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
-use rclink::{MAX_DEVICES, SetupError, SetupErrorKind};
+use rclink::SetupError;
 
 use crate::{Backend, UnknownBackend};
 
@@ -21,10 +22,24 @@ pub(crate) const LOCAL_ROCE: &str = "local";
 /// assert_eq!("verbs:mlx5_0:1".parse(), Ok(Backend::Verbs.device("mlx5_0:1")));
 /// assert_eq!(Backend::Roce.device("127.0.0.2").to_string(), "roce:127.0.0.2");
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Eq)]
 pub struct DeviceName {
     backend: Backend,
     name: Option<String>,
+    /// It was found and not named, so a worker can do without it.
+    pub(crate) is_optional: bool,
+}
+
+impl PartialEq for DeviceName {
+    fn eq(&self, other: &Self) -> bool {
+        (self.backend, &self.name) == (other.backend, &other.name)
+    }
+}
+
+impl Hash for DeviceName {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.backend, &self.name).hash(state);
+    }
 }
 
 impl DeviceName {
@@ -41,7 +56,7 @@ impl DeviceName {
 
 impl From<Backend> for DeviceName {
     fn from(backend: Backend) -> Self {
-        Self { backend, name: None }
+        Self { backend, name: None, is_optional: false }
     }
 }
 
@@ -69,7 +84,7 @@ impl Backend {
     /// Its device with this name: a port such as `mlx5_0` or `mlx5_0:1` for verbs, and a local
     /// IPv4 address for RoCE. The others have one device, which is named after them.
     pub fn device(self, name: impl Into<String>) -> DeviceName {
-        DeviceName { backend: self, name: Some(name.into()) }
+        DeviceName { backend: self, name: Some(name.into()), is_optional: false }
     }
 
     /// Its devices on this host.
@@ -89,26 +104,4 @@ impl Backend {
         };
         Ok(names.into_iter().map(|name| self.device(name)).collect())
     }
-}
-
-/// The devices that most programs want, nearest first: shared memory, and then the active verbs
-/// ports, up to [`MAX_DEVICES`] in all. A backend that this host lacks is left out.
-///
-/// # Errors
-/// If that leaves none, or a backend fails for another reason, such as a limit of the process.
-pub fn auto_devices() -> Result<Vec<DeviceName>, SetupError> {
-    let mut devices = Vec::new();
-    for backend in [Backend::Shm, Backend::Verbs] {
-        match backend.devices() {
-            Ok(found) => devices.extend(found),
-            Err(error) if error.kind() == SetupErrorKind::Unavailable => {}
-            Err(error) => return Err(error),
-        }
-    }
-    if devices.is_empty() {
-        let remedy = "this host has neither shared memory nor verbs; `rclink info` says why";
-        return Err(SetupError::new(SetupErrorKind::Unavailable, "choosing devices", remedy));
-    }
-    devices.truncate(MAX_DEVICES);
-    Ok(devices)
 }

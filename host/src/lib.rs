@@ -37,6 +37,7 @@
 #![deny(unsafe_code)]
 
 mod allocator;
+mod auto;
 mod backend;
 pub mod connection;
 #[allow(unsafe_code)]
@@ -53,9 +54,10 @@ mod sleep;
 pub mod tokio;
 
 pub use allocator::{AllocMethod, Allocator, allocate, allocate_for};
+pub use auto::{AutoWorker, auto_devices, open_auto_worker};
 pub use backend::{Backend, UnknownBackend};
 pub use device::Device;
-pub use device_name::{DeviceName, auto_devices};
+pub use device_name::DeviceName;
 pub use join::{connect_ifaces, connect_workers};
 pub use open::{Iface, Worker, iface_on, open_iface, open_worker, worker_on};
 pub use sleep::{Sleeping, SystemClock, sleep_iface, sleep_worker};

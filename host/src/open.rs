@@ -4,7 +4,14 @@ use rclink::device::{DeviceFeatures, DeviceOps};
 use rclink::transport::{IfaceOps, RcIface};
 use rclink::{Config, MAX_DEVICES, SetupError, SetupErrorKind};
 
+use crate::auto::Choice;
 use crate::{Allocator, Device, DeviceName, SystemClock};
+
+const WRONG_COUNT: SetupError = SetupError::new(
+    SetupErrorKind::Invalid,
+    "choosing devices",
+    "a worker takes one to four devices",
+);
 
 /// A worker on any backends.
 pub type Worker = rclink::Worker<Iface>;
@@ -26,8 +33,8 @@ pub type Iface = RcIface<Device>;
 /// ```
 ///
 /// # Errors
-/// Names the setting or the step that failed. Every device must open, since without one some
-/// peers would be out of reach for no visible reason.
+/// Names the setting or the step that failed. Every device that the program has named must open.
+/// One from [`auto_devices`](crate::auto_devices) is left out if it cannot be used.
 #[doc(alias = "ucp_init")]
 pub fn open_worker(
     devices: impl IntoIterator<Item: Into<DeviceName>>,
@@ -75,21 +82,25 @@ impl Allocator<'_> {
         devices: impl IntoIterator<Item: Into<DeviceName>>,
         config: &Config,
     ) -> Result<Worker, SetupError> {
-        let open = |device| self.open_iface(device, config);
-        let mut devices = devices.into_iter().fuse();
-        match [(); MAX_DEVICES + 1].map(|()| devices.next()) {
-            [Some(a), None, ..] => self.worker_on([open(a)?], config),
-            [Some(a), Some(b), None, ..] => self.worker_on([open(a)?, open(b)?], config),
-            [Some(a), Some(b), Some(c), None, _] => {
-                self.worker_on([open(a)?, open(b)?, open(c)?], config)
-            }
-            [Some(a), Some(b), Some(c), Some(d), None] => {
-                self.worker_on([open(a)?, open(b)?, open(c)?, open(d)?], config)
-            }
-            _ => {
-                let remedy = "a worker takes one to four devices";
-                Err(SetupError::new(SetupErrorKind::Invalid, "choosing devices", remedy))
-            }
+        let devices = Vec::from_iter(devices.into_iter().take(MAX_DEVICES + 1).map(Into::into));
+        if !(1..=MAX_DEVICES).contains(&devices.len()) {
+            return Err(WRONG_COUNT);
+        }
+        self.worker_on_list(Choice::default().open(self, devices, config)?, config)
+    }
+
+    pub(crate) fn worker_on_list(
+        &self,
+        ifaces: Vec<Iface>,
+        config: &Config,
+    ) -> Result<Worker, SetupError> {
+        let mut ifaces = ifaces.into_iter();
+        match [(); MAX_DEVICES].map(|()| ifaces.next()) {
+            [Some(a), None, ..] => self.worker_on([a], config),
+            [Some(a), Some(b), None, _] => self.worker_on([a, b], config),
+            [Some(a), Some(b), Some(c), None] => self.worker_on([a, b, c], config),
+            [Some(a), Some(b), Some(c), Some(d)] => self.worker_on([a, b, c, d], config),
+            _ => Err(WRONG_COUNT),
         }
     }
 

@@ -2,7 +2,9 @@
 
 use rclink::{SetupError, SetupErrorKind};
 
+use super::quirks::MICROSOFT;
 use super::{DOWN, Port, Quirks, query_active};
+use crate::PortStatus;
 use crate::error::{Errno, invalid};
 use crate::sys::*;
 
@@ -37,17 +39,28 @@ pub fn find(library: &Functions, name: Option<&str>) -> Result<Port, SetupError>
     Err(first_error.unwrap_or(UNKNOWN_NAME))
 }
 
-/// The names of all active ports. One device that cannot be opened does not hide the others.
-pub fn active_names(library: &Functions) -> Result<Vec<String>, SetupError> {
-    let mut names = Vec::new();
-    let mut first_error = None;
+/// Each port by its name, or each device that does not open by its own, and whether it can be used.
+pub fn survey(library: &Functions) -> Result<Vec<PortStatus>, SetupError> {
+    let mut ports = Vec::new();
     for entry in list(library)?.entries() {
+        let name = entry.name.clone();
         match Device::open(entry) {
-            Ok(device) => names.extend(device.active_ports().map(|port| device.port_name(port))),
-            Err(error) => first_error = first_error.or(Some(error)),
+            Ok(device) => ports.extend((1..=device.limits.phys_port_cnt).map(|port| {
+                (device.port_name(port), query_active(&device.context, port).map(drop))
+            })),
+            Err(error) => ports.push((name, Err(error))),
         }
     }
-    if names.is_empty() { Err(first_error.unwrap_or(DOWN)) } else { Ok(names) }
+    Ok(ports)
+}
+
+/// The names of all active ports. One device that cannot be opened does not hide the others.
+pub fn active_names(library: &Functions) -> Result<Vec<String>, SetupError> {
+    let ports = survey(library)?;
+    let obstacle = ports.iter().find_map(|(_, status)| status.err().filter(|&error| error != DOWN));
+    let names =
+        Vec::from_iter(ports.into_iter().filter_map(|(name, status)| status.ok().map(|()| name)));
+    if names.is_empty() { Err(obstacle.unwrap_or(DOWN)) } else { Ok(names) }
 }
 
 /// Splits `device` or `device:port`.
@@ -99,11 +112,22 @@ impl Device {
         let context = entry.open().map_err(|errno| opening_error(STEP, errno))?;
         let limits =
             context.query_device().map_err(|errno| errno.during("querying the RDMA device"))?;
+        if limits.vendor_id == MICROSOFT {
+            let remedy = "MANA is not supported, because it ignores the request to send inline";
+            return Err(SetupError::new(SetupErrorKind::Unsupported, STEP, remedy));
+        }
         Ok(Self { context, name: entry.name, limits })
     }
 
-    fn active_ports(&self) -> impl Iterator<Item = u8> {
-        (1..=self.limits.phys_port_cnt).filter(|&port| query_active(&self.context, port).is_ok())
+    fn first_active_port(&self) -> Result<u8, SetupError> {
+        let mut obstacle = None;
+        for port in 1..=self.limits.phys_port_cnt {
+            match query_active(&self.context, port) {
+                Ok(_) => return Ok(port),
+                Err(error) => obstacle = obstacle.or(Some(error)),
+            }
+        }
+        Err(obstacle.unwrap_or(DOWN))
     }
 
     fn port_name(&self, number: u8) -> String {
@@ -111,7 +135,7 @@ impl Device {
     }
 
     fn into_port(self, number: Option<u8>) -> Result<Port, SetupError> {
-        let number = number.or_else(|| self.active_ports().next()).ok_or(DOWN)?;
+        let number = number.map_or_else(|| self.first_active_port(), Ok)?;
         if number > self.limits.phys_port_cnt {
             let error = invalid("the RDMA port", "the device has no port with this number");
             return Err(error

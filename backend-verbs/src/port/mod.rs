@@ -6,7 +6,7 @@ mod quirks;
 mod route;
 mod speed;
 
-pub use list::{active_names, find};
+pub use list::{active_names, find, survey};
 use quirks::Quirks;
 use rclink::device::{DeviceFeatures, DeviceInfo};
 use rclink::transport::AtomicKinds;
@@ -35,11 +35,21 @@ const DOWN: SetupError = SetupError::new(
     "no such port is active; check `rdma link`, the cable and, on InfiniBand, the subnet manager",
 );
 
-/// The attributes of a port, if it is active.
+const NO_MESSAGES: SetupError = SetupError::new(
+    SetupErrorKind::Unsupported,
+    "opening the RDMA port",
+    "its driver allows no message of any size, as MANA's does",
+);
+
+/// The attributes of a port, if it is active and carries messages.
 fn query_active(context: &Context, number: u8) -> Result<ibv_port_attr, SetupError> {
     let attributes =
         context.query_port(number).map_err(|errno| errno.during("querying the RDMA port"))?;
-    if attributes.state == IBV_PORT_ACTIVE { Ok(attributes) } else { Err(DOWN) }
+    match attributes {
+        ibv_port_attr { state: IBV_PORT_ACTIVE, max_msg_sz: 0, .. } => Err(NO_MESSAGES),
+        ibv_port_attr { state: IBV_PORT_ACTIVE, .. } => Ok(attributes),
+        _ => Err(DOWN),
+    }
 }
 
 impl Port {

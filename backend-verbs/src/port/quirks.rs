@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 const BROADCOM: u32 = 0x14e4;
+pub const MICROSOFT: u32 = 0x1414;
 const SOFT_ROCE: u32 = 0xff_ffff;
 
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use rclink::{Atomic, Error, SetupErrorKind};
 
 use super::fake::FakeDevice;
 use super::*;
-use crate::port::active_names;
+use crate::port::{active_names, survey};
 use crate::sys::*;
 
 #[test]
@@ -31,6 +31,23 @@ fn only_active_infiniband_and_roce_ports_are_found() {
     ] {
         let error = find(Some(name)).unwrap_err();
         assert!(error.to_string().contains(cause), "{name}: {error}");
+    }
+}
+
+#[test]
+fn a_device_that_cannot_be_used_is_listed_with_the_reason() {
+    let cases: [(fn(&mut Nic), _); 4] = [
+        (|nic| nic.devices[0].transport = IBV_TRANSPORT_IWARP, "iWARP"),
+        (|nic| nic.port.max_msg_sz = 0, "no message of any size"),
+        (|nic| nic.limits.vendor_id = 0x1414, "MANA"),
+        (|nic| nic.devices = vec![FakeDevice::new("down0", &[false])], "no such port is active"),
+    ];
+    for (adjust, reason) in cases {
+        let _fake = Fake::install(adjust);
+        let [(_, Err(listed))] = survey(&FUNCTIONS).unwrap()[..] else { panic!("{reason}") };
+        for error in [listed, active_names(&FUNCTIONS).unwrap_err(), open(&config()).unwrap_err()] {
+            assert!(error.to_string().contains(reason), "{error}");
+        }
     }
 }
 

@@ -31,3 +31,14 @@ fn every_backend_has_a_usable_device_or_says_why_not() {
         assert!(text.contains(&format!("backend {backend}: {state}\n")), "{text}");
     }
 }
+
+#[test]
+fn it_says_what_auto_devices_opens_and_why_it_leaves_out_the_rest() {
+    let auto = rclink_host::open_auto_worker(&Default::default()).unwrap();
+    let text = run("info");
+    assert!(text.contains("auto_devices: available\n  opens shm:shm\n"), "{text}");
+    assert!(auto.opened.len() + auto.left_out.len() >= 2, "verbs is in neither list");
+    for (device, reason) in auto.left_out {
+        assert!(text.contains(&format!("  leaves out {device}: {reason}\n")), "{text}");
+    }
+}

@@ -61,7 +61,8 @@ fn a_local_peer_is_reached_through_shared_memory() {
 }
 
 mod verbs {
-    use rclink_host::{open_iface, worker_on};
+    use rclink_host::{allocate_for, open_auto_worker, open_iface, worker_on};
+    use rustix::process::{Resource, Rlimit, setrlimit};
 
     use super::*;
 
@@ -90,6 +91,53 @@ mod verbs {
         assert_eq!(backends, ["shm", "verbs"]);
         echo(&mut worker, 2);
         children.into_iter().for_each(|child| child.join());
+    }
+
+    /// Makes this process an ordinary user's, which may lock `kib`.
+    fn lock_at_most(kib: u64) {
+        let limit = Some(kib << 10);
+        setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit }).unwrap();
+        // SAFETY: it only changes this process's credentials.
+        assert_eq!(unsafe { libc::setuid(NOBODY) }, 0);
+    }
+
+    #[test]
+    #[ignore = "needs rxe0 and rxe1, and root"]
+    fn the_stock_limit_on_locked_memory_has_room_for_a_port_and_the_program_s_buffers() {
+        let role = Role::new(|_| {
+            lock_at_most(8192);
+            let auto = open_auto_worker(&Config::new()).unwrap();
+            assert_eq!(auto.opened, [Backend::Shm.device("shm"), Backend::Verbs.device("rxe0:1")]);
+            assert!(auto.left_out[0].1.to_string().contains("ulimit -l"), "{:?}", auto.left_out);
+            let mut worker = auto.worker;
+            for _ in 0..50 {
+                let _held = [(); 3].map(|()| allocate_for(&mut worker, 1 << 20).unwrap());
+            }
+        });
+        role.spawn().join();
+    }
+
+    #[test]
+    #[ignore = "needs rxe0 and rxe1, and root"]
+    fn a_port_that_cannot_lock_its_buffers_is_left_out() {
+        let role = Role::new(|_| {
+            lock_at_most(64);
+            let auto = open_auto_worker(&Config::new()).unwrap();
+            assert_eq!(auto.left_out.len(), 2);
+            assert!(auto.left_out.iter().all(|(_, why)| why.to_string().contains("ulimit -l")));
+            assert_eq!(auto_worker().ifaces().len(), 1);
+        });
+        role.spawn().join();
+    }
+
+    #[test]
+    #[ignore = "needs rxe0 and rxe1, and root"]
+    fn a_higher_limit_on_locked_memory_has_room_for_every_port() {
+        let role = Role::new(|_| {
+            lock_at_most(64 << 10);
+            assert_eq!(auto_worker().ifaces().len(), 3);
+        });
+        role.spawn().join();
     }
 
     /// The child serves, from behind whatever `withdraw` puts between it and its parent.
