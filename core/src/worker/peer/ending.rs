@@ -111,7 +111,9 @@ impl State {
             let (iface, endpoint) =
                 (&mut ifaces[usize::from(connection.lane.iface)], connection.lane.endpoint);
             let _ = iface.pending_purge(endpoint, drop);
-            if teardown == Teardown::Abort {
+            // A closer may still await an acknowledgement, which a NIC can drop along with its QP.
+            let has_closed = peer.status == Status::Ended(Error::Closed);
+            if teardown == Teardown::Abort || (teardown == Teardown::Remove && has_closed) {
                 let _ = iface.am_short_iov(endpoint, protocols::ABORT, &[]);
             }
             if teardown >= Teardown::Cancel {
