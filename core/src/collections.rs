@@ -213,14 +213,6 @@ impl Queue {
     }
 
     #[inline]
-    pub fn push_front<T>(&mut self, pool: &mut Pool<T>, slot: Slot) {
-        if self.head.is_none() {
-            self.tail = slot;
-        }
-        *pool.link(slot) = self.head.replace(slot);
-    }
-
-    #[inline]
     pub fn pop_front<T>(&mut self, pool: &mut Pool<T>) -> Option<Slot> {
         let slot = self.head?;
         self.head = pool.link(slot).take();
@@ -241,15 +233,15 @@ impl Queue {
     pub fn remove_first<T>(
         &mut self,
         pool: &mut Pool<T>,
-        mut wanted: impl FnMut(Slot, &T) -> bool,
+        mut wanted: impl FnMut(Slot) -> bool,
     ) -> Option<Slot> {
         let mut before = self.head?;
-        if wanted(before, &pool[before]) {
+        if wanted(before) {
             return self.pop_front(pool);
         }
         loop {
             let slot = (*pool.link(before))?;
-            if wanted(slot, &pool[slot]) {
+            if wanted(slot) {
                 *pool.link(before) = pool.link(slot).take();
                 if self.tail == slot {
                     self.tail = before;
@@ -340,23 +332,16 @@ mod tests {
             let mut pool = Pool::<u8>::new(&mut arena(), 100).unwrap();
             let (mut queue, mut model) = (Queue::default(), VecDeque::new());
             for (step, item) in steps {
-                match step % 3 {
-                    0 => {
-                        let slot = pool.insert(item).unwrap().slot();
-                        queue.push_back(&mut pool, slot);
-                        model.push_back(item);
-                    }
-                    1 => {
-                        let slot = pool.insert(item).unwrap().slot();
-                        queue.push_front(&mut pool, slot);
-                        model.push_front(item);
-                    }
-                    _ => {
-                        let found = queue.remove_first(&mut pool, |_, &held| held >= item);
-                        let position = model.iter().position(|&held| held >= item);
-                        let expected = position.and_then(|position| model.remove(position));
-                        prop_assert_eq!(found.map(|slot| pool.remove(slot)), expected);
-                    }
+                if step % 3 < 2 {
+                    let slot = pool.insert(item).unwrap().slot();
+                    queue.push_back(&mut pool, slot);
+                    model.push_back(item);
+                } else {
+                    let wanted = queue.iter(&pool).find(|&slot| pool[slot] >= item);
+                    let found = queue.remove_first(&mut pool, |slot| Some(slot) == wanted);
+                    let position = model.iter().position(|&held| held >= item);
+                    let expected = position.and_then(|position| model.remove(position));
+                    prop_assert_eq!(found.map(|slot| pool.remove(slot)), expected);
                 }
                 prop_assert!(queue.iter(&pool).map(|slot| pool[slot]).eq(model.iter().copied()));
             }

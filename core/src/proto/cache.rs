@@ -1,8 +1,8 @@
 //! The tables that have been built, so that a send only looks one up.
 
-use super::envelope::{Candidate, MAX_RANGES};
+use super::envelope::{MAX_RANGES, envelope};
 use super::selector::Key;
-use super::{EndpointConfig, Family, Selector};
+use super::{EndpointConfig, Estimate, Family, Selector};
 use crate::memory::{Arena, Table};
 use crate::{Error, Invalid, SetupError};
 
@@ -84,12 +84,11 @@ impl Cache {
     ) -> usize {
         let index = self.next_victim;
         self.next_victim = if index + 1 < self.entries.len() { index + 1 } else { 0 };
-        let choice = |Candidate { protocol, fragment, .. }| {
-            Some(Choice { family: endpoint.protocols.get(usize::from(protocol))?.family, fragment })
-        };
-        let envelope = endpoint.envelope(selector);
-        let rows =
-            envelope.ranges().iter().map(|&(max, candidate)| (max, candidate.and_then(choice)));
+        let estimates = endpoint.estimates(selector);
+        let rows = envelope(&estimates, selector.pipelined).into_iter().map(|(max, winner)| {
+            let estimate = winner.and_then(|(index, _)| estimates.get(usize::from(index)));
+            (max, estimate.map(|&Estimate { family, fragment, .. }| Choice { family, fragment }))
+        });
         *self.entries.at_mut(index) = Entry { name, rows: rows.collect() };
         index
     }

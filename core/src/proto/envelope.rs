@@ -1,4 +1,4 @@
-//! The lower envelope of the protocols' costs, built one estimate at a time.
+//! The lower envelope of the protocols' costs.
 
 use core::cmp::Ordering;
 
@@ -9,19 +9,17 @@ use crate::Threshold;
 pub const MAX_RANGES: usize = 24;
 
 /// A protocol's rank and cost at some size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Candidate {
-    /// Its index among the protocols.
-    pub protocol: u8,
+#[derive(Clone, Copy)]
+struct Candidate {
+    index: u8,
     /// How the settings rank it, and its priority if forced. Cost decides only between equals.
-    pub rank: (Reason, u8),
-    pub cost: Cost,
-    pub fragment: u32,
+    rank: (Reason, u8),
+    cost: Cost,
 }
 
 impl Estimate {
     /// The estimate's candidate at `size`, if it has one, and the last size for which that answer holds.
-    fn candidate(&self, protocol: u8, pipelined: bool, size: u64) -> (Option<Candidate>, u64) {
+    fn candidate(&self, index: u8, pipelined: bool, size: u64) -> (Option<Candidate>, u64) {
         if size < self.min {
             return (None, self.min - 1);
         }
@@ -34,47 +32,32 @@ impl Estimate {
             Threshold::From(start) if size < start => ((Reason::LastResort, 0), start - 1),
             Threshold::From(_) => ((Reason::Forced, self.priority), u64::MAX),
         };
-        let candidate =
-            Candidate { protocol, rank, cost: range.cost(pipelined), fragment: self.fragment };
-        (Some(candidate), until.min(range.max))
+        (Some(Candidate { index, rank, cost: range.cost(pipelined) }), until.min(range.max))
     }
 }
 
-/// The best candidate so far for every size: each entry holds from the end of the one before it.
-#[derive(Debug)]
-pub struct Envelope(heapless::Vec<(u64, Option<Candidate>), MAX_RANGES>);
-
-impl Envelope {
-    pub fn new() -> Self {
-        Self(heapless::Vec::from_array([(u64::MAX, None)]))
-    }
-
-    /// Each range's largest size, and its candidate.
-    pub fn ranges(&self) -> &[(u64, Option<Candidate>)] {
-        &self.0
-    }
-
-    /// Lets one more protocol take the sizes at which it is better. If that would take more ranges
-    /// than a table has, it takes none, and this returns `false`.
-    pub fn add(&mut self, protocol: u8, estimate: &Estimate, pipelined: bool) -> bool {
-        let mut merged = heapless::Vec::<(u64, Option<Candidate>), MAX_RANGES>::new();
-        let mut next = Some(0);
-        for &(held_until, held) in &self.0 {
-            while let Some(size) = next.filter(|&size| size <= held_until) {
-                let (new, new_until) = estimate.candidate(protocol, pipelined, size);
-                let (best, best_until) = better(held, new, size);
-                let max = held_until.min(new_until).min(best_until);
-                if let Some((end, _)) = merged.last_mut().filter(|(_, last)| *last == best) {
-                    *end = max;
-                } else if merged.push((max, best)).is_err() {
-                    return false;
-                }
-                next = max.checked_add(1);
-            }
+/// For each range of sizes in turn, its largest, and the index of the best estimate and why it is.
+pub fn envelope(
+    estimates: &[Estimate],
+    pipelined: bool,
+) -> heapless::Vec<(u64, Option<(u8, Reason)>), MAX_RANGES> {
+    let (mut ranges, mut next) = (heapless::Vec::new(), Some(0));
+    while let Some(size) = next {
+        let (mut best, mut max) = (None, u64::MAX);
+        for (estimate, index) in estimates.iter().zip(0..) {
+            let (new, new_until) = estimate.candidate(index, pipelined, size);
+            let (winner, until) = better(best, new, size);
+            (best, max) = (winner, max.min(new_until).min(until));
         }
-        self.0 = merged;
-        true
+        let winner = best.map(|candidate| (candidate.index, candidate.rank.0));
+        match ranges.last_mut() {
+            Some((end, last)) if *last == winner => *end = max,
+            // Seven estimates of two ranges each fit in a table.
+            _ => _ = ranges.push((max, winner)),
+        }
+        next = max.checked_add(1);
     }
+    ranges
 }
 
 /// The better candidate at `size`, and the last size at which it still is. A tie keeps `held`.
@@ -135,14 +118,11 @@ mod tests {
 
         #[test]
         fn the_envelope_is_the_minimum_at_every_size(estimates in vec(estimate(), 0..7), pipelined: bool) {
-            let mut envelope = Envelope::new();
-            for (estimate, protocol) in estimates.iter().zip(0..) {
-                prop_assert!(envelope.add(protocol, estimate, pipelined));
-            }
+            let envelope = envelope(&estimates, pipelined);
             for size in (0..500).chain([1 << 40, u64::MAX]) {
-                let (_, candidate) = envelope.ranges().iter().find(|(max, _)| size <= *max).unwrap();
+                let (_, candidate) = envelope.iter().find(|(max, _)| size <= *max).unwrap();
                 let expected = brute_force(&estimates, pipelined, size);
-                prop_assert_eq!(candidate.map(|candidate| candidate.protocol), expected, "at {}", size);
+                prop_assert_eq!(candidate.map(|(index, _)| index), expected, "at {}", size);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::Cost;
+use super::{Cost, Family};
 use crate::Threshold;
 
 /// A protocol has a range of sizes for one fragment, and another for several.
@@ -34,6 +34,7 @@ impl CostRange {
 pub struct Estimate {
     pub(crate) name: &'static str,
     pub(crate) summary: &'static str,
+    pub(crate) family: Family,
     pub(crate) min: u64,
     pub(crate) ranges: heapless::Vec<CostRange, MAX_RANGES>,
     pub(crate) threshold: Threshold,
@@ -47,6 +48,7 @@ impl Estimate {
         Self {
             name: "",
             summary: "",
+            family: Family::Copy,
             min,
             ranges: heapless::Vec::new(),
             threshold: Threshold::Auto,

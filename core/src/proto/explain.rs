@@ -1,6 +1,6 @@
 //! A protocol table, with its reasons.
 
-use super::envelope::{Candidate, Envelope};
+use super::envelope::envelope;
 use super::{EndpointConfig, Estimate, Selector};
 
 /// Why a protocol serves a range of sizes. A later reason beats an earlier one.
@@ -36,31 +36,33 @@ pub struct SizeRange {
 pub struct Explanation<'a> {
     endpoint: EndpointConfig<'a>,
     selector: Selector,
-    envelope: Envelope,
 }
 
 impl<'a> Explanation<'a> {
     pub(crate) fn new(endpoint: EndpointConfig<'a>, selector: Selector) -> Self {
-        Self { endpoint, selector, envelope: endpoint.envelope(selector) }
+        Self { endpoint, selector }
     }
 
     /// The ranges, in order of size. Sizes that no protocol serves are left out.
     pub fn ranges(&self) -> impl Iterator<Item = SizeRange> {
-        let mut next = 0;
-        let choice = |&(_, candidate): &(u64, Option<Candidate>)| {
-            candidate.map(|candidate| (candidate.protocol, candidate.rank))
-        };
-        self.envelope.ranges().chunk_by(move |a, b| choice(a) == choice(b)).filter_map(move |run| {
-            let last @ &(max, _) = run.last()?;
-            let min = core::mem::replace(&mut next, max.wrapping_add(1));
-            let (index, (reason, _)) = choice(last)?;
-            let protocol = self.endpoint.protocols.get(usize::from(index))?.name;
-            Some(SizeRange { min, max: Some(max).filter(|&max| max < u64::MAX), protocol, reason })
-        })
+        let (estimates, mut next) = (self.endpoint.estimates(self.selector), 0);
+        envelope(&estimates, self.selector.pipelined).into_iter().filter_map(
+            move |(max, winner)| {
+                let min = core::mem::replace(&mut next, max.wrapping_add(1));
+                let (index, reason) = winner?;
+                let protocol = estimates.get(usize::from(index))?.name;
+                Some(SizeRange {
+                    min,
+                    max: Some(max).filter(|&max| max < u64::MAX),
+                    protocol,
+                    reason,
+                })
+            },
+        )
     }
 
     /// The estimate of every protocol that did not decline.
     pub fn estimates(&self) -> impl Iterator<Item = Estimate> {
-        self.endpoint.estimates(self.selector).map(|(_, estimate)| estimate)
+        self.endpoint.estimates(self.selector).into_iter()
     }
 }

@@ -1,6 +1,5 @@
 //! What the cost model knows of a protocol, and how the settings rank it.
 
-use super::envelope::Envelope;
 use super::{Estimate, Model, Operation, Restrictions, Selector};
 use crate::ops::Capabilities;
 use crate::{RendezvousScheme, Threshold, WorkerConfig};
@@ -48,9 +47,10 @@ pub struct EndpointConfig<'a> {
 }
 
 impl EndpointConfig<'_> {
-    /// The estimate of each protocol that does not decline, with its index among `protocols`.
-    pub(super) fn estimates(self, selector: Selector) -> impl Iterator<Item = (u8, Estimate)> {
-        (0..).zip(self.protocols).filter_map(move |(index, protocol)| {
+    /// The estimate of each protocol that does not decline. No operation has more than seven.
+    pub(super) fn estimates(&self, selector: Selector) -> heapless::Vec<Estimate, 7> {
+        let model = Model::new(self, selector);
+        let estimates = self.protocols.iter().filter_map(|protocol| {
             let Protocol { name, summary, operations, family, estimate } = *protocol;
             if !operations.contains(&selector.operation)
                 || family.needs().intersects(selector.restrictions)
@@ -58,24 +58,9 @@ impl EndpointConfig<'_> {
                 return None;
             }
             let (threshold, priority) = self.setting(family);
-            let estimate = Estimate {
-                name,
-                summary,
-                threshold,
-                priority,
-                ..estimate(&Model::new(&self, selector))?
-            };
-            (!estimate.ranges.is_empty()).then_some((index, estimate))
-        })
-    }
-
-    pub(super) fn envelope(self, selector: Selector) -> Envelope {
-        let mut envelope = Envelope::new();
-        for (protocol, estimate) in self.estimates(selector) {
-            let fitted = envelope.add(protocol, &estimate, selector.pipelined);
-            debug_assert!(fitted, "seven estimates of two ranges fit in a table");
-        }
-        envelope
+            Some(Estimate { name, summary, family, threshold, priority, ..estimate(&model)? })
+        });
+        estimates.filter(|estimate| !estimate.ranges.is_empty()).collect()
     }
 
     fn setting(&self, family: Family) -> (Threshold, u8) {

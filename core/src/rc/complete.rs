@@ -111,15 +111,9 @@ impl<D: DeviceOps> RcIface<D> {
         operation.status = Some(status);
         self.credits.parked_reads += i64::from(operation.read_credits);
         connection.reads_held -= i64::from(operation.read_credits);
-        match operation.reply {
-            Reply::SendBuffer { .. } => connection.send_buffers_held -= 1,
-            Reply::Atomic { width } if self.settings.big_endian_replies => {
-                self.order_reply(first, width);
-            }
-            _ => {}
+        if let Reply::SendBuffer { .. } = operation.reply {
+            connection.send_buffers_held -= 1;
         }
-
-        let operation = &mut self.operations[first];
         if operation.abandoned {
             drop(self.claim(first));
             return;

@@ -4,7 +4,7 @@ use core::task::Waker;
 
 use super::RcIface;
 use super::connection::CONNECTING;
-use super::send::{Form, ZeroCopy};
+use super::dma::{Form, Payload};
 use super::state::flow_control::Window;
 use super::state::{Cleanup, PendingControl};
 use crate::device::{DeviceOps, Path};
@@ -151,7 +151,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         header: &[u8],
         buffers: G,
     ) -> Result<Completion, Refused<G>> {
-        self.send_zero_copy(to, ZeroCopy::Message { id, header }, buffers)
+        self.send_zero_copy(to, Payload::Message, Some((id, header)), buffers)
     }
 
     #[inline]
@@ -176,7 +176,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         key: RemoteKey,
         buffers: G,
     ) -> Result<Completion, Refused<G>> {
-        self.send_zero_copy(to, ZeroCopy::Put { key: &key }, buffers)
+        self.send_zero_copy(to, Payload::Put(&key), None, buffers)
     }
 
     fn put_notify<G: Gather>(
@@ -187,7 +187,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         id: AmId,
         notice: &[u8],
     ) -> Result<Completion, Refused<G>> {
-        self.send_zero_copy(to, ZeroCopy::PutNotify { key: &key, id, notice }, buffers)
+        self.send_zero_copy(to, Payload::Put(&key), Some((id, notice)), buffers)
     }
 
     fn get_short(
@@ -214,7 +214,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
         key: RemoteKey,
         buffers: G,
     ) -> Result<Completion, Refused<G>> {
-        self.send_zero_copy(from, ZeroCopy::Get { key: &key }, buffers)
+        self.send_zero_copy(from, Payload::Get(&key), None, buffers)
     }
 
     fn atomic_post<W: Word>(
@@ -274,7 +274,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
 
     fn pending_add(&mut self, endpoint: Endpoint, user_data: u64) -> Result<Pending, Error> {
         let slot = self.connected(endpoint)?;
-        let Some(token) = self.arbiter.push_user(slot, user_data) else {
+        let Some(token) = self.arbiter.push(slot, user_data) else {
             return Err(self.refuse(slot, Resource::PendingRequests));
         };
         let connection = &mut self.connections[slot];
@@ -296,7 +296,7 @@ impl<D: DeviceOps> EndpointOps for RcIface<D> {
     }
 
     fn pending_purge(&mut self, endpoint: Endpoint, purged: impl FnMut(u64)) -> Result<(), Error> {
-        self.existing(endpoint).map(|slot| self.purge(slot, purged))
+        self.existing(endpoint).map(|slot| self.arbiter.purge(slot, purged))
     }
 
     #[inline]

@@ -140,7 +140,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         let closed = self.shut_down(handler);
         for slot in self.connections.slots() {
             let endpoint = Endpoint(self.connections[slot].token);
-            self.purge(slot, |user_data| handler.on_purged(endpoint, user_data));
+            self.arbiter.purge(slot, |user_data| handler.on_purged(endpoint, user_data));
         }
         closed
     }
@@ -212,6 +212,9 @@ impl<D: DeviceOps> RcIface<D> {
         let mut events = self.poll_sends(handler);
         if !self.closing.is_empty() {
             events += self.clean_up(handler);
+        }
+        if self.pending_controls > 0 {
+            events += self.retry_refused_controls();
         }
         events += self.dispatch(handler);
         self.sends_due = self.settings.poll_always

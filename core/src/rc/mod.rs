@@ -1,7 +1,7 @@
 //! The reliable-connection engine, written once for every device.
 //!
 //! `state/` holds the mechanisms, each a plain data structure that knows nothing of the device.
-//! The other modules drive them: `send/` posts, `receive` and `complete` poll, `pending` serves
+//! The other modules drive them: `send/` admits, `receive` and `complete` poll, `pending` serves
 //! the queues, `timers` keeps time, and `connection` and `teardown` begin and end endpoints.
 //! Whatever lends memory to the device, or reads what that has written, goes through `dma`.
 //!
@@ -102,6 +102,8 @@ pub struct RcIface<D: DeviceOps> {
     busy: Roster,
     /// How many endpoints have control traffic pending.
     pending_controls: usize,
+    /// Those of them for which the device had no room.
+    refused_controls: Roster,
 
     pinned: Pinned,
     credits: Credits,

@@ -17,7 +17,7 @@ impl Config {
     pub const fn iface_storage_bytes(&self) -> usize {
         let queues = Queues::of(self);
         let tables = Pool::<Connection>::storage_bytes(queues.qps)
-            + Roster::storage_bytes(queues.qps)
+            + 2 * Roster::storage_bytes(queues.qps)
             + QpTable::storage_bytes(queues.qps)
             + Pool::<Seq>::storage_bytes(self.tx_buffers as usize)
             + Operations::storage_bytes(self.max_completions as usize)
@@ -69,6 +69,7 @@ impl<D: DeviceOps> RcIface<D> {
             closing: Queue::default(),
             busy: Roster::new(arena, queues.qps)?,
             pending_controls: 0,
+            refused_controls: Roster::new(arena, queues.qps)?,
             pinned,
             credits: Credits::new(config),
             send_buffers: Pool::new(arena, config.tx_buffers.into())?,

@@ -1,7 +1,7 @@
 //! Queueing requests that were told to try again, and running them.
 
 use super::RcIface;
-use super::state::{Request, Verdict};
+use super::state::Verdict;
 use crate::Resource;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
@@ -17,13 +17,6 @@ impl<D: DeviceOps> RcIface<D> {
         self.sends_due = true;
     }
 
-    pub(super) fn purge(&mut self, slot: Slot, mut purged: impl FnMut(u64)) {
-        let is_user = |_, request| request != Request::Control;
-        while let Some(Request::User(user_data)) = self.arbiter.remove_waiting(slot, is_user) {
-            purged(user_data);
-        }
-    }
-
     /// Runs a pass of the arbiter, and returns how many requests got somewhere.
     #[inline]
     pub(super) fn dispatch(&mut self, handler: &mut impl Handler<Self>) -> usize {
@@ -34,12 +27,8 @@ impl<D: DeviceOps> RcIface<D> {
     fn run_pass(&mut self, handler: &mut impl Handler<Self>) -> usize {
         let mut advanced = 0;
         self.arbiter.begin(DISPATCH_BUDGET);
-        while let Some((slot, request)) = self.arbiter.offer() {
-            let verdict = match request {
-                Request::Control if self.post_pending_control(slot) => Verdict::Remove,
-                Request::Control => Verdict::Reschedule,
-                Request::User(user_data) => self.run(slot, user_data, handler),
-            };
+        while let Some((slot, user_data)) = self.arbiter.offer() {
+            let verdict = self.run(slot, user_data, handler);
             advanced += usize::from(matches!(verdict, Verdict::Remove | Verdict::NextGroup));
             self.arbiter.settle(verdict);
         }
@@ -85,8 +74,8 @@ impl<D: DeviceOps> RcIface<D> {
             Some(Resource::CqCredits) if connection.unreserved() > 0 => Verdict::Deschedule,
             Some(Resource::SendBuffers) if connection.send_buffers_held > 0 => Verdict::Deschedule,
             Some(Resource::Completions) if connection.completions_held > 0 => Verdict::Deschedule,
-            // Nobody can send. Control requests may be waiting behind this one, though.
-            Some(Resource::CqCredits) if self.pending_controls == 0 => Verdict::Stop,
+            // Nobody can send.
+            Some(Resource::CqCredits) => Verdict::Stop,
             _ => Verdict::Reschedule,
         }
     }

@@ -5,7 +5,7 @@
 //! for flushed completions, which a device may never send; destroying the QP ends the rest.
 
 use super::RcIface;
-use super::state::{Cleanup, PendingControl, Reply, Request};
+use super::state::{Cleanup, PendingControl, Reply};
 use crate::collections::Slot;
 use crate::device::DeviceOps;
 use crate::ops::{Context, Endpoint, Handler};
@@ -40,7 +40,6 @@ impl<D: DeviceOps> RcIface<D> {
         connection.end_run();
         connection.cleanup = Cleanup::Stopped;
         self.set_pending_control(slot, PendingControl::empty());
-        self.arbiter.remove_waiting(slot, |_, request| request == Request::Control);
         self.device.stop_qp(slot.into());
         self.closing.push_back(&mut self.connections, slot);
         self.sends_due = true;

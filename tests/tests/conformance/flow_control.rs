@@ -134,7 +134,7 @@ fn a_grant_passes_the_receivers_own_queued_messages(rig: &Rig) {
 fn an_owed_grant_goes_with_its_endpoint(rig: &Rig) {
     rig.account_for_messages();
     let mut p = owing_a_grant(rig);
-    assert!(p.b.snapshot().arbiter_scheduled);
+    assert!(p.b.state(p.ba).has_pending_control);
     rig.clock.resume();
     p.b.destroy_and_wait(p.ba);
     p.b.device().block_posts(false);

@@ -8,9 +8,12 @@
 //! - While a handler runs, nothing polls, arms, refills or closes the device, or destroys a QP. A
 //!   [`Context`](crate::ops::Context) has no method that does.
 
+mod copied;
+mod fetch;
 mod post;
 mod register;
 mod take;
 mod zero_copy;
 
-pub(super) use post::SentBuffer;
+pub(super) use copied::Form;
+pub(super) use zero_copy::Payload;

@@ -7,12 +7,12 @@ use crate::rc::RcIface;
 use crate::rc::receive::Following;
 use crate::rc::state::{Operation, Reply};
 
-/// `reverse` for 4 or 8 bytes. Optimised for size, that keeps a path to a panic.
-fn reverse_word(bytes: &mut [u8]) {
+/// For a big-endian word of 4 or 8 bytes.
+fn to_host_order(bytes: &mut [u8]) {
     if let Some(word) = bytes.first_chunk_mut() {
-        *word = u64::from_be_bytes(*word).to_le_bytes();
+        *word = u64::from_be_bytes(*word).to_ne_bytes();
     } else if let Some(word) = bytes.first_chunk_mut() {
-        *word = u32::from_be_bytes(*word).to_le_bytes();
+        *word = u32::from_be_bytes(*word).to_ne_bytes();
     }
 }
 
@@ -61,15 +61,6 @@ impl<D: DeviceOps> RcIface<D> {
         self.receives.refill(|buffers| unsafe { self.device.post_receives(buffers) });
     }
 
-    /// Puts the big-endian old value of an atomic in the host's order, if that has ended.
-    pub(in crate::rc) fn order_reply(&mut self, slot: Slot, width: u32) {
-        if cfg!(target_endian = "little") && self.operations[slot].status.is_some() {
-            let word = self.pinned.scratch(slot, width as usize);
-            // SAFETY: the WR has ended, and no outcome is lent while `self` is borrowed.
-            reverse_word(unsafe { self.pinned.bytes(word) });
-        }
-    }
-
     /// Frees an operation, if it has ended.
     pub(in crate::rc) fn claim(&mut self, slot: Slot) -> Option<Outcome<'_>> {
         let status = self.operations[slot].status?;
@@ -92,6 +83,10 @@ impl<D: DeviceOps> RcIface<D> {
         }
         self.arbiter.mark_runnable();
         // SAFETY: the WR has ended, and nothing can reuse its memory while `self` is borrowed.
-        Some(Outcome { status, user_data, fetched: unsafe { self.pinned.bytes(fetched) }, buffers })
+        let fetched = unsafe { self.pinned.bytes(fetched) };
+        if self.settings.big_endian_replies && matches!(reply, Reply::Atomic { .. }) {
+            to_host_order(fetched);
+        }
+        Some(Outcome { status, user_data, fetched, buffers })
     }
 }

@@ -1,31 +1,52 @@
-//! Posting the caller's buffers, which the operation then holds.
+//! Posting the caller's buffers, which the operation then holds until it ends.
 
-use crate::collections::Token;
+use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, Opcode, Sge};
-use crate::memory::{Gather, MAX_GATHER};
-use crate::ops::{Completion, Endpoint};
+use crate::memory::{Gather, MAX_GATHER, RemoteKey};
+use crate::ops::{AmId, Completion, Direction, Endpoint, EndpointOps, Operations};
 use crate::rc::RcIface;
-use crate::rc::send::{Needs, ZeroCopy};
+use crate::rc::send::{Needs, check_len};
+use crate::unwind::guarded;
 use crate::{Buffer, Error, Invalid, Refused};
 
-/// The SGEs of a gather list, with room for a header.
-type Sges = heapless::Vec<Sge, { MAX_GATHER + 1 }>;
+/// Where the buffers go, or come from.
+#[derive(Clone, Copy, Debug)]
+pub enum Payload<'a> {
+    /// Into the message, behind its header.
+    Message,
+    Put(&'a RemoteKey),
+    Get(&'a RemoteKey),
+}
+
+/// The id and the header of the message that an operation sends, if it sends one.
+type Header<'a> = Option<(AmId, &'a [u8])>;
 
 impl<D: DeviceOps> RcIface<D> {
     pub(in crate::rc) fn send_zero_copy<G: Gather>(
         &mut self,
-        endpoint: Endpoint,
-        kind: ZeroCopy<'_>,
+        to: Endpoint,
+        payload: Payload<'_>,
+        header: Header<'_>,
         buffers: G,
     ) -> Result<Completion, Refused<G>> {
         // SAFETY: the operation is given the buffers before anything else can happen.
-        let token = match unsafe { self.post_zero_copy(endpoint, kind, buffers.as_buffers()) } {
+        let token = match unsafe { self.post_zero_copy(to, payload, header, buffers.as_buffers()) }
+        {
             Ok(token) => token,
             Err(error) => return Err(Refused { error, returned: buffers }),
         };
         self.operations.hold(token.slot(), buffers.into_buffers());
-        if self.tracer.is_some() {
-            self.trace_zero_copy(endpoint, kind, Completion(token));
+        if let (Some(_), Some((id, header))) = (self.tracer, header) {
+            let trace = |iface: &mut Self| {
+                let mut parts = heapless::Vec::<&[u8], { MAX_GATHER + 1 }>::from_array([header]);
+                if let Payload::Message = payload {
+                    // The device only reads the buffers of a message, so the tracer may too.
+                    iface.operations.buffers(token.slot()).for_each(|part| _ = parts.push(part));
+                }
+                iface.trace(Direction::Sent, to, id, &parts);
+            };
+            // If the tracer unwinds, the program never gets the handle.
+            guarded(self, trace, |iface| _ = iface.abandon(Completion(token)));
         }
         Ok(Completion(token))
     }
@@ -34,73 +55,91 @@ impl<D: DeviceOps> RcIface<D> {
     /// On success, the caller moves `buffers` into the operation.
     unsafe fn post_zero_copy(
         &mut self,
-        endpoint: Endpoint,
-        kind: ZeroCopy<'_>,
+        to: Endpoint,
+        payload: Payload<'_>,
+        header: Header<'_>,
         buffers: &[Buffer],
     ) -> Result<Token, Error> {
-        let slot = self.connected(endpoint)?;
+        let slot = self.connected(to)?;
         let len = buffers.iter().fold(0usize, |len, buffer| len.saturating_add(buffer.len()));
-        self.check_zero_copy(slot, kind, len, buffers.len())?;
-        let mut sges = Sges::new();
-        self.add_sges(&mut sges, buffers)?;
-        let message = match kind {
-            ZeroCopy::Message { id, header: bytes }
-            | ZeroCopy::PutNotify { id, notice: bytes, .. } => {
-                Some((self.am_header(slot, id), bytes))
-            }
-            ZeroCopy::Put { .. } | ZeroCopy::Get { .. } => None,
-        };
-        let completions = buffers.len().max(1);
-        if len == 0 && message.is_none() {
-            return self.track_empty(slot, completions);
-        }
-        let is_pair = len > 0 && matches!(kind, ZeroCopy::PutNotify { .. });
-        let (wrs, window) = (1 + u16::from(is_pair), message.is_some());
-        let get = matches!(kind, ZeroCopy::Get { .. });
-        let flags =
-            self.admit(slot, Needs { wrs, window, send_buffer: false, completions, get })?;
-
-        let (token, _) = self.track(slot, completions, |iface, operation| {
-            let (first, rest) = message.unwrap_or_default();
-            let head = iface.pinned.scratch(operation, 1 + rest.len());
-            // SAFETY: the operation is new, so nothing uses its scratch.
-            let scratch = unsafe { iface.pinned.bytes(head) }.iter_mut();
-            scratch.zip([first].iter().chain(rest)).for_each(|(to, from)| *to = *from);
-            // SAFETY: the operation holds the scratch and the buffers until the WR ends.
-            unsafe {
-                match kind {
-                    ZeroCopy::Put { key } => {
-                        let write = Opcode::Write(iface.put_target(slot, key));
-                        iface.post(slot, flags, [(write, &sges)])
-                    }
-                    ZeroCopy::Get { key } => {
-                        iface.post(slot, flags, [(Opcode::Read(key.target(false)), &sges)])
-                    }
-                    ZeroCopy::PutNotify { key, .. } if is_pair => {
-                        let write = Opcode::Write(iface.put_target(slot, key));
-                        iface.post(slot, flags, [(write, &sges), (Opcode::Send, &[head])])
-                    }
-                    ZeroCopy::Message { .. } | ZeroCopy::PutNotify { .. } => {
-                        // There is always room for the header. `insert` would bring in `memmove`.
-                        let last =
-                            sges.iter_mut().fold(head, |new, at| core::mem::replace(at, new));
-                        let _ = sges.push(last);
-                        iface.post(slot, flags, [(Opcode::Send, &sges)])
-                    }
-                }
-            }
-        })?;
-
-        self.count_zero_copy(slot, token.slot(), kind, len, message);
-        Ok(token)
-    }
-
-    /// Adds the SGEs of buffers whose number and length have been checked.
-    fn add_sges(&self, sges: &mut Sges, buffers: &[Buffer]) -> Result<(), Error> {
+        let header_len = header.map_or(0, |(_, bytes)| bytes.len());
+        self.check_zero_copy(slot, payload, header_len, len, buffers.len())?;
+        // The first is a place for the header's.
+        let mut sges = heapless::Vec::<_, { MAX_GATHER + 1 }>::from_array([self.pinned.grant()]);
         for buffer in buffers.iter().filter(|buffer| !buffer.is_empty()) {
             let (_, registration) = self.registry.covering(buffer).ok_or(Invalid::NotRegistered)?;
             let sge = Sge::new(buffer.raw().cast(), buffer.len() as u32, registration.keys.local);
-            sges.push(sge).map_err(|_| Invalid::TooManyBuffers { limit: MAX_GATHER as u8 })?;
+            // Their number has been checked.
+            let _ = sges.push(sge);
+        }
+        let completions = buffers.len().max(1);
+        if len == 0 && header.is_none() {
+            return self.track_empty(slot, completions);
+        }
+        let (window, get) = (header.is_some(), matches!(payload, Payload::Get(_)));
+        let wrs = 1 + u16::from(window && len > 0 && matches!(payload, Payload::Put(_)));
+        let flags =
+            self.admit(slot, Needs { wrs, window, send_buffer: false, completions, get })?;
+        let rma = match payload {
+            Payload::Put(key) if len > 0 => Some(Opcode::Write(self.put_target(slot, key))),
+            Payload::Get(key) => Some(Opcode::Read(key.target(false))),
+            _ => None,
+        };
+
+        let operation = self.vacant_operation()?;
+        let first_byte = header.map(|(id, _)| self.am_header(slot, id));
+        if let (Some((_, bytes)), Some(head)) = (header, sges.first_mut()) {
+            *head = self.pinned.scratch(operation, 1 + header_len);
+            // SAFETY: nothing uses the scratch of a vacant operation.
+            let scratch = unsafe { self.pinned.bytes(*head) }.iter_mut();
+            scratch.zip(first_byte.iter().chain(bytes)).for_each(|(to, from)| *to = *from);
+        }
+        let (head, data) = sges.split_at_checked(1).unwrap_or_default();
+        // SAFETY: the operation holds the scratch and the buffers until the last WR ends.
+        let seq = unsafe {
+            match rma {
+                None => self.post(slot, flags, [(Opcode::Send, &sges)]),
+                Some(put) if window => self.post(slot, flags, [(put, data), (Opcode::Send, head)]),
+                Some(rma) => self.post(slot, flags, [(rma, data)]),
+            }
+        }?;
+        let token = self.track(slot, seq, completions)?;
+
+        match rma {
+            Some(Opcode::Read(_)) => self.sent_get(slot, operation, len),
+            Some(_) => self.sent_put(slot),
+            None => {}
+        }
+        let connection = &mut self.connections[slot];
+        if let Some(first_byte) = first_byte {
+            connection.record_message(first_byte);
+        }
+        connection.counters.bytes_zcopy += (header_len + len) as u64;
+        Ok(token)
+    }
+
+    fn check_zero_copy(
+        &self,
+        slot: Slot,
+        payload: Payload<'_>,
+        header_len: usize,
+        len: usize,
+        buffers: usize,
+    ) -> Result<(), Error> {
+        let can = &self.capabilities;
+        match payload {
+            Payload::Message => self.require(Operations::AM_ZCOPY)?,
+            Payload::Put(key) => self.check_put(key, len, can.max_put_zcopy)?,
+            Payload::Get(key) => self.check_get(key, len, can.max_get_zcopy)?,
+        }
+        check_len(header_len, self.am_limit(slot, can.max_am_header))?;
+        let mut limit = can.max_gather;
+        if let Payload::Message = payload {
+            check_len(len.saturating_add(header_len), self.am_limit(slot, can.max_am_zcopy))?;
+            limit = can.max_am_gather;
+        }
+        if buffers > limit {
+            return Err(Invalid::TooManyBuffers { limit: limit as u8 }.into());
         }
         Ok(())
     }

@@ -25,13 +25,13 @@ impl<D: DeviceOps> RcIface<D> {
             - usize::from(!before.is_empty());
     }
 
-    /// Posts what is pending, as one work request, if there is a slot. Returns `false` if the
-    /// device was full, in which case the arbiter retries, since no completion may be coming.
-    pub(in crate::rc) fn post_pending_control(&mut self, slot: Slot) -> bool {
+    /// Posts what is pending, as one work request, if there is a slot. If the device is full,
+    /// each `progress` tries again, since no completion may be coming.
+    pub(in crate::rc) fn post_pending_control(&mut self, slot: Slot) {
         let connection = &self.connections[slot];
         let is_short = self.queue_shortage(slot, 1).is_some();
         if connection.control.is_empty() || (is_short && connection.reserved.is_some()) {
-            return true;
+            return;
         }
         let must_report = is_short || connection.control.contains(PendingControl::FLUSH);
         let is_grant =
@@ -51,12 +51,21 @@ impl<D: DeviceOps> RcIface<D> {
             }
             Err(PostError::Failed(fault)) => _ = self.fail(slot, fault),
             Err(PostError::Full) => {
-                self.arbiter.push_control(slot);
+                self.refused_controls.add(slot);
                 self.sends_due = true;
-                return false;
             }
         }
-        true
+    }
+
+    /// Returns how many endpoints got their control traffic through.
+    #[cold]
+    pub(in crate::rc) fn retry_refused_controls(&mut self) -> usize {
+        let pending = self.pending_controls;
+        for _ in 0..self.refused_controls.iter().count() {
+            let Some(slot) = self.refused_controls.pop() else { break };
+            self.post_pending_control(slot);
+        }
+        pending - self.pending_controls
     }
 
     /// Makes sure that a completion will come for everything posted so far, and is polled for.
@@ -83,7 +92,7 @@ impl<D: DeviceOps> RcIface<D> {
         }
         let connection = &self.connections[slot];
         let seq = connection.posted + u16::from(connection.outstanding() == 0);
-        Ok(self.track(slot, entries, |_, _| Ok(seq))?.0)
+        self.track(slot, seq, entries)
     }
 
     /// An empty put or get, which ends in its turn like any other.

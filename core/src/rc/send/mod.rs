@@ -1,18 +1,12 @@
-//! Posting work requests (WRs).
+//! Admitting work requests (WRs), and accounting for them.
 //!
 //! A data operation checks its arguments, is [admitted](RcIface::admit) and is posted. Only once
 //! the device has accepted it does it take credits or count, so a refusal has nothing to undo.
 
 mod control;
-mod copied;
-mod fetch;
-mod zero_copy;
-
-pub(super) use copied::Form;
-pub(super) use zero_copy::ZeroCopy;
 
 use super::RcIface;
-use super::state::{Operation, Seq};
+use super::state::Seq;
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, RemoteAddress, WorkFlags};
 use crate::memory::RemoteKey;
@@ -30,17 +24,17 @@ pub(super) struct Needs {
 }
 
 impl Needs {
-    const ONE_WR: Self =
+    pub const ONE_WR: Self =
         Self { wrs: 1, window: false, send_buffer: false, completions: 0, get: false };
 }
 
 #[inline]
-fn check_len(len: usize, limit: usize) -> Result<(), Error> {
+pub(super) fn check_len(len: usize, limit: usize) -> Result<(), Error> {
     if len <= limit { Ok(()) } else { Err(Error::too_long(limit)) }
 }
 
 impl<D: DeviceOps> RcIface<D> {
-    fn require(&self, operation: Operations) -> Result<(), Error> {
+    pub(super) fn require(&self, operation: Operations) -> Result<(), Error> {
         self.capabilities.operations.contains(operation).then_some(()).ok_or(Error::Unsupported)
     }
 
@@ -183,13 +177,13 @@ impl<D: DeviceOps> RcIface<D> {
         id.get() | self.connections[slot].window.next_bits(self.settings.window)
     }
 
-    fn check_put(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
+    pub(super) fn check_put(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
         self.require(Operations::PUT)?;
         check_len(len, limit)?;
         Ok(key.permit(Access::WRITE, len)?)
     }
 
-    fn check_get(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
+    pub(super) fn check_get(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {
         self.require(Operations::GET)?;
         check_len(len, limit)?;
         Ok(key.permit(Access::READ, len)?)
@@ -200,28 +194,32 @@ impl<D: DeviceOps> RcIface<D> {
         key.target(self.connections[slot].fence.orders_put)
     }
 
-    fn sent_put(&mut self, slot: Slot) {
+    pub(super) fn sent_put(&mut self, slot: Slot) {
         let connection = &mut self.connections[slot];
         connection.fence.orders_put = false;
         connection.counters.put += 1;
     }
 
-    /// Runs `post` for a new operation that was admitted with `entries` completions, and queues
-    /// the operation to end with the WR that it returns.
-    pub(super) fn track(
-        &mut self,
-        slot: Slot,
-        entries: usize,
-        post: impl FnOnce(&mut Self, Slot) -> Result<Seq, Error>,
-    ) -> Result<(Token, &mut Operation), Error> {
-        let (token, _) = self.operations.claim().ok_or(Error::TryAgain(Resource::Completions))?;
-        let seq =
-            post(self, token.slot()).inspect_err(|_| drop(self.operations.remove(token.slot())))?;
+    pub(super) fn sent_get(&mut self, slot: Slot, operation: Slot, len: usize) {
+        self.operations[operation].read_credits = len as u32;
+        self.credits.reads -= len as i64;
+        self.connections[slot].reads_held += len as i64;
+        self.connections[slot].counters.get += 1;
+    }
+
+    /// The operation that [`track`](Self::track) takes next.
+    pub(super) fn vacant_operation(&self) -> Result<Slot, Error> {
+        self.operations.next_vacant().ok_or(Error::TryAgain(Resource::Completions))
+    }
+
+    /// Queues an operation that was admitted with `entries` completions, to end with WR `seq`.
+    pub(super) fn track(&mut self, slot: Slot, seq: Seq, entries: usize) -> Result<Token, Error> {
+        let (token, operation) =
+            self.operations.claim().ok_or(Error::TryAgain(Resource::Completions))?;
+        operation.seq = seq;
         let connection = &mut self.connections[slot];
         connection.operations.push_back(&mut self.operations, token.slot());
         connection.completions_held += entries as u16;
-        let operation = &mut self.operations[token.slot()];
-        operation.seq = seq;
-        Ok((token, operation))
+        Ok(token)
     }
 }

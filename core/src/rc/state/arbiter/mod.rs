@@ -20,15 +20,6 @@ use crate::collections::{Pool, Queue, Slot, Token};
 use crate::memory::Arena;
 use crate::{Config, SetupError};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Request {
-    /// Retry the endpoint's control traffic.
-    #[default]
-    Control,
-    /// The program's, with its user data.
-    User(u64),
-}
-
 /// What to do once a request has had its turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -47,14 +38,13 @@ pub enum Verdict {
 #[derive(Debug, Default)]
 struct Node {
     group: Slot,
-    request: Request,
+    user_data: u64,
 }
 
 #[derive(Debug, Default)]
 struct Group {
     requests: Queue,
-    users: u16,
-    has_control: bool,
+    len: u16,
     /// It is in `ready` or `later`. It stays there when emptied, until its turn comes.
     scheduled: bool,
 }
@@ -66,9 +56,9 @@ pub struct Arbiter {
     groups: Pool<Group>,
     ready: Queue,
     later: Queue,
-    /// Nodes for requests other than a group's control request and its first user one.
+    /// Nodes for requests other than a group's first.
     shared_nodes: usize,
-    users: usize,
+    len: usize,
     /// The node that is between `offer` and `settle`.
     running: Option<Slot>,
     turns_left: usize,
@@ -78,7 +68,7 @@ pub struct Arbiter {
 
 impl Arbiter {
     const fn nodes(config: &Config) -> usize {
-        config.max_pending as usize + 2 * config.max_endpoints as usize
+        config.max_pending as usize + config.max_endpoints as usize
     }
 
     pub const fn storage_bytes(config: &Config) -> usize {
@@ -93,38 +83,25 @@ impl Arbiter {
             ready: Queue::default(),
             later: Queue::default(),
             shared_nodes: config.max_pending.into(),
-            users: 0,
+            len: 0,
             running: None,
             turns_left: 0,
             runnable: false,
         })
     }
 
-    /// Appends a user request, if the group's share allows. It does not schedule the group.
-    pub fn push_user(&mut self, group: Slot, user_data: u64) -> Option<Token> {
+    /// Appends a request, if the group's share allows. It does not schedule the group.
+    pub fn push(&mut self, group: Slot, user_data: u64) -> Option<Token> {
         let state = &mut self.groups[group];
-        if let Some(shared) = state.users.checked_sub(1) {
+        if let Some(shared) = state.len.checked_sub(1) {
             Share::default().allows(shared, 1, self.shared_nodes).then_some(())?;
             self.shared_nodes -= 1;
         }
-        let token = self.nodes.insert(Node { group, request: Request::User(user_data) })?;
+        let token = self.nodes.insert(Node { group, user_data })?;
         state.requests.push_back(&mut self.nodes, token.slot());
-        state.users += 1;
-        self.users += 1;
+        state.len += 1;
+        self.len += 1;
         Some(token)
-    }
-
-    /// Puts the group's one control request at its front, and schedules the group, unless that
-    /// request is queued already.
-    pub fn push_control(&mut self, group: Slot) {
-        let state = &mut self.groups[group];
-        if !state.has_control
-            && let Some(token) = self.nodes.insert(Node { group, request: Request::Control })
-        {
-            state.requests.push_front(&mut self.nodes, token.slot());
-            state.has_control = true;
-            self.schedule(group);
-        }
     }
 
     /// Gives the group a place at the back, if it has requests and no place.
@@ -138,52 +115,35 @@ impl Arbiter {
         }
     }
 
-    /// Removes the user request of `token`, unless it is running. Returns its group and data.
+    /// Removes the request of `token`, unless it is running. Returns its group and data.
     pub fn remove(&mut self, token: Token) -> Option<(Slot, u64)> {
-        let &Node { group, request: Request::User(user_data) } = self.nodes.get(token)? else {
-            return None;
-        };
-        self.remove_waiting(group, |slot, _| slot == token.slot()).map(|_| (group, user_data))
+        let group = self.nodes.get(token).filter(|_| self.running != Some(token.slot()))?.group;
+        Some((group, self.unlink(group, |node| node == token.slot())?))
     }
 
-    /// Removes the group's first request that `wanted` accepts and that is not running.
-    pub fn remove_waiting(
-        &mut self,
-        group: Slot,
-        mut wanted: impl FnMut(Slot, Request) -> bool,
-    ) -> Option<Request> {
+    /// Removes the group's requests, other than one that is running.
+    pub fn purge(&mut self, group: Slot, purged: impl FnMut(u64)) {
         let running = self.running;
-        self.unlink(group, |slot, request| Some(slot) != running && wanted(slot, request))
+        core::iter::from_fn(|| self.unlink(group, |node| Some(node) != running)).for_each(purged);
     }
 
-    fn unlink(
-        &mut self,
-        group: Slot,
-        mut wanted: impl FnMut(Slot, Request) -> bool,
-    ) -> Option<Request> {
+    fn unlink(&mut self, group: Slot, wanted: impl FnMut(Slot) -> bool) -> Option<u64> {
         let state = &mut self.groups[group];
-        let slot = state
-            .requests
-            .remove_first(&mut self.nodes, |slot, node| wanted(slot, node.request))?;
-        let request = self.nodes.remove(slot).request;
-        if request == Request::Control {
-            state.has_control = false;
-        } else {
-            state.users -= 1;
-            self.users -= 1;
-            self.shared_nodes += usize::from(state.users > 0);
-        }
-        Some(request)
+        let node = state.requests.remove_first(&mut self.nodes, wanted)?;
+        state.len -= 1;
+        self.len -= 1;
+        self.shared_nodes += usize::from(state.len > 0);
+        Some(self.nodes.remove(node).user_data)
     }
 
-    /// The group's user requests, a running one included.
+    /// The group's requests, a running one included.
     pub fn queued(&self, group: Slot) -> u16 {
-        self.groups[group].users
+        self.groups[group].len
     }
 
-    /// The user requests of all groups.
+    /// The requests of all groups.
     pub const fn total_queued(&self) -> usize {
-        self.users
+        self.len
     }
 
     /// Whether one of the group's requests is running.
@@ -216,12 +176,12 @@ impl Arbiter {
     }
 
     /// The next group and its first request, until the pass is over.
-    pub fn offer(&mut self) -> Option<(Slot, Request)> {
+    pub fn offer(&mut self) -> Option<(Slot, u64)> {
         while self.turns_left > 0 {
             let group = self.ready.front()?;
             self.running = self.groups[group].requests.front();
             match self.running {
-                Some(node) => return Some((group, self.nodes[node].request)),
+                Some(node) => return Some((group, self.nodes[node].user_data)),
                 None => self.leave_front(),
             }
         }
@@ -234,7 +194,7 @@ impl Arbiter {
         match verdict {
             Verdict::Remove | Verdict::NextGroup => {
                 if verdict == Verdict::Remove {
-                    self.unlink(group, |slot, _| slot == node);
+                    self.unlink(group, |slot| slot == node);
                 }
                 self.leave_front();
                 if !self.groups[group].requests.is_empty() {
@@ -244,9 +204,8 @@ impl Arbiter {
                 self.turns_left -= 1;
                 self.runnable |= self.turns_left == 0;
             }
-            // A control request that arrived during the turn must still get its own.
-            Verdict::Deschedule if !self.groups[group].has_control => self.leave_front(),
-            Verdict::Deschedule | Verdict::Reschedule => {
+            Verdict::Deschedule => self.leave_front(),
+            Verdict::Reschedule => {
                 self.ready.pop_front(&mut self.groups);
                 self.later.push_back(&mut self.groups, group);
             }

@@ -11,44 +11,35 @@ fn filled(groups: u16, each: u64) -> Arbiter {
     let mut arbiter = Arbiter::new(&mut arena(), &config).unwrap();
     for group in (0..groups.into()).map(Slot::new) {
         for n in 0..each {
-            arbiter.push_user(group, 10 * group.index() as u64 + n).unwrap();
+            arbiter.push(group, 10 * group.index() as u64 + n).unwrap();
         }
         arbiter.schedule(group);
     }
     arbiter
 }
 
-fn pass(arbiter: &mut Arbiter, verdict: Verdict) -> Vec<Request> {
+fn pass(arbiter: &mut Arbiter, verdict: Verdict) -> Vec<u64> {
     arbiter.begin(100);
     let next = || arbiter.offer().inspect(|_| arbiter.settle(verdict)).map(|(_, request)| request);
     std::iter::from_fn(next).collect()
 }
 
 #[test]
-fn a_selective_purge_removes_only_the_chosen_requests() {
-    let mut arbiter = filled(2, 4);
-    let odd = |_, request| matches!(request, Request::User(data) if data % 2 == 1);
-    let purged: Vec<_> = std::iter::from_fn(|| arbiter.remove_waiting(Slot::FIRST, odd)).collect();
-    assert_eq!(purged, [1, 3].map(Request::User));
-    assert_eq!(pass(&mut arbiter, Verdict::Remove), [0, 10, 2, 11, 12, 13].map(Request::User));
-}
-
-#[test]
-fn a_request_pushed_to_the_front_is_offered_next_and_only_once() {
-    let mut arbiter = filled(1, 1);
-    arbiter.push_control(Slot::FIRST);
-    arbiter.push_control(Slot::FIRST);
-    assert_eq!(pass(&mut arbiter, Verdict::Remove), [Request::Control, Request::User(0)]);
-    assert!(!arbiter.is_scheduled());
+fn removing_and_purging_take_only_the_chosen_requests() {
+    let mut arbiter = filled(2, 2);
+    let middle = [2, 3].map(|data| arbiter.push(Slot::FIRST, data).unwrap())[0];
+    assert_eq!(arbiter.remove(middle), Some((Slot::FIRST, 2)));
+    arbiter.purge(Slot::new(1), drop);
+    assert_eq!(pass(&mut arbiter, Verdict::Remove), [0, 1, 3]);
 }
 
 #[test]
 fn after_a_stop_each_pass_starts_at_the_same_group() {
     let mut arbiter = filled(3, 1);
     for _ in 0..3 {
-        assert_eq!(pass(&mut arbiter, Verdict::Stop), [Request::User(0)]);
+        assert_eq!(pass(&mut arbiter, Verdict::Stop), [0]);
     }
-    assert_eq!(pass(&mut arbiter, Verdict::Remove), [0, 10, 20].map(Request::User));
+    assert_eq!(pass(&mut arbiter, Verdict::Remove), [0, 10, 20]);
 }
 
 #[test]
@@ -65,14 +56,15 @@ fn a_running_request_cannot_be_removed() {
     let mut arbiter = filled(1, 2);
     arbiter.begin(1);
     arbiter.offer().unwrap();
-    assert_eq!(arbiter.remove_waiting(Slot::FIRST, |_, _| true), Some(Request::User(1)));
-    assert_eq!(arbiter.remove_waiting(Slot::FIRST, |_, _| true), None);
+    let mut purged = vec![];
+    arbiter.purge(Slot::FIRST, |data| purged.push(data));
+    assert_eq!((purged, arbiter.queued(Slot::FIRST)), (vec![1], 1));
 }
 
 #[test]
 fn a_greedy_group_leaves_room_and_a_first_request_always_fits() {
     let mut arbiter = filled(16, 0);
-    let mut fill = |group| std::iter::from_fn(|| arbiter.push_user(Slot::new(group), 0)).count();
+    let mut fill = |group| std::iter::from_fn(|| arbiter.push(Slot::new(group), 0)).count();
     let taken: Vec<_> = (0..6).map(&mut fill).collect();
     assert_eq!(taken, [229, 26, 4, 1, 1, 1]);
 }
@@ -94,7 +86,7 @@ proptest! {
                 arbiter.begin(usize::MAX);
                 continue;
             };
-            let first = Request::User(requests[group].start);
+            let first = requests[group].start;
             prop_assert_eq!(arbiter.offer(), Some((Slot::new(group), first)));
             use Verdict::*;
             let verdict = [Remove, NextGroup, Deschedule, Reschedule][usize::from(answer % 4)];

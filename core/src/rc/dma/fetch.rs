@@ -1,11 +1,13 @@
 //! Short and copied gets, and atomics: their replies land in the iface's own memory.
 
-use super::{Form, Needs};
+use super::Form;
 use crate::collections::Slot;
 use crate::device::{AtomicRequest, DeviceOps, Opcode};
 use crate::memory::RemoteKey;
 use crate::ops::{Completion, Endpoint, Operations};
 use crate::rc::RcIface;
+use crate::rc::send::Needs;
+use crate::rc::state::Reply;
 use crate::{AtomicMode, Error, Invalid};
 
 impl<D: DeviceOps> RcIface<D> {
@@ -27,18 +29,27 @@ impl<D: DeviceOps> RcIface<D> {
         }
         let flags =
             self.admit(slot, Needs { send_buffer, completions: 1, get: true, ..Needs::ONE_WR })?;
-        let token =
-            self.post_fetch(slot, flags, Opcode::Read(key.target(false)), len, send_buffer)?;
-        self.operations[token.slot()].read_credits = len as u32;
+        let operation = self.vacant_operation()?;
+        let (sge, reply) = if send_buffer {
+            let buffer = self.vacant_send_buffer(slot)?;
+            (
+                self.pinned.send_buffer(buffer, len),
+                Reply::SendBuffer { slot: buffer, len: len as u32 },
+            )
+        } else {
+            (self.pinned.scratch(operation, len), Reply::Scratch { len: len as u32 })
+        };
+        // SAFETY: the operation holds its scratch, and claims the buffer below.
+        let seq = unsafe { self.post(slot, flags, [(Opcode::Read(key.target(false)), &[sge])]) }?;
+        if send_buffer {
+            self.send_buffers.claim();
+            self.connections[slot].send_buffers_held += 1;
+        }
+        let token = self.track(slot, seq, 1)?;
+        self.operations[operation].reply = reply;
         *form.bytes(&mut self.connections[slot].counters) += len as u64;
-        self.sent_get(slot, len);
+        self.sent_get(slot, operation, len);
         Ok(Completion(token))
-    }
-
-    pub(super) fn sent_get(&mut self, slot: Slot, len: usize) {
-        self.credits.reads -= len as i64;
-        self.connections[slot].reads_held += len as i64;
-        self.connections[slot].counters.get += 1;
     }
 
     pub(in crate::rc) fn post_atomic(
@@ -49,7 +60,8 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<(), Error> {
         let (slot, opcode) = self.check_atomic(to, key, request)?;
         let flags = self.admit(slot, Needs::ONE_WR)?;
-        self.post_discarding(slot, flags, opcode, request.width())?;
+        // SAFETY: only the device ever touches the discard word.
+        unsafe { self.post(slot, flags, [(opcode, &[self.pinned.discard(request.width())])]) }?;
         self.connections[slot].counters.atomic += 1;
         Ok(())
     }
@@ -62,7 +74,13 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<Completion, Error> {
         let (slot, opcode) = self.check_atomic(to, key, request)?;
         let flags = self.admit(slot, Needs { completions: 1, ..Needs::ONE_WR })?;
-        let token = self.post_fetch(slot, flags, opcode, request.width(), false)?;
+        let (operation, width) = (self.vacant_operation()?, request.width());
+        // SAFETY: the operation holds its scratch.
+        let seq = unsafe {
+            self.post(slot, flags, [(opcode, &[self.pinned.scratch(operation, width)])])
+        }?;
+        let token = self.track(slot, seq, 1)?;
+        self.operations[operation].reply = Reply::Atomic { width: width as u32 };
         self.connections[slot].counters.atomic += 1;
         Ok(Completion(token))
     }

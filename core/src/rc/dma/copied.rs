@@ -1,13 +1,12 @@
 //! Short and copied messages and puts: the caller's bytes are free when the call returns.
 
-use super::{Needs, check_len};
 use crate::Error;
 use crate::collections::Slot;
-use crate::device::{DeviceOps, Inline, RemoteAddress, WorkFlags};
+use crate::device::{DeviceOps, Inline, Opcode, RemoteAddress, Sge, WorkFlags};
 use crate::memory::RemoteKey;
 use crate::ops::{AmId, Direction, Endpoint};
 use crate::rc::RcIface;
-use crate::rc::dma::SentBuffer;
+use crate::rc::send::{Needs, check_len};
 use crate::rc::state::counters::EndpointCounters;
 
 /// A microcontroller needs the flash more than the instructions that runs would save.
@@ -116,7 +115,8 @@ impl<D: DeviceOps> RcIface<D> {
         *form.bytes(&mut connection.counters) += len as u64;
         match sent {
             Some(buffer) if self.tracer.is_some() => {
-                let payload = self.sent_bytes(buffer, len + 1).get(1..).unwrap_or_default();
+                // SAFETY: the device only reads the buffer, and reusing it takes `&mut self`.
+                let payload = unsafe { buffer.bytes().as_ref() }.get(1..).unwrap_or_default();
                 self.trace(Direction::Sent, to, id, &[payload]);
             }
             _ if ADMITS_RUNS && self.arbiter.queued(slot) == 0 => {
@@ -162,7 +162,7 @@ impl<D: DeviceOps> RcIface<D> {
         len: usize,
         send_buffer: bool,
         fill: impl FnOnce(&mut [u8]),
-    ) -> Result<Option<SentBuffer>, Error> {
+    ) -> Result<Option<Sge>, Error> {
         if !send_buffer {
             let connection = &self.connections[slot];
             let wr_id = (connection.posted + 1).wr_id(connection.token_bits);
@@ -172,6 +172,18 @@ impl<D: DeviceOps> RcIface<D> {
             self.posted_data(slot, 1, flags);
             return Ok(None);
         }
-        self.post_send_buffer(slot, flags, target, len, fill).map(Some)
+        // The buffer is claimed only once it is posted, so an unwinding `fill` leaks nothing.
+        let buffer = self.vacant_send_buffer(slot)?;
+        let sge = self.pinned.send_buffer(buffer, len);
+        // SAFETY: nothing uses a vacant buffer.
+        fill(unsafe { self.pinned.bytes(sge) });
+        let opcode = target.map_or(Opcode::Send, Opcode::Write);
+        // SAFETY: the buffer is claimed below, until the WR ends.
+        let seq = unsafe { self.post(slot, flags, [(opcode, &[sge])]) }?;
+        self.send_buffers.insert(seq);
+        let connection = &mut self.connections[slot];
+        connection.send_buffers.push_back(&mut self.send_buffers, buffer);
+        connection.send_buffers_held += 1;
+        Ok(Some(sge))
     }
 }
