@@ -11,10 +11,11 @@ pub fn failed(step: &'static str) -> impl Fn(Errno) -> SetupError + Copy {
             Errno::MFILE | Errno::NFILE | Errno::TOOMANYREFS => {
                 (Exhausted, "too many files are open; raise `ulimit -n`")
             }
-            Errno::NOMEM | Errno::NOSPC | Errno::NOBUFS => {
-                (Exhausted, "memory or mappings have run out; free some, or raise vm.max_map_count")
-            }
-            Errno::FBIG => (Exhausted, "segments are large, sparse files; lift `ulimit -f`"),
+            Errno::NOMEM | Errno::NOSPC | Errno::NOBUFS => (
+                Exhausted,
+                "memory or mappings have run out; free some, or raise `ulimit -v` or vm.max_map_count",
+            ),
+            Errno::FBIG => (Exhausted, "the shared file cannot grow; raise `ulimit -f`"),
             Errno::AGAIN => (TryAgain, "the peer has too many callers; retry once it has polled"),
             Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE => {
                 (Unreachable, "the peer has closed its iface, or has ended")

@@ -7,6 +7,7 @@
 
 mod device;
 mod error;
+mod front;
 mod link;
 mod memory;
 mod ring;

@@ -11,8 +11,8 @@ use rustix::io::{self, Errno};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::memory::table::{Intent, Table};
-use crate::ring::Doorbell;
+use crate::front::{Doorbells, Front};
+use crate::memory::table::Entry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rights {
@@ -20,30 +20,33 @@ pub enum Rights {
     ReadWrite,
 }
 
-/// A sparse file of a fixed size. Only the pages that have been touched take memory.
+/// A sparse file that can only grow. Only the pages that have been touched take memory.
 #[derive(Debug)]
-pub struct Segment {
-    file: OwnedFd,
-    len: u64,
-}
+pub struct Segment(OwnedFd);
 
 impl Segment {
     pub fn create(name: &CStr, len: u64) -> io::Result<Self> {
+        let file = Self(fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        file.grow_to(len).map(|()| file)
+    }
+
+    pub fn grow_to(&self, len: u64) -> io::Result<()> {
+        if len <= self.len()? {
+            return Ok(());
+        }
         // Going past the limit would raise a signal.
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len) {
             return Err(Errno::FBIG);
         }
-        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::ftruncate(&file, len)?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
-        Ok(Self { file, len })
+        fs::ftruncate(self, len)
     }
 
     /// Fixes what can be done with it from now on. Mappings that exist keep their rights.
     pub fn seal(&self, rights: Rights) -> io::Result<()> {
         let mut seals = SealFlags::SEAL;
-        seals.set(SealFlags::FUTURE_WRITE, rights == Rights::Read);
-        fs::fcntl_add_seals(&self.file, seals)
+        seals.set(SealFlags::FUTURE_WRITE | SealFlags::GROW, rights == Rights::Read);
+        fs::fcntl_add_seals(self, seals)
     }
 
     /// Takes a peer's file, unless touching a mapping of it could ever raise `SIGBUS`.
@@ -51,14 +54,23 @@ impl Segment {
         // The other kind of file that has seals is made of huge pages, which can run out.
         let is_safe = fs::fcntl_get_seals(&file).ok()?.contains(SealFlags::SHRINK)
             && fs::fstatfs(&file).ok()?.f_type == libc::TMPFS_MAGIC as fs::FsWord;
-        let len = fs::fstat(&file).ok()?.st_size.try_into().ok()?;
-        is_safe.then_some(Self { file, len })
+        is_safe.then_some(Self(file))
+    }
+
+    pub fn len(&self) -> io::Result<u64> {
+        fs::fstat(self)?.st_size.try_into().map_err(|_| Errno::RANGE)
     }
 
     pub fn map(&self, offset: u64, len: usize, rights: Rights) -> io::Result<Mapping> {
-        if offset.checked_add(len as u64).is_none_or(|end| end > self.len) {
+        if offset.checked_add(len as u64).ok_or(Errno::RANGE)? > self.len()? {
             return Err(Errno::RANGE);
         }
+        self.map_ahead(offset, len, rights)
+    }
+
+    /// Maps a range that the file may not have reached yet. Touching a page beyond its
+    /// [`len`](Self::len) raises `SIGBUS`.
+    pub fn map_ahead(&self, offset: u64, len: usize, rights: Rights) -> io::Result<Mapping> {
         let mut protection = ProtFlags::READ;
         protection.set(ProtFlags::WRITE, rights == Rights::ReadWrite);
         // SAFETY: the kernel chooses an unused address.
@@ -67,23 +79,23 @@ impl Segment {
         Mapping::own(start?, len)
     }
 
-    /// Whether the word at `offset` is zero. Unlike a load, this gives no memory to a hole.
-    pub fn is_blank(&self, offset: u64) -> bool {
-        let mut word = [0; 4];
-        io::pread(self, &mut word, offset).is_ok() && word == [0; 4]
+    /// The word at `offset`, or zero past the end. Unlike a load, this gives no memory to a hole.
+    pub fn word(&self, offset: u64) -> u64 {
+        let mut word = [0; 8];
+        let _ = io::pread(self, &mut word, offset);
+        u64::from_ne_bytes(word)
     }
 
-    /// Frees whole pages, in every process. They then read as zeros.
-    pub fn release(&self, offset: u64, len: usize) {
+    /// Frees whole pages, in every process. They then read as zeros. gVisor refuses this.
+    pub fn release(&self, offset: u64, len: usize) -> io::Result<()> {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        // If this fails, they are freed with the file.
-        let _ = fs::fallocate(self, flags, offset, len as u64);
+        io::retry_on_intr(|| fs::fallocate(self, flags, offset, len as u64))
     }
 }
 
 impl AsFd for Segment {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+        self.0.as_fd()
     }
 }
 
@@ -132,12 +144,12 @@ unsafe impl Sync for Mapping {}
 /// It consists of atomic integers alone.
 pub unsafe trait Atomics {}
 
-// SAFETY: it is a summary and an array, of `AtomicU64`.
-unsafe impl Atomics for Doorbell {}
-// SAFETY: it is an array of entries, whose fields are `AtomicU64`.
-unsafe impl Atomics for Table {}
-// SAFETY: it is an `AtomicU64`.
-unsafe impl Atomics for Intent {}
+// SAFETY: each doorbell is a summary and an array, of `AtomicU64`.
+unsafe impl Atomics for Doorbells {}
+// SAFETY: it is the doorbells and an array of `AtomicU64`.
+unsafe impl Atomics for Front {}
+// SAFETY: its fields are `AtomicU64`.
+unsafe impl Atomics for Entry {}
 
 /// A `T` at the start of a segment.
 #[derive(Debug)]
@@ -157,5 +169,28 @@ impl<T: Atomics> Deref for Shared<T> {
     fn deref(&self) -> &T {
         // SAFETY: the mapping is page-aligned and large enough, and any bytes are a valid `T`.
         unsafe { self.0.start().cast().as_ref() }
+    }
+}
+
+/// A segment that is an array of `T`.
+#[derive(Debug)]
+pub struct SharedSlice<T>(Mapping, PhantomData<T>);
+
+impl<T: Atomics> SharedSlice<T> {
+    /// Maps as many items as the segment has, up to `most`. The rights are as for [`Shared::map`].
+    pub fn map(segment: &Segment, most: usize, rights: Rights) -> io::Result<Self> {
+        let len = segment.len()?.min((most * size_of::<T>()) as u64);
+        Ok(Self(segment.map(0, len as usize, rights)?, PhantomData))
+    }
+}
+
+impl<T: Atomics> Deref for SharedSlice<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        let len = self.0.len() / size_of::<T>();
+        // SAFETY: as for `Shared`.
+        unsafe { NonNull::slice_from_raw_parts(self.0.start().cast(), len).as_ref() }
     }
 }

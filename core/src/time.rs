@@ -44,6 +44,9 @@ impl Add<Duration> for Instant {
 pub trait Clock: Sync {
     /// The current time, never less than an earlier reading.
     fn now(&self) -> Instant;
+
+    /// Lets other threads run. A blocking call that has spun for a while calls it now and then.
+    fn yield_now(&self) {}
 }
 
 impl<F: Fn() -> Instant + Sync> Clock for F {

@@ -160,6 +160,10 @@ unsafe impl DeviceOps for Device {
         each!(self, device => device.deregister(slot))
     }
 
+    fn await_writers(&mut self, slot: MemorySlot) {
+        each!(self, device => device.await_writers(slot));
+    }
+
     fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
         each!(self, device => device.allocate(len))
     }

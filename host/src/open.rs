@@ -4,6 +4,7 @@ use rclink::device::{DeviceFeatures, DeviceOps};
 use rclink::transport::{IfaceOps, RcIface};
 use rclink::{Config, MAX_DEVICES, SetupError, SetupErrorKind};
 
+use crate::allocator::fit_address_space;
 use crate::auto::Choice;
 use crate::{Allocator, Device, DeviceName, SystemClock};
 
@@ -120,6 +121,7 @@ impl Allocator<'_> {
         config: &Config,
     ) -> Result<rclink::Worker<I>, SetupError> {
         config.validate()?;
+        let config = &fit_address_space(config, |config| config.worker_storage_bytes::<I>(N));
         rclink::Worker::new(
             ifaces,
             config,

@@ -20,10 +20,14 @@ impl Clock for SystemClock {
         let time = clock_gettime(ClockId::Monotonic);
         Instant::from_nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
     }
+
+    fn yield_now(&self) {
+        std::thread::yield_now();
+    }
 }
 
 /// A [`Wait`] of at most this long, in which a blocking call spins for some tens of microseconds
-/// and then sleeps until there is work. A plain [`Duration`] spins throughout: it answers sooner,
+/// and then sleeps until there is work. A plain [`Duration`] spins and yields: it answers sooner,
 /// and keeps a CPU busy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sleeping(pub Duration);

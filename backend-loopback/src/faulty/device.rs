@@ -172,6 +172,10 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         Ok(())
     }
 
+    fn await_writers(&mut self, slot: MemorySlot) {
+        self.inner.await_writers(slot);
+    }
+
     fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
         self.inner.allocate(len)
     }

@@ -20,6 +20,7 @@ mod send;
 #[allow(unsafe_code)]
 mod tests;
 mod watch;
+mod writers;
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -28,15 +29,16 @@ use std::time::Duration;
 
 use rclink::device::{DeviceAddress, DeviceEvent, DeviceOps, LinkKind, QpSlot, SendCompletion};
 use rclink::{Instant, SetupError};
-use rustix::process::{Pid, geteuid, getpid};
+use rustix::process::geteuid;
 
 use self::poller::Poller;
 use self::qp::Qp;
+use self::watch::Sleep;
+use self::writers::Writers;
 use crate::error::failed;
-use crate::link::{Links, Name, VERSION};
+use crate::link::{Channels, Links, Name, VERSION};
 use crate::memory::{Heap, Registry};
-use crate::ring::{Doorbell, Ring, Shape};
-use crate::segment::{Rights, Segment, Shared};
+use crate::ring::Ring;
 
 /// A device that reaches the others of this user on this host, and itself.
 ///
@@ -57,18 +59,15 @@ pub struct Shm {
     /// Holds the bytes of an inline write.
     staging: Vec<u8>,
     vacant: Ring,
-    /// How many QP numbers have been tried.
-    numbered: u64,
 
     links: Links,
     registry: Registry,
     heap: Arc<Heap>,
-    doorbell: Shared<Doorbell>,
-    doorbell_segment: Segment,
+    channels: Channels,
+    writers: Writers,
     /// Room for the doorbell's answer.
     rung: Vec<QpSlot>,
 
-    shape: Shape,
     segment_size: usize,
     send_depth: usize,
     /// How long work waits for a peer to connect.
@@ -81,10 +80,9 @@ pub struct Shm {
     expects_hello: bool,
     /// A QP that was full has had room since the last `arm`.
     has_new_room: bool,
-    is_armed: bool,
+    sleep: Sleep,
     is_reporting: bool,
     was_opened: bool,
-    creator: Pid,
 }
 
 impl Shm {
@@ -94,9 +92,7 @@ impl Shm {
     /// If the system lacks what it needs, or a limit of the process has been reached.
     pub fn new() -> Result<Self, SetupError> {
         let failed = failed("creating a shared-memory device");
-        let doorbell_segment =
-            Segment::create(c"rclink-doorbell", size_of::<Doorbell>() as u64).map_err(failed)?;
-        doorbell_segment.seal(Rights::ReadWrite).map_err(failed)?;
+        let heap = Heap::new().map_err(failed)?;
         Ok(Self {
             poller: Poller::new(0, false),
             qps: Vec::new(),
@@ -105,14 +101,12 @@ impl Shm {
             events: VecDeque::new(),
             staging: Vec::new(),
             vacant: Ring::vacant(),
-            numbered: 0,
             links: Links::new().map_err(failed)?,
-            registry: Registry::new().map_err(failed)?,
-            heap: Heap::new().map_err(failed)?,
-            doorbell: Shared::map(&doorbell_segment, Rights::ReadWrite).map_err(failed)?,
-            doorbell_segment,
+            registry: Registry::default(),
+            channels: Channels::new(Arc::clone(&heap)).map_err(failed)?,
+            heap,
+            writers: Writers::default(),
             rung: Vec::new(),
-            shape: Shape::holding(0),
             segment_size: 0,
             send_depth: 0,
             connect_timeout: None,
@@ -122,10 +116,9 @@ impl Shm {
             ticks_unpolled: 0,
             expects_hello: false,
             has_new_room: false,
-            is_armed: false,
+            sleep: Sleep::Awake,
             is_reporting: false,
             was_opened: false,
-            creator: getpid(),
         })
     }
 

@@ -166,16 +166,28 @@ fn a_read_that_races_with_revocation_never_succeeds_with_later_bytes() {
 fn no_write_touches_memory_that_its_owner_has_taken_back() {
     loom::model(|| {
         let (entry, grant) = published();
-        let (key, shared) =
-            (grant.version.key(), Arc::new((Intent::default(), UnsafeCell::new(0))));
+        let (key, shared) = (
+            grant.version.key(),
+            Arc::new((Intent::default(), UnsafeCell::new(0), Doorbell::new())),
+        );
         let (peers_entry, peers) = (entry.clone(), shared.clone());
         let peer = thread::spawn(move || {
             // SAFETY: loom checks it.
             let write = |_| peers.1.with_mut(|word| unsafe { *word = 1 });
-            peers.0.during(key, || peers_entry.read(key).map(write));
+            for _ in 0..2 {
+                peers.0.during(key, (&peers.2, 1), || peers_entry.read(key).map(write));
+            }
         });
+        let mut is_recent = false;
+        let mut look = || {
+            Intent::find_writers(&shared.2, |_| is_recent = true);
+            is_recent = is_recent && shared.0.key().is_some();
+            is_recent
+        };
+        // The first look is for another key, and may take the writer off the list.
+        look();
         entry.revoke();
-        if !shared.0.is_on(key) {
+        if !look() {
             // SAFETY: loom checks it.
             shared.1.with_mut(|word| unsafe { *word = 2 });
         }

@@ -1,31 +1,26 @@
 //! [`DeviceOps`] for [`Shm`], and why it keeps that trait's promises.
 
 use std::ptr::NonNull;
-use std::thread;
-use std::time::{self, Duration};
+use std::sync::Arc;
 
 use rclink::device::{
-    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceKey, DeviceOps, Inline,
-    LinkKind, MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, SendCompletion,
-    Wakeups, Work,
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
+    MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, SendCompletion, Wakeups,
+    Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
-use rustix::process::getpid;
 
 use super::poller::Poller;
 use super::qp::Qp;
 use super::{Shm, address_prefix, estimates, parse_address};
 use crate::error::{failed, invalid};
-use crate::link::CloseReason;
+use crate::link::{CloseReason, Host};
 use crate::memory::{request, sges};
 use crate::ring::{Doorbell, Shape};
 use crate::sync::barrier;
-
-/// How long ending write access waits for a peer that is in the middle of a write.
-const WRITER_TIMEOUT: Duration = Duration::from_millis(100);
 
 // SAFETY: SGEs and requests are checked against the registry each time that they are touched, and
 // only within a call, so nothing is touched after `deregister` or `destroy_qp`. Peers check the
@@ -57,19 +52,28 @@ unsafe impl DeviceOps for Shm {
         }
         let qps = queues.qps.min(Doorbell::BITS);
         self.segment_size = config.segment_size as usize;
-        self.shape = Shape::holding(request::OVERHEAD + self.segment_size);
+        self.channels.shape = Shape::holding(request::OVERHEAD + self.segment_size);
         self.send_depth = queues.send_depth;
         let tries = u32::from(config.retry_count) + 1;
         self.connect_timeout = config.timeout.map(|timeout| timeout.saturating_mul(tries));
 
-        self.poller = Poller::new(qps, barrier::register());
+        let table = self.registry.open(queues.registrations);
+        let has_barrier = barrier::register();
+        self.links.host = Some(Host {
+            shape: self.channels.shape,
+            has_barrier,
+            kernel_copies: self.links.kernel_copies,
+            heap: Arc::clone(&self.heap),
+            table: table.map_err(failed("creating the table of keys"))?,
+        });
+        self.poller = Poller::new(qps, has_barrier);
+        self.writers.reserve(qps);
         self.qps.resize_with(qps, || Qp::vacant(&self.vacant));
         self.busy.reserve(qps);
         self.rung.reserve(qps);
         self.events.reserve(qps);
         self.completions.reserve(queues.send_completions);
         self.staging.resize(self.segment_size, 0);
-        self.registry.open(queues.registrations);
         Ok(())
     }
 
@@ -82,13 +86,17 @@ unsafe impl DeviceOps for Shm {
             .for_each(|slot| _ = self.stop(slot, Fault::Flushed, CloseReason::DeviceClosed));
         self.slots().for_each(|slot| self.destroy(slot));
         self.registry.slots().for_each(|slot| _ = self.registry.revoke(slot));
-        self.registry.slots().try_for_each(|slot| self.deregister(slot))?;
+        for slot in self.registry.slots() {
+            self.await_writers(slot);
+            self.deregister(slot)?;
+        }
+        self.release_stragglers();
         self.links.close();
         Ok(())
     }
 
     fn is_inherited(&self) -> bool {
-        self.creator != getpid()
+        self.heap.is_inherited()
     }
 
     fn address(&self) -> DeviceAddress {
@@ -118,13 +126,16 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
-        if let Some(key) = self.registry.revoke(slot)
-            && self.links.is_writing(key)
-        {
-            self.outwait_writers(key)?;
+        if self.registry.revoke(slot).is_some_and(|key| self.writer_with(key).is_some()) {
+            let remedy = "a peer has stopped in the middle of a write; retry later";
+            return Err(SetupError::new(SetupErrorKind::TryAgain, "ending access", remedy));
         }
         self.registry.remove(slot);
         Ok(())
+    }
+
+    fn await_writers(&mut self, slot: MemorySlot) {
+        self.outwait_writers(slot);
     }
 
     fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
@@ -220,21 +231,5 @@ unsafe impl DeviceOps for Shm {
 
     fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
         self.prepare_to_sleep(wakeups).then_some(()).ok_or(Error::TryAgain(Resource::Events))
-    }
-}
-
-impl Shm {
-    /// Waits, briefly, until no peer is writing with a `key` that has been revoked.
-    #[cold]
-    fn outwait_writers(&self, key: DeviceKey) -> Result<(), SetupError> {
-        let started = time::Instant::now();
-        while self.links.is_writing(key) {
-            if started.elapsed() > WRITER_TIMEOUT {
-                let remedy = "a peer has stopped in the middle of a write; retry later";
-                return Err(SetupError::new(SetupErrorKind::TryAgain, "ending access", remedy));
-            }
-            thread::yield_now();
-        }
-        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::backlog::Queued;
 use super::{Shm, parse_address};
 use crate::error::{failed, invalid};
-use crate::link::{CloseReason, Host, LinkId};
+use crate::link::{CloseReason, Incoming, LinkId, Outgoing, Status};
 use crate::ring::{Consumer, Doorbell, Holder, Producer, Ring};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,8 @@ pub struct Qp {
     /// The length of the record for which it was last full.
     pub wanted: Option<usize>,
     pub is_busy: bool,
+    /// It is in the list of [`Writers`](super::Writers).
+    pub has_writer: bool,
     /// When it stops waiting for its peer to connect.
     pub deadline: Option<Instant>,
 }
@@ -54,9 +56,9 @@ pub struct Route {
     pub link: LinkId,
     peer: QpNumber,
     /// The peer's bit on its doorbell.
-    doorbell_bit: usize,
-    outgoing: Ring,
-    incoming: Option<Ring>,
+    pub doorbell_bit: usize,
+    pub outgoing: Outgoing,
+    pub incoming: Option<Incoming>,
     holder: Holder,
     /// The peer has been told that `outgoing` is there.
     has_rung_peer: bool,
@@ -84,6 +86,7 @@ impl Qp {
             issued: 0,
             wanted: None,
             is_busy: false,
+            has_writer: false,
             deadline: None,
         }
     }
@@ -91,7 +94,7 @@ impl Qp {
     /// Whether the peer has stopped, if it ever connected.
     #[inline]
     pub fn close_reason(&self) -> Option<CloseReason> {
-        CloseReason::read(self.route.as_ref()?.incoming.as_ref()?, self.number)
+        CloseReason::read(&self.route.as_ref()?.incoming.as_ref()?.ring, self.number)
     }
 }
 
@@ -108,16 +111,10 @@ impl Shm {
         if self.qps.get(slot.index()).is_none_or(|qp| qp.phase != Phase::Vacant) {
             return Err(invalid("creating a QP", "its slot is taken, or does not exist"));
         }
-        let number = loop {
-            self.numbered += 1;
-            let number = QpNumber::new(self.numbered as u32);
-            let is_first_round = self.numbered == number.get().into();
-            if number.get() != 0
-                && (is_first_round || self.qps.iter().all(|qp| qp.number != number))
-            {
-                break number;
-            }
-        };
+        let remedy =
+            "peers still hold 65,535 endpoints that have ended here; have them destroy some";
+        let exhausted = SetupError::new(SetupErrorKind::Exhausted, "creating a QP", remedy);
+        let number = self.channels.take_number().ok_or(exhausted)?;
         let backlog = VecDeque::with_capacity(self.send_depth);
         self.qps[slot.index()] =
             Qp { phase: Phase::New, number, backlog, ..Qp::vacant(&self.vacant) };
@@ -129,31 +126,22 @@ impl Shm {
         const STEP: &str = "connecting a QP";
         if self.phase(slot) != Phase::New {
             return Err(invalid(STEP, "it is not new"));
+        } else if self.heap.is_inherited() {
+            return Err(invalid(STEP, "another process opened the device; open one after `fork`"));
         }
         let (peer, doorbell_bit) = (path.qp.number, path.qp.first_psn.get() as usize);
         let name = parse_address(&path.device)
             .filter(|_| peer.get() != 0 && doorbell_bit < Doorbell::BITS)
             .ok_or(invalid(STEP, "the address is not of this user's shared memory"))?;
-        let host = Host {
-            shape: self.shape,
-            has_barrier: self.poller.has_barrier,
-            doorbell: &self.doorbell_segment,
-            table: &self.registry.segment,
-            heap: &self.heap.segment,
-        };
-        let link = self.links.join(name, &host)?;
+        // The peer may have called, or hung up.
+        self.poll_links();
+        let link = self.links.join(name)?;
 
         let qp = &mut self.qps[slot.index()];
-        let own = self.links.get(link).and_then(|link| link.own.as_ref()).ok_or(Errno::PIPE);
-        let outgoing = own.and_then(|own| own.channels.open(qp.number, peer)).map_err(|errno| {
-            self.links.leave(link);
-            let remedy = "the peer still holds an old one of this number; create another";
-            match errno {
-                Errno::ADDRINUSE => SetupError::new(SetupErrorKind::Exhausted, STEP, remedy),
-                _ => failed(STEP)(errno),
-            }
-        })?;
-        qp.producer = Producer::new(outgoing.clone());
+        let joined = self.links.get(link).ok_or(Errno::PIPE);
+        let outgoing = joined.and_then(|joined| self.channels.open(qp.number, peer, joined));
+        let outgoing = outgoing.inspect_err(|_| self.links.leave(link)).map_err(failed(STEP))?;
+        qp.producer = Producer::new(outgoing.ring.clone());
         qp.route = Some(Route {
             link,
             peer,
@@ -165,16 +153,14 @@ impl Shm {
         });
         qp.phase = Phase::Connecting;
         self.meet_peer(slot);
+        self.drop_idle_links();
         Ok(())
     }
 
     /// Takes a connecting QP as far as it can go now.
     #[cold]
     pub(super) fn meet_peer(&mut self, slot: QpSlot) {
-        let route = self.qps[slot.index()].route.as_ref();
-        if route.and_then(|route| self.links.get(route.link)).is_some_and(|to| to.peer.is_none()) {
-            self.poll_links();
-        }
+        self.poll_links();
         self.look_at(slot);
     }
 
@@ -182,13 +168,14 @@ impl Shm {
     pub(super) fn look_at(&mut self, slot: QpSlot) {
         if self.phase(slot) == Phase::Connecting {
             self.attach(slot);
+            self.call_again(slot);
         }
         let (Phase::Connecting | Phase::Ready | Phase::Ending(_)) = self.phase(slot) else {
             return;
         };
         let qp = &mut self.qps[slot.index()];
         let link = qp.route.as_ref().and_then(|route| self.links.get(route.link));
-        let is_dead = link.is_none_or(|link| link.is_dead);
+        let is_dead = link.is_none_or(|link| link.status != Status::Open);
         match qp.close_reason() {
             Some(CloseReason::Quiet) | None if is_dead => self.end(slot, Fault::Unreachable),
             Some(CloseReason::Quiet) | None => {}
@@ -200,25 +187,51 @@ impl Shm {
         let qp = &mut self.qps[slot.index()];
         let Some(route) = &mut qp.route else { return };
         let Some(link) = self.links.get(route.link) else { return };
-        let Some(peer) = &link.peer else {
+        // Nothing may complete until the peer is sure to be able to read it.
+        let has_files = link.status != Status::Open || link.sent.is_some_and(|sent| sent.has_files);
+        let (Some(peer), true) = (&link.peer, has_files) else {
             self.expects_hello = true;
             return;
         };
         if !std::mem::replace(&mut route.has_rung_peer, true) {
             link.ring(route.doorbell_bit);
         }
-        match peer.channels.attach(route.peer, qp.number, &mut route.holder) {
+        match Incoming::attach(link, route.peer, qp.number, &mut route.holder) {
             Ok(None) => {}
-            Ok(Some(ring)) => {
-                qp.consumer = Consumer::new(ring.clone(), self.segment_size);
+            Ok(Some(incoming)) => {
+                qp.consumer = Consumer::new(incoming.ring.clone(), self.segment_size);
                 qp.peer_has_barrier = peer.has_barrier;
-                route.incoming = Some(ring);
+                route.incoming = Some(incoming);
                 qp.phase = Phase::Ready;
                 qp.deadline = None;
                 self.poller.promote(&mut self.qps, slot);
             }
             Err(Errno::RANGE) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
             Err(_) => self.fail(slot, Fault::Device, CloseReason::BadOperation),
+        }
+    }
+
+    /// Moves a connecting QP to a new link, if the peer has hung up before it had a QP for this one.
+    fn call_again(&mut self, slot: QpSlot) {
+        let Qp { phase: Phase::Connecting, route: Some(route), .. } = &mut self.qps[slot.index()]
+        else {
+            return;
+        };
+        let old = self.links.get(route.link).filter(|link| link.status == Status::HungUp);
+        let Some(Ok(id)) = old.map(|link| link.name).map(|name| self.links.join(name)) else {
+            return;
+        };
+        self.links.leave(std::mem::replace(&mut route.link, id));
+        self.links.get(id).into_iter().for_each(|link| route.outgoing.move_to(link));
+        route.has_rung_peer = false;
+        self.attach(slot);
+    }
+
+    /// A QP that is not connected yet may be about to use an idle link, whose peer has connected
+    /// and is not polling. Hanging up would make it wait for that peer to call again.
+    pub(super) fn drop_idle_links(&mut self) {
+        if self.links.has_idle() && self.qps.iter().all(|qp| qp.phase != Phase::New) {
+            self.links.drop_idle();
         }
     }
 
@@ -263,7 +276,7 @@ impl Shm {
         qp.consumer = Consumer::new(self.vacant.clone(), 0);
         self.poller.remove(qp, slot);
         if let Some(route) = &qp.route {
-            close_reason.publish(&route.outgoing);
+            close_reason.publish(&route.outgoing.ring);
         }
         self.ring_peer(slot);
         while let Some(queued) = self.qps[slot.index()].backlog.pop_front() {
@@ -280,20 +293,27 @@ impl Shm {
         self.events.retain(|event| !matches!(event, DeviceEvent::QpFailed(qp, _) if *qp == slot));
         self.busy.retain(|busy| *busy != slot);
         let old = std::mem::replace(&mut self.qps[slot.index()], Qp::vacant(&self.vacant));
-        let Qp { number, route: Some(mut route), .. } = old else {
-            return;
-        };
-        if let Some(link) = self.links.get(route.link) {
-            if let Some(own) = &link.own {
-                own.channels.leave_as_writer(number, &route.outgoing, route.has_met());
-            }
-            if let Some(peer) = &link.peer {
-                let unread =
-                    || peer.channels.attach(route.peer, number, &mut route.holder).ok().flatten();
-                if let Some(ring) = route.incoming.or_else(unread) {
-                    peer.channels.leave_as_reader(route.peer, &ring);
-                }
-            }
+        self.writers.forget(slot);
+        match old.route {
+            Some(route) => self.release_when_unwritten(old.number, route),
+            None => self.channels.give_back_number(old.number),
+        }
+        self.drop_idle_links();
+    }
+
+    /// Leaves the rings and the link of a QP that has been destroyed.
+    pub(super) fn release_route(&mut self, number: QpNumber, mut route: Route) {
+        let Some(device) = self.links.get(route.link).map(|link| link.name) else { return };
+        self.channels.leave(number, &route.outgoing, device, route.has_met());
+        if !route.has_met() {
+            // The peer may have met this QP, and then expects it to leave its ring.
+            self.poll_links();
+        }
+        if let Some(link) = self.links.get(route.link)
+            && let Some(peer) = &link.peer
+        {
+            let unread = || Incoming::attach(link, route.peer, number, &mut route.holder).ok()?;
+            route.incoming.or_else(unread).into_iter().for_each(|incoming| incoming.leave(peer));
         }
         self.links.leave(route.link);
     }

@@ -31,7 +31,7 @@ impl Shm {
                 let is_idle = qp.consumer.has_turn()
                     && qp.consumer.is_empty()
                     && self.poller.count() == 1
-                    && !self.doorbell.has_rung();
+                    && !self.channels.doorbells().news.has_rung();
                 let Some(bytes) = (if is_idle { None } else { self.begin_turn() }) else {
                     self.poller.found_message = false;
                     return None;

@@ -11,7 +11,7 @@ use super::Shm;
 use super::backlog::Job;
 use super::qp::{Phase, Qp};
 use crate::link::CloseReason;
-use crate::memory::{Remote, request, sges};
+use crate::memory::{Remote, Writer, request, sges};
 use crate::ring::{Reservation, Tag, lines_for};
 
 impl Shm {
@@ -174,7 +174,7 @@ impl Shm {
             Opcode::Read(at) | Opcode::Write(at)
                 if is_behind_requests
                     && job.len > self.chunk()
-                    && self.remote(slot).is_some_and(|remote| !remote.needs_help(at)) => {}
+                    && self.remote(slot).is_some_and(|(remote, _)| !remote.needs_help(at)) => {}
             // SAFETY: the SGEs are registered and lent.
             _ => unsafe { self.access(slot, job, sges) }?,
         }
@@ -189,9 +189,9 @@ impl Shm {
     unsafe fn access(&mut self, slot: QpSlot, job: &mut Job, sges: &[Sge]) -> Result<(), Fault> {
         if job.issued == 0
             && self.qps[slot.index()].producer.held().is_none()
-            && let Some(remote) = self.remote(slot)
+            && let Some((remote, writer)) = self.remote(slot)
             // SAFETY: the caller's promise.
-            && unsafe { remote.perform(job.opcode, sges, job.len) }?
+            && unsafe { remote.perform(writer, job.opcode, sges, job.len) }?
         {
             job.finish();
         }
@@ -232,7 +232,7 @@ impl Shm {
 
     /// The most bytes that one request moves.
     const fn chunk(&self) -> usize {
-        self.shape.max_body() - request::OVERHEAD
+        self.channels.shape.max_body() - request::OVERHEAD
     }
 
     /// The bytes that a job's request at `offset` moves, and the length of its record.
@@ -242,9 +242,12 @@ impl Shm {
     }
 
     #[inline]
-    fn remote(&mut self, slot: QpSlot) -> Option<&mut Remote> {
+    fn remote(&mut self, slot: QpSlot) -> Option<(&mut Remote, Writer<'_>)> {
         let qp = Some(&self.qps[slot.index()]).filter(|qp| qp.phase == Phase::Ready)?;
-        Some(&mut self.links.get(qp.route.as_ref()?.link)?.peer.as_mut()?.memory)
+        let route = qp.route.as_ref()?;
+        let peer = self.links.get(route.link)?.peer.as_mut()?;
+        let (ring, writers) = (&route.incoming.as_ref()?.ring, &peer.doorbells.writers);
+        Some((&mut peer.memory, Writer { ring, writers, doorbell_bit: route.doorbell_bit }))
     }
 
     #[inline]

@@ -1,11 +1,15 @@
 //! What only the device's insides can show.
 
-use rclink::device::{Inline, Path, Queues};
-use rclink::{Config, Fault, Mtu, SetupErrorKind};
+use std::ptr::NonNull;
+
+use rclink::device::{Inline, MemorySlot, Path, Queues};
+use rclink::{Access, Config, Fault, Mtu, SetupErrorKind};
 
 use super::qp::Phase;
 use super::*;
+use crate::front::Doorbells;
 use crate::ring::Tag;
+use crate::segment::{Rights, Segment, Shared};
 
 fn opened(qps: u16) -> Shm {
     let (mut device, mut config) = (Shm::new().unwrap(), Config::new());
@@ -32,11 +36,9 @@ fn tick(device: &mut Shm) -> Option<DeviceEvent> {
     device.tick(Instant::default())
 }
 
-/// The memory in the rings from `device` to the peer of `slot`.
-fn ring_bytes(device: &mut Shm, slot: QpSlot) -> usize {
-    let link = device.qps[slot.index()].route.as_ref().unwrap().link;
-    let own = device.links.get(link).unwrap().own.as_ref().unwrap();
-    rustix::fs::fstat(&own.channels.segment).unwrap().st_blocks as usize * 512
+/// The memory in the rings that `device` writes, and in its doorbell and its directory.
+fn shared_bytes(device: &Shm) -> usize {
+    rustix::fs::fstat(&device.heap.segment).unwrap().st_blocks as usize * 512
 }
 
 #[test]
@@ -53,7 +55,9 @@ fn an_idle_endpoint_takes_one_page_and_is_not_polled() {
 
     slots.iter().for_each(|slot| send(&mut a, *slot, 8));
     assert_eq!(std::iter::from_fn(|| b.poll_receive()).count(), slots.len());
-    assert_eq!(ring_bytes(&mut a, slots[0]), slots.len() * rustix::param::page_size());
+    let page = rustix::param::page_size();
+    let front = (size_of::<Doorbells>() + 8 * (slots.len() + 1)).next_multiple_of(page);
+    assert_eq!(shared_bytes(&a), front + slots.len() * page);
 }
 
 #[test]
@@ -76,7 +80,7 @@ fn a_send_completes_on_post_only_while_the_qp_is_ready_and_has_room() {
     let slot = connect(&mut a, &mut b, 0);
     send(&mut a, slot, 8);
     let try_send = |a: &mut Shm, len| a.try_send(slot, 7, len, |bytes| bytes.fill(1)).is_ok();
-    let too_long = a.shape.max_body();
+    let too_long = a.channels.shape.max_body();
     assert!(!try_send(&mut a, too_long) && !try_send(&mut a, usize::MAX));
     let sent = (0..10_000).take_while(|_| try_send(&mut a, 100)).count();
     assert!((1..10_000).contains(&sent));
@@ -89,8 +93,8 @@ fn a_send_completes_on_post_only_while_the_qp_is_ready_and_has_room() {
 #[test]
 fn a_ring_is_freed_when_both_ends_have_left_in_either_order() {
     let (mut a, mut b) = (opened(2), opened(2));
-    let kept = connect(&mut a, &mut b, 0);
-    let before = ring_bytes(&mut a, kept);
+    connect(&mut a, &mut b, 0);
+    let before = shared_bytes(&a);
     for writer_is_first in [true, false] {
         let slot = connect(&mut a, &mut b, 1);
         send(&mut a, slot, 8000);
@@ -98,7 +102,7 @@ fn a_ring_is_freed_when_both_ends_have_left_in_either_order() {
         first.destroy_qp(slot).unwrap();
         assert_eq!(last.poll_receive().is_some(), writer_is_first);
         last.destroy_qp(slot).unwrap();
-        assert_eq!(ring_bytes(&mut a, kept), before);
+        assert_eq!(shared_bytes(&a), before);
     }
 }
 
@@ -144,12 +148,123 @@ fn a_file_that_could_shrink_or_is_too_short_is_not_mapped() {
     let unsealed = rustix::fs::memfd_create("test", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
     assert!(Segment::adopt(unsealed).is_none());
     let short = Segment::create(c"test", 8).unwrap();
-    assert!(Shared::<Doorbell>::map(&short, Rights::Read).is_err());
+    assert!(Shared::<Doorbells>::map(&short, Rights::Read).is_err());
 }
 
 #[test]
 fn peers_cannot_write_the_table_of_keys() {
-    let segment = &opened(1).registry.segment;
+    let device = opened(1);
+    let segment = &device.links.host.as_ref().unwrap().table;
     assert!(segment.map(0, 8, Rights::Read).is_ok());
     assert!(segment.map(0, 8, Rights::ReadWrite).is_err());
+}
+
+fn path_to(device: &mut Shm, slot: QpSlot) -> Path {
+    Path::new(device.address(), device.create_qp(slot).unwrap(), Mtu::Bytes4096, 1)
+}
+
+#[track_caller]
+fn assert_talk(a: &mut Shm, b: &mut Shm, slot: QpSlot) {
+    for _ in 0..2 {
+        [&mut *a, &mut *b].into_iter().for_each(Shm::poll_links);
+    }
+    [&mut *a, &mut *b].into_iter().for_each(|end| send(end, slot, 8));
+    for end in [a, b] {
+        assert!(end.poll_receive().is_some());
+        assert_eq!(end.phase(slot), Phase::Ready);
+    }
+}
+
+#[test]
+fn calls_that_cross_leave_one_socket_on_which_a_sleeper_is_woken() {
+    let (mut a, mut b, slot) = (opened(1), opened(1), QpSlot::new(0));
+    let (to_a, to_b) = (path_to(&mut a, slot), path_to(&mut b, slot));
+    // Connecting would first look for the other's call.
+    a.links.join(b.links.name()).unwrap();
+    b.links.join(a.links.name()).unwrap();
+    a.connect_qp(slot, &to_b).unwrap();
+    b.connect_qp(slot, &to_a).unwrap();
+    assert_talk(&mut a, &mut b, slot);
+    let mut ends = [a, b];
+    for _ in 0..2 {
+        let [sleeper, sender] = &mut ends;
+        assert!((0..3).any(|_| sleeper.arm(rclink::device::Wakeups::all()).is_ok()));
+        send(sender, slot, 8);
+        assert!(sleeper.links.poll() && sleeper.poll_receive().is_some());
+        ends.reverse();
+    }
+}
+
+#[test]
+fn a_qp_that_is_connecting_outlives_the_link_that_its_peer_hangs_up() {
+    for polls_between in [false, true] {
+        let (mut a, mut b, new) = (opened(2), opened(2), QpSlot::new(1));
+        let old = connect(&mut a, &mut b, 0);
+        let (to_a, to_b) = (path_to(&mut a, new), path_to(&mut b, new));
+        b.connect_qp(new, &to_a).unwrap();
+        send(&mut b, new, 5);
+        a.destroy_qp(old).unwrap();
+        a.links.drop_idle();
+        if polls_between {
+            b.poll_links();
+        }
+        a.connect_qp(new, &to_b).unwrap();
+        b.poll_links();
+        a.poll_links();
+        assert_eq!(a.poll_receive().map(|arrival| arrival.bytes.len()), Some(5));
+        assert_talk(&mut a, &mut b, new);
+    }
+}
+
+#[test]
+fn the_ring_of_a_reader_that_never_left_it_is_freed_when_that_device_goes() {
+    let (mut a, mut b) = (opened(1), opened(1));
+    let slot = connect(&mut a, &mut b, 0);
+    let one_page = shared_bytes(&a);
+    send(&mut a, slot, 8000);
+    a.destroy_qp(slot).unwrap();
+    a.channels.reap();
+    assert!(shared_bytes(&a) > one_page && !a.links.knows(b.links.name()));
+    b.links.close();
+    a.channels.reap();
+    assert!(shared_bytes(&a) < one_page);
+}
+
+#[test]
+fn qps_that_wait_for_stopped_peers_cost_polls_nothing_and_go_on_when_those_do() {
+    const QPS: u16 = 50;
+    let (mut a, mut b) = (opened(QPS), opened(QPS));
+    let slots: Vec<_> = (0..QPS).map(|index| connect(&mut a, &mut b, index)).collect();
+    let post = |a: &mut Shm, slot| {
+        let work = Inline::new(Default::default(), Default::default(), None, 8000);
+        a.post_inline(slot, work, |_| {}).is_ok()
+    };
+    slots.iter().for_each(|slot| while post(&mut a, *slot) {});
+    assert_eq!((a.busy.len(), tick(&mut a), a.busy.len()), (slots.len(), None, 0));
+
+    while b.poll_receive().is_some() {}
+    assert_eq!(tick(&mut a), None);
+    assert!(a.has_new_room && a.qps.iter().all(|qp| qp.wanted.is_none()));
+}
+
+#[test]
+fn a_write_that_has_begun_holds_its_registration_even_after_its_qp_is_destroyed() {
+    let (mut a, mut b) = (opened(2), opened(2));
+    let [slot, _] = [0, 1].map(|index| connect(&mut a, &mut b, index));
+    let mut memory = a.allocate(16).unwrap();
+    let [(written, key), (other, _)] = [0, 1].map(|index| {
+        let (slot, bytes) = (MemorySlot::new(index), NonNull::from(&mut memory[..]));
+        // SAFETY: the memory is not looked at while it is registered.
+        (slot, unsafe { a.register(slot, bytes, Access::WRITE) }.unwrap().remote)
+    });
+    let ring = a.qps[slot.index()].route.as_ref().unwrap().outgoing.ring.clone();
+    let doorbells = Shared::<Doorbells>::map(&a.heap.segment, Rights::ReadWrite).unwrap();
+    ring.intent().during(key, (&doorbells.writers, slot.index()), || {
+        assert_eq!(a.deregister(other), Ok(()));
+        for _ in 0..2 {
+            assert_eq!(a.deregister(written).unwrap_err().kind(), SetupErrorKind::TryAgain);
+            a.destroy_qp(slot).unwrap();
+        }
+    });
+    assert_eq!(a.deregister(written), Ok(()));
 }

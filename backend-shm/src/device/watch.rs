@@ -13,11 +13,22 @@ use crate::link::CloseReason;
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
 /// The QPs that each such check looks at, in case a peer has scribbled on the doorbell.
 const SCAN_BUDGET: usize = 64;
+/// Polls attend to this many waiting QPs. When there are more, they ask for the doorbell instead.
+const MAX_ATTENDED: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sleep {
+    Awake,
+    /// The program may sleep until the next tick.
+    Armed,
+    /// It still may, but the descriptor has been made readable.
+    Roused,
+}
 
 impl Shm {
     #[inline]
     pub(super) fn answer_doorbell(&mut self) {
-        if self.doorbell.has_rung() {
+        if self.channels.doorbells().news.has_rung() {
             self.answer_doorbell_bits();
         }
     }
@@ -25,7 +36,7 @@ impl Shm {
     #[inline(never)]
     fn answer_doorbell_bits(&mut self) {
         let mut rung = std::mem::take(&mut self.rung);
-        self.doorbell.answer(|doorbell_bit| {
+        self.channels.doorbells().news.answer(|doorbell_bit| {
             if doorbell_bit < self.qps.len() {
                 rung.push(QpSlot::new(doorbell_bit as u16));
             }
@@ -37,13 +48,24 @@ impl Shm {
             self.look_at(slot);
             if self.phase(slot) == Phase::Ready {
                 self.poller.promote(&mut self.qps, slot);
+                self.unpark(slot);
             }
         }
         self.rung = rung;
     }
 
+    /// Reads the sockets. A program that has armed the device may still go to sleep, and must find
+    /// the descriptor readable if it was.
+    pub(super) fn read_links(&mut self) {
+        if self.links.poll() && self.sleep != Sleep::Awake {
+            self.sleep = Sleep::Roused;
+            self.links.sound_alarm();
+        }
+    }
+
     pub(super) fn poll_links(&mut self) {
-        if self.links.poll() {
+        self.read_links();
+        while std::mem::take(&mut self.links.has_news) {
             self.expects_hello = false;
             self.slots().for_each(|slot| self.look_at(slot));
         }
@@ -57,11 +79,30 @@ impl Shm {
         self.wake_self();
     }
 
+    /// Has polls pass over the QPs that wait for their peers, until those ring. So a peer that has
+    /// stopped costs nothing.
+    fn park(&mut self) {
+        self.busy.iter().for_each(|slot| self.qps[slot.index()].producer.wait());
+        self.attend(self.receives());
+        self.busy.retain(|slot| {
+            let qp = &mut self.qps[slot.index()];
+            qp.is_busy = qp.phase != Phase::Ready;
+            qp.is_busy
+        });
+    }
+
+    fn unpark(&mut self, slot: QpSlot) {
+        let qp = &self.qps[slot.index()];
+        if !qp.is_busy && (qp.wanted.is_some() || !qp.backlog.is_empty()) {
+            self.keep_busy(slot);
+        }
+    }
+
     /// Ends the sleep that has been prepared, because there is more to see to.
     #[inline]
     pub(super) fn wake_self(&mut self) {
-        if self.is_armed {
-            self.is_armed = false;
+        if self.sleep == Sleep::Armed {
+            self.sleep = Sleep::Roused;
             self.links.sound_alarm();
         }
     }
@@ -110,11 +151,15 @@ impl Shm {
 
     pub(super) fn keep_time(&mut self, now: Instant) {
         self.now = now;
-        self.is_armed = false;
+        self.sleep = Sleep::Awake;
         if now >= self.next_check {
             self.next_check = now + CHECK_PERIOD;
+            self.links.resend_files();
             self.poll_links();
             self.scan();
+            self.release_stragglers();
+            self.drop_idle_links();
+            self.channels.reap();
             self.expects_hello =
                 self.expects_hello && self.qps.iter().any(|qp| qp.phase == Phase::Connecting);
         } else if self.expects_hello {
@@ -129,7 +174,7 @@ impl Shm {
         self.ticks_unpolled = self.ticks_unpolled.saturating_add(1);
         if !self.busy.is_empty() {
             self.time_out(now);
-            self.attend(self.receives());
+            if self.busy.len() > MAX_ATTENDED { self.park() } else { self.attend(self.receives()) }
         }
     }
 
@@ -138,6 +183,7 @@ impl Shm {
             self.scanned = (self.scanned + 1) % self.qps.len();
             let slot = QpSlot::new(self.scanned as u16);
             self.look_at(slot);
+            self.unpark(slot);
             if !self.qps[slot.index()].consumer.is_empty() {
                 self.poller.promote(&mut self.qps, slot);
             }
@@ -154,7 +200,12 @@ impl Shm {
                 && now >= *qp.deadline.get_or_insert(now + connect_timeout)
             {
                 self.meet_peer(slot);
-                if self.phase(slot) == Phase::Connecting {
+                let qp = &mut self.qps[slot.index()];
+                let link = qp.route.as_ref().and_then(|route| self.links.get(route.link));
+                if link.is_some_and(|link| link.heard.is_some() && link.awaits_files()) {
+                    // Both have called, and it is the system that holds them up.
+                    qp.deadline = None;
+                } else if qp.phase == Phase::Connecting {
                     self.end(slot, Fault::Unreachable);
                 }
             }
@@ -168,13 +219,13 @@ impl Shm {
             .connect_timeout
             .and_then(|_| waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min());
         // Nothing wakes a sleeper when descriptors come free.
-        Instant::earliest(giving_up, self.links.is_behind.then_some(self.next_check))
+        Instant::earliest(giving_up, self.links.must_retry().then_some(self.next_check))
     }
 
     /// Returns whether the program may sleep.
     pub(super) fn prepare_to_sleep(&mut self, wakeups: Wakeups) -> bool {
         let receives = wakeups.intersects(!Wakeups::SEND_COMPLETION);
-        self.is_armed = false;
+        self.sleep = Sleep::Awake;
         self.poll_links();
         self.answer_doorbell();
         if receives && self.poller.has_records(&self.qps) {
@@ -182,11 +233,12 @@ impl Shm {
         }
         self.busy.iter().for_each(|slot| self.qps[slot.index()].producer.wait());
         self.attend(receives);
-        self.is_armed = !std::mem::take(&mut self.has_new_room)
+        let may_sleep = !std::mem::take(&mut self.has_new_room)
             && self.events.is_empty()
             && (self.completions.is_empty() || !wakeups.contains(Wakeups::SEND_COMPLETION))
             && (!receives || self.poller.demote_all(&mut self.qps))
-            && self.doorbell.fall_asleep();
-        self.is_armed
+            && self.channels.doorbells().news.fall_asleep();
+        self.sleep = if may_sleep { Sleep::Armed } else { Sleep::Awake };
+        may_sleep
     }
 }

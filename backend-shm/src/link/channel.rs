@@ -1,27 +1,41 @@
-//! The rings from one device to another, and when each can be freed.
+//! The rings of a device's QPs: where they lie, who may read them, and when each can be freed.
 //!
-//! They share one sparse file, in which a QP's number gives the place of its ring. So a QP takes
-//! no descriptor and no message, and its ring is there before its peer is. The place of number 0
-//! holds the peer's [`Intent`](crate::memory::Intent).
+//! They lie in the writer's shared file, whose directory gives the place for a QP's number. So a QP
+//! takes no descriptor and no message, and its ring is there before its peer is. A ring outlives
+//! its QP until the reader has left it too, and keeps its number for that long.
 
+use std::collections::VecDeque;
+use std::mem::offset_of;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use rclink::Fault;
 use rclink::device::QpNumber;
 use rustix::io::{self, Errno};
 
+use super::hello::{Peer, Serial};
+use super::{Link, Name};
+use crate::front::{Doorbells, Front};
+use crate::memory::Heap;
 use crate::ring::{Holder, Ring, Shape};
-use crate::segment::{Rights, Segment};
+use crate::segment::{Rights, Shared};
 
-/// A ring's state has these flags, then why its writer stopped, and its reader's QP number.
+/// A ring's state has these flags, then why its writer stopped, 24 bits of the serial of the
+/// writer's link, and its reader's QP number.
 const OPEN: u64 = 1 << 0;
 const ATTACHED: u64 = 1 << 1;
 const WRITER_LEFT: u64 = 1 << 2;
 const READER_LEFT: u64 = 1 << 3;
-const FLAGS: u64 = 0xf;
 const CLOSE_REASON_SHIFT: u32 = 8;
 const CLOSE_REASON: u64 = 0xff << CLOSE_REASON_SHIFT;
-const READER_SHIFT: u32 = 32;
+const SERIAL_SHIFT: u32 = 16;
+const SERIAL: u64 = 0xff_ffff << SERIAL_SHIFT;
+const READER_SHIFT: u32 = 40;
+
+/// A QP's number is an index in the directory, under a count of that index's uses.
+const INDICES: u32 = 1 << 16;
+/// The rings that one call of [`Channels::reap`] looks at.
+const REAP_BUDGET: usize = 4;
 
 /// Why the writer of a ring has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,12 +64,19 @@ impl CloseReason {
         ring.state().fetch_or((self as u64) << CLOSE_REASON_SHIFT, Release);
     }
 
+    #[inline]
+    pub fn is_published(ring: &Ring) -> bool {
+        ring.state().load(Acquire) & CLOSE_REASON != 0
+    }
+
     /// What the writer has said in a ring that `reader` has attached.
     #[inline]
     pub fn read(ring: &Ring, reader: QpNumber) -> Option<Self> {
         let state = ring.state().load(Acquire);
-        let (code, rest) =
-            ((state & CLOSE_REASON) >> CLOSE_REASON_SHIFT, state & !CLOSE_REASON & !WRITER_LEFT);
+        let (code, rest) = (
+            (state & CLOSE_REASON) >> CLOSE_REASON_SHIFT,
+            state & !(CLOSE_REASON | WRITER_LEFT | SERIAL),
+        );
         Some(match code {
             _ if rest != opened_for(reader) | ATTACHED => Self::BadProtocol,
             0 => return None,
@@ -72,82 +93,165 @@ const fn opened_for(reader: QpNumber) -> u64 {
     (reader.get() as u64) << READER_SHIFT | OPEN
 }
 
+const fn on_link(serial: Serial) -> u64 {
+    serial.0 << SERIAL_SHIFT & SERIAL
+}
+
+/// The writing end of a ring.
+#[derive(Debug)]
+pub struct Outgoing {
+    pub ring: Ring,
+    offset: u64,
+}
+
+impl Outgoing {
+    /// Offers the ring on a new link, unless its reader has come already.
+    pub fn move_to(&self, link: &Link) {
+        let serial = on_link(link.sent.map(|sent| sent.serial).unwrap_or_default());
+        let moved = |state| (state & ATTACHED == 0).then_some(state & !SERIAL | serial);
+        let _ = self.ring.state().fetch_update(AcqRel, Acquire, moved);
+    }
+}
+
+/// A ring that its writer has left, and its reader may not have.
+#[derive(Debug)]
+struct Lingering {
+    writer: QpNumber,
+    offset: u64,
+    device: Name,
+    /// The reader has scribbled on the state, so only the end of its device frees the ring.
+    is_garbled: bool,
+}
+
+/// The rings that this device writes.
 #[derive(Debug)]
 pub struct Channels {
-    pub segment: Segment,
-    shape: Shape,
+    heap: Arc<Heap>,
+    front: Shared<Front>,
+    pub shape: Shape,
+    /// The next number of each index that has been used, and is free.
+    numbers: Vec<QpNumber>,
+    /// The highest index that has been used.
+    indices: u32,
+    lingering: VecDeque<Lingering>,
 }
 
 impl Channels {
-    pub fn create(shape: Shape) -> io::Result<Self> {
-        let segment = Segment::create(c"rclink-rings", (stride(shape) as u64) << 24)?;
-        segment.seal(Rights::ReadWrite)?;
-        Ok(Self { segment, shape })
+    pub fn new(heap: Arc<Heap>) -> io::Result<Self> {
+        let front = Shared::map(&heap.segment, Rights::ReadWrite)?;
+        let (numbers, lingering) = Default::default();
+        Ok(Self { heap, front, shape: Shape::holding(0), numbers, indices: 0, lingering })
     }
 
-    pub const fn adopt(segment: Segment, shape: Shape) -> Self {
-        Self { segment, shape }
+    #[inline]
+    pub fn doorbells(&self) -> &Doorbells {
+        &self.front.doorbells
     }
 
-    /// Makes the ring from `writer`, which is here, to `reader`.
-    pub fn open(&self, writer: QpNumber, reader: QpNumber) -> io::Result<Ring> {
-        let ring = self.map(writer, &mut Holder::default())?;
-        // The numbers may have gone all the way round.
-        match ring.state().load(Acquire) {
-            0 => {}
-            old if old & (ATTACHED | READER_LEFT) == ATTACHED => return Err(Errno::ADDRINUSE),
-            _ => self.release(writer),
+    /// A number that no QP and no ring has. It is never 0.
+    pub fn take_number(&mut self) -> Option<QpNumber> {
+        self.reap();
+        if self.numbers.is_empty() && self.indices + 1 < INDICES {
+            self.indices += 1;
+            // A poll may end a QP, and must not allocate.
+            self.numbers.reserve(self.indices as usize);
+            self.lingering.reserve(self.indices as usize - self.lingering.len());
+            return Some(QpNumber::new(self.indices));
         }
+        self.numbers.pop()
+    }
+
+    pub fn give_back_number(&mut self, number: QpNumber) {
+        self.numbers.push(QpNumber::new(number.get() + INDICES));
+    }
+
+    /// Makes the ring from `writer`, which is here, to `reader` on `link`.
+    pub fn open(&self, writer: QpNumber, reader: QpNumber, link: &Link) -> io::Result<Outgoing> {
+        let (offset, mapping) = self.heap.take(stride(self.shape))?;
+        let ring = Ring::new(mapping, self.shape, &mut Holder::default());
         ring.state().store(opened_for(reader), Release);
-        Ok(ring)
-    }
-
-    /// Takes the reading end of the peer's ring from `writer` to `reader`, if there is one yet.
-    pub fn attach(
-        &self,
-        writer: QpNumber,
-        reader: QpNumber,
-        holder: &mut Holder,
-    ) -> io::Result<Option<Ring>> {
-        if self.segment.is_blank(self.offset(writer)) {
-            return Ok(None);
-        }
-        let ring = self.map(writer, holder)?;
-        let claim = |state| {
-            (state & !CLOSE_REASON & !WRITER_LEFT == opened_for(reader)).then_some(state | ATTACHED)
-        };
-        Ok(ring.state().fetch_update(AcqRel, Acquire, claim).is_ok().then_some(ring))
+        let outgoing = Outgoing { ring, offset };
+        outgoing.move_to(link);
+        let (index, uses) = split(writer);
+        self.front.directory[index].store(offset | uses, Release);
+        Ok(outgoing)
     }
 
     /// Gives up the writing end. If `is_expected`, a reader that has not come yet still will.
-    pub fn leave_as_writer(&self, writer: QpNumber, ring: &Ring, is_expected: bool) {
+    pub fn leave(&mut self, writer: QpNumber, end: &Outgoing, device: Name, is_expected: bool) {
         let is_unwanted =
             |state| state & READER_LEFT != 0 || (state & ATTACHED == 0 && !is_expected);
-        let leave =
-            |state| Some(if is_unwanted(state) { state & !FLAGS } else { state | WRITER_LEFT });
-        if ring.state().fetch_update(AcqRel, Acquire, leave).is_ok_and(is_unwanted) {
-            self.release(writer);
+        let leave = |state| Some(if is_unwanted(state) { 0 } else { state | WRITER_LEFT });
+        let state = end.ring.state().fetch_update(AcqRel, Acquire, leave).unwrap_or_default();
+        let is_garbled = state & 0xff & !(ATTACHED | READER_LEFT) != OPEN;
+        let ring = Lingering { writer, offset: end.offset, device, is_garbled };
+        self.free_or_keep(ring);
+    }
+
+    /// Frees a few of the rings whose readers have left them, or have gone.
+    pub fn reap(&mut self) {
+        for _ in 0..REAP_BUDGET.min(self.lingering.len()) {
+            let Some(ring) = self.lingering.pop_front() else { break };
+            self.free_or_keep(ring);
         }
     }
 
-    pub fn leave_as_reader(&self, writer: QpNumber, ring: &Ring) {
-        if ring.state().fetch_or(READER_LEFT, AcqRel) & WRITER_LEFT != 0 {
-            self.release(writer);
+    fn free_or_keep(&mut self, ring: Lingering) {
+        let is_left = !ring.is_garbled && self.heap.segment.word(ring.offset) == 0;
+        if !is_left && !ring.device.is_vacant() {
+            return self.lingering.push_back(ring);
+        }
+        self.front.directory[split(ring.writer).0].store(0, Release);
+        self.heap.give_back(ring.offset, stride(self.shape));
+        self.give_back_number(ring.writer);
+    }
+}
+
+/// The reading end of a peer's ring.
+#[derive(Debug)]
+pub struct Incoming {
+    pub ring: Ring,
+    offset: u64,
+}
+
+impl Incoming {
+    /// Takes the ring from `writer` to `reader`, if the peer has opened one on this link.
+    pub fn attach(
+        link: &Link,
+        writer: QpNumber,
+        reader: QpNumber,
+        holder: &mut Holder,
+    ) -> io::Result<Option<Self>> {
+        let (Some(peer), Some(serial)) = (&link.peer, link.heard) else { return Ok(None) };
+        let (file, (index, uses)) = (peer.memory.file(), split(writer));
+        let entry = file.word((offset_of!(Front, directory) + index * size_of::<u64>()) as u64);
+        let (offset, offered) = (entry & !0xff, opened_for(reader) | on_link(serial));
+        let is_offered = |state| state & !(CLOSE_REASON | WRITER_LEFT) == offered;
+        if offset == 0 || entry & 0xff != uses || !is_offered(file.word(offset)) {
+            return Ok(None);
+        } else if !offset.is_multiple_of(rustix::param::page_size() as u64) {
+            return Err(Errno::RANGE);
+        }
+        let mapping = file.map(offset, stride(peer.shape), Rights::ReadWrite)?;
+        let ring = Ring::new(mapping, peer.shape, holder);
+        let claim = |state| is_offered(state).then_some(state | ATTACHED);
+        let is_claimed = ring.state().fetch_update(AcqRel, Acquire, claim).is_ok();
+        Ok(is_claimed.then_some(Self { ring, offset }))
+    }
+
+    /// The last to leave frees the pages. The writer uses the place again once the state is zero.
+    pub fn leave(self, peer: &Peer) {
+        if self.ring.state().fetch_or(READER_LEFT, AcqRel) & WRITER_LEFT != 0
+            && peer.memory.file().release(self.offset, stride(peer.shape)).is_err()
+        {
+            self.ring.state().store(0, Release);
         }
     }
+}
 
-    fn map(&self, writer: QpNumber, holder: &mut Holder) -> io::Result<Ring> {
-        let mapping = self.segment.map(self.offset(writer), stride(self.shape), Rights::ReadWrite);
-        Ok(Ring::new(mapping?, self.shape, holder))
-    }
-
-    fn release(&self, writer: QpNumber) {
-        self.segment.release(self.offset(writer), stride(self.shape));
-    }
-
-    fn offset(&self, writer: QpNumber) -> u64 {
-        u64::from(writer.get()) * stride(self.shape) as u64
-    }
+/// A number's index in the directory, and the count of that index's uses.
+const fn split(number: QpNumber) -> (usize, u64) {
+    ((number.get() % INDICES) as usize, (number.get() / INDICES) as u64)
 }
 
 fn stride(shape: Shape) -> usize {

@@ -1,85 +1,73 @@
 //! The other devices that this one knows.
 //!
-//! Each of two devices calls the other once, and sends a hello with its files. Neither waits for
-//! the other. After that the sockets only wake a sleeper, and tell when the other end has gone.
+//! The first of two devices to need the other calls it, and sends a hello with its files. The other
+//! answers on the same socket when it has a QP for the caller. Neither waits. If their calls cross,
+//! both keep that of the lower name. After that the socket only wakes a sleeper, and a device that
+//! has no QP left on it hangs up.
 
 mod channel;
 mod hello;
+#[allow(unsafe_code)]
+mod owner;
 mod socket;
 mod spares;
+mod state;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-pub use channel::{Channels, CloseReason};
-pub use hello::{Host, Peer, VERSION};
-use rclink::device::DeviceKey;
+pub use channel::{Channels, CloseReason, Incoming, Outgoing};
+pub use hello::{Host, VERSION};
 use rclink::{SetupError, SetupErrorKind};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::{self, Errno};
 pub use socket::Name;
+pub use state::{Link, Status};
 
+use self::hello::{Greeting, Message, Serial};
+use self::owner::Owner;
 use self::spares::Spares;
 use crate::error::failed;
-use crate::memory::{Intent, process_of_same_user};
-use crate::segment::{Rights, Shared};
 
-/// What epoll reports, besides the index of a link.
+/// What epoll reports, besides the index of a link, which has `EXIT` added for its pidfd.
 const CALLER: u64 = u64::MAX;
 const ALARM: u64 = u64::MAX - 1;
-/// So that a call that cannot be taken yet does not keep a sleeper awake.
+const EXIT: u64 = 1 << 32;
+/// So that a call or a hello that cannot be taken yet does not keep a sleeper awake.
 const EDGES: EventFlags = EventFlags::IN.union(EventFlags::ET);
+/// The most links with no QP that are kept for the sake of QPs that have yet to connect.
+const MAX_IDLE: usize = 16;
+/// With this many hellos unanswered, further calls keep their files out of flight if they can.
+const MAX_UNANSWERED: usize = 2;
+const CALLING: &str = "calling the peer's device";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkId(usize);
-
-/// All that this device shares with one other. It lasts until that is gone and no QP uses it.
-#[derive(Debug)]
-pub struct Link {
-    name: Name,
-    /// From when this device has called.
-    pub own: Option<Own>,
-    /// From when the other's hello has been read.
-    pub peer: Option<Peer>,
-    outgoing: Option<OwnedFd>,
-    incoming: Option<OwnedFd>,
-    pub is_dead: bool,
-    users: usize,
-}
-
-/// This device's half of a link.
-#[derive(Debug)]
-pub struct Own {
-    pub channels: Channels,
-    intent: Shared<Intent>,
-}
-
-impl Link {
-    /// Has the peer look at one of its QPs.
-    pub fn ring(&self, doorbell_bit: usize) {
-        if let (Some(peer), Some(socket)) = (&self.peer, &self.outgoing)
-            && peer.doorbell.ring(doorbell_bit)
-        {
-            socket::send_wakeup(socket);
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct Links {
     /// Boxed, because peers look for it at its address.
     name: Box<Name>,
     pub kernel_copies: bool,
+    /// From when the device is opened.
+    pub host: Option<Host>,
     epoll: OwnedFd,
     alarm: OwnedFd,
     listener: Option<OwnedFd>,
-    /// A call or a hello may be waiting, for want of a descriptor.
-    pub is_behind: bool,
+    /// A call or a hello may be waiting, for want of a descriptor or of address space.
+    is_behind: bool,
+    /// Some link may have to send its files again.
+    owes_files: bool,
+    /// A peer has sent its hello or gone, and the QPs have not been looked at since.
+    pub has_news: bool,
     spares: Spares,
     /// Calls whose hello has not been read yet.
     callers: Vec<OwnedFd>,
     links: Vec<Option<Link>>,
+    /// The open links whose last QP has gone, the oldest first.
+    idle: heapless::Vec<LinkId, MAX_IDLE>,
+    serial: Serial,
 }
 
 impl Links {
@@ -89,9 +77,22 @@ impl Links {
         let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         epoll::add(&epoll, &listener, EventData::new_u64(CALLER), EDGES)?;
         epoll::add(&epoll, &alarm, EventData::new_u64(ALARM), EDGES)?;
-        let (listener, callers, links) = (Some(listener), Vec::with_capacity(8), Vec::new());
-        let (kernel_copies, is_behind, spares) = (true, false, Spares::default());
-        Ok(Self { name, kernel_copies, epoll, alarm, listener, is_behind, spares, callers, links })
+        Ok(Self {
+            name,
+            kernel_copies: true,
+            host: None,
+            epoll,
+            alarm,
+            listener: Some(listener),
+            is_behind: false,
+            owes_files: false,
+            has_news: false,
+            spares: Spares::default(),
+            callers: Vec::with_capacity(8),
+            links: Vec::new(),
+            idle: heapless::Vec::new(),
+            serial: Serial::default(),
+        })
     }
 
     pub fn name(&self) -> Name {
@@ -108,6 +109,11 @@ impl Links {
         let _ = io::write(&self.alarm, &1_u64.to_ne_bytes());
     }
 
+    /// Whether something must be tried again, which no event will announce.
+    pub const fn must_retry(&self) -> bool {
+        self.is_behind || self.owes_files
+    }
+
     #[inline]
     pub fn get(&mut self, id: LinkId) -> Option<&mut Link> {
         self.links.get_mut(id.0)?.as_mut()
@@ -117,81 +123,143 @@ impl Links {
         self.find(name).is_some()
     }
 
-    /// Counts a new user of the link to `name`, and calls that device if this is the first.
-    pub fn join(&mut self, name: Name, host: &Host<'_>) -> Result<LinkId, SetupError> {
-        let found = self.find(name);
-        let id = found.unwrap_or_else(|| self.vacancy());
-        if self.get(id).is_none_or(|link| link.own.is_none()) {
-            self.call(id, name, host).inspect_err(|_| self.restock())?;
+    /// Counts a new user of the link to `name`, and greets that device if this is the first.
+    pub fn join(&mut self, name: Name) -> Result<LinkId, SetupError> {
+        let found = self.find(name).map_or_else(|| self.call(name), Ok);
+        let joined = found.and_then(|id| self.greet(id).map(|()| id).map_err(failed(CALLING)));
+        if let Ok(id) = joined {
+            self.idle.retain(|idle| *idle != id);
         }
-        self.entry(id, name).users += 1;
-        Ok(id)
+        self.restock();
+        joined
     }
 
     pub fn leave(&mut self, id: LinkId) {
-        if let Some(link) = self.get(id) {
-            link.users -= 1;
-            self.links[id.0].take_if(|link| link.is_dead && link.users == 0);
+        let Some(link) = self.get(id) else { return };
+        link.users -= 1;
+        if link.users > 0 {
+            return;
+        } else if link.status != Status::Open {
+            self.links[id.0] = None;
+            return;
+        }
+        if self.idle.is_full() {
+            self.end(self.idle[0], Status::HungUp);
+        }
+        let _ = self.idle.push(id);
+    }
+
+    pub fn has_idle(&self) -> bool {
+        !self.idle.is_empty()
+    }
+
+    /// Hangs up on the devices that this one no longer has a QP for.
+    pub fn drop_idle(&mut self) {
+        while let Some(id) = self.idle.pop() {
+            self.end(id, Status::HungUp);
         }
     }
 
-    /// Whether some peer is in the middle of a write with `key`, which has been revoked.
-    pub fn is_writing(&self, key: DeviceKey) -> bool {
-        self.links.iter().flatten().any(|link| {
-            link.own.as_ref().is_some_and(|own| own.intent.is_on(key))
-                && link.outgoing.as_ref().is_some_and(|socket| !socket::has_hung_up(socket))
-        })
-    }
-
-    /// Clears the descriptor. Returns whether a peer has sent its hello or gone.
+    /// Clears the descriptor, and acts on what made it readable. Returns whether anything had.
     pub fn poll(&mut self) -> bool {
-        let mut has_news = self.is_behind && self.take_calls();
+        let mut was_readable = false;
+        if std::mem::take(&mut self.is_behind) {
+            self.take_calls();
+            (0..self.links.len()).for_each(|index| self.check(LinkId(index)));
+        }
         let mut space = [MaybeUninit::uninit(); 64];
         let room = space.len();
         for _ in 0..=self.links.len() / room * 2 + 1 {
             let waited = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default()));
             let Ok((events, _)) = waited else { break };
+            was_readable |= !events.is_empty();
             for event in &*events {
-                has_news |= match { event.data }.u64() {
-                    ALARM => false,
+                match { event.data }.u64() {
+                    ALARM => {}
                     CALLER => self.take_calls(),
-                    index => self.check(LinkId(index as usize)),
-                };
+                    index @ ..EXIT => self.check(LinkId(index as usize)),
+                    index => self.check_exit(LinkId((index - EXIT) as usize)),
+                }
             }
             if events.len() < room {
                 break;
             }
         }
-        has_news
+        was_readable
+    }
+
+    /// Sends the files that did not go with their hellos, to the devices that have answered.
+    pub fn resend_files(&mut self) {
+        let (true, Some(host)) = (std::mem::take(&mut self.owes_files), &self.host) else { return };
+        for link in self.links.iter_mut().flatten().filter(|link| link.owes_files()) {
+            let Some(sent) = &mut link.sent else { continue };
+            sent.has_files = link.heard.is_some()
+                && host.greet(&link.socket, &self.name, sent.serial, true).is_ok();
+            self.has_news |= sent.has_files;
+            self.owes_files |= !sent.has_files;
+        }
     }
 
     /// Hangs up on every peer.
     pub fn close(&mut self) {
-        self.listener = None;
-        self.callers = Vec::new();
-        self.links = Vec::new();
+        let links = std::mem::take(&mut self.links);
+        links.into_iter().flatten().for_each(|link| self.hang_up(&link.socket));
+        std::mem::take(&mut self.callers).iter().for_each(|socket| self.hang_up(socket));
+        if let Some(listener) = self.listener.take() {
+            self.hang_up(&listener);
+            // A forked child's copy of the listener would keep these calls waiting.
+            while socket::accept(&listener).is_ok() {}
+        }
+        self.idle.clear();
         self.restock();
     }
 
-    fn call(&mut self, id: LinkId, name: Name, host: &Host<'_>) -> Result<(), SetupError> {
-        const STEP: &str = "calling the peer's device";
-        let is_unheard = self.get(id).is_none_or(|link| link.peer.is_none());
-        let hellos = self.awaited_hellos() + usize::from(is_unheard);
-        self.spares.stock(&self.alarm, hellos).map_err(failed(STEP))?;
-        let socket = name.call().map_err(failed(STEP))?;
-        if process_of_same_user(&socket).is_none() {
-            let remedy = "it belongs to another user; run both as one";
-            return Err(SetupError::new(SetupErrorKind::Unreachable, STEP, remedy));
+    fn call(&mut self, name: Name) -> Result<LinkId, SetupError> {
+        let hellos = self.awaited_hellos() + 1;
+        self.spares.stock(&self.alarm, hellos).map_err(failed(CALLING))?;
+        let socket = name.call().map_err(failed(CALLING))?;
+        let remedy = "it belongs to another user; run both as one";
+        let foreign = SetupError::new(SetupErrorKind::Unreachable, CALLING, remedy);
+        let owner = Owner::of(&socket).ok_or(foreign)?;
+        let id = self.vacancy();
+        let added = epoll::add(&self.epoll, &socket, EventData::new_u64(id.0 as u64), EDGES);
+        added.map_err(failed(CALLING))?;
+        self.links[id.0] = Some(Link::new(name, owner, socket));
+        Ok(id)
+    }
+
+    /// Adds a user to a link. For the first, it watches the other process and sends the hello.
+    fn greet(&mut self, id: LinkId) -> io::Result<()> {
+        let is_crowded = self.awaited_hellos() >= MAX_UNANSWERED;
+        let (Some(link), Some(host)) = (&mut self.links[id.0], &self.host) else {
+            return Err(Errno::PIPE);
+        };
+        if link.sent.is_none() {
+            self.serial.0 += 1;
+            let greeted = link.owner.watch(&link.socket).and_then(|pidfd| {
+                let data = EventData::new_u64(id.0 as u64 + EXIT);
+                pidfd.iter().try_for_each(|pidfd| epoll::add(&self.epoll, pidfd, data, EDGES))?;
+                link.pidfd = pidfd;
+                let withholds_files =
+                    is_crowded && link.heard.is_none() && link.owner.shares_proc();
+                link.greet(host, &self.name, self.serial, withholds_files)
+            });
+            if greeted.is_err() {
+                // A call from the other device stays, so that connecting can be tried again.
+                if link.heard.is_none() || greeted == Err(Errno::CONNREFUSED) {
+                    self.end(id, Status::Dead);
+                }
+                return greeted;
+            }
+            self.owes_files |= link.owes_files();
         }
-        let own = self.send_hello(id, &socket, host).map_err(failed(STEP))?;
-        let link = self.entry(id, name);
-        link.own = Some(own);
-        link.outgoing = Some(socket);
+        link.users += 1;
         Ok(())
     }
 
     fn awaited_hellos(&self) -> usize {
-        self.links.iter().flatten().filter(|link| !link.is_dead && link.peer.is_none()).count()
+        let open = self.links.iter().flatten().filter(|link| link.status == Status::Open);
+        open.filter(|link| link.sent.is_some() && link.peer.is_none()).count()
     }
 
     fn restock(&mut self) {
@@ -200,21 +268,11 @@ impl Links {
         let _ = self.spares.stock(&self.alarm, hellos);
     }
 
-    fn send_hello(&self, id: LinkId, socket: &OwnedFd, host: &Host<'_>) -> io::Result<Own> {
-        let channels = Channels::create(host.shape)?;
-        let intent = Shared::map(&channels.segment, Rights::ReadWrite)?;
-        epoll::add(&self.epoll, socket, EventData::new_u64(id.0 as u64), EventFlags::IN)?;
-        hello::send(socket, &self.name, host, &channels, self.kernel_copies)?;
-        Ok(Own { channels, intent })
-    }
-
     /// Hangs up on whoever is another user, or sends no proper hello.
-    fn take_calls(&mut self) -> bool {
-        let mut has_news = false;
-        self.is_behind = false;
-        for index in (0..self.callers.len()).rev() {
-            let socket = self.callers.swap_remove(index);
-            has_news |= self.hear(socket);
+    fn take_calls(&mut self) {
+        for _ in 0..self.callers.len() {
+            let socket = self.callers.remove(0);
+            self.hear(socket);
         }
         // Bounded, because anyone can call.
         for left in (0..1024).rev() {
@@ -224,56 +282,112 @@ impl Links {
                 accepted.as_ref().map_or_else(|errno| *errno != Errno::AGAIN, |_| left == 0);
             let Ok(socket) = accepted else { break };
             if epoll::add(&self.epoll, &socket, EventData::new_u64(CALLER), EDGES).is_ok() {
-                has_news |= self.hear(socket);
+                self.hear(socket);
             }
         }
         self.restock();
-        has_news
     }
 
-    fn hear(&mut self, socket: OwnedFd) -> bool {
-        match self.spares.spend_on(|| hello::receive(&socket, self.kernel_copies)) {
-            Err(errno @ (Errno::AGAIN | Errno::MFILE)) => {
-                self.is_behind |= errno == Errno::MFILE;
+    fn hear(&mut self, socket: OwnedFd) {
+        let Some(owner) = Owner::of(&socket) else { return self.hang_up(&socket) };
+        let receive = || hello::receive_with_files(&socket, owner, self.kernel_copies);
+        match self.spares.spend_on(receive) {
+            Ok(Message::Hello(greeting)) => self.admit(socket, owner, greeting),
+            Err(errno @ (Errno::AGAIN | Errno::MFILE | Errno::NOMEM)) => {
+                self.is_behind |= errno != Errno::AGAIN;
                 self.callers.push(socket);
             }
-            Err(_) => {}
-            Ok((name, peer)) => {
-                let id = self.find(name).unwrap_or_else(|| self.vacancy());
-                let data = EventData::new_u64(id.0 as u64);
-                if self.get(id).is_none_or(|link| link.peer.is_none())
-                    && epoll::modify(&self.epoll, &socket, data, EventFlags::IN).is_ok()
-                {
-                    let link = self.entry(id, name);
-                    link.peer = Some(peer);
-                    link.incoming = Some(socket);
-                    return true;
-                }
-            }
+            _ => self.hang_up(&socket),
         }
-        false
     }
 
-    /// Returns whether the peer has just been found gone.
-    fn check(&mut self, id: LinkId) -> bool {
-        let Some(link) = self.get(id) else { return false };
-        if ![&link.incoming, &link.outgoing].into_iter().flatten().any(socket::has_hung_up) {
-            return false;
+    /// Gives a call to a new link, or to the one whose own call it has crossed.
+    fn admit(&mut self, mut socket: OwnedFd, owner: Owner, greeting: Greeting) {
+        self.has_news = true;
+        // A device that calls again has hung up on its earlier link.
+        if let Some(id) = self.find(greeting.name)
+            && self.read(id) == Some(Status::HungUp)
+        {
+            self.end(id, Status::HungUp);
         }
+        let id = self.find(greeting.name).unwrap_or_else(|| self.vacancy());
+        if epoll::modify(&self.epoll, &socket, EventData::new_u64(id.0 as u64), EDGES).is_err() {
+            return self.hang_up(&socket);
+        }
+        let Some(link) = &mut self.links[id.0] else {
+            return self.links[id.0].insert(Link::new(greeting.name, owner, socket)).take(greeting);
+        };
+        if link.name == *self.name {
+            link.mirror = Some(socket);
+            // It has its own files, whether or not they could be passed.
+            link.sent.iter_mut().for_each(|sent| sent.has_files |= greeting.peer.is_some());
+            return link.take(greeting);
+        } else if link.name < *self.name {
+            std::mem::swap(&mut link.socket, &mut socket);
+        }
+        link.take(greeting);
+        self.hang_up(&socket);
+    }
+
+    fn read(&mut self, id: LinkId) -> Option<Status> {
+        let link = self.links.get_mut(id.0)?.as_mut().filter(|link| link.status == Status::Open)?;
+        let was_unmapped = link.peer.is_none();
+        let status = link.read(&mut self.spares, self.kernel_copies, &mut self.has_news);
+        self.is_behind |= status.is_none();
+        if was_unmapped {
+            self.restock();
+        }
+        status
+    }
+
+    fn check(&mut self, id: LinkId) {
+        if self.read(id).is_none_or(|status| status == Status::Open) {
+            return;
+        }
+        // A call of the peer's may take this socket's place, or hold the hello that it sent before
+        // it went.
+        self.take_calls();
+        let may_have_called =
+            self.is_behind && self.get(id).is_some_and(|link| link.heard.is_none());
+        match self.read(id) {
+            None | Some(Status::Open) => {}
+            Some(_) if may_have_called => {}
+            Some(status) => self.end(id, status),
+        }
+    }
+
+    fn check_exit(&mut self, id: LinkId) {
         // It may have sent its hello, and messages, before it went.
         self.take_calls();
-        if let Some(link) = self.get(id) {
-            link.is_dead = true;
-            link.incoming = None;
-            link.outgoing = None;
+        self.read(id);
+        if self.get(id).is_some_and(|link| link.has_exited()) {
+            self.end(id, Status::Dead);
         }
-        self.links[id.0].take_if(|link| link.users == 0);
+    }
+
+    /// The link stays until its QPs have left it.
+    fn end(&mut self, id: LinkId, status: Status) {
+        let Some(mut link) = self.links[id.0].take() else { return };
+        link.status = status;
+        [Some(&link.socket), link.mirror.as_ref()]
+            .iter()
+            .flatten()
+            .for_each(|end| self.hang_up(end));
+        link.pidfd.take().iter().for_each(|pidfd| _ = epoll::delete(&self.epoll, pidfd));
+        self.has_news |= link.users > 0;
+        self.links[id.0] = Some(link).filter(|link| link.users > 0);
+        self.idle.retain(|idle| *idle != id);
         self.restock();
-        true
+    }
+
+    /// Closing would neither leave the epoll set nor tell the peer, while a forked child has a copy.
+    fn hang_up(&self, socket: &OwnedFd) {
+        let _ = epoll::delete(&self.epoll, socket);
+        socket::shut_down(socket);
     }
 
     fn find(&self, name: Name) -> Option<LinkId> {
-        let is_it = |link: &Link| link.name == name && !link.is_dead;
+        let is_it = |link: &Link| link.name == name && link.status == Status::Open;
         self.links.iter().position(|link| link.as_ref().is_some_and(is_it)).map(LinkId)
     }
 
@@ -282,17 +396,5 @@ impl Links {
             self.links.push(None);
             self.links.len() - 1
         }))
-    }
-
-    fn entry(&mut self, id: LinkId, name: Name) -> &mut Link {
-        self.links[id.0].get_or_insert_with(|| Link {
-            name,
-            own: None,
-            peer: None,
-            outgoing: None,
-            incoming: None,
-            is_dead: false,
-            users: 0,
-        })
     }
 }

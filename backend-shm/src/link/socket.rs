@@ -7,16 +7,17 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use rustix::io::{self, Errno};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, SocketAddrUnix, SocketFlags,
+    SocketType,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// The files that come with a hello.
-pub const FILES: usize = 4;
+pub const FILES: usize = 2;
 
 /// The name of a device, which no other ever has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name(pub [u8; 16]);
 
 impl Name {
@@ -27,7 +28,8 @@ impl Name {
     }
 
     fn address(self) -> io::Result<SocketAddrUnix> {
-        let name = format!("rclink-{:032x}", u128::from_be_bytes(self.0));
+        let name = heapless::format!(39; "rclink-{:032x}", u128::from_be_bytes(self.0));
+        let name = name.map_err(|_| Errno::NAMETOOLONG)?;
         SocketAddrUnix::new_abstract_name(name.as_bytes())
     }
 
@@ -59,22 +61,38 @@ pub fn accept(listener: &OwnedFd) -> io::Result<OwnedFd> {
     net::accept_with(listener, FLAGS)
 }
 
-pub fn send(socket: &OwnedFd, bytes: &[u8], files: &[BorrowedFd<'_>; FILES]) -> io::Result<()> {
+/// Ends the connection, or the listening. Closing would not, while a forked child holds a copy.
+pub fn shut_down(socket: &OwnedFd) {
+    let _ = net::shutdown(socket, Shutdown::Both);
+}
+
+pub fn send(socket: &OwnedFd, bytes: &[u8]) -> io::Result<()> {
+    net::send(socket, bytes, SendFlags::NOSIGNAL).map(drop)
+}
+
+pub fn send_with(socket: &OwnedFd, bytes: &[u8], files: [BorrowedFd<'_>; FILES]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES))];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(files));
+    control.push(SendAncillaryMessage::ScmRights(&files));
     net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL).map(drop)
 }
 
-/// Receives what [`send`] sent, which must fill `bytes` exactly. It stays in the socket if the
-/// process has no room for its files.
-pub fn receive(socket: &OwnedFd, bytes: &mut [u8]) -> io::Result<[OwnedFd; FILES]> {
+/// Takes the next message without its files, and returns its whole length, which is 0 at the end.
+pub fn receive(socket: &OwnedFd, bytes: &mut [u8]) -> io::Result<usize> {
+    past_reset(|| net::recv(socket, &mut *bytes, RecvFlags::TRUNC)).map(|(_, len)| len)
+}
+
+/// As [`receive`], but gives the files too, and leaves the message in the socket.
+pub fn peek(
+    socket: &OwnedFd,
+    bytes: &mut [u8],
+) -> io::Result<(usize, heapless::Vec<OwnedFd, FILES>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let expected = bytes.len();
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::TRUNC | RecvFlags::PEEK;
-    let received = net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)?;
-    let mut files = heapless::Vec::<_, FILES>::new();
+    let room = &mut [IoSliceMut::new(bytes)];
+    let received = past_reset(|| net::recvmsg(socket, room, &mut control, flags))?;
+    let mut files = heapless::Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
             rights.for_each(|file| _ = files.push(file));
@@ -83,24 +101,13 @@ pub fn receive(socket: &OwnedFd, bytes: &mut [u8]) -> io::Result<[OwnedFd; FILES
     if received.flags.contains(ReturnFlags::CTRUNC) && !files.is_full() {
         return Err(Errno::MFILE);
     }
-    net::recv(socket, &mut [0], RecvFlags::empty())?;
-    files.into_array().ok().filter(|_| received.bytes == expected).ok_or(Errno::PROTO)
+    Ok((received.bytes, files))
 }
 
-/// Makes the other end readable. If that fails, it is readable already or gone.
-pub fn send_wakeup(socket: &OwnedFd) {
-    let _ = net::send(socket, &[0], SendFlags::NOSIGNAL);
-}
-
-/// Discards wake-ups, and returns whether the other end has closed.
-pub fn has_hung_up(socket: &OwnedFd) -> bool {
-    // A peer that sends wake-ups without end must not keep us here.
-    for _ in 0..1024 {
-        match net::recv(socket, &mut [0], RecvFlags::empty()) {
-            Err(Errno::AGAIN) => break,
-            Ok((1.., _)) | Err(Errno::INTR | Errno::NOMEM) => {}
-            _ => return true,
-        }
+/// An end that closes with messages unread causes one error, ahead of the messages that it sent.
+fn past_reset<T>(mut receive: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    match io::retry_on_intr(&mut receive) {
+        Err(Errno::CONNRESET) => io::retry_on_intr(receive),
+        received => received,
     }
-    false
 }

@@ -7,10 +7,10 @@ use std::os::fd::OwnedFd;
 
 use rustix::io;
 
-/// What a link keeps of a hello: its socket, and the files of the rings and the heap.
-const KEPT: usize = 3;
-/// The other files, which are closed once they are mapped.
-const PASSING: usize = super::socket::FILES + 1 - KEPT;
+/// What a link keeps of a hello: the shared file.
+const KEPT: usize = 1;
+/// The table of keys, which is closed once it is mapped, and the socket of a call that crossed ours.
+const PASSING: usize = 2;
 
 #[derive(Debug, Default)]
 pub struct Spares(Vec<OwnedFd>);

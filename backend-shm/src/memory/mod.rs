@@ -1,5 +1,6 @@
 //! Registered memory, and the ways in which a peer reaches it.
 
+mod extents;
 #[allow(unsafe_code)]
 mod heap;
 #[allow(unsafe_code)]
@@ -12,9 +13,11 @@ pub mod request;
 #[allow(unsafe_code)]
 pub mod sges;
 pub mod table;
+#[allow(unsafe_code)]
+mod windows;
 
 pub use heap::Heap;
-pub use process::{Process, process_of_same_user};
+pub use process::Process;
 pub use registry::Registry;
-pub use remote::Remote;
+pub use remote::{Remote, Writer};
 pub use table::Intent;

@@ -1,12 +1,10 @@
-//! Another process: which it is, and the kernel's copies from and to it.
+//! The kernel's copies from and to another process.
 
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::without_provenance_mut;
 use std::time::{Duration, Instant};
 
 use libc::iovec;
 use rclink::device::Sge;
-use rustix::process::geteuid;
 
 use super::sges;
 
@@ -55,9 +53,11 @@ impl Process {
     pub unsafe fn write(&mut self, address: u64, sges: &[Sge], len: usize) -> Result<(), Failure> {
         self.recognise()?;
         let (local, count) = describe(sges);
+        let parts = ending_in_order(address, len);
+        let (remote, remote_count) = (parts.as_ptr(), parts.len() as libc::c_ulong);
         // SAFETY: the kernel only reads here, and the rest is the caller's promise.
         let copied = unsafe {
-            libc::process_vm_writev(self.id, local.as_ptr(), count, &far(address, len), 1, 0)
+            libc::process_vm_writev(self.id, local.as_ptr(), count, remote, remote_count, 0)
         };
         outcome(copied, len)
     }
@@ -73,18 +73,6 @@ impl Process {
     }
 }
 
-/// The process at the other end, if it is this user's. It is 0 if it is in a hidden namespace,
-/// which rustix's type cannot hold.
-pub fn process_of_same_user(socket: &OwnedFd) -> Option<libc::pid_t> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (value, mut len) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
-    // SAFETY: the kernel writes at most `len` bytes.
-    let status = unsafe {
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len)
-    };
-    (status == 0 && peer.uid == geteuid().as_raw()).then_some(peer.pid)
-}
-
 fn outcome(copied: isize, len: usize) -> Result<(), Failure> {
     match usize::try_from(copied) {
         Ok(copied) if copied == len => Ok(()),
@@ -97,6 +85,17 @@ fn outcome(copied: isize, len: usize) -> Result<(), Failure> {
 
 fn far(address: u64, len: usize) -> iovec {
     iovec { iov_base: without_provenance_mut(address as usize), iov_len: len }
+}
+
+/// The kernel copies one vector after another, but the bytes of each in any order. So the last
+/// whole word has a vector of its own, and so has whatever follows it.
+fn ending_in_order(address: u64, len: usize) -> heapless::Vec<iovec, 3> {
+    let ragged = len.min((address.wrapping_add(len as u64) % 8) as usize);
+    let word = (len - ragged).min(8);
+    let body = len - ragged - word;
+    let parts = [(0, body), (body, word), (body + word, ragged)].into_iter();
+    let parts = parts.filter(|&(_, len)| len > 0);
+    parts.map(|(offset, len)| far(address.wrapping_add(offset as u64), len)).collect()
 }
 
 fn describe(sges: &[Sge]) -> ([iovec; sges::MAX], libc::c_ulong) {

@@ -6,14 +6,13 @@ use rclink::Access;
 use rclink::device::{DeviceKey, MemorySlot, RemoteAddress, Sge};
 use rustix::io;
 
-use super::table::{Grant, Table, Version, slot_of};
-use crate::segment::{Rights, Segment, Shared};
+use super::table::{Entry, Grant, Table, Version, slot_of};
+use crate::segment::{Rights, Segment};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Registry {
-    /// The table, which only this process can write.
-    pub segment: Segment,
-    table: Shared<Table>,
+    /// From when the device is opened.
+    table: Option<Table>,
     slots: Vec<Slot>,
 }
 
@@ -24,16 +23,14 @@ struct Slot {
 }
 
 impl Registry {
-    pub fn new() -> io::Result<Self> {
-        let segment = Segment::create(c"rclink-keys", size_of::<Table>() as u64)?;
-        let table = Shared::map(&segment, Rights::ReadWrite)?;
+    /// Returns the table's file, which only this process can write.
+    pub fn open(&mut self, slots: usize) -> io::Result<Segment> {
+        let segment = Segment::create(c"rclink-keys", (slots.max(1) * size_of::<Entry>()) as u64)?;
+        self.table = Some(Table::map(&segment, Rights::ReadWrite)?);
         segment.seal(Rights::Read)?;
-        Ok(Self { segment, table, slots: Vec::new() })
-    }
-
-    pub fn open(&mut self, slots: usize) {
         let vacant = |slot| Slot { latest: Version::before_first(slot), grant: None };
         self.slots = (0..=u16::MAX).take(slots).map(vacant).collect();
+        Ok(segment)
     }
 
     pub fn slots(&self) -> impl Iterator<Item = MemorySlot> + use<> {
@@ -54,7 +51,7 @@ impl Registry {
         let address = memory.cast::<u8>().expose_provenance().get() as u64;
         let grant = slot.grant.insert(Grant { version, access, address, len, heap_offset });
         if !access.is_empty() {
-            self.table.entry(version.key()).publish(grant);
+            self.table.as_ref()?.entry(version.key())?.publish(grant);
         }
         Some(version.key())
     }
@@ -63,7 +60,7 @@ impl Registry {
     pub fn revoke(&mut self, slot: MemorySlot) -> Option<DeviceKey> {
         let grant = self.slots.get(slot.index())?.grant.as_ref()?;
         if !grant.access.is_empty() {
-            self.table.entry(grant.version.key()).revoke();
+            self.table.as_ref()?.entry(grant.version.key())?.revoke();
         }
         grant.access.intersects(Access::WRITE | Access::ATOMIC).then_some(grant.version.key())
     }

@@ -3,8 +3,8 @@
 //! A request is a record with room for its own answer, so serving one never has to wait.
 
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use rclink::device::{
     AtomicRequest, DeviceKey, Opcode, RemoteAddress, Sge, read_shared, write_shared,
@@ -119,8 +119,10 @@ pub unsafe fn serve(Record { kind, body }: Record, registry: &Registry) -> Resul
         let len = data.len();
         let find = |len, access| registry.resolve(at, len, access).ok_or(Fault::RemoteAccess);
         let outcome = match kind {
-            WRITE => find(len, Access::WRITE).map(|to| put(to.as_ptr(), data.as_ref())),
-            READ => find(len, Access::READ).map(|from| get(from.as_ptr(), &mut *data.as_ptr())),
+            WRITE => find(len, Access::WRITE).map(|to| write_shared(to.as_ptr(), data.as_ref())),
+            READ => {
+                find(len, Access::READ).map(|from| read_shared(from.as_ptr(), &mut *data.as_ptr()))
+            }
             ATOMIC if len == size_of::<Operands>() => {
                 let atomic = data.cast::<Operands>().read_volatile().parse();
                 let atomic = atomic.ok_or(Fault::Protocol)?;
@@ -139,43 +141,6 @@ pub unsafe fn serve(Record { kind, body }: Record, registry: &Registry) -> Resul
         };
         status(body).store(answer, Release);
         outcome
-    }
-}
-
-/// Writes to a region, which another thread may be using. A lone word takes one store, for the
-/// reason that [`sges`] gives.
-///
-/// # Safety
-/// As for [`write_shared`].
-unsafe fn put(to: *mut u8, bytes: &[u8]) {
-    let (narrow, wide) = (to.cast::<AtomicU32>(), to.cast::<AtomicU64>());
-    // SAFETY: the caller's promise, and a word is aligned.
-    unsafe {
-        match (bytes.try_into(), bytes.try_into()) {
-            (Ok(word), _) if narrow.is_aligned() => {
-                (*narrow).store(u32::from_ne_bytes(word), Relaxed);
-            }
-            (_, Ok(word)) if wide.is_aligned() => (*wide).store(u64::from_ne_bytes(word), Relaxed),
-            _ => write_shared(to, bytes),
-        }
-    }
-}
-
-/// Reads from a region, as [`put`] writes.
-///
-/// # Safety
-/// As for [`read_shared`].
-unsafe fn get(from: *const u8, into: &mut [u8]) {
-    let (narrow, wide) = (from.cast::<AtomicU32>(), from.cast::<AtomicU64>());
-    // SAFETY: the caller's promise, and a word is aligned.
-    unsafe {
-        match into.len() {
-            4 if narrow.is_aligned() => {
-                into.copy_from_slice(&(*narrow).load(Relaxed).to_ne_bytes())
-            }
-            8 if wide.is_aligned() => into.copy_from_slice(&(*wide).load(Relaxed).to_ne_bytes()),
-            _ => read_shared(from, into),
-        }
     }
 }
 

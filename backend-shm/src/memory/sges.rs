@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use rclink::device::Sge;
+use rclink::device::{Sge, write_shared};
 
 /// The most SGEs in a work request: a header and a full gather list.
 pub const MAX: usize = rclink::transport::MAX_GATHER + 1;
@@ -20,6 +20,18 @@ pub fn len(sges: &[Sge]) -> usize {
 pub unsafe fn gather(sges: &[Sge], skip: usize, to: NonNull<[u8]>) {
     // SAFETY: the caller's promise.
     pair_up(sges, skip, to, |sge, run, len| unsafe { copy(sge, run, len) });
+}
+
+/// Fills `to`, which is in a peer's region, as [`write_shared`] does.
+///
+/// # Safety
+/// As for [`gather`], and nothing writes the SGEs meanwhile.
+#[inline]
+pub unsafe fn put(sges: &[Sge], to: NonNull<[u8]>) {
+    // SAFETY: the caller's promise.
+    pair_up(sges, 0, to, |sge, run, len| unsafe {
+        write_shared(run, std::slice::from_raw_parts(sge, len));
+    });
 }
 
 /// Copies `from` over the SGEs' bytes after the first `skip`.
@@ -44,8 +56,8 @@ pub unsafe fn store_word(sges: &[Sge], old: u64, width: usize) {
     unsafe { scatter(sges, 0, bytes.into()) }
 }
 
-/// Copies a lone word in one access, because a program may be polling it. `memmove` stores it
-/// twice, and the second could land after the program's answer.
+/// Copies a lone word in one access, because a program may be changing it. `memmove` may load it
+/// in parts.
 ///
 /// # Safety
 /// As for [`std::ptr::copy`].

@@ -3,25 +3,32 @@
 //! A reader checks an entry before and after its copy, so ending its access takes one store. A
 //! writer cannot undo a copy, so it declares its [`Intent`] before it checks, and the owner looks
 //! at the intents after it has revoked the entry. One of the two sees the other.
+//! A writer also rings a doorbell, so that the owner looks only at the peers that have written.
 //!
-//! [`Table`] and [`Intent`] are [`Atomics`](crate::segment::Atomics), and must stay so.
+//! [`Entry`] is [`Atomics`](crate::segment::Atomics), and must stay so.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Access;
 use rclink::device::DeviceKey;
+use rustix::io;
 
+use crate::ring::Doorbell;
+use crate::segment::{Rights, Segment, SharedSlice};
 use crate::sync::{AtomicU64, fence};
 
-/// An entry for each slot that a key can name.
+/// An entry for each slot of a device's registry.
 #[derive(Debug)]
-#[repr(C)]
-pub struct Table([Entry; 1 << 16]);
+pub struct Table(SharedSlice<Entry>);
 
 impl Table {
+    pub fn map(segment: &Segment, rights: Rights) -> io::Result<Self> {
+        SharedSlice::map(segment, 1 << 16, rights).map(Self)
+    }
+
     #[inline]
-    pub fn entry(&self, key: DeviceKey) -> &Entry {
-        &self.0[slot_of(key)]
+    pub fn entry(&self, key: DeviceKey) -> Option<&Entry> {
+        self.0.get(slot_of(key))
     }
 }
 
@@ -131,20 +138,42 @@ impl Entry {
 pub struct Intent(AtomicU64);
 
 impl Intent {
-    /// Runs `write`, which must read the key's entry first.
+    /// Runs `write`, which must read the key's entry first. `bit` is the QP's among `writers`.
     #[inline]
-    pub fn during<R>(&self, key: DeviceKey, write: impl FnOnce() -> R) -> R {
+    pub fn during<R>(
+        &self,
+        key: DeviceKey,
+        (writers, bit): (&Doorbell, usize),
+        write: impl FnOnce() -> R,
+    ) -> R {
         self.0.store(Self::word(key), Release);
         fence(SeqCst);
+        if !writers.is_ringing(bit) {
+            // Nobody sleeps on this doorbell.
+            let _ = writers.ring(bit);
+            fence(SeqCst);
+        }
         let result = write();
         self.0.store(0, Release);
         result
     }
 
-    /// Whether the peer may yet write with a `key` whose entry has been revoked.
-    pub fn is_on(&self, key: DeviceKey) -> bool {
+    /// Reports the QPs whose peers have written since the last call. After an entry has been
+    /// revoked, only those and the ones that were then writing can still write with its key.
+    #[inline]
+    pub fn find_writers(writers: &Doorbell, found: impl FnMut(usize)) {
         fence(SeqCst);
-        self.0.load(Acquire) == Self::word(key)
+        if writers.has_rung() {
+            writers.answer(found);
+            fence(SeqCst);
+        }
+    }
+
+    /// The key with which the peer is writing. Ask after a sequentially consistent fence.
+    pub fn key(&self) -> Option<DeviceKey> {
+        let word = self.0.load(Acquire);
+        let key = DeviceKey::new(word as u32);
+        (word == Self::word(key)).then_some(key)
     }
 
     const fn word(key: DeviceKey) -> u64 {

@@ -125,7 +125,7 @@ impl Consumer {
     pub fn release(&mut self) -> bool {
         let control = self.ring.control();
         self.released = self.position;
-        control.consumed.0.store(self.position, Release);
+        control.feedback.consumed.store(self.position, Release);
         fence(SeqCst);
         control.is_waiting.load(Relaxed) != 0 && control.is_waiting.swap(0, Relaxed) != 0
     }

@@ -10,7 +10,7 @@ const ASLEEP: u64 = 1 << 63;
 
 /// It is [`Atomics`](crate::segment::Atomics), and must stay so.
 #[derive(Debug)]
-#[repr(C)]
+#[repr(C, align(128))]
 pub struct Doorbell {
     /// `ASLEEP`, and bit `n` if a word whose index is `n` modulo `GROUPS` may not be zero.
     summary: AtomicU64,
@@ -34,6 +34,12 @@ impl Doorbell {
         let word = doorbell_bit / 64 % WORDS;
         self.words[word].fetch_or(1 << (doorbell_bit % 64), Release);
         self.summary.fetch_or(1 << (word % GROUPS), AcqRel) & ASLEEP != 0
+    }
+
+    /// Whether the bit has been rung, and the owner has yet to answer it.
+    #[inline]
+    pub fn is_ringing(&self, doorbell_bit: usize) -> bool {
+        self.words[doorbell_bit / 64 % WORDS].load(Relaxed) & 1 << (doorbell_bit % 64) != 0
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{HEADER, LINE, Position, lines_for};
+use crate::memory::Intent;
 use crate::segment::Mapping;
 use crate::sync::{AtomicU32, AtomicU64};
 
@@ -26,10 +27,14 @@ impl Line {
     }
 }
 
-/// Keeps a value off its neighbours' lines, which CPUs fetch in pairs.
+/// What only the consumer's side writes. It is off its neighbours' lines, which CPUs fetch in pairs.
 #[derive(Debug, Default)]
 #[repr(C, align(128))]
-pub struct Apart<T>(pub T);
+pub struct Feedback {
+    /// The consumer has finished with all that is before this.
+    pub consumed: AtomicU64,
+    intent: Intent,
+}
 
 #[derive(Debug, Default)]
 #[repr(C)]
@@ -39,8 +44,7 @@ pub struct Control {
     pub notify_mode: AtomicU32,
     /// Not zero while the producer wants its doorbell rung when the consumer moves on.
     pub is_waiting: AtomicU32,
-    /// The consumer has finished with all that is before this.
-    pub consumed: Apart<AtomicU64>,
+    pub feedback: Feedback,
 }
 
 /// The size of a ring.
@@ -146,6 +150,12 @@ impl Ring {
     #[inline]
     pub fn state(&self) -> &AtomicU64 {
         &self.control().state
+    }
+
+    /// What the consumer's side is writing to the memory of the producer's.
+    #[inline]
+    pub fn intent(&self) -> &Intent {
+        &self.control().feedback.intent
     }
 
     #[inline]

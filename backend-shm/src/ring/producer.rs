@@ -71,7 +71,7 @@ impl Producer {
     /// Reads how far the consumer has come, and returns the new limit.
     #[cold]
     fn refresh(&mut self) -> Result<Position, Fault> {
-        let consumed = self.ring.control().consumed.0.load(Acquire);
+        let consumed = self.ring.control().feedback.consumed.load(Acquire);
         if !(self.consumed..=self.position).contains(&consumed) {
             return Err(Fault::Protocol);
         }

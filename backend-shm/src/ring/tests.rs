@@ -75,9 +75,9 @@ fn a_consumer_can_neither_pass_the_producer_nor_go_back() {
     for (honest, lie) in [(0, 9), (0, u64::MAX), (1, 0)] {
         let ring = Ring::with_lines(8, 2);
         let mut producer = Producer::new(ring.clone());
-        ring.control().consumed.0.store(honest, Relaxed);
+        ring.control().feedback.consumed.store(honest, Relaxed);
         while send_decoys(&mut producer, 8, 0).is_some() {}
-        ring.control().consumed.0.store(lie, Relaxed);
+        ring.control().feedback.consumed.store(lie, Relaxed);
         assert_eq!(producer.reserve(8), Err(Fault::Protocol));
     }
 }

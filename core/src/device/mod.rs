@@ -47,7 +47,7 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 /// failure puts the QP in its error state, and all later WRs complete as
 /// [`Fault::Flushed`](crate::Fault::Flushed).
 ///
-/// No method blocks, and none that posts or polls allocates.
+/// No method blocks unless it says so, and none that posts or polls allocates.
 ///
 /// # Safety
 /// The iface hands memory back to safe code on the device's word, so an implementation promises:
@@ -113,6 +113,10 @@ pub unsafe trait DeviceOps: Send {
     /// # Errors
     /// If the device or a peer may still touch it, as one that is stopped in a write may.
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError>;
+
+    /// Prepares for [`deregister`](Self::deregister): admits no more writes, and waits a bounded
+    /// time for running peers to finish theirs. `progress` never calls it.
+    fn await_writers(&mut self, _slot: MemorySlot) {}
 
     /// Allocates zeroed memory that this device serves better than any other.
     ///

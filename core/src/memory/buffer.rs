@@ -107,15 +107,19 @@ impl Buffer {
     /// The range is within the capacity, and the two are not used in ways that conflict.
     #[inline]
     pub(crate) unsafe fn view(&self, offset: usize, len: usize) -> Self {
+        // SAFETY: the caller's promise, and the clone keeps the same memory alive.
+        unsafe { self.part(offset, len, self.lease.clone()) }
+    }
+
+    /// `len` bytes of a slab, from `offset`, as a buffer that shares the slab's registrations.
+    ///
+    /// # Safety
+    /// The range is within the capacity, and with `lease` is as [`from_raw`](Self::from_raw) needs.
+    #[inline]
+    pub const unsafe fn part(&self, offset: usize, len: usize, lease: Lease) -> Self {
         // SAFETY: the caller's promise.
         let start = unsafe { self.start.add(offset) };
-        Self {
-            start,
-            len,
-            capacity: len,
-            lease: self.lease.clone(),
-            registrations: self.registrations,
-        }
+        Self { start, len, capacity: len, lease, registrations: self.registrations }
     }
 
     pub(crate) const fn lease(&self) -> &Lease {

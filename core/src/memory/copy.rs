@@ -1,6 +1,6 @@
 //! Copying the bytes of a message, and bytes that a peer may be using.
 
-use core::sync::atomic::{AtomicU8, Ordering};
+use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicUsize, Ordering};
 
 /// `copy_nonoverlapping`, with no call for up to 64 bytes, where the call would cost the most.
 ///
@@ -45,7 +45,7 @@ pub(crate) fn concatenate(mut bytes: &mut [u8], parts: &[&[u8]]) {
 }
 
 /// Fills `into` from memory that a device or another thread may be writing, as if by a relaxed
-/// atomic load of each byte.
+/// atomic load of each aligned word.
 ///
 /// A plain copy would be a data race: the compiler could read the source again in place of the
 /// copy, so that a byte had one value when it was checked and another when it was used.
@@ -55,71 +55,68 @@ pub(crate) fn concatenate(mut bytes: &mut [u8], parts: &[&[u8]]) {
 #[inline]
 pub unsafe fn read_shared(from: *const u8, into: &mut [u8]) {
     // SAFETY: the caller's promise.
-    unsafe {
-        if !hidden_copy(from, into.as_mut_ptr(), into.len()) {
-            for (index, byte) in into.iter_mut().enumerate() {
-                *byte = (*from.add(index).cast::<AtomicU8>()).load(Ordering::Relaxed);
-            }
-        }
-    }
+    unsafe { copy_shared::<false>(from, into.as_mut_ptr(), into.len()) }
 }
 
-/// Copies `bytes` to memory that a device or another thread may be using, as if by a relaxed atomic
-/// store of each, which may be repeated.
+/// Copies `bytes` to memory that a device or another thread may be using, as a NIC does. Each byte is
+/// stored once, and whoever loads the last word or byte with acquire ordering sees all before it.
+/// `memcpy` keeps neither promise.
 ///
 /// # Safety
 /// `to` is valid for writes of as many bytes, and no reference covers them.
 #[inline]
 pub unsafe fn write_shared(to: *mut u8, bytes: &[u8]) {
     // SAFETY: the caller's promise.
-    unsafe {
-        if !hidden_copy(bytes.as_ptr(), to, bytes.len()) {
-            for (index, &byte) in bytes.iter().enumerate() {
-                AtomicU8::from_ptr(to.add(index)).store(byte, Ordering::Relaxed);
-            }
-        }
-    }
+    unsafe { copy_shared::<true>(bytes.as_ptr(), to, bytes.len()) }
 }
 
-/// Calls `memcpy` from assembly, where the compiler cannot see a copy. Returns `false`, having done
-/// nothing, for a byte or two, and on targets whose calling convention is not listed.
+/// Copies upwards, in the widest pieces that are aligned on the shared side.
 ///
 /// # Safety
-/// As for `memcpy`, except that others may be using the bytes.
+/// As for `memcpy`, except that others may be using the shared side.
 #[inline]
-#[allow(unused, reason = "which parts are used depends on the target")]
-unsafe fn hidden_copy(from: *const u8, to: *mut u8, len: usize) -> bool {
-    unsafe extern "C" {
-        fn memcpy(to: *mut u8, from: *const u8, len: usize) -> *mut u8;
-    }
-    macro_rules! call {
-        ($call:literal, $first:tt, $second:tt, $third:tt) => {{
-            // SAFETY: the caller's promise. The call follows the C convention, and no machine
-            // loads or stores a byte in parts.
+unsafe fn copy_shared<const WRITES: bool>(mut from: *const u8, mut to: *mut u8, len: usize) {
+    const WORD: usize = size_of::<usize>();
+    let end = to.addr() + len;
+    macro_rules! step {
+        ($piece:ty, $atomic:ty, $order:ident) => {
+            // SAFETY: the caller's promise. The piece is in bounds, and aligned where it is shared.
             unsafe {
-                core::arch::asm!(
-                    $call,
-                    in(reg) memcpy,
-                    in($first) to,
-                    in($second) from,
-                    in($third) len,
-                    clobber_abi("C"),
-                );
+                let (source, target) = (from.cast::<$piece>().cast_mut(), to.cast::<$piece>());
+                match WRITES {
+                    true => {
+                        <$atomic>::from_ptr(target).store(source.read_unaligned(), Ordering::$order)
+                    }
+                    false => {
+                        target.write_unaligned((*source.cast::<$atomic>()).load(Ordering::Relaxed))
+                    }
+                }
+                (from, to) = (source.add(1).cast(), target.add(1).cast());
             }
-            true
-        }};
+        };
     }
-    if len <= 2 {
-        return false;
-    }
-    cfg_select! {
-        any(miri, windows, target_os = "cygwin", target_os = "uefi") => false,
-        target_arch = "x86_64" => call!("call {}", "rdi", "rsi", "rdx"),
-        target_arch = "aarch64" => call!("blr {}", "x0", "x1", "x2"),
-        // With hardware floating point, the convention names registers that some CPUs lack.
-        all(target_arch = "arm", not(target_abi = "eabihf")) => call!("blx {}", "r0", "r1", "r2"),
-        any(target_arch = "riscv32", target_arch = "riscv64") => call!("jalr {}", "a0", "a1", "a2"),
-        _ => false,
+    while let left @ 1.. = end - to.addr() {
+        let shared = if WRITES { to.addr() } else { from.addr() };
+        let fits = |width| width <= left && shared.is_multiple_of(width);
+        if fits(WORD) {
+            #[cfg(all(target_arch = "x86_64", not(miri)))]
+            if left > 32 * WORD {
+                // SAFETY: the caller's promise. It moves all words but the last, each once and in
+                // any order, before any later store.
+                unsafe {
+                    core::arch::asm!("rep movsq", inout("rsi") from, inout("rdi") to,
+                        inout("rcx") left / WORD - 1 => _, options(nostack, preserves_flags));
+                }
+            }
+            (1..(end - to.addr()) / WORD).for_each(|_| step!(usize, AtomicUsize, Relaxed));
+            step!(usize, AtomicUsize, Release);
+        } else if fits(4) {
+            step!(u32, AtomicU32, Release);
+        } else if fits(2) {
+            step!(u16, AtomicU16, Release);
+        } else {
+            step!(u8, AtomicU8, Release);
+        }
     }
 }
 
@@ -138,15 +135,15 @@ mod tests {
 
     #[test]
     fn shared_copies_move_exactly_their_bytes() {
-        let pattern = Vec::from_iter(1..=70);
-        for (len, offset) in [0, 1, 2, 3, 8, 17, 70].into_iter().flat_map(|n| [(n, 0), (n, 3)]) {
-            let (mut shared, mut back) = ([0; 80], [0; 80]);
+        let pattern = Vec::from_iter((1..=255).cycle().take(300));
+        for (len, offset) in (0..40).chain(250..300).flat_map(|n| (0..8).map(move |at| (n, at))) {
+            let (mut shared, mut back) = ([0; 310], [0; 310]);
             // SAFETY: both ranges are within `shared`.
             unsafe {
                 write_shared(shared.as_mut_ptr().add(offset), &pattern[..len]);
                 read_shared(shared.as_mut_ptr().add(offset), &mut back[offset..][..len]);
             }
-            let expected = [&[0; 80][..offset], &pattern[..len], &[0; 80][offset + len..]].concat();
+            let expected = [&[0; 8][..offset], &pattern[..len], &[0; 310][offset + len..]].concat();
             assert_eq!((&shared[..], &back[..]), (&expected[..], &expected[..]));
         }
     }

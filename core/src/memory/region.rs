@@ -76,7 +76,7 @@ impl Region {
         Ok(())
     }
 
-    /// Copies bytes in, at `offset`.
+    /// Copies bytes in, at `offset`. As in a put, each is stored once, and the last word last.
     ///
     /// # Errors
     /// [`Invalid::OutOfBounds`].

@@ -133,6 +133,10 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     #[doc(hidden)]
     fn discard_message(&mut self, message: &Message<'_>, _: Internal);
 
+    /// The clock that it was opened with.
+    #[doc(hidden)]
+    fn clock(&self, _: Internal) -> &'static dyn crate::Clock;
+
     /// The latest reading of the clock by `progress`.
     #[doc(hidden)]
     fn recent_time(&self, _: Internal) -> Instant;

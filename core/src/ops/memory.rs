@@ -8,8 +8,8 @@ with_context! {
     /// Makes memory usable by a device, and by peers.
     ///
     /// Each registered buffer and exposed region takes one of `max_registrations`. If a heap-backed
-    /// one is simply dropped, the iface releases its registration and its memory: within a
-    /// keepalive period, or when the slot is needed.
+    /// one is simply dropped, the iface releases its registration and its memory: at its next
+    /// sweep, or as soon as the program asks for much more.
     #[doc(alias = "uct_md_h")]
     pub trait MemoryOps: Sealed {
         /// What a peer needs in order to use an exposed region.
@@ -41,7 +41,8 @@ with_context! {
         /// Grants `access` to every peer of this iface that has the returned key.
         ///
         /// # Errors
-        /// If the region is empty or already exposed here, or a limit was reached.
+        /// If the region is already exposed here, or a limit was reached. An empty one takes no
+        /// registration, and its key serves for empty operations.
         fn expose(&mut self, region: &mut Region, access: Access) -> Result<Self::Key, SetupError>;
 
         /// Ends all access through this iface. A peer that still uses its key loses its connection.
@@ -49,5 +50,15 @@ with_context! {
         /// # Errors
         /// If the region is not exposed here or, on shared memory, a peer is stopped in a put.
         fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError>;
+
+        /// Where a host's allocator keeps the slabs that it has registered here. The iface empties
+        /// it when it runs short of registrations.
+        #[doc(hidden)]
+        fn allocator_state(&mut self) -> &mut AllocatorState;
     }
 }
+
+#[cfg(feature = "alloc")]
+pub type AllocatorState = Option<alloc::boxed::Box<dyn core::any::Any + Send + Sync>>;
+#[cfg(not(feature = "alloc"))]
+pub type AllocatorState = Option<core::convert::Infallible>;

@@ -25,7 +25,7 @@ pub use handler::{Burst, Direction, Handler, Message, Resume, Trace, Tracer};
 pub use handles::{AmId, Completion, Endpoint, Kept, Pending};
 pub(crate) use iface::Internal;
 pub use iface::{IfaceOps, Interest};
-pub use memory::MemoryOps;
+pub use memory::{AllocatorState, MemoryOps};
 pub use packed::PackedBytes;
 pub use wait::Wait;
 pub(crate) use wait::{Awaited, Descriptors, Waiting};

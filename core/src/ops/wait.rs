@@ -2,14 +2,14 @@
 
 use core::time::Duration;
 
-use super::{Descriptor, IfaceOps, Interest};
-use crate::{Error, Instant, MAX_DEVICES};
+use super::{Descriptor, IfaceOps, Interest, Internal};
+use crate::{Clock, Error, Instant, MAX_DEVICES};
 
 /// How long a blocking call may wait, and what it does meanwhile.
 ///
-/// A [`Duration`] spins for that long; `Duration::MAX` is for ever. A `(Duration, closure)` calls
-/// the closure instead of spinning: to yield or, in a test, to drive the peer. On a host,
-/// `rclink_host::Sleeping` sleeps until there is work.
+/// A [`Duration`] spins for that long, and after 50 µs also [yields](Clock::yield_now);
+/// `Duration::MAX` is for ever. A `(Duration, closure)` calls the closure instead of spinning, as a
+/// test does to drive the peer. On a host, `rclink_host::Sleeping` sleeps until there is work.
 pub trait Wait {
     /// The time allowed, by the iface's clock.
     fn timeout(&self) -> Duration;
@@ -71,15 +71,15 @@ pub(crate) type Descriptors = heapless::Vec<Descriptor, MAX_DEVICES>;
 
 /// What a blocking call waits on: an iface or a worker.
 pub(crate) trait Awaited {
-    fn clock(&self) -> Instant;
+    fn clock(&self) -> &'static dyn Clock;
 
     /// Arms, and gives what to sleep on and until when; or `None` if it must not sleep.
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)>;
 }
 
 impl<I: IfaceOps> Awaited for I {
-    fn clock(&self) -> Instant {
-        self.now()
+    fn clock(&self) -> &'static dyn Clock {
+        IfaceOps::clock(self, Internal)
     }
 
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {
@@ -94,15 +94,21 @@ pub(crate) struct Waiting<W> {
     rounds: u32,
     /// Rounds since the last event.
     idles: u32,
+    /// When a spin that began after that event starts to yield.
+    yields_at: Instant,
     deadline: Option<Instant>,
 }
 
 impl<W: Wait> Waiting<W> {
     /// An idle hook may sleep, so the first rounds are the only ones to go without a reading.
     const FREE_ROUNDS: u32 = 2;
+    /// How long a call spins before it lets a peer that shares its CPU run, and the idles between
+    /// two looks at that. Yielding sooner would lose a time slice to any busy thread.
+    const SPIN: Duration = Duration::from_micros(50);
+    const SPIN_STRIDE: u32 = 16;
 
     pub const fn new(wait: W) -> Self {
-        Self { wait, rounds: 0, idles: 0, deadline: None }
+        Self { wait, rounds: 0, idles: 0, yields_at: Instant::from_nanos(0), deadline: None }
     }
 
     /// Goes between two calls of `progress`, the first of which handled `events`. It may sleep, so
@@ -112,7 +118,7 @@ impl<W: Wait> Waiting<W> {
         if self.rounds < Self::FREE_ROUNDS && !self.is_sleepy() {
             self.rounds += 1;
         } else if self.wait.timeout() != Duration::MAX {
-            let now = on.clock();
+            let now = on.clock().now();
             if now >= *self.deadline.get_or_insert(now + self.wait.timeout()) {
                 return Err(Error::TimedOut);
             }
@@ -135,11 +141,18 @@ impl<W: Wait> Waiting<W> {
             && let Some((descriptors, timer)) = on.prepare_sleep()
         {
             let until = Instant::earliest(timer, limit);
-            let at_most = until.map_or(Duration::MAX, |until| until.since(on.clock()));
+            let at_most = until.map_or(Duration::MAX, |until| until.since(on.clock().now()));
             self.wait.sleep(&descriptors, at_most);
         } else {
-            self.idles = self.idles.saturating_add(1);
+            self.idles = self.idles.wrapping_add(1);
             self.wait.idle();
+            if self.idles == Self::SPIN_STRIDE {
+                self.yields_at = on.clock().now() + Self::SPIN;
+            } else if self.idles.is_multiple_of(Self::SPIN_STRIDE)
+                && on.clock().now() >= self.yields_at
+            {
+                on.clock().yield_now();
+            }
         }
     }
 

@@ -153,6 +153,10 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         self.on_unhandled(message);
     }
 
+    fn clock(&self, _: Internal) -> &'static dyn crate::Clock {
+        self.timers.clock
+    }
+
     fn recent_time(&self, _: Internal) -> Instant {
         self.timers.now
     }

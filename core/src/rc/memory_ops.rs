@@ -4,14 +4,15 @@ use super::RcIface;
 use super::state::Registration;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::memory::{DeviceRef, RemoteKey};
-use crate::ops::Operations;
+use crate::memory::{DeviceRef, MemoryKeys, RemoteKey};
+use crate::ops::{AllocatorState, Operations};
 use crate::{Access, AtomicMode, Buffer, MemoryOps, Region, SetupError};
 
 impl<D: DeviceOps> MemoryOps for RcIface<D> {
     type Key = RemoteKey;
 
     fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
+        self.note_growth(len);
         self.device.allocate(len)
     }
 
@@ -19,7 +20,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         if buffer.capacity() == 0 || self.registry.covering(buffer).is_some() {
             return Ok(());
         }
-        let (slot, _) = self.register_private(buffer)?;
+        let slot = self.register_private(buffer)?;
         let [a, b, c, _] = buffer.registrations;
         buffer.registrations = [Some(slot), a, b, c];
         Ok(())
@@ -27,27 +28,30 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
 
     fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
         let refuse = |remedy| Err(SetupError::invalid("deregistering a buffer", remedy));
-        let slot = match self.registry.covering(buffer) {
-            _ if buffer.capacity() == 0 => return Ok(()),
-            // Only the whole shows that no part is in flight.
-            Some((slot, entry)) if entry.range == Registration::range_of(buffer.whole()) => slot,
-            Some(_) => return refuse("it is part of a larger registration; drop all the parts"),
-            None => return refuse("it is not registered with this iface"),
+        let Some((slot, entry)) = self.registry.covering(buffer) else {
+            let is_empty = buffer.capacity() == 0;
+            return if is_empty { Ok(()) } else { refuse("it is not registered with this iface") };
         };
-        self.deregister_slot(slot)?;
+        // A slab's registration stays for its other buffers.
+        if entry.device_ref == Some(buffer.lease().device_ref()) {
+            // Only the whole shows that no part is in flight.
+            if entry.range != Registration::range_of(buffer.whole()) {
+                return refuse("it is part of a larger registration; drop all the parts");
+            }
+            self.deregister_slot(slot)?;
+        }
         forget_slot(&mut buffer.registrations, slot);
         Ok(())
     }
 
     fn expose(&mut self, region: &mut Region, access: Access) -> Result<RemoteKey, SetupError> {
-        let refuse = |remedy| Err(SetupError::invalid("exposing a region", remedy));
-        if region.is_empty() {
-            return refuse("it is empty");
-        }
-        if self.registry.exposing(region).is_some() {
-            return refuse("this iface exposes it already; revoke it first");
-        }
         let (mode, memory) = (region.atomic_mode(), region.buffer.raw());
+        if region.is_empty() {
+            return Ok(RemoteKey::new(0, 0, MemoryKeys::default(), access, mode, Slot::FIRST));
+        } else if self.registry.exposing(region).is_some() {
+            let remedy = "this iface exposes it already; revoke it first";
+            return Err(SetupError::invalid("exposing a region", remedy));
+        }
         let has_cpu_atomics = self.capabilities.operations.contains(Operations::CPU_ATOMICS);
         let mut by_device = access;
         if mode == AtomicMode::Cpu && !has_cpu_atomics {
@@ -61,11 +65,19 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
     }
 
     fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {
+        if region.is_empty() {
+            return Ok(());
+        }
         let not_exposed = SetupError::invalid("revoking a region", "this iface does not expose it");
         let slot = self.registry.exposing(region).ok_or(not_exposed)?;
+        self.device.await_writers(slot.into());
         self.deregister_slot(slot)?;
         forget_slot(&mut region.exposures, slot);
         Ok(())
+    }
+
+    fn allocator_state(&mut self) -> &mut AllocatorState {
+        &mut self.allocator_state
     }
 }
 
@@ -87,8 +99,18 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(())
     }
 
+    /// Releases dropped memory once for each KiB per registry slot that the program asks for. So
+    /// little piles up, and the search costs less than touching that much memory.
+    pub(super) fn note_growth(&mut self, len: usize) {
+        self.growth = self.growth.saturating_add(len);
+        if self.growth / 1024 >= self.registry.capacity() {
+            self.release_abandoned_memory();
+        }
+    }
+
     /// Deregisters, and so frees, the memory that the program has dropped.
     pub(super) fn release_abandoned_memory(&mut self) {
+        self.growth = 0;
         for slot in self.registry.slots() {
             if self.registry[slot].device_ref.as_ref().is_some_and(DeviceRef::is_abandoned) {
                 // If the device refuses, the memory stays registered until the next try.

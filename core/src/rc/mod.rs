@@ -79,6 +79,7 @@ use crate::{Resource, SetupError};
 /// #   fn allocate(&mut self, _: usize) -> Result<Buffer, SetupError> { Ok(Buffer::default()) }
 /// #   fn register(&mut self, _: &mut Buffer) -> Result<(), SetupError> { Ok(()) }
 /// #   fn deregister(&mut self, _: &mut Buffer) -> Result<(), SetupError> { Ok(()) }
+/// #   fn allocator_state(&mut self) -> &mut Option<Box<dyn std::any::Any + Send + Sync>> { loop {} }
 /// #   fn expose(&mut self, _: &mut Region, _: Access) -> Result<(), SetupError> { Ok(()) }
 ///     fn revoke(&mut self, _: &mut Region) -> Result<(), SetupError> { Ok(()) }
 /// }
@@ -121,6 +122,9 @@ pub struct RcIface<D: DeviceOps> {
     receive_watermark: Watermark,
 
     registry: Registry,
+    /// The bytes that the program has asked for since its dropped memory was last released.
+    growth: usize,
+    allocator_state: crate::ops::AllocatorState,
     timers: Timers,
     tracer: Option<&'static dyn Tracer>,
     /// Messages whose first byte is below this go straight to the handler. A tracer makes it zero.

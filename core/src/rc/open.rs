@@ -81,6 +81,8 @@ impl<D: DeviceOps> RcIface<D> {
             receives: ReceiveQueue::new(arena, config, in_place)?,
             receive_watermark: Watermark::new(queues.receive_depth),
             registry: Registry::new(arena, queues.registrations - 1)?,
+            growth: 0,
+            allocator_state: None,
             timers: Timers::new(config, clock),
             tracer: None,
             plain_headers: SOFT_REQUEST,

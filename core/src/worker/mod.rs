@@ -250,8 +250,8 @@ impl<I> Drop for Worker<I> {
 }
 
 impl<I: IfaceOps> Awaited for Worker<I> {
-    fn clock(&self) -> Instant {
-        self.now()
+    fn clock(&self) -> &'static dyn crate::Clock {
+        Awaited::clock(self.ifaces.at(0))
     }
 
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {

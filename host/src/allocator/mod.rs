@@ -2,14 +2,21 @@
 
 #[allow(unsafe_code)]
 mod block;
+#[allow(unsafe_code)]
+mod slab;
 
 use rclink::storage::Reservation;
 use rclink::{Buffer, Config, MemoryOps, SetupError, SetupErrorKind};
+use rustix::process::{Resource, getrlimit};
 
 use self::block::{Block, HUGE_PAGE};
+use self::slab::{MAX_PIECE, Slabs};
 
 /// The step that fails when no method works.
 pub const ALLOCATING: &str = "allocating memory";
+
+/// The least that a limit on address space leaves of the default `memory_budget`.
+const MIN_BUDGET: u64 = 16 << 20;
 
 /// A way to get memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +64,8 @@ impl<'a> Allocator<'a> {
         self.first_that_works(len, || None)
     }
 
-    /// Allocates `len` bytes, and registers them with `iface`.
+    /// Allocates `len` bytes, and registers them with `iface`. Buffers of up to 64 KiB share
+    /// pages and registrations, and most take no system call.
     ///
     /// # Errors
     /// If no method works, or registering fails.
@@ -67,6 +75,20 @@ impl<'a> Allocator<'a> {
         iface: &mut impl MemoryOps,
         len: usize,
     ) -> Result<Buffer, SetupError> {
+        if (1..=MAX_PIECE).contains(&len) {
+            let kept = iface.allocator_state().take().and_then(|state| state.downcast().ok());
+            let mut slabs: Box<Slabs> = kept.unwrap_or_default();
+            let piece = slabs.take(self.methods, len, |len| self.allocate_whole(iface, len));
+            *iface.allocator_state() = Some(slabs);
+            if let Some(mut piece) = piece {
+                // This does nothing unless the slab is from before the iface joined its worker.
+                return iface.register(&mut piece).map(|()| piece);
+            }
+        }
+        self.allocate_whole(iface, len)
+    }
+
+    fn allocate_whole(&self, iface: &mut impl MemoryOps, len: usize) -> Result<Buffer, SetupError> {
         let mut buffer = self.first_that_works(len, || iface.allocate(len).ok())?;
         iface.register(&mut buffer)?;
         Ok(buffer)
@@ -121,6 +143,21 @@ impl<'a> Allocator<'a> {
         let error = SetupError::new(SetupErrorKind::Exhausted, ALLOCATING, remedy);
         buffer.ok_or(error.with_value(len as u64, "bytes"))
     }
+}
+
+/// Halves the default `memory_budget` until a worker's `storage_bytes` are an eighth of `ulimit -v`
+/// or less. They are only address space, but under that limit the program needs that too.
+pub fn fit_address_space(config: &Config, storage_bytes: impl Fn(&Config) -> usize) -> Config {
+    let (mut config, limit) = (config.clone(), getrlimit(Resource::As).current);
+    if let Some(limit) = limit
+        && config.worker.memory_budget == Config::new().worker.memory_budget
+    {
+        while storage_bytes(&config) as u64 > limit / 8 && config.worker.memory_budget > MIN_BUDGET
+        {
+            config.worker.memory_budget /= 2;
+        }
+    }
+    config
 }
 
 /// [`Allocator::allocate`] with the default methods.

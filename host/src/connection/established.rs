@@ -18,13 +18,11 @@ use super::{Connectable, Watch};
 pub struct Connection<H = Peer> {
     handle: H,
     line: Line,
-    /// The program has taken the stream over, and nothing more may be written to it.
-    is_taken: bool,
 }
 
 impl<H: Copy> Connection<H> {
     pub(super) fn new(handle: H, line: Line) -> Self {
-        Self { handle, line, is_taken: false }
+        Self { handle, line }
     }
 
     /// The peer or the endpoint, which is the program's to close.
@@ -62,7 +60,7 @@ impl<H: Copy> Connection<H> {
     /// If the process has no descriptor to spare.
     pub fn into_stream(mut self) -> io::Result<TcpStream> {
         let stream = self.line.stream.try_clone()?;
-        self.is_taken = true;
+        self.line.stream.disown();
         stream.set_nonblocking(false).map(|()| stream)
     }
 }
@@ -75,9 +73,7 @@ impl<H> AsFd for Connection<H> {
 
 impl<H> Drop for Connection<H> {
     fn drop(&mut self) {
-        if !self.is_taken {
-            self.line.handshake.release();
-            self.line.write();
-        }
+        self.line.handshake.release();
+        self.line.write();
     }
 }

@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 use super::{ConnectError, Connectable, Error};
+use crate::descriptor::Socket;
 
 pub const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
@@ -23,14 +24,14 @@ pub fn socket_for(address: SocketAddr) -> Result<OwnedFd, Errno> {
 
 #[derive(Debug)]
 pub struct Line {
-    pub stream: TcpStream,
+    pub stream: Socket<TcpStream>,
     pub remote: SocketAddr,
     pub handshake: Box<Handshake>,
 }
 
 impl Line {
     pub fn new(socket: OwnedFd, remote: SocketAddr, handshake: Handshake) -> Self {
-        let stream = TcpStream::from(socket);
+        let stream = Socket::new(TcpStream::from(socket));
         // Without it the handshake is only slower.
         let _ = stream.set_nodelay(true);
         Self { stream, remote, handshake: Box::new(handshake) }
@@ -87,6 +88,9 @@ impl Line {
 
     /// Returns whether any bytes went.
     pub fn write(&mut self) -> bool {
+        if !self.stream.is_ours() {
+            return false;
+        }
         let mut sent = 0;
         self.handshake.drain(|bytes| {
             sent = match net::send(&self.stream, bytes, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) {

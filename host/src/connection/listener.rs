@@ -18,6 +18,7 @@ use rustix::net::{self, sockopt};
 use super::line::{Line, SOCKET_FLAGS, socket_for};
 use super::{ConnectError, Connectable, Connection, Error, Request};
 use crate::SystemClock;
+use crate::descriptor::Socket;
 
 /// Sockets that one call attends to, so that a flood cannot keep the program from its worker.
 const BUDGET: usize = 64;
@@ -52,7 +53,7 @@ pub enum Event<H = Peer> {
 #[doc(alias = "ucp_listener_h")]
 pub struct Listener {
     epoll: OwnedFd,
-    door: OwnedFd,
+    door: Socket<OwnedFd>,
     address: SocketAddr,
     timeout: Duration,
     max_pending: NonZeroUsize,
@@ -107,7 +108,7 @@ impl Listener {
         Ok(Self {
             address: net::getsockname(&door)?.try_into()?,
             epoll,
-            door,
+            door: Socket::new(door),
             timeout: Self::DEFAULT_TIMEOUT,
             max_pending: Self::DEFAULT_MAX_PENDING,
             callers: BTreeMap::new(),

@@ -1,7 +1,7 @@
 //! Sleeping until a descriptor is readable or a deadline comes.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Sleep, sleep};
 
-use crate::descriptor::watch;
+use crate::descriptor::{Watched, watch};
 
 /// A later deadline is approached in steps, so that adding it to the time cannot overflow.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
@@ -19,7 +19,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Debug)]
 pub struct Alarm {
     /// Copies, so that the owners can close theirs at any time.
-    descriptors: Vec<AsyncFd<OwnedFd>>,
+    descriptors: Vec<AsyncFd<Watched>>,
     timer: Pin<Box<Sleep>>,
     /// The deadline that the timer is set for, until it goes off.
     set_for: Option<Instant>,
@@ -62,10 +62,10 @@ impl Alarm {
 
 /// Tokio tells only of edges, and none comes for what the descriptor's owner has left unread. So an
 /// edge stands until the descriptor is seen not to be readable.
-fn poll_readable(descriptor: &AsyncFd<OwnedFd>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+fn poll_readable(descriptor: &AsyncFd<Watched>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
     loop {
         let mut edge = ready!(descriptor.poll_read_ready(context))?;
-        let mut watched = [PollFd::new(descriptor, PollFlags::IN)];
+        let mut watched = [PollFd::new(descriptor.get_ref(), PollFlags::IN)];
         if poll(&mut watched, Some(&Timespec::default())) != Ok(0) {
             return Poll::Ready(Ok(()));
         }

@@ -100,6 +100,10 @@ unsafe impl DeviceOps for AnyDevice {
         inner!(self, device => device.deregister(slot))
     }
 
+    fn await_writers(&mut self, slot: MemorySlot) {
+        inner!(self, device => device.await_writers(slot));
+    }
+
     fn allocate(&mut self, len: usize) -> Result<Buffer, SetupError> {
         inner!(self, device => device.allocate(len))
     }

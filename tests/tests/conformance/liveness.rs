@@ -37,6 +37,8 @@ fn checks_raise_nothing_until_the_peer_dies_and_then_one_error(rig: &Rig) {
 
 fn a_check_that_cannot_be_posted_yet_still_finds_the_dead_peer(rig: &Rig) {
     let mut p = rig.pair(&impatient(|_| {}));
+    // Shared memory would tell of the last endpoint's end by hanging up.
+    p.link();
     p.b.destroy_and_wait(p.ba);
     p.a.device().block_posts(true);
     (0..3).for_each(|_| p.a.check(p.ab).unwrap());

@@ -9,6 +9,9 @@ on_every_backend!(
     both_parts_of_a_split_buffer_stay_registered,
     the_registration_limit_is_enforced_and_dropping_makes_room,
     a_region_is_a_buffer_again_only_once_it_is_revoked,
+    an_empty_region_has_a_key_for_empty_operations,
+    small_buffers_share_registrations_but_not_keys,
+    dropped_buffers_do_not_pile_up,
     the_device_refuses_a_revoked_key,
     the_device_refuses_a_wrong_key,
     the_device_refuses_a_range_beyond_the_region,
@@ -74,7 +77,6 @@ fn the_registration_limit_is_enforced_and_dropping_makes_room(rig: &Rig) {
 
 fn a_region_is_a_buffer_again_only_once_it_is_revoked(rig: &Rig) {
     let mut p = rig.pair(&config(|_| {}));
-    assert!(p.b.expose(&mut Region::new(Buffer::default()), Access::READ).is_err());
     let (mut region, key) = p.b.region(&[0; 4], Access::WRITE);
     assert!(p.b.expose(&mut region, Access::READ).is_err());
     assert!(p.a.revoke(&mut region).is_err());
@@ -88,6 +90,62 @@ fn a_region_is_a_buffer_again_only_once_it_is_revoked(rig: &Rig) {
     p.b.revoke(&mut region).unwrap();
     assert!(p.b.revoke(&mut region).is_err());
     assert_eq!(*region.into_buffer().unwrap(), *b"mine");
+}
+
+fn an_empty_region_has_a_key_for_empty_operations(rig: &Rig) {
+    let mut p = rig.duo(&rclink_tests::worker_config(|_| {}));
+    let mut region = Region::new(rclink_host::allocate_for(&mut *p.b, 0).unwrap());
+    let key = p.b.expose(&mut region, Access::all()).unwrap();
+    let key = rclink::RegionKey::from_bytes(&key.to_bytes()).unwrap();
+    p.a.put(p.ab, &key, 0, &[], rclink_tests::driving(&mut p.b)).unwrap();
+    p.a.get(p.ab, &key, 0, &mut [], rclink_tests::driving(&mut p.b)).unwrap();
+    let too_long = p.a.put(p.ab, &key, 0, &[1], rclink_tests::driving(&mut p.b));
+    assert_eq!(too_long, Err(Invalid::OutOfBounds.into()));
+    p.a.flush(p.ab, rclink_tests::driving(&mut p.b)).unwrap();
+    p.b.revoke(&mut region).unwrap();
+    assert!(region.into_buffer().is_ok());
+}
+
+fn small_buffers_share_registrations_but_not_keys(rig: &Rig) {
+    let mut p = rig.pair(&config(|c| c.max_registrations = 16));
+    let allocate = |node: &mut Node| rclink_host::allocate_for(&mut **node, 64).unwrap();
+    let mut held = Vec::from_iter((0..2000).map(|_| allocate(&mut p.b)));
+    held.iter_mut().for_each(|buffer| buffer.fill(7));
+    let pages =
+        std::collections::BTreeSet::from_iter(held.iter().map(|at| at.as_ptr().addr() >> 12));
+    assert!(pages.len() <= 32, "{} pages", pages.len());
+
+    // A region that is dropped while it is exposed makes room, though its neighbours stay.
+    for _ in 0..40 {
+        held.swap_remove(1000);
+        let mut region = Region::new(allocate(&mut p.b));
+        let key = p.b.expose(&mut region, Access::all()).unwrap();
+        assert_eq!((key.len(), read(&region, 64)), (64, vec![0; 64]));
+    }
+    held[1].fill(0);
+    let mut region = Region::new(held.swap_remove(1));
+    let key = p.b.expose(&mut region, Access::all()).unwrap();
+    let longer = forge(key, |packed| shift(packed, LEN, 64));
+    assert_denied(&mut p, &PUT_GET_ATOMIC, &region, longer.at(64));
+
+    let (theirs, key) = p.a.region(&[0; 64], Access::WRITE);
+    p.b.deregister(&mut held[2]).unwrap();
+    let refused = p.b.put_zcopy(p.ba, key, held.swap_remove(2)).unwrap_err();
+    assert_eq!(refused.error, Invalid::NotRegistered.into());
+    let put = p.b.put_zcopy(p.ba, key, held.swap_remove(3)).unwrap();
+    assert_eq!(p.until_some("the put", |p| p.b.try_finish(put)).status, Ok(()));
+    assert!(read(&theirs, 64) == [7; 64] && held.iter().all(|buffer| **buffer == [7; 64]));
+}
+
+fn dropped_buffers_do_not_pile_up(rig: &Rig) {
+    let mut node = rig.node(&config(|c| c.max_registrations = 1024));
+    let own = node.device().tally().registrations;
+    for (len, most) in [(2 << 20, 1), (100_000, 12), (1000, 12)] {
+        for _ in 0..40 {
+            drop(rclink_host::allocate_for(&mut *node, len).unwrap());
+            assert!(node.device().tally().registrations <= own + most, "{len} bytes");
+        }
+    }
 }
 
 /// Where the fields lie in a packed key.

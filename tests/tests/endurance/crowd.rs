@@ -17,7 +17,7 @@ use crate::support::{ended_peer, politely, shm_worker, sleep_on, sleep_until};
 use crate::usage::Usage;
 
 /// The descriptors that `docs/shm.md` gives for each peer iface.
-const PER_IFACE: usize = 5;
+const PER_IFACE: usize = 3;
 
 #[test]
 fn a_few_dozen_endpoints_all_talk() {

@@ -100,9 +100,7 @@ fn an_operation_that_waits_for_a_peer_ends_when_that_dies() {
 /// Overwrites every ring and doorbell that this process has mapped.
 fn scribble(seed: u64) {
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    let is_control =
-        |line: &&str| line.contains("rclink-rings") || line.contains("rclink-doorbell");
-    for line in maps.lines().filter(is_control) {
+    for line in maps.lines().filter(|line| line.contains("rclink-shared")) {
         let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
         let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).unwrap());
         let len = end - start;

@@ -74,7 +74,7 @@ impl Drop for Lease {
 }
 
 /// Keeps an allocation alive for a device, and can tell when the program has let go of it.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct DeviceRef(Option<NonNull<Ledger>>);
 
 impl DeviceRef {

@@ -18,7 +18,7 @@ impl Lease {
 }
 
 /// Keeps an allocation alive for a device.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct DeviceRef;
 
 impl DeviceRef {

@@ -4,7 +4,7 @@ use core::ptr::NonNull;
 
 use crate::collections::Slot;
 use crate::device::{DeviceOps, MemoryKeys};
-use crate::memory::{DeviceRef, Lease, RemoteKey};
+use crate::memory::{Lease, RemoteKey};
 use crate::rc::RcIface;
 use crate::rc::state::Registration;
 use crate::{Access, AtomicMode, Buffer, Region, SetupError, SetupErrorKind};
@@ -16,11 +16,9 @@ impl<D: DeviceOps> RcIface<D> {
         segment_size: usize,
         in_place: bool,
     ) -> Result<(), SetupError> {
-        let ([memory, _], device_ref) =
-            (self.pinned.parts(), self.pinned.memory.lease().device_ref());
-        // SAFETY: the device reference keeps the storage alive, and peers get no access to it.
-        self.pinned.key =
-            unsafe { self.register_range(memory, device_ref, Access::empty(), false) }?.1.local;
+        let ([memory, _], lease) = (self.pinned.parts(), self.pinned.memory.lease().clone());
+        // SAFETY: the lease is the storage's, and peers get no access to it.
+        self.pinned.key = unsafe { self.register_range(memory, &lease, Access::empty()) }?.1.local;
         self.receives.pool = self.pinned.receive_pool(segment_size);
         if !in_place {
             // SAFETY: the iface holds a lease on its own buffers, so they stay registered.
@@ -40,14 +38,10 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Registers a buffer's whole capacity, for the device alone.
-    pub(in crate::rc) fn register_private(
-        &mut self,
-        buffer: &Buffer,
-    ) -> Result<(Slot, MemoryKeys), SetupError> {
-        // SAFETY: the device reference keeps the memory alive, and peers get no access to it.
-        unsafe {
-            self.register_range(buffer.whole(), buffer.lease().device_ref(), Access::empty(), false)
-        }
+    pub(in crate::rc) fn register_private(&mut self, buffer: &Buffer) -> Result<Slot, SetupError> {
+        self.note_growth(buffer.capacity());
+        // SAFETY: the lease is the buffer's, and peers get no access to it.
+        Ok(unsafe { self.register_range(buffer.whole(), buffer.lease(), Access::empty()) }?.0)
     }
 
     /// Registers a region for `access` by peers, and notes that in the region.
@@ -60,10 +54,12 @@ impl<D: DeviceOps> RcIface<D> {
             let remedy = "four ifaces expose it already; revoke it on one";
             return Err(SetupError::invalid("exposing a region", remedy));
         };
-        let (memory, device_ref) = (region.buffer.raw(), region.buffer.lease().device_ref());
-        // SAFETY: the device reference keeps the memory alive, and the region lends no reference
-        // until this exposure has been revoked.
-        let (slot, keys) = unsafe { self.register_range(memory, device_ref, access, true) }?;
+        self.note_growth(region.buffer.capacity());
+        // SAFETY: the lease is the region's, which lends no reference until this exposure has been
+        // revoked.
+        let (slot, keys) =
+            unsafe { self.register_range(region.buffer.raw(), region.buffer.lease(), access) }?;
+        self.registry[slot].exposed = true;
         *vacant = Some(slot);
         Ok((slot, keys))
     }
@@ -76,8 +72,7 @@ impl<D: DeviceOps> RcIface<D> {
         access: Access,
     ) -> Result<RemoteKey, SetupError> {
         // SAFETY: the caller's promise.
-        let (slot, keys) =
-            unsafe { self.register_range(memory, Lease::STATIC.device_ref(), access, false) }?;
+        let (slot, keys) = unsafe { self.register_range(memory, &Lease::STATIC, access) }?;
         let address = memory.cast::<u8>().expose_provenance().get() as u64;
         Ok(RemoteKey::new(address, memory.len() as u64, keys, access, AtomicMode::Device, slot))
     }
@@ -85,36 +80,34 @@ impl<D: DeviceOps> RcIface<D> {
     /// Registers `memory` with the device, and records it.
     ///
     /// # Safety
-    /// As for [`DeviceOps::register`], given that `device_ref` is held until the end.
+    /// As for [`DeviceOps::register`], given that the registration keeps what `lease` does alive.
     unsafe fn register_range(
         &mut self,
         memory: NonNull<[u8]>,
-        device_ref: DeviceRef,
+        lease: &Lease,
         access: Access,
-        exposed: bool,
     ) -> Result<(Slot, MemoryKeys), SetupError> {
         self.check_open("registering memory")?;
-        if self.registry.available() == 0 {
-            self.release_abandoned_memory();
-        }
         let limit = self.registry.capacity() as u64 - 1;
-        let Some((token, entry)) = self.registry.claim() else {
-            let remedy = "all are in use; deregister or revoke one, or raise max_registrations";
-            let error = SetupError::new(SetupErrorKind::Exhausted, "registering memory", remedy);
-            return Err(error.with_value(limit, "registrations"));
+        let remedy = "all are in use; deregister or revoke one, or raise max_registrations";
+        let full = SetupError::new(SetupErrorKind::Exhausted, "registering memory", remedy);
+        let attempt = |iface: &mut Self| {
+            let claimed = iface.registry.claim();
+            let (token, entry) = claimed.ok_or(full.with_value(limit, "registrations"))?;
+            // SAFETY: the caller's promise.
+            let keys = unsafe { iface.device.register(token.slot().into(), memory, access) };
+            *entry = Registration::new(memory, keys.unwrap_or_default(), lease);
+            keys.map(|keys| (token.slot(), keys))
+                .inspect_err(|_| _ = iface.registry.remove(token.slot()))
         };
-        // SAFETY: the caller's promise.
-        match unsafe { self.device.register(token.slot().into(), memory, access) } {
-            Ok(keys) => {
-                let (range, device_ref) = (Registration::range_of(memory), Some(device_ref));
-                *entry =
-                    Registration { range, keys, takes_cpu_atomics: false, exposed, device_ref };
-                Ok((token.slot(), keys))
+        match attempt(self) {
+            // What the program has dropped may hold the slots, or the memory that may be locked.
+            Err(error) if error.kind() == SetupErrorKind::Exhausted => {
+                self.allocator_state = None;
+                self.release_abandoned_memory();
+                attempt(self)
             }
-            Err(error) => {
-                self.registry.remove(token.slot());
-                Err(error)
-            }
+            registered => registered,
         }
     }
 }

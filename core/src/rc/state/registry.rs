@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use crate::collections::{Pool, Slot};
 use crate::device::{MemoryKeys, RemoteAddress};
-use crate::memory::DeviceRef;
+use crate::memory::{DeviceRef, Lease};
 use crate::{Buffer, Region};
 
 #[derive(Debug, Default)]
@@ -22,6 +22,11 @@ pub struct Registration {
 }
 
 impl Registration {
+    pub fn new(memory: NonNull<[u8]>, keys: MemoryKeys, lease: &Lease) -> Self {
+        let (range, device_ref) = (Self::range_of(memory), Some(lease.device_ref()));
+        Self { range, keys, takes_cpu_atomics: false, exposed: false, device_ref }
+    }
+
     pub fn range_of(memory: NonNull<[u8]>) -> Range<usize> {
         memory.addr().get()..memory.addr().get() + memory.len()
     }

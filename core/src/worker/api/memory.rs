@@ -1,7 +1,7 @@
 //! [`MemoryOps`] for [`Worker`]: each call goes to all its ifaces.
 
-use crate::ops::IfaceOps;
 use crate::ops::sealed::Sealed;
+use crate::ops::{AllocatorState, IfaceOps};
 use crate::worker::{RegionKey, Worker};
 use crate::{Access, Buffer, MemoryOps, Region, SetupError};
 
@@ -44,6 +44,10 @@ impl<I: IfaceOps> MemoryOps for Worker<I> {
 
     fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {
         self.on_every_iface(|iface| iface.revoke(region))
+    }
+
+    fn allocator_state(&mut self) -> &mut AllocatorState {
+        self.ifaces.at_mut(0).allocator_state()
     }
 }
 

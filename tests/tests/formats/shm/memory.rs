@@ -67,11 +67,12 @@ fn an_entry_stands_until_no_writer_intends_to_use_it() {
         format!("{key} 00000000 0300000000000000 {address} 2001000000000000 {NOT_IN_HEAP}");
     Place(&s.theirs.table, entry).holds(&layout);
 
-    // The intent lies in the owner's file of rings, in the place of QP 0.
-    Place(&s.theirs.rings, 0).write(&format!("{key} 01000000"));
+    // The intent lies in the owner's ring, and the writer rings the second doorbell.
+    s.back().at(136).write(&format!("{key} 01000000"));
+    Place(&s.theirs.shared, WRITERS_AT).write("0100000000000000 0200000000000000");
     assert_eq!(s.node.revoke(&mut region).unwrap_err().kind(), SetupErrorKind::TryAgain);
     Place(&s.theirs.table, entry).holds("0000000000000000");
-    Place(&s.theirs.rings, 0).write("0000000000000000");
+    s.back().at(136).write("0000000000000000");
     s.node.revoke(&mut region).unwrap();
 }
 
@@ -82,11 +83,13 @@ fn an_entry_says_where_its_memory_lies_in_the_heap() {
     buffer[..5].copy_from_slice(b"hello");
     let exposed = s.expose(buffer, Access::READ);
     let offset = Place(&s.theirs.table, exposed.entry + 32).word();
-    Place(&s.theirs.heap, offset).holds("'hello'");
+    Place(&s.theirs.shared, offset).holds("'hello'");
 
-    let key = s.grant("0020000000000000");
+    let key = s.grant("00000f0000000000");
     s.node.put_short(s.endpoint, key.at(3), b"world").unwrap();
-    Place(&s.ours.heap, 0x2003).holds("'world'");
+    Place(&s.ours.shared, 0xf_0003).holds("'world'");
+    let button_133 = "0400000000000000 0000000000000000 0000000000000000 2000000000000000";
+    Place(&s.ours.shared, WRITERS_AT).holds(button_133);
 }
 
 /// A request's head is a status, a key and an address. Its kind is 1 write, 2 read or 3 atomic.

@@ -57,7 +57,7 @@ fn the_writer_waits_for_room_and_wraps() {
 #[test]
 fn the_reader_gives_room_back_and_wraps() {
     let mut s = Stranger::new();
-    Place(&s.ours.doorbell, 0).write("0000000000000000");
+    Place(&s.ours.shared, 0).write("0000000000000000");
     s.out().at(12).write("01000000");
     for position in (1..1050).step_by(15) {
         let (layout, payload) = record(position, 15);
@@ -66,7 +66,7 @@ fn the_reader_gives_room_back_and_wraps() {
         if position == 241 {
             s.out().at(128).holds("0001000000000000");
             s.out().at(12).holds("00000000");
-            Place(&s.ours.doorbell, 0).holds("0400000000000000");
+            Place(&s.ours.shared, 0).holds("0400000000000000");
         }
     }
 }

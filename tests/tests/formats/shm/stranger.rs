@@ -20,7 +20,7 @@ use crate::prelude::*;
 const LINES_AT: u64 = 256;
 pub const LINES: u64 = 1024;
 
-/// The place of each QP's ring: control words, lines, and an eighth more, in whole pages.
+/// The size of a ring: control words, lines, and an eighth more, in whole pages.
 pub fn stride() -> u64 {
     (LINES_AT + (LINES + LINES / 8) * 64).next_multiple_of(rustix::param::page_size() as u64)
 }
@@ -59,11 +59,16 @@ impl Place<'_> {
 
 /// What comes with a greeting, in this order.
 pub struct Files {
-    pub rings: File,
-    pub doorbell: File,
+    /// The doorbells, the directory, the rings and the heap.
+    pub shared: File,
     pub table: File,
-    pub heap: File,
 }
+
+/// Where the doorbell of writers and the directory lie in the shared file.
+pub const WRITERS_AT: u64 = 2176;
+pub const DIRECTORY_AT: u64 = 4352;
+/// Where the stranger keeps its ring.
+const RING_AT: u64 = 1 << 20;
 
 pub struct Stranger {
     pub node: Node,
@@ -71,9 +76,10 @@ pub struct Stranger {
     /// The node's greeting, its files, and the socket on which they came.
     pub greeting: Vec<u8>,
     pub theirs: Files,
-    pub incoming: OwnedFd,
+    pub socket: OwnedFd,
     pub ours: Files,
-    _outgoing: OwnedFd,
+    /// A device whose name is vacant has gone, and its peers free their rings to it.
+    _listener: OwnedFd,
 }
 
 impl Stranger {
@@ -105,37 +111,36 @@ impl Stranger {
         let (limits, their_name) = free.split_at(2);
         let own = fill(&address("03000000 85000000", &name), limits);
         node.connect(endpoint, &Address::from_bytes(&own).unwrap()).unwrap();
-        let incoming = net::accept_with(&listener, SocketFlags::CLOEXEC).unwrap();
-        let (greeting, theirs) = receive(&incoming);
+        let socket = net::accept_with(&listener, SocketFlags::CLOEXEC).unwrap();
+        let (greeting, theirs) = receive(&socket);
         assert_eq!(greeting[..16], *their_name);
 
-        let [rings, doorbell, table, heap] = [stride() << 24, 2056, 64 << 16, 1 << 30].map(file);
-        let ours = Files { rings, doorbell, table, heap };
-        // Its ring is open, for the reader QP 2.
-        Place(&ours.rings, 3 * stride()).write("01 00 0000 02000000");
-        let outgoing = socket();
-        net::connect(&outgoing, &socket_name(&hex(their_name))).unwrap();
-        // No kernel copies, 1024 lines, version 1, and no barrier.
-        send(&outgoing, &bytes(&format!("{name} 0000000000000000 00040000 0100 0000")), &ours);
+        let ours = Files { shared: file(RING_AT + stride()), table: file(64 * 8) };
+        Place(&ours.shared, DIRECTORY_AT + 3 * 8).write("0000100000000000");
+        // Its ring is open, on its link 9, for the reader QP 2.
+        Place(&ours.shared, RING_AT).write("01 00 090000 020000");
+        // No kernel copies, 1024 lines, version 2, no barrier, and link 9.
+        let own = format!("{name} 0000000000000000 00040000 0200 0000 0900000000000000");
+        send(&socket, &[bytes(&own), vec![0; 24]].concat(), &ours);
         let mut stranger =
-            Self { node, endpoint, greeting, theirs, incoming, ours, _outgoing: outgoing };
+            Self { node, endpoint, greeting, theirs, socket, ours, _listener: listener };
         stranger.ring();
         stranger
     }
 
     /// The ring that the stranger writes.
     pub fn out(&self) -> Place<'_> {
-        Place(&self.ours.rings, 3 * stride())
+        Place(&self.ours.shared, RING_AT)
     }
 
     /// The ring that the node writes.
     pub fn back(&self) -> Place<'_> {
-        Place(&self.theirs.rings, 2 * stride())
+        Place(&self.theirs.shared, Place(&self.theirs.shared, DIRECTORY_AT + 2 * 8).word())
     }
 
     /// Presses button 1, and lets the node act.
     pub fn ring(&mut self) {
-        Place(&self.theirs.doorbell, 0).write("0100000000000000 0200000000000000");
+        Place(&self.theirs.shared, 0).write("0100000000000000 0200000000000000");
         self.node.settle();
     }
 
@@ -154,7 +159,7 @@ fn address(qp_and_button: &str, name: &str) -> String {
          {qp_and_button}  # the button takes the place of the first PSN
          ??
          03 15            # shared memory, 21 bytes
-         01 {user} {name} # the version of all that is shared comes first"
+         02 {user} {name} # the version of all that is shared comes first"
     )
 }
 
@@ -176,8 +181,8 @@ fn file(len: u64) -> File {
 }
 
 fn send(socket: &OwnedFd, greeting: &[u8], files: &Files) {
-    let files = [&files.rings, &files.doorbell, &files.table, &files.heap].map(AsFd::as_fd);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+    let files = [&files.shared, &files.table].map(AsFd::as_fd);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
     net::sendmsg(socket, &[IoSlice::new(greeting)], &mut control, SendFlags::NOSIGNAL).unwrap();
@@ -185,12 +190,12 @@ fn send(socket: &OwnedFd, greeting: &[u8], files: &Files) {
 
 fn receive(socket: &OwnedFd) -> (Vec<u8>, Files) {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(8))];
-    let (mut control, mut greeting) = (RecvAncillaryBuffer::new(&mut space), [0; 64]);
+    let (mut control, mut greeting) = (RecvAncillaryBuffer::new(&mut space), [0; 99]);
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
     let received = net::recvmsg(socket, &mut [IoSliceMut::new(&mut greeting)], &mut control, flags);
     let Some(RecvAncillaryMessage::ScmRights(files)) = control.drain().next() else {
         panic!("the greeting has no files");
     };
-    let [rings, doorbell, table, heap] = Vec::from_iter(files.map(File::from)).try_into().unwrap();
-    (greeting[..received.unwrap().bytes].to_vec(), Files { rings, doorbell, table, heap })
+    let [shared, table] = Vec::from_iter(files.map(File::from)).try_into().unwrap();
+    (greeting[..received.unwrap().bytes].to_vec(), Files { shared, table })
 }

@@ -64,26 +64,29 @@ pub fn listen(name: Name) -> OwnedFd {
     listener
 }
 
-/// Takes a device's call, and the four files of its greeting.
-pub fn answer(listener: &OwnedFd) -> (OwnedFd, [Pages; 4]) {
+/// Takes a device's call, and the two files of its greeting.
+pub fn answer(listener: &OwnedFd) -> (OwnedFd, [Pages; 2]) {
     let socket = net::accept_with(listener, SocketFlags::CLOEXEC).unwrap();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
-    net::recvmsg(&socket, &mut [IoSliceMut::new(&mut [0; 32])], &mut control, flags).unwrap();
+    net::recvmsg(&socket, &mut [IoSliceMut::new(&mut [0; 64])], &mut control, flags).unwrap();
     let Some(RecvAncillaryMessage::ScmRights(mut files)) = control.drain().next() else {
         panic!("the greeting has no files");
     };
-    (socket, [(); 4].map(|()| Pages(files.next().unwrap().into())))
+    (socket, [(); 2].map(|()| Pages(files.next().unwrap().into())))
 }
 
-pub fn call(name: Name, greeting: &[u8], files: &[&Pages]) -> OwnedFd {
+pub fn call(name: Name) -> OwnedFd {
     let socket = socket();
     net::connect(&socket, &address(name)).unwrap();
+    socket
+}
+
+pub fn greet(socket: &OwnedFd, greeting: &[u8], files: &[&Pages]) {
     let files = Vec::from_iter(files.iter().map(|pages| pages.0.as_fd()));
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(8))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
-    net::sendmsg(&socket, &[IoSlice::new(greeting)], &mut control, SendFlags::NOSIGNAL).unwrap();
-    socket
+    net::sendmsg(socket, &[IoSlice::new(greeting)], &mut control, SendFlags::NOSIGNAL).unwrap();
 }

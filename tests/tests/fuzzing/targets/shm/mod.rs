@@ -23,6 +23,7 @@ const LINE: u64 = 64;
 const LINES: u64 = 1024;
 const CONTROL: u64 = 256;
 const CONSUMED_AT: u64 = 128;
+const DIRECTORY_AT: u64 = 4352;
 const MAX_BODY: usize = 8184;
 const MESSAGE: u32 = 0;
 const WRITE: u32 = 1;
@@ -35,6 +36,7 @@ const QP: u32 = 1;
 const KEY: u32 = 0x1_0000;
 const ADDRESS: u64 = 0x1000;
 const HEAP_LEN: u64 = 64 << 20;
+const RING_AT: u64 = 1 << 20;
 
 /// One end of a ring.
 struct Ring {
@@ -44,10 +46,8 @@ struct Ring {
 }
 
 impl Ring {
-    fn new(file: Pages, writer: u32) -> Self {
-        let bytes = CONTROL + (LINES + LINES / 8) * LINE;
-        let stride = bytes.next_multiple_of(rustix::param::page_size() as u64);
-        Self { file, start: u64::from(writer) * stride, position: 1 }
+    fn new(file: Pages, start: u64) -> Self {
+        Self { file, start, position: 1 }
     }
 
     fn line(&self, position: u64) -> u64 {
@@ -63,7 +63,6 @@ struct Stranger {
     outgoing: Ring,
     incoming: Ring,
     table: Pages,
-    victims_doorbell: Pages,
     victims_table: Pages,
     button: u32,
     /// Where its last read request will be answered, and how long that is.
@@ -111,39 +110,37 @@ impl Stranger {
         *address.last_chunk_mut().unwrap() = name;
         address[8..12].copy_from_slice(&QP.to_le_bytes());
         victim.iface.connect(victim.endpoint, &Address::from_bytes(&address).unwrap()).unwrap();
-        let (incoming_call, [incoming, victims_doorbell, victims_table, _]) =
-            files::answer(&listener);
+        let (answered, [incoming, victims_table]) = files::answer(&listener);
 
-        let own = [1 << 32, 4096, 64 << 16, HEAP_LEN].map(|len| file(input, len));
+        let own = [HEAP_LEN, 64 << 16].map(|len| file(input, len));
         let mut greeting = name.to_vec();
         // No mark lies at address 8, so the kernel never copies for the victim.
         greeting.extend(input.pick(&[0u64, 8]).to_ne_bytes());
         greeting.extend((input.near(LINES) as u32).to_ne_bytes());
-        greeting.extend([1, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
+        greeting.extend([2, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
+        // The link's serial. Then come descriptors and inodes, of which no file has 0.
+        greeting.extend([1, 0, 0, 0].map(u64::to_ne_bytes).as_flattened());
         let mut passed = Vec::from_iter(&own);
         match input.byte() {
             244..248 => input.damage(&mut greeting),
-            248..252 => passed.swap(input.below(4), input.below(4)),
+            248..252 => passed.reverse(),
             252.. => passed.resize(input.below(7), &own[1]),
             _ => {}
         }
-        let outgoing_call = files::call(victims_name, &greeting, &passed);
+        // It answers the victim's call, or crosses it with one of its own.
+        let mut sockets = vec![answered];
+        sockets.extend(input.one_in(2).then(|| files::call(victims_name)));
+        files::greet(sockets.last().unwrap(), &greeting, &passed);
 
-        let [outgoing, _, table, _] = own;
-        let (outgoing, incoming) = (Ring::new(outgoing, QP), Ring::new(incoming, victims_qp));
-        let is_open = input.near(u64::from(victims_qp) << 32 | 1);
+        let [outgoing, table] = own;
+        outgoing.write(DIRECTORY_AT + 8 * u64::from(QP), &input.near(RING_AT).to_ne_bytes());
+        let entry = incoming.read(DIRECTORY_AT + 8 * u64::from(victims_qp as u16));
+        let incoming = Ring::new(incoming, u64::from_ne_bytes(entry) & !0xff);
+        let outgoing = Ring::new(outgoing, RING_AT);
+        let is_open = input.near(u64::from(victims_qp) << 40 | 1 << 16 | 1);
         outgoing.file.write(outgoing.start, &is_open.to_ne_bytes());
-        let (sockets, last_read) = (vec![incoming_call, outgoing_call], None);
-        let stranger = Self {
-            outgoing,
-            incoming,
-            table,
-            victims_doorbell,
-            victims_table,
-            button,
-            last_read,
-            sockets,
-        };
+        let stranger =
+            Self { outgoing, incoming, table, victims_table, button, last_read: None, sockets };
         stranger.grant(input);
         stranger.ring();
         if input.one_in(2) {
@@ -155,8 +152,8 @@ impl Stranger {
     }
 
     fn ring(&self) {
-        let word = u64::from_ne_bytes(self.victims_doorbell.read(8)) | 1 << self.button;
-        self.victims_doorbell.write(0, [1, word].map(u64::to_ne_bytes).as_flattened());
+        let word = u64::from_ne_bytes(self.incoming.file.read(8)) | 1 << self.button;
+        self.incoming.file.write(0, [1, word].map(u64::to_ne_bytes).as_flattened());
     }
 
     /// Fills the entry of its key table that the victim uses.
@@ -229,7 +226,7 @@ impl Stranger {
             1 => ring.file.write(ring.start + 1, &[input.below(7) as u8]),
             2 => ring.file.write(ring.start + at, input.bytes(16)),
             3 => ring.file.write(ring.line(near) + at, input.bytes(16)),
-            4 => self.victims_doorbell.write(at, input.bytes(16)),
+            4 => self.incoming.file.write(at, input.bytes(16)),
             5 => drop(self.sockets.pop()),
             _ => assert!(!self.victims_table.try_write(at, &[1]), "the keys can be forged"),
         }

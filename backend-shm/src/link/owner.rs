@@ -1,0 +1,92 @@
+//! The process at the other end of a socket.
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::{self, Errno};
+use rustix::process::{DumpableBehavior, Pid, PidfdFlags, dumpable_behavior, geteuid, pidfd_open};
+
+/// Its number is 0 if it is in a hidden namespace, which rustix's type cannot hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(pub libc::pid_t);
+
+impl Owner {
+    /// `None` if it is another user's.
+    pub fn of(socket: &OwnedFd) -> Option<Self> {
+        let unknown = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        // SAFETY: any bytes are a valid `ucred`.
+        let peer = unsafe { option(socket, libc::SO_PEERCRED, unknown) }.ok()?;
+        (peer.uid == geteuid().as_raw()).then_some(Self(peer.pid))
+    }
+
+    /// A descriptor that is readable once it has ended. Its socket cannot tell that, since a forked
+    /// child may hold a copy. There is none for this process, nor where the system has no pidfds.
+    pub fn watch(self, socket: &OwnedFd) -> io::Result<Option<OwnedFd>> {
+        if self.0.cast_unsigned() == std::process::id() {
+            return Ok(None);
+        }
+        // Linux 6.5 added this option, which also works between namespaces.
+        // SAFETY: any bytes are a valid number, which is a new descriptor if the call succeeds.
+        let asked = unsafe {
+            option(socket, libc::SO_PEERPIDFD, -1).map(|pidfd| OwnedFd::from_raw_fd(pidfd))
+        };
+        let by_number =
+            |errno| pidfd_open(Pid::from_raw(self.0).ok_or(errno)?, PidfdFlags::empty());
+        match asked.or_else(by_number) {
+            Ok(pidfd) if has_ended(&pidfd) => Err(Errno::CONNREFUSED),
+            Ok(pidfd) => Ok(Some(pidfd)),
+            Err(Errno::SRCH) => Err(Errno::CONNREFUSED),
+            Err(errno @ (Errno::MFILE | Errno::NFILE)) => Err(errno),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Whether it is likely to be able to [`open`](Self::open) this process's descriptors.
+    pub fn shares_proc(self) -> bool {
+        dumpable_behavior() == Ok(DumpableBehavior::Dumpable)
+            && fs::access(&*self.path("fd"), fs::Access::READ_OK).is_ok()
+    }
+
+    /// Opens one of its descriptors through `/proc`, if that is the file with this `inode`.
+    pub fn open(self, descriptor: u32, inode: u64) -> io::Result<OwnedFd> {
+        let path = self.path(format_args!("fd/{descriptor}"));
+        // Opening a device or a pipe could have effects, so the file is examined before and after.
+        let check = |stat: fs::Stat| {
+            let is_it = fs::FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_ino == inode;
+            is_it.then_some(()).ok_or(Errno::NOENT)
+        };
+        check(fs::stat(&*path)?)?;
+        let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+        let file = fs::open(&*path, flags, Mode::empty())?;
+        check(fs::fstat(&file)?).map(|()| file)
+    }
+
+    /// Whether it is known to have been stopped by a signal or a debugger.
+    pub fn is_stopped(self) -> bool {
+        let stat = std::fs::read(&*self.path("stat")).unwrap_or_default();
+        // The state follows the name, which is in parentheses and may hold any byte.
+        matches!(stat.rsplit(|byte| *byte == b')').next(), Some([b' ', b'T' | b't', ..]))
+    }
+
+    /// It is on the stack, because a poll must not allocate.
+    fn path(self, entry: impl std::fmt::Display) -> heapless::String<40> {
+        heapless::format!("/proc/{}/{entry}", self.0).unwrap_or_default()
+    }
+}
+
+pub fn has_ended(pidfd: &OwnedFd) -> bool {
+    let watched = &mut [PollFd::new(pidfd, PollFlags::IN)];
+    io::retry_on_intr(|| poll(watched, Some(&Timespec::default()))) == Ok(1)
+}
+
+/// # Safety
+/// Any bytes are a valid `T`.
+unsafe fn option<T>(socket: &OwnedFd, name: libc::c_int, mut value: T) -> io::Result<T> {
+    let (place, mut len) = ((&raw mut value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes.
+    match unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, place, &mut len) } {
+        0 => Ok(value),
+        _ => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+    }
+}
