@@ -43,7 +43,6 @@ mod error;
 mod format;
 pub mod handshake;
 mod memory;
-mod ops;
 pub mod proto;
 mod rc;
 #[cfg(target_has_atomic = "8")]
@@ -66,7 +65,8 @@ pub use config::{
 pub use device::Descriptor;
 pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
 pub use memory::{Access, Atomic, AtomicMode, Buffer, MAX_DEVICES, Region, Word};
-pub use ops::{MemoryOps, PackedBytes, Wait};
+use rc::ops;
+pub use rc::ops::{MemoryOps, PackedBytes, Wait};
 #[cfg(target_has_atomic = "8")]
 pub use shared::Shared;
 pub use time::{Clock, Instant};

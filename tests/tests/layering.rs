@@ -40,10 +40,11 @@ fn roots(text: &str) -> Vec<&str> {
 
 /// The modules that each module names. A name that the crate root re-exports counts as its module.
 fn imports(source: &Path) -> Imports {
-    let root = code(&source.join("lib.rs"));
+    let root = code(&source.join("lib.rs")).replace("\npub use ", "\nuse ");
     let mut homes = BTreeMap::new();
-    for export in root.split("\npub use ").skip(1) {
+    for export in root.split("\nuse ").skip(1) {
         let (module, names) = export.split_once("::").unwrap();
+        let names = names.strip_prefix("ops::").unwrap_or(names);
         homes.extend(roots(names).into_iter().map(|name| (name, module)));
     }
     let mut imports = Imports::new();

@@ -1,12 +1,12 @@
-//! Looking endpoints up, and connecting one to UCX.
+//! Looking endpoints up.
 
 use super::RcIface;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::ops::{Endpoint, EndpointOps};
-use crate::{Error, Invalid, SetupError, SetupErrorKind, ucx};
+use crate::ops::Endpoint;
+use crate::{Error, Invalid, SetupError, SetupErrorKind};
 
-pub(super) const CONNECTING: &str = "connecting an endpoint";
+pub(crate) const CONNECTING: &str = "connecting an endpoint";
 
 impl<D: DeviceOps> RcIface<D> {
     /// The slot of an endpoint that has not been destroyed.
@@ -40,24 +40,9 @@ impl<D: DeviceOps> RcIface<D> {
         SetupError::new(kind, "creating an endpoint", remedy).with_value(limit, "endpoints")
     }
 
-    /// Connects to an endpoint of UCX's `rc_verbs`, which must connect to our
-    /// [`ucx::Addresses`]. Otherwise it is like [`connect`](EndpointOps::connect).
-    ///
-    /// # Errors
-    /// Also names a setting of ours that does not suit `config`, such as a smaller segment size.
-    pub fn connect_ucx(
-        &mut self,
-        endpoint: Endpoint,
-        peer: &ucx::Addresses,
-        config: &ucx::PeerConfig,
-    ) -> Result<(), SetupError> {
-        let own =
-            self.address(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
-        if ucx::Addresses::of(&own).is_err() {
-            let remedy = "UCX is reached only over InfiniBand or RoCE; open the verbs backend";
-            return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
-        }
-        self.connect(endpoint, &config.address(peer, &own, !self.settings.flushes_by_write)?)
+    /// Whether flushes take one of the peer's receive buffers.
+    pub(crate) const fn flushes_by_grant(&self) -> bool {
+        !self.settings.flushes_by_write
     }
 
     /// One of our limits on an active message, lowered to what the peer can receive.

@@ -1,16 +1,10 @@
 //! [`IfaceOps`] for [`RcIface`].
 
-use core::ptr::NonNull;
-
 use super::RcIface;
 use super::state::flow_control::SOFT_REQUEST;
-use crate::collections::Slot;
-use crate::device::{DeviceAddress, DeviceOps, RemoteAddress, Wakeups};
-use crate::memory::{MemoryKind, RemoteKey};
-use crate::ops::{
-    Endpoint, Handler, IfaceOps, Interest, Internal, Kept, Message, Progress, Tracer,
-};
-use crate::{Access, Buffer, Descriptor, Error, Fault, Instant, Resource, SetupError};
+use crate::device::{DeviceAddress, DeviceOps, Wakeups};
+use crate::ops::{Endpoint, Handler, IfaceOps, Interest, Progress, Tracer};
+use crate::{Descriptor, Error, Fault, Instant, Resource, SetupError};
 
 impl<D: DeviceOps> IfaceOps for RcIface<D> {
     #[inline]
@@ -143,55 +137,6 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
             self.arbiter.purge(slot, |user_data| handler.on_purged(endpoint, user_data));
         }
         closed
-    }
-
-    fn keep_message(&mut self, message: &Message<'_>, _: Internal) -> Result<Kept, Error> {
-        self.receives.keep(message.payload).map(Kept)
-    }
-
-    fn discard_message(&mut self, message: &Message<'_>, _: Internal) {
-        self.on_unhandled(message);
-    }
-
-    fn clock(&self, _: Internal) -> &'static dyn crate::Clock {
-        self.timers.clock
-    }
-
-    fn recent_time(&self, _: Internal) -> Instant {
-        self.timers.now
-    }
-
-    fn memory_kind(&self, buffer: &Buffer, _: Internal) -> MemoryKind {
-        match self.registry.covering(buffer) {
-            None => MemoryKind::Unregistered,
-            Some((_, entry)) if entry.keys.is_own_memory => MemoryKind::Device,
-            Some(_) => MemoryKind::Registered,
-        }
-    }
-
-    #[allow(unsafe_code)]
-    unsafe fn register_transfer(
-        &mut self,
-        memory: NonNull<[u8]>,
-        access: Access,
-        _: Internal,
-    ) -> Result<RemoteKey, SetupError> {
-        // SAFETY: the caller's promise.
-        unsafe { self.register_unowned(memory, access) }
-    }
-
-    fn deregister_transfer(&mut self, registration: Slot, _: Internal) -> Result<(), SetupError> {
-        self.deregister_slot(registration)
-    }
-
-    fn cpu_atomic_target(
-        &self,
-        registration: u16,
-        word: RemoteAddress,
-        width: usize,
-        _: Internal,
-    ) -> Option<NonNull<u8>> {
-        self.registry.cpu_atomic_target(Slot::new(registration.into()), word, width)
     }
 }
 

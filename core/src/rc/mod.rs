@@ -1,6 +1,6 @@
 //! The reliable-connection engine, written once for every device.
 //!
-//! `state/` holds the mechanisms, each a plain data structure that knows nothing of the device.
+//! `ops/` is its interface. `state/` holds the mechanisms, each a plain data structure that knows nothing of the device.
 //! The other modules drive them: `send/` admits, `receive` and `complete` poll, `pending` serves
 //! the queues, `timers` keeps time, and `connection` and `teardown` begin and end endpoints.
 //! Whatever lends memory to the device, or reads what that has written, goes through `dma`.
@@ -15,10 +15,10 @@ mod complete;
 mod connection;
 #[allow(unsafe_code)]
 mod dma;
-mod endpoint_ops;
 mod iface_ops;
 mod memory_ops;
 mod open;
+pub mod ops;
 mod pending;
 mod receive;
 mod send;
@@ -30,6 +30,7 @@ mod timers;
 
 use core::fmt;
 
+pub(crate) use connection::CONNECTING;
 pub use snapshot::{EndpointSnapshot, IfaceSnapshot};
 pub use state::counters::{EndpointCounters, IfaceCounters};
 

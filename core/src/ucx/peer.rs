@@ -1,9 +1,10 @@
 //! What UCX's addresses leave out, and whether our settings agree with it.
 
 use super::{Addresses, FIRST_PSN};
-use crate::device::QpIdentity;
-use crate::ops::Address;
-use crate::{Mtu, SetupError};
+use crate::device::{DeviceOps, QpIdentity};
+use crate::ops::{Address, Endpoint, EndpointOps};
+use crate::rc::{CONNECTING, RcIface};
+use crate::{Mtu, SetupError, SetupErrorKind};
 
 with_defaults! {
     /// The settings of a UCX peer that must agree with ours. UCX does not send them. The defaults
@@ -18,9 +19,31 @@ with_defaults! {
     }
 }
 
+impl<D: DeviceOps> RcIface<D> {
+    /// Connects to an endpoint of UCX's `rc_verbs`, which must connect to our
+    /// [`Addresses`]. Otherwise it is like [`connect`](EndpointOps::connect).
+    ///
+    /// # Errors
+    /// Also names a setting of ours that does not suit `config`, such as a smaller segment size.
+    pub fn connect_ucx(
+        &mut self,
+        endpoint: Endpoint,
+        peer: &Addresses,
+        config: &PeerConfig,
+    ) -> Result<(), SetupError> {
+        let own =
+            self.address(endpoint).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        if Addresses::of(&own).is_err() {
+            let remedy = "UCX is reached only over InfiniBand or RoCE; open the verbs backend";
+            return Err(SetupError::new(SetupErrorKind::Unreachable, CONNECTING, remedy));
+        }
+        self.connect(endpoint, &config.address(peer, &own, self.flushes_by_grant())?)
+    }
+}
+
 impl PeerConfig {
     /// The address to connect `own` to. UCX adapts to nothing, so a mismatch is refused here.
-    pub(crate) fn address(
+    pub(super) fn address(
         &self,
         peer: &Addresses,
         own: &Address,

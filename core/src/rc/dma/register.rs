@@ -65,7 +65,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// # Safety
-    /// As for [`IfaceOps::register_transfer`](crate::ops::IfaceOps::register_transfer).
+    /// As for [`DeviceOps::register`].
     pub(in crate::rc) unsafe fn register_unowned(
         &mut self,
         memory: NonNull<[u8]>,

@@ -1,13 +1,11 @@
 //! The operations on a whole iface.
 
-use core::ptr::NonNull;
-
-use super::{Completion, EndpointOps, Handler, Kept, Message, Outcome, Tracer, Wait, Waiting};
+use super::{Completion, EndpointOps, Handler, Outcome, Tracer, Wait, Waiting};
 use crate::collections::Slot;
 use crate::config::Progress;
-use crate::device::{Descriptor, DeviceAddress, RemoteAddress};
-use crate::memory::{MemoryKind, RemoteKey};
-use crate::{Access, Buffer, Error, Instant, Invalid, MemoryOps, SetupError};
+use crate::device::{Descriptor, DeviceAddress};
+use crate::memory::RemoteKey;
+use crate::{Error, Instant, Invalid, MemoryOps, SetupError};
 
 flags! {
     /// What a sleeping program wants to be woken for.
@@ -125,52 +123,17 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     #[doc(alias = "uct_iface_close")]
     fn close(self, handler: &mut impl Handler<Self>) -> Result<(), SetupError>;
 
-    /// Behind [`Context::keep`](super::Context::keep).
-    #[doc(hidden)]
-    fn keep_message(&mut self, message: &Message<'_>, _: Internal) -> Result<Kept, Error>;
-
-    /// Behind [`Context::discard`](super::Context::discard).
-    #[doc(hidden)]
-    fn discard_message(&mut self, message: &Message<'_>, _: Internal);
-
-    /// The clock that it was opened with.
-    #[doc(hidden)]
-    fn clock(&self, _: Internal) -> &'static dyn crate::Clock;
-
     /// The latest reading of the clock by `progress`.
     #[doc(hidden)]
-    fn recent_time(&self, _: Internal) -> Instant;
-
-    /// What the device knows of a buffer.
-    #[doc(hidden)]
-    fn memory_kind(&self, buffer: &Buffer, _: Internal) -> MemoryKind;
-
-    /// Registers memory for one transfer: for the device, and for `access` by the peer.
-    ///
-    /// # Safety
-    /// As for [`DeviceOps::register`](crate::device::DeviceOps::register).
-    #[doc(hidden)]
-    #[allow(unsafe_code)]
-    unsafe fn register_transfer(
-        &mut self,
-        memory: NonNull<[u8]>,
-        access: Access,
-        _: Internal,
-    ) -> Result<RemoteKey, SetupError>;
+    fn recent_time(&self, _: Internal) -> Instant {
+        self.engine(Internal).timers.now
+    }
 
     /// Ends the registration of a transfer.
     #[doc(hidden)]
-    fn deregister_transfer(&mut self, registration: Slot, _: Internal) -> Result<(), SetupError>;
-
-    /// The word that a peer has named, if it is aligned and exposed for atomics by the CPU.
-    #[doc(hidden)]
-    fn cpu_atomic_target(
-        &self,
-        registration: u16,
-        word: RemoteAddress,
-        width: usize,
-        _: Internal,
-    ) -> Option<NonNull<u8>>;
+    fn deregister_transfer(&mut self, registration: Slot, _: Internal) -> Result<(), SetupError> {
+        self.engine_mut(Internal).deregister_slot(registration)
+    }
 }
 
 /// An argument that only this crate can supply.

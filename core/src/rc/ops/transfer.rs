@@ -2,7 +2,8 @@
 
 use core::ptr::NonNull;
 
-use super::{Context, IfaceOps, Internal};
+use super::{Context, EndpointOps, IfaceOps, Internal};
+use crate::collections::Slot;
 use crate::device::{AtomicRequest, RemoteAddress};
 use crate::memory::{MemoryKind, RemoteKey};
 use crate::{Access, Buffer, Instant, SetupError};
@@ -17,18 +18,24 @@ impl<I: IfaceOps> Context<'_, I> {
     }
 
     pub(crate) fn memory_kind(&self, buffer: &Buffer) -> MemoryKind {
-        self.iface.memory_kind(buffer, Internal)
+        match self.engine(Internal).registry.covering(buffer) {
+            None => MemoryKind::Unregistered,
+            Some((_, entry)) if entry.keys.is_own_memory => MemoryKind::Device,
+            Some(_) => MemoryKind::Registered,
+        }
     }
 
+    /// Registers memory for one transfer: for the device, and for `access` by the peer.
+    ///
     /// # Safety
-    /// As for [`IfaceOps::register_transfer`].
+    /// As for [`DeviceOps::register`](crate::device::DeviceOps::register).
     pub(crate) unsafe fn register_transfer(
         &mut self,
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<RemoteKey, SetupError> {
         // SAFETY: the caller's promise.
-        unsafe { self.iface.register_transfer(memory, access, Internal) }
+        unsafe { self.engine_mut(Internal).register_unowned(memory, access) }
     }
 
     /// Performs a peer's atomic with the CPU if the word is exposed for that, and gives the old value.
@@ -38,7 +45,9 @@ impl<I: IfaceOps> Context<'_, I> {
         target: RemoteAddress,
         atomic: AtomicRequest,
     ) -> Option<u64> {
-        let word = self.iface.cpu_atomic_target(registration, target, atomic.width(), Internal)?;
+        let slot = Slot::new(registration.into());
+        let word =
+            self.engine(Internal).registry.cpu_atomic_target(slot, target, atomic.width())?;
         // SAFETY: the word is aligned, and lies in a region that is exposed for this.
         Some(unsafe { atomic.execute(word) })
     }

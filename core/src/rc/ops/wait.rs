@@ -79,7 +79,7 @@ pub(crate) trait Awaited {
 
 impl<I: IfaceOps> Awaited for I {
     fn clock(&self) -> &'static dyn Clock {
-        IfaceOps::clock(self, Internal)
+        self.engine(Internal).timers.clock
     }
 
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {
