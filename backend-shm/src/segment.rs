@@ -8,7 +8,7 @@ use std::ptr::{NonNull, null_mut};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::{self, Errno};
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
 use crate::front::{Doorbells, Front};
@@ -137,6 +137,29 @@ impl Drop for Mapping {
 unsafe impl Send for Mapping {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Mapping {}
+
+/// A page that the kernel zeroes in a forked child, which is cheaper to ask than `getpid`.
+#[derive(Debug)]
+pub struct ForkMark(Mapping);
+
+impl ForkMark {
+    pub fn new() -> io::Result<Self> {
+        let page = Mapping::private(1)?;
+        // SAFETY: the page is this value's alone. Where the advice is refused it stays zero.
+        unsafe {
+            let advised = mm::madvise(page.start().as_ptr().cast(), 1, Advice::LinuxWipeOnFork);
+            page.start().write(advised.is_ok().into());
+        }
+        Ok(Self(page))
+    }
+
+    /// If so, this is the process that made it.
+    #[inline]
+    pub fn is_intact(&self) -> bool {
+        // SAFETY: the page is mapped, and only the kernel changes it.
+        unsafe { self.0.start().read_volatile() != 0 }
+    }
+}
 
 /// A type that can lie in memory which another process changes at will.
 ///

@@ -39,6 +39,7 @@ use crate::error::failed;
 use crate::link::{Channels, Links, Name, VERSION};
 use crate::memory::{Heap, Registry};
 use crate::ring::Ring;
+use crate::segment::ForkMark;
 
 /// A device that reaches the others of this user on this host, and itself.
 ///
@@ -65,6 +66,7 @@ pub struct Shm {
     heap: Arc<Heap>,
     channels: Channels,
     writers: Writers,
+    fork_mark: ForkMark,
     /// Room for the doorbell's answer.
     rung: Vec<QpSlot>,
 
@@ -106,6 +108,7 @@ impl Shm {
             channels: Channels::new(Arc::clone(&heap)).map_err(failed)?,
             heap,
             writers: Writers::default(),
+            fork_mark: ForkMark::new().map_err(failed)?,
             rung: Vec::new(),
             segment_size: 0,
             send_depth: 0,

@@ -126,7 +126,10 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
-        if self.registry.revoke(slot).is_some_and(|key| self.writer_with(key).is_some()) {
+        // In a forked child, the table of keys is the parent's.
+        let is_ours = self.fork_mark.is_intact() || !self.is_inherited();
+        if is_ours && self.registry.revoke(slot).is_some_and(|key| self.writer_with(key).is_some())
+        {
             let remedy = "a peer has stopped in the middle of a write; retry later";
             return Err(SetupError::new(SetupErrorKind::TryAgain, "ending access", remedy));
         }

@@ -80,7 +80,7 @@ pub unsafe trait DeviceOps: Send {
     /// If the device may still touch memory, which the iface then leaks.
     fn close(&mut self) -> Result<(), SetupError>;
 
-    /// Whether this is a forked child's copy. Stopping its QPs and closing it then touch nothing
+    /// Whether this is a forked child's copy. Stopping, deregistering and closing then touch nothing
     /// that the parent shares, and nothing else may be asked of it. It may cost a system call.
     fn is_inherited(&self) -> bool {
         false

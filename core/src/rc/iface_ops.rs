@@ -90,6 +90,10 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         wakeups.set(Wakeups::SEND_COMPLETION, sends && is_sending);
         wakeups.set(Wakeups::RECEIVE_COMPLETION, self.receives_enabled() && is_receiving);
         self.device_status()?;
+        // No sweep will end this sleep, and free what the program has dropped.
+        if self.registry.in_use() > 1 && self.sweep_deadline().is_none() {
+            self.release_abandoned_memory();
+        }
         match self.device.arm(wakeups) {
             // The device knew of its failure before a tick could say so.
             Err(Error::ConnectionLost(_)) => {

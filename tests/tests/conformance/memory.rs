@@ -140,12 +140,15 @@ fn small_buffers_share_registrations_but_not_keys(rig: &Rig) {
 fn dropped_buffers_do_not_pile_up(rig: &Rig) {
     let mut node = rig.node(&config(|c| c.max_registrations = 1024));
     let own = node.device().tally().registrations;
-    for (len, most) in [(2 << 20, 1), (100_000, 12), (1000, 12)] {
+    for (len, most) in [(2 << 20, 1), (1000, 2), (100_000, 13)] {
         for _ in 0..40 {
             drop(rclink_host::allocate_for(&mut *node, len).unwrap());
             assert!(node.device().tally().registrations <= own + most, "{len} bytes");
         }
     }
+    // One slab is kept for the next small buffer.
+    let _ = node.arm(rclink::transport::Interest::all());
+    assert_eq!(node.device().tally().registrations, own + 1);
 }
 
 /// Where the fields lie in a packed key.

@@ -60,7 +60,8 @@ fn open(backend: Backend) -> Worker {
 #[test]
 fn a_child_that_drops_its_copies_leaves_buffers_keys_and_connections_alone() {
     let role = Role::new(|_| {
-        let (fabric, config) = (loopback::fabric().unwrap(), Config::new());
+        let (fabric, mut config) = (loopback::fabric().unwrap(), Config::new());
+        config.worker.rendezvous_scheme = rclink::RendezvousScheme::Get;
         for backend in [Backend::Shm, Backend::Roce, Backend::Loopback] {
             let [mut a, mut b] = [(); 2].map(|()| match backend {
                 Backend::Loopback => {

@@ -7,7 +7,7 @@ use crate::{Access, Buffer, Region, SetupError};
 ///
 /// Each registered buffer and exposed region takes one of `max_registrations`. If a heap-backed
 /// one is simply dropped, the iface releases its registration and its memory: at its next
-/// sweep, or as soon as the program asks for much more.
+/// sweep or sleep, or as soon as the program asks for much more.
 #[doc(alias = "uct_md_h")]
 pub trait MemoryOps: Sealed {
     /// What a peer needs in order to use an exposed region.
