@@ -143,9 +143,14 @@ fn a_child_that_drops_a_tokio_worker_leaves_the_parents_awake() {
                 thread::sleep(Duration::from_millis(300));
                 a.send(to_b, Tag(3), b"wake", WAIT).unwrap();
             });
-            let received =
-                async { tokio::time::timeout(PATIENCE, b.receive_bytes(Tag(3), 4)).await };
-            runtime.block_on(received).unwrap().unwrap();
+            runtime.block_on(async {
+                // A poll at the deadline would find the message.
+                tokio::select! {
+                    biased;
+                    () = tokio::time::sleep(PATIENCE) => panic!("the worker was not woken"),
+                    received = b.receive_bytes(Tag(3), 4) => received.unwrap(),
+                }
+            });
         });
     });
     role.spawn().join();
