@@ -8,8 +8,7 @@ use crate::collections::Slot;
 use crate::device::{DeviceEvent, DeviceOps};
 use crate::{Clock, Config, Fault, Instant, LogLevel, Resource};
 
-/// The most calls of `progress`, or messages, for one reading of the clock. It is also the most
-/// calls for one tick.
+/// The most calls of `progress` for one reading of the clock, and for one tick.
 const MAX_STRIDE: u32 = 256;
 /// When readings are further apart than this, the next call reads the clock again.
 const MAX_GAP: Duration = Duration::from_millis(10);
@@ -81,9 +80,9 @@ impl Timers {
         self.countdown == 0
     }
 
-    /// Counts the further messages of a call, which bring the next reading nearer too.
+    /// Counts the further messages of a call that met a backlog, as that of a slow poller does.
     #[inline]
-    pub fn count_messages(&mut self, messages: usize) {
+    pub fn count_backlog(&mut self, messages: usize) {
         self.countdown = self.countdown.saturating_sub(messages as u32).max(1);
     }
 

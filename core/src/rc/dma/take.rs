@@ -34,17 +34,20 @@ impl<D: DeviceOps> RcIface<D> {
             // closed, or a QP is destroyed, and a `Context` can do none of those.
             let bytes = unsafe { arrival.bytes.as_ref() };
             let source = self.on_arrival(&arrival, bytes, handler);
-            if !arrival.more || arrivals >= self.settings.rx_max_poll {
+            if !arrival.more {
                 break;
             }
-            self.timers.count_messages(1);
+            if arrivals >= self.settings.rx_max_poll {
+                self.timers.count_backlog(arrivals - 1);
+                break;
+            }
             if let Some(source) = source.filter(|_| arrival.slot.is_some()) {
                 let mut taken = 0;
                 handler.on_burst(source, Following(self, &mut taken));
                 arrivals += taken;
                 // The handler may have what it was waiting for, and a burst is enough for one call.
                 if taken > 0 {
-                    self.timers.count_messages(taken);
+                    self.timers.count_backlog(taken);
                     break;
                 }
             }

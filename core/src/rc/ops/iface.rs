@@ -26,7 +26,7 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     /// Does a bounded amount of work, and returns how many events it handled.
     ///
     /// It reads the clock whenever it finds nothing to do, and on every call when they are 10 ms
-    /// apart. While it finds work in each of many quick calls, it reads it once in 256 messages.
+    /// apart. While it finds work in each of many quick calls, it reads it once in up to 256.
     #[doc(alias("uct_iface_progress", "uct_worker_progress"))]
     fn progress(&mut self, handler: &mut impl Handler<Self>) -> usize;
 
