@@ -135,6 +135,10 @@ fn a_child_that_drops_a_tokio_worker_leaves_the_parents_awake() {
         let (mut a, mut b) = (open(Backend::Shm), open(Backend::Shm));
         let (to_b, to_a) = connect_workers(&mut a, &mut b).unwrap();
         assert_talk(&mut a, to_b, &mut b, to_a);
+        // No timer may come to the rescue.
+        while b.next_deadline().is_some() {
+            _ = a.progress() + b.progress();
+        }
         let b = runtime.block_on(async { rclink_host::tokio::Worker::new(b).unwrap() });
         let (b, runtime) = in_child((b, runtime), drop);
         thread::scope(|scope| {
