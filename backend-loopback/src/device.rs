@@ -60,7 +60,7 @@ impl Loopback {
         let remedy = "it has had 4,294,967,295 ports; make another";
         let id = fabric.lock().next_port_id().ok_or(invalid("joining a fabric", remedy))?;
         let new = Port::new(&mut arena, id, Queues::of(config))?;
-        let port = arena.single(new)?;
+        let port = arena.array([new])?;
         let own = port.at(0);
         // SAFETY: the tables never move, and `close`, which `drop` calls, removes the links that
         // others hold.

@@ -122,19 +122,11 @@ impl Arena {
         })
     }
 
-    /// Takes a table of just `item`, which then stays in place.
+    /// Takes a table of `items`, which is not empty. They then stay in place.
     ///
     /// # Errors
     /// If too little is left.
-    pub fn single<T>(&mut self, item: T) -> Result<Table<T>, SetupError> {
-        self.array([item])
-    }
-
-    /// Takes a table of `items`, which is not empty.
-    pub(crate) fn array<T, const N: usize>(
-        &mut self,
-        items: [T; N],
-    ) -> Result<Table<T>, SetupError> {
+    pub fn array<T, const N: usize>(&mut self, items: [T; N]) -> Result<Table<T>, SetupError> {
         const { assert!(N > 0) };
         // SAFETY: the memory has room for `N` items.
         self.place(N, |table: NonNull<T>, _| unsafe { table.cast().write(items) })

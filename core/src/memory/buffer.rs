@@ -41,7 +41,7 @@ pub struct Buffer {
     start: NonNull<u8>,
     len: usize,
     capacity: usize,
-    lease: Lease,
+    pub(crate) lease: Lease,
     /// Where to look in an iface's registry, newest first. These are only hints: the iface checks
     /// that its own entry covers the bytes, so another iface's slot does no harm.
     pub(crate) registrations: [Option<Slot>; MAX_DEVICES],
@@ -94,36 +94,23 @@ impl Buffer {
     pub fn split_off(&mut self, at: usize) -> Result<Self, Error> {
         let capacity = self.capacity.checked_sub(at).ok_or(Invalid::OutOfBounds)?;
         // SAFETY: the range is within the capacity, and this buffer gives it up below.
-        let mut rest = unsafe { self.view(at, capacity) };
+        let mut rest = unsafe { self.part(at, capacity, self.lease.clone()) };
         rest.len = self.len.saturating_sub(at);
         self.len = self.len.min(at);
         self.capacity = at;
         Ok(rest)
     }
 
-    /// A second buffer over `len` of this one's bytes, from `offset`.
+    /// A second buffer over `len` of this one's bytes, from `offset`, which shares its registrations.
     ///
     /// # Safety
-    /// The range is within the capacity, and the two are not used in ways that conflict.
-    #[inline]
-    pub(crate) unsafe fn view(&self, offset: usize, len: usize) -> Self {
-        // SAFETY: the caller's promise, and the clone keeps the same memory alive.
-        unsafe { self.part(offset, len, self.lease.clone()) }
-    }
-
-    /// `len` bytes of a slab, from `offset`, as a buffer that shares the slab's registrations.
-    ///
-    /// # Safety
-    /// The range is within the capacity, and with `lease` is as [`from_raw`](Self::from_raw) needs.
+    /// The range is within the capacity, `lease` keeps it alive, and the two buffers are not used
+    /// in ways that conflict.
     #[inline]
     pub const unsafe fn part(&self, offset: usize, len: usize, lease: Lease) -> Self {
         // SAFETY: the caller's promise.
         let start = unsafe { self.start.add(offset) };
         Self { start, len, capacity: len, lease, registrations: self.registrations }
-    }
-
-    pub(crate) const fn lease(&self) -> &Lease {
-        &self.lease
     }
 
     /// The bytes up to the length, without making a reference to them.

@@ -20,6 +20,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         if buffer.capacity() == 0 || self.registry.covering(buffer).is_some() {
             return Ok(());
         }
+        self.note_growth(buffer.capacity());
         let slot = self.register_private(buffer)?;
         let [a, b, c, _] = buffer.registrations;
         buffer.registrations = [Some(slot), a, b, c];
@@ -33,7 +34,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
             return if is_empty { Ok(()) } else { refuse("it is not registered with this iface") };
         };
         // A slab's registration stays for its other buffers.
-        if entry.device_ref == Some(buffer.lease().device_ref()) {
+        if entry.device_ref == Some(buffer.lease.device_ref()) {
             // Only the whole shows that no part is in flight.
             if entry.range != Registration::range_of(buffer.whole()) {
                 return refuse("it is part of a larger registration; drop all the parts");

@@ -39,9 +39,7 @@ impl Lease {
     }
 
     pub(crate) fn device_ref(&self) -> DeviceRef {
-        if let Some(ledger) = self.ledger() {
-            ledger.device_refs.increment();
-        }
+        self.ledger().inspect(|ledger| ledger.device_refs.increment());
         DeviceRef(self.0)
     }
 
@@ -53,9 +51,7 @@ impl Lease {
 
 impl Clone for Lease {
     fn clone(&self) -> Self {
-        if let Some(ledger) = self.ledger() {
-            ledger.leases.increment();
-        }
+        self.ledger().inspect(|ledger| ledger.leases.increment());
         Self(self.0)
     }
 }

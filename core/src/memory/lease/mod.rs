@@ -10,13 +10,10 @@
 cfg_select! {
     all(target_has_atomic = "ptr", any(target_pointer_width = "64", not(target_os = "none"))) => {
         mod counted;
-        use counted as chosen;
+        pub use counted::*;
     }
     _ => {
         mod uncounted;
-        use uncounted as chosen;
+        pub use uncounted::*;
     }
 }
-
-pub(crate) use chosen::DeviceRef;
-pub use chosen::{Lease, Ledger};

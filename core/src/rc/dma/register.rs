@@ -16,7 +16,7 @@ impl<D: DeviceOps> RcIface<D> {
         segment_size: usize,
         in_place: bool,
     ) -> Result<(), SetupError> {
-        let ([memory, _], lease) = (self.pinned.parts(), self.pinned.memory.lease().clone());
+        let ([memory, _], lease) = (self.pinned.parts(), self.pinned.memory.lease.clone());
         // SAFETY: the lease is the storage's, and peers get no access to it.
         self.pinned.key = unsafe { self.register_range(memory, &lease, Access::empty()) }?.1.local;
         self.receives.pool = self.pinned.receive_pool(segment_size);
@@ -39,9 +39,8 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// Registers a buffer's whole capacity, for the device alone.
     pub(in crate::rc) fn register_private(&mut self, buffer: &Buffer) -> Result<Slot, SetupError> {
-        self.note_growth(buffer.capacity());
         // SAFETY: the lease is the buffer's, and peers get no access to it.
-        Ok(unsafe { self.register_range(buffer.whole(), buffer.lease(), Access::empty()) }?.0)
+        Ok(unsafe { self.register_range(buffer.whole(), &buffer.lease, Access::empty()) }?.0)
     }
 
     /// Registers a region for `access` by peers, and notes that in the region.
@@ -58,7 +57,7 @@ impl<D: DeviceOps> RcIface<D> {
         // SAFETY: the lease is the region's, which lends no reference until this exposure has been
         // revoked.
         let (slot, keys) =
-            unsafe { self.register_range(region.buffer.raw(), region.buffer.lease(), access) }?;
+            unsafe { self.register_range(region.buffer.raw(), &region.buffer.lease, access) }?;
         self.registry[slot].exposed = true;
         *vacant = Some(slot);
         Ok((slot, keys))

@@ -268,7 +268,7 @@ impl Data {
         let (mut views, mut total) = (Buffers::new(), 0);
         for (buffer, start, _, len) in datatype::overlaps(pieces, offset, len).take(count) {
             // SAFETY: the part is in bounds, and the caller sees to the rest.
-            if views.push(unsafe { buffer.view(start, len) }).is_ok() {
+            if views.push(unsafe { buffer.part(start, len, buffer.lease.clone()) }).is_ok() {
                 total += len;
             }
         }
