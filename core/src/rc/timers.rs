@@ -42,8 +42,9 @@ pub struct Timers {
     sweep_cursor: usize,
     sweeps: usize,
     keepalive: bool,
-    /// The sweeps that make up `stall_timeout`. Counting them, not time, keeps a program that has
-    /// itself been away from blaming its peers.
+    /// The periods since the sweep before the latest.
+    periods: u32,
+    /// The periods that make up `stall_timeout`.
     stall_sweeps: Option<u32>,
     next_warning: Instant,
 }
@@ -67,6 +68,7 @@ impl Timers {
             next_sweep: now + period,
             sweep_cursor: 0,
             sweeps: 0,
+            periods: 1,
             keepalive: config.keepalive.is_some(),
             stall_sweeps: config.stall_timeout.and_then(sweeps),
             next_warning: now,
@@ -152,7 +154,10 @@ impl<D: DeviceOps> RcIface<D> {
     /// Sweeps endpoints until a burst of probes has been posted, or all are done.
     fn continue_sweep(&mut self) {
         if self.timers.sweep_cursor == 0 {
-            self.timers.sweep_start = self.timers.now;
+            let before = core::mem::replace(&mut self.timers.sweep_start, self.timers.now);
+            let nanos = self.timers.now.as_nanos().saturating_sub(before.as_nanos());
+            self.timers.periods =
+                (nanos / self.timers.sweep_period.max(1)).try_into().unwrap_or(u32::MAX);
             self.timers.next_sweep = self.timers.now;
             self.timers.sweeps = self.timers.sweeps.wrapping_add(1);
             self.release_abandoned_memory();
@@ -184,12 +189,19 @@ impl<D: DeviceOps> RcIface<D> {
         let is_awaiting = connection.outstanding() > connection.unsignaled();
         let is_blocked =
             core::mem::take(&mut connection.device_full) || connection.window.is_closed();
-        let count = |sweeps: u32, goes_on| if goes_on { sweeps.saturating_add(1) } else { 0 };
+        let (limit, periods) = (self.timers.stall_sweeps.unwrap_or(u32::MAX), self.timers.periods);
+        // Time that the program was away counts only up to the limit. So a peer is not blamed
+        // before a poll has looked for its answer.
+        let count = |sweeps: u32, goes_on: bool| match sweeps {
+            _ if !goes_on => 0,
+            _ if sweeps == 0 || sweeps >= limit => sweeps.saturating_add(1),
+            _ => sweeps.saturating_add(periods).min(limit),
+        };
         connection.sweeps_unanswered = count(connection.sweeps_unanswered, is_awaiting);
         connection.sweeps_blocked = count(connection.sweeps_blocked, is_blocked);
 
         let waited = connection.sweeps_unanswered.max(connection.sweeps_blocked);
-        if self.timers.stall_sweeps.is_some_and(|limit| waited > limit) {
+        if waited > limit {
             self.fail(slot, Fault::Stalled);
         } else if !is_awaiting && (wants_keepalive || connection.unsignaled() > 0) {
             // An awaited completion is as good as a probe: it comes back, or it fails.

@@ -268,6 +268,25 @@ fn slow_polls_keep_time_although_each_finds_a_message() {
 }
 
 #[test]
+fn a_program_that_seldom_polls_finds_a_stall_and_blames_no_peer_that_answered_meanwhile() {
+    for answers in [false, true] {
+        let rig = loopback_rig();
+        rig.clock.set_pace(Pace::Frozen);
+        let mut p = rig.pair(&config(|c| (c.stall_timeout, c.fc_window) = (Some(SECOND), 4)));
+        p.a.send_until_refused(p.ab, 0);
+        for poll in 0..3 {
+            assert_eq!(p.a.status(p.ab), Ok(()));
+            if answers && poll == 1 {
+                p.b.settle();
+            }
+            p.clock().advance(60 * SECOND);
+            p.a.poll();
+        }
+        assert_eq!(p.a.status(p.ab), if answers { Ok(()) } else { Err(STALLED) });
+    }
+}
+
+#[test]
 fn keepalive_probes_a_crowd_in_turn_and_in_small_bursts() {
     const CROWD: u64 = 2048;
     let rig = loopback_rig();
