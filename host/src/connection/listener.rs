@@ -179,6 +179,16 @@ impl Listener {
         Ok(())
     }
 
+    /// Admits `request`, and takes its handshake as far as it goes.
+    pub(super) fn admit_and_answer<T: Connectable>(
+        &mut self,
+        request: Request,
+        owner: &mut T,
+    ) -> Result<Option<Event<T::Handle>>, Error> {
+        self.admit(request, &[])?;
+        Ok(self.finish(self.last_ticket, owner, SystemClock.now()))
+    }
+
     /// When to poll even if the descriptor is not readable.
     pub fn next_deadline(&self) -> Option<Instant> {
         let clients = self.callers.values().chain(self.admitted.values());

@@ -61,17 +61,23 @@ impl Listener {
         let deadline = SystemClock.now() + timeout;
         let mut failure = ConnectError::TimedOut.into();
         loop {
-            match self.wait(worker, deadline.since(SystemClock.now())) {
+            let mut event = self.wait(worker, deadline.since(SystemClock.now()));
+            if let Some(Event::Request(request)) = event {
+                // The client's time runs from now, so it is answered even if this call's is up.
+                event = self
+                    .admit_and_answer(request, worker)
+                    .map_err(|error| failure = error)
+                    .ok()
+                    .flatten();
+            }
+            match event {
                 Some(Event::Connected(connection)) => return Ok(connection.handle()),
-                Some(Event::Request(request)) => {
-                    failure = self.admit(request, &[]).err().unwrap_or(failure);
-                }
                 Some(Event::Failed(_, error)) => {
                     if let Some(ConnectError::Setup(_)) = error.cause() {
                         failure = error;
                     }
                 }
-                None => {}
+                _ => {}
             }
             if SystemClock.now() >= deadline {
                 return Err(self.obstacle.map_or(failure, |errno| Error::io("accepting", errno)));
@@ -82,6 +88,8 @@ impl Listener {
     /// Polls, and makes progress on `worker`, until there is an event or `timeout` has passed.
     pub fn wait(&mut self, worker: &mut Worker<impl IfaceOps>, timeout: Duration) -> Option<Event> {
         let deadline = SystemClock.now() + timeout;
+        // A flood of clients brings an event at every call, and must not keep the worker waiting.
+        worker.progress();
         loop {
             let event = self.poll(worker);
             if event.is_some() || SystemClock.now() >= deadline {

@@ -166,6 +166,29 @@ fn a_blocking_accept_serves_the_other_peers_meanwhile() {
 }
 
 #[test]
+fn an_accept_with_no_time_makes_progress_and_blames_no_client_for_a_server_that_is_away() {
+    let timeout = Duration::from_millis(100);
+    let mut listener = patient_listener().with_timeout(timeout);
+    let [mut server, mut client] = workers();
+    let (old, _) = connect_workers(&mut client, &mut server).unwrap();
+    let mut connecting = start(&listener);
+    while peers(&client) < 2 {
+        assert!(connecting.poll(&mut client).unwrap().is_none());
+    }
+    client.send(old, Tag(1), &[], PATIENCE).unwrap();
+    listener.accept(&mut server, NOW).unwrap_err();
+    assert_eq!(peers(&server), 2, "it has not answered");
+
+    assert!(is_readable(&connecting, PATIENCE));
+    assert!(connecting.poll(&mut client).unwrap().is_none());
+    assert!(is_readable(&listener, PATIENCE));
+    thread::sleep(2 * timeout);
+    listener.accept(&mut server, NOW).unwrap();
+    assert!(server.probe(Tag(1)).is_some());
+    connecting.wait(&mut client).unwrap();
+}
+
+#[test]
 fn garbage_is_dropped_at_once_and_silence_or_a_trickle_at_the_timeout() {
     let mut listener = patient_listener();
     let mut stranger = call(&listener);
