@@ -180,7 +180,8 @@ impl Header {
 
     /// The QP that is missing, if this is such a reply.
     pub fn missing_qp(&self) -> Option<QpNumber> {
-        let is_such = self.to == NO_QP && self.kind == Kind::Answer(Answer::Refused(Refusal::Gone));
+        let is_such =
+            self.to == NO_QP && matches!(self.kind, Kind::Answer(Answer::Refused(Refusal::Gone)));
         is_such.then_some(QpNumber::new(self.finished.get()))
     }
 

@@ -17,11 +17,12 @@ impl Requester {
         peer: &Peer,
         shared: &mut Shared,
     ) -> Result<(), Fault> {
-        if header.kind == Kind::Answer(Answer::Refused(Refusal::Gone)) {
+        if let Kind::Answer(Answer::Refused(Refusal::Gone)) = header.kind {
             return self.on_gone(header.seq, shared);
         } else if !self.awaits(header.seq) {
             // It is late, or names what was never sent, or asks for a message from its start.
-            if header.kind == Kind::Answer(Answer::OutOfSequence) && peer.software.is_some() {
+            if matches!(header.kind, Kind::Answer(Answer::OutOfSequence)) && peer.software.is_some()
+            {
                 self.send_again_from(header.seq, shared);
             }
             return Ok(());
