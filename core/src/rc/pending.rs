@@ -1,7 +1,7 @@
 //! Queueing requests that were told to try again, and running them.
 
 use super::RcIface;
-use super::state::Verdict;
+use super::state::{Line, Verdict};
 use crate::Resource;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
@@ -17,6 +17,12 @@ impl<D: DeviceOps> RcIface<D> {
         self.sends_due = true;
     }
 
+    /// Has those in line try again, since what they have to send may no longer need that pool.
+    pub(super) fn call_lines(&mut self) {
+        self.arbiter.call(Line::SendBuffers, usize::MAX);
+        self.arbiter.call(Line::Completions, usize::MAX);
+    }
+
     /// Runs a pass of the arbiter, and returns how many requests got somewhere.
     #[inline]
     pub(super) fn dispatch(&mut self, handler: &mut impl Handler<Self>) -> usize {
@@ -26,7 +32,13 @@ impl<D: DeviceOps> RcIface<D> {
     #[inline(never)]
     fn run_pass(&mut self, handler: &mut impl Handler<Self>) -> usize {
         let mut advanced = 0;
+        let has_called = self.arbiter.call(Line::SendBuffers, self.send_buffers.available())
+            | self.arbiter.call(Line::Completions, self.operations.available());
         self.arbiter.begin(DISPATCH_BUDGET);
+        if has_called {
+            // They may leave what they were called for to those behind them.
+            self.arbiter.mark_runnable();
+        }
         while let Some((slot, user_data)) = self.arbiter.offer() {
             let verdict = self.run(slot, user_data, handler);
             advanced += usize::from(matches!(verdict, Verdict::Remove | Verdict::NextGroup));
@@ -66,6 +78,8 @@ impl<D: DeviceOps> RcIface<D> {
     /// How a blocked request waits for what it was last refused.
     fn wait_for_refusal(&self, slot: Slot) -> Verdict {
         let connection = &self.connections[slot];
+        // To try each of a crowd again at every completion would cost the square of its size.
+        let lines_up = |available| available == 0 && self.arbiter.total_queued() > DISPATCH_BUDGET;
         match self.last_refusal.filter(|&(refused, _)| refused == slot).map(|(_, lacked)| lacked) {
             // The endpoint's own completion or grant is on its way, and schedules it.
             Some(
@@ -74,6 +88,12 @@ impl<D: DeviceOps> RcIface<D> {
             Some(Resource::CqCredits) if connection.unreserved() > 0 => Verdict::Deschedule,
             Some(Resource::SendBuffers) if connection.send_buffers_held > 0 => Verdict::Deschedule,
             Some(Resource::Completions) if connection.completions_held > 0 => Verdict::Deschedule,
+            Some(Resource::SendBuffers) if lines_up(self.send_buffers.available()) => {
+                Verdict::Await(Line::SendBuffers)
+            }
+            Some(Resource::Completions) if lines_up(self.operations.available()) => {
+                Verdict::Await(Line::Completions)
+            }
             // Nobody can send.
             Some(Resource::CqCredits) => Verdict::Stop,
             _ => Verdict::Reschedule,

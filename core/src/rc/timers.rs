@@ -161,6 +161,7 @@ impl<D: DeviceOps> RcIface<D> {
             self.timers.next_sweep = self.timers.now;
             self.timers.sweeps = self.timers.sweeps.wrapping_add(1);
             self.release_abandoned_memory();
+            self.call_lines();
         }
         let after =
             |start: Instant, nanos| Instant::from_nanos(start.as_nanos().saturating_add(nanos));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rclink::transport::{Endpoint, RcIface};
+use rclink::transport::{Context, Endpoint, Handler, Message, RcIface, Resume};
 use rclink_host::{allocate, connect_ifaces};
 
 use crate::bench::*;
@@ -36,6 +36,34 @@ fn a_burst_on_thousands_of_endpoints_overruns_nothing() {
     let counters = bench.a.device().counters();
     assert_eq!((bench.switch.dealt().lost - lost, counters.timeouts), (0, 0));
     assert!(counters.retransmitted < 100, "{counters:?}");
+}
+
+/// Sends one copied message on each endpoint that asks, and counts the tries.
+#[derive(Default)]
+struct Sender {
+    tries: usize,
+}
+
+impl Handler<Iface> for Sender {
+    fn on_pending(&mut self, context: &mut Context<'_, Iface>, to: Endpoint, _: u64) -> Resume {
+        self.tries += 1;
+        let sent = context.am_bcopy(to, ID, 500, |room| room.fill(1));
+        sent.map_or(Resume::Blocked, |()| Resume::Done)
+    }
+}
+
+#[test]
+fn thousands_that_wait_for_a_send_buffer_are_each_tried_a_few_times() {
+    let (mut bench, endpoints) = crowd(2000);
+    endpoints.iter().for_each(|&endpoint| _ = bench.a.pending_add(endpoint, 0).unwrap());
+    let (mut sender, mut messages) = (Sender::default(), 0);
+    for _ in 0..20_000 {
+        bench.pass(Duration::from_micros(10));
+        bench.a.progress(&mut sender);
+        bench.b.progress(&mut |_: &mut Context<_>, _: Message| messages += 1);
+    }
+    assert_eq!(messages, endpoints.len());
+    assert!(sender.tries <= 3 * endpoints.len(), "{} tries", sender.tries);
 }
 
 #[test]

@@ -16,7 +16,7 @@ mod registry;
 mod sequence;
 mod watermark;
 
-pub use arbiter::{Arbiter, Verdict};
+pub use arbiter::{Arbiter, Line, Verdict};
 pub use connection::{Cleanup, Connection, PendingControl};
 pub use credits::{Credits, Share};
 pub use fence::Fence;

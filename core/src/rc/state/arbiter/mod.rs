@@ -33,6 +33,15 @@ pub enum Verdict {
     Reschedule,
     /// Keep it first of all, and end the pass.
     Stop,
+    /// Keep it, and leave its group in line until that is [called](Arbiter::call).
+    Await(Line),
+}
+
+/// A pool that groups can wait for in line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line {
+    SendBuffers,
+    Completions,
 }
 
 #[derive(Debug, Default)]
@@ -45,7 +54,7 @@ struct Node {
 struct Group {
     requests: Queue,
     len: u16,
-    /// It is in `ready` or `later`. It stays there when emptied, until its turn comes.
+    /// It is in `ready`, `later` or a line. It stays there when emptied, until its turn comes.
     scheduled: bool,
 }
 
@@ -56,6 +65,7 @@ pub struct Arbiter {
     groups: Pool<Group>,
     ready: Queue,
     later: Queue,
+    lines: [Queue; 2],
     /// Nodes for requests other than a group's first.
     shared_nodes: usize,
     len: usize,
@@ -82,6 +92,7 @@ impl Arbiter {
             groups: Pool::new(arena, config.max_endpoints.into())?,
             ready: Queue::default(),
             later: Queue::default(),
+            lines: Default::default(),
             shared_nodes: config.max_pending.into(),
             len: 0,
             running: None,
@@ -154,7 +165,23 @@ impl Arbiter {
     /// Whether any group has a place.
     #[inline]
     pub const fn is_scheduled(&self) -> bool {
-        !(self.ready.is_empty() && self.later.is_empty())
+        !(self.ready.is_empty() && self.later.is_empty() && self.has_no_line())
+    }
+
+    const fn has_no_line(&self) -> bool {
+        self.lines[0].is_empty() && self.lines[1].is_empty()
+    }
+
+    /// Gives up to `count` groups of a line a turn in the next pass. Returns whether there were any.
+    pub fn call(&mut self, line: Line, count: usize) -> bool {
+        let mut called = 0;
+        while called < count
+            && let Some(group) = self.lines[line as usize].pop_front(&mut self.groups)
+        {
+            self.later.push_back(&mut self.groups, group);
+            called += 1;
+        }
+        called > 0
     }
 
     /// Notes that something which a scheduled group may be waiting for has come back.
@@ -208,6 +235,10 @@ impl Arbiter {
             Verdict::Reschedule => {
                 self.ready.pop_front(&mut self.groups);
                 self.later.push_back(&mut self.groups, group);
+            }
+            Verdict::Await(line) => {
+                self.ready.pop_front(&mut self.groups);
+                self.lines[line as usize].push_back(&mut self.groups, group);
             }
             Verdict::Stop => self.turns_left = 0,
         }
