@@ -4,8 +4,8 @@ use std::ptr::NonNull;
 
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, MemoryKeys, MemorySlot,
-    Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, SendCompletion, Wakeups,
-    Work,
+    Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, RemoteAddress,
+    SendCompletion, Wakeups, Work,
 };
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
 use rclink_loopback::Loopback;
@@ -158,6 +158,10 @@ unsafe impl DeviceOps for Device {
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
         each!(self, device => device.deregister(slot))
+    }
+
+    fn needs_peer(&mut self, slot: QpSlot, target: Option<RemoteAddress>) -> bool {
+        each!(self, device => device.needs_peer(slot, target))
     }
 
     fn await_writers(&mut self, slot: MemorySlot) {

@@ -53,7 +53,7 @@ impl Wait for Sleeping {
 ///
 /// # Errors
 /// [`Error::Unsupported`] if a device has no event descriptor, or [`Error::ConnectionLost`] once
-/// one has failed.
+/// they have all failed.
 #[doc(alias = "ucp_worker_wait")]
 pub fn sleep_worker(
     worker: &mut Worker<impl IfaceOps>,
@@ -61,7 +61,7 @@ pub fn sleep_worker(
     timeout: Duration,
 ) -> Result<bool, Error> {
     let armed = worker.arm();
-    sleep_armed(armed, worker.ifaces(), worker.next_deadline(), others, timeout)
+    sleep_armed(armed, worker.working_ifaces(), worker.next_deadline(), others, timeout)
 }
 
 /// As [`sleep_worker`], for an iface that is to be woken for `events`.
@@ -75,12 +75,12 @@ pub fn sleep_iface(
     timeout: Duration,
 ) -> Result<bool, Error> {
     let armed = iface.arm(events);
-    sleep_armed(armed, std::slice::from_ref(iface), iface.next_deadline(), others, timeout)
+    sleep_armed(armed, std::iter::once(&*iface), iface.next_deadline(), others, timeout)
 }
 
-fn sleep_armed(
+fn sleep_armed<'a>(
     armed: Result<(), Error>,
-    ifaces: &[impl IfaceOps],
+    ifaces: impl Iterator<Item = &'a (impl IfaceOps + 'a)> + Clone,
     deadline: Option<Instant>,
     others: &[BorrowedFd<'_>],
     timeout: Duration,
@@ -89,10 +89,11 @@ fn sleep_armed(
         Err(Error::TryAgain(_)) => return Ok(true),
         armed => armed?,
     }
-    let until_timer =
-        deadline.zip(ifaces.first()).map_or(Duration::MAX, |(due, iface)| due.since(iface.now()));
+    let until_timer = deadline
+        .zip(ifaces.clone().next())
+        .map_or(Duration::MAX, |(due, iface)| due.since(iface.now()));
     let own: Option<heapless::Vec<_, MAX_DEVICES>> =
-        ifaces.iter().map(IfaceOps::event_descriptor).collect();
+        ifaces.map(IfaceOps::event_descriptor).collect();
     let is_woken = await_any(&own.ok_or(Error::Unsupported)?, others, timeout.min(until_timer))?;
     Ok(is_woken || until_timer <= timeout)
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
-    MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, SendCompletion, Wakeups,
-    Work,
+    MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, RemoteAddress,
+    SendCompletion, Wakeups, Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{
@@ -135,6 +135,15 @@ unsafe impl DeviceOps for Shm {
         }
         self.registry.remove(slot);
         Ok(())
+    }
+
+    fn needs_peer(&mut self, slot: QpSlot, target: Option<RemoteAddress>) -> bool {
+        // A message may find the ring full, and any work waits behind a request or another that has.
+        let is_clear = |qp: &Qp| qp.issued == qp.backlog.len() && qp.producer.held().is_none();
+        let Some(at) = target.filter(|_| self.qps.get(slot.index()).is_some_and(is_clear)) else {
+            return true;
+        };
+        self.remote(slot).is_none_or(|(remote, _)| remote.needs_help(at))
     }
 
     fn await_writers(&mut self, slot: MemorySlot) {

@@ -242,7 +242,7 @@ impl Shm {
     }
 
     #[inline]
-    fn remote(&mut self, slot: QpSlot) -> Option<(&mut Remote, Writer<'_>)> {
+    pub(super) fn remote(&mut self, slot: QpSlot) -> Option<(&mut Remote, Writer<'_>)> {
         let qp = Some(&self.qps[slot.index()]).filter(|qp| qp.phase == Phase::Ready)?;
         let route = qp.route.as_ref()?;
         let peer = self.links.get(route.link)?.peer.as_mut()?;

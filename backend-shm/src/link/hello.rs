@@ -172,6 +172,7 @@ impl Hello {
         };
         let may_copy = kernel_copies && owner.0 != 0 && self.name_address != 0;
         let process = may_copy.then_some(Process::new(owner.0, self.name, self.name_address));
+        let process = process.and_then(Process::if_readable);
         Ok(Peer {
             shape,
             doorbells: Shared::map(&shared, Rights::ReadWrite)?,

@@ -34,6 +34,11 @@ impl Process {
         Self { id, mark, mark_address, recognised: None }
     }
 
+    /// The process, if the system lets this one copy from it.
+    pub fn if_readable(mut self) -> Option<Self> {
+        self.recognise().ok().map(|()| self)
+    }
+
     /// # Safety
     /// The SGEs can be written.
     pub unsafe fn read(&mut self, address: u64, sges: &[Sge], len: usize) -> Result<(), Failure> {

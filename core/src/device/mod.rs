@@ -114,6 +114,12 @@ pub unsafe trait DeviceOps: Send {
     /// If the device or a peer may still touch it, as one that is stopped in a write may.
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError>;
 
+    /// Whether work that is posted now, as a read or a write at `target` or else as a message, might
+    /// wait for the peer's program to make progress. A worker then gives it no borrowed memory.
+    fn needs_peer(&mut self, _slot: QpSlot, _target: Option<RemoteAddress>) -> bool {
+        false
+    }
+
     /// Prepares for [`deregister`](Self::deregister): admits no more writes, and waits a bounded
     /// time for running peers to finish theirs. `progress` never calls it.
     fn await_writers(&mut self, _slot: MemorySlot) {}

@@ -270,10 +270,16 @@ impl Handshake {
     #[doc(alias = "uct_ep_disconnect")]
     pub fn disconnect(&mut self, owner: &mut impl Connectable) {
         self.remove_end(owner);
+        self.give_up();
+    }
+
+    /// The same, except that it gives this side's peer to the caller to remove.
+    pub(crate) fn give_up(&mut self) -> Option<crate::Peer> {
         if !matches!(self.state, State::Failed(_)) {
             self.outbox.push(Step::Disconnect, 0, "");
             self.state = State::Failed(ConnectError::Disconnected);
         }
+        if let End::Peer(peer) = self.end.take()? { Some(peer) } else { None }
     }
 
     /// Tells the other side that the end of the stream will not be that of the connection.

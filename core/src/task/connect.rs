@@ -6,11 +6,12 @@ use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 
 use super::future::{Procedure, Step};
-use super::state::State;
+use super::state::{State, Waiters};
 use super::wait_queue::WaitQueue;
 use super::{Lock, SharedWorker};
 use crate::handshake::{ConnectError, Handshake, Stage};
 use crate::ops::IfaceOps;
+use crate::worker::Holding;
 use crate::{Error, Instant, Peer, Worker};
 
 /// A reliable stream, such as a TCP socket or a serial line. Each method gives how many bytes it
@@ -113,7 +114,8 @@ struct Attempt<'a, I: IfaceOps, L: Lock> {
 impl<I: IfaceOps, L: Lock> Drop for Attempt<'_, I, L> {
     fn drop(&mut self) {
         if self.is_under_way {
-            self.shared.with(|worker| self.handshake.disconnect(worker));
+            let peer = self.handshake.give_up().map(Holding::Peer);
+            self.shared.leave(|waiters, worker| _ = peer.map(|peer| waiters.release(worker, peer)));
         }
     }
 }
@@ -125,18 +127,19 @@ impl<I: IfaceOps> Procedure<I> for Sleep {
     type Value = Instant;
     type Output = Result<(), Error>;
 
-    fn queue(state: &mut State<I>) -> &mut WaitQueue<Instant> {
-        &mut state.sleepers
+    fn queue(waiters: &mut Waiters) -> &mut WaitQueue<Instant> {
+        &mut waiters.sleepers
     }
 
     fn step(&mut self, time: &mut Instant, state: &mut State<I>, _: &Waker) -> Step<Self::Output> {
-        state.next_alarm = Instant::earliest(state.next_alarm, Some(*time));
-        let is_over = state.wake_driver().now() >= *time || state.status.is_err();
+        state.waiters.next_alarm = Instant::earliest(state.waiters.next_alarm, Some(*time));
+        state.waiters.wake_driver();
+        let is_over = state.worker.now() >= *time || state.status.is_err();
         if is_over { Step::Done(state.status) } else { Step::Queue }
     }
 
     /// The alarm goes off at once, and is set again for the sleepers that are left.
-    fn quit(&mut self, _: &mut Instant, state: &mut State<I>) {
-        state.next_alarm = Some(Instant::default());
+    fn quit(&mut self, _: &mut Instant, waiters: &mut Waiters, _: Option<&mut Worker<I>>) {
+        waiters.next_alarm = Some(Instant::default());
     }
 }

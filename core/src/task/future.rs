@@ -3,9 +3,10 @@
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
-use super::state::State;
+use super::state::{State, Waiters};
 use super::wait_queue::{Node, WaitQueue};
 use super::{Lock, SharedWorker};
+use crate::Worker;
 use crate::ops::IfaceOps;
 use crate::unwind::guarded;
 
@@ -15,7 +16,7 @@ pub trait Procedure<I>: Unpin {
     type Value: Send + 'static;
     type Output;
 
-    fn queue(state: &mut State<I>) -> &mut WaitQueue<Self::Value>;
+    fn queue(waiters: &mut Waiters) -> &mut WaitQueue<Self::Value>;
 
     fn step(
         &mut self,
@@ -25,7 +26,7 @@ pub trait Procedure<I>: Unpin {
     ) -> Step<Self::Output>;
 
     /// The future is being dropped, after a step and before it is done.
-    fn quit(&mut self, _value: &mut Self::Value, _state: &mut State<I>) {}
+    fn quit(&mut self, _: &mut Self::Value, _: &mut Waiters, _: Option<&mut Worker<I>>) {}
 }
 
 pub enum Step<T> {
@@ -62,7 +63,7 @@ impl<I: IfaceOps, L: Lock, P: Procedure<I>> Future for Running<'_, I, L, P> {
         let (node, waker) = (&this.node, context.waker());
         this.shared.act(|state| {
             // SAFETY: the node only ever joins this queue.
-            if unsafe { P::queue(state).refresh(node, waker) } {
+            if unsafe { P::queue(&mut state.waiters).refresh(node, waker) } {
                 return Poll::Pending;
             }
             this.is_under_way = true;
@@ -73,7 +74,7 @@ impl<I: IfaceOps, L: Lock, P: Procedure<I>> Future for Running<'_, I, L, P> {
                     return Poll::Ready(output);
                 }
                 // SAFETY: it is pinned, and `drop` takes it out.
-                Step::Queue => unsafe { P::queue(state).join(node, waker.clone()) },
+                Step::Queue => unsafe { P::queue(&mut state.waiters).join(node, waker.clone()) },
                 Step::Await => {}
             }
             Poll::Pending
@@ -87,14 +88,14 @@ impl<I: IfaceOps, L: Lock, P: Procedure<I>> Drop for Running<'_, I, L, P> {
             return;
         }
         let quit = |this: &mut Self| {
-            this.shared.act(|state| {
+            this.shared.leave(|waiters, worker| {
                 // SAFETY: the node only ever joins this queue, and has left it when its value is used.
                 let value = unsafe {
-                    P::queue(state).leave(&this.node);
+                    P::queue(waiters).leave(&this.node);
                     this.node.value()
                 };
                 this.is_under_way = false;
-                this.procedure.quit(value, state);
+                this.procedure.quit(value, waiters, worker);
             });
         };
         // Unwinding would free a node that is still in its queue. A second panic prevents that.

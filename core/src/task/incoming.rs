@@ -6,7 +6,7 @@ use core::mem::forget;
 use super::job::Operation;
 use super::{Lock, SharedWorker};
 use crate::ops::IfaceOps;
-use crate::{Buffer, Claimed, Envelope, ReceiveError};
+use crate::{Buffer, Claimed, Envelope, Filter, ReceiveError};
 
 /// A message that is set aside for one task, which can look at its length before it finds room.
 ///
@@ -15,6 +15,7 @@ use crate::{Buffer, Claimed, Envelope, ReceiveError};
 pub struct Incoming<'a, I: IfaceOps, L: Lock> {
     pub(super) shared: &'a SharedWorker<I, L>,
     pub(super) message: Claimed,
+    pub(super) filter: Option<Filter>,
 }
 
 impl<I: IfaceOps, L: Lock> Incoming<'_, I, L> {
@@ -24,8 +25,17 @@ impl<I: IfaceOps, L: Lock> Incoming<'_, I, L> {
     }
 
     /// Receives it into `buffer`, as [`SharedWorker::receive`] does.
-    pub async fn receive(self, buffer: &mut Buffer) -> Result<Envelope, ReceiveError> {
-        let receiving = self.shared.perform(Operation::Receive(self.message), Some(buffer));
+    pub async fn receive(mut self, buffer: &mut Buffer) -> Result<Envelope, ReceiveError> {
+        self.filter = None;
+        self.receive_or_yield(buffer).await
+    }
+
+    /// The same, for a server that no client may hold up. If it was found by a filter that names no
+    /// peer, and its sender falls silent while other messages wait, it is put back and this gives
+    /// [`Withdrawn`](crate::Error::Withdrawn).
+    pub async fn receive_or_yield(self, buffer: &mut Buffer) -> Result<Envelope, ReceiveError> {
+        let operation = Operation::Receive(self.message, self.filter);
+        let receiving = self.shared.perform(operation, Some(buffer));
         // The operation has the message now, and puts it back if it is dropped.
         forget(self);
         receiving.await?.envelope()
@@ -54,7 +64,7 @@ impl<I: IfaceOps, L: Lock> Incoming<'_, I, L> {
 
 impl<I: IfaceOps, L: Lock> Drop for Incoming<'_, I, L> {
     fn drop(&mut self) {
-        self.shared.act(|state| state.worker.unreserve(self.message));
+        self.shared.leave(|waiters, worker| _ = waiters.release(worker, self.message.into()));
     }
 }
 

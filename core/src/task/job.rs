@@ -5,9 +5,13 @@
 
 use core::mem::take;
 
+use super::state::Waiters;
 use crate::device::AtomicRequest;
 use crate::ops::IfaceOps;
-use crate::{Buffer, Claimed, Error, Label, Peer, Refused, RegionKey, Request, Wanted, Worker};
+use crate::worker::Holding;
+use crate::{
+    Buffer, Claimed, Error, Filter, Label, Peer, Refused, RegionKey, Request, Wanted, Worker,
+};
 
 #[derive(Clone, Copy)]
 pub enum Operation {
@@ -19,8 +23,8 @@ pub enum Operation {
     Close(Peer),
     /// A receive that has no message yet.
     Match(Wanted),
-    /// A receive of a reserved message whose payload has yet to come.
-    Receive(Claimed),
+    /// A receive of a reserved message whose payload has yet to come, and the filter that found it.
+    Receive(Claimed, Option<Filter>),
 }
 
 impl Operation {
@@ -32,7 +36,7 @@ impl Operation {
             | Self::Get(peer, ..)
             | Self::Atomic(peer, ..) => Some(peer),
             Self::Flush(peer) | Self::Close(peer) => Some(peer),
-            Self::Match(_) | Self::Receive(_) => None,
+            Self::Match(_) | Self::Receive(..) => None,
         }
     }
 }
@@ -65,17 +69,36 @@ pub struct Receives {
 impl Receives {
     pub const NONE: Self = Self { posted: 0, matched: 0 };
 
-    /// The count that the request of `operation` belongs to.
-    pub const fn count_of(&mut self, operation: &Operation) -> Option<&mut usize> {
+    /// Counts a request of `operation` in or out, if that is a receive.
+    pub const fn count(&mut self, operation: &Operation, change: isize) {
         match operation {
-            Operation::Match(_) => Some(&mut self.posted),
-            Operation::Receive(_) => Some(&mut self.matched),
-            _ => None,
+            Operation::Match(_) => self.posted = self.posted.wrapping_add_signed(change),
+            Operation::Receive(..) => self.matched = self.matched.wrapping_add_signed(change),
+            _ => {}
         }
     }
 }
 
 impl Job {
+    /// Gives up whatever it has, and takes its buffer back where that is possible.
+    pub fn undo(&mut self, waiters: &mut Waiters, worker: Option<&mut Worker<impl IfaceOps>>) {
+        let holding = match (core::mem::replace(&mut self.stage, Stage::Waiting), self.operation) {
+            (Stage::Started(request), Operation::Match(_) | Operation::Receive(..)) => {
+                waiters.receives.count(&self.operation, -1);
+                Holding::Receive(request)
+            }
+            (Stage::Started(request), _) => Holding::Request(request),
+            (Stage::Reserved(message), _) | (_, Operation::Receive(message, _)) => message.into(),
+            (Stage::Waiting, Operation::Close(peer)) => Holding::Peer(peer),
+            _ => return,
+        };
+        if let Some(buffer) =
+            waiters.release(worker, holding).filter(|_| self.buffer.capacity() == 0)
+        {
+            self.buffer = buffer;
+        }
+    }
+
     /// Takes a waiting job to its next stage if it can, and returns whether it has.
     pub fn try_start<I: IfaceOps>(
         &mut self,
@@ -90,10 +113,8 @@ impl Job {
                 Err(error) => Stage::Refused(error),
                 Ok(stage) => stage,
             };
-            if let (Stage::Started(_), Some(count)) =
-                (self.stage, receives.count_of(&self.operation))
-            {
-                *count += 1;
+            if let Stage::Started(_) = self.stage {
+                receives.count(&self.operation, 1);
             }
         }
         !matches!(self.stage, Stage::Waiting)
@@ -106,7 +127,7 @@ impl Job {
     ) -> Result<Stage, Error> {
         let reserved = match self.operation {
             Operation::Match(wanted) => worker.reserve(&wanted)?,
-            Operation::Receive(message) => {
+            Operation::Receive(message, _) => {
                 Some(message).filter(|&message| !worker.is_coming(message))
             }
             _ => None,
@@ -127,9 +148,10 @@ impl Job {
             Operation::Flush(peer) => Ok(worker.start_flush(peer)?.cast()),
             Operation::Close(peer) => Ok(worker.start_close(peer)?.cast()),
             Operation::Match(Wanted::Matching(filter)) => worker.post_revocable(filter, buffer),
-            Operation::Match(Wanted::Claimed(message)) | Operation::Receive(message) => {
-                worker.start_revocable(message, buffer)
+            Operation::Match(Wanted::Claimed(message)) => {
+                worker.start_revocable(message, None, buffer)
             }
+            Operation::Receive(message, filter) => worker.start_revocable(message, filter, buffer),
         };
         started.map(Stage::Started).map_err(|Refused { error, returned }| {
             self.buffer = returned;
@@ -144,7 +166,7 @@ impl Job {
         let free = worker.free_requests();
         match (self.operation, self.operation.peer().and_then(|peer| worker.share_of(peer))) {
             (Operation::Match(_), _) => receives.posted + 2 < free,
-            (Operation::Receive(_), _) => receives.matched < free,
+            (Operation::Receive(..), _) => receives.matched < free,
             // The peer has ended, so the worker answers at once.
             (_, None) | (Operation::Close(_), Some((0, _))) => true,
             (_, Some((_, has_share))) => has_share && free > 1,

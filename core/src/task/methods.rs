@@ -6,7 +6,7 @@ use core::task::{Poll, Waker};
 use super::future::{Procedure, Step};
 use super::job::Operation;
 use super::operation::Outcome;
-use super::state::State;
+use super::state::{State, Waiters};
 use super::wait_queue::WaitQueue;
 use super::{Incoming, Lock, SharedWorker};
 use crate::ops::IfaceOps;
@@ -26,8 +26,8 @@ use crate::{
 impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// Sends `buffer`, of any size. It ends when the buffer is no longer needed.
     ///
-    /// If it is dropped, the message is sent whole or, if it was still waiting for a request, not
-    /// at all.
+    /// If it is dropped, the message is withdrawn, unless it is on its way to a receive or to the
+    /// peer's unexpected queue. So it is received whole or not at all.
     pub async fn send(
         &self,
         to: Peer,
@@ -45,7 +45,8 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
             if state.has_waiting(Some(to)) {
                 return Err(Error::TryAgain(Resource::QueuedRequests));
             }
-            state.wake_driver().try_send(to, label, bytes)
+            state.waiters.wake_driver();
+            state.worker.try_send(to, label, bytes)
         })
     }
 
@@ -70,8 +71,11 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
 
     /// The first half of [`receive`](Self::receive): waits for a message, and sets it aside.
     pub async fn incoming(&self, wanted: impl Into<Wanted>) -> Result<Incoming<'_, I, L>, Error> {
-        match self.perform(Operation::Match(wanted.into()), None).await? {
-            Outcome::Reserved(message) => Ok(Incoming { shared: self, message }),
+        let wanted = wanted.into();
+        match self.perform(Operation::Match(wanted), None).await? {
+            Outcome::Reserved(message) => {
+                Ok(Incoming { shared: self, message, filter: wanted.filter() })
+            }
             _ => Err(Error::Canceled),
         }
     }
@@ -118,7 +122,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     }
 
     /// Closes a peer, as [`Worker::start_close`](crate::Worker::start_close) does. Dropping it
-    /// after its first poll aborts the peer, so the peer is gone either way.
+    /// after its first poll ends the connection at once, so the peer is gone either way.
     pub async fn close(&self, peer: Peer) -> Result<(), Error> {
         self.complete(Operation::Close(peer), None).await.map(drop)
     }
@@ -167,8 +171,8 @@ impl<I: IfaceOps> Procedure<I> for Listen {
     type Value = ();
     type Output = Result<Event, Error>;
 
-    fn queue(state: &mut State<I>) -> &mut WaitQueue<()> {
-        &mut state.listeners
+    fn queue(waiters: &mut Waiters) -> &mut WaitQueue<()> {
+        &mut waiters.listeners
     }
 
     fn step(&mut self, (): &mut (), state: &mut State<I>, _: &Waker) -> Step<Self::Output> {

@@ -50,7 +50,7 @@ pub use incoming::Incoming;
 pub use lock::{Local, Lock};
 
 use self::lock::Locked;
-use self::state::State;
+use self::state::{State, Waiters};
 use crate::ops::IfaceOps;
 use crate::{Error, Instant, Resource, Worker};
 
@@ -77,7 +77,7 @@ use crate::{Error, Instant, Resource, Worker};
 /// }
 /// ```
 pub struct SharedWorker<I, L = Local> {
-    state: Locked<State<I>, L>,
+    state: Locked<I, L>,
 }
 
 impl<I: IfaceOps> SharedWorker<I> {
@@ -95,21 +95,29 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
 
     /// Unwraps the worker.
     pub fn into_inner(self) -> Worker<I> {
-        self.state.into_inner().worker
+        let State { mut worker, waiters, .. } = self.state.into_inner();
+        *worker.orphans() = waiters.orphans;
+        worker
     }
 
     /// Runs `action` on the plain worker, with the lock held: to connect a peer, register memory or
     /// start a request. Then it wakes the driver, and the futures that `action` has served.
     ///
-    /// `action` must not use this `SharedWorker` or drop one of its futures, which would panic or
-    /// deadlock, as the lock does. Its operations go ahead of futures that wait for a request.
+    /// `action` may drop this `SharedWorker`'s futures, but must not otherwise use it, which would panic
+    /// or deadlock, as the lock does. Its operations go ahead of futures that wait for a request.
     pub fn with<R>(&self, action: impl FnOnce(&mut Worker<I>) -> R) -> R {
-        self.act(|state| action(state.wake_driver()))
+        self.state.lend(Waiters::wake_driver, action, State::settle)
+    }
+
+    /// Whether the caller is inside [`with`](Self::with) or [`inspect`](Self::inspect), and so must
+    /// leave any use of the worker until later. If so, the driver is woken.
+    pub fn is_lent(&self) -> bool {
+        self.state.within_loan(Waiters::wake_driver)
     }
 
     /// Runs `look` on the plain worker, as [`with`](Self::with) does, but lets the driver sleep on.
     pub fn inspect<R>(&self, look: impl FnOnce(&Worker<I>) -> R) -> R {
-        self.state.with(|state| look(&state.worker))
+        self.state.lend(|_| (), |worker| look(worker), State::settle)
     }
 
     /// [`Worker::progress`], which wakes the futures that can go on.
@@ -125,15 +133,18 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// As for [`IfaceOps::arm`]. [`Error::TryAgain`] means that there was work: yield, and repeat.
     pub fn rest(&self, waker: &Waker) -> Result<Option<Instant>, Error> {
         self.state.with(|state| {
-            state.driver = None;
+            state.waiters.driver = None;
             let events = state.worker.progress();
             state.settle();
             if events > 0 {
                 return Err(Error::TryAgain(Resource::Events));
             }
             let armed = state.worker.arm();
-            state.driver = armed.is_ok().then(|| waker.clone());
-            armed.map(|()| Instant::earliest(state.next_alarm, state.worker.next_deadline()))
+            let waiters = &mut state.waiters;
+            waiters.driver = armed.is_ok().then(|| waker.clone());
+            waiters.sleeps_until =
+                Instant::earliest(waiters.next_alarm, state.worker.next_deadline());
+            armed.map(|()| waiters.sleeps_until)
         })
     }
 
@@ -141,6 +152,13 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     /// Messages that have arrived in full can still be received.
     pub fn stop(&self, error: Error) {
         self.state.with(|state| state.stop(error));
+    }
+
+    /// Runs what a `Drop` has to do. It gets no worker inside `with` or `inspect`.
+    fn leave(&self, mut action: impl FnMut(&mut Waiters, Option<&mut Worker<I>>)) {
+        if !self.state.within_loan(|waiters| action(waiters, None)) {
+            self.act(|state| action(&mut state.waiters, Some(&mut state.worker)));
+        }
     }
 
     fn act<R>(&self, action: impl FnOnce(&mut State<I>) -> R) -> R {

@@ -2,16 +2,17 @@
 
 use core::mem::take;
 use core::task::Waker;
-use core::time::Duration;
 
 use super::future::{Procedure, Step};
 use super::job::{Job, Operation, Stage};
-use super::state::State;
+use super::state::{State, Waiters};
 use super::wait_queue::{Visit, WaitQueue};
 use super::{Lock, SharedWorker};
 use crate::ops::IfaceOps;
 use crate::worker::Reception;
-use crate::{Buffer, Claimed, Envelope, Error, Finished, Peer, ReceiveError, Request, Wanted};
+use crate::{
+    Buffer, Claimed, Envelope, Error, Finished, Peer, ReceiveError, Request, Wanted, Worker,
+};
 
 /// What an operation that succeeds gives.
 pub enum Outcome {
@@ -38,7 +39,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         operation: Operation,
         home: Option<&mut Buffer>,
     ) -> impl Future<Output = Output> {
-        let stage = if let Operation::Receive(message) = operation {
+        let stage = if let Operation::Receive(message, _) = operation {
             Stage::Reserved(message)
         } else {
             Stage::Waiting
@@ -55,34 +56,11 @@ impl<I: IfaceOps> State<I> {
     /// Whether an operation to `peer` is waiting for a request.
     pub fn has_waiting(&mut self, peer: Option<Peer>) -> bool {
         let mut found = false;
-        self.jobs.visit(|job| {
+        self.waiters.jobs.visit(|job| {
             found = peer.is_some() && job.operation.peer() == peer;
             if found || peer.is_none() { Visit::Stop } else { Visit::Stay }
         });
         found
-    }
-
-    /// Gives up whatever a job has, and takes its buffer back where that is possible.
-    fn undo(&mut self, job: &mut Job) {
-        let worker = &mut self.worker;
-        match (core::mem::replace(&mut job.stage, Stage::Waiting), job.operation) {
-            (Stage::Started(request), Operation::Match(_) | Operation::Receive(_)) => {
-                self.receives.count_of(&job.operation).into_iter().for_each(|count| *count -= 1);
-                let buffer = worker.revoke_receive(request).filter(|_| job.buffer.capacity() == 0);
-                job.buffer = buffer.unwrap_or_else(|| take(&mut job.buffer));
-            }
-            (
-                Stage::Started(request),
-                Operation::Send(..) | Operation::Put(..) | Operation::Get(..),
-            ) => {
-                job.buffer = worker.take_or_abandon(request).unwrap_or_default();
-            }
-            (Stage::Started(request), _) => _ = worker.abandon(request),
-            (Stage::Reserved(message), _) | (_, Operation::Receive(message)) => {
-                worker.unreserve(message)
-            }
-            _ => {}
-        }
     }
 }
 
@@ -112,7 +90,7 @@ impl Perform<'_> {
             && state.worker.is_superseded(message, &filter)
             && (matches!(job.stage, Stage::Reserved(_)) || !state.worker.is_held(message))
         {
-            state.undo(job);
+            job.undo(&mut state.waiters, Some(&mut state.worker));
             job.operation = Operation::Match(wanted);
             return None;
         }
@@ -120,8 +98,8 @@ impl Perform<'_> {
             Stage::Waiting => return Self::start(job, state),
             Stage::Refused(error) => Err(error.into()),
             Stage::Reserved(message) if self.home.is_none() => Ok(Outcome::Reserved(message)),
-            Stage::Reserved(message) => Self::receive(job, state, message)?,
-            Stage::Started(request) if state.worker.is_finished(request) == Ok(false) => {
+            Stage::Reserved(message) => self.receive(job, state, message)?,
+            Stage::Started(request) if state.worker.is_finished(request) != Ok(true) => {
                 return Some(
                     match state.status.and_then(|()| state.worker.set_waker(request, waker)) {
                         Ok(()) => Step::Await,
@@ -147,38 +125,36 @@ impl Perform<'_> {
         let peer = job.operation.peer();
         // What has arrived can still be received when nothing makes progress any more.
         let may_start = (state.status.is_ok() || peer.is_none()) && !state.has_waiting(peer);
-        if may_start && job.try_start(&mut state.worker, &mut state.receives) {
-            peer.inspect(|_| _ = state.wake_driver());
+        if may_start && job.try_start(&mut state.worker, &mut state.waiters.receives) {
+            peer.inspect(|_| state.waiters.wake_driver());
             return None;
         }
         Some(state.status.map_or_else(|error| Self::give_up(job, state, error), |()| Step::Queue))
     }
 
     fn give_up<I: IfaceOps>(job: &mut Job, state: &mut State<I>, error: Error) -> Step<Output> {
-        let is_closing = matches!(job.stage, Stage::Waiting | Stage::Started(_));
-        state.undo(job);
-        if let (Operation::Close(peer), true) = (job.operation, is_closing) {
-            // It fails only if the close has ended, and the peer is gone already.
-            let _ = state.wake_driver().abort(peer);
-        }
+        job.undo(&mut state.waiters, Some(&mut state.worker));
         Step::Done(Err(error.into()))
     }
 
     /// Receives a reserved message if it is all here, and otherwise sees to a request for it.
     fn receive<I: IfaceOps>(
+        &self,
         job: &mut Job,
         state: &mut State<I>,
         message: Claimed,
     ) -> Option<Output> {
-        job.operation = Operation::Receive(message);
+        if !matches!(job.operation, Operation::Receive(..)) {
+            job.operation = Operation::Receive(message, self.wanted.and_then(Wanted::filter));
+        }
         job.stage = Stage::Waiting;
         if let Some(request) = state.worker.adopt(message) {
-            state.receives.count_of(&job.operation).into_iter().for_each(|count| *count += 1);
+            state.waiters.receives.count(&job.operation, 1);
             job.stage = Stage::Started(request);
             None
         } else if job.buffer.capacity() == 0 && message.envelope.len > 0 {
             // A dropped receive has most likely left the buffer with another message.
-            state.worker.unreserve(message);
+            state.worker.release(message.into());
             Some(Err(ReceiveError { error: Error::too_long(0), envelope: Some(message.envelope) }))
         } else {
             state
@@ -196,16 +172,16 @@ impl Perform<'_> {
     ) -> Option<Output> {
         let worker = &mut state.worker;
         let status = match job.operation {
-            Operation::Match(_) | Operation::Receive(_) => {
+            Operation::Match(_) | Operation::Receive(..) => {
                 return Self::take_receive(job, state, request);
             }
             Operation::Atomic(..) => {
-                worker.wait(request.cast::<u64>(), Duration::ZERO).and_then(Finished::into_result)
+                worker.hand_back(request.cast::<u64>()).and_then(Finished::into_result)
             }
             Operation::Flush(_) | Operation::Close(_) => worker
-                .wait(request.cast::<()>(), Duration::ZERO)
+                .hand_back(request.cast::<()>())
                 .and_then(|finished| finished.status.map(|()| 0)),
-            _ => worker.wait(request, Duration::ZERO).and_then(|finished| {
+            _ => worker.hand_back(request).and_then(|finished| {
                 job.buffer = finished.data;
                 finished.status.map(|()| 0)
             }),
@@ -218,7 +194,7 @@ impl Perform<'_> {
         state: &mut State<I>,
         request: Request<Buffer>,
     ) -> Option<Output> {
-        state.receives.count_of(&job.operation).into_iter().for_each(|count| *count -= 1);
+        state.waiters.receives.count(&job.operation, -1);
         let (mut reception, buffer) = match state.worker.take_revocable(request) {
             Ok(taken) => taken,
             Err(error) => return Some(Err(error.into())),
@@ -254,8 +230,8 @@ impl<I: IfaceOps> Procedure<I> for Perform<'_> {
     type Value = Job;
     type Output = Output;
 
-    fn queue(state: &mut State<I>) -> &mut WaitQueue<Job> {
-        &mut state.jobs
+    fn queue(waiters: &mut Waiters) -> &mut WaitQueue<Job> {
+        &mut waiters.jobs
     }
 
     fn step(&mut self, job: &mut Job, state: &mut State<I>, waker: &Waker) -> Step<Output> {
@@ -273,8 +249,8 @@ impl<I: IfaceOps> Procedure<I> for Perform<'_> {
         step
     }
 
-    fn quit(&mut self, job: &mut Job, state: &mut State<I>) {
-        Self::give_up(job, state, Error::Canceled);
+    fn quit(&mut self, job: &mut Job, waiters: &mut Waiters, worker: Option<&mut Worker<I>>) {
+        job.undo(waiters, worker);
         self.hand_back(job);
     }
 }

@@ -110,6 +110,11 @@ impl Capacities {
             atomic_replies: peers * each.atomics as usize,
         }
     }
+
+    /// The most that futures can hold.
+    pub const fn holdings(&self) -> usize {
+        self.requests + self.messages + self.peers
+    }
 }
 
 /// What an unexpected message can borrow.

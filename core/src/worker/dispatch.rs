@@ -4,7 +4,7 @@
 //! until the poll is over, when every iface is at hand.
 
 use super::label::Peer;
-use super::peer::Teardown;
+use super::peer::{Lane, Teardown};
 use super::protocols::{self, Op};
 use super::send_queue::Sender;
 use super::state::State;
@@ -17,6 +17,9 @@ use crate::{Error, SetupError};
 
 /// For each iface in turn, the peer of each of its endpoints. An iface reuses an endpoint's index
 /// only once it has nothing more to report of that.
+///
+/// A stalled peer is listed in the second half of the table instead. So its next message takes the
+/// slow path, and the messages of the others need no check.
 pub struct Directory {
     entries: Table<Option<Peer>>,
     endpoints: usize,
@@ -24,21 +27,42 @@ pub struct Directory {
 
 impl Directory {
     pub const fn storage_bytes(ifaces: usize, endpoints: usize) -> usize {
-        Arena::table_bytes::<Option<Peer>>(ifaces * endpoints)
+        Arena::table_bytes::<Option<Peer>>(2 * ifaces * endpoints)
     }
 
     pub fn new(arena: &mut Arena, ifaces: usize, endpoints: usize) -> Result<Self, SetupError> {
-        Ok(Self { entries: arena.table(ifaces * endpoints, |_| None)?, endpoints })
+        Ok(Self { entries: arena.table(2 * ifaces * endpoints, |_| None)?, endpoints })
+    }
+
+    /// The positions of an endpoint in the two halves.
+    #[inline(always)]
+    fn positions(&self, iface: u8, endpoint: Endpoint) -> [usize; 2] {
+        let position = usize::from(iface) * self.endpoints + endpoint.index();
+        [position, position + self.entries.len() / 2]
     }
 
     pub fn set(&mut self, iface: u8, endpoint: Endpoint, peer: Option<Peer>) {
-        let index = usize::from(iface) * self.endpoints + endpoint.index();
-        *self.entries.at_mut(index) = peer;
+        let [usual, stalled] = self.positions(iface, endpoint);
+        *self.entries.at_mut(usual) = peer;
+        *self.entries.at_mut(stalled) = None;
     }
 
+    pub fn divert(&mut self, lane: Lane, peer: Peer, is_stalled: bool) {
+        self.set(lane.iface, lane.endpoint, None);
+        let position = self.positions(lane.iface, lane.endpoint)[usize::from(is_stalled)];
+        *self.entries.at_mut(position) = Some(peer);
+    }
+
+    /// An endpoint's peer, unless that is stalled.
     #[inline(always)]
+    fn unstalled(&self, iface: u8, endpoint: Endpoint) -> Option<Peer> {
+        *self.entries.get(self.positions(iface, endpoint)[0])?
+    }
+
     fn get(&self, iface: u8, endpoint: Endpoint) -> Option<Peer> {
-        *self.entries.get(usize::from(iface) * self.endpoints + endpoint.index())?
+        self.positions(iface, endpoint)
+            .into_iter()
+            .find_map(|position| *self.entries.get(position)?)
     }
 }
 
@@ -48,11 +72,20 @@ pub struct Dispatcher<'a> {
     pub iface: u8,
 }
 
+impl Dispatcher<'_> {
+    /// The peer of an endpoint that has been heard from, which is therefore no longer stalled.
+    #[cold]
+    fn resume(&mut self, endpoint: Endpoint) -> Option<Peer> {
+        self.state.directory.get(self.iface, endpoint).inspect(|&peer| self.state.resume(peer))
+    }
+}
+
 impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
     #[inline(always)]
     fn on_message(&mut self, context: &mut Context<'_, I>, message: Message<'_>) {
+        let source = self.state.directory.unstalled(self.iface, message.source);
         // What still arrives for a peer that this side has removed is of no use to anyone.
-        let Some(source) = self.state.directory.get(self.iface, message.source) else { return };
+        let Some(source) = source.or_else(|| self.resume(message.source)) else { return };
         match protocols::on_message(self.state, context, source, message.id, message.payload) {
             Ok(()) => {}
             Err(Error::Closed) => {
@@ -66,7 +99,7 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
     #[inline(always)]
     fn on_burst(&mut self, source: Endpoint, burst: impl Burst) {
         if !self.state.posted.is_empty()
-            && let Some(source) = self.state.directory.get(self.iface, source)
+            && let Some(source) = self.state.directory.unstalled(self.iface, source)
         {
             self.state.on_eager_burst(source, burst);
         }
@@ -88,6 +121,10 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
         }
         state.record_completion(id, outcome);
         protocols::on_completion(state, id, fetched.ok());
+        if let Some(answered) = state.peers.get_mut(peer.0) {
+            answered.watch.has_answered = true;
+            state.resume(peer);
+        }
     }
 
     fn on_pending(&mut self, context: &mut Context<'_, I>, endpoint: Endpoint, _: u64) -> Resume {

@@ -178,6 +178,12 @@ pub enum Wanted {
     Claimed(Claimed),
 }
 
+impl Wanted {
+    pub(crate) const fn filter(self) -> Option<Filter> {
+        if let Self::Matching(filter) = self { Some(filter) } else { None }
+    }
+}
+
 impl<F: Into<Filter>> From<F> for Wanted {
     #[inline]
     fn from(filter: F) -> Self {
@@ -198,8 +204,8 @@ impl From<Claimed> for Wanted {
 pub enum Event {
     /// An active message has arrived. Those of one peer come in the order in which they were sent.
     ActiveMessage(Claimed),
-    /// A peer has closed or failed. What it had sent in full can still be received, until the
-    /// peer is closed or aborted here.
+    /// A peer has closed or failed. What it had sent in full can still be received, unless the
+    /// peer is aborted here.
     PeerEnded(Peer, Error),
 }
 

@@ -23,13 +23,15 @@ mod peer;
 mod protocols;
 mod request;
 mod send_queue;
+mod shutdown;
 mod state;
 mod storage;
 mod wire;
 
 use core::fmt;
+use core::time::Duration;
 
-pub(crate) use api::Reception;
+pub(crate) use api::{Holding, Orphans, Reception};
 pub use api::{PeerSnapshot, Scope, ScopedRequest, WorkerSnapshot};
 pub use data::{Pack, RawSlice, RawSliceMut, Returned, Sink, Source, Unpack};
 pub use label::{Claimed, Envelope, Event, Filter, Label, Peer, ReceiveError, Tag, Wanted};
@@ -44,6 +46,11 @@ use crate::memory::{Arena, Table};
 use crate::ops::{Awaited, Descriptors, IfaceOps, Interest, Internal};
 use crate::{Config, Error, Instant, MAX_DEVICES, Resource, SetupError};
 
+/// The longest that a run of blocking calls goes without progress.
+const POLL_PERIOD: Duration = Duration::from_millis(1);
+/// The most calls of `progress` that a call makes which has nothing to wait for.
+const CATCH_UP_ROUNDS: usize = 16;
+
 /// Sends and receives messages of any size, and reaches into peers' memory, by whichever protocol
 /// is fastest.
 ///
@@ -54,6 +61,8 @@ use crate::{Config, Error, Instant, MAX_DEVICES, Resource, SetupError};
 ///
 /// The operations to one peer start in the order in which they were made. Nothing happens in the
 /// background, so a peer's messages and software atomics advance only while it makes progress.
+/// Dropping a worker makes progress until it [is drained](Self::poll_drained), for up to
+/// `cancel_timeout`. Its peers then see a failure, unless they have been closed.
 ///
 /// # Errors
 /// Besides what a method lists, each is refused in these ways, and has then changed nothing:
@@ -72,7 +81,7 @@ pub struct Worker<I> {
     /// Before the state, so that the devices have let go before any request's data is dropped.
     ifaces: Table<I>,
     state: State,
-    /// Ends the transfers' registrations, on dropping. That needs `I: IfaceOps`, which the `Drop`
+    /// What dropping does. That needs `I: IfaceOps`, which the `Drop`
     /// impl cannot require, so `new` stores the function here.
     release: fn(&mut Self),
 }
@@ -118,15 +127,17 @@ impl<I: IfaceOps> Worker<I> {
         // An allocator is likely to give a dropped worker's storage to the next.
         layout.arena.salt = ifaces.at(0).now().as_nanos();
         ifaces.iter_mut().for_each(|iface| iface.enable_progress(crate::ops::Progress::all()));
-        Ok(Self { ifaces, state: State::new(layout, config, N)?, release: Self::release_requests })
+        let state = State::new(layout, config, N, ifaces.at(0).now())?;
+        Ok(Self { ifaces, state, release: Self::shut_down })
     }
 
     /// Does a bounded amount of work on each iface, and returns how many events it handled.
     #[doc(alias = "ucp_worker_progress")]
     pub fn progress(&mut self) -> usize {
-        if self.state.deadlines.earliest().is_some() {
+        if self.state.has_timer() {
             self.state.now = self.now();
         }
+        self.state.is_poll_owed = false;
         let (state, mut events) = (&mut self.state, 0);
         for (iface, index) in self.ifaces.iter_mut().zip(0..) {
             events += iface.progress(&mut Dispatcher { state, iface: index });
@@ -134,8 +145,8 @@ impl<I: IfaceOps> Worker<I> {
         self.state.activity = self.state.activity.wrapping_add(events as u32);
         self.state.retry_borrowing();
         self.run_deferred_work();
-        if self.state.deadlines.earliest().is_some() {
-            events += self.expire();
+        if self.state.has_timer() {
+            events += self.expire(events == 0);
         }
         if events == 0 {
             // An iface reads its clock only now and then, which is often enough for this.
@@ -145,6 +156,23 @@ impl<I: IfaceOps> Worker<I> {
             }
         }
         events
+    }
+
+    /// Makes progress if the blocking calls have made none for a while. One that has nothing to wait
+    /// for ends with this, because acknowledgements and retransmissions must go on.
+    #[inline(never)]
+    fn progress_if_due(&mut self) {
+        let now = self.now();
+        self.state.is_poll_owed = false;
+        if now >= self.state.next_poll {
+            self.state.next_poll = now + POLL_PERIOD;
+            self.catch_up();
+        }
+    }
+
+    /// Makes progress until there is none, but not for long.
+    fn catch_up(&mut self) {
+        (0..CATCH_UP_ROUNDS).take_while(|_| self.progress() > 0).for_each(drop);
     }
 
     /// Does what handlers and calls have left until every iface is at hand. Each call of the
@@ -178,8 +206,14 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Acts on every deadline that has passed, and returns how many had.
-    fn expire(&mut self) -> usize {
+    fn expire(&mut self, is_idle: bool) -> usize {
         let (now, mut expired) = (self.state.now, 0);
+        if self.state.next_watch.is_some_and(|due| due <= now) {
+            self.state.watch(is_idle);
+            self.state.retry_borrowing();
+            expired += usize::from(self.state.has_deferred_work);
+            self.run_deferred_work();
+        }
         while let Some((_, id)) =
             self.state.deadlines.earliest().filter(|&(deadline, _)| deadline <= now)
         {
@@ -196,24 +230,14 @@ impl<I: IfaceOps> Worker<I> {
         expired
     }
 
-    /// Leaks the data that a device or a peer could still reach, and finishes the datatypes.
-    fn release_requests(&mut self) {
-        let mut next = self.state.requests.next_used(None);
-        while let Some(id) = next {
-            let is_unreachable = self.state.try_deregister(id, &mut self.ifaces);
-            let request = &mut self.state.requests[id];
-            if !is_unreachable {
-                request.data.forget();
-            } else if core::mem::take(&mut request.attach().needs_finish) {
-                request.data.finish();
-            }
-            next = self.state.requests.next_used(next);
-        }
-    }
-
     /// The ifaces, in the order in which they were given.
     pub fn ifaces(&self) -> &[I] {
         &self.ifaces
+    }
+
+    /// The ifaces whose device has not failed.
+    pub fn working_ifaces(&self) -> impl Iterator<Item = &I> + Clone {
+        self.ifaces.iter().filter(|iface| iface.device_status().is_ok())
     }
 
     /// Reads the first iface's clock, by which deadlines are set.
@@ -222,23 +246,29 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Prepares to sleep. After `Ok`, it is safe to sleep until the event descriptor of one of the
-    /// [`ifaces`](Self::ifaces) is readable, or [`next_deadline`](Self::next_deadline) comes.
+    /// [`working_ifaces`](Self::working_ifaces) is readable, or [`next_deadline`](Self::next_deadline) comes.
     ///
     /// # Errors
-    /// As for [`IfaceOps::arm`].
+    /// As for [`IfaceOps::arm`]. A device that has failed is an error only if they all have.
     #[doc(alias = "ucp_worker_arm")]
     pub fn arm(&mut self) -> Result<(), Error> {
         if self.state.has_deferred_work {
             return Err(Error::TryAgain(Resource::Events));
         }
         self.state.trim_if_due(self.state.now);
-        self.ifaces.iter_mut().try_for_each(|iface| iface.arm(Interest::all()))
+        let mut failure = Ok(());
+        for iface in self.ifaces.iter_mut() {
+            match iface.arm(Interest::all()) {
+                Err(error @ Error::ConnectionLost(_)) => failure = Err(error),
+                armed => armed?,
+            }
+        }
+        if self.working_ifaces().next().is_some() { Ok(()) } else { failure }
     }
 
     /// When `progress` must next run, even if nothing arrives.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let deadline = self.state.deadlines.earliest().map(|(deadline, _)| deadline);
-        let own = Instant::earliest(deadline, self.state.next_trim);
+        let own = Instant::earliest(self.state.next_timer(), self.state.next_trim);
         self.ifaces.iter().map(I::next_deadline).fold(own, Instant::earliest)
     }
 }
@@ -256,7 +286,7 @@ impl<I: IfaceOps> Awaited for Worker<I> {
 
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {
         self.arm().ok()?;
-        let descriptors = self.ifaces.iter().map(I::event_descriptor).collect::<Option<_>>()?;
+        let descriptors = self.working_ifaces().map(I::event_descriptor).collect::<Option<_>>()?;
         Some((descriptors, self.next_deadline()))
     }
 }

@@ -266,6 +266,7 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         };
         if step == Step::Advanced && queue != SendQueue::Control {
             self.peer().service.is_bulks_turn = queue == SendQueue::Ordered;
+            self.peer().watch.has_taken = true;
         }
         Ok(step)
     }

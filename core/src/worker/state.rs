@@ -2,12 +2,13 @@
 
 use core::time::Duration;
 
+use super::api::Orphans;
 use super::budget::{Budget, Capacities, PeerLimits, RESERVED_REQUESTS};
 use super::dispatch::Directory;
 use super::label::Peer;
 use super::matching::{PostedQueue, UnexpectedQueue};
-use super::peer::{self, PeerState, Peers};
-use super::protocols::AtomicReplies;
+use super::peer::{self, Departed, PeerState, Peers};
+use super::protocols::{AtomicReplies, Candidates};
 use super::request::{self, Deadlines, REQUEST_BYTES, RequestList, Requests};
 use super::storage::{Index, Layout, List, Slab, kind};
 use crate::proto::Cache;
@@ -31,6 +32,7 @@ pub struct State {
 
     pub peers: Peers,
     pub directory: Directory,
+    pub departed: Departed,
     /// The peers that have something to send, or to tear down.
     pub ready: List<kind::Peer, { peer::READY }>,
     /// The peers that have ended, and that the program has not heard of.
@@ -45,6 +47,7 @@ pub struct State {
     pub spare_registrations: i32,
     pub posted: PostedQueue,
     pub unexpected: UnexpectedQueue,
+    pub candidates: Candidates,
     pub atomic_replies: AtomicReplies,
     pub deadlines: Deadlines,
     /// The requests whose transfer's registration must end.
@@ -60,10 +63,20 @@ pub struct State {
     /// It changes with every event, every round of deferred work and every message that is put back.
     pub activity: u32,
 
+    /// A [`SharedWorker`](crate::task::SharedWorker) takes this.
+    pub orphans: Option<Orphans>,
     pub cache: Cache,
     /// The latest reading of the clock. Whatever may set a deadline reads the clock first.
     pub now: Instant,
     pub next_trim: Option<Instant>,
+    pub next_watch: Option<Instant>,
+    pub stall_timeout: Option<Duration>,
+    /// When a blocking call makes progress even though it has nothing to wait for.
+    pub next_poll: Instant,
+    /// A send has ended at its start, and there has been no progress since.
+    pub is_poll_owed: bool,
+    /// How long dropping the worker may take.
+    pub linger: Duration,
     pub next_warning: Instant,
 }
 
@@ -76,10 +89,16 @@ impl State {
             .saturating_add(Deadlines::storage_bytes(most.requests))
             .saturating_add(UnexpectedQueue::storage_bytes(most.messages, most.nodes, most.cells))
             .saturating_add(AtomicReplies::storage_bytes(most.atomic_replies))
+            .saturating_add(Orphans::storage_bytes(most.holdings()))
             .saturating_add(Cache::storage_bytes(config.worker.protocol_tables))
     }
 
-    pub fn new(layout: &mut Layout, config: &Config, ifaces: usize) -> Result<Self, SetupError> {
+    pub fn new(
+        layout: &mut Layout,
+        config: &Config,
+        ifaces: usize,
+        now: Instant,
+    ) -> Result<Self, SetupError> {
         let (most, tag_mask) = (Capacities::of(config), config.worker.tag_mask);
         let reserved = most.requests.min(RESERVED_REQUESTS);
         let guaranteed = (GUARANTEED_REQUESTS * most.peers).min(reserved / 2);
@@ -93,6 +112,7 @@ impl State {
             cache: Cache::new(&mut layout.arena, config.worker.protocol_tables)?,
             directory: Directory::new(&mut layout.arena, ifaces, most.peers)?,
             peers: Slab::new(layout, most.peers)?,
+            departed: Departed::default(),
             ready: List::EMPTY,
             ended: List::EMPTY,
             requests: Slab::new(layout, most.requests)?,
@@ -105,16 +125,23 @@ impl State {
                 [most.messages, most.nodes, most.cells],
                 tag_mask,
             )?,
+            candidates: Candidates::default(),
             atomic_replies: Slab::new(layout, most.atomic_replies)?,
             deadlines: Deadlines::new(layout, most.requests)?,
+            orphans: Some(Orphans::new(layout, most.holdings())?),
             deregistrations: List::EMPTY,
             notifications: List::EMPTY,
             completions: List::EMPTY,
             scoped: List::EMPTY,
             has_deferred_work: false,
             activity: 0,
-            now: Instant::default(),
+            now,
             next_trim: None,
+            next_watch: None,
+            stall_timeout: config.stall_timeout,
+            next_poll: now + super::POLL_PERIOD,
+            linger: config.worker.cancel_timeout,
+            is_poll_owed: false,
             next_warning: Instant::default(),
         })
     }
@@ -122,6 +149,16 @@ impl State {
     #[inline]
     pub fn peer(&self, peer: Peer) -> Result<&PeerState, Invalid> {
         self.peers.get(peer.0).ok_or(Invalid::StaleHandle)
+    }
+
+    #[inline]
+    pub fn has_timer(&self) -> bool {
+        self.deadlines.earliest().is_some() || self.next_watch.is_some()
+    }
+
+    /// The earliest of the requests' deadlines and the next look over the peers.
+    pub fn next_timer(&self) -> Option<Instant> {
+        Instant::earliest(self.deadlines.earliest().map(|(deadline, _)| deadline), self.next_watch)
     }
 
     /// How many more requests there can be now.

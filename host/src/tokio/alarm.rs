@@ -19,7 +19,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Debug)]
 pub struct Alarm {
     /// Copies, so that the owners can close theirs at any time.
-    descriptors: Vec<AsyncFd<Watched>>,
+    descriptors: Vec<Option<AsyncFd<Watched>>>,
     timer: Pin<Box<Sleep>>,
     /// The deadline that the timer is set for, until it goes off.
     set_for: Option<Instant>,
@@ -28,8 +28,14 @@ pub struct Alarm {
 impl Alarm {
     pub fn new<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
         tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
-        let descriptors = descriptors.into_iter().map(watch).collect::<io::Result<_>>()?;
+        let descriptors =
+            descriptors.into_iter().map(|one| watch(one).map(Some)).collect::<io::Result<_>>()?;
         Ok(Self { descriptors, timer: Box::pin(sleep(LONGEST_SLEEP)), set_for: None })
+    }
+
+    /// Stops watching the descriptor that was given at `index`.
+    pub fn forget(&mut self, index: usize) {
+        self.descriptors[index] = None;
     }
 
     /// Ready while a descriptor is readable, or once `deadline` has come by the clock `now`. It may
@@ -40,7 +46,7 @@ impl Alarm {
         deadline: Option<Instant>,
         now: impl FnOnce() -> Instant,
     ) -> Poll<io::Result<()>> {
-        for descriptor in &self.descriptors {
+        for descriptor in self.descriptors.iter().flatten() {
             if let readable @ Poll::Ready(_) = poll_readable(descriptor, context) {
                 return readable;
             }

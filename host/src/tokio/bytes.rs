@@ -48,7 +48,7 @@ impl<I: IfaceOps> Worker<I> {
         let wanted = wanted.into();
         loop {
             match self.read_bytes(wanted, limit).await {
-                // Its sender has cancelled that message, so the next one is wanted.
+                // Its sender has cancelled that message or has stopped, so the next one is wanted.
                 Err(ReceiveError { error: Error::Withdrawn, .. })
                     if matches!(wanted, Wanted::Matching(_)) => {}
                 result => return result,
@@ -77,7 +77,7 @@ impl<I: IfaceOps> Worker<I> {
             failure.envelope = Some(envelope);
             return Err(failure);
         };
-        incoming.receive(&mut buffer).await?;
+        incoming.receive_or_yield(&mut buffer).await?;
         buffer[..].clone_into(&mut bytes);
         Ok((envelope, bytes))
     }

@@ -74,7 +74,7 @@ struct Attempt<'a, I: IfaceOps> {
 impl<I: IfaceOps> Drop for Attempt<'_, I> {
     fn drop(&mut self) {
         if let Some(connecting) = self.connecting.take() {
-            self.worker.with(|worker| connecting.cancel(worker));
+            self.worker.clean_up(|worker| connecting.cancel(worker));
         }
     }
 }
@@ -145,7 +145,7 @@ impl<I: IfaceOps> Listener<I> {
 impl<I: IfaceOps> Drop for Listener<I> {
     fn drop(&mut self) {
         if let Some(inner) = self.inner.take() {
-            self.worker.with(|worker| inner.close(worker));
+            self.worker.clean_up(|worker| inner.close(worker));
         }
     }
 }

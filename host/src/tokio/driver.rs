@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use rclink::task::SharedWorker;
 use rclink::transport::IfaceOps;
 use rclink::{Error, Worker};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::yield_now;
+use tokio::time::sleep;
 
 use super::SystemLock;
 use super::alarm::Alarm;
@@ -16,29 +18,59 @@ use super::alarm::Alarm;
 /// The most calls of `progress` between two yields.
 const ROUNDS: usize = 16;
 
+/// How often a worker that has no handle left is polled until it has drained.
+const DRAIN_PERIOD: Duration = Duration::from_millis(1);
+
+pub type Chore<I> = Box<dyn FnOnce(&mut Worker<I>) + Send>;
+
 pub struct Driver<I: IfaceOps> {
     pub shared: Arc<SharedWorker<I, SystemLock>>,
     pub alarm: Alarm,
     pub busy_poll: Duration,
+    pub chores: UnboundedReceiver<Chore<I>>,
 }
 
 impl<I: IfaceOps> Driver<I> {
     pub async fn run(mut self) {
-        loop {
+        while !self.chores.is_closed() {
             let woken = poll_fn(|context| self.poll_work(context)).await;
-            // Even a device that has failed has its peers to fail, and their buffers to hand back.
+            // Even when every device has failed, there are peers to fail, and their buffers to hand back.
             self.work().await;
             if let Err(error) = woken {
                 return self.shared.stop(error);
             }
         }
+        self.drain().await;
+    }
+
+    /// Does what dropping the worker would, without blocking the runtime. If that shuts down
+    /// meanwhile, dropping the worker takes over.
+    async fn drain(&mut self) {
+        let (start, linger) = (Instant::now(), self.shared.with(|worker| *worker.linger()));
+        while !self.shared.with(Worker::poll_drained) && start.elapsed() < linger {
+            if self.shared.progress() == 0 { sleep(DRAIN_PERIOD).await } else { yield_now().await }
+        }
+        self.shared.with(|worker| *worker.linger() = Duration::ZERO);
     }
 
     fn poll_work(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        if let Poll::Ready(chore) = self.chores.poll_recv(context) {
+            chore.into_iter().for_each(|chore| self.shared.with(chore));
+            return Poll::Ready(Ok(()));
+        }
         let deadline = match self.shared.rest(context.waker()) {
             Err(Error::TryAgain(_)) => return Poll::Ready(Ok(())),
             rested => rested?,
         };
+        // The descriptor of a device that has failed may stay readable.
+        self.shared.inspect(|worker| {
+            let failed = worker
+                .ifaces()
+                .iter()
+                .enumerate()
+                .filter(|(_, iface)| iface.device_status().is_err());
+            failed.for_each(|(index, _)| self.alarm.forget(index));
+        });
         let now = || self.shared.inspect(Worker::now);
         self.alarm.poll(context, deadline, now).map_err(|_| Error::Canceled)
     }
@@ -46,7 +78,7 @@ impl<I: IfaceOps> Driver<I> {
     /// Makes progress until there has been none for `busy_poll`.
     async fn work(&mut self) {
         let mut last_event = Instant::now();
-        loop {
+        while self.chores.is_empty() && !self.chores.is_closed() {
             yield_now().await;
             if (0..ROUNDS).take_while(|_| self.shared.progress() > 0).count() > 0 {
                 last_event = Instant::now();

@@ -36,16 +36,17 @@ use std::time::Duration;
 use rclink::task::SharedWorker;
 use rclink::transport::IfaceOps;
 use rclink::{SetupError, SetupErrorKind};
-use tokio::task::AbortHandle;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use self::alarm::Alarm;
 pub use self::connect::Listener;
-use self::driver::Driver;
+use self::driver::{Chore, Driver};
 pub use self::lock::SystemLock;
 use crate::Iface;
 use crate::descriptor::for_polling;
 
-/// A handle to a worker, which a task of its own drives until the last clone is dropped.
+/// A handle to a worker, which a task of its own drives until the last clone is dropped. The task
+/// then sends what the worker has accepted, for up to `cancel_timeout`.
 ///
 /// It dereferences to a [`SharedWorker`], which has the operations on buffers. All the futures are
 /// `Send`. If the runtime shuts down, those that would wait give
@@ -54,13 +55,8 @@ pub struct Worker<I = Iface>(Arc<Owner<I>>);
 
 struct Owner<I> {
     shared: Arc<SharedWorker<I, SystemLock>>,
-    driver: AbortHandle,
-}
-
-impl<I> Drop for Owner<I> {
-    fn drop(&mut self) {
-        self.driver.abort();
-    }
+    /// The driver does these, and ends once this is dropped.
+    chores: UnboundedSender<Chore<I>>,
 }
 
 impl<I: IfaceOps + Send + 'static> Worker<I> {
@@ -96,8 +92,21 @@ impl<I: IfaceOps + Send + 'static> Worker<I> {
         })?;
 
         let shared = Arc::new(SharedWorker::with_lock(worker, SystemLock::default()));
-        let driver = runtime.spawn(Driver { shared: shared.clone(), alarm, busy_poll }.run());
-        Ok(Self(Arc::new(Owner { shared, driver: driver.abort_handle() })))
+        let (chores, receiver) = unbounded_channel();
+        runtime.spawn(Driver { shared: shared.clone(), alarm, busy_poll, chores: receiver }.run());
+        Ok(Self(Arc::new(Owner { shared, chores })))
+    }
+}
+
+impl<I: IfaceOps> Worker<I> {
+    /// Does what a `Drop` has to do with the worker. Inside `with`, that is left to the driver.
+    fn clean_up(&self, chore: impl FnOnce(&mut rclink::Worker<I>) + Send + 'static) {
+        if self.is_lent() {
+            // With no driver, the worker does nothing more.
+            let _ = self.0.chores.send(Box::new(chore));
+        } else {
+            self.with(chore);
+        }
     }
 }
 

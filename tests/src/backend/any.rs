@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
     MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    SendCompletion, Wakeups, Work,
+    RemoteAddress, SendCompletion, Wakeups, Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError};
@@ -98,6 +98,10 @@ unsafe impl DeviceOps for AnyDevice {
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
         inner!(self, device => device.deregister(slot))
+    }
+
+    fn needs_peer(&mut self, slot: QpSlot, target: Option<RemoteAddress>) -> bool {
+        inner!(self, device => device.needs_peer(slot, target))
     }
 
     fn await_writers(&mut self, slot: MemorySlot) {

@@ -11,7 +11,7 @@ type Unpack = fn(&[u8]) -> Option<Error>;
 
 /// Each packed form, and the error that unpacking gives.
 fn forms() -> [(Vec<u8>, Unpack); 4] {
-    let worker = format!("'W' 02 01 02 2000 80000000 00 16 e8030000 {ADDRESS}");
+    let worker = format!("'W' 03 01 02 2000 80000000 00 16 e8030000 {ADDRESS}");
     [
         (bytes(ADDRESS), |bytes| Address::from_bytes(bytes).err()),
         (bytes(KEY), |bytes| RemoteKey::from_bytes(bytes).err()),

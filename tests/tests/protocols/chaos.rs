@@ -187,6 +187,16 @@ fn every_request_of_a_random_mix_ends_when_its_connection_does(rig: &Rig) {
                 assert!(ended.data.iter().take(len).all(|&byte| byte == 1));
             }
         }
+        // A close keeps what has not been received.
+        for w in [&mut p.a, &mut p.b] {
+            while let Some(event) = w.next_event() {
+                let Event::ActiveMessage(message) = event else { continue };
+                w.discard(message).unwrap();
+            }
+            while let Some(message) = w.claim(Filter::ANY) {
+                w.discard(message).unwrap();
+            }
+        }
         p.a.revoke(&mut regions[0].0).unwrap();
         p.b.revoke(&mut regions[1].0).unwrap();
         p.until_disconnected();

@@ -11,6 +11,7 @@ mod deep;
 mod emulation;
 mod failure;
 mod hosted;
+mod last_messages;
 mod matching;
 mod owners;
 mod peers;
@@ -18,7 +19,9 @@ mod remote;
 mod scope;
 mod sizes;
 mod split;
+mod stopped;
 mod stranger;
+mod timeouts;
 mod unexpected;
 mod unwinding;
 

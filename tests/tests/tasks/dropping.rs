@@ -169,7 +169,7 @@ fn a_receive_takes_a_message_that_was_put_back_before_the_later_one_that_it_was_
 }
 
 #[test]
-fn a_held_message_outlasts_its_senders_close_and_goes_with_its_peer() {
+fn a_held_message_outlasts_the_closes_of_both_sides() {
     let s = Stage::new(&loopback_rig(), &defaults());
     drop(in_flight(&s, 3));
     assert_eq!(s.run(s.a.close(s.ab)), Ok(()));
@@ -177,6 +177,8 @@ fn a_held_message_outlasts_its_senders_close_and_goes_with_its_peer() {
     assert!(s.run(receive(&s.b, Tag(1))) == Ok(pattern(1, LARGE)));
     assert_eq!(s.run(s.b.receive(Tag(2), &mut room(5))).unwrap_err().error, Error::Truncated);
     assert_eq!(s.run(s.b.close(s.ba)), Ok(()));
+    let request = s.b.with(|b| b.start_receive(Tag(0), room(LARGE))).unwrap();
+    assert_received(s.run(s.b.wait(request)).unwrap(), &pattern(0, LARGE));
     s.until_idle();
 }
 
@@ -227,17 +229,77 @@ fn a_receive_that_was_forgotten_takes_one_message_and_holds_up_no_other() {
 }
 
 #[test]
-fn a_dropped_send_goes_whole_if_it_has_started_and_otherwise_gives_its_buffer_back() {
-    let s = Stage::new(&loopback_rig(), &worker_config(|config| config.worker.max_requests = 2));
-    let (mut started, mut queued) = (plain(&pattern(1, LARGE)), plain(b"never"));
-    let sends = (start(s.a.send(s.ab, TAG, &mut started)), start(s.a.send(s.ab, TAG, &mut queued)));
-    let last = start(send(&s.a, s.ab, TAG, b"last".into()));
-    drop(sends);
-    assert_eq!((started.capacity(), &queued[..]), (0, &b"never"[..]));
-    assert!(s.run(receive(&s.b, TAG)) == Ok(pattern(1, LARGE)));
-    assert_eq!(s.run(receive(&s.b, TAG)).unwrap(), b"last");
-    assert_eq!(s.finish(last), Ok(()));
+fn a_dropped_send_that_has_not_been_matched_is_withdrawn() {
+    for protocol in Protocol::RENDEZVOUS {
+        let mut config = protocol.config();
+        config.worker.max_requests = 2;
+        let s = Stage::new(&loopback_rig(), &config);
+        let (mut started, mut queued) = (plain(&pattern(1, LARGE)), plain(b"never"));
+        let first = start(s.a.send(s.ab, TAG, &mut started));
+        let second = start(s.a.send(s.ab, TAG, &mut queued));
+        let last = start(send(&s.a, s.ab, TAG, b"last".into()));
+        s.settle();
+        drop((second, first));
+        assert_eq!(&queued[..], b"never");
+        s.settle();
+        assert_eq!(s.run(receive(&s.b, TAG)).unwrap(), b"last");
+        assert_eq!(s.finish(last), Ok(()));
+        s.until_idle();
+    }
+}
+
+#[test]
+fn a_dropped_send_that_has_been_matched_goes_whole() {
+    let s = Stage::new(&loopback_rig(), &Protocol::Messages.config());
+    let (long, mut into) = (pattern(1, 100 * LARGE), room(100 * LARGE));
+    let sending = start(send(&s.a, s.ab, TAG, long.clone()));
+    let mut receiving = start(s.b.receive(TAG, &mut into));
+    (0..10).for_each(|_| s.step());
+    assert!(!receiving.is_done());
+    drop(sending);
+    assert_eq!(s.finish(receiving).unwrap().len, long.len());
+    assert!(into[..] == long);
     s.until_idle();
+}
+
+#[test]
+fn sends_that_are_dropped_while_the_peer_is_stopped_do_not_pile_up() {
+    let s = Stage::new(&loopback_rig(), &Protocol::Get.config());
+    let kept = (0..20).filter(|_| {
+        let mut buffer = plain(&[1; LARGE]);
+        drop(start(s.a.send(s.ab, TAG, &mut buffer)));
+        buffer.is_empty()
+    });
+    assert_eq!(kept.count(), 1, "only the first is exposed");
+    s.until_idle();
+}
+
+#[test]
+fn any_future_can_be_dropped_inside_with_or_inspect() {
+    for is_inspecting in [false, true] {
+        let s = Stage::new(&loopback_rig(), &worker_config(|c| c.worker.max_requests = 6));
+        let (other, other_end) = s.introduce();
+        s.tell(Tag(1), b"set aside");
+        s.tell(Tag(2), &pattern(2, LARGE));
+        let incoming = s.run(s.b.incoming(Tag(1))).unwrap();
+        let receives = [2, 3, 3, 3, 3].map(|tag| start(receive(&s.b, Tag(tag))));
+        let sends = [(); 8].map(|()| start(send(&s.b, s.ba, TAG, pattern(0, LARGE))));
+        let (event, close) = (start(s.b.next_event()), start(s.b.close(other_end)));
+        let all = (sends, receives, incoming, event, close);
+        if is_inspecting {
+            s.b.inspect(|_| drop(all))
+        } else {
+            s.b.with(|_| drop(all))
+        }
+
+        s.until("the close", || s.b.inspect(|b| b.status(other_end)) == Err(STALE));
+        s.a.with(|a| a.abort(other)).unwrap();
+        s.tell(Tag(3), b"later");
+        assert_eq!(s.run(receive(&s.b, Filter::ANY)).unwrap(), b"set aside");
+        assert!(s.run(receive(&s.b, Filter::ANY)) == Ok(pattern(2, LARGE)));
+        assert_eq!(s.run(receive(&s.b, Filter::ANY)).unwrap(), b"later");
+        s.until_idle();
+    }
 }
 
 #[test]

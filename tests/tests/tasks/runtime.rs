@@ -288,3 +288,80 @@ fn a_device_that_fails_ends_every_wait() {
         assert_eq!(sent, Err(Error::ConnectionLost(Fault::Device)));
     });
 }
+
+#[test]
+fn the_driver_sends_what_was_accepted_after_the_last_handle_has_gone() {
+    run(&one_thread(), async {
+        let [(a, ab), (b, _)] = plain_pair(&loopback_rig());
+        a.with(|a| a.start_send(ab, TAG, pattern(1, LARGE)).map(|send| a.abandon(send)))
+            .unwrap()
+            .unwrap();
+        drop(a);
+        sleep(MOMENT).await;
+        assert!(b.receive_bytes(TAG, LARGE).await.unwrap().1 == pattern(1, LARGE));
+    });
+}
+
+#[test]
+fn a_server_is_not_held_up_by_a_client_that_stops_in_the_middle_of_a_send() {
+    for backend in [rclink_host::Backend::Shm, "roce".parse().unwrap()] {
+        run(&one_thread(), async {
+            let open = || rclink_host::open_worker([backend], &Config::new()).unwrap();
+            let (mut stopped, mut healthy, server) =
+                (open(), open(), rclink_host::tokio::Worker::new(open()).unwrap());
+            let connect = |client: &mut rclink_host::Worker| {
+                server.with(|server| rclink_host::connect_workers(client, server)).unwrap()
+            };
+            let (to_server, _) = connect(&mut stopped);
+            let send = stopped.start_send(to_server, TAG, vec![1; 1 << 20]).unwrap();
+            while server.inspect(|server| server.probe(TAG).is_none()) {
+                stopped.progress();
+                yield_now().await;
+            }
+            let other = async {
+                let (to_server, _) = connect(&mut healthy);
+                let healthy = rclink_host::tokio::Worker::new(healthy).unwrap();
+                healthy.send_bytes(to_server, TAG, b"hello").await.unwrap();
+                healthy
+            };
+            // A device that can read the payload by itself needs no more of the stopped client.
+            let serving =
+                async { while server.receive_bytes(TAG, 1 << 20).await.unwrap().1 != b"hello" {} };
+            tokio::join!(biased; serving, other);
+            stopped.cancel(send).unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_listener_and_a_waiting_future_can_be_dropped_inside_with() {
+    run(&one_thread(), async {
+        let [(a, ab), (b, _)] = plain_pair(&loopback_rig());
+        let listener = b.listen("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr();
+        let mut waiting = Box::pin(b.receive_bytes(TAG, 8));
+        timeout(MOMENT, &mut waiting).await.unwrap_err();
+        b.with(|_| drop((waiting, listener)));
+        a.send_bytes(ab, TAG, b"next").await.unwrap();
+        assert_eq!(b.receive_bytes(TAG, 8).await.unwrap().1, b"next");
+        while std::net::TcpStream::connect(address).is_ok() {
+            sleep(MOMENT).await;
+        }
+    });
+}
+
+#[test]
+fn a_device_that_fails_leaves_the_driver_serving_the_others() {
+    run(&one_thread(), async {
+        let (rigs, config) = ([loopback_rig(), loopback_rig()], defaults());
+        let mut a = worker_on(rigs.each_ref().map(|rig| rig.node(&config).iface), &config).unwrap();
+        let mut b = open(&rigs[1], &SystemClock);
+        let (_, ba) = introduce(&mut a, &mut b);
+        let [a, b] = [a, b].map(|side| Worker::new(side).unwrap());
+        a.with(|a| a.ifaces()[0].device().fail_device());
+        sleep(MOMENT).await;
+        let (sent, received) =
+            tokio::join!(b.send_bytes(ba, TAG, &[1; LARGE]), a.receive_bytes(TAG, LARGE));
+        assert_eq!((sent, received.unwrap().1.len()), (Ok(()), LARGE));
+    });
+}

@@ -2,9 +2,9 @@
 
 use core::ptr::NonNull;
 
-use super::{Context, EndpointOps, IfaceOps, Internal};
+use super::{Context, Endpoint, EndpointOps, IfaceOps, Internal};
 use crate::collections::Slot;
-use crate::device::{AtomicRequest, RemoteAddress};
+use crate::device::{AtomicRequest, DeviceOps, RemoteAddress};
 use crate::memory::{MemoryKind, RemoteKey};
 use crate::{Access, Buffer, Instant, SetupError};
 
@@ -23,6 +23,11 @@ impl<I: IfaceOps> Context<'_, I> {
             Some((_, entry)) if entry.keys.is_own_memory => MemoryKind::Device,
             Some(_) => MemoryKind::Registered,
         }
+    }
+
+    pub(crate) fn needs_peer(&mut self, endpoint: Endpoint, key: Option<RemoteKey>) -> bool {
+        let (iface, target) = (self.engine_mut(Internal), key.map(|key| key.target(false)));
+        iface.connected(endpoint).is_ok_and(|slot| iface.device.needs_peer(slot.into(), target))
     }
 
     /// Registers memory for one transfer: for the device, and for `access` by the peer.

@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 
 use crate::ops::IfaceOps;
 use crate::worker::data::Lent;
+use crate::worker::peer::Teardown;
 use crate::worker::{
     Envelope, Event, Label, Pack, Peer, ReceiveError, RegionKey, Request, Sink, Source, Unpack,
     Wanted, Worker,
@@ -13,7 +14,7 @@ use crate::{Atomic, Error, Refused, Wait, Word};
 
 /// # Blocking calls
 ///
-/// Each makes progress until it is over, and is refused as its non-blocking form is, except that
+/// Each makes progress until it is over, or if some is due, and is refused as its non-blocking form is, except that
 /// it waits instead of saying "try again", and needs a peer that is connected. When `wait` runs
 /// out, the request is stopped as by a [deadline](Self::set_deadline), and the call gives
 /// [`Error::TimedOut`] or [`Error::LimitReached`]. The latter comes at once for a receive that names
@@ -34,6 +35,7 @@ impl<I: IfaceOps> Worker<I> {
     ) -> Result<(), Error> {
         let label = label.into();
         if self.send_if_copied(to, label, bytes) {
+            self.progress_if_due();
             return Ok(());
         }
         // SAFETY: a send only reads its data, and this call frees the request.
@@ -82,6 +84,7 @@ impl<I: IfaceOps> Worker<I> {
             && let Some(received) = self.state.read_stored(message, into)
         {
             self.run_deferred_work();
+            self.progress_if_due();
             return received;
         }
         // SAFETY: the borrow is exclusive, and this call frees the request.
@@ -177,12 +180,13 @@ impl<I: IfaceOps> Worker<I> {
         self.progress_until(Self::next_event, wait)
     }
 
-    /// Closes a peer, as [`start_close`](Self::start_close) does. If the time runs out, it is aborted.
+    /// Closes a peer, as [`start_close`](Self::start_close) does. If the time runs out, the
+    /// other side sees a failure.
     pub fn close(&mut self, peer: Peer, wait: impl Wait) -> Result<(), Error> {
         let closed = self.block_on(wait, |worker| worker.start_close(peer));
         // The time ran out while no request was free.
         if let Err(Error::LimitReached(_)) = closed {
-            self.abort(peer)?;
+            self.remove(peer, Teardown::Abort);
         }
         closed
     }

@@ -8,13 +8,14 @@ use core::task::Waker;
 use crate::ops::IfaceOps;
 use crate::worker::data::Incoming;
 use crate::worker::matching::{Body, Message, Place};
+use crate::worker::peer::Teardown;
 use crate::worker::protocols::Binding;
 use crate::worker::request::{ReceiveMode, Taker};
-use crate::worker::storage::MessageId;
+use crate::worker::storage::{Handle, MessageId, RequestId, Reserved, kind};
 use crate::worker::{
     Claimed, Envelope, Filter, Finished, Peer, ReceiveError, Request, Wanted, Worker,
 };
-use crate::{Buffer, Error, Invalid, Refused};
+use crate::{Buffer, Error, Instant, Refused};
 
 /// How a future's receive has ended.
 pub(crate) enum Reception {
@@ -23,10 +24,48 @@ pub(crate) enum Reception {
     Reserved(Claimed),
 }
 
+/// What a future has of the worker's, and must give up if it is dropped.
+#[derive(Clone, Copy)]
+pub(crate) enum Holding {
+    Receive(Request<Buffer>),
+    Request(Request<Buffer>),
+    Message(Handle<kind::Message>),
+    /// A peer that it was to close or to connect.
+    Peer(Peer),
+}
+
+impl From<Claimed> for Holding {
+    fn from(message: Claimed) -> Self {
+        Self::Message(message.handle)
+    }
+}
+
+/// The holdings of the futures that are dropped while the worker is lent out, and so out of reach.
+pub(crate) type Orphans = Reserved<Holding>;
+
 impl<I: IfaceOps> Worker<I> {
+    /// Storage for them, with room for every request, message and peer.
+    pub(crate) const fn orphans(&mut self) -> &mut Option<Orphans> {
+        &mut self.state.orphans
+    }
+
+    /// Gives up a holding, and gives its buffer back if that is free.
+    pub(crate) fn release(&mut self, holding: Holding) -> Option<Buffer> {
+        match holding {
+            Holding::Receive(request) => return self.revoke_receive(request),
+            Holding::Request(request) => return self.withdraw(request),
+            Holding::Message(message) if self.reserved(message).is_ok() => {
+                self.state.put_back(message.id)
+            }
+            Holding::Message(_) => {}
+            Holding::Peer(peer) => self.state.end_peer(peer, Error::Canceled, Teardown::Abort),
+        }
+        None
+    }
+
     /// The record of a reserved message, unless its peer has been removed.
-    fn reserved(&self, message: Claimed) -> Result<&Message, Error> {
-        let record = self.state.unexpected.messages.get(message.handle);
+    fn reserved(&self, message: Handle<kind::Message>) -> Result<&Message, Error> {
+        let record = self.state.unexpected.messages.get(message);
         record.filter(|record| record.place == Place::Reserved).ok_or(Error::Canceled)
     }
 
@@ -50,24 +89,26 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Whether a reserved message's payload has yet to come, and so needs a request.
     pub(crate) fn is_coming(&self, message: Claimed) -> bool {
-        self.reserved(message).is_ok_and(Message::is_coming)
+        self.reserved(message.handle).is_ok_and(Message::is_coming)
     }
 
     /// Whether a reserved message's payload is in a future's buffer, or on its way there.
     pub(crate) fn is_held(&self, message: Claimed) -> bool {
-        self.reserved(message).is_ok_and(|record| matches!(record.body, Body::Held))
+        self.reserved(message.handle).is_ok_and(|record| matches!(record.body, Body::Held))
     }
 
     /// Starts to receive a reserved message whose payload has yet to come.
     pub(crate) fn start_revocable(
         &mut self,
         message: Claimed,
+        filter: Option<Filter>,
         buffer: Buffer,
     ) -> Result<Request<Buffer>, Refused<Buffer>> {
+        let posted = filter.map(|filter| self.state.posted.number(filter));
         let request = self.state.new_request::<Buffer, Incoming>(None, buffer)?;
         self.state.bind(
             request.id,
-            Binding { message: message.handle.id, posted: None },
+            Binding { message: message.handle.id, posted },
             ReceiveMode::Revocable,
         );
         Ok(Request::new(request))
@@ -75,7 +116,7 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Takes over the request that a dropped future left with a reserved message, if there is one.
     pub(crate) fn adopt(&mut self, message: Claimed) -> Option<Request<Buffer>> {
-        let holder = self.reserved(message).ok()?.receive?;
+        let holder = self.reserved(message.handle).ok()?.receive?;
         self.state.requests[holder].attach().taker = Taker::Program;
         Some(Request::new(self.state.requests.handle(holder)))
     }
@@ -86,7 +127,7 @@ impl<I: IfaceOps> Worker<I> {
         message: Claimed,
         into: &mut [u8],
     ) -> Option<Result<Envelope, ReceiveError>> {
-        match self.reserved(message) {
+        match self.reserved(message.handle) {
             Ok(_) => self.state.read_stored(message.handle.id, into),
             Err(error) => Some(Err(ReceiveError { error, envelope: Some(message.envelope) })),
         }
@@ -94,15 +135,8 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Drops a reserved message. To its sender, it has been received.
     pub(crate) fn discard_reserved(&mut self, message: Claimed) {
-        if self.reserved(message).is_ok() {
+        if self.reserved(message.handle).is_ok() {
             self.state.discard(message.handle.id);
-        }
-    }
-
-    /// Returns a reserved message to its place, for the next receive.
-    pub(crate) fn unreserve(&mut self, message: Claimed) {
-        if self.reserved(message).is_ok() {
-            self.state.put_back(message.handle.id);
         }
     }
 
@@ -111,12 +145,13 @@ impl<I: IfaceOps> Worker<I> {
         self.state.unexpected.messages.get(message).map(|_| message.id)
     }
 
-    /// Whether a reserved message has gone with its peer, or an earlier one that `filter` accepts has
-    /// been put back.
+    /// Whether a reserved message has gone with its peer, or an earlier one of that peer's that
+    /// `filter` accepts has been put back.
     pub(crate) fn is_superseded(&self, message: Claimed, filter: &Filter) -> bool {
         let unexpected = &self.state.unexpected;
         let is_earlier = |first| unexpected.is_earlier(first, message.handle.id);
-        self.reserved(message).is_err() || unexpected.find(filter).is_some_and(is_earlier)
+        let filter = &filter.only_from(message.envelope.source);
+        self.reserved(message.handle).is_err() || unexpected.find(filter).is_some_and(is_earlier)
     }
 
     /// The message that a future's receive has reserved, if it has.
@@ -133,7 +168,7 @@ impl<I: IfaceOps> Worker<I> {
         if let Some(message) = message.filter(|_| envelope.is_some()) {
             self.discard_reserved(message);
         }
-        let Finished { status, data, .. } = self.take(request)?.ok_or(Invalid::StaleHandle)?;
+        let Finished { status, data, .. } = self.hand_back(request)?;
         let reception = match (message, envelope) {
             (Some(message), None) => Reception::Reserved(message),
             // What it had reserved has gone with its peer.
@@ -145,7 +180,7 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Undoes the receive of a future that is dropped. Gives its buffer back, unless that must stay
     /// with the message.
-    pub(crate) fn revoke_receive(&mut self, request: Request<Buffer>) -> Option<Buffer> {
+    fn revoke_receive(&mut self, request: Request<Buffer>) -> Option<Buffer> {
         let (id, message) = (request.0.id, self.message_of(request));
         drop(self.state.requests.get_mut(request.0)?.attach().waker.take());
         let record = message.map(|message| &self.state.unexpected.messages[message]);
@@ -159,16 +194,24 @@ impl<I: IfaceOps> Worker<I> {
             Some((message, (_, false))) => self.state.put_back(message),
             None => self.state.stop(id, Error::Canceled),
         }
-        self.take_or_abandon(request)
+        self.take_or_abandon(request.0.id)
+    }
+
+    /// Stops any other request of a future that is dropped, unless the peer may have some of it.
+    fn withdraw(&mut self, request: Request<Buffer>) -> Option<Buffer> {
+        let active = self.state.requests.get_mut(request.0)?.as_active();
+        if active.is_some_and(|active| !active.op.is_under_way()) {
+            self.stop(request.0.id, Error::Canceled);
+        }
+        self.take_or_abandon(request.0.id)
     }
 
     /// Gives up a future's request, and gives its buffer if it has ended.
-    pub(crate) fn take_or_abandon(&mut self, request: Request<Buffer>) -> Option<Buffer> {
-        let finished = self.take(request);
-        if let Ok(None) = finished {
-            self.state.abandon(request.0.id);
-        }
-        finished.ok()?.map(|finished| finished.data)
+    fn take_or_abandon(&mut self, id: RequestId) -> Option<Buffer> {
+        let request = &mut self.state.requests[id];
+        let buffer = request.result.and_then(|_| request.data.take());
+        self.state.abandon(id);
+        buffer
     }
 
     /// Whether the calls above have left something for [`serve_futures`](Self::serve_futures).
@@ -178,6 +221,10 @@ impl<I: IfaceOps> Worker<I> {
 
     pub(crate) fn serve_futures(&mut self) {
         self.run_deferred_work();
+    }
+
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        self.state.next_timer()
     }
 
     /// While this stays the same, a future that could not start still cannot.

@@ -21,6 +21,8 @@ pub struct WorkerSnapshot<'a> {
     pub stored_messages: usize,
     /// The storage that their payloads take.
     pub stored_bytes: usize,
+    /// The messages of closed peers that were never received, and were dropped to make room.
+    pub dropped_messages: u64,
     /// What is left of `memory_budget`.
     pub free_budget_bytes: usize,
     state: &'a State,
@@ -57,6 +59,7 @@ impl<I: IfaceOps> Worker<I> {
             free_requests: state.free_requests(),
             stored_messages: state.unexpected.messages.len(),
             stored_bytes: state.unexpected.cells.in_use() * CELL_BYTES,
+            dropped_messages: state.departed.dropped,
             free_budget_bytes: state.budget.free_bytes(state.requests.len()),
             state,
         }
@@ -108,7 +111,8 @@ impl fmt::Display for WorkerSnapshot<'_> {
         writeln!(
             f,
             "worker: free_requests={free_requests} stored_messages={stored_messages} \
-             stored_bytes={stored_bytes} free_budget_bytes={free_budget_bytes}"
+             stored_bytes={stored_bytes} free_budget_bytes={free_budget_bytes} dropped_messages={}",
+            self.dropped_messages,
         )?;
         for peer in self.peers() {
             let PeerSnapshot {

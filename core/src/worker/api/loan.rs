@@ -1,7 +1,5 @@
 //! Seeing a request through whose data is lent, so that it never outlasts the call that lent it.
 
-use core::time::Duration;
-
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
 use crate::worker::storage::RequestId;
@@ -35,7 +33,8 @@ impl<I: IfaceOps> Worker<I> {
                 worker.stop(request.0.id, reason);
                 worker.outwait(request.0.id, waiting);
             }
-            worker.wait(request, Duration::ZERO)
+            worker.progress_if_due();
+            worker.hand_back(request)
         };
         guarded(self, finish, |worker| worker.end_loan(request.0.id))
     }

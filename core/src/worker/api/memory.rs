@@ -1,9 +1,9 @@
-//! [`MemoryOps`] for [`Worker`]: each call goes to all its ifaces.
+//! [`MemoryOps`] for [`Worker`]: each call goes to all its ifaces whose device works.
 
 use crate::ops::sealed::Sealed;
 use crate::ops::{AllocatorState, IfaceOps};
 use crate::worker::{RegionKey, Worker};
-use crate::{Access, Buffer, MemoryOps, Region, SetupError};
+use crate::{Access, Buffer, MAX_DEVICES, MemoryOps, Region, SetupError, SetupErrorKind};
 
 impl<I> Sealed for Worker<I> {}
 
@@ -21,7 +21,8 @@ impl<I: IfaceOps> MemoryOps for Worker<I> {
 
     /// If one iface fails, the buffer stays registered with those before it.
     fn register(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
-        self.ifaces.iter_mut().try_for_each(|iface| iface.register(buffer))
+        let mut working = self.ifaces.iter_mut().filter(|iface| iface.device_status().is_ok());
+        working.try_for_each(|iface| iface.register(buffer))
     }
 
     fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
@@ -30,16 +31,21 @@ impl<I: IfaceOps> MemoryOps for Worker<I> {
 
     #[doc(alias = "ucp_mem_map")]
     fn expose(&mut self, region: &mut Region, access: Access) -> Result<RegionKey, SetupError> {
-        let mut key =
-            RegionKey { first: self.ifaces.at_mut(0).expose(region, access)?, others: [None; _] };
-        for (other, index) in key.others.iter_mut().zip(1..self.ifaces.len()) {
-            let exposed = self.ifaces.at_mut(index).expose(region, access);
-            let undo = |_: &SetupError| {
-                self.ifaces.iter_mut().take(index).for_each(|iface| _ = iface.revoke(region))
-            };
-            *other = Some(exposed.inspect_err(undo)?.into());
+        let works = |iface: &I| iface.device_status().is_ok();
+        let leader = self.ifaces.iter().position(works).unwrap_or(0);
+        // No peer can use the key of a failed device, so another stands in for it.
+        let mut keys = [self.ifaces.at_mut(leader).expose(region, access)?; MAX_DEVICES];
+        for (index, key) in keys.iter_mut().enumerate().take(self.ifaces.len()).skip(leader + 1) {
+            if works(self.ifaces.at(index)) {
+                let exposed = self.ifaces.at_mut(index).expose(region, access);
+                let undo = |_: &SetupError| {
+                    self.ifaces.iter_mut().take(index).for_each(|iface| _ = iface.revoke(region))
+                };
+                *key = exposed.inspect_err(undo)?;
+            }
         }
-        Ok(key)
+        let other = |index: usize| (index + 1 < self.ifaces.len()).then(|| keys[index + 1].into());
+        Ok(RegionKey { first: keys[0], others: core::array::from_fn(other) })
     }
 
     fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {
@@ -55,8 +61,17 @@ impl<I: IfaceOps> Worker<I> {
     /// Goes on after an error, and returns the first.
     fn on_every_iface(
         &mut self,
-        action: impl FnMut(&mut I) -> Result<(), SetupError>,
+        mut action: impl FnMut(&mut I) -> Result<(), SetupError>,
     ) -> Result<(), SetupError> {
+        let action = |iface: &mut I| match action(iface) {
+            // Its device may have failed before the memory was registered.
+            Err(error)
+                if error.kind() == SetupErrorKind::Invalid && iface.device_status().is_err() =>
+            {
+                Ok(())
+            }
+            result => result,
+        };
         self.ifaces.iter_mut().map(action).fold(Ok(()), Result::and)
     }
 }

@@ -3,10 +3,11 @@
 use crate::ops::IfaceOps;
 use crate::worker::data::{Data, Incoming, Nothing, Outgoing};
 use crate::worker::label::Class;
-use crate::worker::matching::Place;
+use crate::worker::matching::{Fate, Place};
 use crate::worker::peer::{Connection, Status};
 use crate::worker::protocols::{Binding, Op, Send, eager};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
+use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
 use crate::worker::wire::TagHeader;
 use crate::worker::{
@@ -60,6 +61,7 @@ impl<I: IfaceOps> Worker<I> {
         {
             let (handle, request) = self.state.new_plain_request(data);
             request.result = Some(Ok(()));
+            self.state.is_poll_owed = true;
             return Ok(Request::new(handle));
         }
         self.queue_send(to, label, data)
@@ -120,7 +122,7 @@ impl<I: IfaceOps> Worker<I> {
         };
         // Each use gets its own copy, so that the common case can keep it in registers.
         let filter = move || Filter { tag, mask, source };
-        if D::IS_DATATYPE || !state.has_spare_request() || state.search(filter()) != Ok(None) {
+        if D::IS_DATATYPE || !state.has_spare_request() || !state.must_wait(filter()) {
             return self.match_receive(filter().into(), data);
         }
         let posted = state.posted.number(filter());
@@ -152,7 +154,7 @@ impl<I: IfaceOps> Worker<I> {
     /// As for [`start_receive`](Self::start_receive).
     pub fn discard_next(&mut self, filter: impl Into<Filter>) -> Result<(), Error> {
         let filter = filter.into();
-        if let Some(message) = self.state.search(filter)? {
+        if let Some(message) = self.look_for(&filter.into())? {
             self.state.discard(message);
         } else {
             let id = self.state.new_request::<(), Nothing>(None, ())?.id;
@@ -163,9 +165,10 @@ impl<I: IfaceOps> Worker<I> {
         Ok(())
     }
 
-    /// The message that a new receive would take, or `None` if it would wait.
+    /// The message that a new receive takes, or `None` if it must wait.
     #[inline]
-    pub(super) fn look_for(&self, wanted: &Wanted) -> Result<Option<MessageId>, Error> {
+    pub(super) fn look_for(&mut self, wanted: &Wanted) -> Result<Option<MessageId>, Error> {
+        self.state.posted.pass_turn();
         match wanted {
             Wanted::Matching(filter) => self.state.search(*filter),
             Wanted::Claimed(message) => Ok(Some(self.claimed(message)?)),
@@ -173,7 +176,7 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     fn launch_receive(&mut self, id: RequestId, wanted: &Wanted, message: Option<MessageId>) {
-        let filter = if let Wanted::Matching(filter) = wanted { Some(*filter) } else { None };
+        let filter = wanted.filter();
         if let Some(message) = message {
             let posted = filter.map(|filter| self.state.posted.number(filter));
             self.state.bind(id, Binding { message, posted }, ReceiveMode::Plain);
@@ -193,23 +196,26 @@ impl<I: IfaceOps> Worker<I> {
     /// The earliest message that has arrived and that `filter` accepts. It makes no progress.
     #[doc(alias = "ucp_tag_probe_nb")]
     pub fn probe(&self, filter: impl Into<Filter>) -> Option<Envelope> {
-        let unexpected = &self.state.unexpected;
-        unexpected.find(&filter.into()).map(|message| unexpected.messages[message].envelope)
+        let message = self.state.first_seen(&filter.into())?;
+        Some(self.state.unexpected.messages[message].envelope)
     }
 
     /// As [`probe`](Self::probe), and sets the message aside for a receive of its own.
     #[doc(alias("mprobe", "MPI_Improbe"))]
     pub fn claim(&mut self, filter: impl Into<Filter>) -> Option<Claimed> {
-        self.state
-            .unexpected
-            .find(&filter.into())
-            .map(|message| self.set_aside(message, Place::Claimed))
+        let filter = filter.into();
+        let message = self.state.first_seen(&filter)?;
+        self.state.posted.pass_turn();
+        self.state.candidates.pass(&filter, self.state.unexpected.messages[message].envelope);
+        Some(self.set_aside(message, Place::Claimed))
     }
 
     pub(super) fn set_aside(&mut self, id: MessageId, place: Place) -> Claimed {
         let unexpected = &mut self.state.unexpected;
         unexpected.dequeue(id, place);
-        unexpected.messages[id].is_claimed |= place == Place::Claimed;
+        if place == Place::Claimed {
+            unexpected.messages[id].if_put_back = Fate::Claimed;
+        }
         Claimed {
             envelope: unexpected.messages[id].envelope,
             handle: unexpected.messages.handle(id),
@@ -223,20 +229,22 @@ impl<I: IfaceOps> Worker<I> {
         Ok(())
     }
 
-    /// Takes the next event. Events wait, in bounded memory, until they are taken.
+    /// Takes the earliest event. Events wait, in bounded memory, until they are taken.
     pub fn next_event(&mut self) -> Option<Event> {
         self.run_deferred_work();
-        if let Some(message) = self.state.unexpected.active.front() {
-            return Some(Event::ActiveMessage(self.set_aside(message, Place::Claimed)));
-        }
         loop {
-            let id = self.state.ended.pop_front(&mut self.state.peers)?;
-            let peer = Peer(self.state.peers.handle(id));
-            let state = &mut self.state.peers[id];
-            state.is_event = false;
-            if !state.is_withheld {
-                return Some(Event::PeerEnded(peer, state.ending()?));
-            } else if state.messages.list.is_empty() {
+            let State { unexpected, ended, peers, .. } = &mut self.state;
+            let ended_at = ended.front().and_then(|id| peers[id].event).unwrap_or(u64::MAX);
+            let is_first = |&message: &MessageId| unexpected.messages[message].order <= ended_at;
+            if let Some(message) = unexpected.active.front().filter(is_first) {
+                return Some(Event::ActiveMessage(self.set_aside(message, Place::Claimed)));
+            }
+            let id = ended.pop_front(peers)?;
+            let peer = Peer(peers.handle(id));
+            peers[id].event = None;
+            if !peers[id].is_withheld {
+                return Some(Event::PeerEnded(peer, peers[id].ending()?));
+            } else if peers[id].messages.list.is_empty() {
                 // The program never had this peer, and it left no message, so nothing else would free it.
                 let _ = self.abort(peer);
             }

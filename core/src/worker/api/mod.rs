@@ -13,6 +13,6 @@ mod requests;
 #[allow(unsafe_code)]
 mod scope;
 
-pub(crate) use futures::Reception;
+pub(crate) use futures::{Holding, Orphans, Reception};
 pub use inspect::{PeerSnapshot, WorkerSnapshot};
 pub use scope::{Scope, ScopedRequest};

@@ -1,10 +1,11 @@
 //! Connecting peers, and closing them.
 
+use crate::device::LinkKind;
 use crate::ops::{Context, IfaceOps};
 use crate::proto::{EndpointConfig, Family, Hint, MemoryKind, Operation, Selector};
 use crate::worker::data::Nothing;
 use crate::worker::peer::{Connection, Lane, PeerState, Route, Status, Teardown};
-use crate::worker::protocols::{Close, Op, PROTOCOLS};
+use crate::worker::protocols::PROTOCOLS;
 use crate::worker::send_queue::Sender;
 use crate::worker::wire::TagHeader;
 use crate::worker::{Peer, Request, Worker, WorkerAddress};
@@ -17,27 +18,56 @@ impl<I: IfaceOps> Worker<I> {
     /// Creates a peer, to be connected to one of another worker, or of this one. Operations that are
     /// started before that wait, in order.
     ///
+    /// If all `max_endpoints` places are taken, it closes a peer that has ended.
+    ///
     /// # Errors
     /// As for [`create_endpoint`](crate::ops::EndpointOps::create_endpoint), on any of the ifaces.
+    /// One whose device has failed is left out, unless they all have.
     #[doc(alias = "ucp_ep_create")]
     pub fn create_peer(&mut self) -> Result<Peer, SetupError> {
-        let limit = self.state.peers.capacity() as u64;
-        let window = self.state.limits.window;
+        let (limit, window) = (self.state.peers.capacity(), self.state.limits.window);
+        if self.state.peers.len() == limit {
+            self.evict();
+        }
         let Some((handle, _)) = self.state.peers.insert(|| PeerState::new(window)) else {
             let remedy = "all are in use; close one, or raise max_endpoints";
             return Err(SetupError::new(SetupErrorKind::Exhausted, "creating a peer", remedy)
-                .with_value(limit, "peers"));
+                .with_value(limit as u64, "peers"));
         };
-        for index in 0..self.ifaces.len().min(MAX_DEVICES) {
-            match self.ifaces.at_mut(index).create_endpoint() {
-                Ok(endpoint) => self.state.peers[handle.id].endpoints[index] = Some(endpoint),
-                Err(error) => {
-                    self.remove(Peer(handle), Teardown::Remove);
-                    return Err(error);
-                }
+        if let Err(error) = self.create_endpoints(Peer(handle)) {
+            self.remove(Peer(handle), Teardown::Remove);
+            return Err(error);
+        }
+        self.state.fit_departed();
+        // Until now, a receive had nobody to yield to.
+        if self.state.peers.len() == 2
+            && self.state.peers.ids().any(|id| self.state.peers[id].running > 0)
+        {
+            self.state.watch_soon();
+        }
+        self.run_deferred_work();
+        Ok(Peer(handle))
+    }
+
+    fn create_endpoints(&mut self, peer: Peer) -> Result<(), SetupError> {
+        let (endpoints, mut failure) = (&mut self.state.peers[peer.0.id].endpoints, Ok(()));
+        for (iface, endpoint) in self.ifaces.iter_mut().zip(&mut *endpoints) {
+            match iface.create_endpoint() {
+                Err(error) if error.kind() == SetupErrorKind::Device => failure = Err(error),
+                created => *endpoint = Some(created?),
             }
         }
-        Ok(Peer(handle))
+        if endpoints.iter().any(Option::is_some) { Ok(()) } else { failure }
+    }
+
+    /// Removes a peer that has ended: if possible, one whose end the program has heard of.
+    fn evict(&mut self) {
+        let peers = &self.state.peers;
+        let ended = peers.ids().filter(|&id| peers[id].ending().is_some());
+        let Some(id) = ended.min_by_key(|&id| peers[id].event) else { return };
+        self.remove(Peer(peers.handle(id)), Teardown::Remove);
+        // An iface frees the endpoint's place in `progress`.
+        self.catch_up();
     }
 
     /// Creates a peer whose end is no event until it has been [handed over](Self::hand_over).
@@ -60,6 +90,9 @@ impl<I: IfaceOps> Worker<I> {
     pub fn address(&self, peer: Peer) -> Result<WorkerAddress, Error> {
         let mut routes = [None; MAX_DEVICES];
         let candidates = self.ifaces.iter().zip(self.state.peer(peer)?.endpoints).zip(0..);
+        let is_left_out =
+            |iface: &I| iface.device_status().is_err() && self.working_ifaces().count() > 0;
+        let candidates = candidates.filter(|((iface, _), _)| !is_left_out(iface));
         let candidates =
             candidates.filter_map(|((iface, endpoint), index)| Some((iface, endpoint?, index)));
         for (route, (iface, endpoint, index)) in routes.iter_mut().zip(candidates) {
@@ -98,9 +131,17 @@ impl<I: IfaceOps> Worker<I> {
         };
 
         let lane = Lane { iface: near.iface, remote_iface: far.iface, endpoint };
-        self.set_connection(peer, lane, &remote)
-            .map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
+        self.set_connection(
+            peer,
+            lane,
+            &remote,
+            far.address.device().kind() == LinkKind::SOFTWARE_ROCE,
+        )
+        .map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
         self.state.schedule(id);
+        if self.state.stall_timeout.is_some() {
+            self.state.watch_soon();
+        }
         self.run_deferred_work();
         Ok(())
     }
@@ -132,6 +173,7 @@ impl<I: IfaceOps> Worker<I> {
         peer: Peer,
         lane: Lane,
         remote: &WorkerAddress,
+        is_software: bool,
     ) -> Result<(), Error> {
         let (state, limits) = (&mut self.state.peers[peer.0.id], remote.limits);
         for ((iface, endpoint), index) in self.ifaces.iter_mut().zip(&mut state.endpoints).zip(0..)
@@ -156,6 +198,7 @@ impl<I: IfaceOps> Worker<I> {
         state.connection = Some(Connection {
             lane,
             limits,
+            is_software,
             segment,
             max_whole,
             send_copy_below: 0,
@@ -163,6 +206,7 @@ impl<I: IfaceOps> Worker<I> {
             hint,
         });
         state.credits = limits.window;
+        state.watch.credits = limits.window.messages;
         self.state.directory.set(lane.iface, lane.endpoint, Some(peer));
 
         let sender = &mut Sender { state: &mut self.state, iface: Context::new(iface), peer, lane };
@@ -184,8 +228,11 @@ impl<I: IfaceOps> Worker<I> {
     /// all that was sent is flushed, and the other side is told. A send that waits to be matched
     /// holds this up, so give one of them a deadline if the other side may never receive it.
     ///
-    /// However the request ends, the peer is then gone, with the messages from it that have not
-    /// been received. A peer that has ended by itself must still be closed, or aborted.
+    /// The peer's own sends that wait to be matched here are refused, and end as [`Error::Closed`].
+    ///
+    /// However the request ends, the peer is then gone. Its messages that have arrived can still be
+    /// received, also by a filter that names it. A peer that has ended by itself keeps its place
+    /// until it is closed or aborted, or a new peer needs that.
     ///
     /// # Errors
     /// [`Error::Closed`] if this side is closing it already, or [`Error::TryAgain`].
@@ -206,23 +253,26 @@ impl<I: IfaceOps> Worker<I> {
                 state.complete(close.id, failure.map_or(Ok(()), Err));
             } else {
                 // A lost endpoint may yet deliver the DISCONNECT that explains it, so the close waits.
-                state.peers[peer.0.id].status = Status::Closing;
-                state.submit(close.id, peer, Op::Close(Close::Quiescing));
+                state.begin_close(close.id, peer);
             }
         }))
     }
 
-    /// Removes a peer at once. Its requests end as [`Error::Canceled`], some in a later `progress`,
+    /// Removes a peer at once, and discards its messages. Its requests end as [`Error::Canceled`], some in a later `progress`,
     /// and the other side sees a failure: at once if the ABORT message gets through, and otherwise by
     /// keepalive.
     #[doc(alias = "UCP_EP_CLOSE_FLAG_FORCE")]
     pub fn abort(&mut self, peer: Peer) -> Result<(), Error> {
         self.state.peer(peer)?;
-        self.remove(peer, Teardown::Abort);
+        self.state.end_peer(peer, Error::Canceled, Teardown::Abort);
+        while let Some(message) = self.state.peers[peer.0.id].messages.list.front() {
+            self.state.free_message(message);
+        }
+        self.run_deferred_work();
         Ok(())
     }
 
-    fn remove(&mut self, peer: Peer, teardown: Teardown) {
+    pub(super) fn remove(&mut self, peer: Peer, teardown: Teardown) {
         self.state.end_peer(peer, Error::Canceled, teardown);
         self.run_deferred_work();
     }

@@ -1,7 +1,6 @@
 //! Following a request to its end.
 
 use core::task::Waker;
-use core::time::Duration;
 
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
@@ -71,7 +70,7 @@ impl<I: IfaceOps> Worker<I> {
     #[doc(alias = "ucp_request_free")]
     #[inline]
     pub fn take<T: Returned>(&mut self, request: Request<T>) -> Result<Option<Finished<T>>, Error> {
-        self.is_finished(request)?.then(|| self.wait(request, Duration::ZERO)).transpose()
+        self.is_finished(request)?.then(|| self.hand_back(request)).transpose()
     }
 
     /// Makes progress until the request has ended, and takes it.
@@ -85,41 +84,55 @@ impl<I: IfaceOps> Worker<I> {
         request: Request<T>,
         wait: impl Wait,
     ) -> Result<Finished<T>, Error> {
-        let mut wait = Some(wait);
-        loop {
-            if let Some(state) = self.state.requests.get_mut(request.0)
-                && let Some(status) = state.result
-                && (state.is_detached() || wait.is_none())
-                && let Some(data) = state.data.take()
-            {
-                let envelope = state.envelope;
-                match state.is_detached() {
-                    true => self.state.requests.forget(request.0.id),
-                    false => self.state.free(request.0.id),
-                }
-                return Ok(Finished { status, envelope, data });
-            }
-            // If it has ended and its data is of another type, the handle is not this request's.
-            self.prepare_to_take(request, wait.take().ok_or(Invalid::StaleHandle)?)?;
+        if !self.state.is_poll_owed
+            && let Some(finished) = self.take_detached(request)
+        {
+            return Ok(finished);
         }
+        self.await_and_take(request, wait)
     }
 
-    /// Waits for the request's end, and finishes a datatype that a panic has left unfinished.
-    #[cold]
-    fn prepare_to_take<T: Returned>(
+    #[inline(never)]
+    fn await_and_take<T: Returned>(
         &mut self,
         request: Request<T>,
         wait: impl Wait,
-    ) -> Result<(), Error> {
+    ) -> Result<Finished<T>, Error> {
         self.await_result(request.0, &mut Waiting::new(wait))?;
-        let RequestState { attachments, data, .. } = &mut self.state.requests[request.0.id];
-        if let Some(attachments) = attachments
-            && data.is::<T>()
-            && core::mem::take(&mut attachments.needs_finish)
-        {
-            data.finish();
+        if self.state.is_poll_owed {
+            self.progress_if_due();
         }
-        Ok(())
+        self.hand_back(request)
+    }
+
+    /// Takes a request that has ended, if nothing else refers to it.
+    #[inline(always)]
+    fn take_detached<T: Returned>(&mut self, request: Request<T>) -> Option<Finished<T>> {
+        let state = self.state.requests.get_mut(request.0).filter(|state| state.is_detached())?;
+        let (status, envelope, data) = (state.result?, state.envelope, state.data.take()?);
+        self.state.requests.forget(request.0.id);
+        Some(Finished { status, envelope, data })
+    }
+
+    /// Takes one of the program's requests that has ended.
+    #[inline]
+    pub(crate) fn hand_back<T: Returned>(
+        &mut self,
+        request: Request<T>,
+    ) -> Result<Finished<T>, Error> {
+        if let Some(finished) = self.take_detached(request) {
+            return Ok(finished);
+        }
+        let state = &mut self.state.requests[request.0.id];
+        // If its data is of another type, the handle is not this request's.
+        let status = state.result.filter(|_| state.data.is::<T>()).ok_or(Invalid::StaleHandle)?;
+        // A panic may have left its datatype unfinished.
+        if core::mem::take(&mut state.attach().needs_finish) {
+            state.data.finish();
+        }
+        let (envelope, data) = (state.envelope, state.data.take().ok_or(Invalid::StaleHandle)?);
+        self.state.free(request.0.id);
+        Ok(Finished { status, envelope, data })
     }
 
     /// Makes progress until the request has ended.
@@ -184,6 +197,7 @@ impl<I: IfaceOps> Worker<I> {
     ) -> Result<impl Iterator<Item = Finished<T>> + use<'a, I, T, W>, Error> {
         let waiting = &mut Waiting::new(wait);
         requests.iter().try_for_each(|request| self.await_result(request.0, waiting))?;
+        self.progress_if_due();
         Ok(requests.iter().filter_map(|&request| self.take(request).ok().flatten()))
     }
 
@@ -194,6 +208,7 @@ impl<I: IfaceOps> Worker<I> {
         wait: impl Wait,
     ) -> Result<R, Error> {
         let (mut waiting, mut events) = (Waiting::new(wait), None);
+        self.progress_if_due();
         loop {
             if let Some(result) = poll(self) {
                 return Ok(result);
@@ -244,7 +259,7 @@ impl<I: IfaceOps> Worker<I> {
     ///
     /// A send that is stopped is never received, and a receive that is stopped puts its message
     /// back. Most end at once, but one whose data the device or the peer can reach waits for them.
-    /// A put or an atomic may have taken effect, and a close becomes an [`abort`](Self::abort).
+    /// A put or an atomic may have taken effect, and the other side of a close sees a failure.
     #[doc(alias = "ucp_request_cancel")]
     pub fn cancel<T>(&mut self, request: Request<T>) -> Result<(), Error> {
         self.request(request.0)?;

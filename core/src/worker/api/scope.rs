@@ -4,7 +4,6 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::ops::Deref;
 use core::ptr::NonNull;
-use core::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -82,6 +81,7 @@ impl<I: IfaceOps> Worker<I> {
         let run = |worker: &mut Self| {
             let result = body(&mut Scope { worker, invariant: PhantomData });
             let ended = worker.finish_scope(result.is_err(), wait);
+            worker.progress_if_due();
             result.and_then(|value| ended.map(|()| value))
         };
         guarded(self, run, |worker| {
@@ -241,7 +241,7 @@ impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
         if state.requests[request.0.id].data.is::<Slice>() {
             state.scoped.remove(&mut state.requests, request.0.id);
         }
-        let Finished { status, envelope, .. } = self.worker.wait(request, Duration::ZERO)?;
+        let Finished { status, envelope, .. } = self.worker.hand_back(request)?;
         Ok(Finished { status, envelope, data: () })
     }
 

@@ -54,14 +54,22 @@ pub enum Place {
     Acknowledging,
 }
 
+/// What becomes of a message that its receive gives up. A later one overrides an earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    /// It goes to the next receive.
+    Offered,
+    /// Its sender has asked to cancel it, so it is refused unless its payload has begun to come.
+    Refused,
+    /// It is the program's `Claimed` again.
+    Claimed,
+}
+
 pub struct Message {
     pub envelope: Envelope,
     pub body: Body,
     pub place: Place,
-    /// Whether it is the program's `Claimed`, and so returns there if its receive is stopped.
-    pub is_claimed: bool,
-    /// Its sender has asked to cancel it while it was matched, so it is refused if it is put back.
-    pub is_cancel_requested: bool,
+    pub if_put_back: Fate,
     /// The sender's request.
     pub sender: WireId,
     /// The request that its payload goes to.
@@ -71,7 +79,7 @@ pub struct Message {
     /// The cells that are set aside for it.
     pub cells: u32,
     /// Its place in the order of arrival.
-    pub(super) order: u64,
+    pub order: u64,
     /// The first of its nodes in the index, one for each shape, and its node for the sender's id.
     pub(super) shape_nodes: Cell<Option<Id<kind::Node>>>,
     pub(super) sender_node: Cell<Option<Id<kind::Node>>>,

@@ -10,7 +10,7 @@ mod posted;
 mod unexpected;
 
 pub use cells::{CELL_BYTES, CREDIT_BYTES, Cells, Chain};
-pub use message::{Body, INLINE_BYTES, Message, Place, Rts};
+pub use message::{Body, Fate, INLINE_BYTES, Message, Place, Rts};
 pub use posted::{Posted, PostedQueue};
 pub use unexpected::{PeerMessages, QUEUE, UnexpectedQueue};
 

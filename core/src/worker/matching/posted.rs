@@ -52,6 +52,17 @@ impl PostedQueue {
         Posted { filter, order: self.next_order, shape: None }
     }
 
+    /// Notes that a later receive than all the others has taken a message.
+    #[inline]
+    pub const fn pass_turn(&mut self) {
+        self.next_order += 1;
+    }
+
+    /// Whether no receive has been started since this one.
+    pub const fn is_latest(&self, receive: &Posted) -> bool {
+        receive.order == self.next_order
+    }
+
     /// Counts a receive under a shape, and gives the index of that. If too many masks are in use,
     /// it goes under the shape of `Filter::ANY`, whose one queue is searched in order.
     fn count_under(&mut self, wanted: Shape, tag_mask: Option<u64>) -> usize {

@@ -6,7 +6,7 @@
 
 use core::cell::RefCell;
 
-use super::{Body, Cells, MAX_SHAPES, Message, Place, Shape, hash};
+use super::{Body, Cells, Fate, MAX_SHAPES, Message, Place, Shape, hash};
 use crate::worker::label::{Envelope, Filter};
 use crate::worker::storage::{Handle, Id, Index, Layout, List, MessageId, Slab, kind};
 use crate::worker::wire::WireId;
@@ -39,15 +39,11 @@ struct Searches {
 }
 
 /// All the messages of one peer, wherever they are.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct PeerMessages {
     pub list: List<kind::Message, PEER>,
     /// The last that has been hashed by its sender's id.
     hashed_to: Option<MessageId>,
-}
-
-impl PeerMessages {
-    pub const EMPTY: Self = Self { list: List::EMPTY, hashed_to: None };
 }
 
 pub struct UnexpectedQueue {
@@ -62,7 +58,8 @@ pub struct UnexpectedQueue {
     /// The message that was last put back, near which the next is likely to belong.
     put_back: Option<Handle<kind::Message>>,
     tag_mask: Option<u64>,
-    next_order: u64,
+    /// The number of messages that have had a record.
+    pub arrivals: u64,
 }
 
 impl UnexpectedQueue {
@@ -93,7 +90,7 @@ impl UnexpectedQueue {
             searches: RefCell::new(Searches { nodes, index, shapes: heapless::Vec::new() }),
             put_back: None,
             tag_mask,
-            next_order: 0,
+            arrivals: 0,
         })
     }
 
@@ -107,18 +104,17 @@ impl UnexpectedQueue {
         body: Body,
         cells: u32,
     ) -> Option<MessageId> {
-        self.next_order += 1;
+        self.arrivals += 1;
         let (handle, _) = self.messages.insert(|| Message {
             envelope,
             body,
             place: Place::Matched,
-            is_claimed: false,
-            is_cancel_requested: false,
+            if_put_back: Fate::Offered,
             sender,
             receive: None,
             attempt: 0,
             cells,
-            order: self.next_order,
+            order: self.arrivals,
             shape_nodes: None.into(),
             sender_node: None.into(),
         })?;

@@ -49,7 +49,7 @@ struct RouteHead {
     latency_ns: U32,
 }
 
-const ADDRESS_FORMAT: Format = Format::new(b'W', 2);
+const ADDRESS_FORMAT: Format = Format::new(b'W', 3);
 const KEY_FORMAT: Format = Format::new(b'R', 1);
 
 static_assertions::const_assert!(

@@ -20,7 +20,7 @@ pub enum Teardown {
     Purge,
     /// Stop the endpoint.
     Cancel,
-    /// Destroy the endpoint, and free the peer with its messages.
+    /// Destroy the endpoint, and free the peer's place.
     Remove,
     /// Send ABORT first, if it can go at once. Otherwise the other side learns by keepalive.
     Abort,
@@ -43,7 +43,7 @@ impl State {
     }
 
     /// Ends a peer and its requests with `error`, unless it has ended already. The messages that
-    /// it has sent in full stay, unless `teardown` removes it.
+    /// it has sent in full stay.
     #[cold]
     pub fn end_peer(&mut self, peer: Peer, error: Error, teardown: Teardown) {
         let Some(state) = self.peers.get_mut(peer.0) else { return };
@@ -55,6 +55,11 @@ impl State {
             return;
         }
         let id = peer.0.id;
+        // Once DISCONNECT has gone, the peer may go at any time.
+        let error = match (self.peers[id].status, error) {
+            (Status::Disconnecting, Error::ConnectionLost(_)) => Error::Closed,
+            _ => error,
+        };
         self.peers[id].status = Status::Ended(error);
         self.report_ended(id);
         while self.drop_atomic_reply(id) {}
@@ -64,6 +69,7 @@ impl State {
             next = self.peers[id].messages.list.after(&self.unexpected.messages, next);
             self.lose(message, error);
         }
+        self.resume(peer);
         self.hash_all_posted();
         let mut next = self.peers[id].requests.front();
         while let Some(request) = next {
@@ -74,7 +80,8 @@ impl State {
 
     /// Makes the end of a peer an event.
     pub fn report_ended(&mut self, id: PeerId) {
-        if !core::mem::replace(&mut self.peers[id].is_event, true) {
+        if self.peers[id].event.is_none() {
+            self.peers[id].event = Some(self.unexpected.arrivals);
             self.ended.push_back(&mut self.peers, id);
         }
     }
@@ -129,15 +136,12 @@ impl State {
                 let _ = iface.destroy_endpoint(endpoint);
             }
         }
-        while let Some(message) = self.peers[id].messages.list.front() {
-            self.free_message(message);
-        }
-        if self.peers[id].is_event {
+        if self.peers[id].event.is_some() {
             self.ended.remove(&mut self.peers, id);
         }
         if self.peers[id].service.is_ready {
             self.ready.remove(&mut self.peers, id);
         }
-        self.peers.remove(id);
+        self.depart(id);
     }
 }

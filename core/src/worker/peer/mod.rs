@@ -1,11 +1,15 @@
 //! A peer: the program's name for another worker, apart from the connection that reaches it.
 
 mod address;
+mod departed;
 mod ending;
+mod watch;
 
 pub(super) use address::Route;
 pub use address::{RegionKey, WorkerAddress};
+pub use departed::Departed;
 pub use ending::Teardown;
+pub use watch::{Probe, Watch};
 
 use super::budget::{Credits, PeerLimits};
 use super::matching::{self, PeerMessages};
@@ -24,10 +28,11 @@ pub const ENDED: usize = 1;
 pub type Peers = Slab<PeerState, kind::Peer, 2>;
 
 /// How far a peer is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Status {
     /// It takes operations, and queues them until it is connected.
+    #[default]
     Open,
     /// This side is closing it, so it takes no more.
     Closing,
@@ -55,6 +60,8 @@ pub struct Connection {
     pub lane: Lane,
     /// What the peer has promised.
     pub limits: PeerLimits,
+    /// The peer's device is software, which answers only while its program makes progress.
+    pub is_software: bool,
     /// The longest message of the transport.
     pub segment: usize,
     /// The longest payload of an eager message in one piece.
@@ -87,6 +94,7 @@ pub struct Service {
     pub is_bulks_turn: bool,
 }
 
+#[derive(Default)]
 pub struct PeerState {
     pub status: Status,
     pub connection: Option<Connection>,
@@ -117,33 +125,19 @@ pub struct PeerState {
     pub teardown: Option<Teardown>,
     /// A handshake has it, and has not given it to the program yet.
     pub is_withheld: bool,
-    /// It is in the list of ended peers.
-    pub is_event: bool,
+    /// It is in the list of ended peers, since this place in the order of arrival.
+    pub event: Option<u64>,
+    /// Receives pass over the messages that it has left unfinished, until it is heard from.
+    pub is_stalled: bool,
+    /// It has been asked to let go of some memory, and has not been heard from since.
+    pub owes_answer: bool,
+    pub probe: Probe,
+    pub watch: Watch,
 }
 
 impl PeerState {
     pub fn new(window: Credits) -> Self {
-        Self {
-            status: Status::Open,
-            connection: None,
-            endpoints: [None; _],
-            credits: Credits::default(),
-            is_out_of_cells: false,
-            accounts: Accounts::new(window),
-            queues: [List::EMPTY; 3],
-            acknowledgements: List::EMPTY,
-            service: Service::default(),
-            is_fence_due: false,
-            requests: List::EMPTY,
-            running: 0,
-            registrations: 0,
-            messages: PeerMessages::EMPTY,
-            assembly: None,
-            atomics: Atomics::NONE,
-            teardown: None,
-            is_withheld: false,
-            is_event: false,
-        }
+        Self { accounts: Accounts::new(window), ..Self::default() }
     }
 
     /// `Ok` while the program can start operations to it.

@@ -54,7 +54,7 @@ headers! {
 pub type AtomicReplies = Slab<ReplyHeader, kind::Reply, 1>;
 
 /// The atomics between a peer's CPU and ours.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Atomics {
     unanswered: u8,
     /// The peer refused one that nobody was waiting for. The next flush reports it.
@@ -64,9 +64,6 @@ pub struct Atomics {
 }
 
 impl Atomics {
-    pub const NONE: Self =
-        Self { unanswered: 0, was_one_refused: false, replies: List::EMPTY, replies_len: 0 };
-
     pub const fn are_answered(&self) -> bool {
         self.unanswered == 0
     }
@@ -128,6 +125,10 @@ impl AtomicOp {
     pub fn new(region: &RegionKey, offset: u64, atomic: AtomicRequest) -> Result<Self, Invalid> {
         region.first.at(offset).permit_atomic(atomic.width())?;
         Ok(Self { region: *region, offset, atomic, phase: Phase::Queued })
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        self.phase != Phase::Queued
     }
 
     /// Works out who performs it, and with what key, on a lane whose device `can` do this much.

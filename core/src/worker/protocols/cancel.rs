@@ -15,7 +15,7 @@ use super::Op;
 use crate::Error;
 use crate::ops::{AmId, IfaceOps};
 use crate::worker::label::Peer;
-use crate::worker::matching::{Body, Place};
+use crate::worker::matching::{Body, Fate, Place};
 use crate::worker::peer::SendQueue;
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
@@ -72,7 +72,9 @@ impl State {
         let is_unmatched = matches!(message.place, Place::Unexpected | Place::Active);
         match (reason, message.body) {
             (Reason::Requested, Body::Remote(_)) if is_unmatched => self.refuse(id),
-            (Reason::Requested, _) => self.unexpected.messages[id].is_cancel_requested = true,
+            (Reason::Requested, _) => {
+                self.unexpected.messages[id].if_put_back = message.if_put_back.max(Fate::Refused)
+            }
             (Reason::Finished, Body::Remote(_))
                 if message.envelope.len == 0 && message.receive.is_none() =>
             {

@@ -7,16 +7,20 @@
 //!   | DISCONNECT =========================> |    the peer ends, as closed
 //! ```
 //!
+//! A closer refuses the rendezvous that it has not matched, or two closers would wait for each other.
+//!
 //! The peer can destroy its endpoint as soon as it has heard, and a NIC would then leave a flush
 //! unanswered. So DISCONNECT has a completion of its own, if the device can give it one. That only
 //! gives it the time to arrive, and may fail. A close that is stopped sends ABORT instead.
 
 use super::Op;
 use crate::ops::{AmId, EndpointOps, IfaceOps};
+use crate::worker::label::Peer;
+use crate::worker::matching::{Body, Place};
 use crate::worker::peer::{SendQueue, Status, Teardown};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
-use crate::worker::storage::RequestId;
+use crate::worker::storage::{MessageId, RequestId};
 use crate::{Buffer, Error};
 
 pub const DISCONNECT: AmId = AmId::of::<26>();
@@ -65,6 +69,33 @@ impl<I: IfaceOps> Sender<'_, I> {
 }
 
 impl State {
+    /// Starts to close an open peer, with the request `id`.
+    pub fn begin_close(&mut self, id: RequestId, peer: Peer) {
+        self.resume(peer);
+        self.peers[peer.0.id].status = Status::Closing;
+        let messages = self.peers[peer.0.id].messages.list;
+        let mut next = messages.front();
+        while let Some(message) = next {
+            next = messages.after(&self.unexpected.messages, next);
+            if let Place::Unexpected | Place::Active = self.unexpected.messages[message].place {
+                self.refuse_if_closing(message);
+            }
+        }
+        self.submit(id, peer, Op::Close(Close::Quiescing));
+    }
+
+    /// Refuses an unmatched message whose payload is with a peer that is being closed, and returns
+    /// whether it was one.
+    pub(super) fn refuse_if_closing(&mut self, id: MessageId) -> bool {
+        let message = &self.unexpected.messages[id];
+        let is_refused = matches!(message.body, Body::Remote(_))
+            && self.peers[message.envelope.source.0.id].is_closing();
+        if is_refused {
+            self.refuse(id);
+        }
+        is_refused
+    }
+
     /// One of the flushes has ended. If it has failed, the close ends with its peer.
     pub(super) fn on_close_completion(&mut self, id: RequestId, close: Close, has_succeeded: bool) {
         let peer = self.active(id).peer;

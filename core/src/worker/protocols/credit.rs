@@ -9,6 +9,8 @@
 //! Each peer has a window of storage to itself. Once its messages hold a quarter of that, further
 //! ones borrow from `memory_budget`, and their credits go back as they arrive. So whatever arrives
 //! can be stored, and a peer waits only when its window and the budget are both full.
+//!
+//! A CREDIT that wants an answer gets another at once, so it also serves as a probe.
 
 use core::time::Duration;
 
@@ -18,7 +20,7 @@ use super::Op;
 use crate::ops::{AmId, IfaceOps};
 use crate::worker::budget::{Credits, Loan};
 use crate::worker::label::Peer;
-use crate::worker::peer::{PeerState, SendQueue};
+use crate::worker::peer::{PeerState, Probe, SendQueue};
 use crate::worker::request::Stage;
 use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
@@ -34,13 +36,16 @@ headers! {
     Credit = 9 {
         messages: U32,
         cells: U32,
-        /// No cells will come back until some message is received, so longer ones should not wait.
-        is_out_of_cells: u8,
+        flags: u8,
     }
 }
 
+/// No cells will come back until some message is received, so longer ones should not wait.
+const OUT_OF_CELLS: u8 = 1 << 0;
+const WANTS_ANSWER: u8 = 1 << 1;
+
 /// The receiver's account of one kind of credit. The sender has what is not held or owed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Account {
     /// What is free again, and the sender has not been told of.
     owed: u32,
@@ -88,18 +93,24 @@ impl Account {
 }
 
 /// The receiver's accounts of one peer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Accounts {
     messages: Account,
     cells: Account,
     /// What the last CREDIT said.
     has_said_out_of_cells: bool,
+    is_answer_due: bool,
 }
 
 impl Accounts {
     pub const fn new(window: Credits) -> Self {
         let (messages, cells) = (Account::new(window.messages), Account::new(window.cells));
-        Self { messages, cells, has_said_out_of_cells: false }
+        Self { messages, cells, has_said_out_of_cells: false, is_answer_due: false }
+    }
+
+    /// For each kind of [`Loan`], what the peer's messages take, and how much of that is borrowed.
+    pub fn debts(&self) -> [(u32, u32); 2] {
+        [self.messages, self.cells].map(|account| (account.held, account.borrowed))
     }
 
     /// The peer's messages that have a record.
@@ -129,7 +140,7 @@ impl Accounts {
 impl PeerState {
     /// Whether the peer has no credits, and no receive that is under way here will return any.
     pub const fn is_held_up(&self) -> bool {
-        let is_busy = self.running > 0 || !self.acknowledgements.is_empty();
+        let is_busy = self.running > 0 || self.is_stalled || !self.acknowledgements.is_empty();
         self.accounts.is_full() && !is_busy && self.ending().is_none()
     }
 }
@@ -138,6 +149,7 @@ impl State {
     /// Frees the credits of a message that went straight into a receive.
     #[inline(always)]
     pub(super) fn pass_credits(&mut self, id: PeerId, cost: Credits) {
+        self.candidates.has_delivered |= cost.messages > 0;
         let Accounts { messages, cells, .. } = &mut self.peers[id].accounts;
         messages.owe(cost.messages);
         cells.owe(cost.cells);
@@ -190,6 +202,13 @@ impl State {
     /// Lets the peers that the budget has refused borrow again, if some of it has come free.
     #[inline]
     pub fn retry_borrowing(&mut self) {
+        if self.is_refused != [false; 2] {
+            self.lend_to_refused();
+        }
+    }
+
+    #[cold]
+    fn lend_to_refused(&mut self) {
         let mut can_lend = |loan| {
             self.is_refused[loan as usize] && self.budget.available(loan, self.requests.len()) > 0
         };
@@ -200,6 +219,9 @@ impl State {
                 self.borrow_credits(id);
                 next = self.peers.next_used(next);
             }
+        }
+        if self.departed.is_in_the_way(self.is_refused) {
+            self.watch_soon();
         }
     }
 
@@ -238,8 +260,11 @@ impl State {
         let messages = add(peer.credits.messages, credit.messages, window.messages)?;
         peer.credits =
             Credits { messages, cells: add(peer.credits.cells, credit.cells, window.cells)? };
-        peer.is_out_of_cells = credit.is_out_of_cells != 0;
-        if !peer.is_clear() {
+        peer.is_out_of_cells = credit.flags & OUT_OF_CELLS != 0;
+        peer.accounts.is_answer_due |= credit.flags & WANTS_ANSWER != 0;
+        peer.watch.credits = messages;
+        peer.probe = Probe::None;
+        if !peer.is_clear() || peer.accounts.is_answer_due {
             self.schedule(source.0.id);
         }
         Ok(())
@@ -250,6 +275,7 @@ impl State {
     #[inline]
     pub fn check_not_deadlocked(&self, id: RequestId) -> Result<(), Error> {
         match self.requests[id].posted().and_then(|posted| posted.filter.source) {
+            Some(_) if self.departed.is_in_the_way(self.is_refused) => Ok(()),
             Some(source) if self.peers[source.0.id].is_held_up() => Err(self.timeout_of(id)),
             _ => Ok(()),
         }
@@ -284,19 +310,22 @@ impl State {
 impl<I: IfaceOps> Sender<'_, I> {
     /// Sends CREDIT if it is due, and returns whether it did.
     pub fn send_credits(&mut self) -> Result<bool, Error> {
-        let Accounts { messages, cells, .. } = self.peer().accounts;
-        if !self.peer().accounts.is_due() {
+        let Accounts { messages, cells, is_answer_due, .. } = self.peer().accounts;
+        let is_probe = self.peer().probe == Probe::Due;
+        if !(self.peer().accounts.is_due() || is_answer_due || is_probe) {
             return Ok(false);
         }
-        let is_out_of_cells = cells.is_short().into();
-        self.send_header(
-            CREDIT,
-            &Credit { messages: messages.owed.into(), cells: cells.owed.into(), is_out_of_cells },
-        )?;
-        let accounts = &mut self.peer().accounts;
-        accounts.messages.owed = 0;
-        accounts.cells.owed = 0;
-        accounts.has_said_out_of_cells = cells.is_short();
+        let flags = u8::from(cells.is_short()) * OUT_OF_CELLS + u8::from(is_probe) * WANTS_ANSWER;
+        let credit = Credit { messages: messages.owed.into(), cells: cells.owed.into(), flags };
+        self.send_header(CREDIT, &credit)?;
+        let peer = self.peer();
+        peer.accounts.messages.owed = 0;
+        peer.accounts.cells.owed = 0;
+        peer.accounts.has_said_out_of_cells = cells.is_short();
+        peer.accounts.is_answer_due = false;
+        if is_probe {
+            peer.probe = Probe::Sent;
+        }
         Ok(true)
     }
 }

@@ -84,7 +84,7 @@ pub struct EagerSend {
     label: Label,
     is_zero_copy: bool,
     /// The bytes that have been posted, once the first fragment has.
-    posted: Option<usize>,
+    pub(super) posted: Option<usize>,
 }
 
 impl EagerSend {
@@ -303,6 +303,7 @@ impl State {
         message.receive = Some(id);
         let source = message.envelope.source;
         self.activate(id, source, Op::Fragments(binding));
+        self.watch_receive(id, binding);
         let copy = |state: &mut Self| state.copy_stored(binding.message, id);
         let status = guarded(self, copy, |state| state.fail(id, Error::Unpack));
         self.active(id).status = status;

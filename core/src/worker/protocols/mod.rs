@@ -7,6 +7,7 @@
 //! | `eager` | a message whose payload goes with it |
 //! | `rndv` | a message whose payload waits until it has been matched |
 //! | `cancel` | taking back a message that has not been received |
+//! | `stall` | passing over a message whose sender has stopped |
 //! | `credit` | bounding what a peer may send that nobody has asked for |
 //! | `rma`, `atomic`, `flush` | remote memory |
 //! | `close` | ending a connection gracefully |
@@ -21,6 +22,7 @@ mod receive;
 mod rma;
 mod rndv;
 mod send;
+mod stall;
 
 pub use atomic::{AtomicOp, AtomicReplies, Atomics};
 pub use close::{ABORT, Close};
@@ -28,6 +30,7 @@ pub use credit::Accounts;
 pub use receive::Binding;
 pub use rma::Rma;
 pub use send::Send;
+pub use stall::Candidates;
 
 use super::label::Peer;
 use super::request::Stage;
@@ -87,6 +90,29 @@ impl Op {
     pub const fn outlasts_data(&self) -> bool {
         matches!(self, Self::Cancel(_) | Self::RndvReply(_))
     }
+
+    pub const fn is_receive(&self) -> bool {
+        matches!(
+            self,
+            Self::Fragments(_) | Self::RndvReceive(..) | Self::Handover(_) | Self::Reposting(_)
+        )
+    }
+
+    /// Whether it is a send that cannot go on until the peer's program receives something.
+    pub const fn awaits_receiver(&self) -> bool {
+        matches!(self, Self::Send(_)) || matches!(self, Self::RndvSend(send) if !send.is_matched())
+    }
+
+    /// Whether it is a send, a put or an atomic that the peer may have some of.
+    pub fn is_under_way(&self) -> bool {
+        match self {
+            Self::EagerSend(send) => send.posted.is_some(),
+            Self::RndvSend(send) => send.is_matched(),
+            Self::Rma(rma) => rma.is_put_under_way(),
+            Self::Atomic(atomic) => atomic.is_under_way(),
+            _ => false,
+        }
+    }
 }
 
 /// Handles a message from `source`. An error ends that peer.
@@ -112,6 +138,9 @@ fn on_other_message<I: IfaceOps>(
     id: AmId,
     message: &[u8],
 ) -> Result<(), Error> {
+    let peer = &mut state.peers[source.0.id];
+    peer.watch.has_answered = true;
+    peer.owes_answer = false;
     match id {
         eager::EAGER_FIRST => state.on_eager_first(source, split(message)?),
         rndv::RTS => state.on_rts(source, whole(message)?),

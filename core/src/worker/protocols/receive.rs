@@ -5,7 +5,7 @@ use crate::Error;
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
 use crate::worker::label::{Envelope, Filter, Peer, ReceiveError};
-use crate::worker::matching::{Body, Message, Place, Posted};
+use crate::worker::matching::{Body, Fate, Place, Posted};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::State;
 use crate::worker::storage::{Handle, MessageId, RequestId, kind};
@@ -15,8 +15,16 @@ use crate::worker::wire::{TagHeader, VIOLATION, WireId};
 #[derive(Clone, Copy, Debug)]
 pub struct Binding {
     pub message: MessageId,
-    /// The place that a plain receive takes again if the message is withdrawn.
+    /// What it asked for, unless that was this very message. A plain receive takes this place
+    /// again if it loses the message.
     pub posted: Option<Posted>,
+}
+
+impl Binding {
+    /// Whether the receive would have taken another peer's message as well.
+    pub(super) fn is_from_anyone(&self) -> bool {
+        self.posted.is_some_and(|posted| posted.filter.source.is_none())
+    }
 }
 
 const fn truncation(len: usize, room: usize) -> Result<(), Error> {
@@ -24,18 +32,27 @@ const fn truncation(len: usize, room: usize) -> Result<(), Error> {
 }
 
 impl State {
-    /// The unexpected message that a new receive for `filter` would take.
+    /// Whether a new receive for `filter` can simply be posted.
+    #[inline(always)]
+    pub fn must_wait(&self, filter: Filter) -> bool {
+        (self.unexpected.is_empty() || self.unexpected.find(&{ filter }).is_none())
+            && self.check_source(filter.source).is_ok()
+    }
+
+    /// Fails for a peer from which no more will come.
+    #[inline(always)]
+    fn check_source(&self, source: Option<Peer>) -> Result<(), Error> {
+        source.map_or(Ok(()), |source| self.peer(source)?.ending().map_or(Ok(()), Err))
+    }
+
+    /// The unexpected message that a receive for `filter` takes.
     ///
     /// # Errors
     /// If there is none, and the filter names a peer from which no more will come.
-    #[inline(always)]
-    pub fn search(&self, filter: Filter) -> Result<Option<MessageId>, Error> {
-        let message =
-            if self.unexpected.is_empty() { None } else { self.unexpected.find(&{ filter }) };
-        match (message, filter.source) {
-            (None, Some(source)) => self.peer(source)?.ending().map_or(Ok(None), Err),
-            _ => Ok(message),
-        }
+    pub fn search(&mut self, filter: Filter) -> Result<Option<MessageId>, Error> {
+        let message = self.first_in_turn(&filter);
+        message.inspect(|&id| self.candidates.pass(&filter, self.unexpected.messages[id].envelope));
+        self.check_source(filter.source.filter(|_| message.is_none())).map(|()| message)
     }
 
     /// Posts a new receive, for which a search has found nothing.
@@ -93,23 +110,27 @@ impl State {
         let id =
             self.unexpected.insert(from, envelope, sender, body, cost.cells).ok_or(VIOLATION)?;
         let handle = self.unexpected.messages.handle(id);
-        if header.is_active() {
+        if header.is_active() && !self.refuse_if_closing(id) {
             self.unexpected.messages[id].place = Place::Active;
             self.unexpected.active.push_back(&mut self.unexpected.messages, id);
-        } else {
+        } else if !header.is_active() {
             self.offer(id);
         }
         Ok(handle)
     }
 
     /// Gives a message that is in no queue to the earliest receive that accepts it, or queues it.
-    fn offer(&mut self, message: MessageId) {
+    pub(super) fn offer(&mut self, message: MessageId) {
         let record = &self.unexpected.messages[message];
         let (envelope, is_coming) = (record.envelope, record.is_coming());
         let found = self.find_posted(envelope.tag, envelope.source);
         let Some((id, (posted, mode))) = found.and_then(|id| Some((id, self.unpost(id)?))) else {
-            return self.unexpected.enqueue(message);
+            if !self.refuse_if_closing(message) {
+                self.unexpected.enqueue(message);
+            }
+            return;
         };
+        self.candidates.pass(&posted.filter, envelope);
         if mode == ReceiveMode::Discard {
             self.discard(message);
             return self.complete(id, Ok(()));
@@ -122,8 +143,7 @@ impl State {
         } else {
             mode
         };
-        let posted = Some(posted).filter(|_| mode == ReceiveMode::Plain);
-        self.bind(id, Binding { message, posted }, mode);
+        self.bind(id, Binding { message, posted: Some(posted) }, mode);
     }
 
     /// Has an idle receive take a message.
@@ -272,12 +292,13 @@ impl State {
     /// Returns a message that a receive had matched to where it came from.
     pub fn put_back(&mut self, message: MessageId) {
         self.activity = self.activity.wrapping_add(1);
-        match &mut self.unexpected.messages[message] {
-            record if record.is_claimed => record.place = Place::Claimed,
-            Message { is_cancel_requested: true, body: Body::Remote(_), .. } => {
-                self.refuse(message)
-            }
-            _ => self.offer(message),
+        let record = &mut self.unexpected.messages[message];
+        if record.if_put_back == Fate::Claimed {
+            record.place = Place::Claimed;
+        } else if let (Fate::Refused, Body::Remote(_)) = (record.if_put_back, record.body) {
+            self.refuse(message);
+        } else if !self.stall(message) {
+            self.offer(message);
         }
     }
 
@@ -321,13 +342,19 @@ impl State {
     /// Frees a message, wherever it is, and gives its sender the credits back.
     pub fn free_message(&mut self, id: MessageId) {
         let message = &self.unexpected.messages[id];
-        let (peer, cells, receive) = (message.envelope.source.0.id, message.cells, message.receive);
+        let (peer, cells, receive) = (message.envelope.source, message.cells, message.receive);
         if message.place == Place::Acknowledging {
-            self.peers[peer].acknowledgements.remove(&mut self.unexpected.messages, id);
+            self.peers[peer.0.id].acknowledgements.remove(&mut self.unexpected.messages, id);
         }
         self.unexpected.dequeue(id, Place::Matched);
-        self.unexpected.remove(&mut self.peers[peer].messages, id);
-        self.refund_credits(peer, Credits { messages: 1, cells });
+        self.departed.has_freed = true;
+        if let Some(state) = self.peers.get_mut(peer.0) {
+            self.unexpected.remove(&mut state.messages, id);
+            self.refund_credits(peer.0.id, Credits { messages: 1, cells });
+        } else {
+            self.unexpected.remove(&mut self.departed.messages, id);
+            self.refund_departed(Credits { messages: 1, cells });
+        }
         if let Some(holder) = receive
             && let Taker::NextReceive(next) = self.requests[holder].taker()
         {

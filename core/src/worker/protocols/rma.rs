@@ -36,6 +36,10 @@ impl Rma {
     pub const fn new(operation: Operation, target: RegionKey, is_pipelined: bool) -> Self {
         Self { target, operation, is_pipelined, method: None, posted: 0, landed: 0 }
     }
+
+    pub(super) fn is_put_under_way(&self) -> bool {
+        self.operation == Operation::Put && self.posted > 0
+    }
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
@@ -86,7 +90,8 @@ impl<I: IfaceOps> Sender<'_, I> {
             let Choice { family, fragment } =
                 self.choose(id, rma.operation, rma.is_pipelined, restrictions)?;
             let len = self.state.requests[id].data.len();
-            if family != Family::ZeroCopy || self.register(id, len) {
+            let key = rma.target.through(self.lane.remote_iface)?;
+            if family != Family::ZeroCopy || self.register(id, len, Some(key)) {
                 return Ok((family == Family::ZeroCopy, fragment));
             }
             restrictions |= Restrictions::NO_REGISTERING;

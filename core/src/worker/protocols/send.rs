@@ -33,20 +33,18 @@ impl<I: IfaceOps> Sender<'_, I> {
         restrictions.set(Restrictions::NO_EAGER, lacks_cells && is_out_of_cells);
         let op = loop {
             match self.choose(id, operation, is_pipelined, restrictions)?.family {
-                // A send that is never matched keeps its registration, so a peer gets only a part.
-                Family::Rendezvous(scheme)
-                    if rndv::exposes(scheme)
-                        && self.peer().registrations >= self.state.spare_registrations =>
-                {
-                    break Op::RndvSend(rndv::RndvSend::new(label, RendezvousScheme::Put, None));
+                // Exposed memory comes back only when the peer answers, so it must not pile up.
+                Family::Rendezvous(scheme) if rndv::exposes(scheme) => {
+                    let may_expose = !self.peer().owes_answer;
+                    let exposure = may_expose.then(|| self.expose(id, len, Access::READ)).flatten();
+                    let scheme = if exposure.is_some() { scheme } else { RendezvousScheme::Put };
+                    break Op::RndvSend(rndv::RndvSend::new(label, scheme, exposure));
                 }
                 Family::Rendezvous(scheme) => {
-                    let exposure =
-                        rndv::exposes(scheme).then(|| self.expose(id, len, Access::READ));
-                    break Op::RndvSend(rndv::RndvSend::new(label, scheme, exposure.flatten()));
+                    break Op::RndvSend(rndv::RndvSend::new(label, scheme, None));
                 }
                 _ if lacks_cells => return Ok(Step::Held),
-                Family::ZeroCopy if !self.register(id, len) => {
+                Family::ZeroCopy if !self.register(id, len, None) => {
                     restrictions |= Restrictions::NO_REGISTERING
                 }
                 family => break Op::EagerSend(EagerSend::new(label, family == Family::ZeroCopy)),

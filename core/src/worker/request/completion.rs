@@ -62,9 +62,11 @@ impl State {
             stop_reason: None,
             device: DeviceUse::default(),
         });
-        let peer = &mut self.peers[peer.0.id];
-        peer.requests.push_back(&mut self.requests, id);
-        peer.running += 1;
+        // A message that a future's request holds can outlast its peer.
+        if let Some(peer) = self.peers.get_mut(peer.0) {
+            peer.requests.push_back(&mut self.requests, id);
+            peer.running += 1;
+        }
     }
 
     /// Takes an active request away from its peer, and leaves it idle.

@@ -44,9 +44,19 @@ impl<I: IfaceOps> Sender<'_, I> {
             .unwrap_or(MemoryKind::Unregistered)
     }
 
+    /// Whether a transfer in place, with the memory of `remote` or else as a message, would stall
+    /// while the peer's program computes.
+    pub fn needs_peer(&mut self, remote: Option<RemoteKey>) -> bool {
+        self.connection().is_software || self.iface.needs_peer(self.lane.endpoint, remote)
+    }
+
     /// Makes sure that the device can use the first `len` bytes of a request's data, if need be
     /// just for this transfer. Returns whether it can.
-    pub fn register(&mut self, id: RequestId, len: usize) -> bool {
+    pub fn register(&mut self, id: RequestId, len: usize, remote: Option<RemoteKey>) -> bool {
+        // A transfer cannot be taken back from the device, and lent data cannot wait for the peer.
+        if self.state.requests[id].data.is_lent() && self.needs_peer(remote) {
+            return false;
+        }
         self.state.active(id).device.registration.is_some()
             || self.memory_kind(id) != MemoryKind::Unregistered
             || self.expose(id, len, Access::empty()).is_some()
@@ -55,6 +65,8 @@ impl<I: IfaceOps> Sender<'_, I> {
     /// Registers the first `len` bytes of a request's data, and nothing else, for the device and
     /// for `access` by the peer. A request has at most one such registration.
     pub fn expose(&mut self, id: RequestId, len: usize, access: Access) -> Option<RemoteKey> {
+        // A peer that has stopped keeps these, so each takes at most half of those that are left.
+        (self.peer().registrations < self.state.spare_registrations).then_some(())?;
         let whole = self.state.requests[id].data.contiguous();
         let whole = whole.filter(|whole| (1..=whole.len()).contains(&len))?;
         let device = &mut self.state.active(id).device;

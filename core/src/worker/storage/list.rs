@@ -10,6 +10,12 @@ pub struct List<K, const LINK: usize> {
     tail: Option<Id<K>>,
 }
 
+impl<K: Copy + Eq, const LINK: usize> Default for List<K, LINK> {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
 impl<K: Copy + Eq, const LINK: usize> List<K, LINK> {
     pub const EMPTY: Self = Self { head: None, tail: None };
 

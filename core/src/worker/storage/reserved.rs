@@ -114,6 +114,13 @@ impl<T> Reserved<T> {
         }
     }
 
+    pub fn pop(&mut self) -> Option<T>
+    where
+        T: Copy,
+    {
+        self.last().copied().inspect(|_| self.len -= 1)
+    }
+
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }

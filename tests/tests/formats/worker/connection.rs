@@ -17,7 +17,7 @@ fn an_address_has_the_credits_and_a_route_for_each_iface() {
         format!("{} {}", hex(&latency), hex(&iface.address(endpoint).unwrap().to_bytes()))
     });
     let layout = format!(
-        "'W' 02 02       # version, routes
+        "'W' 03 02       # version, routes
          05              # atomics
          2000            # messages
          80000000        # cells

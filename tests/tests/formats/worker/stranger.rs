@@ -104,7 +104,7 @@ impl Stranger {
         let ours = node.address(endpoint).unwrap().to_bytes();
         let len = ours.len();
         let ours = format!("{} 40000000 {}", hex(&ours[..4]), hex(&ours[8..]));
-        let ours = bytes(&format!("'W' 02 01 {credits} 00 {len:02x} 00000000 {ours}"));
+        let ours = bytes(&format!("'W' 03 01 {credits} 00 {len:02x} 00000000 {ours}"));
         worker.connect(peer, &WorkerAddress::from_bytes(&ours).unwrap()).unwrap();
         Self { worker, peer, node, endpoint }
     }

@@ -77,7 +77,7 @@ headers! {
 
     AtsHeader = 9 {
         sender: WireId,
-        /// The message was not received, because the sender asked to cancel it.
+        /// The message was not received, because the sender asked to cancel it or the receiver is closing.
         is_refusal: u8,
     }
 }

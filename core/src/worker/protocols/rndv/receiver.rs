@@ -31,6 +31,13 @@ pub enum RndvReceive {
     Streaming { received: usize, ats_follows: bool },
 }
 
+impl RndvReceive {
+    /// Whether the sender has not been asked for anything, and is not about to be.
+    pub const fn is_private(&self) -> bool {
+        matches!(self, Self::Matched(_) | Self::Reading { awaits_atp: false, offset: 0, .. })
+    }
+}
+
 /// The last word of a receive to the sender whose request has this id.
 #[derive(Clone, Copy, Debug)]
 pub enum Reply {
@@ -84,11 +91,16 @@ impl<I: IfaceOps> Sender<'_, I> {
         let is_future = self.state.unexpected.messages[binding.message].place == Place::Reserved;
         // A future that truncates a message must be able to put it back, which only DATA allows.
         let is_in_place = len > 0 && (fits || !is_future);
-        let has_source = rts.buffer.is_present != 0;
+        // A transfer in place keeps the receive until it ends, which may be up to the sender.
+        let may_yield = binding.is_from_anyone() && (is_future || self.state.peers.len() > 1);
+        let source = rts.buffer.key(len, Access::READ);
+        let has_source = source.is_some();
         let can_get = is_in_place
             && has_source
-            && self.iface.capabilities().operations.contains(Operations::GET);
-        let takes_put = is_in_place && rts.offers_put && !self.state.requests[id].data.is_lent();
+            && self.iface.capabilities().operations.contains(Operations::GET)
+            && !(may_yield && self.needs_peer(source));
+        let may_expose = !may_yield && !self.state.requests[id].data.is_lent();
+        let takes_put = is_in_place && rts.offers_put && may_expose;
         let share = match (takes_put, has_source, can_get) {
             (true, false, _) => len,
             (true, true, true) => len / 2 / SPLIT_ALIGNMENT * SPLIT_ALIGNMENT,
@@ -102,41 +114,44 @@ impl<I: IfaceOps> Sender<'_, I> {
                 share,
             };
             self.state.active(id).op = Op::RndvReceive(binding, rtr);
-        } else if can_get && self.register(id, len) {
+        } else if can_get && self.register(id, len, source) {
             let reading = RndvReceive::Reading { source: rts.buffer, offset: 0, awaits_atp: false };
             self.state.enqueue(id, SendQueue::Bulk, Op::RndvReceive(binding, reading));
         } else {
-            self.ask_for_data(id, binding, is_future && is_in_place)?;
+            return self.ask_for_data(id, binding, is_future && is_in_place);
         }
-        if is_future && is_in_place {
+        if is_future {
             self.state.unexpected.set_body(binding.message, Body::Held);
         }
         Ok(())
     }
 
-    /// Sends the RTR for DATA. Unless the receive `holds` the payload for good, there must be a way
-    /// to put the message back: cells to copy it to, or else a sender that keeps it.
-    fn ask_for_data(&mut self, id: RequestId, binding: Binding, holds: bool) -> Result<(), Error> {
+    /// Sends the RTR for DATA. There must be a way to put the message back: cells to copy it to, a
+    /// receive that `can_hold` the payload for the next, or else a sender that keeps it.
+    fn ask_for_data(
+        &mut self,
+        id: RequestId,
+        binding: Binding,
+        can_hold: bool,
+    ) -> Result<(), Error> {
         let (message, state) = (binding.message, &mut *self.state);
-        let len = state.wanted(id, message);
+        let len = state.unexpected.messages[message].envelope.len;
         let cells = u32::try_from(len).map_or(u32::MAX, |len| len.div_ceil(CELL_BYTES as u32));
-        let has_cells = !holds
-            && state.fit(id, message).is_ok()
-            && (1..=state.budget.available(Loan::Cells, state.requests.len())).contains(&cells);
-        let ats_follows = !holds && !has_cells;
+        if (1..=state.budget.available(Loan::Cells, state.requests.len())).contains(&cells) {
+            self.send_rtr(message, len, RemoteBuffer::default(), false)?;
+            let (state, chain) = (&mut *self.state, Chain::EMPTY);
+            state.set_cells_aside(self.peer.0.id, cells);
+            state.unexpected.messages[message].cells = cells;
+            state.unexpected.set_body(message, Body::Fragments { chain, received: 0 });
+            state.park(id, Op::Fragments(binding));
+            return Ok(());
+        }
+        let (len, ats_follows) = (state.wanted(id, message), !can_hold);
         self.send_rtr(message, len, RemoteBuffer::default(), ats_follows)?;
-        if has_cells {
-            self.state.set_cells_aside(self.peer.0.id, cells);
-            self.state.unexpected.messages[message].cells = cells;
-            self.state
-                .unexpected
-                .set_body(message, Body::Fragments { chain: Chain::EMPTY, received: 0 });
-            self.state.park(id, Op::Fragments(binding));
-        } else {
-            self.state.park(
-                id,
-                Op::RndvReceive(binding, RndvReceive::Streaming { received: 0, ats_follows }),
-            );
+        let streaming = RndvReceive::Streaming { received: 0, ats_follows };
+        self.state.park(id, Op::RndvReceive(binding, streaming));
+        if can_hold {
+            self.state.unexpected.set_body(message, Body::Held);
         }
         Ok(())
     }
@@ -206,6 +221,7 @@ impl State {
             (message.envelope.source, Op::RndvReceive(binding, RndvReceive::Matched(rts)));
         self.activate(id, source, op);
         self.enqueue(id, SendQueue::Control, op);
+        self.watch_receive(id, binding);
     }
 
     /// The bytes of a message that a receive has room for.

@@ -55,6 +55,14 @@ impl RndvSend {
         Self { phase: Phase::SendingRts { label, offers_put }, buffer: RemoteBuffer::new(exposure) }
     }
 
+    /// Whether a receive has asked for the payload. One that reads it says nothing until its end.
+    pub const fn is_matched(&self) -> bool {
+        !matches!(
+            self.phase,
+            Phase::SendingRts { .. } | Phase::AwaitingMatch | Phase::SendingCancel
+        )
+    }
+
     const fn with(self, phase: Phase) -> Op {
         Op::RndvSend(Self { phase, ..self })
     }
@@ -90,9 +98,10 @@ impl<I: IfaceOps> Sender<'_, I> {
                 self.state.park(id, send.with(Phase::AwaitingMatch));
             }
             Phase::Answering(rtr) => {
-                let can_put = rtr.buffer.is_present != 0
+                let key = rtr.buffer.key(wire::length(rtr.len), Access::WRITE);
+                let can_put = key.is_some()
                     && self.iface.capabilities().operations.contains(Operations::PUT)
-                    && self.register(id, wire::length(rtr.len));
+                    && self.register(id, wire::length(rtr.len), key);
                 let phase = if can_put {
                     Phase::Writing { rtr, offset: 0 }
                 } else {
@@ -197,7 +206,7 @@ impl State {
         let Some((id, _)) = self.named_send(peer, ats.sender)? else { return Ok(()) };
         let status = match ats.is_refusal {
             0 => Ok(()),
-            _ => Err(self.active(id).stop_reason.ok_or(VIOLATION)?),
+            _ => Err(self.active(id).stop_reason.unwrap_or(Error::Closed)),
         };
         self.end(id, status);
         Ok(())
@@ -241,6 +250,8 @@ impl State {
     /// Only the receiver can tell whether the message will be received, so the send asks it.
     fn request_cancel(&mut self, id: RequestId, send: RndvSend, reason: Error) {
         self.await_peer(id, reason);
+        let peer = self.active(id).peer;
+        self.peers[peer.0.id].owes_answer = true;
         self.enqueue(id, SendQueue::Control, send.with(Phase::SendingCancel));
     }
 }

@@ -1,0 +1,181 @@
+//! Peers that stop, and what becomes of the others.
+
+use rclink::{Access, Atomic, AtomicMode};
+
+use crate::prelude::*;
+
+on_every_backend!(
+    a_receive_from_anyone_passes_over_senders_that_have_stopped,
+    with_no_budget_each_stopped_sender_costs_a_server_one_timeout,
+    a_healthy_peer_works_beside_many_that_have_stopped_with_backlogs,
+    stall_timeout_covers_every_wait_on_a_peer,
+    stall_timeout_spares_a_peer_that_keeps_up,
+);
+
+const STOPPED: usize = 3;
+
+/// A hub whose first spokes have each begun a large message and then a small one. Only the last
+/// spoke, which this gives, goes on.
+fn abandoned_hub(rig: &Rig, protocol: Protocol, budget: u64) -> (Crowd, Station) {
+    println!("{protocol:?}");
+    let mut config = protocol.config();
+    config.worker.memory_budget = budget;
+    config.worker.rendezvous_threshold = Threshold::From(100);
+    let mut crowd = rig.crowd(&config, STOPPED + 1);
+    for spoke in 0..STOPPED {
+        crowd.tell_hub(spoke, TAG, &pattern(spoke as u64, LARGE));
+        crowd.tell_hub(spoke, TAG, b"behind");
+    }
+    crowd.until("the messages", |crowd| crowd.hub.stored() == 2 * STOPPED);
+    let healthy = crowd.spokes.pop().unwrap();
+    (crowd, healthy)
+}
+
+/// Once the stopped spokes go on, all that they sent comes, in order.
+fn assert_nothing_is_lost(mut crowd: Crowd, mut taken: Vec<(Peer, Vec<u8>)>) {
+    while taken.len() < 2 * STOPPED {
+        let receive = crowd.hub.ask(TAG, LARGE);
+        let received = crowd.on_hub(receive);
+        let envelope = received.envelope.unwrap();
+        taken.push((envelope.source, received.into_result().unwrap()[..envelope.len].to_vec()));
+    }
+    for spoke in 0..STOPPED {
+        let own = taken.iter().filter(|(source, _)| *source == crowd.to_spoke[spoke]);
+        assert!(own.map(|(_, bytes)| bytes).eq(&[pattern(spoke as u64, LARGE), b"behind".into()]));
+    }
+}
+
+fn a_receive_from_anyone_passes_over_senders_that_have_stopped(rig: &Rig) {
+    let ways = |protocol| [(protocol, false), (protocol, true)];
+    for (protocol, is_blocking) in Protocol::RENDEZVOUS.into_iter().flat_map(ways) {
+        let (mut crowd, mut healthy) = abandoned_hub(rig, protocol, 1 << 20);
+        let (mut taken, mut served) = (Vec::new(), 0);
+        (0..5).for_each(|_| healthy.try_send(crowd.to_hub[STOPPED], TAG, b"hello").unwrap());
+        while served < 5 {
+            let (hub, mut room) = (&mut crowd.hub, vec![0; LARGE]);
+            let wait = (3600 * SECOND, || {
+                rig.clock.advance(Duration::from_millis(1));
+                healthy.progress();
+            });
+            let envelope = if is_blocking {
+                hub.receive(TAG, &mut room, wait).unwrap()
+            } else {
+                let receive = hub.start_receive(TAG, room).unwrap();
+                let received = hub.wait(receive, wait).unwrap();
+                room = received.data;
+                received.envelope.unwrap()
+            };
+            if envelope.source == crowd.to_spoke[STOPPED] {
+                served += 1;
+            } else {
+                taken.push((envelope.source, room[..envelope.len].to_vec()));
+            }
+        }
+        assert_nothing_is_lost(crowd, taken);
+    }
+}
+
+fn with_no_budget_each_stopped_sender_costs_a_server_one_timeout(rig: &Rig) {
+    let (mut crowd, mut healthy) = abandoned_hub(rig, Protocol::Messages, 0);
+    let mut room = vec![0; LARGE];
+    for _ in 0..STOPPED {
+        let wait = (SECOND, || rig.clock.advance(SECOND / 10));
+        assert_eq!(crowd.hub.receive(TAG, &mut room, wait).unwrap_err().error, Error::TimedOut);
+    }
+    for _ in 0..5 {
+        healthy.try_send(crowd.to_hub[STOPPED], TAG, b"hello").unwrap();
+        assert_eq!(crowd.hub.receive(TAG, &mut room, driving(&mut healthy)).unwrap().len, 5);
+    }
+    assert_nothing_is_lost(crowd, Vec::new());
+}
+
+fn a_healthy_peer_works_beside_many_that_have_stopped_with_backlogs(rig: &Rig) {
+    const PEERS: usize = 12;
+    let config = worker_config(|config| config.max_endpoints = PEERS as u16 + 1);
+    let mut crowd = rig.crowd(&config, PEERS + 1);
+    let regions = Vec::from_iter(
+        crowd
+            .spokes
+            .iter_mut()
+            .map(|spoke| spoke.region(&[7; LARGE], AtomicMode::Cpu, Access::all())),
+    );
+    let Crowd { mut hub, mut spokes, to_spoke, to_hub } = crowd;
+    for (&peer, (_, key)) in to_spoke.iter().zip(&regions).take(PEERS) {
+        for round in 0..400 {
+            let _ = match round % 4 {
+                0 => hub.post_atomic(peer, key, 0, Atomic::Add(1_u64)),
+                1 => hub
+                    .start_get(peer, key, 0, plain(&[0; LARGE]))
+                    .map_err(Error::from)
+                    .and_then(|get| hub.abandon(get)),
+                kind => hub
+                    .start_send(peer, TAG, plain(&vec![0; [SEVERAL, LARGE][kind - 2]]))
+                    .map_err(Error::from)
+                    .and_then(|send| hub.abandon(send)),
+            };
+        }
+    }
+    let mut p = Duo { a: hub, b: spokes.pop().unwrap(), ab: to_spoke[PEERS], ba: to_hub[PEERS] };
+    [8, SEVERAL, LARGE].into_iter().for_each(|len| transfer(&mut p, TAG, len, true));
+    let mut word = [0; 8];
+    p.a.get(p.ab, &regions[PEERS].1, 0, &mut word, driving(&mut p.b)).unwrap();
+    assert_eq!(word, [7; 8]);
+    p.a.registered(&[0; 4096]);
+    *p.a.linger() = Duration::ZERO;
+}
+
+fn stalling_duo(rig: &Rig) -> Duo {
+    let mut p = rig.duo(&worker_config(|config| config.stall_timeout = Some(60 * SECOND)));
+    assert_works(&mut p);
+    p
+}
+
+fn stall_timeout_covers_every_wait_on_a_peer(rig: &Rig) {
+    // For the peer to take a few messages, for credits, and for the answer to an RTS.
+    for (count, len, does_poll) in
+        [(3, 8, false), (100, 8, false), (100, 8, true), (1, LARGE, true)]
+    {
+        let mut p = stalling_duo(rig);
+        (0..count).for_each(|_| _ = p.a.offer(p.ab, TAG, &vec![0; len]));
+        for _ in 0..8 {
+            if does_poll { p.pass(20 * SECOND) } else { p.a.pass(20 * SECOND) }
+        }
+        let stalled = Event::PeerEnded(p.ab, Error::ConnectionLost(Fault::Stalled));
+        assert_eq!(p.a.next_event(), Some(stalled), "{count} of {len} bytes");
+    }
+}
+
+fn stall_timeout_spares_a_peer_that_keeps_up(rig: &Rig) {
+    let mut p = stalling_duo(rig);
+    let sends = Vec::from_iter((0..8).map(|_| p.a.offer(p.ab, TAG, &[0; LARGE])));
+    for send in sends {
+        p.pass(20 * SECOND);
+        let receive = p.b.ask(TAG, LARGE);
+        assert_eq!((p.on_b(receive).status, p.on_a(send).status), (Ok(()), Ok(())));
+    }
+    // With nothing to wait for, it may compute for as long as its device allows.
+    (0..8).for_each(|_| p.pass(20 * SECOND));
+    assert_works(&mut p);
+}
+
+#[test]
+fn a_device_that_fails_ends_only_its_own_peers() {
+    let (rigs, config) = ([loopback_rig(), loopback_rig()], defaults());
+    let ifaces = rigs.each_ref().map(|rig| rig.node(&config).iface);
+    let mut hub = Station::new(ifaces, &config, rigs[0].clock);
+    let (doomed, _) = introduce(&mut hub, &mut rigs[0].station(&config));
+    let unconnected = hub.create_peer().unwrap();
+    let mut p = Duo::new(hub, rigs[1].station(&config));
+    p.a.device().fail_device();
+    p.settle();
+    assert!(matches!(p.a.next_event(), Some(Event::PeerEnded(peer, _)) if peer == doomed));
+    assert_eq!((p.a.arm(), p.a.working_ifaces().count()), (Ok(()), 1));
+    p.a.address(unconnected).unwrap();
+    transfer(&mut p, TAG, LARGE, true);
+
+    (p.ab, p.ba) = introduce(&mut p.a, &mut p.b);
+    let (_region, key) = p.a.region(&[7; 8], AtomicMode::Device, Access::READ);
+    let mut word = [0; 8];
+    p.b.get(p.ba, &key, 0, &mut word, driving(&mut p.a)).unwrap();
+    assert_eq!(word, [7; 8]);
+}
