@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
     MemorySlot, Opcode, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    SendCompletion, Wakeups, Work, WorkFlags, WrId,
+    RemoteAddress, SendCompletion, Wakeups, Work, WorkFlags, WrId,
 };
 use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
@@ -170,6 +170,10 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         self.replies.deregistered(slot);
         state.tally.registrations = state.tally.registrations.saturating_sub(1);
         Ok(())
+    }
+
+    fn needs_peer(&mut self, slot: QpSlot, target: Option<RemoteAddress>) -> bool {
+        self.inner.needs_peer(slot, target)
     }
 
     fn await_writers(&mut self, slot: MemorySlot) {

@@ -329,9 +329,9 @@ impl Gate {
         !self.held && !is_delayed
     }
 
-    /// Has the next poll get through, if a lull has kept the last one out.
+    /// Has the next poll get through.
     fn end_lull(&mut self) {
-        self.lull = self.lull.min(1);
+        self.lull = 1;
     }
 }
 

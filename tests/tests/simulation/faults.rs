@@ -5,13 +5,16 @@ use rclink_tests::dice::Dice;
 
 use crate::network::Network;
 use crate::program::Stage;
+use crate::setup::ABSENCE;
 use crate::tally::Count;
-use crate::world::World;
+use crate::world::{World, pass};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hazard {
     Pause,
-    /// A worker stops for as long as the others need to finish all that does not involve it.
+    /// Some workers compute for longer than `cancel_timeout`, while the others poll seldom.
+    Absence,
+    /// Some workers stop for as long as the others need to finish all that does not involve them.
     Freeze,
     /// A device takes no post for a while.
     Hold,
@@ -31,7 +34,7 @@ impl Hazard {
     /// A run has only some, so that the harsh ones do not always hide what the mild ones do.
     pub fn draw(dice: &mut Dice) -> Vec<Self> {
         use Hazard::*;
-        let mild = [Pause, Hold, Close].map(|hazard| (hazard, 2));
+        let mild = [Pause, Absence, Hold, Close].map(|hazard| (hazard, 2));
         let harsh =
             [Freeze, Abort, Death, QpFailure, DeviceFailure, SetupFailure, Haste].map(|h| (h, 5));
         let all = mild.into_iter().chain(harsh);
@@ -57,7 +60,8 @@ impl<N: Network> World<N> {
                 self.nodes[node].pause = dice.below(60);
                 self.tally.note(Count::Pause);
             }
-            (Hazard::Freeze, _) if N::RUNS_ALONE => self.freeze(node),
+            (Hazard::Absence, _) => self.absent(),
+            (Hazard::Freeze, _) => self.freeze(),
             (Hazard::Hold, _) => {
                 let blocks = dice.one_in(2);
                 device.block_posts(blocks);
@@ -105,23 +109,35 @@ impl<N: Network> World<N> {
         }
     }
 
-    /// Stops a worker, unless some other has more than one connection to it.
-    fn freeze(&mut self, node: usize) {
+    /// Stops any set of the workers but one, until the next `relent`.
+    fn stop_some(&mut self) {
         self.relent();
-        let is_stuck =
-            |end: &usize| self.ends[end ^ 1].node == node && self.ends[*end].stage != Stage::Gone;
-        let mut others: Vec<_> =
-            (0..self.ends.len()).filter(is_stuck).map(|end| self.ends[end].node).collect();
-        others.sort_unstable();
-        if others.windows(2).any(|pair| pair[0] == pair[1]) {
-            return;
+        let spared = self.any_node();
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            node.pause = usize::from(index != spared && self.dice.one_in(2));
         }
+    }
+
+    fn absent(&mut self) {
+        self.stop_some();
+        self.tally.note(Count::Absence);
+        for _ in 0..4 {
+            self.meddle();
+            self.poll_all();
+            pass(ABSENCE / 4);
+        }
+        self.poll_all();
+        self.relent();
+    }
+
+    fn freeze(&mut self) {
+        self.stop_some();
         self.tally.note(Count::Freeze);
-        self.nodes[node].pause = 1;
         for _ in 0..20 {
-            self.load_without(node);
+            self.load_the_running();
         }
-        self.settle_without(node);
+        self.serve_the_running();
+        self.settle_the_running();
         self.relent();
     }
 

@@ -68,10 +68,7 @@ fn run_all(seeds: Range<u64>, max_failures: usize) -> Tally {
 
 #[test]
 fn a_fixed_set_of_seeds_passes_and_meets_every_fault_and_protocol() {
-    let mut total = run_all(0..200, 1);
-    // Only about one seed in 2,000 has a peer failed by `cancel_timeout`.
-    total.merge(&run(2999, false));
-    let missed = total.missed();
+    let missed = run_all(0..300, 1).missed();
     assert!(missed.is_empty(), "no run had {missed:?}");
 }
 

@@ -44,6 +44,8 @@ pub trait Network: Sized {
     const RUN: Count;
     /// A device answers its peers while its own worker makes no progress.
     const RUNS_ALONE: bool;
+    /// Only `silence_timeout` tells a peer's death from its absence.
+    const IS_SOFTWARE_ROCE: bool = false;
     /// A device that has an event descriptor raises its [`Flag`], so its worker may sleep.
     const RAISES_FLAG: bool = true;
     /// Its devices take receive buffers from their iface.
@@ -103,6 +105,7 @@ impl Network for Fabric {
 impl Network for Switch {
     type Device = Roce<Ethernet<Jack>>;
     const RUN: Count = Count::RoceRun;
+    const IS_SOFTWARE_ROCE: bool = true;
     const RUNS_ALONE: bool = false;
 
     /// The same one twice, since addresses do not show which switch a port is on.

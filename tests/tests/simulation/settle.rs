@@ -68,15 +68,18 @@ impl<N: Network> World<N> {
                 self.round(waited);
             }
             for node in 0..self.nodes.len() {
-                if self.nodes[node].worker.is_some() && self.nodes[node].pause == 0 {
-                    self.reap(node);
-                    self.receive_all(node);
+                if self.nodes[node].worker.is_none() || self.nodes[node].pause > 0 {
+                    continue;
                 }
-            }
-            for end in 0..self.ends.len() {
-                if self.nodes[self.ends[end].node].pause == 0 {
-                    self.tidy(end);
+                self.reap(node);
+                self.take_events(node);
+                for end in 0..self.ends.len() {
+                    if self.ends[end].node == node {
+                        self.tidy(end);
+                    }
                 }
+                self.receive_all(node);
+                self.count_dropped(node);
             }
             if waited % 100 == 99 {
                 self.make_room_for_futures();
@@ -115,11 +118,11 @@ impl<N: Network> World<N> {
         self.until("cancelled receives", |world| world.operations.is_empty());
     }
 
-    /// Waits for the requests and messages of each connection that does not involve `frozen`.
-    pub fn settle_without(&mut self, frozen: usize) {
+    /// Waits for the requests and messages of each connection between workers that are not stopped.
+    pub fn settle_the_running(&mut self) {
         self.until("peers that have nothing to do with a frozen one", |world| {
-            let is_free =
-                |end: usize| [end, end ^ 1].iter().all(|&end| world.ends[end].node != frozen);
+            let runs = |end: usize| world.nodes[world.ends[end].node].pause == 0;
+            let is_free = |end: usize| runs(end) && runs(end ^ 1);
             let may_wait = |operation: &Operation| {
                 matches!(operation.purpose, Purpose::Receive { .. })
                     || !operation.end.is_some_and(is_free)
@@ -189,9 +192,11 @@ impl<N: Network> World<N> {
             trace!(self, "checking what end {index} sent");
             let receiver = &self.ends[index ^ 1];
             if receiver.stage != Stage::Dead {
-                end.mail.check_order();
+                end.mail.check_order(|message| {
+                    receiver.may_have_dropped || (receiver.has_closed && message.sent.is_none())
+                });
             }
-            if !end.is_broken && !receiver.has_closed {
+            if !end.is_broken && !receiver.has_closed && !receiver.may_have_dropped {
                 end.mail.check_delivery();
             }
             end.memory.check(&mut self.tally);

@@ -7,7 +7,9 @@ use rclink::{Config, FlushMode, RendezvousScheme, Threshold};
 use rclink_loopback::{Faulty, Feature, Odds};
 use rclink_tests::dice::Dice;
 
-pub const CANCEL_TIMEOUT: Duration = Duration::from_secs(3000);
+pub const CANCEL_TIMEOUT: Duration = Duration::from_secs(300);
+/// For this long a program may compute, and make no progress.
+pub const ABSENCE: Duration = Duration::from_secs(1000);
 
 const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -61,19 +63,25 @@ pub fn config(dice: &mut Dice) -> Config {
     c
 }
 
-/// Makes the shared pools large enough that one stuck peer leaves some of each to the others.
+/// Makes the shared pools large enough to keep a reserve for each endpoint, as the defaults do.
 pub fn leave_room(config: &mut Config) {
-    config.tx_cq_len = config.tx_cq_len.max(4);
-    config.max_completions = config.max_completions.max(10);
+    config.tx_cq_len = config.tx_cq_len.max(8);
+    config.tx_buffers = config.tx_buffers.max(4);
+    config.max_completions = config.max_completions.max(16);
 }
 
 /// Shortens a timeout, so that a peer may be given up for being slow.
 pub fn hasten(config: &mut Config, dice: &mut Dice) {
-    match dice.below(4) {
-        0 => config.worker.cancel_timeout = millis(dice.pick(&[0, 5])),
+    match dice.below(6) {
+        0 | 4 | 5 => {
+            // Only a transfer in place can outlast it.
+            config.worker.zcopy_threshold = Threshold::From(0);
+            config.max_registrations = 16;
+            config.worker.cancel_timeout = millis(dice.pick(&[0, 0, 5]));
+        }
         1 => config.stall_timeout = Some(millis(dice.pick(&[4, 100]))),
         2 => config.rnr_retry_count = dice.pick(&[0, 6]),
-        _ => config.timeout = Some(millis(5)),
+        _ => (config.timeout, config.silence_timeout) = (Some(millis(5)), Some(millis(5))),
     }
 }
 

@@ -55,6 +55,8 @@ pub struct Node<N: Network> {
     /// Any of its connections may fail: it has a short timeout, or its device is set to fail.
     pub is_fragile: bool,
     pub fails_setup: bool,
+    /// The messages that it had dropped when the model last looked.
+    pub dropped: u64,
     /// It has started a plain request that the model does not follow to its end.
     pub has_abandoned: bool,
     /// While it sleeps, the time at which it is to wake, unless its bell rings first.
@@ -175,6 +177,10 @@ impl<N: Network> World<N> {
         if self.hazards.contains(&Hazard::Freeze) {
             setup::leave_room(&mut config);
         }
+        let may_stop = |hazard: &Hazard| matches!(hazard, Hazard::Absence | Hazard::Freeze);
+        if N::IS_SOFTWARE_ROCE && !is_fragile && self.hazards.iter().any(may_stop) {
+            config.silence_timeout = None;
+        }
         N::configure(&mut config, dice);
         let (networks, sleeps) =
             (dice.pick(&[&[0][..], &[0], &[0], &[0], &[0, 1], &[1, 0]]), dice.one_in(2));
@@ -202,6 +208,7 @@ impl<N: Network> World<N> {
             pause: 0,
             is_fragile,
             fails_setup: false,
+            dropped: 0,
             has_abandoned: false,
             alarm: None,
             bells,
@@ -287,6 +294,10 @@ impl<N: Network> World<N> {
 
     /// Drops a worker, with all that it was doing.
     pub fn drop_worker(&mut self, node: usize) {
+        self.count_dropped(node);
+        if let Some(worker) = &mut self.nodes[node].worker {
+            *worker.linger() = Duration::ZERO;
+        }
         for device in self.nodes[node].devices() {
             self.tally.add(Count::FullQueue, device.tally().refused);
             self.tally.add(Count::Delay, device.tally().delayed);

@@ -41,6 +41,12 @@ pub struct Wait {
     pub to: Moment,
 }
 
+impl Wait {
+    fn could_hold(&self, message: &Message, moment: Moment) -> bool {
+        self.pattern.accepts(message) && self.from < moment && message.started < self.to
+    }
+}
+
 #[derive(Debug)]
 pub struct Message {
     pub class: Class,
@@ -82,6 +88,8 @@ pub struct Mail {
     pub messages: Vec<Message>,
     /// The receives that may have matched one of them, and then put it back.
     pub put_backs: Vec<Wait>,
+    /// The plain receives that may have done so by yielding, which upsets no order.
+    pub yields: Vec<Wait>,
 }
 
 impl Mail {
@@ -91,22 +99,18 @@ impl Mail {
 
     /// Whether a receive from before `moment` may have had `message` for a while.
     pub fn may_have_been_held(&self, message: &Message, moment: Moment) -> bool {
-        let could_hold = |receive: &Wait| {
-            receive.pattern.accepts(message)
-                && receive.from < moment
-                && message.started < receive.to
-        };
-        self.put_backs.iter().any(could_hold)
+        self.put_backs.iter().any(|receive| receive.could_hold(message, moment))
     }
 
-    /// Checks that no message was passed over by a receive that accepted it.
-    pub fn check_order(&self) {
+    /// Checks that no message was passed over by a receive that accepted it. `may_be_gone` says
+    /// which of those that were never matched may have been refused or dropped.
+    pub fn check_order(&self, may_be_gone: impl Fn(&Message) -> bool) {
         for (index, message) in self.messages.iter().enumerate() {
             let Some(receive) = message.matched else { continue };
             for earlier in self.messages[..index].iter().filter(|m| receive.pattern.accepts(m)) {
                 let was_out_of_the_way = match earlier.matched {
                     Some(taker) => taker.from < receive.to,
-                    None => !earlier.is_promised(),
+                    None => !earlier.is_promised() || may_be_gone(earlier),
                 };
                 assert!(
                     was_out_of_the_way || self.may_have_been_held(earlier, receive.to),
@@ -116,7 +120,9 @@ impl Mail {
                 );
             }
             if let (Class::Synchronous, Some((ended, Ok(())))) = (message.class, message.sent) {
-                let was_matched = receive.from < ended || self.may_have_been_held(message, ended);
+                let was_matched = receive.from < ended
+                    || self.may_have_been_held(message, ended)
+                    || self.yields.iter().any(|receive| receive.could_hold(message, ended));
                 assert!(was_matched, "{} ended before its receive began", name(message));
             }
         }

@@ -2,15 +2,19 @@
 
 use std::fmt;
 
-use rclink::{Access, AtomicMode, Error, Fault, MemoryOps, Peer, Region, RegionKey, WorkerAddress};
+use rclink::{
+    Access, AtomicMode, Error, Fault, Instant, MemoryOps, Peer, Region, RegionKey, SetupError,
+    WorkerAddress,
+};
 
 use super::requests::{Handle, Purpose};
 use crate::model::mail::Mail;
 use crate::model::memory::{Memory, REGION_LEN, Version};
 use crate::network::Network;
 use crate::payload::allocate;
+use crate::setup::CANCEL_TIMEOUT;
 use crate::tally::Count;
-use crate::world::World;
+use crate::world::{World, now};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -32,8 +36,12 @@ pub struct End {
     pub stage: Stage,
     /// It began a close before it had heard of any.
     pub has_closed: bool,
+    pub close_began: Instant,
     /// The connection has been aborted or has failed, or is sure to.
     pub is_broken: bool,
+    /// Its worker has dropped messages since this end was removed, so some of them may be its own.
+    pub may_have_dropped: bool,
+    pub was_aborted: bool,
     /// What it has sent, and what it has done to the other end's region.
     pub mail: Mail,
     pub memory: Memory,
@@ -59,8 +67,8 @@ impl<N: Network> World<N> {
         if a == b {
             b = self.any_node();
         }
-        let Ok(first) = self.nodes[a].worker().create_peer() else { return };
-        let Ok(second) = self.nodes[b].worker().create_peer() else {
+        let Ok(first) = self.create_peer(a) else { return };
+        let Ok(second) = self.create_peer(b) else {
             return self.nodes[a].worker().abort(first).unwrap();
         };
         let end = self.ends.len();
@@ -76,7 +84,10 @@ impl<N: Network> World<N> {
                 peer,
                 stage: Stage::Created,
                 has_closed: false,
+                close_began: Instant::default(),
                 is_broken: false,
+                may_have_dropped: false,
+                was_aborted: false,
                 mail: Mail::default(),
                 memory: Memory::default(),
                 unfenced: (false, false),
@@ -91,10 +102,46 @@ impl<N: Network> World<N> {
         }
     }
 
+    /// Creates a peer, which may take the place of one that has ended.
+    fn create_peer(&mut self, node: usize) -> Result<Peer, SetupError> {
+        let status_of = |world: &Self, end: usize| {
+            let worker = world.nodes[node].worker.as_ref().unwrap();
+            worker.snapshot().peer(world.ends[end].peer).map(|peer| peer.status)
+        };
+        let may_go =
+            |end: &End| end.node == node && matches!(end.stage, Stage::Open | Stage::Ended);
+        let ends = (0..self.ends.len()).filter(|&end| may_go(&self.ends[end]));
+        let before = Vec::from_iter(ends.map(|end| (end, status_of(self, end).unwrap())));
+        let created = self.nodes[node].worker().create_peer();
+        for (end, status) in before {
+            if status_of(self, end).is_none() {
+                trace!(self, "end {end} loses its place");
+                self.tally.note(Count::Evicted);
+                if self.ends[end].stage == Stage::Open {
+                    self.on_peer_ended(end, status.expect_err("a live peer lost its place"));
+                }
+                self.forget(end);
+            }
+        }
+        created
+    }
+
+    /// Notes whether a worker has dropped messages of the peers that it has removed.
+    pub fn count_dropped(&mut self, node: usize) {
+        let Some(worker) = &self.nodes[node].worker else { return };
+        let snapshot = worker.snapshot();
+        let count = snapshot.dropped_messages - self.nodes[node].dropped;
+        let is_gone = |end: &&mut End| end.node == node && snapshot.peer(end.peer).is_none();
+        self.ends.iter_mut().filter(is_gone).for_each(|end| end.may_have_dropped |= count > 0);
+        self.nodes[node].dropped += count;
+        self.tally.add(Count::Dropped, count);
+    }
+
     /// Connects an end, unless it has been already.
     pub fn join(&mut self, end: usize) {
         let End { node, peer, stage: Stage::Created, .. } = self.ends[end] else { return };
         let finds_peer_dead = N::SEES_DEAD_DEVICES && self.ends[end ^ 1].stage == Stage::Dead;
+        let may_fail = self.may_fail(end) || self.nodes[self.ends[end ^ 1].node].fails_setup;
         let node = &mut self.nodes[node];
         match node.worker().connect(peer, &self.ends[end ^ 1].address) {
             Ok(()) => {
@@ -102,7 +149,7 @@ impl<N: Network> World<N> {
                 self.tally.add(Count::SecondIface, iface > 0);
                 self.ends[end].stage = Stage::Open;
             }
-            Err(_) if node.fails_setup || node.is_fragile || finds_peer_dead => self.abort(end),
+            Err(_) if node.fails_setup || may_fail || finds_peer_dead => self.abort(end),
             Err(error) => panic!("end {end} could not connect: {error}"),
         }
     }
@@ -119,6 +166,7 @@ impl<N: Network> World<N> {
         let purpose = Purpose::Close(self.ends[end].memory.version());
         if self.start(node, Some(end), purpose, started) {
             self.tally.add(Count::Close, stage == Stage::Open);
+            self.ends[end].close_began = now();
             (self.ends[end].stage, self.ends[end].has_closed) =
                 (Stage::Closing, stage == Stage::Open);
         }
@@ -128,7 +176,15 @@ impl<N: Network> World<N> {
         trace!(self, "end {end} aborts");
         self.tally.note(Count::Abort);
         self.break_connection(end);
-        self.nodes[self.ends[end].node].worker().abort(self.ends[end].peer).unwrap();
+        self.discard(end);
+    }
+
+    /// Removes an end's peer with its messages.
+    fn discard(&mut self, end: usize) {
+        let node = &mut self.nodes[self.ends[end].node];
+        node.worker().abort(self.ends[end].peer).unwrap();
+        node.claims.retain(|&(at, _)| at != end);
+        self.ends[end].was_aborted = true;
         self.forget(end);
     }
 
@@ -138,29 +194,28 @@ impl<N: Network> World<N> {
         self.note_lost_reservations(self.ends[end].node);
         let node = &mut self.nodes[self.ends[end].node];
         assert!(node.worker().snapshot().peer(self.ends[end].peer).is_none(), "end {end} stayed");
-        node.claims.retain(|&(at, _)| at != end);
         self.ends[end].stage = Stage::Gone;
         if let Some(mut region) = self.ends[end].region.take() {
             node.worker().revoke(&mut region).unwrap();
         }
     }
 
-    /// Closes an end whose peer has ended, once all has been received. One with no keepalive may
+    /// Closes an end whose peer has ended, whatever it has yet to receive. One with no keepalive may
     /// never hear of a failure, so it is given up.
     pub fn tidy(&mut self, end: usize) {
         let End { node, stage, is_broken, .. } = self.ends[end];
-        let may_not_hear = self.nodes[node].config.keepalive.is_none()
-            && (is_broken || (self.may_fail(end) && self.ends[end ^ 1].stage == Stage::Gone));
+        let (config, may_be_untold) =
+            (&self.nodes[node].config, self.may_fail(end) || self.may_have_missed_close(end));
+        let may_not_hear = (config.keepalive.is_none() || config.silence_timeout.is_none())
+            && (is_broken || (may_be_untold && self.ends[end ^ 1].stage == Stage::Gone));
         match stage {
             Stage::Ended => {
-                // A close drops what has not been received, and a future receives when it is polled.
-                self.reap(node);
-                self.receive_all(node);
                 self.close(end);
-                // Receives may hold every request, and an abort needs none.
+                // Receives may hold every request. An abort needs none, but discards messages.
                 if self.ends[end].stage == Stage::Ended {
-                    self.nodes[node].worker().abort(self.ends[end].peer).unwrap();
-                    self.forget(end);
+                    self.reap(node);
+                    self.receive_all(node);
+                    self.discard(end);
                 }
             }
             Stage::Open if may_not_hear => self.abort(end),
@@ -198,6 +253,7 @@ impl<N: Network> World<N> {
                 self.break_connection(end);
                 true
             }
+            Error::ConnectionLost(Fault::Unreachable) => self.may_have_missed_close(end),
             // The requests of a peer that is removed, or whose close is given up.
             Error::Canceled | Error::TimedOut | Error::LimitReached(_) => {
                 self.ends[end].is_broken && self.ends[end].stage != Stage::Open
@@ -205,6 +261,12 @@ impl<N: Network> World<N> {
             _ => false,
         };
         assert!(is_explained, "nothing explains {error:?} at end {end}");
+    }
+
+    /// A close waits only so long for an absent peer to take its DISCONNECT.
+    fn may_have_missed_close(&self, end: usize) -> bool {
+        let other = &self.ends[end ^ 1];
+        other.has_closed && other.close_began + CANCEL_TIMEOUT <= now()
     }
 
     pub fn may_fail(&self, end: usize) -> bool {

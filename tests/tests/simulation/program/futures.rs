@@ -17,6 +17,7 @@ use crate::world::World;
 pub struct Task {
     future: Pin<Box<dyn Future<Output = Outcome>>>,
     wakes: Arc<Wakes>,
+    pub polls: u32,
 }
 
 impl Task {
@@ -28,6 +29,7 @@ impl Task {
         if self.wakes.0.swap(0, Relaxed) == 0 {
             return Poll::Pending;
         }
+        self.polls += 1;
         self.future.as_mut().poll(&mut Context::from_waker(&self.wakes.clone().into()))
     }
 }
@@ -80,7 +82,8 @@ impl<N: Network> World<N> {
         future: impl Future<Output = Outcome> + 'static,
     ) {
         self.tally.note(Count::Future);
-        let mut task = Task { future: Box::pin(future), wakes: Arc::new(Wakes(1.into())) };
+        let mut task =
+            Task { future: Box::pin(future), wakes: Arc::new(Wakes(1.into())), polls: 0 };
         let free_requests = self.nodes[node].worker().snapshot().free_requests;
         let first_poll = task.poll_if_woken();
         let may_have_waited = first_poll.is_pending()
@@ -132,7 +135,7 @@ impl<N: Network> World<N> {
         self.operations = operations;
     }
 
-    /// A send that has started goes on, and a receive puts its message back.
+    /// A send may be withdrawn, and a receive puts its message back.
     pub fn drop_future(&mut self, index: usize) {
         let operation = self.operations.remove(index);
         trace!(self, "drops {operation}");
@@ -140,7 +143,6 @@ impl<N: Network> World<N> {
         self.nodes[operation.node].worker();
         self.nodes[operation.node].shared().for_futures();
         match operation.purpose {
-            Purpose::Send { .. } if !operation.may_have_waited => {}
             Purpose::Send { .. } => self.note_interruption(operation.end, operation.purpose),
             _ => self.note_put_back(&operation),
         }

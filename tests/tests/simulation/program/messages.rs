@@ -1,5 +1,7 @@
 //! Sending, receiving and claiming messages.
 
+use std::time::Duration;
+
 use rclink::proto::{Operation as Kind, Selector};
 use rclink::{Claimed, Envelope, Error, Event, Filter, Invalid, Label, Tag, Wanted};
 
@@ -14,6 +16,10 @@ use crate::world::World;
 
 /// The tags below this are drawn at random, and it is that of a connection's last message.
 const LAST_TAG: Tag = Tag(4);
+/// Enough for any message.
+const ROOM: usize = 2200;
+/// Long enough for any message of a running peer to arrive.
+const SERVICE: Duration = Duration::from_secs(100);
 
 /// Starts a send or a receive on a copy of `bytes`, in any layout.
 macro_rules! in_any_layout {
@@ -179,7 +185,7 @@ impl<N: Network> World<N> {
 
     pub fn receive(&mut self, end: usize) {
         let (node, (filter, pattern, source)) = (self.ends[end].node, self.any_filter(end));
-        let room = if self.dice.one_in(5) { payload::length(&mut self.dice) } else { 2200 };
+        let room = if self.dice.one_in(5) { payload::length(&mut self.dice) } else { ROOM };
         let purpose = Purpose::Receive { pattern, room };
         if self.should_block() {
             let mut bytes = BLANK[..room].to_vec();
@@ -190,6 +196,34 @@ impl<N: Network> World<N> {
         } else {
             let started = self.start_receive(node, filter.into(), room);
             self.start(node, source, purpose, started);
+        }
+    }
+
+    /// Has each running worker receive from anyone, until it has all that its running peers have
+    /// sent. Each message of a stopped peer may cost it a timeout.
+    pub fn serve_the_running(&mut self) {
+        for end in 0..self.ends.len() {
+            let (End { node, peer, .. }, mut timeouts) = (&self.ends[end], 0);
+            let (node, filter) = (*node, Filter::ANY.only_from(*peer));
+            while self.is_running(end)
+                && self.is_running(end ^ 1)
+                && !self.may_fail(end)
+                && self.nodes[node].worker().probe(filter).is_some()
+            {
+                let mut bytes = BLANK[..ROOM].to_vec();
+                let received = self
+                    .block_for(node, SERVICE, |w, wait| w.receive(Filter::ANY, &mut bytes, wait));
+                let outcome = Outcome::of_receive(received, bytes);
+                let (status, purpose) =
+                    (outcome.status, Purpose::Receive { pattern: Pattern::ANY, room: ROOM });
+                if !self.conclude_blocking(node, None, purpose, outcome) {
+                    break;
+                }
+                self.tally.add(Count::Served, timeouts > 0 && status.is_ok());
+                timeouts += usize::from(status == Err(Error::TimedOut));
+                let unfinished = self.ends.iter().map(|end| end.mail.messages.len()).sum();
+                assert!(timeouts <= unfinished, "a stopped peer starved end {end}");
+            }
         }
     }
 
@@ -230,30 +264,46 @@ impl<N: Network> World<N> {
             return;
         }
         let (end, claimed) = claims.swap_remove(self.dice.below(claims.len()));
-        if self.nodes[node].worker().snapshot().peer(self.ends[end].peer).is_none() {
-            return assert_eq!(self.ends[end].stage, Stage::Closing, "end {end} vanished");
-        }
+        self.count_dropped(node);
+        let may_be_gone = self.ends[end].may_have_dropped;
         if !self.dice.one_in(8) {
             let room = claimed.envelope.len;
             let started = self.start_receive(node, claimed.into(), room);
-            if self.start(node, Some(end), Purpose::ReceiveClaimed { room, claimed }, started) {
+            let is_gone =
+                may_be_gone && matches!(started, Err(Error::Invalid(Invalid::StaleHandle)));
+            if is_gone
+                || self.start(node, Some(end), Purpose::ReceiveClaimed { room, claimed }, started)
+            {
                 return;
             } else if !insists {
                 return self.nodes[node].claims.push((end, claimed));
             }
         }
         trace!(self, "end {end} discards {:?}", claimed.envelope);
-        self.nodes[node].worker().discard(claimed).unwrap();
+        if self.nodes[node].worker().discard(claimed).is_err() {
+            return assert!(may_be_gone, "{claimed:?} vanished");
+        }
         let message = self.message(end, claimed.envelope);
         message.received = Some(Ok(()));
         message.is_discarded = true;
     }
 
-    /// Leaves nothing in a worker's unexpected queue.
+    /// Receives what a worker has. It leaves unmatched the messages of a peer that it is closing,
+    /// unless that can send no more.
     pub fn receive_all(&mut self, node: usize) {
         self.take_events(node);
-        while let Some(claimed) = self.nodes[node].quietly().claim(Filter::ANY) {
-            self.on_claimed(node, Pattern::ANY, claimed);
+        for end in 0..self.ends.len() {
+            let End { node: at, peer, stage, .. } = self.ends[end];
+            let snapshot = self.nodes[node].quietly().snapshot().peer(peer);
+            if at != node
+                || stage == Stage::Closing && snapshot.is_some_and(|peer| !peer.is_held_up)
+            {
+                continue;
+            }
+            while let Some(claimed) = self.nodes[node].quietly().claim(Filter::ANY.only_from(peer))
+            {
+                self.on_claimed(node, Pattern::ANY, claimed);
+            }
         }
         while !self.nodes[node].claims.is_empty() {
             self.receive_claimed(node, true);
@@ -303,10 +353,16 @@ impl<N: Network> World<N> {
             self.ends[end].mail.put_backs.iter().any(|other| other.to > receive.moment)
         };
         let may_have_swapped = matches!(receive.form, Form::Future(_))
-            && (self.operations.iter().any(is_stopped)
+            && (receive.end.is_none()
+                || self.operations.iter().any(is_stopped)
                 || self.senders_to(receive).iter().any(has_put_back));
         if may_have_swapped {
             self.note_put_back(receive);
+        } else if receive.end.is_none() {
+            let wait = Wait { pattern, from: receive.moment, to: self.moment };
+            self.senders_to(receive)
+                .into_iter()
+                .for_each(|end| self.ends[end].mail.yields.push(wait));
         }
         let is_withdrawn = |message: &Message| {
             message.is_interrupted && !message.is_promised() && message.matched.is_none()
@@ -344,8 +400,13 @@ impl<N: Network> World<N> {
                 other.started != started
                     && other.matched.is_none_or(|taker| taker.to > earlier.moment)
             };
+            // A future that has yielded takes a new place when it is polled again.
+            let may_have_yielded = earlier.end.is_none()
+                && matches!(&earlier.form, Form::Future(task) if task.polls > 1);
             let was_passed_over = self.accepts_any(earlier, |message| message.started == started)
-                && !(earlier.may_have_waited || earlier.is_finished::<N>(worker))
+                && !(may_have_yielded
+                    || earlier.may_have_waited
+                    || earlier.is_finished::<N>(worker))
                 && !self.accepts_any(earlier, is_free);
             assert!(!was_passed_over, "{earlier} was passed over");
         }
@@ -353,9 +414,20 @@ impl<N: Network> World<N> {
     }
 
     /// Checks the bytes of a receive that had matched. Returns its status, truncation aside.
-    pub fn on_received(&mut self, end: usize, room: usize, outcome: &Outcome) -> Result<(), Error> {
+    pub fn on_received(
+        &mut self,
+        receive: &Operation,
+        end: usize,
+        room: usize,
+        outcome: &Outcome,
+    ) -> Result<(), Error> {
+        // One that names no peer may have begun on a longer message, whose sender then fell silent.
+        let is_longer = |other: &Message| other.bytes.len() > outcome.envelope.unwrap().len;
+        let may_yield = receive.end.is_none() && self.accepts_any(receive, is_longer);
+        self.tally.add(Count::Departed, self.ends[end].stage == Stage::Gone);
         let message = self.message(end, outcome.envelope.unwrap());
-        let may_be_soiled = message.matched.is_some_and(|receive| receive.from < receive.to);
+        let may_be_soiled =
+            may_yield || message.matched.is_some_and(|receive| receive.from < receive.to);
         let (sent, fits) = (message.bytes, message.bytes.len() <= room);
         let status =
             outcome.status.or_else(|e| if e == Error::Truncated { Ok(()) } else { Err(e) });

@@ -14,8 +14,9 @@ pub use requests::{Operation, Purpose};
 
 use crate::network::Network;
 use crate::settle::PATIENCE;
+use crate::setup::CANCEL_TIMEOUT;
 use crate::tally::Count;
-use crate::world::{Worker, World};
+use crate::world::{Worker, World, now};
 
 impl<N: Network> World<N> {
     /// Has one of the programs do something.
@@ -59,10 +60,16 @@ impl<N: Network> World<N> {
         here.filter(|operation| matches!(operation.purpose, Purpose::Receive { .. })).count()
     }
 
-    /// Has some worker other than `frozen` start an operation, without blocking.
-    pub fn load_without(&mut self, frozen: usize) {
-        let suits =
-            |end: usize| self.ends[end].stage == Stage::Open && self.ends[end].node != frozen;
+    /// Whether an end is open, and its worker makes progress.
+    pub fn is_running(&self, end: usize) -> bool {
+        self.ends[end].stage == Stage::Open && self.nodes[self.ends[end].node].pause == 0
+    }
+
+    /// Has some worker that is not stopped start an operation.
+    pub fn load_the_running(&mut self) {
+        let suits = |end: usize| {
+            self.ends[end].stage == Stage::Open && self.nodes[self.ends[end].node].pause == 0
+        };
         let Some(end) = self.dice.find(self.ends.len(), suits) else { return };
         match self.dice.below(5) {
             0 => self.put(end),
@@ -72,27 +79,57 @@ impl<N: Network> World<N> {
         self.round(0);
     }
 
-    /// Whether the next call should be a blocking one, which needs every worker to be running.
     fn should_block(&mut self) -> bool {
-        self.dice.one_in(20) && self.nodes.iter().all(|node| node.pause == 0)
+        self.dice.one_in(20)
     }
 
-    /// Makes a blocking call with a short timeout, while the other workers make progress.
+    /// Makes a blocking call with a short timeout.
     fn block<R>(&mut self, node: usize, call: impl FnOnce(&mut Worker<N>, Waiter<'_>) -> R) -> R {
-        self.relent();
-        self.tally.note(Count::Blocking);
         let timeout = self.tick * self.dice.pick(&[0, 5, 100, 1000]);
+        self.block_for(node, timeout, call)
+    }
+
+    /// Makes a blocking call, while the workers that are not paused make progress. It must end on
+    /// time, unless it has lent its memory to a device that works by itself.
+    fn block_for<R>(
+        &mut self,
+        node: usize,
+        timeout: Duration,
+        call: impl FnOnce(&mut Worker<N>, Waiter<'_>) -> R,
+    ) -> R {
+        (0..self.ends.len()).for_each(|end| self.join(end));
+        self.tally.note(Count::Blocking);
+        let pauses = Vec::from_iter(self.nodes.iter().map(|node| node.pause));
         let (mut worker, mut waited) = (self.nodes[node].worker.take().unwrap(), 0);
+        let (mut deadline, mut overdue) = (None, 0);
+        // A device that stalls on lent memory is what a short `cancel_timeout` is for.
+        let stalls = self.nodes[node].config.worker.cancel_timeout < CANCEL_TIMEOUT;
         let mut idle = || {
+            // A call reads the clock only once it has waited a little.
+            if waited >= GRACE_ROUNDS && now() >= *deadline.get_or_insert(now() + timeout) {
+                overdue += 1;
+                assert!(!N::IS_SOFTWARE_ROCE, "a blocking call outlasted its timeout");
+                self.relent();
+            }
             self.round(waited);
             waited += 1;
             assert!(waited < PATIENCE, "it hung in a blocking call");
         };
+        for iface in worker.ifaces() {
+            iface.device().block_posts(false);
+            iface.device().hold_completions(stalls);
+        }
         let result = call(&mut worker, (timeout, &mut idle));
+        worker.ifaces().iter().for_each(|iface| iface.device().hold_completions(false));
         self.nodes[node].worker = Some(worker);
-
+        self.nodes[node].alarm = None;
+        self.tally.add(Count::Unaided, overdue == 0 && pauses.iter().any(|&pause| pause > 0));
+        self.nodes.iter_mut().zip(pauses).for_each(|(node, pause)| node.pause = pause);
         result
     }
 }
+
+/// The rounds for which a blocking call may wait before its time starts to count.
+const GRACE_ROUNDS: u32 = 4;
 
 type Waiter<'a> = (Duration, &'a mut dyn FnMut());

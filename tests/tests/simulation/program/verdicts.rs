@@ -54,10 +54,10 @@ impl<N: Network> World<N> {
             (Purpose::Receive { room, .. } | Purpose::ReceiveClaimed { room, .. }, _)
                 if outcome.envelope.is_some() =>
             {
-                status = self.on_received(end, room, &outcome);
+                status = self.on_received(operation, end, room, &outcome);
             }
             // It was stopped, and the message is the program's again.
-            (Purpose::ReceiveClaimed { claimed, .. }, _) if this.stage != Stage::Gone => {
+            (Purpose::ReceiveClaimed { claimed, .. }, _) if !this.was_aborted => {
                 self.nodes[operation.node].claims.push((end, claimed));
             }
             (Purpose::Put { at, .. }, Ok(())) => this.memory.set_effect(at, Effect::Certain),
