@@ -115,6 +115,11 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         self.state.within_loan(Waiters::wake_driver)
     }
 
+    /// Whether this is a forked child's copy, which may be dropped but not used. It takes the lock.
+    pub fn is_inherited(&self) -> bool {
+        self.state.with(|state| state.worker.ifaces().iter().any(I::is_inherited))
+    }
+
     /// Runs `look` on the plain worker, as [`with`](Self::with) does, but lets the driver sleep on.
     pub fn inspect<R>(&self, look: impl FnOnce(&Worker<I>) -> R) -> R {
         self.state.lend(|_| (), |worker| look(worker), State::settle)
@@ -154,9 +159,14 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         self.state.with(|state| state.stop(error));
     }
 
-    /// Runs what a `Drop` has to do. It gets no worker inside `with` or `inspect`.
+    /// Runs what a `Drop` has to do. It gets no worker inside `with` or `inspect`, or in a forked child.
     fn leave(&self, mut action: impl FnMut(&mut Waiters, Option<&mut Worker<I>>)) {
-        if !self.state.within_loan(|waiters| action(waiters, None)) {
+        if self.state.within_loan(|waiters| action(waiters, None)) {
+            return;
+        }
+        if self.is_inherited() {
+            self.state.with(|state| action(&mut state.waiters, None));
+        } else {
             self.act(|state| action(&mut state.waiters, Some(&mut state.worker)));
         }
     }

@@ -104,7 +104,7 @@ impl<I: IfaceOps> Worker<I> {
         if self.is_lent() {
             // With no driver, the worker does nothing more.
             let _ = self.0.chores.send(Box::new(chore));
-        } else {
+        } else if !self.is_inherited() {
             self.with(chore);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io::{self, PipeWriter, Read};
 use std::net::TcpStream;
+use std::task::{Context, Waker};
 use std::thread;
 use std::time::Duration;
 
@@ -156,6 +157,29 @@ fn a_child_that_drops_a_tokio_worker_leaves_the_parents_awake() {
                 }
             });
         });
+    });
+    role.spawn().join();
+}
+
+#[test]
+fn a_child_that_drops_a_waiting_future_cancels_nothing() {
+    let role = Role::new(|_| {
+        for backend in [Backend::Shm, Backend::Roce] {
+            let (mut a, mut b) = (open(backend), open(backend));
+            let (to_b, _) = connect_workers(&mut a, &mut b).unwrap();
+            let a = rclink::task::SharedWorker::new(a);
+            let mut message = rclink_host::allocate(1 << 20).unwrap();
+            let mut send = Box::pin(a.send(to_b, Tag(1), &mut message));
+            let context = &mut Context::from_waker(Waker::noop());
+            while b.probe(Tag(1)).is_none() {
+                assert!(send.as_mut().poll(context).is_pending());
+                _ = a.progress() + b.progress();
+            }
+            let _send = in_child(send, drop);
+            (0..100).for_each(|_| _ = b.progress());
+            assert!(b.probe(Tag(1)).is_some(), "{backend}");
+            b.receive(Tag(1), &mut vec![0; 1 << 20], (PATIENCE, || _ = a.progress())).unwrap();
+        }
     });
     role.spawn().join();
 }
