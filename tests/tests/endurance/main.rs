@@ -6,5 +6,6 @@ mod cycles;
 mod huge;
 mod kills;
 mod payload;
+mod service;
 mod support;
 mod usage;

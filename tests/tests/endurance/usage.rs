@@ -41,6 +41,26 @@ impl Usage {
             descriptors: files.len() - 1,
         }
     }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        let counts =
+            [self.mappings, self.shared_mappings, self.descriptors].map(|count| count as u64);
+        let words =
+            [self.resident_kib, self.private_kib, self.shared_kib].into_iter().chain(counts);
+        words.flat_map(u64::to_le_bytes).collect()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
+        Self {
+            resident_kib: word(0),
+            private_kib: word(1),
+            shared_kib: word(2),
+            mappings: word(3) as usize,
+            shared_mappings: word(4) as usize,
+            descriptors: word(5) as usize,
+        }
+    }
 }
 
 impl fmt::Display for Usage {
