@@ -25,7 +25,7 @@ pub use self::share::Share;
 #[cfg(feature = "smoltcp")]
 pub use self::smoltcp::Smoltcp;
 use crate::wire::{Arp, Envelope, FRAME_HEADER, Frame, Mac, mtu_within};
-use crate::{Link, LinkInfo, invalid};
+use crate::{Bounce, Link, LinkInfo, invalid};
 
 /// An Ethernet driver. A frame starts with its destination address. No method blocks.
 pub trait Port: Send {
@@ -64,6 +64,8 @@ pub struct Ethernet<P> {
     interface: Interface,
     mtu: Mtu,
     neighbours: Neighbours,
+    /// The latest. A packet whose bounce is dropped is sent again, and bounces again.
+    bounce: Option<Bounce>,
     counters: EthernetCounters,
 }
 
@@ -88,6 +90,7 @@ impl<P: Port> Ethernet<P> {
             shared: RefCell::new((port, Backlog::new(arena, interface.backlog)?)),
             interface,
             mtu,
+            bounce: None,
             counters: EthernetCounters::default(),
         })
     }
@@ -145,7 +148,7 @@ impl<P: Port> Link for Ethernet<P> {
 
     #[inline]
     fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
-        let Self { shared, interface, neighbours, counters, .. } = self;
+        let Self { shared, interface, neighbours, bounce, counters, .. } = self;
         let (port, backlog) = shared.get_mut();
         let mut asker = None;
         let has_frame = port.receive(|frame| {
@@ -165,6 +168,7 @@ impl<P: Port> Link for Ethernet<P> {
                     let asks_for_us = arp.target_mac.is_none() && arp.target == interface.address;
                     asker = asks_for_us.then_some(arp);
                 }
+                Frame::Bounce(found) => *bounce = Some(found),
                 Frame::Other => {}
             }
             counters.unshared = counters.unshared.wrapping_add((!backlog.push(frame)).into());
@@ -173,6 +177,10 @@ impl<P: Port> Link for Ethernet<P> {
             self.send_arp(arp.sender, Some(arp.sender_mac));
         }
         has_frame
+    }
+
+    fn take_bounce(&mut self) -> Option<Bounce> {
+        self.bounce.take()
     }
 
     fn knows(&mut self, host: Ipv4Addr) -> bool {

@@ -6,6 +6,7 @@ use rclink::Mtu;
 
 use super::icrc::{ICRC_LEN, IP_UDP_LEN, icrc};
 use super::{Arp, put, take};
+use crate::{Bounce, BounceCause};
 
 /// RoCE v2's UDP port.
 pub const PORT: u16 = 4791;
@@ -18,6 +19,9 @@ pub(super) const ARP: [u8; 2] = [0x08, 0x06];
 const VERSION_4_NO_OPTIONS: u8 = 0x45;
 const DONT_FRAGMENT: u8 = 0x40;
 const TIME_TO_LIVE: u8 = 64;
+const ICMP: u8 = 1;
+const UNREACHABLE: u8 = 3;
+const PORT_UNREACHABLE: u8 = 3;
 const UDP: u8 = 17;
 const UDP_HEADER: u16 = 8;
 
@@ -103,6 +107,8 @@ pub enum Frame<'a> {
     /// A datagram to RoCE's port, with a wrong length or ICRC.
     Corrupt,
     Arp(Arp),
+    /// ICMP's report of a packet that was not delivered.
+    Bounce(Bounce),
     Other,
 }
 
@@ -123,7 +129,10 @@ impl<'a> Frame<'a> {
         let ([version, _], ip_len) = (take(fields)?, u16::from_be_bytes(take(fields)?));
         let [_, _, flags, offset, _, protocol, _, _] = take(fields)?;
         let (from, to) = (take::<4>(fields)?.into(), take::<4>(fields)?.into());
-        let [_, _, port @ ..] = take::<4>(fields)?;
+        let [icmp_type, icmp_code, port @ ..] = take::<4>(fields)?;
+        if (version, protocol, icmp_type) == (VERSION_4_NO_OPTIONS, ICMP, UNREACHABLE) {
+            return bounce(icmp_code, rest).map(Self::Bounce);
+        }
         let is_whole = (flags & !DONT_FRAGMENT) | offset == 0;
         if (version, protocol, port) != (VERSION_4_NO_OPTIONS, UDP, PORT.to_be_bytes()) || !is_whole
         {
@@ -138,4 +147,16 @@ impl<'a> Frame<'a> {
             _ => Self::Corrupt,
         })
     }
+}
+
+/// Reads the start of an IP packet that ICMP has quoted, with the `code` of why it is unreachable.
+fn bounce(code: u8, quoted: &[u8]) -> Option<Bounce> {
+    let (headers, packet) = quoted.split_first_chunk::<IP_UDP_LEN>()?;
+    let [version, _, _, _, _, _, _, _, _, protocol, .., a, b, c, d, _, _, high, low, _, _, _, _] =
+        *headers;
+    let is_roce =
+        (version, protocol, [high, low]) == (VERSION_4_NO_OPTIONS, UDP, PORT.to_be_bytes());
+    let cause =
+        if code == PORT_UNREACHABLE { BounceCause::PortClosed } else { BounceCause::NoRoute };
+    Bounce::of(Ipv4Addr::new(a, b, c, d), packet, cause).filter(|_| is_roce)
 }

@@ -85,6 +85,40 @@ fn an_endpoint_that_is_gone_says_so_even_once_its_slot_is_used_again() {
     }
 }
 
+/// ICMP's "destination unreachable" with `code`, for a frame.
+fn bounce_of(frame: &[u8], code: u8) -> Vec<u8> {
+    let mut bounce =
+        [&frame[6..12], &frame[..6], &frame[12..34], &[3, code], &[0; 6], &frame[14..]].concat();
+    bounce[23] = 1;
+    bounce
+}
+
+#[test]
+fn icmp_ends_the_wait_at_once_for_a_closed_port_and_after_the_timeout_for_no_route() {
+    let (no_route, closed) = (1, 3);
+    for (code, is_forged, expected) in [
+        (closed, false, Duration::ZERO..SECOND),
+        (no_route, false, 7 * SECOND..10 * SECOND),
+        (closed, true, MINUTE..2 * MINUTE),
+    ] {
+        let mut bench = Bench::new(&config(|_| {}));
+        bench.frames();
+        let (flush, start) = (start_flush(&mut bench), bench.a.now());
+        while !bench.a.is_finished(flush).unwrap() && bench.a.now().since(start) < MINUTE {
+            for mut frame in bench.frames() {
+                if opcode(&frame).is_some() && frame[23] == 17 {
+                    frame[PACKET + 9] ^= u8::from(is_forged);
+                    bench.switch.inject(&bounce_of(&frame, code));
+                }
+            }
+            bench.pass(TENTH);
+            bench.a.progress(&mut ());
+        }
+        let waited = bench.a.now().since(start);
+        assert!(expected.contains(&waited), "code {code}: {waited:?}");
+    }
+}
+
 #[test]
 fn a_read_whose_reply_is_lost_with_its_endpoint_fails_at_the_next_try() {
     let mut bench = Bench::new(&config(|_| {}));
