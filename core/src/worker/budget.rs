@@ -47,6 +47,13 @@ impl Credits {
         self.cells += more.cells;
     }
 
+    /// What is left after `cost`, if they cover it.
+    #[inline]
+    pub fn less(self, cost: Self) -> Option<Self> {
+        let messages = self.messages.checked_sub(cost.messages)?;
+        Some(Self { messages, cells: self.cells.checked_sub(cost.cells)? })
+    }
+
     /// Takes away a `cost` that they cover.
     #[inline]
     pub const fn spend(&mut self, cost: Self) {

@@ -170,6 +170,17 @@ impl<I: IfaceOps> Worker<I> {
         }
     }
 
+    /// Runs a blocking call that may have to wait. If it made no progress, some may be due.
+    #[inline(always)]
+    fn blocking<R>(&mut self, call: impl FnOnce(&mut Self) -> R) -> R {
+        self.state.is_poll_owed = true;
+        let result = call(self);
+        if self.state.is_poll_owed {
+            self.progress_if_due();
+        }
+        result
+    }
+
     /// Makes progress until there is none, but not for long.
     fn catch_up(&mut self) {
         (0..CATCH_UP_ROUNDS).take_while(|_| self.progress() > 0).for_each(drop);

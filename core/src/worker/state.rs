@@ -73,7 +73,7 @@ pub struct State {
     pub stall_timeout: Option<Duration>,
     /// When a blocking call makes progress even though it has nothing to wait for.
     pub next_poll: Instant,
-    /// A send has ended at its start, and there has been no progress since.
+    /// There has been no progress since a blocking call began, or a send ended at its start.
     pub is_poll_owed: bool,
     /// How long dropping the worker may take.
     pub linger: Duration,

@@ -29,11 +29,10 @@ impl<I: IfaceOps> Worker<I> {
             }
         };
         let finish = |worker: &mut Self| {
-            if let Err(reason) = worker.await_result(request.0, waiting) {
+            if let Err(reason) = worker.blocking(|worker| worker.await_result(request.0, waiting)) {
                 worker.stop(request.0.id, reason);
                 worker.outwait(request.0.id, waiting);
             }
-            worker.progress_if_due();
             worker.hand_back(request)
         };
         guarded(self, finish, |worker| worker.end_loan(request.0.id))

@@ -98,10 +98,7 @@ impl<I: IfaceOps> Worker<I> {
         request: Request<T>,
         wait: impl Wait,
     ) -> Result<Finished<T>, Error> {
-        self.await_result(request.0, &mut Waiting::new(wait))?;
-        if self.state.is_poll_owed {
-            self.progress_if_due();
-        }
+        self.blocking(|worker| worker.await_result(request.0, &mut Waiting::new(wait)))?;
         self.hand_back(request)
     }
 
@@ -196,8 +193,9 @@ impl<I: IfaceOps> Worker<I> {
         wait: W,
     ) -> Result<impl Iterator<Item = Finished<T>> + use<'a, I, T, W>, Error> {
         let waiting = &mut Waiting::new(wait);
-        requests.iter().try_for_each(|request| self.await_result(request.0, waiting))?;
-        self.progress_if_due();
+        self.blocking(|worker| {
+            requests.iter().try_for_each(|request| worker.await_result(request.0, waiting))
+        })?;
         Ok(requests.iter().filter_map(|&request| self.take(request).ok().flatten()))
     }
 
@@ -208,9 +206,11 @@ impl<I: IfaceOps> Worker<I> {
         wait: impl Wait,
     ) -> Result<R, Error> {
         let (mut waiting, mut events) = (Waiting::new(wait), None);
-        self.progress_if_due();
         loop {
             if let Some(result) = poll(self) {
+                if events.is_none() {
+                    self.progress_if_due();
+                }
                 return Ok(result);
             }
             events.map_or(Ok(()), |events| waiting.pause(events, self))?;

@@ -80,8 +80,7 @@ impl<I: IfaceOps> Worker<I> {
     ) -> Result<R, Error> {
         let run = |worker: &mut Self| {
             let result = body(&mut Scope { worker, invariant: PhantomData });
-            let ended = worker.finish_scope(result.is_err(), wait);
-            worker.progress_if_due();
+            let ended = worker.blocking(|worker| worker.finish_scope(result.is_err(), wait));
             result.and_then(|value| ended.map(|()| value))
         };
         guarded(self, run, |worker| {

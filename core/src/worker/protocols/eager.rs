@@ -62,11 +62,8 @@ pub fn send_at_once(
         return Err(Error::TryAgain(Resource::QueuedRequests));
     }
     let (cost, credits) = (Credits::for_whole(payload.len()), &mut peer.credits);
-    if credits.messages == 0 || credits.cells < cost.cells {
-        return Err(Error::TryAgain(Resource::PeerCredits));
-    }
+    *credits = credits.less(cost).ok_or(Error::TryAgain(Resource::PeerCredits))?;
     let len = size_of::<TagHeader>() + payload.len();
-    credits.spend(cost);
     let sent = ifaces[usize::from(lane.iface)].am_bcopy(
         lane.endpoint,
         EAGER_ONLY,
