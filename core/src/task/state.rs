@@ -48,6 +48,9 @@ impl Waiters {
         worker: Option<&mut Worker<impl IfaceOps>>,
         holding: Holding,
     ) -> Option<Buffer> {
+        if let Holding::Request(_) = holding {
+            self.wake_driver();
+        }
         if let Some(worker) = worker {
             return worker.release(holding);
         }

@@ -5,7 +5,7 @@ use core::time::Duration;
 use super::Worker;
 use super::request::Stage;
 use super::state::State;
-use crate::ops::IfaceOps;
+use crate::ops::{Awaited, IfaceOps};
 use crate::unwind::guarded;
 
 /// Real time passes by more than this in this many polls. A clock that does not is a test's, and
@@ -47,7 +47,9 @@ impl<I: IfaceOps> Worker<I> {
                 if self.now() >= deadline || self.poll_drained() {
                     return;
                 }
-                self.progress();
+                if self.progress() == 0 {
+                    self.clock().yield_now();
+                }
             }
             if core::mem::replace(&mut before, self.now()) + LEAST_TIME > before {
                 return;

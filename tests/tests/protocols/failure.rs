@@ -267,7 +267,7 @@ fn a_split_send_waits_for_its_ats_and_refuses_a_second_rtr(rig: &Rig) {
 fn a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages(rig: &Rig) {
     let mut s = Stranger::new(rig, &defaults());
     let (_region, key) = s.node.region(&[1; 256], Access::READ);
-    let receive = s.worker.start_receive(TAG, plain(&[0; 256])).unwrap();
+    let receive = s.worker.ask(Filter::from_peer(s.peer, TAG), 256);
     s.say(wire::RTS, &[&wire::first(256), &[1], &wire::remote_buffer(key)]);
     let rtr = s.hear(wire::RTR);
     assert_eq!(rtr[18..26], wire::words(&[128]));

@@ -41,7 +41,7 @@ fn a_blocking_receive_lets_no_sender_write_its_slice_even_if_it_is_told_to_split
 fn a_split_senders_half_is_out_of_its_reach_once_the_receive_has_ended() {
     let (mut sender, send, mut receiver, peer) = offer_split(RendezvousScheme::Auto);
     let room = rclink_host::allocate_for(&mut receiver, SPLIT).unwrap();
-    let receive = receiver.start_receive(Tag(1), room).unwrap();
+    let receive = receiver.start_receive(rclink::Filter::from_peer(peer, Tag(1)), room).unwrap();
     (0..100).for_each(|_| _ = receiver.progress());
     assert_eq!(receiver.is_finished(receive), Ok(false));
     receiver.abort(peer).unwrap();
@@ -57,9 +57,9 @@ fn a_split_senders_half_is_out_of_its_reach_once_the_receive_has_ended() {
 
 #[test]
 fn a_split_receive_that_is_past_its_deadline_still_gets_the_senders_half() {
-    let (mut sender, send, mut receiver, _) = offer_split(RendezvousScheme::Auto);
+    let (mut sender, send, mut receiver, peer) = offer_split(RendezvousScheme::Auto);
     let room = rclink_host::allocate_for(&mut receiver, SPLIT).unwrap();
-    let receive = receiver.start_receive(Tag(1), room).unwrap();
+    let receive = receiver.start_receive(rclink::Filter::from_peer(peer, Tag(1)), room).unwrap();
     receiver.set_deadline(receive, receiver.now()).unwrap();
     assert_eq!(receiver.wait(receive, Duration::from_millis(20)).err(), Some(Error::TimedOut));
 

@@ -6,7 +6,9 @@ use crate::prelude::*;
 
 on_every_backend!(
     a_receive_from_anyone_passes_over_senders_that_have_stopped,
-    with_no_budget_each_stopped_sender_costs_a_server_one_timeout,
+    a_timeout_also_has_later_receives_pass_over_its_sender,
+    a_standing_receive_yields_whatever_else_the_server_does,
+    a_dead_senders_unfinished_messages_fail_no_receive_from_anyone,
     a_healthy_peer_works_beside_many_that_have_stopped_with_backlogs,
     stall_timeout_covers_every_wait_on_a_peer,
     stall_timeout_spares_a_peer_that_keeps_up,
@@ -46,9 +48,10 @@ fn assert_nothing_is_lost(mut crowd: Crowd, mut taken: Vec<(Peer, Vec<u8>)>) {
 }
 
 fn a_receive_from_anyone_passes_over_senders_that_have_stopped(rig: &Rig) {
-    let ways = |protocol| [(protocol, false), (protocol, true)];
-    for (protocol, is_blocking) in Protocol::RENDEZVOUS.into_iter().flat_map(ways) {
-        let (mut crowd, mut healthy) = abandoned_hub(rig, protocol, 1 << 20);
+    let ways =
+        |protocol| [(protocol, false, 1 << 20), (protocol, true, 1 << 20), (protocol, true, 0)];
+    for (protocol, is_blocking, budget) in Protocol::RENDEZVOUS.into_iter().flat_map(ways) {
+        let (mut crowd, mut healthy) = abandoned_hub(rig, protocol, budget);
         let (mut taken, mut served) = (Vec::new(), 0);
         (0..5).for_each(|_| healthy.try_send(crowd.to_hub[STOPPED], TAG, b"hello").unwrap());
         while served < 5 {
@@ -75,11 +78,11 @@ fn a_receive_from_anyone_passes_over_senders_that_have_stopped(rig: &Rig) {
     }
 }
 
-fn with_no_budget_each_stopped_sender_costs_a_server_one_timeout(rig: &Rig) {
+fn a_timeout_also_has_later_receives_pass_over_its_sender(rig: &Rig) {
     let (mut crowd, mut healthy) = abandoned_hub(rig, Protocol::Messages, 0);
     let mut room = vec![0; LARGE];
     for _ in 0..STOPPED {
-        let wait = (SECOND, || rig.clock.advance(SECOND / 10));
+        let wait = (Duration::ZERO, || ());
         assert_eq!(crowd.hub.receive(TAG, &mut room, wait).unwrap_err().error, Error::TimedOut);
     }
     for _ in 0..5 {
@@ -87,6 +90,61 @@ fn with_no_budget_each_stopped_sender_costs_a_server_one_timeout(rig: &Rig) {
         assert_eq!(crowd.hub.receive(TAG, &mut room, driving(&mut healthy)).unwrap().len, 5);
     }
     assert_nothing_is_lost(crowd, Vec::new());
+}
+
+fn a_standing_receive_yields_whatever_else_the_server_does(rig: &Rig) {
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Also {
+        ClosesTheStopped,
+        ClosesTheHealthy,
+        TakesAHeartbeat,
+        WaitsForManyMore,
+    }
+    for also in [
+        Also::ClosesTheStopped,
+        Also::ClosesTheHealthy,
+        Also::TakesAHeartbeat,
+        Also::WaitsForManyMore,
+    ] {
+        println!("{also:?}");
+        let mut config = Protocol::Messages.config();
+        config.worker.rendezvous_threshold = Threshold::From(100);
+        config.worker.memory_budget = 1 << 22;
+        let mut stopped = rig.duo(&config);
+        let tags = 0..if also == Also::WaitsForManyMore { 50 } else { 1 };
+        tags.clone().for_each(|tag| _ = stopped.a.offer(stopped.ab, Tag(tag), &[1; LARGE]));
+        stopped.until_stored(tags.clone().count());
+        let receives = Vec::from_iter(tags.map(|tag| stopped.b.ask(Tag(tag), LARGE)));
+
+        // The healthy client comes only now.
+        let mut p = Duo::new(rig.station(&config), stopped.b);
+        if also == Also::TakesAHeartbeat {
+            transfer(&mut p, TAG, 8, true);
+        } else if also == Also::ClosesTheStopped {
+            let _close = p.b.start_close(stopped.ba).unwrap();
+        }
+        p.a.try_send(p.ab, Tag(0), b"hello").unwrap();
+        if also == Also::ClosesTheHealthy {
+            p.a.close(p.ab, driving(&mut p.b)).unwrap();
+            p.b.close(p.ba, driving(&mut p.a)).unwrap();
+        }
+        (0..4).for_each(|_| p.pass(SECOND / 10));
+        assert_received(p.on_b(receives[0]), b"hello");
+    }
+}
+
+fn a_dead_senders_unfinished_messages_fail_no_receive_from_anyone(rig: &Rig) {
+    let mut crowd = rig.crowd(&Protocol::Messages.config(), 2);
+    (0..3).for_each(|_| crowd.tell_hub(0, TAG, &[1; LARGE]));
+    crowd.until("the messages", |crowd| crowd.hub.stored() == 3);
+    let matched = crowd.hub.ask(TAG, LARGE);
+    crowd.spokes[0].abort(crowd.to_hub[0]).unwrap();
+    crowd.until("the end", |crowd| crowd.hub.next_event().is_some());
+    let later = crowd.hub.ask(TAG, LARGE);
+    for receive in [matched, later] {
+        crowd.tell_hub(1, TAG, b"hello");
+        assert_received(crowd.on_hub(receive), b"hello");
+    }
 }
 
 fn a_healthy_peer_works_beside_many_that_have_stopped_with_backlogs(rig: &Rig) {

@@ -119,3 +119,33 @@ fn a_receive_that_would_truncate_and_is_stopped_loses_nothing(rig: &Rig) {
     let receive = p.b.ask(TAG, LARGE);
     assert_received(p.on_b(receive), &bytes);
 }
+
+#[test]
+fn timeouts_that_keep_starting_a_message_again_name_the_budget() {
+    let rig = loopback_rig();
+    let mut p = Protocol::Messages.duo(&rig);
+    let _send = p.a.offer(p.ab, TAG, &vec![1; 1 << 20]);
+    let mut room = vec![0; 1 << 20];
+    let errors = [(); 4].map(|()| {
+        let wait = (TIMEOUT, || {
+            p.a.progress();
+            rig.clock.advance(TIMEOUT / 4);
+        });
+        p.b.receive(TAG, &mut room, wait).unwrap_err().error
+    });
+    assert_eq!(
+        (errors[0], errors[3]),
+        (Error::TimedOut, Error::LimitReached(Resource::MemoryBudget))
+    );
+    p.b.receive(TAG, &mut room, driving(&mut p.a)).unwrap();
+}
+
+#[test]
+fn a_timeout_behind_payloads_that_fill_the_budget_names_the_limit() {
+    let rig = loopback_rig();
+    let mut p = rig.duo(&worker_config(|config| config.worker.memory_budget = 100_000));
+    (0..40).for_each(|_| _ = p.a.offer(p.ab, Tag(1), &[1; SEVERAL]));
+    p.settle();
+    let error = p.b.receive(Tag(2), &mut [], alone(&rig)).unwrap_err().error;
+    assert_eq!(error, Error::LimitReached(Resource::UnexpectedMessages));
+}

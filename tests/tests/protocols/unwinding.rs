@@ -103,10 +103,8 @@ fn the_rest_of_a_message_whose_sink_unwound_reaches_no_other_request() {
     assert_eq!(bystander.status, Err(Error::Canceled));
     assert!(bystander.data.iter().all(|&byte| byte == 0));
 
-    // The call was stopped before its message had all come, so it put that back.
-    let mut room = vec![0; FRAGMENTED];
-    pair.b.receive(Tag(1), &mut room, PATIENCE).unwrap();
-    assert!(room == [7; FRAGMENTED]);
+    // A datatype is given a message only once that is whole, so it has been received.
+    assert_eq!(pair.b.probe(Tag(1)), None);
     assert_unharmed(&mut pair);
 }
 

@@ -207,6 +207,7 @@ impl<N: Network> World<N> {
     /// for messages, and enough bytes for the longest that can be sent at once.
     fn has_credits(&mut self, end: usize) -> bool {
         let share = self.nodes[self.ends[end ^ 1].node].config.worker.unexpected_messages;
+        self.nodes[self.ends[end].node].wake_driver();
         let (peer, worker) = (self.ends[end].peer, self.nodes[self.ends[end].node].worker());
         let credits = worker.snapshot().peer(peer).unwrap().message_credits;
         assert!(credits <= share.into(), "end {end} has more credits than it was given");

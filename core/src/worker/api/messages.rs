@@ -149,6 +149,7 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Has the earliest message that `filter` accepts discarded, now or when it comes: the reply to
     /// a call that has timed out, say. It takes its turn, and a request, as a receive would.
+    /// It keeps that request until the message comes, or the peer that it names ends.
     ///
     /// # Errors
     /// As for [`start_receive`](Self::start_receive).

@@ -39,11 +39,8 @@ impl<I: IfaceOps> Worker<I> {
             return Err(error);
         }
         self.state.fit_departed();
-        // Until now, a receive had nobody to yield to.
-        if self.state.peers.len() == 2
-            && self.state.peers.ids().any(|id| self.state.peers[id].running > 0)
-        {
-            self.state.watch_soon();
+        if self.state.peers.len() == 2 {
+            self.state.on_rival();
         }
         self.run_deferred_work();
         Ok(Peer(handle))

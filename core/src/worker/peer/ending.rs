@@ -64,6 +64,10 @@ impl State {
         self.report_ended(id);
         while self.drop_atomic_reply(id) {}
 
+        // With no other peer, a receive from anyone had better hear of the failure.
+        if self.has_rivals() {
+            self.forget_unfinished(id);
+        }
         let mut next = self.peers[id].messages.list.front();
         while let Some(message) = next {
             next = self.peers[id].messages.list.after(&self.unexpected.messages, next);
@@ -91,8 +95,8 @@ impl State {
             return self.stop(id, error);
         };
         match active.op {
-            // It ends with the request that holds its payload.
-            Op::Handover(_) => return,
+            // One ends with the request that holds its payload, and the other has left its message.
+            Op::Handover(_) | Op::Reposting(_) => return,
             Op::Close(close) => return self.finish_close(id, close, error),
             _ => active.stop_reason = active.stop_reason.or(Some(error)),
         }
@@ -136,6 +140,7 @@ impl State {
                 let _ = iface.destroy_endpoint(endpoint);
             }
         }
+        self.forget_unfinished(id);
         if self.peers[id].event.is_some() {
             self.ended.remove(&mut self.peers, id);
         }

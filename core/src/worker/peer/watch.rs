@@ -46,7 +46,9 @@ impl State {
     #[cold]
     pub fn watch(&mut self, is_idle: bool) {
         self.next_watch = None;
-        let mut is_needed = self.yield_departed() | self.yield_receives();
+        self.yield_receives();
+        self.watch_candidates();
+        let mut is_needed = self.yield_departed();
         let mut next = self.peers.next_used(None);
         while let Some(id) = next {
             next = self.peers.next_used(next);

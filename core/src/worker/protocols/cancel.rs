@@ -12,11 +12,13 @@
 //! ends at once, however busy the receiver is, and its CANCEL follows when it can.
 
 use super::Op;
+use super::rndv::RndvReceive;
 use crate::Error;
 use crate::ops::{AmId, IfaceOps};
 use crate::worker::label::Peer;
 use crate::worker::matching::{Body, Fate, Place};
 use crate::worker::peer::SendQueue;
+use crate::worker::request::Active;
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
@@ -87,14 +89,23 @@ impl State {
         Ok(())
     }
 
+    /// Whether a receive that has matched could still take another message.
+    pub(super) fn is_unspoiled(&mut self, id: RequestId) -> bool {
+        let &mut Active { op, device, status, .. } = self.active(id);
+        let has_bytes =
+            matches!(op, Op::RndvReceive(_, RndvReceive::Streaming { received: 1.., .. }));
+        status.is_ok()
+            && device.completions == 0
+            && !(has_bytes && self.requests[id].data.is_datatype())
+    }
+
     /// Takes a message away from whoever has it. A plain receive waits for another, unless the
     /// device or its datatype has begun on this one.
-    fn withdraw(&mut self, message: MessageId) {
+    pub(super) fn withdraw(&mut self, message: MessageId) {
         let record = &self.unexpected.messages[message];
         if let (Place::Matched, Some(id)) = (record.place, record.receive)
             && let Some(binding) = self.binding_of(id)
-            && !self.requests[id].data.is_datatype()
-            && self.active(id).device.completions == 0
+            && self.is_unspoiled(id)
         {
             self.free_message(message);
             self.park(id, Op::Reposting(binding));

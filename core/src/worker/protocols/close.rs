@@ -71,7 +71,6 @@ impl<I: IfaceOps> Sender<'_, I> {
 impl State {
     /// Starts to close an open peer, with the request `id`.
     pub fn begin_close(&mut self, id: RequestId, peer: Peer) {
-        self.resume(peer);
         self.peers[peer.0.id].status = Status::Closing;
         let messages = self.peers[peer.0.id].messages.list;
         let mut next = messages.front();

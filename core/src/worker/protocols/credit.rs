@@ -17,11 +17,13 @@ use core::time::Duration;
 use zerocopy::little_endian::U32;
 
 use super::Op;
+use super::rndv::RndvReceive;
 use crate::ops::{AmId, IfaceOps};
 use crate::worker::budget::{Credits, Loan};
 use crate::worker::label::Peer;
+use crate::worker::matching::{Body, Place};
 use crate::worker::peer::{PeerState, Probe, SendQueue};
-use crate::worker::request::Stage;
+use crate::worker::request::{Active, Stage};
 use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
 use crate::worker::storage::{PeerId, RequestId};
@@ -149,7 +151,6 @@ impl State {
     /// Frees the credits of a message that went straight into a receive.
     #[inline(always)]
     pub(super) fn pass_credits(&mut self, id: PeerId, cost: Credits) {
-        self.candidates.has_delivered |= cost.messages > 0;
         let Accounts { messages, cells, .. } = &mut self.peers[id].accounts;
         messages.owe(cost.messages);
         cells.owe(cost.cells);
@@ -169,11 +170,14 @@ impl State {
         }
         accounts.into_iter().for_each(|(_, account, cost)| account.held += cost);
         self.borrow_credits(id);
-        if self.peers[id].accounts.is_full() && self.now >= self.next_warning {
+        let accounts = &self.peers[id].accounts;
+        if (accounts.is_full() || (accounts.cells.is_short() && self.config.memory_budget > 0))
+            && self.now >= self.next_warning
+        {
             self.next_warning = self.now + WARNING_INTERVAL;
             log!(
                 LogLevel::Warn,
-                "peer {} can send nothing more until one of its messages is received (unexpected_messages and memory_budget)",
+                "peer {} must wait until some of its messages are received (unexpected_messages, unexpected_bytes and memory_budget)",
                 id.index(),
             );
         }
@@ -283,15 +287,36 @@ impl State {
 
     /// The error of a request whose time is up, which names the limit if one is holding it.
     pub fn timeout_of(&self, id: RequestId) -> Error {
-        let is_held_up = |peer: PeerId| self.peers[peer].is_held_up();
+        // A sender that is out of cells may be waiting for a message that would have been eager.
+        let has_announced = |peer: &PeerState| {
+            let last = peer.messages.list.back().map(|last| &self.unexpected.messages[last]);
+            self.config.memory_budget > 0
+                && peer.accounts.cells.is_short()
+                && last.is_some_and(|last| {
+                    let is_eager_size = last.envelope.len <= self.limits.eager_limit() as usize;
+                    is_eager_size
+                        && last.place == Place::Unexpected
+                        && matches!(last.body, Body::Remote(_))
+                })
+        };
+        let is_held_up =
+            |peer: PeerId| self.peers[peer].is_held_up() || has_announced(&self.peers[peer]);
         let limit = match &self.requests[id].stage {
             Stage::Posted(posted, _) => match posted.filter.source {
                 Some(source) => is_held_up(source.0.id),
-                None => {
-                    self.is_refused[Loan::Messages as usize] && self.peers.ids().any(is_held_up)
-                }
+                None => self.is_refused != [false; 2] && self.peers.ids().any(is_held_up),
             }
             .then_some(Resource::UnexpectedMessages),
+            // With no room for the payload, each receive that is stopped has started from its first byte.
+            Stage::Active(Active {
+                op:
+                    Op::RndvReceive(
+                        binding,
+                        RndvReceive::Streaming { received: 1.., ats_follows: true },
+                    ),
+                ..
+            }) => (self.unexpected.messages[binding.message].attempt > 1)
+                .then_some(Resource::MemoryBudget),
             Stage::Active(active) => self.peers.get(active.peer.0).and_then(|peer| {
                 let limits = peer.connection?.limits;
                 let awaits_credit =

@@ -20,7 +20,6 @@ use super::{Binding, Op};
 use crate::memory::concatenate;
 use crate::ops::{AmId, Burst, EndpointOps, IfaceOps, Operations};
 use crate::proto::{Cost, Datatype, Estimate, Family, Model, Operation, Protocol};
-use crate::unwind::guarded;
 use crate::worker::budget::Credits;
 use crate::worker::label::{Envelope, Label, Peer};
 use crate::worker::matching::{Body, Chain, INLINE_BYTES, Place};
@@ -184,7 +183,7 @@ impl State {
     /// Takes the EAGER_ONLY messages at the head of a burst that can go straight into a receive.
     #[inline(never)]
     pub fn on_eager_burst(&mut self, source: Peer, burst: impl Burst) {
-        let cost = match self.posted.has_hashed() {
+        let cost = match self.posted.has_hashed() || !self.candidates.is_empty() {
             true => take_eager(
                 burst,
                 #[inline(always)]
@@ -211,7 +210,9 @@ impl State {
         let Some(whole @ (Envelope { tag, .. }, _)) = TagHeader::open(source, message) else {
             return false;
         };
-        (!self.may_have_hashed(tag, source) && self.deliver_in_order(whole))
+        (self.candidates.is_empty()
+            && !self.may_have_hashed(tag, source)
+            && self.deliver_in_order(whole))
             || (!self.posted.is_empty() && self.deliver_out_of_order(source, message))
     }
 
@@ -235,6 +236,9 @@ impl State {
         let Some(id) = found.filter(|&id| self.requests[id].is_ready_for(payload.len())) else {
             return false;
         };
+        if let Some(posted) = self.requests[id].posted() {
+            self.candidates.pass(&posted.filter, envelope);
+        }
         self.remove_posted(id);
         if self.requests[id].receive_whole(envelope, payload) {
             self.report(id);
@@ -294,16 +298,13 @@ impl State {
         }
     }
 
-    /// Gives a message that is coming in fragments to a receive, with those that have come.
+    /// Gives a message that is coming in fragments to a receive.
     pub(super) fn receive_fragments(&mut self, id: RequestId, binding: Binding) {
         let message = &mut self.unexpected.messages[binding.message];
         message.receive = Some(id);
         let source = message.envelope.source;
         self.activate(id, source, Op::Fragments(binding));
         self.watch_receive(id, binding);
-        let copy = |state: &mut Self| state.copy_stored(binding.message, id);
-        let status = guarded(self, copy, |state| state.fail(id, Error::Unpack));
-        self.active(id).status = status;
     }
 
     /// The next bytes of a message that has cells for its whole payload.
@@ -321,21 +322,31 @@ impl State {
         }
         *received += bytes.len() as u32;
         let is_last = start + bytes.len() == len;
-        // A receive that is stopped puts its message back, so the cells keep a copy of
-        // whatever cannot be read back from the receive.
+        // A receive that is stopped puts its message back. So unless the bytes can be read back from
+        // it, they gather in the cells. So do the rest of a message that has begun there, or each
+        // timeout would copy it all again.
         let may_stop = !is_last || message.place == Place::Reserved;
-        let is_kept =
-            message.receive.is_none_or(|id| may_stop && !self.requests[id].data.can_return(len));
-        if is_kept {
-            let fill = |at, piece: &mut [u8]| piece.copy_from_slice(&bytes[at..][..piece.len()]);
-            self.unexpected.cells.append(chain, bytes.len(), fill);
+        let is_direct = |&id: &RequestId| {
+            chain.len() == 0 && (!may_stop || self.requests[id].data.can_return(len))
+        };
+        let finish = |state: &mut Self, request| {
+            if is_last {
+                state.finish_receive(request, id);
+            }
+        };
+        if let Some(request) = message.receive.filter(is_direct) {
+            let write = |state: &mut Self| state.requests[request].data.write(start, bytes);
+            self.store(request, write, |state| finish(state, request));
+            return Ok(());
         }
-        if let Some(request) = message.receive {
-            self.store(request, start, bytes, |state| {
-                if is_last {
-                    state.finish_receive(request, id);
-                }
-            });
+        let fill = |at, piece: &mut [u8]| piece.copy_from_slice(&bytes[at..][..piece.len()]);
+        self.unexpected.cells.append(chain, bytes.len(), fill);
+        if let Some(request) = message.receive.filter(|_| is_last) {
+            self.store(
+                request,
+                |state| state.copy_stored(id, request),
+                |state| finish(state, request),
+            );
         }
         Ok(())
     }

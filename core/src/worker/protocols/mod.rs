@@ -7,7 +7,7 @@
 //! | `eager` | a message whose payload goes with it |
 //! | `rndv` | a message whose payload waits until it has been matched |
 //! | `cancel` | taking back a message that has not been received |
-//! | `stall` | passing over a message whose sender has stopped |
+//! | `stall`, `yielding` | passing over a message whose sender has stopped |
 //! | `credit` | bounding what a peer may send that nobody has asked for |
 //! | `rma`, `atomic`, `flush` | remote memory |
 //! | `close` | ending a connection gracefully |
@@ -23,6 +23,7 @@ mod rma;
 mod rndv;
 mod send;
 mod stall;
+mod yielding;
 
 pub use atomic::{AtomicOp, AtomicReplies, Atomics};
 pub use close::{ABORT, Close};
@@ -30,7 +31,7 @@ pub use credit::Accounts;
 pub use receive::Binding;
 pub use rma::Rma;
 pub use send::Send;
-pub use stall::Candidates;
+pub use yielding::Candidates;
 
 use super::label::Peer;
 use super::request::Stage;

@@ -8,7 +8,7 @@ use crate::worker::label::{Envelope, Filter, Peer, ReceiveError};
 use crate::worker::matching::{Body, Fate, Place, Posted};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::State;
-use crate::worker::storage::{Handle, MessageId, RequestId, kind};
+use crate::worker::storage::{Handle, MessageId, PeerId, RequestId, kind};
 use crate::worker::wire::{TagHeader, VIOLATION, WireId};
 
 /// The message that a receive has matched.
@@ -71,7 +71,10 @@ impl State {
 
     /// Has a receive whose message was withdrawn look for another, as if it had never matched.
     pub fn repost(&mut self, id: RequestId) {
-        let Op::Reposting(Binding { posted: Some(posted), .. }) = self.active(id).op else {
+        // The request of a future that was dropped has nobody to receive for.
+        let (op, taker) = (self.active(id).op, self.requests[id].taker());
+        let (Op::Reposting(Binding { posted: Some(posted), .. }), Taker::Program) = (op, taker)
+        else {
             return self.end(id, Err(Error::Withdrawn));
         };
         if let Some(reason) = self.active(id).stop_reason {
@@ -212,16 +215,14 @@ impl State {
         self.unexpected.read(message, |offset, bytes| data.write(offset, bytes))
     }
 
-    /// Stores `bytes` at `offset` of an active receive, and then runs `next`, even if a datatype
+    /// Has `write` store bytes in an active receive, and then runs `next`, even if a datatype
     /// fails or unwinds.
     pub(super) fn store(
         &mut self,
         id: RequestId,
-        offset: usize,
-        bytes: &[u8],
+        write: impl FnOnce(&mut Self) -> Result<(), Error>,
         next: impl Fn(&mut Self),
     ) {
-        let write = |state: &mut Self| state.requests[id].data.write(offset, bytes);
         let finish = |state: &mut Self, written: Result<(), Error>| {
             let active = state.active(id);
             active.status = active.status.and(written);
@@ -265,7 +266,12 @@ impl State {
                 self.repost(id);
             }
             Some(Err(error)) => self.end(id, Err(error)),
-            _ => self.store(id, 0, &buffer.unwrap_or_default()[..len], |state| state.end(id, fits)),
+            _ => {
+                let write = |state: &mut Self| {
+                    state.requests[id].data.write(0, &buffer.unwrap_or_default()[..len])
+                };
+                self.store(id, write, |state| state.end(id, fits));
+            }
         }
     }
 
@@ -297,7 +303,7 @@ impl State {
             record.place = Place::Claimed;
         } else if let (Fate::Refused, Body::Remote(_)) = (record.if_put_back, record.body) {
             self.refuse(message);
-        } else if !self.stall(message) {
+        } else if !self.refuse_if_closing(message) && !self.stall(message) {
             self.offer(message);
         }
     }
@@ -336,6 +342,24 @@ impl State {
         } else if record.is_coming() {
             record.receive = None;
             self.unexpected.set_body(message, Body::Lost(error));
+        }
+    }
+
+    /// Forgets the last messages of a peer that has ended, if they will never be whole and no receive
+    /// that names the peer has them. An earlier one stays, so that the gap is reported.
+    pub fn forget_unfinished(&mut self, peer: PeerId) {
+        while let Some(id) = self.peers[peer].messages.list.back() {
+            let message = &self.unexpected.messages[id];
+            let is_unfinished = message.is_coming() || matches!(message.body, Body::Lost(_));
+            let is_unmatched = matches!(message.place, Place::Unexpected | Place::Active);
+            let receive = message.receive.filter(|&receive| self.is_in_turn(receive));
+            if is_unfinished && is_unmatched {
+                self.free_message(id);
+            } else if is_unfinished && receive.is_some_and(|id| self.is_unspoiled(id)) {
+                self.withdraw(id);
+            } else {
+                return;
+            }
         }
     }
 

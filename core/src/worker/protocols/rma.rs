@@ -103,7 +103,8 @@ impl State {
     /// A fragment has ended. If it was a copied get, `bytes` are its data.
     pub(super) fn on_rma_completion(&mut self, id: RequestId, rma: Rma, bytes: &[u8]) {
         self.active(id).op = Op::Rma(Rma { landed: rma.landed + bytes.len(), ..rma });
-        self.store(id, rma.landed, bytes, |state| state.settle(id));
+        let write = |state: &mut Self| state.requests[id].data.write(rma.landed, bytes);
+        self.store(id, write, |state| state.settle(id));
     }
 }
 

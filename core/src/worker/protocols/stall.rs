@@ -8,51 +8,30 @@
 //!   | any message ------------------------> |    it is offered to the posted receives again
 //! ```
 //!
-//! A receive gives its message up when it is stopped. One that names no peer also *yields* by itself,
-//! once the sender has been silent for a while and other messages are waiting.
+//! A receive gives its message up when it is stopped. One that names no peer can also
+//! [yield](super::yielding) it.
 
-use core::mem::take;
-
-use super::{Binding, Op};
 use crate::Error;
 use crate::unwind::guarded;
-use crate::worker::label::{Envelope, Filter, Peer};
-use crate::worker::matching::{Body, Message, Place, Posted};
-use crate::worker::peer::{Probe, Status};
-use crate::worker::request::Active;
+use crate::worker::label::{Filter, Peer};
+use crate::worker::matching::{Body, Place};
+use crate::worker::peer::Probe;
 use crate::worker::state::State;
-use crate::worker::storage::{Handle, MessageId, RequestId, kind};
-
-/// The last few receives that name no peer and wait for a sender. Others do not yield.
-#[derive(Default)]
-pub struct Candidates {
-    list: heapless::Vec<Candidate, 8>,
-    /// A message has gone straight into a receive, so nobody knows which of them accept it.
-    pub has_delivered: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Candidate {
-    request: Handle<kind::Request>,
-    posted: Posted,
-    envelope: Envelope,
-    /// Since it matched, another receive has taken a message that it accepts, or a later one that
-    /// could have been this one. If it yielded now, those would be out of order.
-    is_passed: bool,
-}
-
-impl Candidates {
-    /// Notes that a receive or a claim for `filter` has taken a message.
-    #[inline]
-    pub fn pass(&mut self, filter: &Filter, Envelope { tag, source, .. }: Envelope) {
-        for Candidate { posted, envelope, is_passed, .. } in &mut self.list {
-            let is_behind = source == envelope.source && filter.accepts(envelope.tag, source);
-            *is_passed |= is_behind || posted.filter.accepts(tag, source);
-        }
-    }
-}
+use crate::worker::storage::MessageId;
 
 impl State {
+    /// Whether messages can come from more than one peer.
+    pub fn has_rivals(&self) -> bool {
+        self.peers.len() > 1 || !self.departed.messages.list.is_empty()
+    }
+
+    /// A second peer has joined one that had no rival.
+    pub fn on_rival(&mut self) {
+        let ended = self.peers.ids().find(|&id| self.peers[id].ending().is_some());
+        ended.into_iter().for_each(|id| self.forget_unfinished(id));
+        self.watch_candidates();
+    }
+
     /// Whether a receive has begun on a message, and the next would have to wait for its sender.
     fn awaits_sender(&self, id: MessageId) -> bool {
         let message = &self.unexpected.messages[id];
@@ -68,7 +47,7 @@ impl State {
         self.peer(source).is_ok_and(|peer| peer.is_stalled)
     }
 
-    fn is_stalled(&self, id: MessageId) -> bool {
+    pub(super) fn is_stalled(&self, id: MessageId) -> bool {
         self.is_from_stalled(id) && self.awaits_sender(id)
     }
 
@@ -76,8 +55,8 @@ impl State {
     /// Returns whether it has.
     pub(super) fn stall(&mut self, id: MessageId) -> bool {
         let source = self.unexpected.messages[id].envelope.source;
-        let is_open = self.peer(source).is_ok_and(|peer| peer.status == Status::Open);
-        if !(is_open && self.peers.len() > 1 && self.awaits_sender(id)) {
+        let is_live = self.peer(source).is_ok_and(|peer| peer.ending().is_none());
+        if !(is_live && self.has_rivals() && self.awaits_sender(id)) {
             return false;
         }
         self.unexpected.enqueue(id);
@@ -143,7 +122,7 @@ impl State {
     }
 
     /// The earliest message that `filter` accepts, of the peers whose own earliest is not `is_hidden`.
-    fn first_unless(
+    pub(super) fn first_unless(
         &self,
         filter: &Filter,
         is_hidden: impl Fn(&Self, MessageId) -> bool,
@@ -158,95 +137,5 @@ impl State {
         let firsts = senders.filter_map(|peer| self.unexpected.find(&filter.only_from(peer)));
         let departed = self.departed.first(&self.unexpected, filter);
         firsts.filter(is_seen).chain(departed).min_by_key(|&id| self.unexpected.messages[id].order)
-    }
-
-    /// Starts to count the silence of the sender that a receive now waits for.
-    pub(super) fn watch_receive(&mut self, id: RequestId, binding: Binding) {
-        let Some(posted) = binding.posted.filter(|_| binding.is_from_anyone()) else { return };
-        self.review_candidates();
-        let (request, list) = (self.requests.handle(id), &mut self.candidates.list);
-        list.retain(|other| other.request != request);
-        if list.is_full() {
-            list.remove(0);
-        }
-        let envelope = self.unexpected.messages[binding.message].envelope;
-        let _ = list.push(Candidate { request, posted, envelope, is_passed: false });
-        if self.peers.len() > 1 {
-            self.peers[envelope.source.0.id].watch.has_answered = true;
-            self.watch_soon();
-        }
-    }
-
-    /// Forgets the candidates that no longer wait for a sender.
-    fn review_candidates(&mut self) {
-        let mut list = take(&mut self.candidates.list);
-        let has_delivered = take(&mut self.candidates.has_delivered);
-        list.retain_mut(|Candidate { request, is_passed, .. }| {
-            *is_passed |= has_delivered;
-            self.requests.get(*request).is_some() && self.binding_of(request.id).is_some()
-        });
-        self.candidates.list = list;
-    }
-
-    /// Has the receives yield whose senders have been silent since the last look, if other messages
-    /// are waiting. Returns whether another look is needed.
-    pub fn yield_receives(&mut self) -> bool {
-        self.review_candidates();
-        let candidates = self.candidates.list.clone();
-        let chosen = candidates.iter().rev().find_map(|candidate| self.may_yield(candidate));
-        if let Some((id, binding)) = chosen.filter(|_| !self.unexpected.is_empty()) {
-            self.yield_receive(id, binding);
-        }
-        !candidates.is_empty() && self.peers.len() > 1
-    }
-
-    /// The receive and its binding, if it can put its message back with MPI's order unbroken.
-    fn may_yield(&mut self, candidate: &Candidate) -> Option<(RequestId, Binding)> {
-        let id = candidate.request.id;
-        let (binding, &mut Active { peer, device, op, .. }) =
-            (self.binding_of(id)?, self.active(id));
-        let (messages, sender) = (&self.unexpected.messages, &self.peers[peer.0.id]);
-        let Message { body, place, envelope, .. } = messages[binding.message];
-        let can_put_back = match (body, op) {
-            // What a datatype has been given cannot be taken back.
-            (Body::Fragments { received, .. }, _) => {
-                received == 0 || !self.requests[id].data.is_datatype()
-            }
-            (Body::Remote(_), Op::RndvReceive(_, receive)) => {
-                receive.is_private() && !device.has_views
-            }
-            _ => false,
-        };
-        let is_silent = sender.status == Status::Open && !sender.watch.has_answered;
-        let is_in_turn = !candidate.is_passed || self.posted.is_latest(&candidate.posted);
-        if !(can_put_back && is_silent && is_in_turn && self.peers.len() > 1) {
-            return None;
-        }
-        // A future may have reserved its message long before, and loses its place when it yields.
-        let is_later_future = |other| {
-            messages[other].place == Place::Reserved
-                && self.unexpected.is_earlier(binding.message, other)
-        };
-        let has_rival = place == Place::Reserved
-            && (sender.messages.list.iter(messages).any(is_later_future)
-                || self.find_posted(envelope.tag, peer).is_some());
-        (!has_rival).then_some((id, binding))
-    }
-
-    /// A future's receive ends as withdrawn, and the future starts again.
-    fn yield_receive(&mut self, id: RequestId, binding: Binding) {
-        let message = &mut self.unexpected.messages[binding.message];
-        if message.place == Place::Reserved {
-            self.requests[id].attach().message = None;
-            return self.give_up(id, binding.message, Error::Withdrawn);
-        }
-        message.receive = None;
-        if let Body::Remote(_) = message.body {
-            message.attempt = message.attempt.wrapping_add(1);
-        }
-        self.take_fragments_back(id, binding.message);
-        self.park(id, Op::Reposting(binding));
-        self.put_back(binding.message);
-        self.repost(id);
     }
 }

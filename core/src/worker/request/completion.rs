@@ -72,6 +72,7 @@ impl State {
     /// Takes an active request away from its peer, and leaves it idle.
     pub fn deactivate(&mut self, id: RequestId) {
         self.dequeue(id);
+        self.candidates.remove(id);
         let handle = self.active(id).peer;
         self.requests[id].stage = Stage::Idle;
         // A request that waits for the device can outlast its peer.

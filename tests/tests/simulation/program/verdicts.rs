@@ -90,8 +90,12 @@ impl<N: Network> World<N> {
             ) if self.ends[end].has_closed => {}
             (_, Error::Withdrawn) => {
                 self.tally.note(Count::Withdrawn);
+                let is_ending = self.may_fail(end) || self.ends[end].has_closed;
                 let message = self.message(end, outcome.envelope.unwrap());
-                assert!(message.is_interrupted, "nobody stopped the message of {operation}");
+                assert!(
+                    message.is_interrupted || is_ending,
+                    "nobody stopped the message of {operation}"
+                );
             }
             // A blocking send ran out of time after its last DATA, and the receive that had asked for
             // that was stopped with no room to keep it.

@@ -12,7 +12,7 @@ use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
 use crate::worker::wire::{self, RemoteBuffer, VIOLATION, WireId};
-use crate::{Access, Error};
+use crate::{Access, Error, RendezvousScheme};
 
 /// A split falls on a multiple of this, so that the two CPUs do not write the same cache line.
 const SPLIT_ALIGNMENT: usize = 64;
@@ -92,7 +92,11 @@ impl<I: IfaceOps> Sender<'_, I> {
         // A future that truncates a message must be able to put it back, which only DATA allows.
         let is_in_place = len > 0 && (fits || !is_future);
         // A transfer in place keeps the receive until it ends, which may be up to the sender.
-        let may_yield = binding.is_from_anyone() && (is_future || self.state.peers.len() > 1);
+        // Another peer may yet connect, unless the program has asked for this scheme.
+        let may_grow = self.state.peers.capacity() > 1
+            && self.state.config.rendezvous_scheme == RendezvousScheme::Auto;
+        let has_rivals = binding.is_from_anyone() && self.state.has_rivals();
+        let may_yield = has_rivals || (binding.is_from_anyone() && (is_future || may_grow));
         let source = rts.buffer.key(len, Access::READ);
         let has_source = source.is_some();
         let can_get = is_in_place
@@ -118,7 +122,7 @@ impl<I: IfaceOps> Sender<'_, I> {
             let reading = RndvReceive::Reading { source: rts.buffer, offset: 0, awaits_atp: false };
             self.state.enqueue(id, SendQueue::Bulk, Op::RndvReceive(binding, reading));
         } else {
-            return self.ask_for_data(id, binding, is_future && is_in_place);
+            return self.ask_for_data(id, binding, is_future && is_in_place && !has_rivals);
         }
         if is_future {
             self.state.unexpected.set_body(binding.message, Body::Held);
@@ -272,7 +276,8 @@ impl State {
         self.active(id).op =
             Op::RndvReceive(binding, RndvReceive::Streaming { received, ats_follows });
         let is_future = self.unexpected.messages[message].place == Place::Reserved;
-        self.store(id, offset, bytes, |state| match bytes.len() == left {
+        let write = |state: &mut Self| state.requests[id].data.write(offset, bytes);
+        self.store(id, write, |state| match bytes.len() == left {
             false => {}
             // The ATS of a future waits until that can no longer put the message back.
             true if ats_follows && !is_future => state.finish_with_ats(id, message),
