@@ -210,7 +210,10 @@ impl Transport {
         let exists = qp.as_ref().is_some_and(|qp| qp.is(header.to));
         if let Some(qp) = qp.filter(|qp| qp.expects(source, header.to)) {
             qp.on_packet(&header, payload, shared);
-            self.ready.push(slot);
+            // A response may make room, for this QP or for one that shares its window.
+            if !header.kind.is_request() || qp.responder.has_unsent() {
+                self.ready.push(slot);
+            }
             return None;
         }
         count(&mut shared.counters.ignored);
@@ -296,7 +299,7 @@ impl Transport {
 }
 
 impl Outgoing<'_> {
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn transmit(&self, peer: Ipv4Addr, link: &mut impl Link) -> bool {
         let len = self.payload.len();
         let fill = |packet: &mut [u8]| self.payload.gather(self.header.write(packet, len));

@@ -126,6 +126,10 @@ impl Responder {
         }
     }
 
+    pub const fn has_unsent(&self) -> bool {
+        self.pending_answer.is_some() || self.replies.has_unsent()
+    }
+
     /// The next response. An answer waits for the replies before it, which it would make look lost.
     #[inline]
     pub fn next_packet<'a>(&mut self, peer: &Peer, shared: &'a Shared) -> Option<Outgoing<'a>> {
