@@ -309,7 +309,7 @@ fn milestone(id: u8, body: &[u8]) -> Option<&'static str> {
         CANCEL => {
             ["CANCEL, stopped", "CANCEL, requested", "CANCEL, finished"][usize::from(body[8])]
         }
-        CREDIT => ["CREDIT", "CREDIT, out of cells"][usize::from(body[8])],
+        CREDIT => ["CREDIT", "CREDIT, out of cells"][usize::from(body[8] & 1)],
         ATOMIC_REPLY if body[8] == 0 => "atomic answered",
         _ => return None,
     })
