@@ -3,7 +3,7 @@
 use super::RcIface;
 use crate::collections::Slot;
 use crate::device::DeviceOps;
-use crate::ops::Endpoint;
+use crate::ops::{Address, Endpoint};
 use crate::{Error, Invalid, SetupError, SetupErrorKind};
 
 pub(crate) const CONNECTING: &str = "connecting an endpoint";
@@ -27,6 +27,18 @@ impl<D: DeviceOps> RcIface<D> {
     pub(super) fn unended(&self, endpoint: Endpoint) -> Result<Slot, Error> {
         let slot = self.existing(endpoint)?;
         self.connections[slot].error.map_or(Ok(slot), Err)
+    }
+
+    /// The address of an endpoint, even if that has ended.
+    pub(crate) fn address_of(&self, endpoint: Endpoint) -> Result<Address, Error> {
+        Ok(Address {
+            qp: self.connections[self.existing(endpoint)?].qp,
+            device: self.device.address(),
+            segment_size: self.settings.segment_size,
+            mtu: self.settings.mtu,
+            read_depth: self.settings.read_depth,
+            grants: true,
+        })
     }
 
     pub(super) fn no_endpoint_left(&self) -> SetupError {

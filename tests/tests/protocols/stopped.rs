@@ -237,3 +237,21 @@ fn a_device_that_fails_ends_only_its_own_peers() {
     p.b.get(p.ba, &key, 0, &mut word, driving(&mut p.a)).unwrap();
     assert_eq!(word, [7; 8]);
 }
+
+#[test]
+fn a_device_that_fails_after_the_addresses_were_swapped_does_not_part_the_two_sides() {
+    let (rigs, config) = ([loopback_rig(), loopback_rig()], defaults());
+    let [mut a, mut b] = [(); 2].map(|()| {
+        Station::new(rigs.each_ref().map(|rig| rig.node(&config).iface), &config, rigs[0].clock)
+    });
+    let (ab, ba) = (a.create_peer().unwrap(), b.create_peer().unwrap());
+    let (of_a, of_b) = (a.address(ab).unwrap(), b.address(ba).unwrap());
+    b.connect(ba, &of_a).unwrap();
+    a.device().fail_device();
+    while a.working_ifaces().count() == 2 {
+        a.progress();
+    }
+    // The other side has chosen the first device, so the second would lead nowhere.
+    assert_eq!(a.address(ab), Ok(of_a));
+    a.connect(ab, &of_b).unwrap_err();
+}

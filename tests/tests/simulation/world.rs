@@ -192,10 +192,12 @@ impl<N: Network> World<N> {
             RcIface::open(device, &config, allocate(config.iface_storage_bytes()), &now).unwrap()
         };
         let storage = allocate(config.worker_storage_bytes::<Iface<N>>(networks.len()));
-        let worker = Shared::new(match networks.len() {
+        let mut worker = Shared::new(match networks.len() {
             1 => rclink::Worker::new([open(0)], &config, storage).unwrap(),
             _ => rclink::Worker::new([open(0), open(1)], &config, storage).unwrap(),
         });
+        // The clock moves only between rounds, so a drop in a failed run would linger for ever.
+        *worker.linger() = Duration::ZERO;
         trace!(self, "node {}, on networks {networks:?}: {config:?}", self.nodes.len());
         for iface in worker.ifaces() {
             trace!(self, "{:?}", rclink::transport::EndpointOps::capabilities(iface));

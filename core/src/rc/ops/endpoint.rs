@@ -100,14 +100,8 @@ pub trait EndpointOps: Sealed {
     #[doc(alias = "uct_ep_get_address")]
     fn address(&self, endpoint: Endpoint) -> Result<Address, Error> {
         let iface = self.engine(Internal);
-        Ok(Address {
-            qp: iface.connections[iface.unended(endpoint)?].qp,
-            device: iface.device.address(),
-            segment_size: iface.settings.segment_size,
-            mtu: iface.settings.mtu,
-            read_depth: iface.settings.read_depth,
-            grants: true,
-        })
+        iface.unended(endpoint)?;
+        iface.address_of(endpoint)
     }
 
     /// Connects to the endpoint at `peer`. Nothing is sent, and the peer must do likewise

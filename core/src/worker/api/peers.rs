@@ -1,7 +1,7 @@
 //! Connecting peers, and closing them.
 
 use crate::device::LinkKind;
-use crate::ops::{Context, IfaceOps};
+use crate::ops::{Context, IfaceOps, Internal};
 use crate::proto::{EndpointConfig, Family, Hint, MemoryKind, Operation, Selector};
 use crate::worker::data::Nothing;
 use crate::worker::peer::{Connection, Lane, PeerState, Route, Status, Teardown};
@@ -87,14 +87,19 @@ impl<I: IfaceOps> Worker<I> {
     pub fn address(&self, peer: Peer) -> Result<WorkerAddress, Error> {
         let mut routes = [None; MAX_DEVICES];
         let candidates = self.ifaces.iter().zip(self.state.peer(peer)?.endpoints).zip(0..);
-        let is_left_out =
-            |iface: &I| iface.device_status().is_err() && self.working_ifaces().count() > 0;
-        let candidates = candidates.filter(|((iface, _), _)| !is_left_out(iface));
         let candidates =
             candidates.filter_map(|((iface, endpoint), index)| Some((iface, endpoint?, index)));
         for (route, (iface, endpoint, index)) in routes.iter_mut().zip(candidates) {
             let latency_ns = iface.capabilities().performance.latency_ns;
-            *route = Some(Route { iface: index, latency_ns, address: iface.address(endpoint)? });
+            // The other side may have this address already, and both must choose the same route. So
+            // a device that has failed since `create_peer` stays in it.
+            let address = match iface.device_status() {
+                Err(_) if self.working_ifaces().count() > 0 => {
+                    iface.engine(Internal).address_of(endpoint)?
+                }
+                _ => iface.address(endpoint)?,
+            };
+            *route = Some(Route { iface: index, latency_ns, address });
         }
         Ok(WorkerAddress { limits: self.state.limits, routes })
     }

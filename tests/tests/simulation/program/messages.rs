@@ -18,7 +18,8 @@ use crate::world::World;
 const LAST_TAG: Tag = Tag(4);
 /// Enough for any message.
 const ROOM: usize = 2200;
-/// Long enough for any message of a running peer to arrive.
+/// The first timeout of a receive from running peers. Later ones are longer, because a link that is
+/// full of keepalive probes can take more than this for one round trip.
 const SERVICE: Duration = Duration::from_secs(100);
 
 /// Starts a send or a receive on a copy of `bytes`, in any layout.
@@ -211,8 +212,9 @@ impl<N: Network> World<N> {
                 && self.nodes[node].worker().probe(filter).is_some()
             {
                 let mut bytes = BLANK[..ROOM].to_vec();
+                let timeout = SERVICE * (1 + timeouts.min(15) as u32);
                 let received = self
-                    .block_for(node, SERVICE, |w, wait| w.receive(Filter::ANY, &mut bytes, wait));
+                    .block_for(node, timeout, |w, wait| w.receive(Filter::ANY, &mut bytes, wait));
                 let outcome = Outcome::of_receive(received, bytes);
                 let (status, purpose) =
                     (outcome.status, Purpose::Receive { pattern: Pattern::ANY, room: ROOM });
