@@ -16,25 +16,33 @@ const PING: Tag = Tag(1);
 const ANSWER: Tag = Tag(1000);
 
 /// The messages of one pass.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Load {
-    size: usize,
+    /// The size of each message of a window.
+    sizes: Vec<usize>,
     count: u64,
-    window: usize,
 }
 
 impl Load {
-    /// Rounds `count` up to whole windows.
-    pub fn new(size: usize, count: u32) -> Result<Self> {
-        if size < STAMP || count == 0 {
+    /// The messages take turns among `sizes`. It rounds `count` up to whole windows.
+    pub fn new(sizes: &[usize], count: u32) -> Result<Self> {
+        if sizes.iter().any(|&size| size < STAMP) || count == 0 {
             return Err(format!("SIZE must be at least {STAMP}, and N at least 1").into());
         }
-        let window = if size <= 64 << 10 { 32 } else { 4 };
-        Ok(Self { size, count: u64::from(count).next_multiple_of(window as u64), window })
+        let window = if sizes.iter().all(|&size| size <= 64 << 10) { 32 } else { 4 };
+        if window % sizes.len() != 0 {
+            return Err(format!("the number of sizes must divide the window of {window}").into());
+        }
+        let sizes = sizes.iter().copied().cycle().take(window).collect();
+        Ok(Self { sizes, count: u64::from(count).next_multiple_of(window as u64) })
+    }
+
+    fn payloads<P: Payload>(&self, worker: &mut Worker) -> Result<Vec<P>> {
+        self.sizes.iter().map(|&size| P::new(worker, size)).collect()
     }
 
     /// Runs `pass` to warm up, and then against the clock. No two messages share a number.
-    fn time(self, mut pass: impl FnMut(Range<u64>) -> Result) -> Result<f64> {
+    fn time(&self, mut pass: impl FnMut(Range<u64>) -> Result) -> Result<f64> {
         let mut elapsed = Duration::ZERO;
         for first in [1, 1 + self.count] {
             let start = Instant::now();
@@ -46,14 +54,14 @@ impl Load {
 }
 
 /// The two processes take turns to send, with blocking calls. A message is half a round trip.
-pub fn ping(worker: &mut Worker, peer: Peer, load: Load, leads: bool) -> Result<f64> {
-    let mut outgoing = vec![0; load.size];
-    let mut incoming = vec![0; load.size];
+pub fn ping(worker: &mut Worker, peers: &[Peer], load: &Load, leads: bool) -> Result<f64> {
+    let mut outgoing = vec![0; load.sizes[0]];
+    let mut incoming = vec![0; load.sizes[0]];
     load.time(|numbers| {
         for number in numbers {
             if (number % 2 == 1) == leads {
                 payload::write(&mut outgoing, number);
-                worker.send(peer, PING, &outgoing, PATIENCE)?;
+                worker.send(peers[0], PING, &outgoing, PATIENCE)?;
             } else {
                 worker.receive(PING, &mut incoming, PATIENCE)?;
                 payload::check(&incoming, number)?;
@@ -63,20 +71,50 @@ pub fn ping(worker: &mut Worker, peer: Peer, load: Load, leads: bool) -> Result<
     })
 }
 
-/// The leader sends a window at a time, and waits for the other process to answer it.
-pub fn stream(worker: &mut Worker, peer: Peer, load: Load, leads: bool) -> Result<f64> {
-    let mut window = Window::new(load);
+/// As [`ping`], with a request for each message. A blocking call takes a slice, which does not tell
+/// the worker that it is from `allocate_for`.
+pub fn ping_owned<P: Payload>(
+    worker: &mut Worker,
+    peers: &[Peer],
+    load: &Load,
+    leads: bool,
+) -> Result<f64> {
+    let mut outgoing = Window::new(vec![P::new(worker, load.sizes[0])?]);
+    let mut incoming = Window::new(vec![P::new(worker, load.sizes[0])?]);
+    load.time(|numbers| {
+        for number in numbers {
+            if (number % 2 == 1) == leads {
+                outgoing.start_sends(worker, peers, number)?;
+                outgoing.finish_sends(worker)?;
+            } else {
+                incoming.start_receives(worker)?;
+                incoming.finish_receives(worker, number)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The leader sends a window at a time, and waits for the other process to answer it. Each message
+/// goes through the next of `peers`.
+pub fn stream<P: Payload>(
+    worker: &mut Worker,
+    peers: &[Peer],
+    load: &Load,
+    leads: bool,
+) -> Result<f64> {
+    let mut window = Window::<P>::new(load.payloads(worker)?);
     let mut answer = [0; 8];
     load.time(|numbers| {
-        for first in numbers.step_by(load.window) {
+        for first in numbers.step_by(load.sizes.len()) {
             if leads {
-                window.start_sends(worker, peer, first)?;
+                window.start_sends(worker, peers, first)?;
                 window.finish_sends(worker)?;
                 worker.receive(ANSWER, &mut answer, PATIENCE)?;
             } else {
                 window.start_receives(worker)?;
                 window.finish_receives(worker, first)?;
-                worker.send(peer, ANSWER, &answer, PATIENCE)?;
+                worker.send(peers[0], ANSWER, &answer, PATIENCE)?;
             }
         }
         Ok(())
@@ -88,13 +126,13 @@ pub fn stream(worker: &mut Worker, peer: Peer, load: Load, leads: bool) -> Resul
 pub fn solo<W: Into<Wanted>>(
     worker: &mut Worker,
     peer: Peer,
-    load: Load,
+    load: &Load,
     wanted: impl Fn(Tag) -> W,
 ) -> Result<f64> {
-    let mut outgoing = vec![payload::new(load.size); load.window];
+    let mut outgoing = load.payloads::<Vec<u8>>(worker)?;
     let mut incoming = outgoing.clone();
     load.time(|numbers| {
-        for first in numbers.step_by(load.window) {
+        for first in numbers.step_by(load.sizes.len()) {
             worker.scope(PATIENCE, |scope| {
                 for (room, place) in incoming.iter_mut().zip(0..) {
                     scope.start_receive(wanted(Tag(place)), room)?;
@@ -114,13 +152,13 @@ pub fn solo<W: Into<Wanted>>(
 }
 
 /// As [`solo`], with a request that owns each buffer, and a wait for each request.
-pub fn solo_owned(worker: &mut Worker, peer: Peer, load: Load) -> Result<f64> {
-    let mut sends = Window::new(load);
-    let mut receives = Window::new(load);
+pub fn solo_owned(worker: &mut Worker, peer: Peer, load: &Load) -> Result<f64> {
+    let mut sends = Window::<Vec<u8>>::new(load.payloads(worker)?);
+    let mut receives = Window::<Vec<u8>>::new(load.payloads(worker)?);
     load.time(|numbers| {
-        for first in numbers.step_by(load.window) {
+        for first in numbers.step_by(load.sizes.len()) {
             receives.start_receives(worker)?;
-            sends.start_sends(worker, peer, first)?;
+            sends.start_sends(worker, &[peer], first)?;
             sends.finish_sends(worker)?;
             receives.finish_receives(worker, first)?;
         }
@@ -129,21 +167,23 @@ pub fn solo_owned(worker: &mut Worker, peer: Peer, load: Load) -> Result<f64> {
 }
 
 /// Payloads that are in flight together. Each has its place in the window as its tag.
-struct Window {
-    idle: Vec<Payload>,
-    started: Vec<Request<Payload>>,
+struct Window<P> {
+    idle: Vec<P>,
+    started: Vec<Request<P>>,
+    /// The index of the peer that gets the next message.
+    turn: usize,
 }
 
-impl Window {
-    fn new(load: Load) -> Self {
-        let idle = (0..load.window).map(|_| payload::new(load.size)).collect();
-        Self { idle, started: Vec::with_capacity(load.window) }
+impl<P: Payload> Window<P> {
+    fn new(idle: Vec<P>) -> Self {
+        Self { started: Vec::with_capacity(idle.len()), idle, turn: 0 }
     }
 
-    fn start_sends(&mut self, worker: &mut Worker, peer: Peer, first: u64) -> Result {
+    fn start_sends(&mut self, worker: &mut Worker, peers: &[Peer], first: u64) -> Result {
         for (mut data, place) in self.idle.drain(..).zip(0..) {
             payload::write(&mut data, first + place);
-            self.started.push(worker.start_send(peer, Tag(place), data)?);
+            self.started.push(worker.start_send(peers[self.turn], Tag(place), data)?);
+            self.turn = if self.turn + 1 < peers.len() { self.turn + 1 } else { 0 };
         }
         Ok(())
     }

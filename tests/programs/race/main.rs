@@ -9,7 +9,7 @@ mod payload;
 
 use std::process::{Command, ExitCode};
 
-use rclink::{Config, Filter, Peer, Tag};
+use rclink::{Buffer, Config, Filter, Peer, Tag};
 use rclink_host::connection::{connect, listen};
 use rclink_host::{Backend, Worker, open_worker};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -18,11 +18,14 @@ use loops::{Load, PATIENCE};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: race ping SIZE N             blocking, to and fro between two processes
-       race stream SIZE N           windows of requests, from one process to another
-       race solo SIZE N [VARIANT]   the same windows within one process
-The variants are exact (the default), directed, masked, deep and owned.";
+const USAGE: &str = "usage: race ping SIZE N [allocated]      to and fro between two processes
+       race stream SIZE N [VARIANT]      windows of requests, from one process to another
+       race solo SIZE N [VARIANT]        the same windows within one process
+A stream's SIZE can be a list, such as 8,4096. Its variants are allocated and crowd.
+The variants of solo are exact (the default), directed, masked, deep and owned.";
 
+/// The peers that a `crowd` has between its two processes.
+const CROWD: usize = 64;
 /// The first process gives the second its address in this variable.
 const LEADER: &str = "RACE_LEADER";
 /// A masked receive ignores the top bit of the tag.
@@ -31,7 +34,7 @@ const MASK: u64 = u64::MAX >> 1;
 const IDLE_TAGS: std::ops::Range<u64> = 10_000..20_000;
 
 /// One process's part in a race between two. The flag says whether it sends first.
-type Part = fn(&mut Worker, Peer, Load, bool) -> Result<f64>;
+type Part = fn(&mut Worker, &[Peer], &Load, bool) -> Result<f64>;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -49,22 +52,26 @@ fn run(arguments: &[&str]) -> Result {
     let [name, size, count, rest @ ..] = arguments else {
         return Err(USAGE.into());
     };
-    let load = Load::new(size.parse()?, count.parse()?)?;
-    let part: Part = match (*name, rest) {
-        ("ping", []) => loops::ping,
-        ("stream", []) => loops::stream,
+    let sizes = size.split(',').map(str::parse).collect::<std::result::Result<Vec<_>, _>>()?;
+    let load = &Load::new(&sizes, count.parse()?)?;
+    let (part, peers): (Part, usize) = match (*name, rest) {
+        ("ping", []) => (loops::ping, 1),
+        ("ping", ["allocated"]) => (loops::ping_owned::<Buffer>, 1),
+        ("stream", []) => (loops::stream::<Vec<u8>>, 1),
+        ("stream", ["allocated"]) => (loops::stream::<Buffer>, 1),
+        ("stream", ["crowd"]) => (loops::stream::<Vec<u8>>, CROWD),
         ("solo", []) => return solo(load, "exact"),
         ("solo", [variant]) => return solo(load, variant),
         _ => return Err(USAGE.into()),
     };
     match std::env::var(LEADER) {
-        Ok(address) => follow(part, load, &address),
-        Err(_) => lead(part, load, arguments),
+        Ok(address) => follow(part, peers, load, &address),
+        Err(_) => lead(part, peers, load, arguments),
     }
 }
 
 /// Sends between two peers of one worker, which are connected to each other.
-fn solo(load: Load, variant: &str) -> Result {
+fn solo(load: &Load, variant: &str) -> Result {
     let mut config = Config::new();
     config.worker.tag_mask = Some(MASK);
     let worker = &mut open_worker([Backend::Shm], &config)?;
@@ -74,7 +81,7 @@ fn solo(load: Load, variant: &str) -> Result {
     worker.connect(from, &worker.address(to)?)?;
     if variant == "deep" {
         for tag in IDLE_TAGS {
-            let _never_ends = worker.start_receive(Tag(tag), payload::new(8))?;
+            let _never_ends = worker.start_receive(Tag(tag), vec![0; 8])?;
         }
     }
     let nanos = match variant {
@@ -89,7 +96,7 @@ fn solo(load: Load, variant: &str) -> Result {
 }
 
 /// Starts the second process, races with it, and never leaves it behind.
-fn lead(part: Part, load: Load, arguments: &[&str]) -> Result {
+fn lead(part: Part, peers: usize, load: &Load, arguments: &[&str]) -> Result {
     let mut listener = listen("127.0.0.1:0")?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(arguments).env(LEADER, listener.local_addr().to_string());
@@ -99,9 +106,10 @@ fn lead(part: Part, load: Load, arguments: &[&str]) -> Result {
     let mut race = || -> Result<f64> {
         pin(cpu)?;
         let worker = &mut open_worker([Backend::Shm], &Config::new())?;
-        let peer = listener.accept(worker, PATIENCE)?;
-        let nanos = part(worker, peer, load, true)?;
-        worker.close(peer, PATIENCE)?;
+        let peers = (0..peers).map(|_| Ok(listener.accept(worker, PATIENCE)?));
+        let peers = peers.collect::<Result<Vec<_>>>()?;
+        let nanos = part(worker, &peers, load, true)?;
+        close(worker, &peers)?;
         Ok(nanos)
     };
     let outcome = race();
@@ -117,13 +125,18 @@ fn lead(part: Part, load: Load, arguments: &[&str]) -> Result {
     Ok(())
 }
 
-fn follow(part: Part, load: Load, address: &str) -> Result {
+fn follow(part: Part, peers: usize, load: &Load, address: &str) -> Result {
     let [_, cpu] = two_cpus()?;
     pin(cpu)?;
     let worker = &mut open_worker([Backend::Shm], &Config::new())?;
-    let peer = connect(worker, address, PATIENCE)?;
-    part(worker, peer, load, false)?;
-    Ok(worker.close(peer, PATIENCE)?)
+    let peers = (0..peers).map(|_| Ok(connect(worker, address, PATIENCE)?));
+    let peers = peers.collect::<Result<Vec<_>>>()?;
+    part(worker, &peers, load, false)?;
+    close(worker, &peers)
+}
+
+fn close(worker: &mut Worker, peers: &[Peer]) -> Result {
+    peers.iter().try_for_each(|&peer| Ok(worker.close(peer, PATIENCE)?))
 }
 
 /// The first two CPUs that this process may use, so that `taskset` chooses them.

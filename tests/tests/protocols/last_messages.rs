@@ -184,3 +184,26 @@ fn a_flood_of_active_messages_does_not_delay_the_news_of_an_end() {
     });
     assert!(events.eq([Some(Tag(1)), None, Some(Tag(2))]));
 }
+
+#[test]
+fn a_cancel_or_a_deadline_is_on_time_after_the_peer_has_closed() {
+    let rig = loopback_rig();
+    let mut p = Duo::new(rig.station(&defaults()), rig.station(&defaults()));
+    let (_region, key) = p.b.region(&[7; 8], rclink::AtomicMode::Device, rclink::Access::READ);
+    p.a.device().hold_completions(true);
+    let gets = [(); 3].map(|()| p.a.start_get(p.ab, &key, 0, vec![0; 8]).unwrap());
+    let soon = p.a.now() + Duration::from_millis(100);
+    p.a.set_deadline(gets[0], soon).unwrap();
+    let _close = p.b.start_close(p.ba).unwrap();
+    while p.a.status(p.ab).is_ok() {
+        p.b.progress();
+        p.a.progress();
+    }
+    p.a.set_deadline(gets[1], soon).unwrap();
+    p.a.cancel(gets[2]).unwrap();
+    let finished = |a: &Station| gets.map(|get| a.is_finished(get).unwrap());
+    assert_eq!(finished(&p.a), [false, false, true]);
+    rig.clock.advance(Duration::from_millis(100));
+    p.a.progress();
+    assert_eq!(finished(&p.a), [true; 3]);
+}

@@ -271,10 +271,14 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Error::LimitReached`] if a limit is holding it then.
     pub fn set_deadline<T>(&mut self, request: Request<T>, deadline: Instant) -> Result<(), Error> {
         let state = self.request(request.0)?;
-        let is_stopping =
-            matches!(&state.stage, Stage::Active(active) if active.stop_reason.is_some());
-        if state.result.is_none() && !is_stopping {
-            self.state.deadlines.set(&mut self.state.requests, request.0.id, deadline);
+        match &state.stage {
+            _ if state.result.is_some() => {}
+            Stage::Active(active) if active.stop_reason.is_some() => {
+                if active.awaits_only_completions() {
+                    self.state.limit_grace(request.0.id, deadline);
+                }
+            }
+            _ => self.state.deadlines.set(&mut self.state.requests, request.0.id, deadline),
         }
         Ok(())
     }

@@ -41,7 +41,7 @@ use super::storage::RequestId;
 use super::wire::{VIOLATION, split, whole};
 use crate::ops::{AmId, Context, IfaceOps};
 use crate::proto::Protocol;
-use crate::{Error, Fault};
+use crate::{Error, Fault, Instant};
 
 /// Those among which the cost model chooses. Of two that cost the same, the earlier is taken.
 pub static PROTOCOLS: [Protocol; 13] = [
@@ -184,6 +184,7 @@ pub fn step<I: IfaceOps>(sender: &mut Sender<'_, I>, id: RequestId) -> Result<St
 pub fn on_completion(state: &mut State, id: RequestId, fetched: Option<&[u8]>) {
     // A transfer that is moving is given the time to finish.
     if state.active(id).stop_reason.is_some()
+        && !state.active(id).awaits_only_completions()
         && state.deadlines.clear(&mut state.requests, id).is_some()
     {
         state.start_grace(id);
@@ -207,9 +208,11 @@ impl State {
     pub fn stop(&mut self, id: RequestId, reason: Error) {
         let request = &mut self.requests[id];
         let active = match &mut request.stage {
-            Stage::Active(active) if active.stop_reason.is_none() && request.result.is_none() => {
-                active
+            Stage::Active(_) if request.result.is_some() => return,
+            Stage::Active(active) if active.awaits_only_completions() => {
+                return self.end(id, Err(reason));
             }
+            Stage::Active(active) if active.stop_reason.is_none() => active,
             Stage::Posted(..) => {
                 self.unpost(id);
                 return self.complete(id, Err(reason));
@@ -258,14 +261,23 @@ impl State {
     /// Gives a request that waits for the device `cancel_timeout` to get somewhere.
     pub fn start_grace(&mut self, id: RequestId) {
         if self.requests[id].result.is_none() {
-            self.deadlines.set(&mut self.requests, id, self.now + self.config.cancel_timeout);
+            self.limit_grace(id, self.now + self.config.cancel_timeout);
         }
+    }
+
+    /// Ends a request's grace at `deadline`. One that can be stopped at once keeps an earlier deadline.
+    pub fn limit_grace(&mut self, id: RequestId, deadline: Instant) {
+        let before = self.deadlines.clear(&mut self.requests, id);
+        let before = before.filter(|_| self.active(id).awaits_only_completions());
+        self.deadlines.set(&mut self.requests, id, before.map_or(deadline, |at| at.min(deadline)));
     }
 
     /// A request's deadline has passed: the program's, or the end of its grace.
     pub fn expire(&mut self, id: RequestId) {
-        match self.requests[id].as_active().map(|active| (active.peer, active.stop_reason)) {
-            Some((peer, Some(_))) => self.cut_off(peer, Error::ConnectionLost(Fault::Unanswered)),
+        let active = self.requests[id].as_active();
+        match active.map(|active| (active.peer, active.stop_reason, active.awaits_only_completions())) {
+            Some((_, Some(reason), true)) => self.stop(id, reason),
+            Some((peer, Some(_), _)) => self.cut_off(peer, Error::ConnectionLost(Fault::Unanswered)),
             _ => self.stop(id, self.timeout_of(id)),
         }
     }

@@ -92,6 +92,15 @@ pub struct Active {
     pub device: DeviceUse,
 }
 
+impl Active {
+    /// Whether it waits only for completions that do not use its data. It can then be stopped at
+    /// once, even in the grace that follows its peer's close.
+    pub const fn awaits_only_completions(&self) -> bool {
+        let is_remote = matches!(self.op, Op::Rma(_) | Op::Atomic(_) | Op::Flush | Op::Over);
+        is_remote && self.is_ending && self.device.completions > 0 && !self.device.has_views
+    }
+}
+
 /// Who takes a request's result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Taker {
