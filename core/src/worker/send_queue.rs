@@ -78,7 +78,11 @@ impl State {
             return self.tear_down(id, ifaces);
         }
         let Some(Connection { lane, .. }) = state.connection else { return };
-        if state.service.is_pending {
+        if core::mem::take(&mut state.service.has_stopped) && state.service.is_pending {
+            state.service.is_pending = false;
+            // It fails only for a handle that is stale, and the peer's is not.
+            let _ = ifaces[usize::from(lane.iface)].pending_purge(lane.endpoint, drop);
+        } else if state.service.is_pending {
             return;
         }
         let iface = Context::new(&mut ifaces[usize::from(lane.iface)]);

@@ -91,6 +91,8 @@ pub struct Service {
     pub is_ready: bool,
     /// The iface, through its pending queue, once the transport has room.
     pub is_pending: bool,
+    /// A request has been stopped, so what the transport last refused may no longer be waiting.
+    pub has_stopped: bool,
     pub is_bulks_turn: bool,
 }
 

@@ -239,7 +239,8 @@ impl State {
             }
         }
         // What waited behind it may now go.
-        if self.peers.get(peer.0).is_some() {
+        if let Some(state) = self.peers.get_mut(peer.0) {
+            state.service.has_stopped = true;
             self.schedule(peer.0.id);
         }
         let request = &mut self.requests[id];
