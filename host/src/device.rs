@@ -254,6 +254,11 @@ unsafe impl DeviceOps for Device {
     }
 
     #[inline]
+    fn is_idle(&self) -> bool {
+        each!(self, device => device.is_idle())
+    }
+
+    #[inline]
     fn poll_send(&mut self) -> Option<SendCompletion> {
         each!(self, device => device.poll_send())
     }

@@ -2,6 +2,9 @@
 
 mod backlog;
 mod estimates;
+mod loans;
+#[allow(unsafe_code)]
+mod long;
 #[cfg(all(test, not(loom)))]
 #[allow(unsafe_code)]
 mod misuse;
@@ -31,13 +34,14 @@ use rclink::device::{DeviceAddress, DeviceEvent, DeviceOps, LinkKind, QpSlot, Se
 use rclink::{Instant, SetupError};
 use rustix::process::geteuid;
 
+use self::loans::Loans;
 use self::poller::Poller;
 use self::qp::Qp;
 use self::watch::Sleep;
 use self::writers::Writers;
 use crate::error::failed;
 use crate::link::{Channels, Links, Name, VERSION};
-use crate::memory::{Heap, Registry};
+use crate::memory::{Heap, Registry, streaming};
 use crate::ring::Ring;
 use crate::segment::ForkMark;
 
@@ -57,8 +61,11 @@ pub struct Shm {
     busy: Vec<QpSlot>,
     completions: VecDeque<SendCompletion>,
     events: VecDeque<DeviceEvent>,
-    /// Holds the bytes of an inline write.
+    /// Holds the bytes of an inline write, or of a message that is streamed.
     staging: Vec<u8>,
+    /// The CPU gains by streaming to a peer that is far.
+    may_stream: bool,
+    loans: Loans,
     vacant: Ring,
 
     links: Links,
@@ -102,6 +109,8 @@ impl Shm {
             completions: VecDeque::new(),
             events: VecDeque::new(),
             staging: Vec::new(),
+            may_stream: streaming::is_worthwhile(),
+            loans: Loans::default(),
             vacant: Ring::vacant(),
             links: Links::new().map_err(failed)?,
             registry: Registry::default(),

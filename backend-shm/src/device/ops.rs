@@ -13,20 +13,21 @@ use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
 };
 
+use super::loans::Loans;
 use super::poller::Poller;
 use super::qp::Qp;
 use super::{Shm, address_prefix, estimates, parse_address};
 use crate::error::{failed, invalid};
 use crate::link::{CloseReason, Host};
 use crate::memory::{request, sges};
-use crate::ring::{Doorbell, Shape};
+use crate::ring::{Doorbell, LINE, Shape};
 use crate::sync::barrier;
 
 // SAFETY: SGEs and requests are checked against the registry each time that they are touched, and
 // only within a call, so nothing is touched after `deregister` or `destroy_qp`. Peers check the
 // table, and `deregister` fails while one that passed the check is writing. A receive completion's
-// record is released only in `poll_receive` and `arm`, and unmapped only in `destroy_qp` and
-// `close`.
+// record is released only in `poll_receive` and `arm`, and unmapped only after that or in
+// `destroy_qp` and `close`.
 unsafe impl DeviceOps for Shm {
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("shm");
@@ -73,7 +74,8 @@ unsafe impl DeviceOps for Shm {
         self.rung.reserve(qps);
         self.events.reserve(qps);
         self.completions.reserve(queues.send_completions);
-        self.staging.resize(self.segment_size, 0);
+        self.staging.resize(self.segment_size + LINE, 0);
+        self.loans = Loans::new(&self.heap);
         Ok(())
     }
 
@@ -214,6 +216,14 @@ unsafe impl DeviceOps for Shm {
                 |body| take(unsafe { body.as_ref() }),
             );
         }
+    }
+
+    #[inline]
+    fn is_idle(&self) -> bool {
+        !self.poller.has_records(&self.qps)
+            && !self.channels.doorbells().news.has_rung()
+            && self.busy.is_empty()
+            && self.completions.is_empty()
     }
 
     #[inline]

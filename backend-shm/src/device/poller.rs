@@ -79,6 +79,7 @@ impl Poller {
         None
     }
 
+    #[inline]
     pub fn has_records(&self, qps: &[Qp]) -> bool {
         self.polled.iter().any(|polled| !qps[polled.slot.index()].consumer.is_empty())
     }

@@ -7,10 +7,12 @@ use rclink::{Fault, Instant, SetupError, SetupErrorKind};
 use rustix::io::Errno;
 
 use super::backlog::Queued;
+use super::loans::LongSends;
 use super::{Shm, parse_address};
 use crate::error::{failed, invalid};
 use crate::link::{CloseReason, Incoming, LinkId, Outgoing, Status};
-use crate::ring::{Consumer, Doorbell, Holder, Producer, Ring};
+use crate::ring::{BulkReader, Consumer, Doorbell, Holder, Producer, Ring};
+use crate::segment::Mapping;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -31,6 +33,8 @@ pub struct Qp {
     /// Its two rings, which lead nowhere until it is connected.
     pub producer: Producer,
     pub consumer: Consumer,
+    pub long_sends: LongSends,
+    pub bulk_reader: BulkReader<Mapping>,
     /// The consumer is in the poller's list.
     pub is_polled: bool,
     /// The peer's process can use the heavy barrier.
@@ -77,6 +81,8 @@ impl Qp {
         Self {
             producer: Producer::new(ring.clone()),
             consumer: Consumer::new(ring.clone(), 0),
+            long_sends: LongSends::default(),
+            bulk_reader: BulkReader::new(),
             is_polled: false,
             peer_has_barrier: false,
             phase: Phase::Vacant,
@@ -89,6 +95,12 @@ impl Qp {
             has_writer: false,
             deadline: None,
         }
+    }
+
+    /// Whether a message can go with nothing in its way.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        matches!(self.phase, Phase::Ready) && self.backlog.is_empty()
     }
 
     /// Whether the peer has stopped, if it ever connected.

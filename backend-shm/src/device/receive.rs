@@ -6,6 +6,7 @@ use rclink::Fault;
 use rclink::device::{Arrival, QpSlot};
 
 use super::Shm;
+use super::long::MIN_LONG;
 use crate::link::CloseReason;
 use crate::memory::request;
 use crate::ring::{Record, Tag};
@@ -42,6 +43,9 @@ impl Shm {
             }
         };
         let more = std::mem::replace(&mut self.poller.found_message, true);
+        if !more && bytes.len() < MIN_LONG {
+            qp.producer.expect_answer(bytes.len());
+        }
         let mut arrival = Arrival::message(qp.number, None, bytes, more);
         arrival.slot = Some(slot);
         Some(arrival)
@@ -54,7 +58,8 @@ impl Shm {
         self.answer_doorbell();
         for _ in 0..MAX_REQUESTS {
             // The ring that has had its turn may be the one whose sender is waiting.
-            let (previous, qp) = (self.poller.current, &self.qps[self.poller.current.index()]);
+            let (previous, qp) = (self.poller.current, &mut self.qps[self.poller.current.index()]);
+            qp.bulk_reader.release(qp.consumer.ring());
             if qp.is_polled && qp.consumer.should_release() {
                 self.release(previous);
             }
@@ -71,6 +76,12 @@ impl Shm {
                     len if len <= self.segment_size => return Some(body),
                     _ => self.fail(slot, Fault::LocalOperation, CloseReason::BadOperation),
                 },
+                Ok(Some(Record { kind: Tag::DESCRIPTOR, body })) => {
+                    match self.take_long(slot, body) {
+                        Ok(message) => return Some(message),
+                        Err(fault) => self.fail(slot, fault, CloseReason::BadProtocol),
+                    }
+                }
                 Ok(Some(record)) => self.serve(slot, record),
                 Ok(None) | Err(_) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
             }
@@ -95,5 +106,6 @@ impl Shm {
         if self.qps[slot.index()].consumer.release() {
             self.ring_peer(slot);
         }
+        self.follow_offer(slot);
     }
 }

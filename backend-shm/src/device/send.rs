@@ -9,10 +9,19 @@ use rclink::device::{DeviceKey, Inline, Opcode, PostError, QpSlot, Sge, Work, Wo
 
 use super::Shm;
 use super::backlog::Job;
+use super::long::{MIN_LONG, Room};
 use super::qp::{Phase, Qp};
 use crate::link::CloseReason;
 use crate::memory::{Remote, Writer, request, sges};
 use crate::ring::{Reservation, Tag, lines_for};
+
+/// Where the bytes of an inline work request are written.
+enum Target {
+    Ring(Reservation),
+    Long(Room),
+    /// It is a write, or a send on a QP that has ended.
+    Staging,
+}
 
 impl Shm {
     /// Has `fill` write a message of any length straight into the ring, if nothing is in its way.
@@ -24,15 +33,18 @@ impl Shm {
         len: usize,
         fill: F,
     ) -> Result<(), F> {
-        if let Some(qp) = self.qps.get_mut(slot.index())
-            && matches!(qp.phase, Phase::Ready)
-            && qp.backlog.is_empty()
-            && let Ok(Some(record)) = qp.producer.reserve(len.saturating_add(1))
+        let Some(qp) = self.qps.get_mut(slot.index()).filter(|qp| qp.is_clear()) else {
+            return Err(fill);
+        };
+        if len >= MIN_LONG {
+            return self.send_long(slot, header, len, fill);
+        }
+        if let Ok(Some(record)) = qp.producer.reserve(len + 1)
             // SAFETY: a body is the producer's alone until it is committed.
             && let Some((first, payload)) = unsafe { record.body().as_mut() }.split_first_mut()
         {
-            *first = header;
             fill(payload);
+            *first = header;
             if qp.producer.commit(record, Tag::MESSAGE) {
                 self.alert_peer(slot);
             }
@@ -48,30 +60,39 @@ impl Shm {
         work: Inline,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
-        let record = self.begin_inline(slot, work.len, work.target.is_some())?;
-        fill(match record {
+        let target = self.begin_inline(slot, work.len, work.target.is_some())?;
+        fill(match &target {
             // SAFETY: a body is the producer's alone until it is committed.
-            Some(record) => unsafe { record.body().as_mut() },
-            None => &mut self.staging[..work.len],
+            Target::Ring(record) => unsafe { record.body().as_mut() },
+            // SAFETY: so is a room.
+            Target::Long(room) => unsafe { &mut *room.bytes.as_ptr() },
+            Target::Staging => &mut self.staging[..work.len],
         });
         let opcode = work.target.map_or(Opcode::Send, Opcode::Write);
-        self.end_inline(slot, Job::new(work.id, work.flags, opcode, work.len), record);
+        self.end_inline(slot, Job::new(work.id, work.flags, opcode, work.len), &target);
         Ok(())
     }
 
-    /// Admits an inline work request, and reserves its record. A write has none, nor has a send on
-    /// a QP that has ended: their bytes go to the staging buffer.
+    /// Admits an inline work request, and finds a place for its bytes.
     #[inline(never)]
     fn begin_inline(
         &mut self,
         slot: QpSlot,
         len: usize,
         is_write: bool,
-    ) -> Result<Option<Reservation>, PostError> {
+    ) -> Result<Target, PostError> {
         if len > self.segment_size {
             return Err(PostError::Failed(Fault::LocalOperation));
         }
         self.admit(slot, 1)?;
+        if len > MIN_LONG
+            && !is_write
+            && self.qps[slot.index()].is_clear()
+            && let Some(room) = self.reserve_long(slot, len)
+        {
+            self.qps[slot.index()].wanted = None;
+            return Ok(Target::Long(room));
+        }
         let qp = &mut self.qps[slot.index()];
         if let Phase::Connecting | Phase::Ready = qp.phase {
             // A write may turn out to need a request.
@@ -80,7 +101,8 @@ impl Shm {
             let room = if is_next { qp.producer.reserve(wanted) } else { Ok(None) };
             qp.wanted = None;
             match room {
-                Ok(Some(record)) => return Ok((!is_write).then_some(record)),
+                Ok(Some(_)) if is_write => {}
+                Ok(Some(record)) => return Ok(Target::Ring(record)),
                 Ok(None) => {
                     qp.wanted = Some(wanted);
                     self.keep_busy(slot);
@@ -89,24 +111,29 @@ impl Shm {
                 Err(fault) => self.fail(slot, fault, CloseReason::BadProtocol),
             }
         }
-        Ok(None)
+        Ok(Target::Staging)
     }
 
     /// Carries out an inline work request whose bytes have been written.
     #[inline(never)]
-    fn end_inline(&mut self, slot: QpSlot, mut job: Job, record: Option<Reservation>) {
-        if let Some(record) = record {
+    fn end_inline(&mut self, slot: QpSlot, mut job: Job, target: &Target) {
+        match (target, self.phase(slot)) {
+            (Target::Ring(record), _) => self.commit(slot, *record, Tag::MESSAGE),
+            (Target::Long(room), _) => self.commit_long(slot, room),
+            (Target::Staging, Phase::Connecting | Phase::Ready) => {
+                let staged = NonNull::from(&mut self.staging[..]).cast();
+                let sges = [Sge::new(staged, job.len as u32, DeviceKey::default())];
+                // SAFETY: the staging buffer is the device's own.
+                if let Err(fault) = unsafe { self.access(slot, &mut job, &sges) } {
+                    self.fail_oldest_wr(slot, fault);
+                }
+            }
+            (Target::Staging, _) => {}
+        }
+        if !matches!(target, Target::Staging) {
             job.finish();
-            self.commit(slot, record, Tag::MESSAGE);
             if !job.flags.contains(WorkFlags::SIGNALED) {
                 return;
-            }
-        } else if let Phase::Connecting | Phase::Ready = self.phase(slot) {
-            let staged = NonNull::from(&mut self.staging[..]).cast();
-            let sges = [Sge::new(staged, job.len as u32, DeviceKey::default())];
-            // SAFETY: the staging buffer is the device's own.
-            if let Err(fault) = unsafe { self.access(slot, &mut job, &sges) } {
-                self.fail_oldest_wr(slot, fault);
             }
         }
         self.conclude(slot, job, &[], job.issued == job.len);
@@ -251,7 +278,7 @@ impl Shm {
     }
 
     #[inline]
-    fn commit(&mut self, slot: QpSlot, record: Reservation, kind: u8) {
+    pub(super) fn commit(&mut self, slot: QpSlot, record: Reservation, kind: u8) {
         if self.qps[slot.index()].producer.commit(record, kind) {
             self.alert_peer(slot);
         }

@@ -160,6 +160,7 @@ impl Shm {
             self.release_stragglers();
             self.drop_idle_links();
             self.channels.reap();
+            self.review_loans();
             self.expects_hello =
                 self.expects_hello && self.qps.iter().any(|qp| qp.phase == Phase::Connecting);
         } else if self.expects_hello {
@@ -184,6 +185,7 @@ impl Shm {
             let slot = QpSlot::new(self.scanned as u16);
             self.look_at(slot);
             self.unpark(slot);
+            self.follow_offer(slot);
             if !self.qps[slot.index()].consumer.is_empty() {
                 self.poller.promote(&mut self.qps, slot);
             }

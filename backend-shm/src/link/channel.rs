@@ -177,6 +177,13 @@ impl Channels {
         Ok(outgoing)
     }
 
+    /// Whether the ring of this QP, which may have been destroyed, has yet to be freed.
+    pub fn has_ring(&self, writer: QpNumber) -> bool {
+        let (index, uses) = split(writer);
+        let entry = self.front.directory[index].load(Acquire);
+        entry != 0 && entry & 0xff == uses
+    }
+
     /// Gives up the writing end. If `is_expected`, a reader that has not come yet still will.
     pub fn leave(&mut self, writer: QpNumber, end: &Outgoing, device: Name, is_expected: bool) {
         let is_unwanted =

@@ -12,6 +12,8 @@ mod remote;
 pub mod request;
 #[allow(unsafe_code)]
 pub mod sges;
+#[allow(unsafe_code)]
+pub mod streaming;
 pub mod table;
 #[allow(unsafe_code)]
 mod windows;

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use rclink::device::{Sge, write_shared};
+use rclink::device::{Sge, copy_long, write_shared};
 
 /// The most SGEs in a work request: a header and a full gather list.
 pub const MAX: usize = rclink::transport::MAX_GATHER + 1;
@@ -68,7 +68,9 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         match len {
             4 => to.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned()),
             8 => to.cast::<u64>().write_unaligned(from.cast::<u64>().read_unaligned()),
-            _ => from.copy_to(to, len),
+            // A get from this process's own region may overlap its destination.
+            _ if from.addr().abs_diff(to.addr()) < len => from.copy_to(to, len),
+            _ => copy_long(from, to, len),
         }
     }
 }

@@ -5,8 +5,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Fault;
 
-use super::layout::prefetch_after;
-use super::{FIRST, Line, Position, Ring, Tag, lines_for, notify_mode};
+use super::{
+    FIRST, HEADER, LINE, Line, MAX_PREFETCH, Position, Ring, SHORT_LINES, Tag, lines_for,
+    notify_mode, prefetch,
+};
 use crate::sync::fence;
 
 /// A record, which stays as it is until the consumer's next `release`.
@@ -34,6 +36,10 @@ impl Consumer {
     pub fn new(ring: Ring, max_message: usize) -> Self {
         let max_message = max_message.min(ring.shape().max_body()) as u32;
         Self { ring, position: FIRST, turn_ends: 0, released: 0, max_message, is_watched: false }
+    }
+
+    pub const fn ring(&self) -> &Ring {
+        &self.ring
     }
 
     pub const fn position(&self) -> Position {
@@ -72,7 +78,12 @@ impl Consumer {
         if len > self.max_message {
             return None;
         }
-        prefetch_after(start);
+        // The handler would ask for the other lines only once it has matched the message. On Zen 3
+        // this takes a quarter off a ping-pong of 512 bytes.
+        prefetch::to_read(start, 1..2);
+        if len as usize > SHORT_LINES * LINE - HEADER {
+            prefetch::to_read(start, 2..MAX_PREFETCH.min(lines_for(len as usize) as usize));
+        }
         Some(Line::body(start, len as usize))
     }
 

@@ -4,7 +4,9 @@ use std::cell::UnsafeCell;
 use std::fmt::Debug;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 
+use super::bulk::{Offer, Receipt};
 use super::{HEADER, LINE, Position, lines_for};
 use crate::memory::Intent;
 use crate::segment::Mapping;
@@ -34,6 +36,14 @@ pub struct Feedback {
     /// The consumer has finished with all that is before this.
     pub consumed: AtomicU64,
     intent: Intent,
+    pub receipt: Receipt,
+}
+
+impl Feedback {
+    /// A word that changes whenever the consumer gives something back.
+    pub fn progress(&self) -> u64 {
+        self.consumed.load(Acquire).wrapping_add(self.receipt.consumed())
+    }
 }
 
 #[derive(Debug, Default)]
@@ -44,6 +54,7 @@ pub struct Control {
     pub notify_mode: AtomicU32,
     /// Not zero while the producer wants its doorbell rung when the consumer moves on.
     pub is_waiting: AtomicU32,
+    pub offer: Offer,
     pub feedback: Feedback,
 }
 
@@ -172,8 +183,14 @@ impl Ring {
 
     #[inline]
     pub(super) fn line(&self, position: Position) -> &Line {
+        self.line_at(self.start(position))
+    }
+
+    /// The line whose [`start`](Self::start) this is.
+    #[inline]
+    pub(super) fn line_at(&self, start: NonNull<Line>) -> &Line {
         // SAFETY: the memory is held, and any bytes are a valid `Line`, which is all cells.
-        unsafe { self.start(position).as_ref() }
+        unsafe { start.as_ref() }
     }
 
     /// The body of the record at `position`. It is aligned to 8 bytes, and lies within the ring if
@@ -186,18 +203,3 @@ impl Ring {
 
 // SAFETY: the memory belongs to no thread, and the protocol orders all access to it.
 unsafe impl Send for Ring {}
-
-/// How many lines ahead a reader fetches. One that has fallen behind would otherwise wait for each
-/// line in turn; one that has not still holds that line from the last lap, and takes nothing.
-const LOOKAHEAD: usize = 8;
-
-#[inline]
-pub fn prefetch_after(_start: NonNull<Line>) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
-            _start.as_ptr().wrapping_add(LOOKAHEAD).cast(),
-        );
-    }
-}

@@ -7,23 +7,33 @@
 //!
 //! Neither end believes what it reads: each keeps its own position, and checks the other's word.
 
+mod bulk;
 mod consumer;
+mod distance;
 mod doorbell;
 #[allow(unsafe_code)]
 mod layout;
+#[allow(unsafe_code)]
+mod prefetch;
 mod producer;
 #[cfg(all(test, not(loom)))]
 #[allow(unsafe_code)]
 mod tests;
 
+pub use bulk::{BULK_BYTES, BulkReader, BulkWriter, Descriptor};
 pub use consumer::{Consumer, Record};
+pub use distance::Distance;
 pub use doorbell::Doorbell;
 use layout::Line;
 pub use layout::{Holder, Ring, Shape};
 pub use producer::{Producer, Reservation};
 
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 const HEADER: usize = 8;
+/// The most lines of a record whose copy takes next to no time.
+const SHORT_LINES: usize = 2;
+/// The most lines that are prefetched at once, which is as many as Zen 3 can wait for.
+const MAX_PREFETCH: usize = 24;
 
 /// A count of lines since the ring was made.
 pub type Position = u64;
@@ -37,8 +47,9 @@ pub struct Tag(u32);
 
 impl Tag {
     const KIND_SHIFT: u32 = 28;
-    /// The kind of a message. The ring gives no meaning to the others.
+    /// The kinds of a message, and of a [`Descriptor`] of one. The ring gives no meaning to the others.
     pub const MESSAGE: u8 = 0;
+    pub const DESCRIPTOR: u8 = 4;
 
     #[inline]
     pub const fn new(kind: u8, len: usize) -> Self {

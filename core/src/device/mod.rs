@@ -34,7 +34,7 @@ pub use work_request::{
 
 pub use crate::config::{AckTimeout, RnrTimer};
 pub use crate::memory::{
-    AtomicRequest, DeviceKey, MemoryKeys, RemoteAddress, read_shared, write_shared,
+    AtomicRequest, DeviceKey, MemoryKeys, RemoteAddress, copy_long, read_shared, write_shared,
 };
 use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 
@@ -239,6 +239,13 @@ pub unsafe trait DeviceOps: Send {
     /// in this way, which costs less than a poll for each.
     #[inline]
     fn poll_burst(&mut self, _take: impl FnMut(&[u8]) -> bool) {}
+
+    /// Whether polls would find nothing. A blocking call spins on this between polls, so a device
+    /// answers only if that takes a few loads. It may wrongly say `false`.
+    #[inline]
+    fn is_idle(&self) -> bool {
+        false
+    }
 
     /// Takes the next send completion.
     fn poll_send(&mut self) -> Option<SendCompletion>;

@@ -138,12 +138,15 @@ pub(super) struct Following<'a, D: DeviceOps>(pub &'a mut RcIface<D>, pub &'a mu
 impl<D: DeviceOps> Burst for Following<'_, D> {
     #[inline(always)]
     fn take_while(self, mut take: impl FnMut(AmId, &[u8]) -> bool) {
-        let (plain_headers, mut messages, mut bytes) = (self.0.plain_headers, 0, 0);
+        if self.0.tracer.is_some() {
+            return;
+        }
+        let (mut messages, mut bytes) = (0, 0);
         self.0.device.poll_burst(
             #[inline(always)]
             |message| match message {
                 [header, payload @ ..]
-                    if *header < plain_headers && take(AmId::from_low_bits(*header), payload) =>
+                    if *header < SOFT_REQUEST && take(AmId::from_low_bits(*header), payload) =>
                 {
                     messages += 1;
                     bytes += payload.len();

@@ -47,11 +47,9 @@ impl Credits {
         self.cells += more.cells;
     }
 
-    /// What is left after `cost`, if they cover it.
     #[inline]
-    pub fn less(self, cost: Self) -> Option<Self> {
-        let messages = self.messages.checked_sub(cost.messages)?;
-        Some(Self { messages, cells: self.cells.checked_sub(cost.cells)? })
+    pub const fn cover(self, cost: Self) -> bool {
+        self.messages >= cost.messages && self.cells >= cost.cells
     }
 
     /// Takes away a `cost` that they cover.

@@ -263,7 +263,7 @@ impl<I: IfaceOps> Worker<I> {
     /// As for [`IfaceOps::arm`]. A device that has failed is an error only if they all have.
     #[doc(alias = "ucp_worker_arm")]
     pub fn arm(&mut self) -> Result<(), Error> {
-        if self.state.has_deferred_work {
+        if self.state.has_deferred_work || core::mem::take(&mut self.state.has_unreported_events) {
             return Err(Error::TryAgain(Resource::Events));
         }
         self.state.trim_if_due(self.state.now);
@@ -293,6 +293,11 @@ impl<I> Drop for Worker<I> {
 impl<I: IfaceOps> Awaited for Worker<I> {
     fn clock(&self) -> &'static dyn crate::Clock {
         Awaited::clock(self.ifaces.at(0))
+    }
+
+    #[inline]
+    fn is_idle(&self) -> bool {
+        self.ifaces.iter().all(Awaited::is_idle)
     }
 
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {

@@ -75,6 +75,8 @@ pub struct State {
     pub next_poll: Instant,
     /// There has been no progress since a blocking call began, or a send ended at its start.
     pub is_poll_owed: bool,
+    /// A send has made progress as it started, so the program may not have seen all that has ended.
+    pub has_unreported_events: bool,
     /// How long dropping the worker may take.
     pub linger: Duration,
     pub next_warning: Instant,
@@ -142,6 +144,7 @@ impl State {
             next_poll: now + super::POLL_PERIOD,
             linger: config.worker.cancel_timeout,
             is_poll_owed: false,
+            has_unreported_events: false,
             next_warning: Instant::default(),
         })
     }

@@ -166,6 +166,21 @@ pub fn solo_owned(worker: &mut Worker, peer: Peer, load: &Load) -> Result<f64> {
     })
 }
 
+/// One worker plays both ends of [`ping`].
+pub fn solo_blocking(worker: &mut Worker, peer: Peer, load: &Load) -> Result<f64> {
+    let mut outgoing = vec![0; load.sizes[0]];
+    let mut incoming = vec![0; load.sizes[0]];
+    load.time(|numbers| {
+        for number in numbers {
+            payload::write(&mut outgoing, number);
+            worker.send(peer, PING, &outgoing, PATIENCE)?;
+            worker.receive(PING, &mut incoming, PATIENCE)?;
+            payload::check(&incoming, number)?;
+        }
+        Ok(())
+    })
+}
+
 /// Payloads that are in flight together. Each has its place in the window as its tag.
 struct Window<P> {
     idle: Vec<P>,

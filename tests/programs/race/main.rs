@@ -22,7 +22,7 @@ const USAGE: &str = "usage: race ping SIZE N [allocated]      to and fro between
        race stream SIZE N [VARIANT]      windows of requests, from one process to another
        race solo SIZE N [VARIANT]        the same windows within one process
 A stream's SIZE can be a list, such as 8,4096. Its variants are allocated and crowd.
-The variants of solo are exact (the default), directed, masked, deep and owned.";
+The variants of solo are exact (the default), directed, masked, deep, owned and blocking.";
 
 /// The peers that a `crowd` has between its two processes.
 const CROWD: usize = 64;
@@ -88,6 +88,7 @@ fn solo(load: &Load, variant: &str) -> Result {
         "exact" | "deep" => loops::solo(worker, to, load, |tag| tag),
         "directed" => loops::solo(worker, to, load, |tag| Filter::from_peer(from, tag)),
         "masked" => loops::solo(worker, to, load, |tag| Filter::masked(tag, MASK)),
+        "blocking" => loops::solo_blocking(worker, to, load),
         "owned" => loops::solo_owned(worker, to, load),
         _ => Err(USAGE.into()),
     }?;

@@ -62,11 +62,8 @@ impl<D: DeviceOps> RcIface<D> {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
         let slot = to.0.slot();
-        let Some(connection) = self.connections.get_mut(to.0).filter(|connection| {
-            ADMITS_RUNS
-                && len < connection.run.max_len as usize
-                && !connection.fence.is_due(self.fence_seq)
-        }) else {
+        let connection = self.connections.get_mut(to.0).filter(|_| ADMITS_RUNS);
+        let Some(connection) = connection.filter(|it| it.run_admits(len, self.fence_seq)) else {
             return self.admit_and_send(to, id, form, len, &mut erase(fill));
         };
         if let Err(fill) = self.device.try_send(slot.into(), id.get(), len, fill) {
@@ -86,6 +83,28 @@ impl<D: DeviceOps> RcIface<D> {
         connection.counters.am += 1;
         *form.bytes(&mut connection.counters) += len as u64;
         Ok(())
+    }
+
+    /// As [`send_message`](Self::send_message), but only within a run on a device that completes on
+    /// post. Returns whether the message has gone.
+    #[inline(always)]
+    pub(crate) fn send_in_run(
+        &mut self,
+        to: Endpoint,
+        id: AmId,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let connection = self.connections.get_mut(to.0);
+        let Some(connection) = connection.filter(|it| it.run_admits(len, self.fence_seq)) else {
+            return false;
+        };
+        let is_sent = self.device.try_send(to.0.slot().into(), id.get(), len, fill).is_ok();
+        if is_sent {
+            connection.counters.am += 1;
+            connection.counters.bytes_bcopy += len as u64;
+        }
+        is_sent
     }
 
     /// Makes every check, sends the message, and admits a run of further ones if it can.

@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 use super::{Descriptor, IfaceOps, Interest, Internal};
+use crate::device::DeviceOps;
 use crate::{Clock, Error, Instant, MAX_DEVICES};
 
 /// How long a blocking call may wait, and what it does meanwhile.
@@ -17,6 +18,12 @@ pub trait Wait {
     /// Called after each `progress` that left the call waiting and found nothing to do.
     fn idle(&mut self) {
         core::hint::spin_loop();
+    }
+
+    /// Whether [`idle`](Self::idle) does nothing, so that the call may spin on its devices instead.
+    #[doc(hidden)]
+    fn only_spins(&self) -> bool {
+        false
     }
 
     /// How many times in a row the call idles before it arms its ifaces to [`sleep`](Self::sleep)
@@ -36,6 +43,10 @@ pub trait Wait {
 impl Wait for Duration {
     fn timeout(&self) -> Duration {
         *self
+    }
+
+    fn only_spins(&self) -> bool {
+        true
     }
 }
 
@@ -58,6 +69,10 @@ impl<W: Wait + ?Sized> Wait for &mut W {
         (**self).idle();
     }
 
+    fn only_spins(&self) -> bool {
+        (**self).only_spins()
+    }
+
     fn idles_before_sleep(&self) -> Option<u32> {
         (**self).idles_before_sleep()
     }
@@ -73,6 +88,9 @@ pub(crate) type Descriptors = heapless::Vec<Descriptor, MAX_DEVICES>;
 pub(crate) trait Awaited {
     fn clock(&self) -> &'static dyn Clock;
 
+    /// Whether its devices are sure that `progress` would find nothing on them.
+    fn is_idle(&self) -> bool;
+
     /// Arms, and gives what to sleep on and until when; or `None` if it must not sleep.
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)>;
 }
@@ -80,6 +98,11 @@ pub(crate) trait Awaited {
 impl<I: IfaceOps> Awaited for I {
     fn clock(&self) -> &'static dyn Clock {
         self.engine(Internal).timers.clock
+    }
+
+    #[inline]
+    fn is_idle(&self) -> bool {
+        self.engine(Internal).device.is_idle()
     }
 
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {
@@ -106,6 +129,8 @@ impl<W: Wait> Waiting<W> {
     /// two looks at that. Yielding sooner would lose a time slice to any busy thread.
     const SPIN: Duration = Duration::from_micros(50);
     const SPIN_STRIDE: u32 = 16;
+    /// The most times that one idle asks the devices whether they are still idle.
+    const GLANCES: u32 = 64;
 
     pub const fn new(wait: W) -> Self {
         Self { wait, rounds: 0, idles: 0, yields_at: Instant::from_nanos(0), deadline: None }
@@ -145,7 +170,14 @@ impl<W: Wait> Waiting<W> {
             self.wait.sleep(&descriptors, at_most);
         } else {
             self.idles = self.idles.wrapping_add(1);
-            self.wait.idle();
+            if self.wait.only_spins() && on.is_idle() {
+                // A whole pass of `progress` and a reading of the clock would see a message later.
+                (0..Self::GLANCES)
+                    .take_while(|_| on.is_idle())
+                    .for_each(|_| core::hint::spin_loop());
+            } else {
+                self.wait.idle();
+            }
             if self.idles == Self::SPIN_STRIDE {
                 self.yields_at = on.clock().now() + Self::SPIN;
             } else if self.idles.is_multiple_of(Self::SPIN_STRIDE)

@@ -186,6 +186,12 @@ impl Connection {
         self.run.max_len = self.segment_size.min(settings.max_inline as u32);
     }
 
+    /// Whether a run is open to a payload of `len` bytes.
+    #[inline(always)]
+    pub fn run_admits(&self, len: usize, fence_seq: u64) -> bool {
+        len < self.run.max_len as usize && !self.fence.is_due(fence_seq)
+    }
+
     pub const fn end_run(&mut self) {
         self.run.max_len = 0;
     }

@@ -80,7 +80,9 @@ impl<I: IfaceOps> Worker<I> {
         wait: impl Wait,
     ) -> Result<Envelope, ReceiveError> {
         let wanted = wanted.into();
-        if let Some(message) = self.look_for(&wanted)?
+        let must_wait = matches!(wanted, Wanted::Matching(filter) if self.state.must_wait(filter));
+        if !must_wait
+            && let Some(message) = self.look_for(&wanted)?
             && let Some(received) = self.state.read_stored(message, into)
         {
             self.run_deferred_work();

@@ -1,6 +1,7 @@
 //! Sending and receiving without blocking.
 
-use crate::ops::IfaceOps;
+use crate::memory::INLINE_COPY;
+use crate::ops::{Endpoint, IfaceOps, Internal};
 use crate::worker::data::{Data, Incoming, Nothing, Outgoing};
 use crate::worker::label::Class;
 use crate::worker::matching::{Fate, Place};
@@ -9,11 +10,14 @@ use crate::worker::protocols::{Binding, Op, Send, eager};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
-use crate::worker::wire::TagHeader;
+use crate::worker::wire::Words;
 use crate::worker::{
     Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker,
 };
-use crate::{Error, Invalid, Refused};
+use crate::{Error, Invalid, Refused, Resource};
+
+/// From this length, a poll costs little beside the copy of a send.
+const MIN_POLLING_SEND: usize = 4096;
 
 /// # Messages
 impl<I: IfaceOps> Worker<I> {
@@ -38,7 +42,11 @@ impl<I: IfaceOps> Worker<I> {
         } else if bytes.len() > max_whole {
             return Err(Error::too_long(max_whole));
         }
-        eager::send_at_once(lane, peer, &mut self.ifaces, &TagHeader::new(label), bytes)
+        let (iface, fill) =
+            (self.ifaces.at_mut(lane.iface.into()), eager::whole(label.into(), bytes));
+        eager::send_at_once(peer, bytes.len(), |len| {
+            iface.am_bcopy(lane.endpoint, eager::EAGER_ONLY, len, fill)
+        })
     }
 
     /// Starts to send `data`, of any size. The request ends when the data is no longer needed: a
@@ -71,18 +79,56 @@ impl<I: IfaceOps> Worker<I> {
     /// piece. Returns whether it has gone.
     #[inline(always)]
     pub(super) fn send_if_copied(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
+        let header = label.into();
         label.class != Class::Synchronous
-            && self.copy_to_transport(to, &TagHeader::new(label), bytes)
+            && (self.copy_short(to, header, bytes) || self.copy_any(to, header, bytes))
+    }
+
+    /// What [`copy_any`](Self::copy_any) does, in the cases that take no call. With nothing to keep
+    /// across one, a send takes about 50 instructions fewer.
+    #[inline(always)]
+    fn copy_short(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
+        let is_short = bytes.len() <= INLINE_COPY && !cfg!(target_os = "none");
+        is_short
+            && self.copy_with(
+                to,
+                bytes.len(),
+                #[inline(always)]
+                |iface, endpoint, len| {
+                    let (iface, fill) = (iface.engine_mut(Internal), eager::whole(header, bytes));
+                    let is_sent = iface.send_in_run(endpoint, eager::EAGER_ONLY, len, fill);
+                    is_sent.then_some(()).ok_or(Error::TryAgain(Resource::Device))
+                },
+            )
     }
 
     #[inline(never)]
-    fn copy_to_transport(&mut self, to: Peer, header: &TagHeader, bytes: &[u8]) -> bool {
+    fn copy_any(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
+        self.copy_with(to, bytes.len(), |iface, endpoint, len| {
+            iface.am_bcopy(endpoint, eager::EAGER_ONLY, len, eager::whole(header, bytes))
+        })
+    }
+
+    #[inline(always)]
+    fn copy_with(
+        &mut self,
+        to: Peer,
+        len: usize,
+        post: impl FnOnce(&mut I, Endpoint, usize) -> Result<(), Error>,
+    ) -> bool {
         if let Some(peer) = self.state.peers.get_mut(to.0)
             && let (Status::Open, Some(connection)) = (peer.status, &peer.connection)
-            && bytes.len() < connection.send_copy_below
+            && len < connection.send_copy_below
+            && let lane = connection.lane
+            && let Some(iface) = self.ifaces.get_mut(usize::from(lane.iface))
         {
-            return eager::send_at_once(connection.lane, peer, &mut self.ifaces, header, bytes)
-                .is_ok();
+            return eager::send_at_once(
+                peer,
+                len,
+                #[inline(always)]
+                |len| post(iface, lane.endpoint, len),
+            )
+            .is_ok();
         }
         false
     }
@@ -97,7 +143,21 @@ impl<I: IfaceOps> Worker<I> {
     ) -> Result<Request<D>, Refused<D>> {
         let request = self.state.new_request::<D, Outgoing>(Some(to), data)?;
         let send = Op::Send(Send { label, is_pipelined: self.state.peers[to.0.id].running > 0 });
-        Ok(self.launch(request, |worker| worker.state.submit(request.id, to, send)))
+        Ok(self.launch(request, |worker| {
+            worker.state.submit(request.id, to, send);
+            worker.run_deferred_work();
+            worker.poll_if_held(request.id);
+        }))
+    }
+
+    /// Makes progress for a long send that has yet to get its credits, its RTR or room in the
+    /// transport. Otherwise a program that starts many would leave its peer idle until it waits.
+    fn poll_if_held(&mut self, id: RequestId) {
+        let request = &self.state.requests[id];
+        if request.result.is_none() && request.data.len() >= MIN_POLLING_SEND {
+            self.state.has_unreported_events =
+                self.progress() > 0 || self.state.has_unreported_events;
+        }
     }
 
     /// Starts to receive into `data`. A message that is too long fills it, and ends the request

@@ -84,51 +84,69 @@ impl<I: IfaceOps> Worker<I> {
         request: Request<T>,
         wait: impl Wait,
     ) -> Result<Finished<T>, Error> {
-        if !self.state.is_poll_owed
-            && let Some(finished) = self.take_detached(request)
-        {
-            return Ok(finished);
-        }
-        self.await_and_take(request, wait)
+        let status = match !self.state.is_poll_owed && self.is_over(request) {
+            true => Ok(()),
+            false => self.await_status(request, wait)?,
+        };
+        self.take_with(request, status)
     }
 
     #[inline(never)]
-    fn await_and_take<T: Returned>(
+    fn await_status<T: Returned>(
         &mut self,
         request: Request<T>,
         wait: impl Wait,
-    ) -> Result<Finished<T>, Error> {
+    ) -> Result<Result<(), Error>, Error> {
         self.blocking(|worker| worker.await_result(request.0, &mut Waiting::new(wait)))?;
-        self.hand_back(request)
-    }
-
-    /// Takes a request that has ended, if nothing else refers to it.
-    #[inline(always)]
-    fn take_detached<T: Returned>(&mut self, request: Request<T>) -> Option<Finished<T>> {
-        let state = self.state.requests.get_mut(request.0).filter(|state| state.is_detached())?;
-        let (status, envelope, data) = (state.result?, state.envelope, state.data.take()?);
-        self.state.requests.forget(request.0.id);
-        Some(Finished { status, envelope, data })
+        self.final_status(request)
     }
 
     /// Takes one of the program's requests that has ended.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hand_back<T: Returned>(
         &mut self,
         request: Request<T>,
     ) -> Result<Finished<T>, Error> {
-        if let Some(finished) = self.take_detached(request) {
-            return Ok(finished);
-        }
+        let status = if self.is_over(request) { Ok(()) } else { self.final_status(request)? };
+        self.take_with(request, status)
+    }
+
+    #[inline(always)]
+    fn is_over<T>(&self, request: Request<T>) -> bool {
+        self.state.requests.get(request.0).is_some_and(RequestState::is_over)
+    }
+
+    /// The status of a request that has ended. It finishes a datatype that a panic has left unfinished.
+    #[inline]
+    fn final_status<T: Returned>(
+        &mut self,
+        request: Request<T>,
+    ) -> Result<Result<(), Error>, Error> {
         let state = &mut self.state.requests[request.0.id];
         // If its data is of another type, the handle is not this request's.
         let status = state.result.filter(|_| state.data.is::<T>()).ok_or(Invalid::StaleHandle)?;
-        // A panic may have left its datatype unfinished.
-        if core::mem::take(&mut state.attach().needs_finish) {
+        if state.attachments.as_mut().is_some_and(|it| core::mem::take(&mut it.needs_finish)) {
             state.data.finish();
         }
-        let (envelope, data) = (state.envelope, state.data.take().ok_or(Invalid::StaleHandle)?);
-        self.state.free(request.0.id);
+        Ok(status)
+    }
+
+    /// A [`Finished`] is built here alone. One that a call returned would be copied in vectors just
+    /// after it was stored by fields, and the CPU would wait for every store to a peer's cache line.
+    #[inline(always)]
+    fn take_with<T: Returned>(
+        &mut self,
+        request: Request<T>,
+        status: Result<(), Error>,
+    ) -> Result<Finished<T>, Error> {
+        let mut entry = self.state.requests.occupied(request.0).ok_or(Invalid::StaleHandle)?;
+        let (envelope, is_detached) = (entry.item().envelope, entry.item().is_detached());
+        let data = entry.item().data.take().ok_or(Invalid::StaleHandle)?;
+        if is_detached {
+            entry.forget()
+        } else {
+            self.state.free(request.0.id)
+        }
         Ok(Finished { status, envelope, data })
     }
 

@@ -98,10 +98,7 @@ impl<I: IfaceOps> Worker<I> {
         }
         loop {
             // A lent slice has nothing to drop.
-            let is_over = |request: &RequestState| {
-                matches!(request.result, Some(Ok(()))) && request.is_detached()
-            };
-            self.state.scoped.forget_while(&mut self.state.requests, is_over);
+            self.state.scoped.forget_while(&mut self.state.requests, RequestState::is_over);
             let Some(id) = self.state.scoped.front() else { return first_error };
             first_error = first_error.and(self.advance_scoped(id, waiting));
         }
@@ -144,7 +141,7 @@ impl<I: IfaceOps> Worker<I> {
 
 impl<'env, I: IfaceOps> Scope<'_, 'env, I> {
     /// As [`Worker::start_send`].
-    #[inline]
+    #[inline(always)]
     pub fn start_send<T: IntoBytes + Immutable>(
         &mut self,
         to: Peer,

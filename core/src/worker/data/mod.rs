@@ -13,7 +13,7 @@ pub use owners::{Incoming, Nothing, OldValue, Outgoing, Owner, Returned, Sink, S
 pub use raw::{Lent, RawSlice, RawSliceMut};
 
 use crate::collections::Slot;
-use crate::memory::{Buffers, Lease, MAX_GATHER, copy_message};
+use crate::memory::{Buffers, Lease, MAX_GATHER, copy_long, copy_message};
 use crate::proto::Datatype;
 use crate::{Buffer, Error};
 
@@ -205,7 +205,7 @@ impl Data {
         match (self.start, self.methods) {
             // SAFETY: the range is within the data, and `into` is not part of that.
             (Some(start), _) if len > 0 => unsafe {
-                into.as_mut_ptr().copy_from_nonoverlapping(start.add(offset).as_ptr(), len);
+                copy_long(start.add(offset).as_ptr(), into.as_mut_ptr(), len);
             },
             // SAFETY: the room holds the methods' type.
             (None, Some(methods)) => unsafe { (methods.read)(&raw mut self.owner, offset, into) },

@@ -23,12 +23,12 @@ use crate::proto::{Cost, Datatype, Estimate, Family, Model, Operation, Protocol}
 use crate::worker::budget::Credits;
 use crate::worker::label::{Envelope, Label, Peer};
 use crate::worker::matching::{Body, Chain, INLINE_BYTES, Place};
-use crate::worker::peer::{Lane, PeerState};
+use crate::worker::peer::PeerState;
 use crate::worker::request::{ReceiveMode, RequestState, Stage};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
-use crate::worker::wire::{self, TagHeader, VIOLATION, WireId, headers};
+use crate::worker::wire::{self, TagHeader, VIOLATION, WireId, Words, headers};
 use crate::{Error, Resource};
 
 /// Its header is a [`TagHeader`].
@@ -48,31 +48,34 @@ headers! {
     }
 }
 
-/// Sends a message that fits in one segment, unless it would have to wait.
+/// Has `post` send a message of `len` bytes that fits in one segment, unless it would have to wait.
 #[inline(always)]
 pub fn send_at_once(
-    lane: Lane,
     peer: &mut PeerState,
-    ifaces: &mut [impl IfaceOps],
-    header: &TagHeader,
-    payload: &[u8],
+    len: usize,
+    post: impl FnOnce(usize) -> Result<(), Error>,
 ) -> Result<(), Error> {
+    let cost = Credits::for_whole(len);
     if !peer.is_clear() {
         return Err(Error::TryAgain(Resource::QueuedRequests));
+    } else if !peer.credits.cover(cost) {
+        return Err(Error::TryAgain(Resource::PeerCredits));
     }
-    let (cost, credits) = (Credits::for_whole(payload.len()), &mut peer.credits);
-    *credits = credits.less(cost).ok_or(Error::TryAgain(Resource::PeerCredits))?;
-    let len = size_of::<TagHeader>() + payload.len();
-    let sent = ifaces[usize::from(lane.iface)].am_bcopy(
-        lane.endpoint,
-        EAGER_ONLY,
-        len,
-        #[inline(always)]
-        move |message| {
-            concatenate(message, &[header.as_bytes(), payload]);
-        },
-    );
-    sent.inspect_err(|_| credits.add(cost))
+    post(size_of::<TagHeader>() + len)?;
+    peer.credits.spend(cost);
+    Ok(())
+}
+
+/// Writes an EAGER_ONLY.
+#[inline(always)]
+pub fn whole(header: Words, payload: &[u8]) -> impl FnOnce(&mut [u8]) {
+    #[inline(always)]
+    move |message| {
+        if let Some((head, rest)) = message.split_first_chunk_mut::<{ size_of::<TagHeader>() }>() {
+            concatenate(rest, &[payload]);
+            *head = zerocopy::transmute!(TagHeader::from(header));
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -276,9 +276,13 @@ impl State {
     /// A request's deadline has passed: the program's, or the end of its grace.
     pub fn expire(&mut self, id: RequestId) {
         let active = self.requests[id].as_active();
-        match active.map(|active| (active.peer, active.stop_reason, active.awaits_only_completions())) {
+        match active
+            .map(|active| (active.peer, active.stop_reason, active.awaits_only_completions()))
+        {
             Some((_, Some(reason), true)) => self.stop(id, reason),
-            Some((peer, Some(_), _)) => self.cut_off(peer, Error::ConnectionLost(Fault::Unanswered)),
+            Some((peer, Some(_), _)) => {
+                self.cut_off(peer, Error::ConnectionLost(Fault::Unanswered))
+            }
             _ => self.stop(id, self.timeout_of(id)),
         }
     }

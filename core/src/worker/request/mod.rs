@@ -154,7 +154,12 @@ impl RequestState {
         }
     }
 
-    /// Whether nothing else refers to it, so that it can simply be freed.
+    /// Whether it has succeeded and nothing else refers to it, so that it can simply be freed.
+    #[inline(always)]
+    pub const fn is_over(&self) -> bool {
+        matches!(self.result, Some(Ok(()))) && self.is_detached()
+    }
+
     #[inline(always)]
     pub const fn is_detached(&self) -> bool {
         matches!(self.stage, Stage::Idle) && self.attachments.is_none()

@@ -175,6 +175,13 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
     }
 
     #[inline(always)]
+    pub fn occupied(&mut self, handle: Handle<K>) -> Option<Occupied<'_, T, K, LISTS>> {
+        let record = self.records.nth_mut(handle.id.0)?;
+        let (free, len) = (&mut self.free, &mut self.len);
+        (record.generation == handle.generation).then_some(Occupied { record, handle, free, len })
+    }
+
+    #[inline(always)]
     pub fn get(&self, handle: Handle<K>) -> Option<&T> {
         let record = self.records.nth(handle.id.0)?;
         // SAFETY: a handle's generation is odd.
@@ -302,6 +309,30 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
         // SAFETY: as above.
         unsafe { self.records.release(0..run_end) };
         self.trimmed = (self.len, self.resident);
+    }
+}
+
+/// An item that has been looked up once, to be used and then perhaps removed.
+pub struct Occupied<'a, T, K, const LISTS: usize> {
+    record: &'a mut Record<T, LISTS>,
+    handle: Handle<K>,
+    free: &'a mut Option<Id<K>>,
+    len: &'a mut usize,
+}
+
+impl<T, K: Copy, const LISTS: usize> Occupied<'_, T, K, LISTS> {
+    #[inline(always)]
+    pub fn item(&mut self) -> &mut T {
+        // SAFETY: the record has the handle's generation, which is odd.
+        unsafe { self.record.item.assume_init_mut() }
+    }
+
+    /// As [`Slab::forget`].
+    #[inline(always)]
+    pub fn forget(self) {
+        self.record.generation = self.handle.generation.wrapping_add(1);
+        self.record.links[0].next = Id::to_link(self.free.replace(self.handle.id));
+        *self.len -= 1;
     }
 }
 

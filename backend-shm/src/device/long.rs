@@ -1,0 +1,114 @@
+//! Long messages, which go through a bulk buffer if the QP has one, and past the caches if its peer
+//! is far.
+
+use std::ptr::NonNull;
+
+use rclink::Fault;
+use rclink::device::QpSlot;
+
+use super::Shm;
+use super::loans::LongSends;
+use crate::memory::streaming;
+use crate::ring::{BULK_BYTES, Descriptor, Reservation, Tag};
+use crate::segment::Rights;
+
+/// The shortest message that counts as long. A shorter one loses more by its descriptor than it gains.
+pub const MIN_LONG: usize = 1536;
+/// The shortest that is streamed. On Zen 3 a ping-pong between two L3 caches loses by that at 4 KiB,
+/// and a stream of 64 KiB takes half the time.
+const MIN_STREAMED: usize = 6 << 10;
+
+/// Room for a long message. It need not be committed.
+pub struct Room {
+    record: Reservation,
+    /// Where the message goes in the bulk buffer, unless it goes in the record.
+    place: Option<Descriptor>,
+    body: NonNull<[u8]>,
+    /// Where the sender writes it: the body, or the staging buffer if it is streamed.
+    pub bytes: NonNull<[u8]>,
+}
+
+impl Shm {
+    /// Reserves a long message on a QP that is ready and has no backlog.
+    #[inline(never)]
+    pub(super) fn reserve_long(&mut self, slot: QpSlot, len: usize) -> Option<Room> {
+        let qp = self.qps.get_mut(slot.index()).filter(|_| len <= self.segment_size)?;
+        let LongSends { writer, distance, loan, .. } = &mut qp.long_sends;
+        let place = loan.and_then(|_| writer.reserve(qp.producer.ring(), len));
+        let record = qp.producer.reserve(place.map_or(len, |_| size_of::<Descriptor>())).ok()??;
+        let body = loan.zip(place).map_or(record.body(), |(index, place)| {
+            // SAFETY: a reserved place lies within the buffer.
+            let start = unsafe { self.loans.buffers[index].mapping.start().add(place.offset()) };
+            NonNull::slice_from_raw_parts(start, len)
+        });
+        let is_streamed =
+            self.may_stream && len >= MIN_STREAMED && distance.is_far(qp.producer.ring(), len);
+        let bytes = if is_streamed { NonNull::from(&mut self.staging[..len]) } else { body };
+        Some(Room { record, place, body, bytes })
+    }
+
+    /// Publishes the latest room, whose bytes have been written.
+    #[inline(never)]
+    pub(super) fn commit_long(&mut self, slot: QpSlot, room: &Room) {
+        if room.bytes.addr() != room.body.addr() {
+            // SAFETY: a body ends within a line of its own, and the staging buffer has one to spare.
+            unsafe { streaming::copy(&self.staging, room.body) };
+        }
+        if let Some(place) = room.place {
+            self.qps[slot.index()].long_sends.writer.commit(place);
+            // SAFETY: the record was reserved for a descriptor, and a body is aligned to 8 bytes.
+            unsafe { room.record.body().cast().write(place) };
+        }
+        self.commit(slot, room.record, room.place.map_or(Tag::MESSAGE, |_| Tag::DESCRIPTOR));
+        self.count_long_send(slot, room.body.len());
+    }
+
+    /// As [`send_now`](Self::send_now), on a QP that is ready and has no backlog.
+    #[inline(never)]
+    pub(super) fn send_long<F: FnOnce(&mut [u8])>(
+        &mut self,
+        slot: QpSlot,
+        header: u8,
+        len: usize,
+        fill: F,
+    ) -> Result<(), F> {
+        let Some(mut room) = self.reserve_long(slot, len.saturating_add(1)) else {
+            return Err(fill);
+        };
+        // SAFETY: the room is the producer's alone until it is committed.
+        let message = unsafe { room.bytes.as_mut() };
+        fill(&mut message[1..]);
+        message[0] = header;
+        self.commit_long(slot, &room);
+        Ok(())
+    }
+
+    /// The message whose descriptor is `body`, which has just been taken from a QP's ring.
+    pub(super) fn take_long(
+        &mut self,
+        slot: QpSlot,
+        body: NonNull<[u8]>,
+    ) -> Result<NonNull<[u8]>, Fault> {
+        if body.len() != size_of::<Descriptor>() {
+            return Err(Fault::Protocol);
+        }
+        // SAFETY: the record is that long and aligned, and any bytes are a descriptor.
+        let place = unsafe { body.cast::<Descriptor>().read_volatile() };
+        let qp = &mut self.qps[slot.index()];
+        let mapping = qp.bulk_reader.take(place, self.segment_size)?;
+        // The next poll must release the message, so it goes the long way.
+        qp.consumer.begin_turn(0);
+        // SAFETY: `take` has checked that the place lies within the buffer.
+        let start = unsafe { mapping.start().add(place.offset()) };
+        Ok(NonNull::slice_from_raw_parts(start, place.len()))
+    }
+
+    /// Maps the bulk buffer that a QP's peer offers, or unmaps one that it has withdrawn.
+    pub(super) fn follow_offer(&mut self, slot: QpSlot) {
+        let qp = &mut self.qps[slot.index()];
+        qp.bulk_reader.follow_offer(qp.consumer.ring(), |offset| {
+            let peer = self.links.get(qp.route.as_ref()?.link)?.peer.as_ref()?;
+            peer.memory.file().map(offset, BULK_BYTES, Rights::Read).ok()
+        });
+    }
+}
