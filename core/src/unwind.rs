@@ -15,7 +15,8 @@ impl<T, F: FnOnce(&mut T)> Drop for Guard<'_, T, F> {
 }
 
 /// Runs `action`, and `repair` only if that unwinds.
-#[inline]
+#[cfg_attr(target_os = "none", inline)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub fn guarded<T, R>(
     subject: &mut T,
     action: impl FnOnce(&mut T) -> R,

@@ -164,6 +164,10 @@ unsafe impl DeviceOps for Device {
         each!(self, device => device.needs_peer(slot, target))
     }
 
+    fn prefers_messages(&mut self, slot: QpSlot, len: usize) -> bool {
+        each!(self, device => device.prefers_messages(slot, len))
+    }
+
     fn await_writers(&mut self, slot: MemorySlot) {
         each!(self, device => device.await_writers(slot));
     }

@@ -5,7 +5,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Shm;
 use crate::memory::Heap;
-use crate::ring::{BULK_BYTES, BulkWriter, Distance};
+use crate::ring::{BULK_BYTES, BulkWriter, Distance, Position};
 use crate::segment::Mapping;
 
 const BUFFERS: usize = 2;
@@ -21,6 +21,8 @@ const MAX_KEEP: u32 = 600;
 pub struct LongSends {
     pub writer: BulkWriter,
     pub distance: Distance,
+    /// The position of its incoming ring at the latest. If that has not moved, it is sending a run.
+    pub last_heard: Position,
     /// The index of the buffer that it has.
     pub loan: Option<usize>,
     /// The bytes that it has sent in the review of this number.
@@ -66,16 +68,21 @@ impl Loans {
 
 impl Shm {
     /// Counts a long message of a QP's, and lends the QP a buffer if that makes it busy.
+    #[inline]
     pub(super) fn count_long_send(&mut self, slot: QpSlot, len: usize) {
         let (qp, loans) = (&mut self.qps[slot.index()], &mut self.loans);
         let (review, bytes) = qp.long_sends.sent;
         let bytes = len + if review == loans.reviews { bytes } else { 0 };
         qp.long_sends.sent = (loans.reviews, bytes);
+        if qp.long_sends.loan.is_none() && bytes >= BUSY_BYTES {
+            self.lend(slot);
+        }
+    }
+
+    fn lend(&mut self, slot: QpSlot) {
+        let (qp, loans) = (&mut self.qps[slot.index()], &mut self.loans);
         let is_free = |buffer: &BulkBuffer| !matches!(buffer.state, State::Lent(..));
-        if qp.long_sends.loan.is_none()
-            && bytes >= BUSY_BYTES
-            && let Some(index) = loans.buffers.iter().position(is_free)
-        {
+        if let Some(index) = loans.buffers.iter().position(is_free) {
             loans.buffers[index].state = State::Lent(slot, qp.number);
             qp.long_sends.loan = Some(index);
             qp.long_sends.writer.offer(qp.producer.ring(), loans.buffers[index].file_offset);

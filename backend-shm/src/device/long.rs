@@ -14,9 +14,9 @@ use crate::segment::Rights;
 
 /// The shortest message that counts as long. A shorter one loses more by its descriptor than it gains.
 pub const MIN_LONG: usize = 1536;
-/// The shortest that is streamed. On Zen 3 a ping-pong between two L3 caches loses by that at 4 KiB,
-/// and a stream of 64 KiB takes half the time.
-const MIN_STREAMED: usize = 6 << 10;
+/// The shortest lone message that is streamed. Between two L3 caches of Zen 3, streaming halves the
+/// time of a run of long messages, but adds a tenth to a ping-pong of 4 KiB.
+const MIN_LONE_STREAMED: usize = 6 << 10;
 
 /// Room for a long message. It need not be committed.
 pub struct Room {
@@ -30,10 +30,10 @@ pub struct Room {
 
 impl Shm {
     /// Reserves a long message on a QP that is ready and has no backlog.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn reserve_long(&mut self, slot: QpSlot, len: usize) -> Option<Room> {
         let qp = self.qps.get_mut(slot.index()).filter(|_| len <= self.segment_size)?;
-        let LongSends { writer, distance, loan, .. } = &mut qp.long_sends;
+        let LongSends { writer, distance, loan, last_heard, .. } = &mut qp.long_sends;
         let place = loan.and_then(|_| writer.reserve(qp.producer.ring(), len));
         let record = qp.producer.reserve(place.map_or(len, |_| size_of::<Descriptor>())).ok()??;
         let body = loan.zip(place).map_or(record.body(), |(index, place)| {
@@ -41,14 +41,17 @@ impl Shm {
             let start = unsafe { self.loans.buffers[index].mapping.start().add(place.offset()) };
             NonNull::slice_from_raw_parts(start, len)
         });
-        let is_streamed =
-            self.may_stream && len >= MIN_STREAMED && distance.is_far(qp.producer.ring(), len);
+        let heard = qp.consumer.position();
+        let is_lone = std::mem::replace(last_heard, heard) != heard;
+        let is_streamed = self.may_stream
+            && distance.is_far(qp.producer.ring(), len)
+            && (!is_lone || len >= MIN_LONE_STREAMED);
         let bytes = if is_streamed { NonNull::from(&mut self.staging[..len]) } else { body };
         Some(Room { record, place, body, bytes })
     }
 
     /// Publishes the latest room, whose bytes have been written.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn commit_long(&mut self, slot: QpSlot, room: &Room) {
         if room.bytes.addr() != room.body.addr() {
             // SAFETY: a body ends within a line of its own, and the staging buffer has one to spare.
@@ -84,6 +87,7 @@ impl Shm {
     }
 
     /// The message whose descriptor is `body`, which has just been taken from a QP's ring.
+    #[inline]
     pub(super) fn take_long(
         &mut self,
         slot: QpSlot,
@@ -96,8 +100,7 @@ impl Shm {
         let place = unsafe { body.cast::<Descriptor>().read_volatile() };
         let qp = &mut self.qps[slot.index()];
         let mapping = qp.bulk_reader.take(place, self.segment_size)?;
-        // The next poll must release the message, so it goes the long way.
-        qp.consumer.begin_turn(0);
+        qp.consumer.shorten_turn(place.len());
         // SAFETY: `take` has checked that the place lies within the buffer.
         let start = unsafe { mapping.start().add(place.offset()) };
         Ok(NonNull::slice_from_raw_parts(start, place.len()))

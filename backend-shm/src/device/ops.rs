@@ -148,6 +148,12 @@ unsafe impl DeviceOps for Shm {
         self.remote(slot).is_none_or(|(remote, _)| remote.needs_help(at))
     }
 
+    fn prefers_messages(&mut self, slot: QpSlot, len: usize) -> bool {
+        // Streamed messages pass through memory, which is faster than a copy from a far cache.
+        let qp = self.qps.get_mut(slot.index()).filter(|_| self.may_stream);
+        qp.is_some_and(|qp| qp.long_sends.distance.is_far(qp.producer.ring(), len))
+    }
+
     fn await_writers(&mut self, slot: MemorySlot) {
         self.outwait_writers(slot);
     }

@@ -29,11 +29,17 @@ impl Shm {
         let bytes = match qp.consumer.take_message() {
             Some(bytes) => bytes,
             None => {
-                let is_idle = qp.consumer.has_turn()
-                    && qp.consumer.is_empty()
-                    && self.poller.count() == 1
-                    && !self.channels.doorbells().news.has_rung();
-                let Some(bytes) = (if is_idle { None } else { self.begin_turn() }) else {
+                qp.bulk_reader.release(qp.consumer.ring());
+                let bytes = match (qp.consumer.has_turn(), qp.consumer.is_empty()) {
+                    (true, false) => self.take_record(slot).or_else(|| self.begin_turn()),
+                    (true, true)
+                        if self.poller.count() == 1 && !self.channels.doorbells().news.has_rung() =>
+                    {
+                        None
+                    }
+                    _ => self.begin_turn(),
+                };
+                let Some(bytes) = bytes else {
                     self.poller.found_message = false;
                     return None;
                 };
@@ -58,8 +64,7 @@ impl Shm {
         self.answer_doorbell();
         for _ in 0..MAX_REQUESTS {
             // The ring that has had its turn may be the one whose sender is waiting.
-            let (previous, qp) = (self.poller.current, &mut self.qps[self.poller.current.index()]);
-            qp.bulk_reader.release(qp.consumer.ring());
+            let (previous, qp) = (self.poller.current, &self.qps[self.poller.current.index()]);
             if qp.is_polled && qp.consumer.should_release() {
                 self.release(previous);
             }
@@ -71,24 +76,32 @@ impl Shm {
                 _ => qp.consumer.begin_turn(TURN),
             }
             found?;
-            match qp.consumer.take() {
-                Ok(Some(Record { kind: Tag::MESSAGE, body })) => match body.len() {
-                    len if len <= self.segment_size => return Some(body),
-                    _ => self.fail(slot, Fault::LocalOperation, CloseReason::BadOperation),
-                },
-                Ok(Some(Record { kind: Tag::DESCRIPTOR, body })) => {
-                    match self.take_long(slot, body) {
-                        Ok(message) => return Some(message),
-                        Err(fault) => self.fail(slot, fault, CloseReason::BadProtocol),
-                    }
-                }
-                Ok(Some(record)) => self.serve(slot, record),
-                Ok(None) | Err(_) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
+            if let Some(message) = self.take_record(slot) {
+                return Some(message);
             }
         }
         None
     }
 
+    /// Takes the next record of a ring that has one, and gives its message unless it is a request.
+    #[inline(never)]
+    fn take_record(&mut self, slot: QpSlot) -> Option<NonNull<[u8]>> {
+        match self.qps[slot.index()].consumer.take() {
+            Ok(Some(Record { kind: Tag::MESSAGE, body })) => match body.len() {
+                len if len <= self.segment_size => return Some(body),
+                _ => self.fail(slot, Fault::LocalOperation, CloseReason::BadOperation),
+            },
+            Ok(Some(Record { kind: Tag::DESCRIPTOR, body })) => match self.take_long(slot, body) {
+                Ok(message) => return Some(message),
+                Err(fault) => self.fail(slot, fault, CloseReason::BadProtocol),
+            },
+            Ok(Some(record)) => self.serve(slot, record),
+            Ok(None) | Err(_) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
+        }
+        None
+    }
+
+    #[inline(never)]
     fn serve(&mut self, slot: QpSlot, record: Record) {
         // SAFETY: the record has just been taken.
         match unsafe { request::serve(record, &self.registry) } {

@@ -42,12 +42,6 @@ pub struct Receipt {
     consumed: AtomicU64,
 }
 
-impl Receipt {
-    pub(super) fn consumed(&self) -> u64 {
-        self.consumed.load(Acquire)
-    }
-}
-
 /// Where a message lies. Positions count bytes, and go on from one loan to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
@@ -58,14 +52,17 @@ pub struct Descriptor {
 
 impl Descriptor {
     /// The message's place in the buffer.
+    #[inline]
     pub const fn offset(self) -> usize {
         (self.position % BULK_BYTES as u64) as usize
     }
 
+    #[inline]
     pub const fn len(self) -> usize {
         self.len as usize
     }
 
+    #[inline]
     const fn end(self) -> u64 {
         self.position.wrapping_add(self.len.next_multiple_of(LINE as u64))
     }
@@ -90,7 +87,7 @@ impl BulkWriter {
 
     /// Withdraws the buffer, unless the consumer has yet to finish with some of it.
     pub fn withdraw(&mut self, ring: &Ring) -> bool {
-        let is_drained = ring.control().feedback.receipt.consumed() == self.position;
+        let is_drained = ring.control().feedback.receipt.consumed.load(Acquire) == self.position;
         if is_drained {
             self.serial += 1;
             self.limit = 0;
@@ -100,6 +97,7 @@ impl BulkWriter {
     }
 
     /// Finds room for a message in a buffer that has been offered.
+    #[inline]
     pub fn reserve(&mut self, ring: &Ring, len: usize) -> Option<Descriptor> {
         let mut place = Descriptor { position: self.position, len: len as u64 };
         if place.offset() + len > BULK_BYTES {
@@ -108,13 +106,14 @@ impl BulkWriter {
         if place.end() > self.limit {
             let receipt = &ring.control().feedback.receipt;
             if receipt.serial.load(Acquire) == self.serial {
-                self.limit = receipt.consumed().min(self.position) + BULK_BYTES as u64;
+                self.limit = receipt.consumed.load(Acquire).min(self.position) + BULK_BYTES as u64;
             }
         }
         (len <= BULK_BYTES && place.end() <= self.limit).then_some(place)
     }
 
     /// Takes the room of the latest reservation, whose descriptor goes into the ring.
+    #[inline]
     pub const fn commit(&mut self, place: Descriptor) {
         self.position = place.end();
     }
@@ -152,6 +151,7 @@ impl<M> BulkReader<M> {
     }
 
     /// Takes a message of up to `max_len` bytes, and gives the mapping within which it lies.
+    #[inline]
     pub fn take(&mut self, place: Descriptor, max_len: usize) -> Result<&M, Fault> {
         let fits = place.len() <= max_len && place.offset() + place.len() <= BULK_BYTES;
         let mapping = self.mapping.as_ref().filter(|_| fits).ok_or(Fault::Protocol)?;

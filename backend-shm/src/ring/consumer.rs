@@ -51,6 +51,12 @@ impl Consumer {
         self.ring.line(self.position).stamp.load(Acquire) != self.position as u32
     }
 
+    /// Starts to fetch the line of the next record.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch::to_read(self.ring.start(self.position), 0..1);
+    }
+
     /// Lets `take_message` go on for this many lines.
     pub const fn begin_turn(&mut self, lines: u64) {
         self.turn_ends = self.position + lines;
@@ -59,6 +65,12 @@ impl Consumer {
     /// Lets `take_message` go on until a `release` is due.
     pub const fn begin_longest_turn(&mut self) {
         self.turn_ends = self.release_due();
+    }
+
+    /// Counts a message that lies outside the ring against the turn.
+    #[inline]
+    pub const fn shorten_turn(&mut self, len: usize) {
+        self.turn_ends = self.turn_ends.saturating_sub(lines_for(len));
     }
 
     #[inline]
@@ -139,6 +151,10 @@ impl Consumer {
         control.feedback.consumed.store(self.position, Release);
         fence(SeqCst);
         control.is_waiting.load(Relaxed) != 0 && control.is_waiting.swap(0, Relaxed) != 0
+    }
+
+    pub fn beat(&self) {
+        self.ring.control().heartbeat.0.store(self.position, Relaxed);
     }
 
     /// Says that the ring is being polled.

@@ -5,7 +5,7 @@
 //! producer now and then times its load of a word that the consumer has just written.
 
 use std::hint::black_box;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::{Duration, Instant};
 
 use super::Ring;
@@ -29,6 +29,7 @@ pub struct Distance {
 
 impl Distance {
     /// Counts a message of `len` bytes, and gives the present verdict.
+    #[inline]
     pub fn is_far(&mut self, ring: &Ring, len: usize) -> bool {
         self.bytes += len;
         if self.bytes >= PERIOD {
@@ -40,7 +41,7 @@ impl Distance {
 
     #[cold]
     fn sample(&mut self, ring: &Ring) {
-        let load = || black_box(ring.control().feedback.progress());
+        let load = || black_box(ring.control().heartbeat.0.load(Acquire));
         // Earlier stores must not be in the way, nor the clock's own first misses.
         fence(SeqCst);
         black_box(Instant::now());

@@ -4,7 +4,6 @@ use std::cell::UnsafeCell;
 use std::fmt::Debug;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 
 use super::bulk::{Offer, Receipt};
 use super::{HEADER, LINE, Position, lines_for};
@@ -39,12 +38,11 @@ pub struct Feedback {
     pub receipt: Receipt,
 }
 
-impl Feedback {
-    /// A word that changes whenever the consumer gives something back.
-    pub fn progress(&self) -> u64 {
-        self.consumed.load(Acquire).wrapping_add(self.receipt.consumed())
-    }
-}
+/// A word that the consumer changes at each tick while the ring is busy. Only the producer's
+/// [`Distance`](super::Distance) reads it, so a new value has to come from the consumer's cache.
+#[derive(Debug, Default)]
+#[repr(C, align(128))]
+pub struct Heartbeat(pub AtomicU64);
 
 #[derive(Debug, Default)]
 #[repr(C)]
@@ -56,6 +54,7 @@ pub struct Control {
     pub is_waiting: AtomicU32,
     pub offer: Offer,
     pub feedback: Feedback,
+    pub heartbeat: Heartbeat,
 }
 
 /// The size of a ring.

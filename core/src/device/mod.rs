@@ -120,6 +120,12 @@ pub unsafe trait DeviceOps: Send {
         false
     }
 
+    /// Whether messages would just now move `len` bytes to this QP's peer sooner than a read or a write,
+    /// whatever [`Performance`] says. A worker asks before it takes a rendezvous in place.
+    fn prefers_messages(&mut self, _slot: QpSlot, _len: usize) -> bool {
+        false
+    }
+
     /// Prepares for [`deregister`](Self::deregister): admits no more writes, and waits a bounded
     /// time for running peers to finish theirs. `progress` never calls it.
     fn await_writers(&mut self, _slot: MemorySlot) {}

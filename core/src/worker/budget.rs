@@ -27,6 +27,7 @@ impl Credits {
     pub const RTS: Self = Self { messages: 1, cells: 0 };
 
     /// What a message takes whose payload of `len` bytes is sent eagerly.
+    #[inline]
     pub fn for_eager(len: usize) -> Self {
         let cells = len.saturating_sub(INLINE_BYTES).div_ceil(CREDIT_BYTES);
         Self { messages: 1, cells: u32::try_from(cells).unwrap_or(u32::MAX) }

@@ -14,6 +14,8 @@ use crate::{Error, Invalid};
 
 /// Steps in one turn of a peer, after which the iface's other endpoints have theirs.
 const TURN: usize = 16;
+/// The most fragments that one step copies. Each step costs a few hundred instructions.
+pub const FRAGMENTS_PER_STEP: usize = 8;
 
 /// What came of a protocol's step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,7 @@ pub enum Step {
 
 impl State {
     /// Starts one of the program's operations, behind its earlier ones.
+    #[inline]
     pub fn submit(&mut self, id: RequestId, peer: Peer, op: Op) {
         self.activate(id, peer, op);
         self.active(id).is_fenced = core::mem::take(&mut self.peers[peer.0.id].is_fence_due);
@@ -32,6 +35,7 @@ impl State {
     }
 
     /// Gives an active request the state `op`, and has it wait for the transport in `queue`.
+    #[inline]
     pub fn enqueue(&mut self, id: RequestId, queue: SendQueue, op: Op) {
         self.park(id, op);
         let active = self.active(id);
@@ -42,12 +46,14 @@ impl State {
     }
 
     /// Gives an active request the state `op`, in which it has nothing to send.
+    #[inline]
     pub fn park(&mut self, id: RequestId, op: Op) {
         self.dequeue(id);
         self.active(id).op = op;
     }
 
     /// Takes a request out of its send queue, if it is in one, and passes its fence on.
+    #[inline]
     pub fn dequeue(&mut self, id: RequestId) {
         let active = self.active(id);
         let Some(queue) = active.queue.take() else { return };
@@ -113,10 +119,12 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         Some(Self { state, iface, peer, lane })
     }
 
+    #[inline]
     pub fn peer(&mut self) -> &mut PeerState {
         &mut self.state.peers[self.peer.0.id]
     }
 
+    #[inline]
     pub fn connection(&mut self) -> &mut Connection {
         self.peer().connection.as_mut().expect("a sender's peer is connected")
     }
@@ -131,6 +139,7 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     }
 
     /// Sends `header`, and a copy of `len` bytes of a request's data from `offset`.
+    #[inline(always)]
     pub fn send_copy(
         &mut self,
         id: RequestId,
@@ -142,8 +151,8 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
             let data = &mut sender.state.requests[id].data;
             sender.iface.am_bcopy(sender.lane.endpoint, am_id, header.len() + len, |message| {
                 let (head, payload) = message.split_at_mut(header.len());
-                head.copy_from_slice(header);
                 data.read(offset, payload);
+                head.copy_from_slice(header);
             })
         })
     }
@@ -158,6 +167,7 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     }
 
     /// The protocol for all of a request's data.
+    #[inline]
     pub fn choose(
         &mut self,
         id: RequestId,
@@ -176,6 +186,7 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     }
 
     /// The protocol for `len` bytes of such data, and the largest size that it also serves.
+    #[inline]
     pub fn choose_for(&mut self, selector: Selector, len: usize) -> Result<(Choice, u64), Error> {
         let (endpoint, eager_limit) = (self.lane.endpoint, self.connection().limits.eager_limit());
         let mut hint = self.connection().hint;
@@ -214,6 +225,7 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     }
 
     /// Sends the most urgent thing that the peer has waiting.
+    #[inline]
     fn step(&mut self) -> Result<Step, Error> {
         use SendQueue::{Bulk, Control, Ordered};
         match self.peer().status {
@@ -245,8 +257,13 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     }
 
     /// Takes the first request of a queue one step further.
+    #[inline]
     fn step_queue(&mut self, queue: SendQueue) -> Result<Step, Error> {
-        let Some(id) = self.peer().queue(queue).front() else { return Ok(Step::Held) };
+        self.peer().queue(queue).front().map_or(Ok(Step::Held), |id| self.step_request(queue, id))
+    }
+
+    #[inline(never)]
+    fn step_request(&mut self, queue: SendQueue, id: RequestId) -> Result<Step, Error> {
         if self.state.active(id).is_fenced {
             // The iface's fence knows nothing of atomics that the peer's CPU performs.
             if !self.peer().atomics.are_answered() {

@@ -11,6 +11,7 @@ use std::process::{Command, ExitCode};
 
 use rclink::{Buffer, Config, Filter, Peer, Tag};
 use rclink_host::connection::{connect, listen};
+use rclink_host::environment::Settings;
 use rclink_host::{Backend, Worker, open_worker};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -18,9 +19,10 @@ use loops::{Load, PATIENCE};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: race ping SIZE N [allocated]      to and fro between two processes
+const USAGE: &str = "usage: race ping SIZE N [VARIANT]        to and fro between two processes
        race stream SIZE N [VARIANT]      windows of requests, from one process to another
        race solo SIZE N [VARIANT]        the same windows within one process
+The variants of ping use requests, on vectors (owned) or on buffers from allocate_for (allocated).
 A stream's SIZE can be a list, such as 8,4096. Its variants are allocated and crowd.
 The variants of solo are exact (the default), directed, masked, deep, owned and blocking.";
 
@@ -56,6 +58,7 @@ fn run(arguments: &[&str]) -> Result {
     let load = &Load::new(&sizes, count.parse()?)?;
     let (part, peers): (Part, usize) = match (*name, rest) {
         ("ping", []) => (loops::ping, 1),
+        ("ping", ["owned"]) => (loops::ping_owned::<Vec<u8>>, 1),
         ("ping", ["allocated"]) => (loops::ping_owned::<Buffer>, 1),
         ("stream", []) => (loops::stream::<Vec<u8>>, 1),
         ("stream", ["allocated"]) => (loops::stream::<Buffer>, 1),
@@ -72,7 +75,7 @@ fn run(arguments: &[&str]) -> Result {
 
 /// Sends between two peers of one worker, which are connected to each other.
 fn solo(load: &Load, variant: &str) -> Result {
-    let mut config = Config::new();
+    let mut config = settings()?;
     config.worker.tag_mask = Some(MASK);
     let worker = &mut open_worker([Backend::Shm], &config)?;
     let to = worker.create_peer()?;
@@ -106,7 +109,7 @@ fn lead(part: Part, peers: usize, load: &Load, arguments: &[&str]) -> Result {
     let mut follower = command.spawn()?;
     let mut race = || -> Result<f64> {
         pin(cpu)?;
-        let worker = &mut open_worker([Backend::Shm], &Config::new())?;
+        let worker = &mut open_worker([Backend::Shm], &settings()?)?;
         let peers = (0..peers).map(|_| Ok(listener.accept(worker, PATIENCE)?));
         let peers = peers.collect::<Result<Vec<_>>>()?;
         let nanos = part(worker, &peers, load, true)?;
@@ -129,7 +132,7 @@ fn lead(part: Part, peers: usize, load: &Load, arguments: &[&str]) -> Result {
 fn follow(part: Part, peers: usize, load: &Load, address: &str) -> Result {
     let [_, cpu] = two_cpus()?;
     pin(cpu)?;
-    let worker = &mut open_worker([Backend::Shm], &Config::new())?;
+    let worker = &mut open_worker([Backend::Shm], &settings()?)?;
     let peers = (0..peers).map(|_| Ok(connect(worker, address, PATIENCE)?));
     let peers = peers.collect::<Result<Vec<_>>>()?;
     part(worker, &peers, load, false)?;
@@ -138,6 +141,11 @@ fn follow(part: Part, peers: usize, load: &Load, address: &str) -> Result {
 
 fn close(worker: &mut Worker, peers: &[Peer]) -> Result {
     peers.iter().try_for_each(|&peer| Ok(worker.close(peer, PATIENCE)?))
+}
+
+/// The defaults, unless `RCLINK_*` variables force a protocol, say.
+fn settings() -> Result<Config> {
+    Ok(Settings::from_env(Config::new())?.config().clone())
 }
 
 /// The first two CPUs that this process may use, so that `taskset` chooses them.

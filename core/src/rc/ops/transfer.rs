@@ -25,6 +25,11 @@ impl<I: IfaceOps> Context<'_, I> {
         }
     }
 
+    pub(crate) fn prefers_messages(&mut self, endpoint: Endpoint, len: usize) -> bool {
+        let iface = self.engine_mut(Internal);
+        iface.connected(endpoint).is_ok_and(|slot| iface.device.prefers_messages(slot.into(), len))
+    }
+
     pub(crate) fn needs_peer(&mut self, endpoint: Endpoint, key: Option<RemoteKey>) -> bool {
         let (iface, target) = (self.engine_mut(Internal), key.map(|key| key.target(false)));
         iface.connected(endpoint).is_ok_and(|slot| iface.device.needs_peer(slot.into(), target))

@@ -134,7 +134,7 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Starts a send that could not be copied to the transport at once.
-    #[cold]
+    #[inline(never)]
     pub(super) fn queue_send<D: Source>(
         &mut self,
         to: Peer,

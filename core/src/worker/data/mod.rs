@@ -148,20 +148,24 @@ impl Data {
     }
 
     /// Whether the data is borrowed, so that its request cannot outlast the call that lent it.
+    #[inline]
     pub fn is_lent(&self) -> bool {
         self.methods.is_some_and(|methods| methods.is_lent)
     }
 
     /// Whether the program's own code packs or unpacks it.
+    #[inline]
     pub fn is_datatype(&self) -> bool {
         self.methods.is_some_and(|methods| methods.is_datatype)
     }
 
     /// Whether a message of `len` bytes that is written to it can be read back.
+    #[inline]
     pub fn can_return(&self, len: usize) -> bool {
         len <= self.len && !self.is_datatype()
     }
 
+    #[inline]
     pub fn datatype(&mut self) -> Datatype {
         match (self.start, self.buffers().len()) {
             (Some(_), _) => Datatype::Contiguous,
@@ -184,6 +188,7 @@ impl Data {
     }
 
     /// The [`Buffer`]s that it consists of, which may be registered.
+    #[inline]
     pub fn buffers(&mut self) -> &mut [Buffer] {
         // SAFETY: the room holds the methods' type, and the list is part of that.
         self.methods
@@ -229,6 +234,7 @@ impl Data {
     }
 
     /// Stores as much of `bytes` at `offset` as there is room for.
+    #[inline]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         let bytes = bytes.get(..self.len.saturating_sub(offset)).unwrap_or(bytes);
         match (self.start, self.methods) {

@@ -89,6 +89,7 @@ impl Account {
         self.owed >= self.due_at
     }
 
+    #[inline]
     fn set_due_at(&mut self) {
         self.due_at = self.available().clamp(1, self.window / 4 + 1);
     }
@@ -131,6 +132,7 @@ impl Accounts {
             || self.cells.is_short() != self.has_said_out_of_cells
     }
 
+    #[inline]
     fn each(&mut self, amounts: Credits) -> [(Loan, &mut Account, u32); 2] {
         [
             (Loan::Messages, &mut self.messages, amounts.messages),
@@ -160,6 +162,7 @@ impl State {
     }
 
     /// Charges for a message that gets a record, if its sender had the credits.
+    #[inline]
     pub(super) fn charge_credits(&mut self, id: PeerId, cost: Credits) -> Result<(), Error> {
         let accounts = self.peers[id].accounts.each(cost);
         if accounts
@@ -238,6 +241,7 @@ impl State {
     }
 
     /// Frees the credits of a message whose record has gone. The budget is repaid first.
+    #[inline]
     pub(super) fn refund_credits(&mut self, id: PeerId, cost: Credits) {
         for (loan, account, cost) in self.peers[id].accounts.each(cost) {
             if cost == 0 {
@@ -334,12 +338,14 @@ impl State {
 
 impl<I: IfaceOps> Sender<'_, I> {
     /// Sends CREDIT if it is due, and returns whether it did.
+    #[inline]
     pub fn send_credits(&mut self) -> Result<bool, Error> {
-        let Accounts { messages, cells, is_answer_due, .. } = self.peer().accounts;
-        let is_probe = self.peer().probe == Probe::Due;
-        if !(self.peer().accounts.is_due() || is_answer_due || is_probe) {
+        let peer = self.peer();
+        let is_probe = peer.probe == Probe::Due;
+        if !(peer.accounts.is_due() || peer.accounts.is_answer_due || is_probe) {
             return Ok(false);
         }
+        let Accounts { messages, cells, .. } = peer.accounts;
         let flags = u8::from(cells.is_short()) * OUT_OF_CELLS + u8::from(is_probe) * WANTS_ANSWER;
         let credit = Credit { messages: messages.owed.into(), cells: cells.owed.into(), flags };
         self.send_header(CREDIT, &credit)?;

@@ -25,7 +25,7 @@ use crate::worker::label::{Envelope, Label, Peer};
 use crate::worker::matching::{Body, Chain, INLINE_BYTES, Place};
 use crate::worker::peer::PeerState;
 use crate::worker::request::{ReceiveMode, RequestState, Stage};
-use crate::worker::send_queue::{Sender, Step};
+use crate::worker::send_queue::{FRAGMENTS_PER_STEP, Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
 use crate::worker::wire::{self, TagHeader, VIOLATION, WireId, Words, headers};
@@ -93,40 +93,81 @@ impl EagerSend {
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
-    /// Posts the next fragment.
+    /// Posts the next few fragments.
     pub(super) fn step_eager(&mut self, id: RequestId, send: EagerSend) -> Result<Step, Error> {
-        let (segment, endpoint) = (self.connection().segment, self.lane.endpoint);
-        let gather =
-            if send.is_zero_copy { self.iface.capabilities().max_am_gather } else { usize::MAX };
-        let sender = WireId::new(self.state.requests.handle(id));
-        let data = &mut self.state.requests[id].data;
-        let (len, offset) = (data.len(), send.posted.unwrap_or(0));
-        let is_whole = size_of::<TagHeader>() + len <= segment && data.buffers().len() <= gather;
-        let first = First { tag: TagHeader::new(send.label), len: (len as u64).into(), sender };
-        let middle = Middle { offset: (offset as u64).into() };
-        let (am_id, header) = match send.posted {
-            None if is_whole => (EAGER_ONLY, first.tag.as_bytes()),
-            None => (EAGER_FIRST, first.as_bytes()),
-            Some(_) => (EAGER_MIDDLE, middle.as_bytes()),
+        let (len, segment) = (self.state.requests[id].data.len(), self.connection().segment);
+        let mut posted = match send.posted {
+            Some(posted) if send.is_zero_copy => {
+                let header = Middle { offset: (posted as u64).into() };
+                posted + self.post_zero_copy(id, (EAGER_MIDDLE, header.as_bytes()), posted)?
+            }
+            Some(posted) => posted,
+            None => self.post_first(id, send)?,
         };
-        let mut sent = (len - offset).min(segment - header.len());
-        if send.is_zero_copy {
-            sent = self.post_in_place(id, (offset, sent, gather), |iface, views| {
-                Ok(iface.am_zcopy(endpoint, am_id, header, views)?)
-            })?;
-        } else {
-            self.send_copy(id, (am_id, header), offset, sent)?;
+        for _ in 0..if send.is_zero_copy { 0 } else { FRAGMENTS_PER_STEP } {
+            if posted == len {
+                break;
+            }
+            self.state.active(id).op = Op::EagerSend(EagerSend { posted: Some(posted), ..send });
+            let header = Middle { offset: (posted as u64).into() };
+            let part = fragment(len - posted, segment - size_of::<Middle>());
+            self.send_copy(id, (EAGER_MIDDLE, header.as_bytes()), posted, part)?;
+            posted += part;
         }
-        if send.posted.is_none() {
-            self.peer().credits.spend(Credits::for_eager(len));
-        }
-        if offset + sent == len {
+        if posted == len {
             self.state.end(id, Ok(()));
         } else {
-            self.state.active(id).op =
-                Op::EagerSend(EagerSend { posted: Some(offset + sent), ..send });
+            self.state.active(id).op = Op::EagerSend(EagerSend { posted: Some(posted), ..send });
         }
         Ok(Step::Advanced)
+    }
+
+    /// Posts the first fragment, or all of a message that fits, and gives the bytes of its payload.
+    fn post_first(&mut self, id: RequestId, send: EagerSend) -> Result<usize, Error> {
+        let (segment, gather) = (self.connection().segment, self.iface.capabilities().max_am_gather);
+        let sender = WireId::new(self.state.requests.handle(id));
+        let data = &mut self.state.requests[id].data;
+        let len = data.len();
+        let is_whole = size_of::<TagHeader>() + len <= segment
+            && (!send.is_zero_copy || data.buffers().len() <= gather);
+        let first = First { tag: TagHeader::new(send.label), len: (len as u64).into(), sender };
+        let head = match is_whole {
+            true => (EAGER_ONLY, first.tag.as_bytes()),
+            false => (EAGER_FIRST, first.as_bytes()),
+        };
+        let posted = if send.is_zero_copy {
+            self.post_zero_copy(id, head, 0)?
+        } else {
+            let part = fragment(len, segment - head.1.len());
+            self.send_copy(id, head, 0, part).map(|()| part)?
+        };
+        self.peer().credits.spend(Credits::for_eager(len));
+        Ok(posted)
+    }
+
+    /// Posts as much from `offset` as one message takes in place, and gives how much that was.
+    fn post_zero_copy(
+        &mut self,
+        id: RequestId,
+        (am_id, header): (AmId, &[u8]),
+        offset: usize,
+    ) -> Result<usize, Error> {
+        let (endpoint, gather) = (self.lane.endpoint, self.iface.capabilities().max_am_gather);
+        let left = self.state.requests[id].data.len() - offset;
+        let most = left.min(self.connection().segment - header.len());
+        self.post_in_place(id, (offset, most, gather), |iface, views| {
+            Ok(iface.am_zcopy(endpoint, am_id, header, views)?)
+        })
+    }
+}
+
+/// The length of the next fragment, of at most `room` bytes. The last two are of one length, so that
+/// the receiver copies one while the sender copies the other.
+const fn fragment(left: usize, room: usize) -> usize {
+    match left {
+        _ if left <= room => left,
+        _ if left <= 2 * room => left.div_ceil(2),
+        _ => room,
     }
 }
 
@@ -288,6 +329,7 @@ impl State {
         }
     }
 
+    #[inline]
     pub(super) fn on_eager_middle(
         &mut self,
         source: Peer,
@@ -302,6 +344,7 @@ impl State {
     }
 
     /// Gives a message that is coming in fragments to a receive.
+    #[inline]
     pub(super) fn receive_fragments(&mut self, id: RequestId, binding: Binding) {
         let message = &mut self.unexpected.messages[binding.message];
         message.receive = Some(id);

@@ -62,6 +62,7 @@ impl State {
     }
 
     /// Takes a receive out of the posted queue, which leaves it idle.
+    #[inline]
     pub fn unpost(&mut self, id: RequestId) -> Option<(Posted, ReceiveMode)> {
         let Stage::Posted(posted, mode) = self.requests[id].stage else { return None };
         self.remove_posted(id);
@@ -217,6 +218,7 @@ impl State {
 
     /// Has `write` store bytes in an active receive, and then runs `next`, even if a datatype
     /// fails or unwinds.
+    #[inline]
     pub(super) fn store(
         &mut self,
         id: RequestId,
@@ -233,11 +235,13 @@ impl State {
     }
 
     /// The status of a receive that has all of its message that it has room for.
+    #[inline]
     pub(super) fn fit(&self, id: RequestId, message: MessageId) -> Result<(), Error> {
         truncation(self.unexpected.messages[message].envelope.len, self.requests[id].data.len())
     }
 
     /// Ends a receive that has all of its message, and whose sender needs no ATS.
+    #[inline]
     pub(super) fn finish_receive(&mut self, id: RequestId, message: MessageId) {
         let status = self.fit(id, message);
         self.release_message(message);
@@ -245,6 +249,7 @@ impl State {
     }
 
     /// Frees a message that its receive has finished with, unless a future may yet put it back.
+    #[inline]
     pub(super) fn release_message(&mut self, message: MessageId) {
         if self.unexpected.messages[message].place == Place::Matched {
             self.free_message(message);

@@ -33,6 +33,9 @@ impl<I: IfaceOps> Sender<'_, I> {
         restrictions.set(Restrictions::NO_EAGER, lacks_cells && is_out_of_cells);
         let op = loop {
             match self.choose(id, operation, is_pipelined, restrictions)?.family {
+                Family::Rendezvous(scheme) if self.had_better_copy(scheme, len) => {
+                    restrictions |= Restrictions::NO_REGISTERING
+                }
                 // Exposed memory comes back only when the peer answers, so it must not pile up.
                 Family::Rendezvous(scheme) if rndv::exposes(scheme) => {
                     let may_expose = !self.peer().owes_answer;
@@ -52,5 +55,12 @@ impl<I: IfaceOps> Sender<'_, I> {
         };
         self.state.active(id).op = op;
         super::step(self, id)
+    }
+
+    /// Whether the device overrules the cost model's choice of `scheme`, which no setting has forced.
+    fn had_better_copy(&mut self, scheme: RendezvousScheme, len: usize) -> bool {
+        scheme != RendezvousScheme::Messages
+            && self.state.config.rendezvous_scheme == RendezvousScheme::Auto
+            && self.iface.prefers_messages(self.lane.endpoint, len)
     }
 }

@@ -49,6 +49,7 @@ impl Candidates {
     }
 
     /// Forgets a request that is no longer active.
+    #[inline]
     pub fn remove(&mut self, id: RequestId) {
         self.0.retain(|candidate| candidate.id != id);
     }
@@ -68,6 +69,7 @@ impl State {
     }
 
     /// Makes sure of a look at the candidates, if there may be other messages for them.
+    #[inline]
     pub fn watch_candidates(&mut self) {
         if !self.candidates.is_empty() && self.has_rivals() {
             self.watch_soon();

@@ -50,6 +50,7 @@ impl State {
     }
 
     /// Makes a request one of `peer`'s, with `op` as its protocol's state.
+    #[inline]
     pub fn activate(&mut self, id: RequestId, peer: Peer, op: Op) {
         let request = &mut self.requests[id];
         request.stage = Stage::Active(Active {
@@ -70,6 +71,7 @@ impl State {
     }
 
     /// Takes an active request away from its peer, and leaves it idle.
+    #[inline]
     pub fn deactivate(&mut self, id: RequestId) {
         self.dequeue(id);
         self.candidates.remove(id);
@@ -98,6 +100,7 @@ impl State {
     }
 
     /// Ends an active request, whose protocol has nothing more to do.
+    #[inline]
     pub fn end(&mut self, id: RequestId, status: Result<(), Error>) {
         self.dequeue(id);
         self.active(id).op = Op::Over;
@@ -106,6 +109,7 @@ impl State {
 
     /// Gives an active request its result as soon as the device has finished with its data. Its
     /// protocol may go on, but without the data.
+    #[inline]
     pub fn release_data(&mut self, id: RequestId, status: Result<(), Error>) {
         let active = self.active(id);
         active.status = active.status.and(status);

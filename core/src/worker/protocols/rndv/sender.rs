@@ -11,7 +11,7 @@ use crate::worker::label::{Label, Peer};
 use crate::worker::peer::SendQueue;
 use crate::worker::protocols::Op;
 use crate::worker::protocols::cancel::Reason;
-use crate::worker::send_queue::{Sender, Step};
+use crate::worker::send_queue::{FRAGMENTS_PER_STEP, Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
 use crate::worker::wire::{self, RemoteBuffer, TagHeader, VIOLATION, WireId};
@@ -109,22 +109,7 @@ impl<I: IfaceOps> Sender<'_, I> {
                 };
                 self.state.active(id).op = send.with(phase);
             }
-            Phase::Streaming { rtr, offset } => {
-                let header = DataHeader {
-                    receiver: rtr.receiver,
-                    attempt: rtr.attempt,
-                    offset: (offset as u64).into(),
-                };
-                let left = wire::length(rtr.len) - offset;
-                let len = left.min(self.connection().segment - size_of::<DataHeader>());
-                self.send_copy(id, (DATA, header.as_bytes()), offset, len)?;
-                if len == left {
-                    self.state.finish_answer(id, send, rtr);
-                } else {
-                    self.state.active(id).op =
-                        send.with(Phase::Streaming { rtr, offset: offset + len });
-                }
-            }
+            Phase::Streaming { rtr, offset } => self.stream(id, send, rtr, offset)?,
             Phase::Writing { rtr, offset } => {
                 let (len, can) = (wire::length(rtr.len), self.iface.capabilities());
                 let key = rtr.buffer.key(len, Access::WRITE).ok_or(VIOLATION)?.at(offset as u64);
@@ -149,6 +134,30 @@ impl<I: IfaceOps> Sender<'_, I> {
             Phase::AwaitingMatch | Phase::AwaitingAts => return Ok(Step::Held),
         }
         Ok(Step::Advanced)
+    }
+
+    /// Posts the next few fragments of DATA.
+    fn stream(
+        &mut self,
+        id: RequestId,
+        send: RndvSend,
+        rtr: RtrHeader,
+        mut offset: usize,
+    ) -> Result<(), Error> {
+        let (len, room) = (wire::length(rtr.len), self.connection().segment - size_of::<DataHeader>());
+        let RtrHeader { receiver, attempt, .. } = rtr;
+        for _ in 0..FRAGMENTS_PER_STEP {
+            let header = DataHeader { receiver, attempt, offset: (offset as u64).into() };
+            let part = room.min(len - offset);
+            self.send_copy(id, (DATA, header.as_bytes()), offset, part)?;
+            offset += part;
+            if offset == len {
+                self.state.finish_answer(id, send, rtr);
+                break;
+            }
+            self.state.active(id).op = send.with(Phase::Streaming { rtr, offset });
+        }
+        Ok(())
     }
 }
 
