@@ -12,7 +12,7 @@ pub fn performance(has_kernel_copies: bool) -> Performance {
     performance.overhead_ns = pick(40, 25);
     performance.bandwidth_mb_s = pick(10_500, 21_000);
     performance.copy_mb_s = pick(25_000, 100_000);
-    performance.own_memory_mb_s = pick(35_000, 40_000);
+    performance.own_memory_mb_s = pick(35_000, 23_000);
     if has_kernel_copies {
         performance.rma_mb_s = pick(19_000, 10_500);
         performance.rma_overhead_ns = pick(900, 2800);
@@ -23,7 +23,7 @@ pub fn performance(has_kernel_copies: bool) -> Performance {
     }
     performance.cpu_copies = has_kernel_copies;
     // With the cache misses that a peer takes to check the new key.
-    performance.registration_ns = pick(400, 300);
+    performance.registration_ns = pick(400, 800);
     performance.registration_ns_per_kib = 0;
     performance
 }

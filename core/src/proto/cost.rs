@@ -42,9 +42,10 @@ impl Cost {
         Self { fixed: self.fixed.saturating_add(self.per_byte.saturating_mul(bytes)), per_byte: 0 }
     }
 
-    /// The cost of half of the bytes.
-    pub(crate) const fn halved(self) -> Self {
-        Self { fixed: self.fixed, per_byte: self.per_byte / 2 }
+    /// The cost of a copy that two CPUs share. The receiver must still fetch the sender's half when
+    /// it reads that, so the gain is a fifth and not a half.
+    pub(crate) const fn shared(self) -> Self {
+        Self { fixed: self.fixed, per_byte: self.per_byte - self.per_byte / 5 }
     }
 
     /// The pace of two stages that work side by side.

@@ -49,14 +49,14 @@ pub const PUT: Protocol =
             .then(|| estimate.up_to(u64::MAX, single, write + model.overhead * 4))
     });
 
-/// It pays only where the CPUs do the copying, so that two of them take half as long.
+/// It pays only where the CPUs do the copying, so that two of them can share it.
 pub const SPLIT: Protocol = protocol(
     "rndv_split",
     "by rendezvous, half written and half read at once",
     Scheme::Split,
     |model| {
         let copying =
-            if model.can.performance.cpu_copies { model.rma().halved() } else { model.rma() };
+            if model.can.performance.cpu_copies { model.rma().shared() } else { model.rma() };
         // The sender can begin only when it has the RTR, so a stream overlaps none of this. Its
         // write pays the fixed cost once more, as the device first checks whom it is writing to.
         let cost = setup(model, 2)?
