@@ -64,6 +64,11 @@ impl Loans {
             |(file_offset, mapping)| BulkBuffer { mapping, file_offset, state: State::Released };
         Self { buffers: taken.map(buffer).collect(), ..Self::default() }
     }
+
+    /// Whether some buffer may have pages, which a later review would release.
+    pub fn needs_review(&self) -> bool {
+        self.buffers.iter().any(|buffer| !matches!(buffer.state, State::Released))
+    }
 }
 
 impl Shm {

@@ -7,6 +7,9 @@ mod loans;
 mod long;
 #[cfg(all(test, not(loom)))]
 #[allow(unsafe_code)]
+mod long_tests;
+#[cfg(all(test, not(loom)))]
+#[allow(unsafe_code)]
 mod misuse;
 #[cfg(all(test, loom))]
 #[allow(unsafe_code)]

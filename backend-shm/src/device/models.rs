@@ -13,7 +13,7 @@ use rclink::device::QpSlot;
 use super::poller::Poller;
 use super::qp::Qp;
 use crate::memory::table::{Entry, Grant, Intent, Version};
-use crate::ring::{Consumer, Doorbell, Producer, Ring, Tag};
+use crate::ring::{BULK_BYTES, BulkReader, BulkWriter, Consumer, Doorbell, Producer, Ring, Tag};
 use crate::sync::{AtomicU64, barrier};
 
 /// Sends one line, as the device does. Returns `None` if the ring is full, and otherwise whether
@@ -59,6 +59,57 @@ fn a_ring_of_two_slots_delivers_in_order_and_reuses_none_too_early() {
             // SAFETY: loom checks it.
             assert_eq!((body.len(), bodies[number % 2].with(|body| unsafe { *body })), (8, number));
             _ = consumer.release();
+        }
+        sender.join().unwrap();
+    });
+}
+
+/// The first message takes the whole buffer, so the second must wait for its release. Then the
+/// buffer goes to another user.
+#[test]
+fn a_bulk_buffer_is_used_only_once_mapped_and_reused_only_once_released() {
+    loom::model(|| {
+        let ring = Ring::with_lines(4, 1);
+        let (mut producer, mut consumer) = (Producer::new(ring.clone()), Consumer::new(ring, 8));
+        // These stand for the buffer, and for the bodies of the two descriptors.
+        let shared = Arc::new((UnsafeCell::new(0), [UnsafeCell::new(None), UnsafeCell::new(None)]));
+        let senders = shared.clone();
+        let sender = thread::spawn(move || {
+            let mut writer = BulkWriter::default();
+            writer.offer(producer.ring(), 4096);
+            for number in 0..2 {
+                let place = loop {
+                    match writer.reserve(producer.ring(), BULK_BYTES) {
+                        Some(place) => break place,
+                        None => thread::yield_now(),
+                    }
+                };
+                writer.commit(place);
+                // SAFETY: loom checks it.
+                let fill = || unsafe {
+                    senders.0.with_mut(|buffer| *buffer = number);
+                    senders.1[number].with_mut(|body| *body = Some(place));
+                };
+                send(&mut producer, fill).unwrap();
+            }
+            while !writer.withdraw(producer.ring()) {
+                thread::yield_now();
+            }
+            // SAFETY: loom checks it.
+            senders.0.with_mut(|buffer| unsafe { *buffer = 9 });
+        });
+        let mut reader = BulkReader::new();
+        for number in 0..2 {
+            while consumer.take().unwrap().is_none() {
+                reader.follow_offer(consumer.ring(), Some);
+                thread::yield_now();
+            }
+            // SAFETY: loom checks it.
+            let place = shared.1[number].with(|body| unsafe { *body }).unwrap();
+            assert_eq!(reader.take(place, BULK_BYTES), Ok(&4096));
+            // SAFETY: loom checks it.
+            assert_eq!(shared.0.with(|buffer| unsafe { *buffer }), number);
+            reader.release(consumer.ring());
         }
         sender.join().unwrap();
     });

@@ -33,7 +33,8 @@ impl Shm {
                 let bytes = match (qp.consumer.has_turn(), qp.consumer.is_empty()) {
                     (true, false) => self.take_record(slot).or_else(|| self.begin_turn()),
                     (true, true)
-                        if self.poller.count() == 1 && !self.channels.doorbells().news.has_rung() =>
+                        if self.poller.count() == 1
+                            && !self.channels.doorbells().news.has_rung() =>
                     {
                         None
                     }

@@ -11,14 +11,14 @@ use crate::front::Doorbells;
 use crate::ring::Tag;
 use crate::segment::{Rights, Segment, Shared};
 
-fn opened(qps: u16) -> Shm {
+pub(super) fn opened(qps: u16) -> Shm {
     let (mut device, mut config) = (Shm::new().unwrap(), Config::new());
     config.max_endpoints = qps;
     device.open(&config, &Queues::of(&config)).unwrap();
     device
 }
 
-fn connect(a: &mut Shm, b: &mut Shm, index: u16) -> QpSlot {
+pub(super) fn connect(a: &mut Shm, b: &mut Shm, index: u16) -> QpSlot {
     let slot = QpSlot::new(index);
     let [to_a, to_b] = [&mut *a, &mut *b]
         .map(|end| Path::new(end.address(), end.create_qp(slot).unwrap(), Mtu::Bytes4096, 1));
@@ -37,7 +37,7 @@ fn tick(device: &mut Shm) -> Option<DeviceEvent> {
 }
 
 /// The memory in the rings that `device` writes, and in its doorbell and its directory.
-fn shared_bytes(device: &Shm) -> usize {
+pub(super) fn shared_bytes(device: &Shm) -> usize {
     rustix::fs::fstat(&device.heap.segment).unwrap().st_blocks as usize * 512
 }
 

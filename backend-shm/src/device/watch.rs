@@ -220,8 +220,9 @@ impl Shm {
         let giving_up = self
             .connect_timeout
             .and_then(|_| waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min());
-        // Nothing wakes a sleeper when descriptors come free.
-        Instant::earliest(giving_up, self.links.must_retry().then_some(self.next_check))
+        // Nothing wakes a sleeper when descriptors come free, or when a bulk buffer falls idle.
+        let needs_check = self.links.must_retry() || self.loans.needs_review();
+        Instant::earliest(giving_up, needs_check.then_some(self.next_check))
     }
 
     /// Returns whether the program may sleep.

@@ -64,3 +64,25 @@ impl Distance {
         self.is_far = self.score == MAX_SCORE || (self.is_far && self.score > 0);
     }
 }
+
+#[cfg(all(test, not(loom)))]
+impl Distance {
+    pub fn far() -> Self {
+        Self { score: MAX_SCORE, is_far: true, ..Self::default() }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_verdict_follows_a_run_of_samples_and_not_a_stray_one() {
+        let mut distance = Distance::default();
+        let verdicts = [120, 30, 120, 120, 120, 120, 30, 120, 30, 30, 30, 30].map(|nanos| {
+            distance.record(Duration::from_nanos(nanos));
+            u8::from(distance.is_far)
+        });
+        assert_eq!(verdicts, [0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 0]);
+    }
+}

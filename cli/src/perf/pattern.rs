@@ -1,6 +1,29 @@
-//! The data that `--verify` sends and expects.
+//! The data of a message: a mark in each cache line, or every byte of a pattern with `--verify`.
 
 use anyhow::{Result, ensure};
+
+const LINE: usize = 64;
+
+/// Writes a message as its sender does: with `pattern`, or else one byte in each cache line.
+#[inline]
+pub fn write(pattern: Option<&Pattern>, number: u64, message: &mut [u8]) {
+    match pattern {
+        Some(pattern) => pattern.fill(number, message),
+        None => message.iter_mut().step_by(LINE).for_each(|byte| *byte = number as u8),
+    }
+}
+
+/// Reads a message as its receiver does. Shared memory would otherwise not move the bytes at all.
+#[inline]
+pub fn read(pattern: Option<&Pattern>, number: u64, message: &[u8]) -> Result<()> {
+    pattern.map_or_else(
+        || {
+            std::hint::black_box(message.iter().step_by(LINE).fold(0, |sum, byte| sum ^ byte));
+            Ok(())
+        },
+        |pattern| pattern.check(number, message),
+    )
+}
 
 /// Messages of one size, whose bytes depend on the seed, the message's number and their offset.
 /// A stale, misplaced or reordered byte therefore shows, as a damaged one does.

@@ -70,7 +70,13 @@ impl Report {
             .unzip();
         let (titles, values) = (titles.join("   "), values.join("   "));
         let halved = if test.legs() == 2 { ", half a round trip" } else { "" };
-        let verified = if *verified { ", every byte verified" } else { "" };
+        let verified = match test {
+            _ if *verified => ", every byte verified",
+            Test::AmLat | Test::AmBw | Test::TagLat | Test::TagSyncLat | Test::TagBw => {
+                ", every cache line written and read"
+            }
+            _ => ", data untouched",
+        };
         format!(
             "{test} on {backend}: {size} bytes, {method}{halved}{verified}\n\n{titles}\n{values}\n"
         )

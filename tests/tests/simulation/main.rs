@@ -68,7 +68,14 @@ fn run_all(seeds: Range<u64>, max_failures: usize) -> Tally {
 
 #[test]
 fn a_fixed_set_of_seeds_passes_and_meets_every_fault_and_protocol() {
-    let missed = run_all(0..300, 1).missed();
+    let mut total = run_all(0..300, 1);
+    // The rarest events come about once in a few hundred seeds.
+    for first in (300..2000).step_by(100) {
+        if !total.missed().is_empty() {
+            total.merge(&run_all(first..first + 100, 1));
+        }
+    }
+    let missed = total.missed();
     assert!(missed.is_empty(), "no run had {missed:?}");
 }
 

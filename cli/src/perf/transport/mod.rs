@@ -16,7 +16,7 @@ use rclink_host::Iface;
 
 use super::control::Card;
 use super::link::{Joined, Link, Side};
-use super::pattern::Pattern;
+use super::pattern::{self, Pattern};
 use super::plan::{Layout, Plan, Test};
 use super::roles::Peer;
 use crate::wait::{Spin, accepted};
@@ -171,9 +171,7 @@ impl Handler<Iface> for Inbox {
             self.notices += 1;
             return;
         }
-        if let Some(pattern) = &self.pattern
-            && let Err(error) = pattern.check(self.messages, message.payload)
-        {
+        if let Err(error) = pattern::read(self.pattern.as_ref(), self.messages, message.payload) {
             self.fail(error);
         }
         self.messages += 1;

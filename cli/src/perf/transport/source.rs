@@ -9,6 +9,7 @@ use rclink::{Buffer, Refused};
 use rclink_host::Iface;
 
 use super::{DATA, End};
+use crate::perf::pattern;
 use crate::perf::plan::Layout;
 use crate::wait::accepted;
 
@@ -51,11 +52,7 @@ impl Source {
     #[inline]
     pub fn try_send(&mut self, end: &mut End, number: u64) -> Result<bool> {
         let (iface, to, pattern) = (&mut end.iface, end.endpoint, &end.pattern);
-        let prepare = |message: &mut [u8]| {
-            if let Some(pattern) = pattern {
-                pattern.fill(number, message);
-            }
-        };
+        let prepare = |message: &mut [u8]| pattern::write(pattern.as_ref(), number, message);
         let result = match end.layout {
             Layout::Short => {
                 prepare(&mut self.message);

@@ -6,6 +6,7 @@ use anyhow::Result;
 use rclink::{Buffer, Error, Invalid, Label, Refused, RegionKey, Request};
 
 use super::{DATA, End};
+use crate::perf::pattern;
 use crate::perf::plan::Test;
 use crate::perf::roles::Peer;
 use crate::wait::accepted;
@@ -36,9 +37,7 @@ impl Source {
     #[inline]
     pub fn try_send(&mut self, end: &mut End, number: u64) -> Result<bool> {
         if let Some(message) = &mut self.copied {
-            if let Some(pattern) = &end.pattern {
-                pattern.fill(number, message);
-            }
+            pattern::write(end.pattern.as_ref(), number, message);
             match end.worker.try_send(end.peer, DATA, message) {
                 Ok(()) => return Ok(true),
                 Err(Error::TryAgain(_)) => return Ok(false),
@@ -72,8 +71,8 @@ impl Source {
     ) -> Result<bool> {
         self.reclaim(end)?;
         let Some(mut buffer) = self.spare.pop() else { return Ok(false) };
-        if let Some(pattern) = &end.pattern {
-            pattern.fill(number, &mut buffer);
+        if end.pattern.is_some() || end.plan.test != Test::UcpPutBw {
+            pattern::write(end.pattern.as_ref(), number, &mut buffer);
         }
         let request = accepted(start(end, buffer).map_err(|refused| {
             self.spare.push(refused.returned);

@@ -7,6 +7,7 @@ use rclink::{Buffer, Request};
 
 use super::source::Source;
 use super::{DATA, End};
+use crate::perf::pattern;
 use crate::perf::roles::{Client, Peer, Server};
 
 #[inline]
@@ -19,14 +20,9 @@ fn post(end: &mut End, buffer: Buffer) -> Result<Request<Buffer>> {
 fn arrival(end: &mut End, receive: Request<Buffer>, number: u64) -> Result<Option<Buffer>> {
     let Some(finished) = end.worker.take(receive)? else { return Ok(None) };
     finished.status?;
-    if let Some(pattern) = &end.pattern {
-        let (len, size) = (finished.envelope.map(|envelope| envelope.len), end.plan.size);
-        ensure!(
-            len == Some(size),
-            "verification failed: message {number} is not {size} bytes long"
-        );
-        pattern.check(number, &finished.data[..size])?;
-    }
+    let (len, size) = (finished.envelope.map(|envelope| envelope.len), end.plan.size);
+    ensure!(len == Some(size), "verification failed: message {number} is not {size} bytes long");
+    pattern::read(end.pattern.as_ref(), number, &finished.data[..size])?;
     Ok(Some(finished.data))
 }
 
@@ -131,11 +127,7 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(mut end: End) -> Result<Self> {
-        let window = match end.protocol {
-            // A message that waits to be read loses nothing by finding no receive.
-            "rndv_get" | "rndv_split" => end.window(1),
-            _ => end.window(2),
-        };
+        let window = end.window(2);
         let receives = (0..window).map(|_| end.buffer().and_then(|room| post(&mut end, room)));
         Ok(Self { receives: receives.collect::<Result<_>>()?, end, oldest: 0, received: 0 })
     }

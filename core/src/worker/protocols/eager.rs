@@ -124,7 +124,8 @@ impl<I: IfaceOps> Sender<'_, I> {
 
     /// Posts the first fragment, or all of a message that fits, and gives the bytes of its payload.
     fn post_first(&mut self, id: RequestId, send: EagerSend) -> Result<usize, Error> {
-        let (segment, gather) = (self.connection().segment, self.iface.capabilities().max_am_gather);
+        let (segment, gather) =
+            (self.connection().segment, self.iface.capabilities().max_am_gather);
         let sender = WireId::new(self.state.requests.handle(id));
         let data = &mut self.state.requests[id].data;
         let len = data.len();

@@ -33,7 +33,9 @@ fn a_greeting_has_64_bytes_and_two_sealed_files() {
     let front = (DIRECTORY_AT + (8 << 16)).next_multiple_of(rustix::param::page_size() as u64);
     let entries = u64::from(config(|_| {}).max_registrations) + 2;
     let lens = [shared, table].map(|file| file.metadata().unwrap().len());
-    assert_eq!((lens, s.back().1), ([front + stride(), 64 * entries], front));
+    // The two bulk buffers come before the first ring.
+    let ring = front + (2 << 20);
+    assert_eq!((lens, s.back().1), ([ring + stride(), 64 * entries], ring));
     for (index, file) in [shared, table].into_iter().enumerate() {
         assert!(fs::fcntl_get_seals(file).unwrap().contains(SealFlags::SHRINK));
         let descriptor = u32::from_le_bytes(*s.greeting[40 + 4 * index..].first_chunk().unwrap());

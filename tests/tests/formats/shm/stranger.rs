@@ -17,7 +17,7 @@ use rustix::net::{
 use crate::prelude::*;
 
 /// Where the control words end, and the lines begin.
-const LINES_AT: u64 = 256;
+const LINES_AT: u64 = 384;
 pub const LINES: u64 = 1024;
 
 /// The size of a ring: control words, lines, and an eighth more, in whole pages.

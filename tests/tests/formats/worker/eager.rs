@@ -40,14 +40,14 @@ fn try_send_sends_the_same_bytes() {
 #[test]
 fn a_message_of_each_kind_in_fragments() {
     let message = pattern(1, 100);
-    let [first, second, third] = [0..34, 34..89, 89..100].map(|part| hex(&message[part]));
+    let [first, second, third] = [0..34, 34..67, 67..100].map(|part| hex(&message[part]));
     for kind in kinds() {
         let fragments = [
             // The tag header, the length and the sender's id.
             (EAGER_FIRST, format!("{} 6400000000000000 {THEIRS} {first}", kind.header)),
-            // The offset.
+            // The offset. The last two fragments share what is left.
             (EAGER_MIDDLE, format!("2200000000000000 {second}")),
-            (EAGER_MIDDLE, format!("5900000000000000 {third}")),
+            (EAGER_MIDDLE, format!("4300000000000000 {third}")),
         ];
         both_ways(&kind, &message, &fragments);
     }

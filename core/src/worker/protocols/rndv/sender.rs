@@ -144,7 +144,8 @@ impl<I: IfaceOps> Sender<'_, I> {
         rtr: RtrHeader,
         mut offset: usize,
     ) -> Result<(), Error> {
-        let (len, room) = (wire::length(rtr.len), self.connection().segment - size_of::<DataHeader>());
+        let (len, room) =
+            (wire::length(rtr.len), self.connection().segment - size_of::<DataHeader>());
         let RtrHeader { receiver, attempt, .. } = rtr;
         for _ in 0..FRAGMENTS_PER_STEP {
             let header = DataHeader { receiver, attempt, offset: (offset as u64).into() };

@@ -47,6 +47,8 @@ struct Scene<'a> {
     claimed: Vec<Claimed>,
     guards: Guards,
     memory_budget: usize,
+    /// A close keeps the messages that have arrived, whereas an abort must free them.
+    has_closed: bool,
 }
 
 pub fn run(input: &mut Input<'_>) {
@@ -72,6 +74,7 @@ pub fn run(input: &mut Input<'_>) {
         claimed: Vec::new(),
         guards,
         memory_budget: config.worker.memory_budget as usize,
+        has_closed: false,
     };
     while input.has_more() {
         scene.step(input);
@@ -97,11 +100,27 @@ pub fn run(input: &mut Input<'_>) {
         bench::converse(worker, &mut friend, link);
         worker.abort(link.0).unwrap();
         worker.revoke(&mut region).unwrap();
+        if scene.has_closed {
+            discard_all(worker, &scene.claimed);
+        }
         until("the pools to be whole", || {
             worker.progress();
             bench::holdings(worker) == when_new
         });
     });
+}
+
+fn discard_all(worker: &mut Station, claimed: &[Claimed]) {
+    // Most of them are stale by now.
+    claimed.iter().for_each(|&message| _ = worker.discard(message));
+    while let Some(message) = worker.claim(Filter::ANY) {
+        worker.discard(message).unwrap();
+    }
+    while let Some(event) = worker.next_event() {
+        if let Event::ActiveMessage(message) = event {
+            worker.discard(message).unwrap();
+        }
+    }
 }
 
 fn config(input: &mut Input<'_>) -> Config {
@@ -296,6 +315,7 @@ impl Scene<'_> {
         }
         self.worker.with(|worker| match input.recent(&self.started) {
             _ if input.one_in(16) => {
+                self.has_closed = true;
                 self.started.extend(worker.start_close(self.peer).ok().map(Started::Plain));
             }
             Some(Started::Message(request, _) | Started::Rma(request, _)) => {

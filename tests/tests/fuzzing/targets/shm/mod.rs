@@ -21,11 +21,13 @@ use super::victim::{REGION_LEN, Victim, forged_key};
 // The layout is repeated here so that a change to it does not go unnoticed.
 const LINE: u64 = 64;
 const LINES: u64 = 1024;
-const CONTROL: u64 = 256;
+const CONTROL: u64 = 384;
+const OFFER_AT: u64 = 16;
 const CONSUMED_AT: u64 = 128;
 const DIRECTORY_AT: u64 = 4352;
 const MAX_BODY: usize = 8184;
 const MESSAGE: u32 = 0;
+const DESCRIPTOR: u32 = 4;
 const WRITE: u32 = 1;
 const READ: u32 = 2;
 const ATOMIC: u32 = 3;
@@ -168,9 +170,10 @@ impl Stranger {
             let ends = [at, at + len as u64 - 8].map(|at| self.outgoing.file.read(at));
             assert!(!ends.contains(&[Guards::SECRET; 8]), "the victim read out of bounds");
         }
-        let (kind, len) = match input.pick(&[MESSAGE, MESSAGE, WRITE, READ, ATOMIC]) {
+        let (kind, len) = match input.pick(&[MESSAGE, MESSAGE, WRITE, READ, ATOMIC, DESCRIPTOR]) {
             MESSAGE => (MESSAGE, input.pick(&[9, 1, 56, 57, 256, 256, 256, 257])),
             ATOMIC => (ATOMIC, 24),
+            DESCRIPTOR => (DESCRIPTOR, input.pick(&[9, 256, 257])),
             kind => (kind, input.pick(&[8, 0, 1, 100, REGION_LEN])),
         };
         let (address, key) = victim.aim(input, if kind == ATOMIC { 8 } else { len });
@@ -178,6 +181,14 @@ impl Stranger {
         let head = [head.as_flattened(), &address.to_ne_bytes()].concat();
         let mut body = match kind {
             MESSAGE => vec![input.byte(); len],
+            DESCRIPTOR => {
+                // It offers the start of its file as a bulk buffer.
+                let ring = &self.outgoing;
+                let offer = [input.near(1), input.near(0)].map(u64::to_ne_bytes);
+                ring.file.write(ring.start + OFFER_AT, offer.as_flattened());
+                let position = input.pick(&[0, (1 << 20) - 256, u64::MAX - 8]);
+                [input.near(position), input.near(len as u64)].map(u64::to_ne_bytes).concat()
+            }
             ATOMIC => {
                 let operation = [1 + input.below(6) as u32, input.pick(&[8, 4])];
                 [&head, &[1; 16][..], operation.map(u32::to_ne_bytes).as_flattened()].concat()
