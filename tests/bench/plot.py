@@ -47,7 +47,7 @@ def plot(title, unit, sizes, series):
     for tick in ticks + [10.0**high]:
         parts.append(line(LEFT, y(tick), RIGHT, y(tick)))
         parts.append(text(LEFT - 8, y(tick) + 4, f"{tick:g}", "end"))
-    for size in sizes:
+    for size in (1 << power for power in range(ceil(log2(sizes[0])), floor(log2(sizes[-1])) + 1, 2)):
         parts += [line(x(size), TOP, x(size), BOTTOM), text(x(size), BOTTOM + 20, size_name(size))]
     for index, ((name, values), color) in enumerate(zip(series.items(), COLORS)):
         points = [(x(size), y(value)) for size, value in zip(sizes, values)]

@@ -22,15 +22,14 @@ class Failure(Exception):
 class Work(NamedTuple):
     test: str
     size: int
-    heap: bool = False
 
     @property
     def is_latency(self):
         return self.test.endswith("_lat")
 
-    def iterations(self, span, each=None):
-        """About as many as last for `span`, if a message takes `each` or what is usual."""
-        each = each or (150e-9 if self.is_latency else 30e-9) + self.size / 12e9
+    def iterations(self, span):
+        """About as many as last for `span`."""
+        each = (150e-9 if self.is_latency else 30e-9) + self.size / 12e9
         return max(20, round(span / each / (2 if self.is_latency else 1)))
 
     def options(self, iterations):
@@ -72,28 +71,16 @@ def line_floor(cpus):
     return float(output([RELEASE / "examples" / "floor", "line", *cpus])) * 1e-9
 
 
-def copy_floor(cpus, size):
-    return float(output([RELEASE / "examples" / "floor", "copy", cpus[0], size])) * 1e-9
-
-
-def rclink(cpus, work, iterations, protocol=None):
+def rclink(cpus, work, iterations):
     """The mean time of a message."""
-    options = work.options(iterations) + ["--heap"] * work.heap + ["--json"]
-    options += ["--protocol", protocol] if protocol else []
+    options = work.options(iterations) + ["--json"]
     report = client_output([RELEASE / "rclink", "perf", "-b", "shm"], options, cpus)
     return 1 / json.loads(report)["msg_per_s"]
 
 
-def automatic_protocol(work):
-    """The protocol that the cost model picks, which the title of a run names."""
-    command = [RELEASE / "rclink", "perf", "-b", "shm", "-l", *work.options(1)]
-    return output(command + ["--heap"] * work.heap).splitlines()[0].split(", ")[1]
-
-
 def ucx(directory, cpus, work, iterations):
-    """The mean time of a message. ucx_perftest has no option for heap buffers."""
-    options = work.options(iterations) + ["-f", "-v"]
-    options += ["-x", "posix", "-d", "memory"] if work.test.startswith("am_") else []
+    """The mean time of a message."""
+    options = work.options(iterations) + ["-f", "-v", "-x", "posix", "-d", "memory"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("UCX_")}
     env["UCX_TLS"] = "posix,cma,self"
     report = client_output([directory / "ucx_perftest"], options, cpus, env)

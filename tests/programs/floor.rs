@@ -2,11 +2,9 @@
 //!
 //! ```text
 //! floor line CPU CPU    the nanoseconds that a cache line takes from one CPU to the other
-//! floor copy CPU BYTES  the nanoseconds that one memcpy of this size takes
 //! ```
 
 use std::error::Error;
-use std::hint::black_box;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
@@ -14,7 +12,7 @@ use std::{env, io, thread};
 
 use rclink_tests::os::pin;
 
-const USAGE: &str = "usage: floor line CPU OTHER_CPU | floor copy CPU BYTES";
+const USAGE: &str = "usage: floor line CPU OTHER_CPU";
 
 /// How long each figure is measured for, and the steps between readings of the clock.
 const SPAN: Duration = Duration::from_millis(10);
@@ -32,7 +30,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [what, first, second] = &arguments[..] else { return Err(USAGE.into()) };
     let nanos = match (what.as_str(), first.parse()?, second.parse()?) {
         ("line", cpu, other) if cpu != other => line(cpu, other)?,
-        ("copy", cpu, bytes) => copy(cpu, bytes)?,
         _ => return Err(USAGE.into()),
     };
     println!("{nanos:.1}");
@@ -65,12 +62,6 @@ fn line(cpu: usize, other: usize) -> io::Result<f64> {
         ping.0.store(STOP, Release);
         Ok(round_trip? / 2.0)
     })
-}
-
-fn copy(cpu: usize, bytes: usize) -> io::Result<f64> {
-    pin(cpu)?;
-    let (from, mut to) = (vec![1u8; bytes], vec![2u8; bytes]);
-    Ok(time(|| black_box(&mut to).copy_from_slice(black_box(&from))))
 }
 
 /// The nanoseconds of one step, in the median batch, which an interruption does not move.

@@ -41,6 +41,8 @@ const LONGEST_ROUND: Duration = Duration::from_secs(20);
 /// How much more memory than in the first rounds the service may hold. Its fixed pools are touched
 /// only as they are used.
 const SLACK_KIB: u64 = 4096;
+/// An iface's two bulk buffers, whose pages it keeps for longer each time that it needs them again.
+const BULK_KIB: u64 = 2048;
 /// The same for its mappings, some of which are the allocator's.
 const SLACK_MAPPINGS: usize = 8;
 
@@ -175,7 +177,7 @@ fn assert_flat(usages: &[Usage]) {
     let growth = |of| most(late, of).saturating_sub(most(early, of));
     assert_eq!(growth(|usage| usage.descriptors as u64), 0, "descriptors");
     assert!(growth(|usage| usage.mappings as u64) <= SLACK_MAPPINGS as u64, "mappings");
-    assert!(growth(|usage| usage.private_kib + usage.shared_kib) <= SLACK_KIB, "memory");
+    assert!(growth(|usage| usage.private_kib + usage.shared_kib) <= SLACK_KIB + BULK_KIB, "memory");
 }
 
 fn seed_of(number: u32) -> u64 {
