@@ -5,10 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use rclink::Fault;
 
-use super::{
-    FIRST, HEADER, LINE, Line, MAX_PREFETCH, Position, Ring, SHORT_LINES, Tag, lines_for,
-    notify_mode, prefetch,
-};
+use super::{FIRST, Line, MAX_PREFETCH, Position, Ring, Tag, lines_for, notify_mode, prefetch};
 use crate::sync::fence;
 
 /// A record, which stays as it is until the consumer's next `release`.
@@ -90,19 +87,20 @@ impl Consumer {
         if len > self.max_message {
             return None;
         }
-        // The handler would ask for the other lines only once it has matched the message. On Zen 3
-        // this takes a quarter off a ping-pong of 512 bytes.
         prefetch::to_read(start, 1..2);
-        if len as usize > SHORT_LINES * LINE - HEADER {
-            prefetch::to_read(start, 2..MAX_PREFETCH.min(lines_for(len as usize) as usize));
-        }
         Some(Line::body(start, len as usize))
     }
 
     /// Takes the next record, if it is such a message.
     #[inline]
     pub fn take_message(&mut self) -> Option<NonNull<[u8]>> {
-        self.message_at(self.position).inspect(|body| self.position += lines_for(body.len()))
+        let body = self.message_at(self.position)?;
+        let lines = lines_for(body.len());
+        // The handler would ask for the other lines only once it has matched the message. On Zen 3
+        // this takes a quarter off a ping-pong of 512 bytes.
+        prefetch::to_read(self.ring.start(self.position), 2..MAX_PREFETCH.min(lines as usize));
+        self.position += lines;
+        Some(body)
     }
 
     /// Takes such messages until `take` refuses one.

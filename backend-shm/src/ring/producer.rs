@@ -55,9 +55,9 @@ impl Producer {
     pub fn expect_answer(&self, len: usize) {
         let start = self.ring.start(self.position);
         match lines_for(len) as usize {
-            ..=SHORT_LINES => prefetch::to_write(start, 0..6),
+            ..=SHORT_LINES => prefetch::to_write::<6>(start, 0),
             // The consumer polls the first line, and would have it back before the copy has ended.
-            lines => prefetch::to_write(start, 1..lines.min(MAX_PREFETCH)),
+            lines => prefetch::range_to_write(start, 1..lines.clamp(5, MAX_PREFETCH)),
         }
     }
 
@@ -111,8 +111,8 @@ impl Producer {
         // The next records are probably as long. Lines further ahead would be taken back by the
         // consumer's own prefetcher. On Zen 3 this takes 20 to 45% off a stream of 8 to 512 bytes.
         match lines_for(len) as usize {
-            lines @ ..=SHORT_LINES => prefetch::to_write(start, 2 * lines..2 * lines + 2),
-            lines @ ..=MAX_PREFETCH => prefetch::to_write(start, lines..2 * lines),
+            lines @ ..=SHORT_LINES => prefetch::to_write::<2>(start, 2 * lines),
+            lines @ ..=MAX_PREFETCH => prefetch::range_to_write(start, lines..2 * lines),
             _ => {}
         }
         barrier::light();

@@ -1,11 +1,11 @@
 //! Sending and receiving without blocking.
 
 use crate::memory::INLINE_COPY;
-use crate::ops::{Endpoint, IfaceOps, Internal};
+use crate::ops::{IfaceOps, Internal};
 use crate::worker::data::{Data, Incoming, Nothing, Outgoing};
 use crate::worker::label::Class;
 use crate::worker::matching::{Fate, Place};
-use crate::worker::peer::{Connection, Status};
+use crate::worker::peer::{Connection, Lane, PeerState, Status};
 use crate::worker::protocols::{Binding, Op, Send, eager};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::State;
@@ -18,6 +18,26 @@ use crate::{Error, Invalid, Refused, Resource};
 
 /// From this length, a poll costs little beside the copy of a send.
 const MIN_POLLING_SEND: usize = 4096;
+
+const IS_BARE_METAL: bool = cfg!(target_os = "none");
+
+/// Sends a message that fits in one segment, unless it would have to wait.
+#[inline(always)]
+fn post_whole(
+    lane: Lane,
+    peer: &mut PeerState,
+    ifaces: &mut [impl IfaceOps],
+    header: Words,
+    bytes: &[u8],
+) -> Result<(), Error> {
+    let (iface, fill) = (&mut ifaces[usize::from(lane.iface)], eager::whole(header, bytes));
+    eager::send_at_once(
+        peer,
+        bytes.len(),
+        #[inline(always)]
+        |len| iface.am_bcopy(lane.endpoint, eager::EAGER_ONLY, len, fill),
+    )
+}
 
 /// # Messages
 impl<I: IfaceOps> Worker<I> {
@@ -42,11 +62,11 @@ impl<I: IfaceOps> Worker<I> {
         } else if bytes.len() > max_whole {
             return Err(Error::too_long(max_whole));
         }
-        let (iface, fill) =
-            (self.ifaces.at_mut(lane.iface.into()), eager::whole(label.into(), bytes));
-        eager::send_at_once(peer, bytes.len(), |len| {
-            iface.am_bcopy(lane.endpoint, eager::EAGER_ONLY, len, fill)
-        })
+        let header = label.into();
+        if bytes.len() <= INLINE_COPY && !IS_BARE_METAL && self.copy_in_run(to, header, bytes) {
+            return Ok(());
+        }
+        post_whole(lane, &mut self.state.peers[to.0.id], &mut self.ifaces, header, bytes)
     }
 
     /// Starts to send `data`, of any size. The request ends when the data is no longer needed: a
@@ -79,56 +99,49 @@ impl<I: IfaceOps> Worker<I> {
     /// piece. Returns whether it has gone.
     #[inline(always)]
     pub(super) fn send_if_copied(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
-        let header = label.into();
+        // Up to `INLINE_COPY` the copy takes no call, so nothing has to be kept across one. To have
+        // that case in the caller saves about 50 instructions. Bare metal has no flash for it.
+        let (header, is_short) = (label.into(), bytes.len() <= INLINE_COPY && !IS_BARE_METAL);
         label.class != Class::Synchronous
-            && (self.copy_short(to, header, bytes) || self.copy_any(to, header, bytes))
-    }
-
-    /// What [`copy_any`](Self::copy_any) does, in the cases that take no call. With nothing to keep
-    /// across one, a send takes about 50 instructions fewer.
-    #[inline(always)]
-    fn copy_short(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
-        let is_short = bytes.len() <= INLINE_COPY && !cfg!(target_os = "none");
-        is_short
-            && self.copy_with(
-                to,
-                bytes.len(),
-                #[inline(always)]
-                |iface, endpoint, len| {
-                    let (iface, fill) = (iface.engine_mut(Internal), eager::whole(header, bytes));
-                    let is_sent = iface.send_in_run(endpoint, eager::EAGER_ONLY, len, fill);
-                    is_sent.then_some(()).ok_or(Error::TryAgain(Resource::Device))
-                },
-            )
+            && ((is_short && self.copy_in_run(to, header, bytes)) || self.copy(to, header, bytes))
     }
 
     #[inline(never)]
-    fn copy_any(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
-        self.copy_with(to, bytes.len(), |iface, endpoint, len| {
-            iface.am_bcopy(endpoint, eager::EAGER_ONLY, len, eager::whole(header, bytes))
-        })
+    fn copy(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
+        (!IS_BARE_METAL && self.copy_in_run(to, header, bytes))
+            || self.admit_and_copy(to, header, bytes)
     }
 
+    /// Sends in a run of the transport's, on a device that completes on post.
     #[inline(always)]
-    fn copy_with(
-        &mut self,
-        to: Peer,
-        len: usize,
-        post: impl FnOnce(&mut I, Endpoint, usize) -> Result<(), Error>,
-    ) -> bool {
-        if let Some(peer) = self.state.peers.get_mut(to.0)
-            && let (Status::Open, Some(connection)) = (peer.status, &peer.connection)
-            && len < connection.send_copy_below
-            && let lane = connection.lane
+    fn copy_in_run(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
+        let Some(peer) = self.state.peers.get_mut(to.0) else { return false };
+        if bytes.len() < peer.run_copy_below
+            && let Some(Connection { lane, .. }) = peer.connection
             && let Some(iface) = self.ifaces.get_mut(usize::from(lane.iface))
         {
-            return eager::send_at_once(
+            let (iface, fill) = (iface.engine_mut(Internal), eager::whole(header, bytes));
+            let sent = eager::send_at_once(
                 peer,
-                len,
+                bytes.len(),
                 #[inline(always)]
-                |len| post(iface, lane.endpoint, len),
-            )
-            .is_ok();
+                |len| {
+                    let is_sent = iface.send_in_run(lane.endpoint, eager::EAGER_ONLY, len, fill);
+                    is_sent.then_some(()).ok_or(Error::TryAgain(Resource::Device))
+                },
+            );
+            return sent.is_ok();
+        }
+        false
+    }
+
+    #[inline(never)]
+    fn admit_and_copy(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
+        if let Some(peer) = self.state.peers.get_mut(to.0)
+            && let (Status::Open, Some(connection)) = (peer.status, &peer.connection)
+            && bytes.len() < connection.send_copy_below
+        {
+            return post_whole(connection.lane, peer, &mut self.ifaces, header, bytes).is_ok();
         }
         false
     }

@@ -33,7 +33,7 @@ impl State {
     pub fn on_endpoint_failure(&mut self, peer: Peer, error: Error) {
         if let Some(state) = self.peers.get_mut(peer.0).filter(|state| state.status == Status::Open)
         {
-            state.status = Status::Draining(error);
+            state.set_status(Status::Draining(error));
         }
     }
 
@@ -60,7 +60,7 @@ impl State {
             (Status::Disconnecting, Error::ConnectionLost(_)) => Error::Closed,
             _ => error,
         };
-        self.peers[id].status = Status::Ended(error);
+        self.peers[id].set_status(Status::Ended(error));
         self.report_ended(id);
         while self.drop_atomic_reply(id) {}
 

@@ -98,7 +98,10 @@ pub struct Service {
 
 #[derive(Default)]
 pub struct PeerState {
+    /// Only [`set_status`](Self::set_status) changes it.
     pub status: Status,
+    /// Its connection's `send_copy_below`, while it is open and its device completes on post. Else 0.
+    pub run_copy_below: usize,
     pub connection: Option<Connection>,
     /// Its endpoint on each iface, until connecting leaves only its lane's.
     pub endpoints: [Option<Endpoint>; MAX_DEVICES],
@@ -140,6 +143,12 @@ pub struct PeerState {
 impl PeerState {
     pub fn new(window: Credits) -> Self {
         Self { accounts: Accounts::new(window), ..Self::default() }
+    }
+
+    /// Gives it a status other than open, to which none returns.
+    pub const fn set_status(&mut self, status: Status) {
+        self.status = status;
+        self.run_copy_below = 0;
     }
 
     /// `Ok` while the program can start operations to it.

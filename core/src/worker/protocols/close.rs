@@ -44,7 +44,7 @@ impl<I: IfaceOps> Sender<'_, I> {
                 Err(Error::Unsupported) => self.send_header(DISCONNECT, &())?,
                 sent => self.await_completion(id, sent?)?,
             }
-            self.peer().status = Status::Disconnecting;
+            self.peer().set_status(Status::Disconnecting);
             let active = self.state.active(id);
             active.op = Op::Close(Close::Lingering);
             active.stop_reason = Some(Error::Closed);
@@ -71,7 +71,7 @@ impl<I: IfaceOps> Sender<'_, I> {
 impl State {
     /// Starts to close an open peer, with the request `id`.
     pub fn begin_close(&mut self, id: RequestId, peer: Peer) {
-        self.peers[peer.0.id].status = Status::Closing;
+        self.peers[peer.0.id].set_status(Status::Closing);
         let messages = self.peers[peer.0.id].messages.list;
         let mut next = messages.front();
         while let Some(message) = next {
