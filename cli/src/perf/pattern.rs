@@ -4,12 +4,15 @@ use anyhow::{Result, ensure};
 
 const LINE: usize = 64;
 
-/// Writes a message as its sender does: with `pattern`, or else one byte in each cache line.
+/// Writes a message as its sender does: with `pattern`, or else its number in each cache line.
 #[inline]
 pub fn write(pattern: Option<&Pattern>, number: u64, message: &mut [u8]) {
     match pattern {
         Some(pattern) => pattern.fill(number, message),
-        None => message.iter_mut().step_by(LINE).for_each(|byte| *byte = number as u8),
+        None => message.chunks_mut(LINE).for_each(|line| match line.first_chunk_mut() {
+            Some(word) => *word = number.to_ne_bytes(),
+            None => line.fill(number as u8),
+        }),
     }
 }
 
