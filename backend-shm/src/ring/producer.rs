@@ -111,7 +111,7 @@ impl Producer {
         // The next records are probably as long. Lines further ahead would be taken back by the
         // consumer's own prefetcher. On Zen 3 this takes 20 to 45% off a stream of 8 to 512 bytes.
         match lines_for(len) as usize {
-            lines @ ..=SHORT_LINES => prefetch::to_write::<2>(start, 2 * lines),
+            ..=SHORT_LINES => prefetch::to_write::<2>(start, 4),
             lines @ ..=MAX_PREFETCH => prefetch::range_to_write(start, lines..2 * lines),
             _ => {}
         }

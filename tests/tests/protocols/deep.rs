@@ -101,3 +101,23 @@ fn past_the_budget_each_error_names_it_and_nothing_is_lost() {
     }
     assert_eq!(receiver.snapshot().free_budget_bytes, 1 << 20);
 }
+
+#[test]
+fn a_long_send_that_lacks_credits_looks_for_them_and_keeps_its_program_awake() {
+    use rclink_host::{Backend, connect_workers, open_worker};
+    const LEN: usize = 8000;
+    let [mut a, mut b] = [(); 2].map(|()| open_worker([Backend::Shm], &Config::new()).unwrap());
+    let (ab, ba) = connect_workers(&mut a, &mut b).unwrap();
+    let answer = a.start_receive(Tag(2), vec![0; 8]).unwrap();
+    b.send(ba, Tag(2), b"answered", Duration::MAX).unwrap();
+    // These are four windows of credits, and the sender's program never makes progress.
+    for number in 0..128 {
+        let send = a.start_send(ab, TAG, vec![number; LEN]).unwrap();
+        assert_eq!(a.is_finished(send), Ok(true), "send {number}");
+        let mut room = [0; LEN];
+        b.receive(TAG, &mut room, Duration::MAX).unwrap();
+        assert_eq!(room, [number; LEN]);
+    }
+    assert_eq!(a.is_finished(answer), Ok(true));
+    assert!(a.arm().is_err_and(|error| error.is_try_again()));
+}
