@@ -21,7 +21,8 @@ const MAX_KEEP: u32 = 600;
 pub struct LongSends {
     pub writer: BulkWriter,
     pub distance: Distance,
-    /// The position of its incoming ring at the latest. If that has not moved, it is sending a run.
+    /// The position of its incoming ring at its latest long send. If that has not moved since, it
+    /// is sending a run of them.
     pub last_heard: Position,
     /// The index of the buffer that it has.
     pub loan: Option<usize>,

@@ -111,6 +111,8 @@ impl Shm {
         let qp = &mut self.qps[slot.index()];
         qp.bulk_reader.follow_offer(qp.consumer.ring(), |offset| {
             let peer = self.links.get(qp.route.as_ref()?.link)?.peer.as_ref()?;
+            // A process that has no room for its own buffers has none for a peer's.
+            self.loans.buffers.first()?;
             peer.memory.file().map(offset, BULK_BYTES, Rights::Read).ok()
         });
     }

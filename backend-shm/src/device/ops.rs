@@ -27,7 +27,8 @@ use crate::sync::barrier;
 // only within a call, so nothing is touched after `deregister` or `destroy_qp`. Peers check the
 // table, and `deregister` fails while one that passed the check is writing. A receive completion's
 // record is released only in `poll_receive` and `arm`, and unmapped only after that or in
-// `destroy_qp` and `close`.
+// `destroy_qp` and `close`. That holds for a message in a bulk buffer too, whose reader keeps its
+// mapping until it has released the message.
 unsafe impl DeviceOps for Shm {
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("shm");

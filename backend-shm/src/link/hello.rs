@@ -19,7 +19,7 @@ use crate::ring::Shape;
 use crate::segment::{Rights, Segment, Shared};
 
 /// Of all that is shared. A later layout goes only to a peer whose address offers it.
-pub const VERSION: u8 = 2;
+pub const VERSION: u8 = 3;
 
 pub const WAKEUP: u8 = 0;
 pub const RECEIPT: u8 = 1;

@@ -19,7 +19,8 @@ pub fn is_worthwhile() -> bool {
 /// before any later store is.
 ///
 /// # Safety
-/// That much can be written. It is longer than a line, and `from` is a line longer still.
+/// `to` is longer than a line, and can be written to the end of its last line. `from` is at least a
+/// line longer than `to`.
 #[cfg(target_arch = "x86_64")]
 pub unsafe fn copy(from: &[u8], to: NonNull<[u8]>) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};

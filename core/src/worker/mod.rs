@@ -138,6 +138,7 @@ impl<I: IfaceOps> Worker<I> {
             self.state.now = self.now();
         }
         self.state.is_poll_owed = false;
+        self.state.is_armed = false;
         let (state, mut events) = (&mut self.state, 0);
         for (iface, index) in self.ifaces.iter_mut().zip(0..) {
             events += iface.progress(&mut Dispatcher { state, iface: index });
@@ -274,6 +275,7 @@ impl<I: IfaceOps> Worker<I> {
                 armed => armed?,
             }
         }
+        self.state.is_armed = true;
         if self.working_ifaces().next().is_some() { Ok(()) } else { failure }
     }
 

@@ -1,5 +1,7 @@
 //! A peer's send queues, and serving them as far as the transport allows.
 
+use core::ops::Range;
+
 use zerocopy::{Immutable, IntoBytes};
 
 use super::label::Peer;
@@ -155,6 +157,22 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
                 head.copy_from_slice(header);
             })
         })
+    }
+
+    /// As [`send_copy`](Self::send_copy), for one of a step's fragments. Gives `false` if there is no
+    /// room for it and the step `has_advanced`, so that the step still counts as progress.
+    #[inline(always)]
+    pub fn send_fragment(
+        &mut self,
+        id: RequestId,
+        head: (AmId, &[u8]),
+        bytes: Range<usize>,
+        has_advanced: bool,
+    ) -> Result<bool, Error> {
+        match self.send_copy(id, head, bytes.start, bytes.len()) {
+            Err(Error::TryAgain(_)) if has_advanced => Ok(false),
+            sent => sent.map(|()| true),
+        }
     }
 
     /// Runs `post`, which reads a request's data. If its datatype unwinds, the request is cancelled.

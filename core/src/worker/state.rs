@@ -77,6 +77,8 @@ pub struct State {
     pub is_poll_owed: bool,
     /// A send has made progress as it started, so the program may not have seen all that has ended.
     pub has_unreported_events: bool,
+    /// There has been no progress since `arm` succeeded.
+    pub is_armed: bool,
     /// How long dropping the worker may take.
     pub linger: Duration,
     pub next_warning: Instant,
@@ -144,6 +146,7 @@ impl State {
             next_poll: now + super::POLL_PERIOD,
             linger: config.worker.cancel_timeout,
             is_poll_owed: false,
+            is_armed: false,
             has_unreported_events: false,
             next_warning: Instant::default(),
         })

@@ -112,12 +112,49 @@ fn a_long_send_that_lacks_credits_looks_for_them_and_keeps_its_program_awake() {
     b.send(ba, Tag(2), b"answered", Duration::MAX).unwrap();
     // These are four windows of credits, and the sender's program never makes progress.
     for number in 0..128 {
-        let send = a.start_send(ab, TAG, vec![number; LEN]).unwrap();
+        let send = a.start_send(ab, Tag(1), vec![number; LEN]).unwrap();
         assert_eq!(a.is_finished(send), Ok(true), "send {number}");
         let mut room = [0; LEN];
-        b.receive(TAG, &mut room, Duration::MAX).unwrap();
+        b.receive(Tag(1), &mut room, Duration::MAX).unwrap();
         assert_eq!(room, [number; LEN]);
     }
     assert_eq!(a.is_finished(answer), Ok(true));
     assert!(a.arm().is_err_and(|error| error.is_try_again()));
+}
+
+#[test]
+fn a_long_send_leaves_an_armed_worker_armed() {
+    let mut p = rclink_host::loopback::worker_pair(&Config::new()).unwrap();
+    let answer = p.a.start_receive(Tag(2), vec![0; 8]).unwrap();
+    while p.a.progress() > 0 || p.a.arm().is_err() {}
+    p.b.try_send(p.b_to_a, Tag(2), b"answered").unwrap();
+    let _unmatched = p.a.start_send(p.a_to_b, Tag(1), vec![0; 1 << 20]).unwrap();
+    assert_eq!(p.a.is_finished(answer), Ok(false));
+}
+
+#[test]
+fn a_slow_receiver_of_a_long_stream_is_not_stalled_and_small_sends_pass_it() {
+    use rclink_host::{Backend, connect_workers, open_worker};
+    let mut config = Config::new();
+    config.stall_timeout = Some(Duration::from_millis(400));
+    config.worker.rendezvous_scheme = rclink::RendezvousScheme::Messages;
+    config.rx_max_poll = 1;
+    let [mut a, mut b] = [(); 2].map(|()| open_worker([Backend::Shm], &config).unwrap());
+    let (ab, _) = connect_workers(&mut a, &mut b).unwrap();
+    let large = b.start_receive(Tag(1), vec![0; 2 << 20]).unwrap();
+    let send = a.start_send(ab, Tag(1), vec![7; 2 << 20]).unwrap();
+    let mut small = None;
+    for round in 0.. {
+        if round == 20 {
+            small = Some(a.start_send(ab, Tag(2), vec![7; 8]).unwrap());
+        } else if round == 60 {
+            assert_eq!(a.is_finished(small.unwrap()), Ok(true));
+        } else if b.is_finished(large).unwrap() {
+            break;
+        }
+        a.progress();
+        b.progress();
+        std::thread::sleep(Duration::from_millis(4));
+    }
+    assert_eq!(a.wait(send, Duration::MAX).unwrap().status, Ok(()));
 }

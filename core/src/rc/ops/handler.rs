@@ -52,7 +52,7 @@ pub trait Handler<I: IfaceOps> {
 /// Messages that have arrived in a row on one endpoint.
 pub trait Burst {
     /// Shows `take` the id and the payload of each in turn, and takes them until it gives `false`.
-    fn take_while(self, take: impl FnMut(AmId, &[u8]) -> bool);
+    fn take_while(&mut self, take: impl FnMut(AmId, &[u8]) -> bool);
 }
 
 impl<I: IfaceOps> Handler<I> for () {}

@@ -131,6 +131,8 @@ impl<I: IfaceOps> Worker<I> {
         Ok(status)
     }
 
+    /// Frees a request that has ended with `status`, and gives its data.
+    ///
     /// A [`Finished`] is built here alone. One that a call returned would be copied in vectors just
     /// after it was stored by fields, and the CPU would wait for every store to a peer's cache line.
     #[inline(always)]
@@ -286,7 +288,7 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// [Cancels](Self::cancel) the request at `deadline`, as [`Error::TimedOut`], or as
-    /// [`Error::LimitReached`] if a limit is holding it then.
+    /// [`Error::LimitReached`] if a limit is holding it then, or as [`Error::Closed`] if its peer has closed.
     pub fn set_deadline<T>(&mut self, request: Request<T>, deadline: Instant) -> Result<(), Error> {
         let state = self.request(request.0)?;
         match &state.stage {

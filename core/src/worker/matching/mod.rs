@@ -23,7 +23,7 @@ const OTHER_SHAPES: usize = MAX_SHAPES - 6;
 
 /// The parts of an envelope that a filter looks at.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Shape {
+pub struct Shape {
     mask: u64,
     is_directed: bool,
 }

@@ -45,6 +45,12 @@ impl PostedQueue {
         !self.shapes.is_empty()
     }
 
+    /// The shape of all the hashed receives, if they have but one.
+    #[inline(always)]
+    pub fn lone_shape(&self) -> Option<Shape> {
+        if let [(shape, _)] = self.shapes[..] { Some(shape) } else { None }
+    }
+
     /// Gives a new receive its place in the order of matching.
     #[inline]
     pub const fn number(&mut self, filter: Filter) -> Posted {
@@ -102,18 +108,23 @@ impl State {
         source: Peer,
         is_wanted: impl FnOnce(&RequestState) -> bool,
     ) -> Option<(RequestId, &mut RequestState)> {
-        self.posted.recent.pop_front_if(&mut self.requests, |request| {
-            accepts(request, tag, source) && is_wanted(request)
-        })
+        self.posted.recent.pop_front_if(
+            &mut self.requests,
+            #[inline(always)]
+            |request| accepts(request, tag, source) && is_wanted(request),
+        )
     }
 
     /// Whether some hashed receive has the hash of a message, and so is likely to accept it.
     #[inline(always)]
     pub fn may_have_hashed(&self, tag: Tag, source: Peer) -> bool {
-        let PostedQueue { shapes, index, .. } = &self.posted;
-        shapes
-            .iter()
-            .any(|(shape, _)| index.first(&self.requests, shape.hash(tag, Some(source))).is_some())
+        self.posted.shapes.iter().any(|&(shape, _)| self.has_hash(shape, tag, source))
+    }
+
+    /// The same, among the receives of one shape.
+    #[inline(always)]
+    pub fn has_hash(&self, shape: Shape, tag: Tag, source: Peer) -> bool {
+        self.posted.index.first(&self.requests, shape.hash(tag, Some(source))).is_some()
     }
 
     /// The earliest receive that accepts a message.

@@ -21,7 +21,7 @@ use crate::memory::concatenate;
 use crate::ops::{AmId, Burst, EndpointOps, IfaceOps, Operations};
 use crate::proto::{Cost, Datatype, Estimate, Family, Model, Operation, Protocol};
 use crate::worker::budget::Credits;
-use crate::worker::label::{Envelope, Label, Peer};
+use crate::worker::label::{Envelope, Label, Peer, Tag};
 use crate::worker::matching::{Body, Chain, INLINE_BYTES, Place};
 use crate::worker::peer::PeerState;
 use crate::worker::request::{ReceiveMode, RequestState, Stage};
@@ -61,9 +61,9 @@ pub fn send_at_once(
     } else if !peer.credits.cover(cost) {
         return Err(Error::TryAgain(Resource::PeerCredits));
     }
-    post(size_of::<TagHeader>() + len)?;
+    // Before the post, because a tracer may unwind once the message has gone.
     peer.credits.spend(cost);
-    Ok(())
+    post(size_of::<TagHeader>() + len).inspect_err(|_| peer.credits.add(cost))
 }
 
 /// Writes an EAGER_ONLY.
@@ -111,7 +111,11 @@ impl<I: IfaceOps> Sender<'_, I> {
             self.state.active(id).op = Op::EagerSend(EagerSend { posted: Some(posted), ..send });
             let header = Middle { offset: (posted as u64).into() };
             let part = fragment(len - posted, segment - size_of::<Middle>());
-            self.send_copy(id, (EAGER_MIDDLE, header.as_bytes()), posted, part)?;
+            let (head, has_advanced) =
+                ((EAGER_MIDDLE, header.as_bytes()), send.posted != Some(posted));
+            if !self.send_fragment(id, head, posted..posted + part, has_advanced)? {
+                break;
+            }
             posted += part;
         }
         if posted == len {
@@ -174,7 +178,7 @@ const fn fragment(left: usize, room: usize) -> usize {
 
 /// Takes a burst's EAGER_ONLY messages for as long as `deliver` does, and gives what they have cost.
 #[inline(always)]
-fn take_eager(burst: impl Burst, mut deliver: impl FnMut(&[u8]) -> bool) -> Credits {
+fn take_eager(burst: &mut impl Burst, mut deliver: impl FnMut(&[u8]) -> bool) -> Credits {
     let mut cost = Credits::default();
     burst.take_while(
         #[inline(always)]
@@ -227,26 +231,43 @@ impl State {
 
     /// Takes the EAGER_ONLY messages at the head of a burst that can go straight into a receive.
     #[inline(never)]
-    pub fn on_eager_burst(&mut self, source: Peer, burst: impl Burst) {
+    pub fn on_eager_burst(&mut self, source: Peer, mut burst: impl Burst) {
+        // Until a message comes out of order, only the oldest receive needs a look.
         let cost = match self.posted.has_hashed() || !self.candidates.is_empty() {
-            true => take_eager(
-                burst,
-                #[inline(always)]
-                |message| self.deliver(source, message),
-            ),
-            // Until a message comes out of order, only the oldest receive needs a look.
-            false => take_eager(
-                burst,
-                #[inline(always)]
-                |message| {
-                    TagHeader::open(source, message).is_some_and(
-                        #[inline(always)]
-                        |whole| self.deliver_in_order(whole),
-                    )
-                },
-            ),
+            false => self.take_in_order(source, &mut burst, |_, _| false),
+            true => self.take_beside_hashed(source, &mut burst),
         };
         self.pass_credits(source.0.id, cost);
+    }
+
+    /// Takes messages for the oldest receives that have not been hashed, until one `may_match_hashed`.
+    /// The loop makes no call for a short message, so its state stays in registers.
+    #[inline(always)]
+    fn take_in_order(
+        &mut self,
+        source: Peer,
+        burst: &mut impl Burst,
+        may_match_hashed: impl Fn(&Self, Tag) -> bool,
+    ) -> Credits {
+        take_eager(
+            burst,
+            #[inline(always)]
+            |message| match TagHeader::open(source, message) {
+                Some(whole) => !may_match_hashed(self, whole.0.tag) && self.deliver_in_order(whole),
+                None => false,
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn take_beside_hashed(&mut self, source: Peer, burst: &mut impl Burst) -> Credits {
+        let mut cost = Credits::default();
+        if let Some(shape) = self.posted.lone_shape().filter(|_| self.candidates.is_empty()) {
+            cost =
+                self.take_in_order(source, burst, |state, tag| state.has_hash(shape, tag, source));
+        }
+        cost.add(take_eager(burst, |message| self.deliver(source, message)));
+        cost
     }
 
     /// Copies an EAGER_ONLY into its receive if that is ready for it, and returns whether it has.

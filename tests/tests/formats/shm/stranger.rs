@@ -119,8 +119,8 @@ impl Stranger {
         Place(&ours.shared, DIRECTORY_AT + 3 * 8).write("0000100000000000");
         // Its ring is open, on its link 9, for the reader QP 2.
         Place(&ours.shared, RING_AT).write("01 00 090000 020000");
-        // No kernel copies, 1024 lines, version 2, no barrier, and link 9.
-        let own = format!("{name} 0000000000000000 00040000 0200 0000 0900000000000000");
+        // No kernel copies, 1024 lines, version 3, no barrier, and link 9.
+        let own = format!("{name} 0000000000000000 00040000 0300 0000 0900000000000000");
         send(&socket, &[bytes(&own), vec![0; 24]].concat(), &ours);
         let mut stranger =
             Self { node, endpoint, greeting, theirs, socket, ours, _listener: listener };
@@ -159,7 +159,7 @@ fn address(qp_and_button: &str, name: &str) -> String {
          {qp_and_button}  # the button takes the place of the first PSN
          ??
          03 15            # shared memory, 21 bytes
-         02 {user} {name} # the version of all that is shared comes first"
+         03 {user} {name} # the version of all that is shared comes first"
     )
 }
 

@@ -147,10 +147,17 @@ impl<I: IfaceOps> Sender<'_, I> {
         let (len, room) =
             (wire::length(rtr.len), self.connection().segment - size_of::<DataHeader>());
         let RtrHeader { receiver, attempt, .. } = rtr;
-        for _ in 0..FRAGMENTS_PER_STEP {
+        for sent in 0..FRAGMENTS_PER_STEP {
             let header = DataHeader { receiver, attempt, offset: (offset as u64).into() };
             let part = room.min(len - offset);
-            self.send_copy(id, (DATA, header.as_bytes()), offset, part)?;
+            if !self.send_fragment(
+                id,
+                (DATA, header.as_bytes()),
+                offset..offset + part,
+                sent > 0,
+            )? {
+                break;
+            }
             offset += part;
             if offset == len {
                 self.state.finish_answer(id, send, rtr);

@@ -119,7 +119,7 @@ impl Stranger {
         // No mark lies at address 8, so the kernel never copies for the victim.
         greeting.extend(input.pick(&[0u64, 8]).to_ne_bytes());
         greeting.extend((input.near(LINES) as u32).to_ne_bytes());
-        greeting.extend([2, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
+        greeting.extend([3, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
         // The link's serial. Then come descriptors and inodes, of which no file has 0.
         greeting.extend([1, 0, 0, 0].map(u64::to_ne_bytes).as_flattened());
         let mut passed = Vec::from_iter(&own);
