@@ -22,7 +22,7 @@ class Load:
     variant: str | None = None
 
     def arguments(self, count: int) -> list[str]:
-        variant = [self.variant] if self.variant else []
+        variant = self.variant.split() if self.variant else []
         return [self.loop, ",".join(map(str, self.sizes)), str(count), *variant]
 
     def count(self, span: float) -> int:

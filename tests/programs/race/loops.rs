@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use rclink::{Peer, Request, Tag, Wanted};
+use rclink::{Filter, Peer, Request, Tag, Wanted};
 use rclink_host::Worker;
 
 use crate::Result;
@@ -73,7 +73,7 @@ pub fn ping(worker: &mut Worker, peers: &[Peer], load: &Load, leads: bool) -> Re
 
 /// As [`ping`], with a request for each message. A blocking call takes a slice, which does not tell
 /// the worker that it is from `allocate_for`.
-pub fn ping_owned<P: Payload>(
+pub fn ping_owned<P: Payload, const DIRECTED: bool>(
     worker: &mut Worker,
     peers: &[Peer],
     load: &Load,
@@ -87,7 +87,7 @@ pub fn ping_owned<P: Payload>(
                 outgoing.start_sends(worker, peers, number)?;
                 outgoing.finish_sends(worker)?;
             } else {
-                incoming.start_receives(worker)?;
+                incoming.start_receives(worker, DIRECTED.then_some(peers[0]))?;
                 incoming.finish_receives(worker, number)?;
             }
         }
@@ -97,7 +97,7 @@ pub fn ping_owned<P: Payload>(
 
 /// The leader sends a window at a time, and waits for the other process to answer it. Each message
 /// goes through the next of `peers`.
-pub fn stream<P: Payload>(
+pub fn stream<P: Payload, const DIRECTED: bool>(
     worker: &mut Worker,
     peers: &[Peer],
     load: &Load,
@@ -112,7 +112,7 @@ pub fn stream<P: Payload>(
                 window.finish_sends(worker)?;
                 worker.receive(ANSWER, &mut answer, PATIENCE)?;
             } else {
-                window.start_receives(worker)?;
+                window.start_receives(worker, DIRECTED.then_some(peers[0]))?;
                 window.finish_receives(worker, first)?;
                 worker.send(peers[0], ANSWER, &answer, PATIENCE)?;
             }
@@ -157,7 +157,7 @@ pub fn solo_owned(worker: &mut Worker, peer: Peer, load: &Load) -> Result<f64> {
     let mut receives = Window::<Vec<u8>>::new(load.payloads(worker)?);
     load.time(|numbers| {
         for first in numbers.step_by(load.sizes.len()) {
-            receives.start_receives(worker)?;
+            receives.start_receives(worker, None)?;
             sends.start_sends(worker, &[peer], first)?;
             sends.finish_sends(worker)?;
             receives.finish_receives(worker, first)?;
@@ -210,9 +210,12 @@ impl<P: Payload> Window<P> {
         Ok(())
     }
 
-    fn start_receives(&mut self, worker: &mut Worker) -> Result {
+    #[inline]
+    fn start_receives(&mut self, worker: &mut Worker, source: Option<Peer>) -> Result {
         for (room, place) in self.idle.drain(..).zip(0..) {
-            self.started.push(worker.start_receive(Tag(place), room)?);
+            let any = Filter::from(Tag(place));
+            let filter = source.map_or(any, |peer| any.only_from(peer));
+            self.started.push(worker.start_receive(filter, room)?);
         }
         Ok(())
     }

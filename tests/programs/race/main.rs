@@ -22,8 +22,9 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const USAGE: &str = "usage: race ping SIZE N [VARIANT]        to and fro between two processes
        race stream SIZE N [VARIANT]      windows of requests, from one process to another
        race solo SIZE N [VARIANT]        the same windows within one process
-The variants of ping use requests, on vectors (owned) or on buffers from allocate_for (allocated).
-A stream's SIZE can be a list, such as 8,4096. Its variants are allocated and crowd.
+The variants of ping and stream use requests: `allocated` on buffers from allocate_for, and
+`allocated directed` or `owned directed` with receives that name their peer. A stream can also have
+a list of sizes, such as 8,4096, or go through a `crowd` of 64 peers.
 The variants of solo are exact (the default), directed, masked, deep, owned and blocking.";
 
 /// The peers that a `crowd` has between its two processes.
@@ -58,11 +59,14 @@ fn run(arguments: &[&str]) -> Result {
     let load = &Load::new(&sizes, count.parse()?)?;
     let (part, peers): (Part, usize) = match (*name, rest) {
         ("ping", []) => (loops::ping, 1),
-        ("ping", ["owned"]) => (loops::ping_owned::<Vec<u8>>, 1),
-        ("ping", ["allocated"]) => (loops::ping_owned::<Buffer>, 1),
-        ("stream", []) => (loops::stream::<Vec<u8>>, 1),
-        ("stream", ["allocated"]) => (loops::stream::<Buffer>, 1),
-        ("stream", ["crowd"]) => (loops::stream::<Vec<u8>>, CROWD),
+        ("ping", ["owned", "directed"]) => (loops::ping_owned::<Vec<u8>, true>, 1),
+        ("ping", ["allocated"]) => (loops::ping_owned::<Buffer, false>, 1),
+        ("ping", ["allocated", "directed"]) => (loops::ping_owned::<Buffer, true>, 1),
+        ("stream", []) => (loops::stream::<Vec<u8>, false>, 1),
+        ("stream", ["owned", "directed"]) => (loops::stream::<Vec<u8>, true>, 1),
+        ("stream", ["allocated"]) => (loops::stream::<Buffer, false>, 1),
+        ("stream", ["allocated", "directed"]) => (loops::stream::<Buffer, true>, 1),
+        ("stream", ["crowd"]) => (loops::stream::<Vec<u8>, false>, CROWD),
         ("solo", []) => return solo(load, "exact"),
         ("solo", [variant]) => return solo(load, variant),
         _ => return Err(USAGE.into()),
