@@ -23,7 +23,7 @@ pub fn performance(has_kernel_copies: bool) -> Performance {
     }
     performance.cpu_copies = has_kernel_copies;
     // With the cache misses that a peer takes to check the new key.
-    performance.registration_ns = pick(400, 800);
+    performance.registration_ns = pick(400, 700);
     performance.registration_ns_per_kib = 0;
     performance
 }

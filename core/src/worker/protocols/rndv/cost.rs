@@ -57,16 +57,21 @@ pub const SPLIT: Protocol = protocol(
     |model| {
         let copying =
             if model.can.performance.cpu_copies { model.rma().shared() } else { model.rma() };
-        // The sender can begin only when it has the RTR, so a stream overlaps none of this. Its
+        // The sender can begin only when it has the RTR, and its
         // write pays the fixed cost once more, as the device first checks whom it is writing to.
         let cost = setup(model, 2)?
             + model.message() * 3
             + model.overhead * 4
             + model.rma().of(0)
             + copying;
+        // In a stream the round trips overlap, and so do the two CPUs' shares of the set-up.
+        let pipelined = match model.can.performance.cpu_copies {
+            true => setup(model, 1)? + model.rma().of(0) + copying,
+            false => cost,
+        };
         let estimate = Estimate::new(1, rma_fragment(model.can.max_get_zcopy) as u64);
         let is_possible = model.has(Operations::GET | Operations::PUT) && can_expose(model);
-        is_possible.then(|| estimate.up_to(u64::MAX, cost, cost))
+        is_possible.then(|| estimate.up_to(u64::MAX, cost, pipelined))
     },
 );
 
