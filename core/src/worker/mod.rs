@@ -264,6 +264,8 @@ impl<I: IfaceOps> Worker<I> {
     /// As for [`IfaceOps::arm`]. A device that has failed is an error only if they all have.
     #[doc(alias = "ucp_worker_arm")]
     pub fn arm(&mut self) -> Result<(), Error> {
+        // Some of the budget may have come free since the last poll, and a peer may be waiting for it.
+        self.state.retry_borrowing();
         if self.state.has_deferred_work || core::mem::take(&mut self.state.has_unreported_events) {
             return Err(Error::TryAgain(Resource::Events));
         }

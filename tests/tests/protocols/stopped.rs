@@ -255,3 +255,31 @@ fn a_device_that_fails_after_the_addresses_were_swapped_does_not_part_the_two_si
     assert_eq!(a.address(ab), Ok(of_a));
     a.connect(ab, &of_b).unwrap_err();
 }
+
+#[test]
+fn a_message_that_is_put_back_keeps_its_place_beside_those_that_a_cancel_has_passed() {
+    let mut config = defaults();
+    config.worker.rendezvous_scheme = rclink::RendezvousScheme::Messages;
+    config.worker.memory_budget = 1 << 20;
+    let mut crowd = loopback_rig().crowd(&config, 3);
+    // Another peer's message stays at the front, so that each search goes through the index.
+    crowd.tell_hub(2, Tag(9), b"front");
+    crowd.settle();
+    let (spoke, to_hub) = (&mut crowd.spokes[0], crowd.to_hub[0]);
+    spoke.try_send(to_hub, Tag(1), b"first").unwrap();
+    let sends = [2, 3, 4].map(|tag| {
+        let label = Label::synchronous(Tag(tag));
+        spoke.start_send(to_hub, label, vec![0; 16]).unwrap()
+    });
+    crowd.settle();
+    // A search for a peer that has sent nothing hashes them all.
+    assert_eq!(crowd.hub.probe(Filter::ANY.only_from(crowd.to_spoke[1])), None);
+    crowd.spokes[0].cancel(sends[2]).unwrap();
+    crowd.settle();
+    let receive = crowd.hub.start_receive(Tag(2), vec![0; 16]).unwrap();
+    crowd.hub.cancel(receive).unwrap();
+    crowd.settle();
+    let from = Filter::ANY.only_from(crowd.to_spoke[0]);
+    let tags = std::iter::from_fn(|| crowd.hub.claim(from)).map(|message| message.envelope.tag.0);
+    assert_eq!(Vec::from_iter(tags), [1, 2, 3]);
+}

@@ -179,7 +179,7 @@ impl State {
         self.hash_all_posted();
         let order = |request: &RequestState| request.posted().map(|posted| posted.order);
         let (hash, own) = (self.admit_to_index(id), order(&self.requests[id]));
-        self.posted.index.insert(&mut self.requests, hash, id, |other| order(other) > own);
+        self.posted.index.insert(&mut self.requests, hash, id, |other| Some(order(other) > own));
     }
 
     /// Accounts for a receive that is about to join the index, and gives its hash.

@@ -199,7 +199,9 @@ impl UnexpectedQueue {
             if hashed_to.is_none_or(|last| is_earlier(&last)) {
                 continue;
             } else if let Some(node) = searches.add_node(&messages[id], id, Some(position as u8)) {
-                let is_later = |node: &Node| !is_earlier(&node.message);
+                let is_later = |node: &Node| {
+                    (node.shape == Some(position as u8)).then(|| !is_earlier(&node.message))
+                };
                 searches.index.insert(
                     &mut searches.nodes,
                     shape.hash(tag, Some(source)),

@@ -92,20 +92,21 @@ impl<K: Copy + Eq> Index<K> {
         }
     }
 
-    /// Adds `id` ahead of the first item with `hash` that `is_later`.
+    /// Adds `id` ahead of the first item with `hash` that `is_later`. That gives `None` for an
+    /// item which only shares the hash, and so is in no order with `id`.
     pub fn insert<T, const N: usize>(
         &mut self,
         slab: &mut Slab<T, K, N>,
         hash: u32,
         id: Id<K>,
-        is_later: impl Fn(&T) -> bool,
+        is_later: impl Fn(&T) -> Option<bool>,
     ) {
         let last = self
             .first(slab, hash)
             .and_then(|first| Id::from_link(slab.links(first)[RING].previous));
         let later = last
-            .filter(|&last| is_later(&slab[last]))
-            .and_then(|_| self.find(slab, hash, is_later));
+            .filter(|&last| is_later(&slab[last]) != Some(false))
+            .and_then(|_| self.find(slab, hash, |item| is_later(item) == Some(true)));
         let Some(later) = later else { return self.push(slab, hash, id) };
         Self::link_before(slab, later, id);
         self.replace_first(slab, later, Some(id));
