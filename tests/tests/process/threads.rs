@@ -44,6 +44,7 @@ fn a_wait_with_a_plain_duration_lets_a_peer_on_its_cpu_run() {
     let (_, peer) = connect_workers(&mut waiter, &mut other).unwrap();
     *CPU.0.lock().unwrap() = Some((other, peer));
     assert_eq!(waiter.receive(Tag(1), &mut [0; 3], PATIENCE).unwrap().len, 3);
+    *CPU.0.lock().unwrap() = None;
 }
 
 /// Spins at first, to catch a write in the middle.

@@ -29,6 +29,7 @@ struct Desk {
     ledger: Ledger,
     /// The server clears it when nothing is left of any client but its healthy one.
     is_asked_to_settle: AtomicBool,
+    is_asked_to_end: AtomicBool,
     /// Replies that have not ended.
     replies: AtomicUsize,
 }
@@ -40,20 +41,22 @@ pub fn serve(ground: Ground, ledger: &Path, line: &mut Line) {
         hook(panic);
         process::exit(1);
     }));
+    let mut threads = Vec::new();
     let desks = [serve_plainly, serve_by_futures].map(|server| {
         let desk = Arc::new(Desk {
             ledger: Ledger::open(ledger),
             is_asked_to_settle: AtomicBool::new(false),
+            is_asked_to_end: AtomicBool::new(false),
             replies: AtomicUsize::new(0),
         });
         let listener = listen("127.0.0.1:0").unwrap();
         line.say_address(listener.local_addr());
         let (own, (opened, has_opened)) = (desk.clone(), mpsc::channel());
-        thread::spawn(move || {
+        threads.push(thread::spawn(move || {
             let worker = ground.worker(0);
             opened.send(()).unwrap();
             server(worker, listener, own);
-        });
+        }));
         has_opened.recv().unwrap();
         desk
     });
@@ -69,6 +72,8 @@ pub fn serve(ground: Ground, ledger: &Path, line: &mut Line) {
         let samples = (0..SAMPLES).map(|_| sample_usage());
         line.say(&samples.min_by_key(|it| it.private_kib + it.shared_kib).unwrap().to_bytes());
     }
+    desks.iter().for_each(|desk| desk.is_asked_to_end.store(true, SeqCst));
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
 }
 
 fn sample_usage() -> Usage {
@@ -121,7 +126,7 @@ fn excuse(error: Error) {
 fn serve_plainly(mut worker: Worker, mut listener: connection::Listener, desk: Arc<Desk>) {
     let (worker, mut dice) = (&mut worker, Dice(0));
     let mut reception = Reception::Idle(vec![0; LONGEST]);
-    loop {
+    while !desk.is_asked_to_end.load(SeqCst) {
         while let Some(event) = listener.poll(worker) {
             if let connection::Event::Request(request) = event {
                 listener.admit(request, &[]).unwrap();
@@ -237,12 +242,15 @@ fn serve_by_futures(worker: Worker, listener: connection::Listener, desk: Arc<De
             }
         };
         let settling = async {
-            loop {
+            while !desk.is_asked_to_end.load(SeqCst) {
                 tokio::time::sleep(BRIEFLY).await;
                 worker.inspect(|worker| desk.look_at(worker));
             }
         };
-        tokio::join!(accepting, closing, receiving, settling);
+        tokio::select! {
+            _ = async { tokio::join!(accepting, closing, receiving) } => {}
+            () = settling => {}
+        }
     });
 }
 
