@@ -143,8 +143,14 @@ fn endure(ground: Ground, duration: Duration) {
         child.line.hear();
         Mutex::new(child)
     });
-    let run =
-        Run { client, addresses, healthy, longest_pause, last_number: AtomicU32::new(HEALTHY) };
+    let run = Run {
+        ground,
+        client,
+        addresses,
+        healthy,
+        longest_pause,
+        last_number: AtomicU32::new(HEALTHY),
+    };
 
     let (mut totals, mut usages, start) = (Totals::default(), Vec::new(), Instant::now());
     while usages.len() < 3 || start.elapsed() < duration {
@@ -216,6 +222,7 @@ fn play_client(worker: Worker, address: SocketAddr, number: u32, script: Script,
 }
 
 struct Run {
+    ground: Ground,
     client: Role,
     addresses: [SocketAddr; 2],
     healthy: [Mutex<Child>; 2],
@@ -226,7 +233,7 @@ struct Run {
 struct Ended {
     number: u32,
     exit: Exit,
-    _child: Child,
+    _child: Option<Child>,
 }
 
 impl Run {
@@ -280,10 +287,13 @@ impl Run {
         let status = child.process.wait().unwrap();
         let is_killed = is_doomed && status.signal() == Some(libc::SIGKILL);
         assert!(is_killed || status.success(), "client {number}: {status}");
+        // On verbs the kernel keeps a killed process's QPs, and answers for them, for as long as a
+        // forked child has the device open. So there the child ends with its parent.
+        let hides_death = is_killed && matches!(self.ground, Ground::Verbs);
         Ended {
             number,
             exit: if is_killed { Exit::Killed } else { exit_of(number) },
-            _child: child,
+            _child: (!hides_death).then_some(child),
         }
     }
 

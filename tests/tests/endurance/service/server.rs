@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
@@ -32,6 +32,8 @@ struct Desk {
     is_asked_to_end: AtomicBool,
     /// Replies that have not ended.
     replies: AtomicUsize,
+    /// What the server last saw while it was asked to settle.
+    left: Mutex<String>,
 }
 
 /// Says where the two servers listen, and then answers each word with its usage once both have settled.
@@ -48,6 +50,7 @@ pub fn serve(ground: Ground, ledger: &Path, line: &mut Line) {
             is_asked_to_settle: AtomicBool::new(false),
             is_asked_to_end: AtomicBool::new(false),
             replies: AtomicUsize::new(0),
+            left: Mutex::default(),
         });
         let listener = listen("127.0.0.1:0").unwrap();
         line.say_address(listener.local_addr());
@@ -65,7 +68,8 @@ pub fn serve(ground: Ground, ledger: &Path, line: &mut Line) {
         desks.iter().for_each(|desk| desk.is_asked_to_settle.store(true, SeqCst));
         let start = Instant::now();
         while desks.iter().any(|desk| desk.is_asked_to_settle.load(SeqCst)) {
-            assert!(start.elapsed() < PATIENCE / 2, "something is left of a client that has ended");
+            let left = || desks.each_ref().map(|desk| desk.left.lock().unwrap().clone());
+            assert!(start.elapsed() < PATIENCE / 2, "an ended client is not gone: {:#?}", left());
             thread::sleep(BRIEFLY);
         }
         // The healthy clients' calls go on, and some sample falls between two of them.
@@ -87,9 +91,11 @@ fn sample_usage() -> Usage {
 
 impl Desk {
     fn look_at(&self, worker: &Worker) {
-        if self.is_asked_to_settle.load(SeqCst) && self.replies.load(SeqCst) == 0 {
-            let snapshot = worker.snapshot();
-            let is_settled = snapshot.peers().count() == 1 && snapshot.stored_messages == 0;
+        if self.is_asked_to_settle.load(SeqCst) {
+            let (snapshot, replies) = (worker.snapshot(), self.replies.load(SeqCst));
+            let (peers, stored) = (Vec::from_iter(snapshot.peers()), snapshot.stored_messages);
+            *self.left.lock().unwrap() = format!("{replies} replies, {stored} messages, {peers:?}");
+            let is_settled = replies == 0 && peers.len() == 1 && stored == 0;
             self.is_asked_to_settle.store(!is_settled, SeqCst);
         }
     }
