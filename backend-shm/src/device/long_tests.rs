@@ -57,10 +57,8 @@ impl Pair {
         let Some(arrival) = self.b.poll_receive() else { return false };
         let (number, len) = self.in_flight[arrival.slot.unwrap().index()].pop_front().unwrap();
         // SAFETY: the bytes stay as they are until the next poll.
-        assert!(
-            unsafe { arrival.bytes.as_ref() } == Self::message(number, len),
-            "message {number}"
-        );
+        let bytes = unsafe { arrival.bytes.as_ref() };
+        assert!(bytes == Self::message(number, len), "message {number}");
         true
     }
 
