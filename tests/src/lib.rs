@@ -32,7 +32,7 @@ pub use node::{Context, Done, Free, ID, Iface, Node, Received, Recorder};
 pub use rig::{Link, Pair, Rig, Star, Wrapper, config, connect, loopback_rig};
 pub use values::{SECOND, STALE, UNREACHABLE, around, contents, pattern, plain};
 pub use wakes::Wakes;
-pub use workers::{Crowd, Duo, Station, Worker, driving, introduce, worker_config};
+pub use workers::{Crowd, Duo, Station, Worker, connect_peers, driving, introduce, worker_config};
 
 /// Makes the tests `loopback::NAME`, `shm::NAME`, `roce_lossy::NAME`, `roce_udp::NAME` and
 /// `verbs::NAME` of each scenario `fn NAME(&Rig)`.

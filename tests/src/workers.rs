@@ -176,7 +176,12 @@ impl DerefMut for Station {
 
 /// Creates a peer on each worker, and connects them by their packed addresses.
 pub fn introduce(a: &mut Worker, b: &mut Worker) -> (Peer, Peer) {
-    let (ab, ba) = (a.create_peer().unwrap(), b.create_peer().unwrap());
+    let peers = (a.create_peer().unwrap(), b.create_peer().unwrap());
+    connect_peers(a, b, peers)
+}
+
+/// Connects a new peer of `a` and a new peer of `b` by their packed addresses.
+pub fn connect_peers(a: &mut Worker, b: &mut Worker, (ab, ba): (Peer, Peer)) -> (Peer, Peer) {
     let sent = |address: WorkerAddress| WorkerAddress::from_bytes(&address.to_bytes()).unwrap();
     a.connect(ab, &sent(b.address(ba).unwrap())).unwrap();
     b.connect(ba, &sent(a.address(ab).unwrap())).unwrap();

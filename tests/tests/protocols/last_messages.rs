@@ -2,8 +2,9 @@
 
 use std::thread;
 
-use rclink::Clock;
+use rclink::{Clock, SetupError, SetupErrorKind};
 use rclink_host::{Backend, Sleeping, connect_workers, open_worker};
+use rclink_tests::connect_peers;
 
 use crate::prelude::*;
 
@@ -56,7 +57,13 @@ fn two_sides_that_close_refuse_what_they_have_not_matched(rig: &Rig) {
 
 /// Connects `a` to `b` anew, sends `count` messages that hold `number`, and closes only at `a`.
 fn visit(p: &mut Duo, number: u8, count: usize) {
-    (p.ab, p.ba) = introduce(&mut p.a, &mut p.b);
+    // On verbs, the QP of the peer that gives up its place must drain first.
+    let ba = p.until_some("a place", |p| {
+        let is_draining = |error: &_| assert_eq!(SetupError::kind(error), SetupErrorKind::TryAgain);
+        p.b.create_peer().inspect_err(is_draining).ok()
+    });
+    let peers = (p.a.create_peer().unwrap(), ba);
+    (p.ab, p.ba) = connect_peers(&mut p.a, &mut p.b, peers);
     (0..count).for_each(|_| p.a.send(p.ab, TAG, &[number], driving(&mut p.b)).unwrap());
     p.a.close(p.ab, driving(&mut p.b)).unwrap();
     p.until("the end", |p| p.b.status(p.ba).is_err());
