@@ -201,7 +201,7 @@ unsafe impl DeviceOps for Device {
         each!(self, device => device.destroy_qp(slot))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn post_inline(
         &mut self,
         slot: QpSlot,

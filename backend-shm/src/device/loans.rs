@@ -30,6 +30,12 @@ pub struct LongSends {
     sent: (u32, usize),
 }
 
+impl LongSends {
+    const fn bytes_in(&self, review: u32) -> usize {
+        if self.sent.0 == review { self.sent.1 } else { 0 }
+    }
+}
+
 #[derive(Debug)]
 pub struct BulkBuffer {
     pub mapping: Mapping,
@@ -77,8 +83,7 @@ impl Shm {
     #[inline]
     pub(super) fn count_long_send(&mut self, slot: QpSlot, len: usize) {
         let (qp, loans) = (&mut self.qps[slot.index()], &mut self.loans);
-        let (review, bytes) = qp.long_sends.sent;
-        let bytes = len + if review == loans.reviews { bytes } else { 0 };
+        let bytes = qp.long_sends.bytes_in(loans.reviews) + len;
         qp.long_sends.sent = (loans.reviews, bytes);
         if qp.long_sends.loan.is_none() && bytes >= BUSY_BYTES {
             self.lend(slot);
@@ -127,8 +132,7 @@ impl Shm {
             // The QP has been destroyed, and its peer can read its last messages until the ring goes.
             return !self.channels.has_ring(number);
         }
-        let (review, bytes) = qp.long_sends.sent;
-        let is_busy = review == self.loans.reviews && bytes >= BUSY_BYTES;
+        let is_busy = qp.long_sends.bytes_in(self.loans.reviews) >= BUSY_BYTES;
         let is_over = !is_busy && qp.long_sends.writer.withdraw(qp.producer.ring());
         if is_over {
             qp.long_sends.loan = None;

@@ -52,10 +52,6 @@ impl<D: DeviceOps> RcIface<D> {
         SetupError::new(kind, "creating an endpoint", remedy).with_value(limit, "endpoints")
     }
 
-    pub(crate) const fn completes_on_post(&self) -> bool {
-        self.settings.completes_on_post
-    }
-
     /// Whether flushes take one of the peer's receive buffers.
     pub(crate) const fn flushes_by_grant(&self) -> bool {
         !self.settings.flushes_by_write

@@ -40,7 +40,7 @@ pub use request::{Completed, Finished, Request};
 pub use storage::{ReleasePages, Reservation};
 
 use self::dispatch::Dispatcher;
-use self::state::State;
+use self::state::{Arming, State};
 use self::storage::Layout;
 use crate::memory::{Arena, Table};
 use crate::ops::{Awaited, Descriptors, IfaceOps, Interest, Internal};
@@ -138,7 +138,9 @@ impl<I: IfaceOps> Worker<I> {
             self.state.now = self.now();
         }
         self.state.is_poll_owed = false;
-        self.state.is_armed = false;
+        if self.state.arming == Arming::Armed {
+            self.state.arming = Arming::Unarmed;
+        }
         let (state, mut events) = (&mut self.state, 0);
         for (iface, index) in self.ifaces.iter_mut().zip(0..) {
             events += iface.progress(&mut Dispatcher { state, iface: index });
@@ -266,7 +268,8 @@ impl<I: IfaceOps> Worker<I> {
     pub fn arm(&mut self) -> Result<(), Error> {
         // Some of the budget may have come free since the last poll, and a peer may be waiting for it.
         self.state.retry_borrowing();
-        if self.state.has_deferred_work || core::mem::take(&mut self.state.has_unreported_events) {
+        if self.state.has_deferred_work || self.state.arming == Arming::Overtaken {
+            self.state.arming = Arming::Unarmed;
             return Err(Error::TryAgain(Resource::Events));
         }
         self.state.trim_if_due(self.state.now);
@@ -277,7 +280,7 @@ impl<I: IfaceOps> Worker<I> {
                 armed => armed?,
             }
         }
-        self.state.is_armed = true;
+        self.state.arming = Arming::Armed;
         if self.working_ifaces().next().is_some() { Ok(()) } else { failure }
     }
 

@@ -1,7 +1,5 @@
 //! A peer's send queues, and serving them as far as the transport allows.
 
-use core::ops::Range;
-
 use zerocopy::{Immutable, IntoBytes};
 
 use super::label::Peer;
@@ -16,8 +14,6 @@ use crate::{Error, Invalid};
 
 /// Steps in one turn of a peer, after which the iface's other endpoints have theirs.
 const TURN: usize = 16;
-/// The most fragments that one step copies. Each step costs a few hundred instructions.
-pub const FRAGMENTS_PER_STEP: usize = 8;
 
 /// What came of a protocol's step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,41 +134,6 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         header: &(impl IntoBytes + Immutable),
     ) -> Result<(), Error> {
         self.iface.am_short_iov(self.lane.endpoint, id, &[header.as_bytes()])
-    }
-
-    /// Sends `header`, and a copy of `len` bytes of a request's data from `offset`.
-    #[inline(always)]
-    pub fn send_copy(
-        &mut self,
-        id: RequestId,
-        (am_id, header): (AmId, &[u8]),
-        offset: usize,
-        len: usize,
-    ) -> Result<(), Error> {
-        self.packing(id, |sender| {
-            let data = &mut sender.state.requests[id].data;
-            sender.iface.am_bcopy(sender.lane.endpoint, am_id, header.len() + len, |message| {
-                let (head, payload) = message.split_at_mut(header.len());
-                data.read(offset, payload);
-                head.copy_from_slice(header);
-            })
-        })
-    }
-
-    /// As [`send_copy`](Self::send_copy), for one of a step's fragments. Gives `false` if there is no
-    /// room for it and the step `has_advanced`, so that the step still counts as progress.
-    #[inline(always)]
-    pub fn send_fragment(
-        &mut self,
-        id: RequestId,
-        head: (AmId, &[u8]),
-        bytes: Range<usize>,
-        has_advanced: bool,
-    ) -> Result<bool, Error> {
-        match self.send_copy(id, head, bytes.start, bytes.len()) {
-            Err(Error::TryAgain(_)) if has_advanced => Ok(false),
-            sent => sent.map(|()| true),
-        }
     }
 
     /// Runs `post`, which reads a request's data. If its datatype unwinds, the request is cancelled.

@@ -22,6 +22,17 @@ const TRIM_DELAY: Duration = Duration::from_millis(100);
 /// Unused storage beyond this is released by the first `progress` that finds nothing to do.
 const MAX_SPARE_BYTES: usize = 16 << 20;
 
+/// How a worker stands towards a program that sleeps between its polls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arming {
+    Unarmed,
+    /// There has been no progress since `arm` succeeded.
+    Armed,
+    /// A send has made progress as it started, so the program may not have seen all that has ended.
+    /// The next `arm` is refused.
+    Overtaken,
+}
+
 pub struct State {
     pub config: WorkerConfig,
     /// What each peer is promised.
@@ -75,10 +86,7 @@ pub struct State {
     pub next_poll: Instant,
     /// There has been no progress since a blocking call began, or a send ended at its start.
     pub is_poll_owed: bool,
-    /// A send has made progress as it started, so the program may not have seen all that has ended.
-    pub has_unreported_events: bool,
-    /// There has been no progress since `arm` succeeded.
-    pub is_armed: bool,
+    pub arming: Arming,
     /// How long dropping the worker may take.
     pub linger: Duration,
     pub next_warning: Instant,
@@ -146,8 +154,7 @@ impl State {
             next_poll: now + super::POLL_PERIOD,
             linger: config.worker.cancel_timeout,
             is_poll_owed: false,
-            is_armed: false,
-            has_unreported_events: false,
+            arming: Arming::Unarmed,
             next_warning: Instant::default(),
         })
     }

@@ -85,28 +85,6 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(())
     }
 
-    /// As [`send_message`](Self::send_message), but only within a run on a device that completes on
-    /// post. Returns whether the message has gone.
-    #[inline(always)]
-    pub(crate) fn send_in_run(
-        &mut self,
-        to: Endpoint,
-        id: AmId,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        let connection = self.connections.get_mut(to.0);
-        let Some(connection) = connection.filter(|it| it.run_admits(len, self.fence_seq)) else {
-            return false;
-        };
-        let is_sent = self.device.try_send(to.0.slot().into(), id.get(), len, fill).is_ok();
-        if is_sent {
-            connection.counters.am += 1;
-            connection.counters.bytes_bcopy += len as u64;
-        }
-        is_sent
-    }
-
     /// Makes every check, sends the message, and admits a run of further ones if it can.
     #[inline(never)]
     fn admit_and_send(

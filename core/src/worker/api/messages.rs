@@ -1,43 +1,24 @@
 //! Sending and receiving without blocking.
 
 use crate::memory::INLINE_COPY;
-use crate::ops::{IfaceOps, Internal};
+use crate::ops::IfaceOps;
 use crate::worker::data::{Data, Incoming, Nothing, Outgoing};
 use crate::worker::label::Class;
 use crate::worker::matching::{Fate, Place};
-use crate::worker::peer::{Connection, Lane, PeerState, Status};
 use crate::worker::protocols::{Binding, Op, Send, eager};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
-use crate::worker::state::State;
+use crate::worker::state::{Arming, State};
 use crate::worker::storage::{MessageId, RequestId};
 use crate::worker::wire::Words;
 use crate::worker::{
     Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker,
 };
-use crate::{Error, Invalid, Refused, Resource};
+use crate::{Error, Invalid, Refused};
 
 /// From this length, a poll costs little beside the copy of a send.
 const MIN_POLLING_SEND: usize = 4096;
 
 const IS_BARE_METAL: bool = cfg!(target_os = "none");
-
-/// Sends a message that fits in one segment, unless it would have to wait.
-#[inline(always)]
-fn post_whole(
-    lane: Lane,
-    peer: &mut PeerState,
-    ifaces: &mut [impl IfaceOps],
-    header: Words,
-    bytes: &[u8],
-) -> Result<(), Error> {
-    let (iface, fill) = (&mut ifaces[usize::from(lane.iface)], eager::whole(header, bytes));
-    eager::send_at_once(
-        peer,
-        bytes.len(),
-        #[inline(always)]
-        |len| iface.am_bcopy(lane.endpoint, eager::EAGER_ONLY, len, fill),
-    )
-}
 
 /// # Messages
 impl<I: IfaceOps> Worker<I> {
@@ -55,18 +36,13 @@ impl<I: IfaceOps> Worker<I> {
         label: impl Into<Label>,
         bytes: &[u8],
     ) -> Result<(), Error> {
-        let peer = self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?;
-        let (&Connection { lane, max_whole, .. }, label) = (peer.connected()?, label.into());
+        let (max_whole, label) = (self.state.peer(to)?.connected()?.max_whole, label.into());
         if label.class == Class::Synchronous {
             return Err(Invalid::NoProtocol.into());
         } else if bytes.len() > max_whole {
             return Err(Error::too_long(max_whole));
         }
-        let header = label.into();
-        if bytes.len() <= INLINE_COPY && !IS_BARE_METAL && self.copy_in_run(to, header, bytes) {
-            return Ok(());
-        }
-        post_whole(lane, &mut self.state.peers[to.0.id], &mut self.ifaces, header, bytes)
+        self.post_whole(to, label.into(), bytes)
     }
 
     /// Starts to send `data`, of any size. The request ends when the data is no longer needed: a
@@ -100,51 +76,26 @@ impl<I: IfaceOps> Worker<I> {
     /// piece. Returns whether it has gone.
     #[inline(always)]
     pub(super) fn send_if_copied(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
-        // Up to `INLINE_COPY` the copy takes no call, so nothing has to be kept across one. To have
-        // that case in the caller saves about 50 instructions. Bare metal has no flash for it.
-        let (header, is_short) = (label.into(), bytes.len() <= INLINE_COPY && !IS_BARE_METAL);
         label.class != Class::Synchronous
-            && ((is_short && self.copy_in_run(to, header, bytes)) || self.copy(to, header, bytes))
+            && self.state.peers.get(to.0).is_some_and(|peer| bytes.len() < peer.send_copy_below)
+            && match bytes.len() <= INLINE_COPY && !IS_BARE_METAL {
+                true => self.post_whole(to, label.into(), bytes).is_ok(),
+                false => self.post_whole_outlined(to, label.into(), bytes),
+            }
     }
 
     #[inline(never)]
-    fn copy(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
-        (!IS_BARE_METAL && self.copy_in_run(to, header, bytes))
-            || self.admit_and_copy(to, header, bytes)
+    fn post_whole_outlined(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
+        self.post_whole(to, header, bytes).is_ok()
     }
 
-    /// Sends in a run of the transport's, on a device that completes on post.
+    /// Sends a message that fits in one segment to an open peer, unless it would have to wait.
     #[inline(always)]
-    fn copy_in_run(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
-        let Some(peer) = self.state.peers.get_mut(to.0) else { return false };
-        if bytes.len() < peer.run_copy_below
-            && let Some(Connection { lane, .. }) = peer.connection
-            && let Some(iface) = self.ifaces.get_mut(usize::from(lane.iface))
-        {
-            let (iface, fill) = (iface.engine_mut(Internal), eager::whole(header, bytes));
-            let sent = eager::send_at_once(
-                peer,
-                bytes.len(),
-                #[inline(always)]
-                |len| {
-                    let is_sent = iface.send_in_run(lane.endpoint, eager::EAGER_ONLY, len, fill);
-                    is_sent.then_some(()).ok_or(Error::TryAgain(Resource::Device))
-                },
-            );
-            return sent.is_ok();
-        }
-        false
-    }
-
-    #[inline(never)]
-    fn admit_and_copy(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
-        if let Some(peer) = self.state.peers.get_mut(to.0)
-            && let (Status::Open, Some(connection)) = (peer.status, &peer.connection)
-            && bytes.len() < connection.send_copy_below
-        {
-            return post_whole(connection.lane, peer, &mut self.ifaces, header, bytes).is_ok();
-        }
-        false
+    fn post_whole(&mut self, to: Peer, header: Words, bytes: &[u8]) -> Result<(), Error> {
+        let peer = self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?;
+        let lane = peer.connection.as_ref().ok_or(Invalid::NotConnected)?.lane;
+        let iface = self.ifaces.get_mut(usize::from(lane.iface)).ok_or(Invalid::NotConnected)?;
+        eager::send_whole(peer, iface, lane.endpoint, header, bytes)
     }
 
     /// Starts a send that could not be copied to the transport at once.
@@ -168,7 +119,8 @@ impl<I: IfaceOps> Worker<I> {
     /// RTR. A program that starts many would otherwise leave its peer idle until it waits. On Zen 3
     /// this takes an eighth off a stream of 64 KiB. A poll would disarm a worker that is armed.
     fn poll_if_held(&mut self, id: RequestId) {
-        if self.state.is_armed || self.state.requests[id].data.len() < MIN_POLLING_SEND {
+        let is_long = self.state.requests[id].data.len() >= MIN_POLLING_SEND;
+        if !is_long || self.state.arming == Arming::Armed {
             return;
         }
         // The first poll may take one message and no more.
@@ -176,7 +128,7 @@ impl<I: IfaceOps> Worker<I> {
             if self.state.requests[id].result.is_some() || self.progress() == 0 {
                 break;
             }
-            self.state.has_unreported_events = true;
+            self.state.arming = Arming::Overtaken;
         }
     }
 

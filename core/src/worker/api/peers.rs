@@ -203,7 +203,6 @@ impl<I: IfaceOps> Worker<I> {
             is_software,
             segment,
             max_whole,
-            send_copy_below: 0,
             put_copy_below: 0,
             hint,
         });
@@ -211,11 +210,9 @@ impl<I: IfaceOps> Worker<I> {
         state.watch.credits = limits.window.messages;
         self.state.directory.set(lane.iface, lane.endpoint, Some(peer));
 
-        let completes_on_post = iface.engine(Internal).completes_on_post();
         let sender = &mut Sender { state: &mut self.state, iface: Context::new(iface), peer, lane };
-        sender.connection().send_copy_below = copied_below(sender, Operation::Send, max_whole);
-        if completes_on_post && sender.peer().status == Status::Open {
-            sender.peer().run_copy_below = sender.connection().send_copy_below;
+        if sender.peer().status == Status::Open {
+            sender.peer().send_copy_below = copied_below(sender, Operation::Send, max_whole);
         }
         sender.connection().put_copy_below =
             copied_below(sender, Operation::Put, capabilities.max_put_bcopy);

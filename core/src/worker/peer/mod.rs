@@ -66,9 +66,7 @@ pub struct Connection {
     pub segment: usize,
     /// The longest payload of an eager message in one piece.
     pub max_whole: usize,
-    /// Sends and puts shorter than these are copied in one piece, whatever their memory. So they
-    /// can go at once, with no choice of protocol.
-    pub send_copy_below: usize,
+    /// As [`PeerState::send_copy_below`], for puts.
     pub put_copy_below: usize,
     pub hint: Hint,
 }
@@ -100,8 +98,9 @@ pub struct Service {
 pub struct PeerState {
     /// Only [`set_status`](Self::set_status) changes it.
     pub status: Status,
-    /// Its connection's `send_copy_below`, while it is open and its device completes on post. Else 0.
-    pub run_copy_below: usize,
+    /// Shorter sends are copied in one piece, whatever their memory. So they can go at once, with no
+    /// choice of protocol. It is zero unless the peer is connected and open.
+    pub send_copy_below: usize,
     pub connection: Option<Connection>,
     /// Its endpoint on each iface, until connecting leaves only its lane's.
     pub endpoints: [Option<Endpoint>; MAX_DEVICES],
@@ -148,7 +147,7 @@ impl PeerState {
     /// Gives it a status other than open, to which none returns.
     pub const fn set_status(&mut self, status: Status) {
         self.status = status;
-        self.run_copy_below = 0;
+        self.send_copy_below = 0;
     }
 
     /// `Ok` while the program can start operations to it.

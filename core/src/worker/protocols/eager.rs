@@ -16,16 +16,17 @@ use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
 use super::cancel::Reason;
+use super::fragments::Gathering;
 use super::{Binding, Op};
 use crate::memory::concatenate;
-use crate::ops::{AmId, Burst, EndpointOps, IfaceOps, Operations};
+use crate::ops::{AmId, Burst, Endpoint, EndpointOps, IfaceOps, Operations};
 use crate::proto::{Cost, Datatype, Estimate, Family, Model, Operation, Protocol};
 use crate::worker::budget::Credits;
 use crate::worker::label::{Envelope, Label, Peer, Tag};
 use crate::worker::matching::{Body, Chain, INLINE_BYTES, Place};
 use crate::worker::peer::PeerState;
 use crate::worker::request::{ReceiveMode, RequestState, Stage};
-use crate::worker::send_queue::{FRAGMENTS_PER_STEP, Sender, Step};
+use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
 use crate::worker::wire::{self, TagHeader, VIOLATION, WireId, Words, headers};
@@ -48,14 +49,16 @@ headers! {
     }
 }
 
-/// Has `post` send a message of `len` bytes that fits in one segment, unless it would have to wait.
+/// Sends an EAGER_ONLY, unless it would have to wait.
 #[inline(always)]
-pub fn send_at_once(
+pub fn send_whole(
     peer: &mut PeerState,
-    len: usize,
-    post: impl FnOnce(usize) -> Result<(), Error>,
+    iface: &mut impl IfaceOps,
+    endpoint: Endpoint,
+    header: Words,
+    payload: &[u8],
 ) -> Result<(), Error> {
-    let cost = Credits::for_whole(len);
+    let cost = Credits::for_whole(payload.len());
     if !peer.is_clear() {
         return Err(Error::TryAgain(Resource::QueuedRequests));
     } else if !peer.credits.cover(cost) {
@@ -63,65 +66,52 @@ pub fn send_at_once(
     }
     // Before the post, because a tracer may unwind once the message has gone.
     peer.credits.spend(cost);
-    post(size_of::<TagHeader>() + len).inspect_err(|_| peer.credits.add(cost))
-}
-
-/// Writes an EAGER_ONLY.
-#[inline(always)]
-pub fn whole(header: Words, payload: &[u8]) -> impl FnOnce(&mut [u8]) {
-    #[inline(always)]
-    move |message| {
-        if let Some((head, rest)) = message.split_first_chunk_mut::<{ size_of::<TagHeader>() }>() {
-            concatenate(rest, &[payload]);
-            *head = zerocopy::transmute!(TagHeader::from(header));
-        }
-    }
+    let sent = iface.am_bcopy(
+        endpoint,
+        EAGER_ONLY,
+        size_of::<TagHeader>() + payload.len(),
+        #[inline(always)]
+        move |message| {
+            if let Some((head, rest)) = message.split_first_chunk_mut::<{ size_of::<TagHeader>() }>() {
+                concatenate(rest, &[payload]);
+                *head = zerocopy::transmute!(TagHeader::from(header));
+            }
+        },
+    );
+    sent.inspect_err(|_| peer.credits.add(cost))
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct EagerSend {
     label: Label,
-    is_zero_copy: bool,
+    gathering: Gathering,
     /// The bytes that have been posted, once the first fragment has.
     pub(super) posted: Option<usize>,
 }
 
 impl EagerSend {
-    pub(super) const fn new(label: Label, is_zero_copy: bool) -> Self {
-        Self { label, is_zero_copy, posted: None }
+    pub(super) const fn new(label: Label, gathering: Gathering) -> Self {
+        Self { label, gathering, posted: None }
+    }
+
+    const fn after(self, posted: usize) -> Op {
+        Op::EagerSend(Self { posted: Some(posted), ..self })
     }
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
-    /// Posts the next few fragments.
+    /// Posts the first fragment, or else the next few.
     pub(super) fn step_eager(&mut self, id: RequestId, send: EagerSend) -> Result<Step, Error> {
-        let (len, segment) = (self.state.requests[id].data.len(), self.connection().segment);
-        let mut posted = match send.posted {
-            Some(posted) if send.is_zero_copy => {
-                let header = Middle { offset: (posted as u64).into() };
-                posted + self.post_zero_copy(id, (EAGER_MIDDLE, header.as_bytes()), posted)?
-            }
-            Some(posted) => posted,
+        let len = self.state.requests[id].data.len();
+        let at = |offset| (Middle { offset: (offset as u64).into() }, send.after(offset));
+        let posted = match send.posted {
             None => self.post_first(id, send)?,
+            Some(posted) => {
+                self.send_fragments(id, (EAGER_MIDDLE, send.gathering), posted..len, at)?
+            }
         };
-        for _ in 0..if send.is_zero_copy { 0 } else { FRAGMENTS_PER_STEP } {
-            if posted == len {
-                break;
-            }
-            self.state.active(id).op = Op::EagerSend(EagerSend { posted: Some(posted), ..send });
-            let header = Middle { offset: (posted as u64).into() };
-            let part = fragment(len - posted, segment - size_of::<Middle>());
-            let (head, has_advanced) =
-                ((EAGER_MIDDLE, header.as_bytes()), send.posted != Some(posted));
-            if !self.send_fragment(id, head, posted..posted + part, has_advanced)? {
-                break;
-            }
-            posted += part;
-        }
         if posted == len {
             self.state.end(id, Ok(()));
-        } else {
-            self.state.active(id).op = Op::EagerSend(EagerSend { posted: Some(posted), ..send });
         }
         Ok(Step::Advanced)
     }
@@ -134,45 +124,16 @@ impl<I: IfaceOps> Sender<'_, I> {
         let data = &mut self.state.requests[id].data;
         let len = data.len();
         let is_whole = size_of::<TagHeader>() + len <= segment
-            && (!send.is_zero_copy || data.buffers().len() <= gather);
+            && (send.gathering == Gathering::Copied || data.buffers().len() <= gather);
         let first = First { tag: TagHeader::new(send.label), len: (len as u64).into(), sender };
-        let head = match is_whole {
+        let (am_id, header) = match is_whole {
             true => (EAGER_ONLY, first.tag.as_bytes()),
             false => (EAGER_FIRST, first.as_bytes()),
         };
-        let posted = if send.is_zero_copy {
-            self.post_zero_copy(id, head, 0)?
-        } else {
-            let part = fragment(len, segment - head.1.len());
-            self.send_copy(id, head, 0, part).map(|()| part)?
-        };
+        let posted = self.send_fragment(id, (am_id, send.gathering), header, 0..len)?;
         self.peer().credits.spend(Credits::for_eager(len));
+        self.state.active(id).op = send.after(posted);
         Ok(posted)
-    }
-
-    /// Posts as much from `offset` as one message takes in place, and gives how much that was.
-    fn post_zero_copy(
-        &mut self,
-        id: RequestId,
-        (am_id, header): (AmId, &[u8]),
-        offset: usize,
-    ) -> Result<usize, Error> {
-        let (endpoint, gather) = (self.lane.endpoint, self.iface.capabilities().max_am_gather);
-        let left = self.state.requests[id].data.len() - offset;
-        let most = left.min(self.connection().segment - header.len());
-        self.post_in_place(id, (offset, most, gather), |iface, views| {
-            Ok(iface.am_zcopy(endpoint, am_id, header, views)?)
-        })
-    }
-}
-
-/// The length of the next fragment, of at most `room` bytes. The last two are of one length, so that
-/// the receiver copies one while the sender copies the other.
-const fn fragment(left: usize, room: usize) -> usize {
-    match left {
-        _ if left <= room => left,
-        _ if left <= 2 * room => left.div_ceil(2),
-        _ => room,
     }
 }
 

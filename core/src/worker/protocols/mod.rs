@@ -6,6 +6,7 @@
 //! | `send`, `receive` | what all messages share: the choice of protocol, and matching |
 //! | `eager` | a message whose payload goes with it |
 //! | `rndv` | a message whose payload waits until it has been matched |
+//! | `fragments` | cutting a payload into the transport's messages, for both of those |
 //! | `cancel` | taking back a message that has not been received |
 //! | `stall`, `yielding` | passing over a message whose sender has stopped |
 //! | `credit` | bounding what a peer may send that nobody has asked for |
@@ -18,6 +19,7 @@ mod close;
 mod credit;
 pub mod eager;
 mod flush;
+mod fragments;
 mod receive;
 mod rma;
 mod rndv;

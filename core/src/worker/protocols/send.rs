@@ -1,6 +1,7 @@
 //! A send, from its start until its turn comes and a protocol takes it over.
 
 use super::eager::EagerSend;
+use super::fragments::Gathering;
 use super::{Op, rndv};
 use crate::ops::IfaceOps;
 use crate::proto::{Family, Operation, Restrictions};
@@ -50,7 +51,8 @@ impl<I: IfaceOps> Sender<'_, I> {
                 Family::ZeroCopy if !self.register(id, len, None) => {
                     restrictions |= Restrictions::NO_REGISTERING
                 }
-                family => break Op::EagerSend(EagerSend::new(label, family == Family::ZeroCopy)),
+                Family::ZeroCopy => break Op::EagerSend(EagerSend::new(label, Gathering::ZeroCopy)),
+                _ => break Op::EagerSend(EagerSend::new(label, Gathering::Copied)),
             }
         };
         self.state.active(id).op = op;

@@ -169,9 +169,8 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
     #[inline(always)]
     pub fn forget(&mut self, id: Id<K>) {
         let record = self.records.nth_mut(id.0).expect(FOREIGN);
-        record.generation = record.generation.wrapping_add(1) & !1;
-        record.links[0].next = Id::to_link(self.free.replace(id));
-        self.len -= 1;
+        let handle = Handle { id, generation: record.generation | 1 };
+        Occupied { record, handle, free: &mut self.free, len: &mut self.len }.forget();
     }
 
     #[inline(always)]

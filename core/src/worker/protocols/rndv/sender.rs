@@ -1,7 +1,5 @@
 //! The sender's side of a rendezvous.
 
-use zerocopy::IntoBytes;
-
 use super::{ATP, AtsHeader, DATA, DataHeader, RTS, RtrHeader, RtsHeader};
 use crate::memory::RemoteKey;
 use crate::ops::{EndpointOps, IfaceOps, Operations};
@@ -11,7 +9,8 @@ use crate::worker::label::{Label, Peer};
 use crate::worker::peer::SendQueue;
 use crate::worker::protocols::Op;
 use crate::worker::protocols::cancel::Reason;
-use crate::worker::send_queue::{FRAGMENTS_PER_STEP, Sender, Step};
+use crate::worker::protocols::fragments::Gathering;
+use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
 use crate::worker::wire::{self, RemoteBuffer, TagHeader, VIOLATION, WireId};
@@ -142,28 +141,15 @@ impl<I: IfaceOps> Sender<'_, I> {
         id: RequestId,
         send: RndvSend,
         rtr: RtrHeader,
-        mut offset: usize,
+        offset: usize,
     ) -> Result<(), Error> {
-        let (len, room) =
-            (wire::length(rtr.len), self.connection().segment - size_of::<DataHeader>());
-        let RtrHeader { receiver, attempt, .. } = rtr;
-        for sent in 0..FRAGMENTS_PER_STEP {
+        let (len, RtrHeader { receiver, attempt, .. }) = (wire::length(rtr.len), rtr);
+        let at = |offset| {
             let header = DataHeader { receiver, attempt, offset: (offset as u64).into() };
-            let part = room.min(len - offset);
-            if !self.send_fragment(
-                id,
-                (DATA, header.as_bytes()),
-                offset..offset + part,
-                sent > 0,
-            )? {
-                break;
-            }
-            offset += part;
-            if offset == len {
-                self.state.finish_answer(id, send, rtr);
-                break;
-            }
-            self.state.active(id).op = send.with(Phase::Streaming { rtr, offset });
+            (header, send.with(Phase::Streaming { rtr, offset }))
+        };
+        if self.send_fragments(id, (DATA, Gathering::Copied), offset..len, at)? == len {
+            self.state.finish_answer(id, send, rtr);
         }
         Ok(())
     }

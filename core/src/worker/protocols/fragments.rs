@@ -1,0 +1,89 @@
+//! Sending a payload in the fragments of an eager message, or as the DATA of a rendezvous.
+
+use core::ops::Range;
+
+use zerocopy::{Immutable, IntoBytes};
+
+use super::Op;
+use crate::Error;
+use crate::ops::{AmId, EndpointOps, IfaceOps};
+use crate::worker::send_queue::Sender;
+use crate::worker::storage::RequestId;
+
+/// The most fragments that one step posts. Each step costs a few hundred instructions.
+const FRAGMENTS_PER_STEP: usize = 8;
+
+/// How the bytes of a fragment get to the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gathering {
+    Copied,
+    /// The device reads them from the request's own memory.
+    ZeroCopy,
+}
+
+impl<I: IfaceOps> Sender<'_, I> {
+    /// Posts the next few fragments of `bytes`, and gives the offset that it has reached. `at` gives
+    /// the header for an offset, and the state of the request while that fragment is its next.
+    ///
+    /// # Errors
+    /// A lack of room is an error only if it has posted nothing.
+    #[inline(always)]
+    pub(super) fn send_fragments<H: IntoBytes + Immutable>(
+        &mut self,
+        id: RequestId,
+        (am_id, gathering): (AmId, Gathering),
+        bytes: Range<usize>,
+        at: impl Fn(usize) -> (H, Op),
+    ) -> Result<usize, Error> {
+        let (mut offset, (mut header, _)) = (bytes.start, at(bytes.start));
+        for _ in 0..FRAGMENTS_PER_STEP {
+            match self.send_fragment(id, (am_id, gathering), header.as_bytes(), offset..bytes.end) {
+                Err(Error::TryAgain(_)) if offset > bytes.start => break,
+                sent => offset += sent?,
+            }
+            (header, self.state.active(id).op) = at(offset);
+            if offset == bytes.end {
+                break;
+            }
+        }
+        Ok(offset)
+    }
+
+    /// Sends `header` with the first of a request's `bytes`, and gives how many of those went.
+    #[inline(always)]
+    pub(super) fn send_fragment(
+        &mut self,
+        id: RequestId,
+        (am_id, gathering): (AmId, Gathering),
+        header: &[u8],
+        bytes: Range<usize>,
+    ) -> Result<usize, Error> {
+        let (endpoint, room) = (self.lane.endpoint, self.connection().segment - header.len());
+        let (offset, len) = (bytes.start, fragment_len(bytes.len(), room));
+        if gathering == Gathering::ZeroCopy {
+            let gather = self.iface.capabilities().max_am_gather;
+            return self.post_in_place(id, (offset, len, gather), |iface, views| {
+                Ok(iface.am_zcopy(endpoint, am_id, header, views)?)
+            });
+        }
+        self.packing(id, |sender| {
+            let data = &mut sender.state.requests[id].data;
+            sender.iface.am_bcopy(endpoint, am_id, header.len() + len, |message| {
+                let (head, payload) = message.split_at_mut(header.len());
+                data.read(offset, payload);
+                head.copy_from_slice(header);
+            })
+        })?;
+        Ok(len)
+    }
+}
+
+/// The length of the next fragment, of at most `room` bytes. The last two are of one length, so that
+/// the receiver copies one while the sender copies the other.
+const fn fragment_len(left: usize, room: usize) -> usize {
+    match left {
+        _ if left <= room => left,
+        _ if left <= 2 * room => left.div_ceil(2),
+        _ => room,
+    }
+}
