@@ -12,7 +12,6 @@ use crate::sync::{barrier, fence};
 /// more, one quiet tick is enough.
 const FEW: usize = 8;
 const QUIET_TICKS: u32 = 64;
-const LOOKAHEAD: usize = 2;
 /// The lines after which a ring is busy enough to be worth a heavy barrier in the end.
 const BUSY_LINES: u64 = 64;
 
@@ -74,9 +73,6 @@ impl Poller {
             self.cursor = if self.cursor + 1 < self.polled.len() { self.cursor + 1 } else { 0 };
             self.current = self.polled[self.cursor].slot;
             if !qps[self.current.index()].consumer.is_empty() {
-                // Where many rings are busy, the next ones' lines can be on their way meanwhile.
-                let ahead = self.polled.iter().skip(self.cursor + 1).take(LOOKAHEAD);
-                ahead.for_each(|polled| qps[polled.slot.index()].consumer.prefetch());
                 return Some(self.current);
             }
         }

@@ -48,12 +48,6 @@ impl Consumer {
         self.ring.line(self.position).stamp.load(Acquire) != self.position as u32
     }
 
-    /// Starts to fetch the line of the next record.
-    #[inline]
-    pub fn prefetch(&self) {
-        prefetch::to_read(self.ring.start(self.position), 0..1);
-    }
-
     /// Lets `take_message` go on for this many lines.
     pub const fn begin_turn(&mut self, lines: u64) {
         self.turn_ends = self.position + lines;

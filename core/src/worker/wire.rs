@@ -122,30 +122,6 @@ impl TagHeader {
     }
 }
 
-/// A [`TagHeader`] as two words, which a call passes in registers. To copy one from the stack, the
-/// CPU would wait for all earlier stores, since no single store holds the bytes of each load.
-#[derive(Clone, Copy, Debug)]
-pub struct Words {
-    tag: u64,
-    data_and_flags: u64,
-}
-
-impl From<Label> for Words {
-    #[inline(always)]
-    fn from(label: Label) -> Self {
-        let TagHeader { tag, data, flags } = TagHeader::new(label);
-        Self { tag: tag.get(), data_and_flags: u64::from(data.get()) | u64::from(flags) << 32 }
-    }
-}
-
-impl From<Words> for TagHeader {
-    #[inline(always)]
-    fn from(Words { tag, data_and_flags }: Words) -> Self {
-        let (data, flags) = (data_and_flags as u32, (data_and_flags >> 32) as u8);
-        Self { tag: tag.into(), data: data.into(), flags }
-    }
-}
-
 /// Copies a header out of a message, so that it is read once, and gives the rest.
 #[inline]
 pub fn split<H: FromBytes>(message: &[u8]) -> Result<(H, &[u8]), Error> {

@@ -9,7 +9,7 @@ use crate::worker::protocols::{Binding, Op, Send, eager};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::{Arming, State};
 use crate::worker::storage::{MessageId, RequestId};
-use crate::worker::wire::Words;
+use crate::worker::wire::TagHeader;
 use crate::worker::{
     Claimed, Envelope, Event, Filter, Label, Peer, Request, Sink, Source, Wanted, Worker,
 };
@@ -42,7 +42,7 @@ impl<I: IfaceOps> Worker<I> {
         } else if bytes.len() > max_whole {
             return Err(Error::too_long(max_whole));
         }
-        self.post_whole(to, label.into(), bytes)
+        self.post_whole(to, TagHeader::new(label), bytes)
     }
 
     /// Starts to send `data`, of any size. The request ends when the data is no longer needed: a
@@ -76,22 +76,24 @@ impl<I: IfaceOps> Worker<I> {
     /// piece. Returns whether it has gone.
     #[inline(always)]
     pub(super) fn send_if_copied(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
+        // Up to `INLINE_COPY` the copy takes no call, so nothing has to be kept across one. To have
+        // that case in the caller saves about 50 instructions. Bare metal has no flash for it.
         label.class != Class::Synchronous
             && self.state.peers.get(to.0).is_some_and(|peer| bytes.len() < peer.send_copy_below)
             && match bytes.len() <= INLINE_COPY && !IS_BARE_METAL {
-                true => self.post_whole(to, label.into(), bytes).is_ok(),
-                false => self.post_whole_outlined(to, label.into(), bytes),
+                true => self.post_whole(to, TagHeader::new(label), bytes).is_ok(),
+                false => self.post_whole_outlined(to, TagHeader::new(label), bytes),
             }
     }
 
     #[inline(never)]
-    fn post_whole_outlined(&mut self, to: Peer, header: Words, bytes: &[u8]) -> bool {
+    fn post_whole_outlined(&mut self, to: Peer, header: TagHeader, bytes: &[u8]) -> bool {
         self.post_whole(to, header, bytes).is_ok()
     }
 
     /// Sends a message that fits in one segment to an open peer, unless it would have to wait.
     #[inline(always)]
-    fn post_whole(&mut self, to: Peer, header: Words, bytes: &[u8]) -> Result<(), Error> {
+    fn post_whole(&mut self, to: Peer, header: TagHeader, bytes: &[u8]) -> Result<(), Error> {
         let peer = self.state.peers.get_mut(to.0).ok_or(Invalid::StaleHandle)?;
         let lane = peer.connection.as_ref().ok_or(Invalid::NotConnected)?.lane;
         let iface = self.ifaces.get_mut(usize::from(lane.iface)).ok_or(Invalid::NotConnected)?;

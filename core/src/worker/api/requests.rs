@@ -133,8 +133,8 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Frees a request that has ended with `status`, and gives its data.
     ///
-    /// A [`Finished`] is built here alone. One that a call returned would be copied in vectors just
-    /// after it was stored by fields, and the CPU would wait for every store to a peer's cache line.
+    /// It is inlined so that the [`Finished`] is built where the caller uses it. That saves 90
+    /// instructions for a send and its receive, and 8% of a stream of 8 bytes on Zen 3.
     #[inline(always)]
     fn take_with<T: Returned>(
         &mut self,

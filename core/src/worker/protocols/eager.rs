@@ -29,7 +29,7 @@ use crate::worker::request::{ReceiveMode, RequestState, Stage};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
-use crate::worker::wire::{self, TagHeader, VIOLATION, WireId, Words, headers};
+use crate::worker::wire::{self, TagHeader, VIOLATION, WireId, headers};
 use crate::{Error, Resource};
 
 /// Its header is a [`TagHeader`].
@@ -55,7 +55,7 @@ pub fn send_whole(
     peer: &mut PeerState,
     iface: &mut impl IfaceOps,
     endpoint: Endpoint,
-    header: Words,
+    header: TagHeader,
     payload: &[u8],
 ) -> Result<(), Error> {
     let cost = Credits::for_whole(payload.len());
@@ -74,7 +74,7 @@ pub fn send_whole(
         move |message| {
             if let Some((head, rest)) = message.split_first_chunk_mut::<{ size_of::<TagHeader>() }>() {
                 concatenate(rest, &[payload]);
-                *head = zerocopy::transmute!(TagHeader::from(header));
+                *head = zerocopy::transmute!(header);
             }
         },
     );
