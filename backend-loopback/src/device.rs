@@ -1,12 +1,13 @@
 //! A port of a fabric, as a device.
 
+use core::cell::Cell;
 use core::fmt;
 use core::ptr::NonNull;
 
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
-    MemoryKeys, MemorySlot, Opcode, Path, PostError, Psn, QpIdentity, QpSlot, Queues, ReceivePool,
-    ReceiveSlot, SendCompletion, Wakeups, Work, WorkFlags,
+    MemoryKeys, MemorySlot, Opcode, Path, Performance, PostError, Psn, QpIdentity, QpSlot, Queues,
+    ReceivePool, ReceiveSlot, SendCompletion, Wakeups, Window, Work, WorkFlags,
 };
 use rclink::storage::{Arena, Table};
 use rclink::transport::AtomicKinds;
@@ -18,7 +19,7 @@ use crate::Fabric;
 use crate::fabric::Switch;
 use crate::link::Link;
 use crate::notifier::{Notifier, PlacedNotifier};
-use crate::port::{Port, PortId, Registration, Retries};
+use crate::port::{Binding, Port, PortId, Registration, Retries};
 use crate::queue_pair::{
     MAX_INLINE, MAX_READ_DEPTH, MAX_SGES, QueuePair, Remote, Request, Retry, Shape, State,
 };
@@ -97,6 +98,45 @@ impl Loopback {
         self.locked(|_, port| port.reorders.set(reorders));
     }
 
+    /// Has the port pass for a NIC with these estimates, before an iface is opened on it. It then has
+    /// memory windows, exposes memory at other addresses than the program's, and can be one of several
+    /// lanes of a peer.
+    pub fn imitate_nic(&mut self, performance: Performance) {
+        self.locked(|_, port| port.nic.set(Some(performance)));
+    }
+
+    /// Keeps this port's work from taking effect, as a congested link does, or lets it go on.
+    pub fn hold_work(&self, hold: bool) {
+        self.locked(|switch, port| {
+            // What was posted before this is on its way already.
+            switch.run();
+            port.holds_work.set(hold);
+            switch.run();
+        });
+    }
+
+    fn add_registration(
+        &self,
+        slot: MemorySlot,
+        (memory, access): (NonNull<[u8]>, Access),
+        is_writable: bool,
+        window: Option<Binding>,
+    ) -> Result<MemoryKeys, SetupError> {
+        self.locked(|switch, port| {
+            let entry = port.registrations.get(slot.index()).filter(|entry| entry.get().is_none());
+            let entry =
+                entry.ok_or(invalid("registering memory", "the slot is taken or out of range"))?;
+            let serial = switch.next_serial();
+            let key = Registration::key(slot, serial);
+            let is_moved = port.nic.get().is_some() && !access.is_empty() && window.is_none();
+            let iova_offset = if is_moved { u64::from(serial % (1 << 24)) << 32 } else { 0 };
+            entry.set(Some(Registration { memory, access, key, iova_offset, is_writable, window }));
+            let mut keys = MemoryKeys::new(key, key);
+            keys.iova_offset = iova_offset;
+            Ok(keys)
+        })
+    }
+
     /// How many of this port's sends have had to wait for a receive buffer.
     pub fn not_ready(&self) -> u64 {
         self.locked(|_, port| port.not_ready.get())
@@ -155,6 +195,10 @@ unsafe impl DeviceOps for Loopback {
         info.performance.rma_mb_s = 20_000;
         info.performance.registration_ns = 100;
         info.performance.registration_ns_per_kib = 0;
+        if let Some(performance) = self.locked(|_, port| port.nic.get()) {
+            info.features |= DeviceFeatures::DMA | DeviceFeatures::MEMORY_WINDOWS;
+            info.performance = performance;
+        }
         info
     }
 
@@ -203,14 +247,52 @@ unsafe impl DeviceOps for Loopback {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<MemoryKeys, SetupError> {
-        self.locked(|switch, port| {
-            let entry = port.registrations.get(slot.index()).filter(|entry| entry.get().is_none());
-            let key = Registration::key(slot, switch.next_serial());
-            entry
-                .ok_or(invalid("registering memory", "the slot is taken or out of range"))?
-                .set(Some(Registration { memory, access, key }));
-            Ok(MemoryKeys::new(key, key))
-        })
+        self.add_registration(slot, (memory, access), true, None)
+    }
+
+    unsafe fn register_read_only(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        self.add_registration(slot, (memory, access), false, None)
+    }
+
+    unsafe fn create_window(
+        &mut self,
+        slot: MemorySlot,
+        window: &Window,
+    ) -> Result<MemoryKeys, SetupError> {
+        let &Window { qp, registration, memory, access, .. } = window;
+        let is_within = self.locked(|_, port| {
+            let Some(under) = port.registrations.get(registration.index()).and_then(Cell::get)
+            else {
+                return false;
+            };
+            let start = memory.addr().get() as u64;
+            port.resolve((under.key, None), start, memory.len(), Access::empty()).is_some()
+                && (under.is_writable || Access::READ.contains(access))
+        });
+        if !is_within {
+            return Err(invalid("creating a memory window", "its registration does not allow it"));
+        }
+        self.add_registration(
+            slot,
+            (memory, access),
+            false,
+            Some(Binding::Unbound(QueuePair::number_of(qp))),
+        )
+    }
+
+    fn release_window(&mut self, slot: MemorySlot) {
+        self.locked(|_, port| {
+            let released = port.registrations.get(slot.index()).and_then(Cell::take);
+            // A NIC would go on serving it, and fail its next bind.
+            if let Some(Registration { window: Some(Binding::Bound(_)), .. }) = released {
+                port.has_failed.set(true);
+            }
+        });
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
@@ -232,7 +314,7 @@ unsafe impl DeviceOps for Loopback {
             let (address, len) =
                 (pool.start.addr().get() as u64, pool.stride.saturating_mul(pool.count));
             let is_sound = (MAX_INLINE..=pool.stride).contains(&pool.buffer_len)
-                && port.resolve(pool.key, address, len, Access::empty()).is_some();
+                && port.resolve((pool.key, None), address, len, Access::empty()).is_some();
             let remedy = "its buffers are under 64 bytes, or lie outside their registration";
             is_sound
                 .then(|| port.pool.set(pool))

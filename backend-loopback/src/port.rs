@@ -5,8 +5,8 @@ use core::ptr::NonNull;
 use core::time::Duration;
 
 use rclink::device::{
-    AckTimeout, Arrival, DeviceKey, MemorySlot, QpIdentity, Queues, ReceivePool, ReceiveSlot,
-    RnrTimer, SendCompletion, Wakeups,
+    AckTimeout, Arrival, DeviceKey, MemorySlot, Performance, QpIdentity, QpNumber, Queues,
+    ReceivePool, ReceiveSlot, RnrTimer, SendCompletion, Wakeups,
 };
 use rclink::storage::{Arena, Table};
 use rclink::{Access, Config, Instant, SetupError};
@@ -25,6 +25,16 @@ pub struct Registration {
     pub memory: NonNull<[u8]>,
     pub access: Access,
     pub key: DeviceKey,
+    pub iova_offset: u64,
+    pub is_writable: bool,
+    pub window: Option<Binding>,
+}
+
+/// The state of a memory window, with the QP that it is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binding {
+    Unbound(QpNumber),
+    Bound(QpNumber),
 }
 
 impl Registration {
@@ -69,6 +79,9 @@ pub struct Port {
     pub queues: Queues,
     pub retries: Cell<Retries>,
     pub reorders: Cell<bool>,
+    /// The estimates of the NIC that it imitates, if any.
+    pub nic: Cell<Option<Performance>>,
+    pub holds_work: Cell<bool>,
     /// Its sends that found no receive buffer.
     pub not_ready: Cell<u64>,
     pub now: Cell<Instant>,
@@ -111,6 +124,8 @@ impl Port {
             queues,
             retries: Cell::default(),
             reorders: Cell::new(false),
+            nic: Cell::new(None),
+            holds_work: Cell::new(false),
             not_ready: Cell::new(0),
             now: Cell::default(),
             qps: arena.table(queues.qps, |_| QueuePair::new())?,
@@ -131,15 +146,38 @@ impl Port {
         })
     }
 
-    /// The `len` bytes at `address`, if `key` is this port's and grants `access` to them.
+    fn registration(&self, key: DeviceKey) -> Option<Registration> {
+        self.registrations.get(key.get() as usize & 0xffff)?.get()
+    }
+
+    /// Whether a key lets this port's own device write.
+    pub fn is_writable(&self, key: DeviceKey) -> bool {
+        self.registration(key).is_some_and(|found| found.is_writable)
+    }
+
+    /// Takes the window in `slot` from one state to the next, and returns whether it was in the first.
+    pub fn rebind(&self, slot: MemorySlot, from: Binding, to: Binding) -> bool {
+        let Some(entry) = self.registrations.get(slot.index()) else { return false };
+        let found = entry.get().filter(|found| found.window == Some(from));
+        found
+            .inspect(|&found| entry.set(Some(Registration { window: Some(to), ..found })))
+            .is_some()
+    }
+
+    /// The `len` bytes at the IOVA `address`, if `key` is this port's and grants `access` to them. A
+    /// window does that only for what comes `through` its QP.
     pub fn resolve(
         &self,
-        key: DeviceKey,
+        (key, through): (DeviceKey, Option<QpNumber>),
         address: u64,
         len: usize,
         access: Access,
     ) -> Option<NonNull<u8>> {
-        let found = self.registrations.get(key.get() as usize & 0xffff)?.get()?;
+        let is_open = |found: &Registration| {
+            found.window.is_none() || found.window == through.map(Binding::Bound)
+        };
+        let found = self.registration(key).filter(is_open)?;
+        let address = address.wrapping_sub(found.iova_offset);
         let offset =
             usize::try_from(address.checked_sub(found.memory.addr().get() as u64)?).ok()?;
         let is_allowed = found.key == key

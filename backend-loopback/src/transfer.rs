@@ -11,7 +11,7 @@ use rclink::{Access, Fault, Instant};
 
 use crate::fabric::Switch;
 use crate::link::Link;
-use crate::port::{Port, Report};
+use crate::port::{Binding, Port, Report};
 use crate::queue_pair::{MAX_SGES, QueuePair, Remote, Request, Retry, Shape, State};
 
 /// Why a work request did not take effect.
@@ -42,6 +42,9 @@ impl Switch {
     /// retried.
     pub(crate) fn run_backlog(&self, qp: Link<QueuePair>) {
         let port = qp.port.get();
+        if port.holds_work.get() && qp.state.get() == State::Connected {
+            return;
+        }
         while let Some(request) = qp.backlog.front() {
             if port.reorders.get() {
                 self.overtake_reads(&port, &qp);
@@ -156,7 +159,8 @@ impl Switch {
             return;
         }
         for request in qp.backlog.iter().skip(1) {
-            if request.flags.get().contains(WorkFlags::FENCE) {
+            let is_local = matches!(request.opcode(), Opcode::Bind(_) | Opcode::Invalidate(_));
+            if is_local || request.flags.get().contains(WorkFlags::FENCE) {
                 return;
             }
             if !is_read(&request) {
@@ -168,6 +172,18 @@ impl Switch {
     }
 
     fn attempt(&self, port: &Port, qp: &QueuePair, request: &Request) -> Result<(), Setback> {
+        if qp.state.get() == State::Connected {
+            let own = qp.identity.get().number;
+            let (unbound, bound) = (Binding::Unbound(own), Binding::Bound(own));
+            let is_done = match request.opcode() {
+                Opcode::Bind(window) => Some(port.rebind(window, unbound, bound)),
+                Opcode::Invalidate(window) => Some(port.rebind(window, bound, unbound)),
+                _ => None,
+            };
+            if let Some(is_done) = is_done {
+                return is_done.then_some(()).ok_or(Setback::Local(Fault::LocalOperation));
+            }
+        }
         let (peer, peer_qp) = self.route(port, qp)?;
         let (inline, sges);
         let pieces: &Pieces = match request.shape.get() {
@@ -186,7 +202,7 @@ impl Switch {
         let remote = |at: RemoteAddress, access| match len {
             0 => Ok(NonNull::dangling()),
             _ => peer
-                .resolve(at.key, at.address, len, access)
+                .resolve((at.key, Some(peer_qp)), at.address, len, access)
                 .ok_or(Setback::Refused(Fault::RemoteAccess)),
         };
         match request.opcode() {
@@ -244,7 +260,9 @@ fn local_pieces(port: &Port, request: &Request) -> Option<heapless::Vec<NonNull<
     let mut pieces = heapless::Vec::new();
     for sge in request.sges.get().into_iter().flatten() {
         let (address, len) = (sge.start.addr().get() as u64, sge.len as usize);
-        port.resolve(sge.key, address, len, Access::empty())?;
+        port.resolve((sge.key, None), address.wrapping_add(sge.iova_offset), len, Access::empty())?;
+        let is_written = matches!(request.opcode(), Opcode::Read(_) | Opcode::Atomic(..));
+        (!is_written || port.is_writable(sge.key)).then_some(())?;
         pieces.push(NonNull::slice_from_raw_parts(sge.start, len)).ok()?;
     }
     Some(pieces)

@@ -258,7 +258,7 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         if path.mtu > self.info.mtu || path.read_depth > self.transport.shared.settings.read_depth {
             return Err(invalid(STEP, "the path's MTU or read depth is beyond the device's"));
         }
-        let Path { qp, mtu, read_depth, .. } = *path;
+        let Path { qp, mtu, initiator_depth: read_depth, .. } = *path;
         let peer = Peer { address, software, qp: qp.number, mtu, read_depth };
         let connected = self.transport.connect(slot, peer, qp.first_psn.into());
         connected.ok_or(invalid(STEP, "it is not new"))?;

@@ -4,15 +4,15 @@ use core::fmt;
 use core::ptr::NonNull;
 
 use rclink::device::{
-    Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, LinkKind, MemoryKeys,
-    MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    SendCompletion, Wakeups, Work, WrId,
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
+    MemoryKeys, MemorySlot, Opcode, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool,
+    ReceiveSlot, Resolution, SendCompletion, Wakeups, Window, Work, WrId,
 };
 use rclink::{Access, Config, Descriptor, Error, Fault, Instant, SetupError};
 
 use crate::error::{invalid, send_fault};
 use crate::port::{self, Port};
-use crate::queues::{AT_ONCE, OpenQueues};
+use crate::queues::{AT_ONCE, LocalAccess, OpenQueues};
 use crate::sender::Sender;
 use crate::sys::{Functions, IBV_WC_SUCCESS};
 
@@ -36,7 +36,7 @@ unsafe impl Send for Verbs {}
 
 impl Verbs {
     /// Finds a port by a name such as `mlx5_0:1`. With `mlx5_0` it takes that device's first
-    /// active port, and with `None` the first that rclink can use.
+    /// active port, and with `None` that of the device on which it is the fastest.
     ///
     /// # Errors
     /// If libibverbs or the device is missing, or the port is down. The error says what to do.
@@ -52,12 +52,18 @@ impl Verbs {
         Ok(Self { sender: Sender::closed(port.post_send), queues: None, port, leak: None })
     }
 
-    /// Gives each endpoint its own receive queue, with a fixed share of `rx_queue_len`, as on a
-    /// device that has no shared receive queue. It applies from the next opening, which then
-    /// refuses an `rx_queue_len` that leaves no buffer for each of `max_endpoints`.
+    /// Gives each endpoint its own receive queue and buffers, as on a device that has no shared
+    /// receive queue. It applies from the next opening.
     #[must_use]
     pub fn without_shared_receive_queue(mut self) -> Self {
         self.port.shares_receives = false;
+        self
+    }
+
+    /// Binds no memory windows, as on a device that has none. It applies from the next opening.
+    #[must_use]
+    pub fn without_memory_windows(mut self) -> Self {
+        self.port.uses_windows = false;
         self
     }
 
@@ -79,6 +85,16 @@ impl Verbs {
             queues.qps.fail(slot, Fault::LocalOperation);
         }
         Ok(queues)
+    }
+
+    /// Posts a bind or an invalidation.
+    #[inline(never)]
+    fn post_to_window(&mut self, slot: QpSlot, work: &Work<'_>) -> Result<(), PostError> {
+        // SAFETY: the table names only a live window. Its region outlives it, as `create_window` was
+        // promised.
+        let post = |request: &mut _| unsafe { self.sender.post_alone(slot, request) };
+        let posted = self.queues.as_mut().and_then(|queues| queues.windows.post(slot, work, post));
+        posted.unwrap_or(Err(PostError::Failed(Fault::LocalOperation)))
     }
 }
 
@@ -102,6 +118,9 @@ unsafe impl DeviceOps for Verbs {
             info.max_inline = template.limits.inline;
             info.max_spans = template.limits.sges;
             info.mtu = template.route.address.mtu;
+            info.qp_receive_depth = queues.receives.qp_depth();
+            info.features.set(DeviceFeatures::RECEIVES_IN_PLACE, info.qp_receive_depth.is_some());
+            info.features.set(DeviceFeatures::MEMORY_WINDOWS, queues.windows.are_supported());
         }
         info
     }
@@ -142,6 +161,10 @@ unsafe impl DeviceOps for Verbs {
         self.queues.as_ref().is_some_and(|queues| queues.qps.template.route.to(peer).is_ok())
     }
 
+    fn resolve(&mut self, peer: &DeviceAddress) -> Resolution {
+        self.queues().map_or(Resolution::Failed, |queues| queues.qps.template.route.resolve(peer))
+    }
+
     unsafe fn register(
         &mut self,
         slot: MemorySlot,
@@ -150,12 +173,45 @@ unsafe impl DeviceOps for Verbs {
     ) -> Result<MemoryKeys, SetupError> {
         let queues = self.queues()?;
         // SAFETY: the caller's promise.
-        unsafe { queues.registrations.register(&queues.pd, slot, memory, access) }
+        unsafe {
+            queues.registrations.register(&queues.pd, slot, memory, (LocalAccess::Write, access))
+        }
+    }
+
+    unsafe fn register_read_only(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        let queues = self.queues()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            queues.registrations.register(&queues.pd, slot, memory, (LocalAccess::Read, access))
+        }
+    }
+
+    unsafe fn create_window(
+        &mut self,
+        slot: MemorySlot,
+        window: &Window,
+    ) -> Result<MemoryKeys, SetupError> {
+        let queues = self.queues()?;
+        queues.windows.create((&queues.pd, &queues.registrations), slot, window)
+    }
+
+    fn release_window(&mut self, slot: MemorySlot) {
+        if let Some(queues) = &mut self.queues {
+            queues.windows.release(slot);
+        }
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
         let queues = self.settled()?;
-        queues.registrations.deregister(slot, &queues.events.channel)
+        match queues.windows.has(slot) {
+            true => queues.windows.destroy(slot, &queues.events.channel),
+            false => queues.registrations.deregister(slot, &queues.events.channel),
+        }
     }
 
     unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
@@ -171,9 +227,11 @@ unsafe impl DeviceOps for Verbs {
     }
 
     fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
-        let qp = self.queues.as_mut().ok_or(NOT_OPEN)?.connect_qp(&self.port, slot, path)?;
-        // SAFETY: it has the template's limits, and `destroy_qp` and `close` detach it first.
-        unsafe { self.sender.attach(slot, qp) };
+        match self.queues.as_mut().ok_or(NOT_OPEN)?.connect_qp(&self.port, slot, path)? {
+            // SAFETY: it has the template's limits, and `destroy_qp` and `close` detach it first.
+            Some(qp) => unsafe { self.sender.attach(slot, qp) },
+            None => self.sender.await_attachment(slot),
+        }
         Ok(())
     }
 
@@ -205,6 +263,9 @@ unsafe impl DeviceOps for Verbs {
 
     #[inline]
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
+        if let [work @ Work { opcode: Opcode::Bind(_) | Opcode::Invalidate(_), .. }] = batch {
+            return self.post_to_window(slot, work);
+        }
         // SAFETY: the caller's promise.
         unsafe { self.sender.post(slot, batch) }
     }
@@ -223,7 +284,7 @@ unsafe impl DeviceOps for Verbs {
     unsafe fn post_receives(&mut self, buffers: &[ReceiveSlot]) -> usize {
         let Some(queues) = &mut self.queues else { return 0 };
         // SAFETY: the caller's promise.
-        unsafe { queues.receives.post(buffers, &mut queues.qps) }
+        unsafe { queues.receives.post(buffers) }
     }
 
     #[inline]
@@ -231,7 +292,7 @@ unsafe impl DeviceOps for Verbs {
         self.sender.ring();
         let queues = self.queues.as_mut()?;
         if let Some(per_qp) = queues.receives.per_qp() {
-            per_qp.find_completion(&mut queues.receive_cq, &mut queues.qps).then_some(())?;
+            return per_qp.poll(&mut queues.receive_cq, &mut queues.qps);
         }
         let (entry, more) = queues.receive_cq.take()?;
         Some(queues.receives.arrival(entry, more))
@@ -247,7 +308,11 @@ unsafe impl DeviceOps for Verbs {
     }
 
     fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
-        self.settled().ok()?.tick(now)
+        self.settled().ok()?;
+        let queues = self.queues.as_mut()?;
+        // SAFETY: as in `connect_qp`.
+        queues.finish_connecting(now, |slot, qp| unsafe { self.sender.attach(slot, qp) });
+        queues.tick(now)
     }
 
     fn next_deadline(&self) -> Option<Instant> {

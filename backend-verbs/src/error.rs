@@ -43,7 +43,10 @@ impl Errno {
                 SetupErrorKind::Unreachable,
                 "the peer's address did not resolve; check the route to it, and gid_index",
             ),
-            libc::EFAULT => (SetupErrorKind::Invalid, "the memory is not mapped and writable"),
+            libc::EFAULT => (
+                SetupErrorKind::Invalid,
+                "the memory is not mapped, or is not writable and needs to be",
+            ),
             _ => (SetupErrorKind::Device, "the driver refused; the kernel's log may say why"),
         };
         self.explain(kind, step, remedy)
@@ -93,9 +96,11 @@ pub const fn send_fault(status: ibv_wc_status) -> Fault {
         IBV_WC_REM_ACCESS_ERR => Fault::RemoteAccess,
         IBV_WC_REM_OP_ERR | IBV_WC_REM_INV_REQ_ERR => Fault::RemoteOperation,
         IBV_WC_BAD_RESP_ERR => Fault::Protocol,
-        IBV_WC_LOC_LEN_ERR | IBV_WC_LOC_QP_OP_ERR | IBV_WC_LOC_PROT_ERR | IBV_WC_LOC_ACCESS_ERR => {
-            Fault::LocalOperation
-        }
+        IBV_WC_LOC_LEN_ERR
+        | IBV_WC_LOC_QP_OP_ERR
+        | IBV_WC_LOC_PROT_ERR
+        | IBV_WC_LOC_ACCESS_ERR
+        | IBV_WC_MW_BIND_ERR => Fault::LocalOperation,
         _ => Fault::Device,
     }
 }

@@ -64,7 +64,7 @@ pub use config::{
 };
 pub use device::Descriptor;
 pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
-pub use memory::{Access, Atomic, AtomicMode, Buffer, MAX_DEVICES, Region, Word};
+pub use memory::{Access, Atomic, AtomicMode, Buffer, MAX_DEVICES, ReadOnlyBuffer, Region, Word};
 use rc::ops;
 pub use rc::ops::{MemoryOps, PackedBytes, Wait};
 #[cfg(target_has_atomic = "8")]
@@ -75,6 +75,9 @@ pub use worker::{
     RawSlice, RawSliceMut, ReceiveError, RegionKey, Request, Returned, Scope, ScopedRequest, Sink,
     Source, Tag, Unpack, Wanted, Worker, WorkerAddress, WorkerSnapshot,
 };
+
+/// A microcontroller needs its flash more than what only a host's CPU and NICs would gain by.
+const IS_MICROCONTROLLER: bool = cfg!(all(target_os = "none", target_pointer_width = "32"));
 
 /// The traits whose methods a program calls.
 pub mod prelude {

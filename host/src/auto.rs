@@ -1,12 +1,18 @@
 //! Choosing devices for a program that names none, and doing without those that cannot be used.
 
-use rclink::{Config, MAX_DEVICES, SetupError, SetupErrorKind};
+use std::cmp::Reverse;
+
+use rclink::device::{DeviceOps, Performance};
+use rclink::{Config, SetupError, SetupErrorKind};
+use rclink_verbs::{PortStatus, Verbs};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::{Allocator, Backend, DeviceName, Iface, Worker};
 
 const CHOOSING: &str = "choosing devices";
+/// As many as one peer can use.
+const MAX_PORTS: usize = 4;
 
 /// A worker on the devices that most programs want, and what became of each.
 #[derive(Debug)]
@@ -20,8 +26,8 @@ pub struct AutoWorker {
     pub left_out: Vec<(DeviceName, SetupError)>,
 }
 
-/// The devices that most programs want, nearest first: shared memory, and then the active verbs
-/// ports, up to [`MAX_DEVICES`] in all.
+/// The devices that most programs want, nearest first: shared memory, and then the four fastest
+/// active verbs ports. Of equally fast ones, it takes those nearest to this thread's CPU.
 ///
 /// One that rclink cannot use is left out: here if that shows without opening it, and otherwise by
 /// [`open_worker`](crate::open_worker). [`open_auto_worker`] says why.
@@ -71,11 +77,34 @@ fn survey() -> Vec<Finding> {
     let shm = (Backend::Shm.device(Backend::Shm.name()), Backend::Shm.devices().map(drop));
     let verbs = match rclink_verbs::ports() {
         Ok(ports) => {
-            ports.into_iter().map(|(name, status)| (Backend::Verbs.device(name), status)).collect()
+            let measure = |name: &str| Ok(Verbs::new(Some(name))?.info().performance);
+            let measured = |(name, status): PortStatus| {
+                let performance = status.and_then(|()| measure(&name));
+                (name, performance)
+            };
+            rank(ports.into_iter().map(measured).collect())
         }
         Err(error) => vec![(Backend::Verbs.into(), Err(error))],
     };
     [vec![shm], verbs].concat()
+}
+
+/// Puts the ports in order of speed, and refuses all but the best few.
+///
+/// Two workers pair equal ports in this order. So it goes by their names, as rails are cabled, and not
+/// by their distance from a CPU, which differs between processes.
+fn rank(mut ports: Vec<(String, Result<Performance, SetupError>)>) -> Vec<Finding> {
+    let remedy =
+        "four other ports are faster or nearer; name the ports that the worker should have";
+    let outranked = SetupError::new(SetupErrorKind::Exhausted, CHOOSING, remedy);
+    let speed = |port: &Result<Performance, _>| Reverse(port.map_or(0, |it| it.bandwidth_mb_s));
+    // The length comes first, so that `mlx5_10` follows `mlx5_9`.
+    ports.sort_by_key(|(name, port)| (speed(port), name.len(), name.clone()));
+    let mut usable =
+        Vec::from_iter(ports.iter_mut().map(|(_, port)| port).filter(|port| port.is_ok()));
+    usable.sort_by_key(|port| (speed(port), port.map_or(0, |it| it.numa_distance)));
+    usable.into_iter().skip(MAX_PORTS).for_each(|port| *port = Err(outranked));
+    ports.into_iter().map(|(name, port)| (Backend::Verbs.device(name), port.map(drop))).collect()
 }
 
 /// What has become of the devices so far.
@@ -91,10 +120,6 @@ impl Choice {
         let mut devices = Vec::new();
         for (mut device, status) in findings {
             if let Err(error) = status {
-                self.left_out.push((device, error));
-            } else if devices.len() == MAX_DEVICES {
-                let remedy = "a worker takes four devices; name the ones that it should have";
-                let error = SetupError::new(SetupErrorKind::Exhausted, CHOOSING, remedy);
                 self.left_out.push((device, error));
             } else {
                 device.is_optional = true;
@@ -193,6 +218,31 @@ mod tests {
         assert_eq!(choice.left_out, [(refused, REFUSED), (broken.clone(), absent)]);
         // One that the program has named must open.
         assert_eq!(open_worker([shm, broken], &Config::small()).unwrap_err(), absent);
+    }
+
+    #[test]
+    fn the_four_fastest_and_nearest_ports_are_taken_in_the_order_of_their_rails() {
+        let port = |name: &str, bandwidth_mb_s, numa_distance| {
+            let mut performance = Performance::new();
+            (performance.bandwidth_mb_s, performance.numa_distance) =
+                (bandwidth_mb_s, numa_distance);
+            (name.to_owned(), Ok(performance))
+        };
+        let mut choice = Choice::default();
+        let devices = choice.sift(rank(vec![
+            port("mgmt0", 3000, 0),
+            ("iwarp0".to_owned(), Err(REFUSED)),
+            port("mlx5_10", 49_000, 0),
+            port("mlx5_1", 49_000, 22),
+            port("mlx5_0", 49_000, 22),
+            port("mlx5_9", 49_000, 0),
+            port("mlx5_2", 49_000, 2),
+        ]));
+        let names = Vec::from_iter(devices.iter().filter_map(DeviceName::name));
+        assert_eq!(names, ["mlx5_0", "mlx5_2", "mlx5_9", "mlx5_10"]);
+        let left_out =
+            Vec::from_iter(choice.left_out.iter().filter_map(|(device, _)| device.name()));
+        assert_eq!(left_out, ["mlx5_1", "mgmt0", "iwarp0"]);
     }
 
     #[test]

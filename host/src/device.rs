@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, MemoryKeys, MemorySlot,
     Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, RemoteAddress,
-    SendCompletion, Wakeups, Work,
+    Resolution, SendCompletion, Wakeups, Window, Work,
 };
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
 use rclink_loopback::Loopback;
@@ -146,6 +146,10 @@ unsafe impl DeviceOps for Device {
         each!(self, device => device.reaches(peer))
     }
 
+    fn resolve(&mut self, peer: &DeviceAddress) -> Resolution {
+        each!(self, device => device.resolve(peer))
+    }
+
     unsafe fn register(
         &mut self,
         slot: MemorySlot,
@@ -154,6 +158,29 @@ unsafe impl DeviceOps for Device {
     ) -> Result<MemoryKeys, SetupError> {
         // SAFETY: the caller's promise.
         unsafe { each!(self, device => device.register(slot, memory, access)) }
+    }
+
+    unsafe fn register_read_only(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, device => device.register_read_only(slot, memory, access)) }
+    }
+
+    unsafe fn create_window(
+        &mut self,
+        slot: MemorySlot,
+        window: &Window,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { each!(self, device => device.create_window(slot, window)) }
+    }
+
+    fn release_window(&mut self, slot: MemorySlot) {
+        each!(self, device => device.release_window(slot));
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
@@ -201,6 +228,7 @@ unsafe impl DeviceOps for Device {
         each!(self, device => device.destroy_qp(slot))
     }
 
+    /// Out of line, so that a send on shared memory keeps its values in registers.
     #[inline(never)]
     fn post_inline(
         &mut self,

@@ -11,7 +11,7 @@ use crate::{Allocator, Device, DeviceName, SystemClock};
 const WRONG_COUNT: SetupError = SetupError::new(
     SetupErrorKind::Invalid,
     "choosing devices",
-    "a worker takes one to four devices",
+    "a worker takes one to six devices",
 );
 
 /// A worker on any backends.
@@ -20,8 +20,8 @@ pub type Worker = rclink::Worker<Iface>;
 /// An iface on any backend.
 pub type Iface = RcIface<Device>;
 
-/// Opens a worker on one to four devices. Each peer uses the nearest that reaches it, and all
-/// share one tag space.
+/// Opens a worker on one to six devices. Each peer uses the fastest that reaches it, or several if
+/// those are NIC ports, and all share one tag space.
 ///
 /// ```no_run
 /// use rclink::Config;
@@ -52,7 +52,7 @@ pub fn open_iface(device: impl Into<DeviceName>, config: &Config) -> Result<Ifac
     Allocator::DEFAULT.open_iface(device, config)
 }
 
-/// Makes a worker on one to four ifaces of any type, which were opened with `config`.
+/// Makes a worker on one to six ifaces of any type, which were opened with `config`.
 ///
 /// # Errors
 /// Names the setting or the step that failed.
@@ -98,9 +98,15 @@ impl Allocator<'_> {
         let mut ifaces = ifaces.into_iter();
         match [(); MAX_DEVICES].map(|()| ifaces.next()) {
             [Some(a), None, ..] => self.worker_on([a], config),
-            [Some(a), Some(b), None, _] => self.worker_on([a, b], config),
-            [Some(a), Some(b), Some(c), None] => self.worker_on([a, b, c], config),
-            [Some(a), Some(b), Some(c), Some(d)] => self.worker_on([a, b, c, d], config),
+            [Some(a), Some(b), None, ..] => self.worker_on([a, b], config),
+            [Some(a), Some(b), Some(c), None, ..] => self.worker_on([a, b, c], config),
+            [Some(a), Some(b), Some(c), Some(d), None, _] => self.worker_on([a, b, c, d], config),
+            [Some(a), Some(b), Some(c), Some(d), Some(e), None] => {
+                self.worker_on([a, b, c, d, e], config)
+            }
+            [Some(a), Some(b), Some(c), Some(d), Some(e), Some(f)] => {
+                self.worker_on([a, b, c, d, e, f], config)
+            }
             _ => Err(WRONG_COUNT),
         }
     }
@@ -167,12 +173,12 @@ mod tests {
     }
 
     #[test]
-    fn a_worker_takes_one_to_four_devices() {
-        let ifaces = [0, 1, 2, 3, 4, 5].map(|count| {
+    fn a_worker_takes_one_to_six_devices() {
+        let ifaces = [0, 1, 2, 3, 4, 5, 6, 7].map(|count| {
             let opened = open_worker(vec![Backend::Loopback; count], &Config::small());
             opened.map(|worker| worker.ifaces().len()).map_err(|error| error.kind())
         });
         let refused = Err(SetupErrorKind::Invalid);
-        assert_eq!(ifaces, [refused, Ok(1), Ok(2), Ok(3), Ok(4), refused]);
+        assert_eq!(ifaces, [refused, Ok(1), Ok(2), Ok(3), Ok(4), Ok(5), Ok(6), refused]);
     }
 }

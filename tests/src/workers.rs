@@ -40,6 +40,8 @@ pub struct Station {
     worker: Worker,
     clock: &'static TestClock,
     when_new: Holdings,
+    /// How long dropping it may take.
+    pub linger: Duration,
 }
 
 /// All that a request or a message can hold.
@@ -75,7 +77,7 @@ impl Station {
         clock: &'static TestClock,
     ) -> Self {
         let worker = rclink_host::worker_on(ifaces, config).unwrap();
-        Self { when_new: Holdings::of(&worker), worker, clock }
+        Self { when_new: Holdings::of(&worker), worker, clock, linger: Duration::from_millis(20) }
     }
 
     /// The device of its first iface.
@@ -157,6 +159,8 @@ impl Drop for Station {
         if thread::panicking() {
             eprintln!("{}", self.describe());
         }
+        // Nothing drives its peers any more, and a NIC takes seconds to find out that one is gone.
+        *self.worker.linger() = self.linger;
     }
 }
 

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
     MemorySlot, Opcode, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    RemoteAddress, SendCompletion, Wakeups, Work, WorkFlags, WrId,
+    RemoteAddress, Resolution, SendCompletion, Wakeups, Window, Work, WorkFlags, WrId,
 };
 use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
@@ -23,6 +23,7 @@ struct Summary {
     id: WrId,
     flags: WorkFlags,
     is_send: bool,
+    rma_bytes: u64,
 }
 
 impl State {
@@ -62,6 +63,20 @@ impl State {
 }
 
 impl<D: DeviceOps> Faulty<D> {
+    fn count_registration(
+        &mut self,
+        slot: MemorySlot,
+        register: impl FnOnce(&mut D) -> Result<MemoryKeys, SetupError>,
+    ) -> Result<MemoryKeys, SetupError> {
+        let state = self.state.get_mut();
+        state.setup_step("registering memory")?;
+        let keys = register(&mut self.inner)?;
+        self.replies.registered(slot, keys.local);
+        state.tally.registrations += 1;
+        state.tally.registered += 1;
+        Ok(keys)
+    }
+
     /// Decides the fate of `work_requests`, and calls `post` if they are to reach the device.
     fn intercept(
         &mut self,
@@ -87,6 +102,7 @@ impl<D: DeviceOps> Faulty<D> {
         for work in work_requests.clone() {
             state.tally.work_requests += 1;
             state.tally.sends += u64::from(work.is_send);
+            state.tally.rma_bytes += work.rma_bytes;
             state.tally.fenced += u64::from(work.flags.contains(WorkFlags::FENCE));
             state.tally.signaled += u64::from(work.flags.contains(WorkFlags::SIGNALED));
             state.stale.posted(slot, work.id);
@@ -148,19 +164,50 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         self.inner.reaches(peer)
     }
 
+    fn resolve(&mut self, peer: &DeviceAddress) -> Resolution {
+        self.inner.resolve(peer)
+    }
+
     unsafe fn register(
         &mut self,
         slot: MemorySlot,
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<MemoryKeys, SetupError> {
-        let state = self.state.get_mut();
-        state.setup_step("registering memory")?;
         // SAFETY: the caller's promise.
-        let keys = unsafe { self.inner.register(slot, memory, access) }?;
-        self.replies.registered(slot, keys.local);
+        self.count_registration(slot, |inner| unsafe { inner.register(slot, memory, access) })
+    }
+
+    unsafe fn register_read_only(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        self.count_registration(slot, |inner| unsafe {
+            inner.register_read_only(slot, memory, access)
+        })
+    }
+
+    unsafe fn create_window(
+        &mut self,
+        slot: MemorySlot,
+        window: &Window,
+    ) -> Result<MemoryKeys, SetupError> {
+        let state = self.state.get_mut();
+        state.setup_step("creating a memory window")?;
+        // SAFETY: the caller's promise.
+        let keys = unsafe { self.inner.create_window(slot, window) }?;
         state.tally.registrations += 1;
+        state.tally.windows += 1;
         Ok(keys)
+    }
+
+    fn release_window(&mut self, slot: MemorySlot) {
+        self.inner.release_window(slot);
+        let tally = &mut self.state.get_mut().tally;
+        tally.registrations = tally.registrations.saturating_sub(1);
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {
@@ -236,7 +283,12 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         work: Inline,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
-        let summary = Summary { id: work.id, flags: work.flags, is_send: work.target.is_none() };
+        let summary = Summary {
+            id: work.id,
+            flags: work.flags,
+            is_send: work.target.is_none(),
+            rma_bytes: 0,
+        };
         self.intercept(slot, [summary].into_iter(), |this| this.inner.post_inline(slot, work, fill))
     }
 
@@ -272,6 +324,12 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
             id: work.id,
             flags: work.flags,
             is_send: work.opcode == Opcode::Send,
+            rma_bytes: match work.opcode {
+                Opcode::Read(_) | Opcode::Write(_) => {
+                    work.spans.iter().map(|sge| u64::from(sge.len)).sum()
+                }
+                _ => 0,
+            },
         });
         self.intercept(slot, summaries, |Self { inner, replies, .. }| {
             if !replies.concerns(batch)

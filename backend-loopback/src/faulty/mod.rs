@@ -46,7 +46,7 @@ use stale::Stale;
 #[derive(Debug)]
 pub struct Faulty<D> {
     inner: D,
-    missing: u8,
+    missing: u16,
     /// The number of QP slots, once it is open.
     qps: usize,
     receives_in_place: bool,
@@ -78,6 +78,8 @@ pub enum Feature {
     /// Completing inline sends on post. Without it the iface numbers, signals and flow-controls
     /// every message, as it does on a NIC.
     CompletesOnPost,
+    /// Memory windows.
+    MemoryWindows,
 }
 
 /// What a [`Faulty`] device has seen.
@@ -105,8 +107,14 @@ pub struct Tally {
     pub setup_steps: u64,
     /// The QPs that exist now.
     pub qps: usize,
-    /// The registrations that exist now.
+    /// The registrations and memory windows that exist now.
     pub registrations: usize,
+    /// The registrations that it has made.
+    pub registered: u64,
+    /// The memory windows that it has made.
+    pub windows: u64,
+    /// The bytes of its reads and writes that were not inline.
+    pub rma_bytes: u64,
 }
 
 /// Everything that a script can change.
@@ -296,6 +304,9 @@ impl<D> Faulty<D> {
         }
         if lacks(Feature::Write) {
             info.features -= DeviceFeatures::WRITE | DeviceFeatures::EMPTY_WRITE;
+        }
+        if lacks(Feature::MemoryWindows) {
+            info.features -= DeviceFeatures::MEMORY_WINDOWS;
         }
         if self.replies.is_enabled() {
             info.features |= DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY;

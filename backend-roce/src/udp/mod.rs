@@ -6,6 +6,7 @@ mod batch;
 mod bounces;
 #[allow(unsafe_code)]
 mod interfaces;
+mod nics;
 mod process;
 
 use std::fmt;
@@ -54,6 +55,11 @@ impl Udp {
         }
         let socket = UdpSocket::bind((address, PORT))
             .map_err(|error| failure(Errno::from_io_error(&error).unwrap_or(Errno::IO)))?;
+        if !address.is_loopback() && nics::has_gid(nics::DEVICES.as_ref(), address) {
+            let remedy =
+                "its NIC has RoCE on, and keeps these packets from sockets; use the verbs backend";
+            return Err(SetupError::new(SetupErrorKind::Unavailable, STEP, remedy));
+        }
         let ip_mtu = interfaces::mtu_of(address, &socket).map_err(failure)?;
         let too_small = invalid(STEP, "raise the interface's MTU to 316 or more");
         let mtu = mtu_within(ip_mtu).ok_or(too_small.with_value(ip_mtu as u64, "bytes"))?;

@@ -40,9 +40,12 @@ impl Name {
         Ok(socket)
     }
 
-    /// Whether no device here has this name. Unlike a call, asking does not disturb one that has.
+    /// Whether no device here has this name. The kernel looks for the listener before it refuses a
+    /// socket that is connected already. So asking disturbs neither that nor another who asks.
     pub fn is_vacant(self) -> bool {
-        new_socket().and_then(|socket| net::bind(socket, &self.address()?)).is_ok()
+        let pair = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None);
+        pair.and_then(|(socket, _other)| net::connect(socket, &self.address()?))
+            == Err(Errno::CONNREFUSED)
     }
 
     /// Succeeds at once, whether or not the device is being polled.
@@ -109,5 +112,23 @@ fn past_reset<T>(mut receive: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     match io::retry_on_intr(&mut receive) {
         Err(Errno::CONNRESET) => io::retry_on_intr(receive),
         received => received,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_vacant_to_all_who_ask_at_once_and_its_listener_hears_none_of_them() {
+        let name = Name::random().unwrap();
+        std::thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| assert!((0..5000).all(|_| name.is_vacant())));
+            }
+        });
+        let listener = name.listen().unwrap();
+        assert!(!name.is_vacant());
+        assert_eq!(accept(&listener).unwrap_err(), Errno::AGAIN);
     }
 }

@@ -1,8 +1,11 @@
 //! The system's devices, and the names of their ports.
 
+use std::path::PathBuf;
+
 use rclink::{SetupError, SetupErrorKind};
 
 use super::quirks::MICROSOFT;
+use super::sysfs::numa_distance;
 use super::{DOWN, Port, Quirks, query_active};
 use crate::PortStatus;
 use crate::error::{Errno, invalid};
@@ -23,20 +26,22 @@ const UNKNOWN_NAME: SetupError = SetupError::new(
     "no device has this name; `rclink info` lists them",
 );
 
-/// Opens the first active port that `name` covers.
+/// Opens the port that `name` gives. With no name, it takes the first active port of the device on
+/// which that is the fastest.
 pub fn find(library: &Functions, name: Option<&str>) -> Result<Port, SetupError> {
     let wanted = name.map(parse_name).transpose()?;
-    let mut first_error = None;
+    let (mut fastest, mut first_error) = (None::<Port>, None);
+    let speed = |port: &Port| port.info().performance.bandwidth_mb_s;
     let list = list(library)?;
     for entry in list.entries().filter(|entry| wanted.is_none_or(|(name, _)| name == entry.name)) {
         match Device::open(entry)
             .and_then(|device| device.into_port(wanted.and_then(|(_, port)| port)))
         {
-            Ok(port) => return Ok(port),
+            Ok(port) => fastest = fastest.filter(|best| speed(best) >= speed(&port)).or(Some(port)),
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }
-    Err(first_error.unwrap_or(UNKNOWN_NAME))
+    fastest.ok_or(first_error.unwrap_or(UNKNOWN_NAME))
 }
 
 /// Each port by its name, or each device that does not open by its own, and whether it can be used.
@@ -99,6 +104,7 @@ fn opening_error(step: &'static str, errno: Errno) -> SetupError {
 struct Device {
     context: Context,
     name: String,
+    sysfs: PathBuf,
     limits: ibv_device_attr,
 }
 
@@ -116,7 +122,7 @@ impl Device {
             let remedy = "MANA is not supported, because it ignores the request to send inline";
             return Err(SetupError::new(SetupErrorKind::Unsupported, STEP, remedy));
         }
-        Ok(Self { context, name: entry.name, limits })
+        Ok(Self { context, name: entry.name, sysfs: entry.sysfs, limits })
     }
 
     fn first_active_port(&self) -> Result<u8, SetupError> {
@@ -147,10 +153,23 @@ impl Device {
         let no_send = SetupError::new(SetupErrorKind::Unsupported, "ibv_post_send", remedy);
         let post_send = self.context.provider().post_send.ok_or(no_send)?;
         let name = self.port_name(number);
-        let Self { context, limits, .. } = self;
+        let Self { context, limits, sysfs, .. } = self;
         let quirks = Quirks::of(limits.vendor_id);
         let shares_receives = limits.max_srq > 0 && !quirks.loses_shared_receives;
-        Ok(Port { post_send, context, name, number, limits, attributes, quirks, shares_receives })
+        let (numa_distance, uses_windows) = (numa_distance(&sysfs), true);
+        Ok(Port {
+            post_send,
+            context,
+            name,
+            number,
+            sysfs,
+            numa_distance,
+            uses_windows,
+            limits,
+            attributes,
+            quirks,
+            shares_receives,
+        })
     }
 }
 

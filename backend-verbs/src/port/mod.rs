@@ -2,12 +2,16 @@
 
 mod gid;
 mod list;
+mod neighbours;
 mod quirks;
 mod route;
 mod speed;
+mod sysfs;
+
+use std::path::PathBuf;
 
 pub use list::{active_names, find, survey};
-use quirks::Quirks;
+pub use quirks::Quirks;
 use rclink::device::{DeviceFeatures, DeviceInfo};
 use rclink::transport::AtomicKinds;
 use rclink::{Mtu, SetupError, SetupErrorKind};
@@ -22,11 +26,16 @@ pub struct Port {
     /// As `device:number`.
     pub name: String,
     pub number: u8,
+    /// The device's directory under `/sys`.
+    pub sysfs: PathBuf,
+    pub numa_distance: u8,
     pub limits: ibv_device_attr,
     pub attributes: ibv_port_attr,
     pub quirks: Quirks,
     /// Whether to receive through a shared receive queue.
     pub shares_receives: bool,
+    /// Whether to use memory windows if there are any.
+    pub uses_windows: bool,
 }
 
 const DOWN: SetupError = SetupError::new(
@@ -77,6 +86,15 @@ impl Port {
         self.limits.atomic_cap != IBV_ATOMIC_NONE && self.read_depth() > 0
     }
 
+    /// Whether the device and its provider claim memory windows of type 2.
+    pub fn claims_windows(&self) -> bool {
+        let kinds = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        self.uses_windows
+            && self.limits.device_cap_flags & kinds != 0
+            && self.limits.max_mw > 0
+            && !self.quirks.cannot_bind
+    }
+
     /// The most SGEs that sends, writes and reads all take.
     pub fn max_spans(&self) -> u8 {
         let ibv_device_attr { max_sge, max_sge_rd, .. } = self.limits;
@@ -88,7 +106,10 @@ impl Port {
     pub fn info(&self) -> DeviceInfo {
         use DeviceFeatures as Has;
         let mut info = DeviceInfo::new("verbs");
-        info.features = Has::WRITE | Has::EMPTY_WRITE | Has::RELAXED_ORDERING | Has::ROUTING;
+        info.features =
+            Has::WRITE | Has::EMPTY_WRITE | Has::RELAXED_ORDERING | Has::ROUTING | Has::DMA;
+        info.features.set(Has::MEMORY_WINDOWS, self.claims_windows());
+        info.performance.numa_distance = self.numa_distance;
         info.features.set(Has::READ, self.read_depth() > 0);
         info.features.set(Has::NO_FENCE, self.quirks.fence_hangs);
         if self.has_atomics() {

@@ -3,7 +3,9 @@
 use core::time::Duration;
 
 const BROADCOM: u32 = 0x14e4;
+const MELLANOX: u32 = 0x02c9;
 pub const MICROSOFT: u32 = 0x1414;
+const QLOGIC: u32 = 0x1077;
 const SOFT_ROCE: u32 = 0xff_ffff;
 
 #[derive(Clone, Copy)]
@@ -12,6 +14,10 @@ pub struct Quirks {
     pub fence_hangs: bool,
     /// A QP that ends in mid-message never reports the buffer that it took from a shared queue.
     pub loses_shared_receives: bool,
+    /// Its driver reports memory windows, and its provider posts no binds.
+    pub cannot_bind: bool,
+    /// The bytes of a send queue's entry, apart from its SGEs or inline data.
+    pub send_entry_header: usize,
     /// How long to wait for `IBV_EVENT_QP_LAST_WQE_REACHED`. Giving up early loses receive buffers,
     /// so the wait is short only where the event may never come.
     pub last_event_wait: Duration,
@@ -22,7 +28,13 @@ impl Quirks {
         Self {
             fence_hangs: vendor == SOFT_ROCE,
             loses_shared_receives: vendor == BROADCOM,
-            last_event_wait: Duration::from_millis(if vendor == SOFT_ROCE { 10 } else { 1000 }),
+            cannot_bind: vendor == BROADCOM,
+            send_entry_header: if vendor == MELLANOX { 192 } else { 64 },
+            last_event_wait: Duration::from_millis(if matches!(vendor, SOFT_ROCE | QLOGIC) {
+                10
+            } else {
+                1000
+            }),
         }
     }
 }

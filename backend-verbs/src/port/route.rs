@@ -1,9 +1,13 @@
 //! A port's own address, and the way from it to a peer's.
 
-use rclink::device::{DeviceAddress, LinkKind, RdmaAddress, RdmaLink, RoceVersion};
-use rclink::{Config, SetupError, SetupErrorKind};
+use core::net::IpAddr;
 
-use super::gid::GidEntry;
+use rclink::device::{DeviceAddress, LinkKind, RdmaAddress, RdmaLink, Resolution, RoceVersion};
+use rclink::{Config, Invalid, SetupError, SetupErrorKind};
+
+use super::gid::{GidEntry, ip_of};
+use super::neighbours::Neighbours;
+use super::sysfs::global_traffic_class;
 use super::{Port, query_active};
 use crate::error::invalid;
 use crate::sys::*;
@@ -21,11 +25,13 @@ pub struct Route {
     service_level: u8,
     traffic_class: u8,
     hop_limit: u8,
+    pub neighbours: Neighbours,
 }
 
 impl Route {
     pub fn new(port: &Port, config: &Config) -> Result<Self, SetupError> {
-        let entry @ GidEntry { index, gid, version } = GidEntry::choose(port, config.gid_index)?;
+        let entry @ GidEntry { index, gid, version, .. } =
+            GidEntry::choose(port, config.gid_index)?;
         let link = match version {
             Some(version) => RdmaLink::Roce { version, gid },
             None => {
@@ -44,7 +50,16 @@ impl Route {
         let mut address = RdmaAddress::new(link, mtu);
         let (pkey_index, pkey) = choose_pkey(port, config.pkey)?;
         address.pkey = pkey;
-        let usual_class = if version == Some(RoceVersion::V2) { ROCE_V2_TRAFFIC_CLASS } else { 0 };
+        let usual_class = match version {
+            Some(RoceVersion::V2) => {
+                global_traffic_class(&port.sysfs, port.number).unwrap_or(ROCE_V2_TRAFFIC_CLASS)
+            }
+            _ => 0,
+        };
+        if port.is_ethernet() && config.hop_limit != Config::new().hop_limit {
+            let remedy = "on RoCE, Linux takes it from the IP route; set it there with `ip route ... hoplimit`";
+            return Err(SetupError::new(SetupErrorKind::Unsupported, "hop_limit", remedy));
+        }
         Ok(Self {
             address,
             pkey_index,
@@ -53,6 +68,7 @@ impl Route {
             service_level: config.service_level.unwrap_or(0),
             traffic_class: config.traffic_class.unwrap_or(usual_class),
             hop_limit: config.hop_limit,
+            neighbours: Neighbours::default(),
         })
     }
 
@@ -75,13 +91,24 @@ impl Route {
         Ok(())
     }
 
+    /// Starts or goes on with the search for the link-layer address of `peer`.
+    pub fn resolve(&mut self, peer: &DeviceAddress) -> Resolution {
+        self.neighbour(peer)
+            .map_or(Resolution::Resolved, |ip| self.neighbours.resolve(&self.gid, ip))
+    }
+
+    /// The IP address of `peer`, if it must be resolved.
+    pub fn neighbour(&self, peer: &DeviceAddress) -> Option<IpAddr> {
+        let RdmaLink::Roce { gid, .. } = unpack(peer).ok()?.link else { return None };
+        self.gid.needs_resolving().then(|| ip_of(gid))
+    }
+
     /// The address vector for `peer`.
     pub fn to(&self, peer: &DeviceAddress) -> Result<ibv_ah_attr, SetupError> {
         let unreachable = |remedy| {
             SetupError::new(SetupErrorKind::Unreachable, "finding a path to the peer", remedy)
         };
-        let peer = RdmaAddress::unpack(peer)
-            .or_else(|_| RdmaAddress::unpack_as(LinkKind::UCX, peer))
+        let peer = unpack(peer)
             .map_err(|_| unreachable("its address is not that of an InfiniBand or RoCE port"))?;
         if !self.address.reaches(&peer) {
             return Err(unreachable(
@@ -114,6 +141,10 @@ impl Route {
         }
         Ok(vector)
     }
+}
+
+fn unpack(peer: &DeviceAddress) -> Result<RdmaAddress, Invalid> {
+    RdmaAddress::unpack(peer).or_else(|_| RdmaAddress::unpack_as(LinkKind::UCX, peer))
 }
 
 /// The index and value of the first key of the `wanted` partition, or of any. Full membership

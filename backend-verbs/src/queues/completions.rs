@@ -45,11 +45,6 @@ impl CompletionQueue {
         Some((entry, self.next < self.len))
     }
 
-    /// The entry that [`take`](Self::take) would give.
-    pub fn front(&mut self) -> Option<&mut ibv_wc> {
-        if self.has_entries() { self.batch.get_mut(self.next) } else { None }
-    }
-
     /// Whether an entry is waiting. It polls if the batch is used up.
     #[inline]
     pub fn has_entries(&mut self) -> bool {

@@ -1,6 +1,7 @@
 //! Everything that exists between `open` and `close`.
 
 mod completions;
+mod connecting;
 mod events;
 #[allow(unsafe_code)]
 mod memory;
@@ -12,18 +13,22 @@ mod qp_table;
 mod receive;
 #[allow(unsafe_code)]
 mod shared_receive;
+mod windows;
 
 use core::time::Duration;
 
 use completions::CompletionQueue;
+use connecting::Unresolved;
 use events::{Event, Events};
+pub use memory::LocalAccess;
 use memory::Registrations;
 use per_qp_receive::PerQpQueues;
 use qp::QpTemplate;
 use qp_table::QpTable;
-use rclink::device::{DeviceEvent, Path, QpIdentity, QpSlot, Queues, Wakeups};
+use rclink::device::{DeviceEvent, QpIdentity, QpSlot, Queues, Wakeups};
 use rclink::{Config, Error, Fault, Instant, Resource, SetupError, SetupErrorKind};
 use receive::Receives;
+use windows::Windows;
 
 use crate::error::invalid;
 use crate::port::{Port, Route};
@@ -45,6 +50,7 @@ enum Health {
 
 /// A port's queues. The fields are in the order in which they must be destroyed.
 pub struct OpenQueues {
+    pub windows: Windows,
     pub qps: QpTable,
     pub receives: Receives,
     pub receive_cq: CompletionQueue,
@@ -53,6 +59,7 @@ pub struct OpenQueues {
     pub events: Events,
     pub pd: Owned<ibv_pd>,
     health: Health,
+    unresolved: Unresolved,
 }
 
 impl OpenQueues {
@@ -71,31 +78,42 @@ impl OpenQueues {
         let step = "creating the send completion queue (tx_cq_len)";
         let send_cq = create_cq(step, sizes.send_completions, config.tx_max_poll)?;
         let receives = Receives::new(port, &pd, config, sizes)?;
-        let (per_buffer, grace) = match receives.source() {
-            ReceiveSource::Shared(_) => (1, port.quirks.last_event_wait),
-            ReceiveSource::Own { .. } => (PerQpQueues::COMPLETIONS_PER_BUFFER, FLUSH_WAIT),
+        let (arrivals, grace) = match receives.qp_depth() {
+            None => (sizes.receive_depth, port.quirks.last_event_wait),
+            Some(depth) => {
+                (PerQpQueues::COMPLETIONS_PER_BUFFER * sizes.qps * usize::from(depth), FLUSH_WAIT)
+            }
         };
         let step = "creating the receive completion queue (rx_queue_len)";
-        let receive_cq = create_cq(step, per_buffer * sizes.receive_depth, config.rx_max_poll)?;
+        let receive_cq = create_cq(step, arrivals, config.rx_max_poll)?;
         let parents = parents(&pd, &send_cq, &receive_cq, &receives);
         let template = QpTemplate::probe(port, parents, route, config, sizes.send_depth)?;
+        let windows = Windows::new(&pd, port.claims_windows(), sizes.registrations);
         Ok(Self {
             qps: QpTable::new(template, sizes.qps, grace),
             receives,
             receive_cq,
             send_cq,
-            registrations: Registrations::new(port, config, sizes.registrations),
+            registrations: Registrations::new(
+                port,
+                config,
+                sizes.registrations,
+                windows.are_supported(),
+            ),
+            windows,
             events,
             pd,
             health: Health::Working,
+            unresolved: Unresolved::default(),
         })
     }
 
     /// Destroys all that it can, and reports the first refusal that leaves anything in use.
     pub fn close(self) -> Result<(), SetupError> {
         let steps = [
+            ("destroying a memory window", self.windows.close()),
             ("destroying a queue pair", self.qps.close()),
-            ("destroying the shared receive queue", self.receives.close()),
+            ("destroying the receive queues", self.receives.close()),
             ("destroying the receive completion queue", self.receive_cq.close()),
             ("destroying the send completion queue", self.send_cq.close()),
             ("deregistering memory", self.registrations.close()),
@@ -113,29 +131,24 @@ impl OpenQueues {
 
     pub fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
         self.require_health("creating a queue pair")?;
-        self.qps.create(parents(&self.pd, &self.send_cq, &self.receive_cq, &self.receives), slot)
-    }
-
-    /// As [`QpTable::connect`], if the port still has the address that the peer was given.
-    pub fn connect_qp(
-        &mut self,
-        port: &Port,
-        slot: QpSlot,
-        path: &Path,
-    ) -> Result<*mut ibv_qp, SetupError> {
-        self.require_health("connecting a queue pair")?;
-        self.qps.template.route.find_again(port)?;
-        let qp = self.qps.connect(slot, path)?;
-        if let Some(queues) = self.receives.per_qp() {
-            queues.admit(slot, &mut self.qps);
+        let identity = self
+            .qps
+            .create(parents(&self.pd, &self.send_cq, &self.receive_cq, &self.receives), slot)?;
+        if let Some(Err(error)) =
+            self.receives.per_qp().map(|queues| queues.provide(&self.pd, slot))
+        {
+            return self.qps.destroy(slot, &self.events.channel).and(Err(error));
         }
-        Ok(qp)
+        Ok(identity)
     }
 
     pub fn destroy_qp(&mut self, slot: QpSlot) -> Result<(), SetupError> {
+        // Its unfinished binds are then flushed, and do not run on windows that are gone.
+        self.qps.stop(slot);
+        self.windows.destroy_all_of(slot, &self.events.channel)?;
         self.qps.destroy(slot, &self.events.channel)?;
         if let Some(queues) = self.receives.per_qp() {
-            queues.reclaim(slot, &mut self.qps);
+            queues.reclaim(slot);
         }
         Ok(())
     }
@@ -162,12 +175,16 @@ impl OpenQueues {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        if self.has_event() { Some(AT_ONCE) } else { self.qps.next_deadline() }
+        let timers = [self.qps.next_deadline(), self.unresolved.next_look];
+        if self.has_event() { Some(AT_ONCE) } else { timers.into_iter().flatten().min() }
     }
 
     pub fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
         if self.health == Health::Reported {
             return Err(Error::ConnectionLost(Fault::Device));
+        }
+        if let Some(queues) = self.receives.per_qp() {
+            queues.repost(&mut self.qps);
         }
         self.events.clear_channel();
         self.read_async_events();

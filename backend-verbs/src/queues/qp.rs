@@ -5,7 +5,7 @@ use rclink::{Config, SetupError, SetupErrorKind};
 
 use super::{ENTRY_BYTES, too_large};
 use crate::error::Errno;
-use crate::port::{Port, Route};
+use crate::port::{Port, Quirks, Route};
 use crate::sender::{MAX_INLINE, SendLimits};
 use crate::sys::*;
 
@@ -17,6 +17,7 @@ pub struct QpTemplate {
     /// What the device grants. It is often more than it was asked for.
     pub limits: SendLimits,
     request: ibv_qp_cap,
+    quirks: Quirks,
     remote_rights: u32,
     timeout: AckTimeout,
     retry_count: u8,
@@ -50,6 +51,7 @@ impl QpTemplate {
             route,
             limits: SendLimits::default(),
             request,
+            quirks: port.quirks,
             remote_rights: IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | atomic,
             timeout: AckTimeout::nearest(config.timeout),
             retry_count: config.retry_count,
@@ -103,7 +105,10 @@ impl QpTemplate {
         let ibv_qp_cap { max_send_wr, max_send_sge, max_inline_data, max_recv_wr, .. } =
             self.request;
         let payload = (max_send_sge as usize * size_of::<ibv_sge>()).max(max_inline_data as usize);
-        let sends = max_send_wr as usize * (ENTRY_BYTES + payload);
+        let entry = (self.quirks.send_entry_header + payload + size_of::<u32>())
+            .next_multiple_of(ENTRY_BYTES);
+        // Providers round a queue up to a power of two.
+        let sends = (max_send_wr as usize * entry).next_power_of_two();
         errno.pinning(CREATING, sends + max_recv_wr as usize * ENTRY_BYTES)
     }
 
@@ -156,8 +161,7 @@ impl QpTemplate {
             max_dest_rd_atomic: path.read_depth,
             min_rnr_timer: self.rnr_timer.code(),
             sq_psn: first_psn.get(),
-            // mlx5 rounds it up to a power of two, which would overrun a peer that does not.
-            max_rd_atomic: path.read_depth.checked_ilog2().map_or(0, |log| 1 << log),
+            max_rd_atomic: path.initiator_depth,
             timeout: self.timeout.code(),
             retry_cnt: self.retry_count,
             rnr_retry: self.rnr_retry_count,

@@ -1,4 +1,4 @@
-//! The life of each queue pair: new, connected, draining, drained.
+//! The life of each queue pair: new, resolving, connected, draining, drained.
 //!
 //! A QP that is destroyed too early takes buffers of the shared receive queue with it. So a stopped
 //! QP counts as drained only when all of those that it took are in the completion queue. A QP
@@ -17,9 +17,13 @@ use super::qp::QpTemplate;
 use crate::error::{Errno, invalid};
 use crate::sys::*;
 
+const NOT_NEW: SetupError = invalid("connecting a queue pair", "the slot holds no new queue pair");
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     New,
+    /// It is to be connected once its peer's link-layer address is known.
+    Resolving,
     Connected,
     /// In its error state since the last tick.
     Stopped,
@@ -87,8 +91,10 @@ impl QpTable {
 
     /// Connects a new QP, which then lives until [`destroy`](Self::destroy) or the table's end.
     pub fn connect(&mut self, slot: QpSlot, path: &Path) -> Result<*mut ibv_qp, SetupError> {
-        let Some(Some(qp @ Qp { state: State::New, .. })) = self.slots.get_mut(slot.index()) else {
-            return Err(invalid("connecting a queue pair", "the slot holds no new queue pair"));
+        let Some(Some(qp @ Qp { state: State::New | State::Resolving, .. })) =
+            self.slots.get_mut(slot.index())
+        else {
+            return Err(NOT_NEW);
         };
         let to_ucx = path.device.kind() == LinkKind::UCX;
         let first_psn = if to_ucx { ucx::FIRST_PSN } else { qp.first_psn };
@@ -101,7 +107,7 @@ impl QpTable {
         let Some(Some(qp)) = self.slots.get_mut(slot.index()) else { return };
         match qp.state {
             // It has had no work and no buffers, and a QP in reset cannot enter its error state.
-            State::New => qp.state = State::Drained,
+            State::New | State::Resolving => qp.state = State::Drained,
             State::Connected => {
                 // If the device refuses, the grace runs out and destroying the QP ends its work.
                 let _ = qp.handle.enter(IBV_QPS_ERR);
@@ -112,9 +118,21 @@ impl QpTable {
         }
     }
 
-    /// Stops a connected QP, and has that reported.
+    pub fn check_new(&self, slot: QpSlot) -> Result<(), SetupError> {
+        self.get(slot).filter(|qp| qp.state == State::New).map(drop).ok_or(NOT_NEW)
+    }
+
+    pub fn await_resolution(&mut self, slot: QpSlot) {
+        self.slots[slot.index()].iter_mut().for_each(|qp| qp.state = State::Resolving);
+    }
+
+    pub fn is_resolving(&self, slot: QpSlot) -> bool {
+        self.get(slot).is_some_and(|qp| qp.state == State::Resolving)
+    }
+
+    /// Stops a QP that the iface takes to be connected, and has that reported.
     pub fn fail(&mut self, slot: QpSlot, fault: Fault) {
-        if self.connected(slot).is_some() {
+        if self.connected(slot).is_some() || self.is_resolving(slot) {
             self.stop(slot);
             self.failures.push_back((slot, fault));
         }

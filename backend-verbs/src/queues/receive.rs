@@ -6,7 +6,6 @@ use rclink::device::{Arrival, QpNumber, Queues, ReceivePool, ReceiveSlot};
 use rclink::{Config, Fault, SetupError};
 
 use super::per_qp_receive::PerQpQueues;
-use super::qp_table::QpTable;
 use super::shared_receive::SharedQueue;
 use crate::error::{Errno, invalid, receive_fault};
 use crate::port::Port;
@@ -44,7 +43,7 @@ impl Receives {
     pub fn source(&self) -> ReceiveSource<'_> {
         match &self.kind {
             Kind::Shared(shared) => ReceiveSource::Shared(&shared.srq),
-            Kind::PerQp(queues) => ReceiveSource::Own { depth: queues.share },
+            Kind::PerQp(queues) => ReceiveSource::Own { depth: queues.depth.into() },
         }
     }
 
@@ -53,6 +52,14 @@ impl Receives {
         match &mut self.kind {
             Kind::Shared(_) => None,
             Kind::PerQp(queues) => Some(queues),
+        }
+    }
+
+    /// The buffers of each QP, if they have their own.
+    pub fn qp_depth(&self) -> Option<u16> {
+        match &self.kind {
+            Kind::Shared(_) => None,
+            Kind::PerQp(queues) => Some(queues.depth),
         }
     }
 
@@ -68,10 +75,10 @@ impl Receives {
         if !u32::try_from(pool.buffer_len).is_ok_and(|length| length > 0) {
             return Err(invalid(STEP, "a buffer must have from 1 byte to 4 GiB"));
         }
-        match &mut self.kind {
-            Kind::Shared(shared) => shared.attach(&pool),
-            Kind::PerQp(queues) => queues.attach(pool),
-        }
+        let Kind::Shared(shared) = &mut self.kind else {
+            return Err(invalid(STEP, "each of this device's QPs has buffers of its own"));
+        };
+        shared.attach(&pool);
         self.pool = pool;
         Ok(())
     }
@@ -79,50 +86,49 @@ impl Receives {
     /// # Safety
     /// As for [`DeviceOps::post_receives`](rclink::device::DeviceOps::post_receives).
     #[inline]
-    pub unsafe fn post(&mut self, buffers: &[ReceiveSlot], qps: &mut QpTable) -> usize {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match &mut self.kind {
-                Kind::Shared(shared) => shared.post(&self.pool, buffers),
-                Kind::PerQp(queues) => queues.post(buffers, qps),
-            }
+    pub unsafe fn post(&mut self, buffers: &[ReceiveSlot]) -> usize {
+        match &mut self.kind {
+            // SAFETY: the caller's promise.
+            Kind::Shared(shared) => unsafe { shared.post(&self.pool, buffers) },
+            Kind::PerQp(_) => 0,
         }
     }
 
-    /// What a completion reports.
+    /// What a completion of the shared queue reports.
     #[inline]
     pub fn arrival(&self, entry: &ibv_wc, more: bool) -> Arrival {
-        let (qp, len) = (QpNumber::new(entry.qp_num), entry.byte_len as usize);
-        let slot = u16::try_from(entry.wr_id).ok().map(ReceiveSlot::new);
-        let slot = slot.filter(|slot| slot.index() < self.pool.count);
-        if let Some(slot) = slot
-            && entry.status == IBV_WC_SUCCESS
-            && entry.opcode == IBV_WC_RECV
-            && len <= self.pool.buffer_len
-        {
-            // SAFETY: the buffer lies within the pool, which is registered memory.
-            let start = unsafe { NonNull::new_unchecked(self.pool.buffer(slot)) };
-            return Arrival::message(
-                qp,
-                Some(slot),
-                NonNull::slice_from_raw_parts(start, len),
-                more,
-            );
+        let (qp, slot) =
+            (QpNumber::new(entry.qp_num), u16::try_from(entry.wr_id).ok().map(ReceiveSlot::new));
+        match (
+            slot.filter(|slot| slot.index() < self.pool.count),
+            message_len(entry, self.pool.buffer_len),
+        ) {
+            (Some(slot), Ok(len)) => {
+                // SAFETY: the buffer lies within the pool, which is registered memory.
+                let start = unsafe { NonNull::new_unchecked(self.pool.buffer(slot)) };
+                Arrival::message(qp, Some(slot), NonNull::slice_from_raw_parts(start, len), more)
+            }
+            (slot, Err(fault)) => Arrival::failed(qp, slot, fault),
+            (None, Ok(_)) => Arrival::failed(qp, None, Fault::Device),
         }
-        core::hint::cold_path();
-        let fault = match entry.status {
-            IBV_WC_SUCCESS if slot.is_none() => Fault::Device,
-            // A write with immediate data uses up a buffer, and reports the length of the write.
-            IBV_WC_SUCCESS => Fault::Protocol,
-            status => receive_fault(status),
-        };
-        Arrival::failed(qp, slot, fault)
     }
 
     pub fn close(self) -> Result<(), Errno> {
         match self.kind {
             Kind::Shared(shared) => shared.srq.destroy(),
-            Kind::PerQp(_) => Ok(()),
+            Kind::PerQp(queues) => queues.close(),
         }
     }
+}
+
+/// The length of the message that a completion reports, in a buffer of `room` bytes.
+#[inline]
+pub fn message_len(entry: &ibv_wc, room: usize) -> Result<usize, Fault> {
+    let len = entry.byte_len as usize;
+    if entry.status == IBV_WC_SUCCESS && entry.opcode == IBV_WC_RECV && len <= room {
+        return Ok(len);
+    }
+    core::hint::cold_path();
+    // A write with immediate data uses up a buffer, and reports the length of the write.
+    Err(if entry.status == IBV_WC_SUCCESS { Fault::Protocol } else { receive_fault(entry.status) })
 }

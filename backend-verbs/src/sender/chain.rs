@@ -102,7 +102,8 @@ impl Chain {
         let Some((link, sges)) = self.append(slot) else { return };
         link.request = ibv_send_wr { num_sge: work.spans.len() as i32, ..request };
         for (place, sge) in sges.iter_mut().zip(work.spans) {
-            let addr = sge.start.as_ptr().expose_provenance() as u64;
+            let addr =
+                (sge.start.as_ptr().expose_provenance() as u64).wrapping_add(sge.iova_offset);
             *place = ibv_sge { addr, length: sge.len, lkey: sge.key.get() };
         }
     }

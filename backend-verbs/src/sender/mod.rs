@@ -60,6 +60,8 @@ pub struct Sender {
     held: bool,
     /// Empty between calls, unless the doorbell is held.
     chain: Chain,
+    /// QPs that are full until they are attached.
+    connecting: Vec<QpSlot>,
     /// QPs that lost work which had been accepted. Each appears once.
     broken: Vec<QpSlot>,
     /// Whether a post has been [`PostError::Full`] since this was last cleared.
@@ -97,6 +99,7 @@ impl Sender {
             direct_slots: 0,
             held: false,
             chain: Chain::new(limits),
+            connecting: Vec::with_capacity(slots),
             broken: Vec::with_capacity(slots),
             was_full: false,
         };
@@ -109,6 +112,7 @@ impl Sender {
         self.qps.fill(None);
         self.chain.clear();
         self.broken.clear();
+        self.connecting.clear();
     }
 
     /// Lets `slot` post to `qp`.
@@ -116,20 +120,28 @@ impl Sender {
     /// # Safety
     /// `qp` is connected, takes this sender's limits, and lives until it is detached.
     pub unsafe fn attach(&mut self, slot: QpSlot, qp: *mut ibv_qp) {
+        self.detach(slot);
         if let Some(entry) = self.qps.get_mut(slot.index()) {
             *entry = NonNull::new(qp);
         }
     }
 
+    /// Has posts to `slot` try again, until it is attached or detached.
+    pub fn await_attachment(&mut self, slot: QpSlot) {
+        self.connecting.push(slot);
+    }
+
     /// Refuses further posts to `slot`. Work collected for it must have been started.
     pub fn detach(&mut self, slot: QpSlot) {
+        self.connecting.retain(|&other| other != slot);
         if let Some(entry) = self.qps.get_mut(slot.index()) {
             *entry = None;
         }
     }
 
     fn qp(&self, slot: QpSlot) -> Result<NonNull<ibv_qp>, PostError> {
-        self.qps.get(slot.index()).copied().flatten().ok_or(REFUSED)
+        let refusal = || if self.connecting.contains(&slot) { PostError::Full } else { REFUSED };
+        self.qps.get(slot.index()).copied().flatten().ok_or_else(refusal)
     }
 
     #[inline(always)]
@@ -253,6 +265,25 @@ impl Sender {
             }
         }
         Ok(())
+    }
+
+    /// Posts a request with no SGEs at once, behind any that have been collected.
+    ///
+    /// # Safety
+    /// The objects that it names are live.
+    pub unsafe fn post_alone(
+        &mut self,
+        slot: QpSlot,
+        request: &mut ibv_send_wr,
+    ) -> Result<(), PostError> {
+        self.start_collected();
+        let (qp, mut refused) = (self.qp(slot)?, ptr::null_mut());
+        // SAFETY: the QP is live, and the caller vouches for the rest.
+        match unsafe { (self.post_send)(qp.as_ptr(), request, &mut refused) } {
+            0 => Ok(()),
+            _ if refused.is_null() => Err(PostError::Failed(Fault::Device)),
+            status => Err(self.refusal(status)),
+        }
     }
 
     #[cold]

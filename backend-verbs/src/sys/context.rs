@@ -3,6 +3,7 @@
 use core::ptr::NonNull;
 use core::slice;
 use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::handle::Handle;
@@ -30,13 +31,21 @@ impl DeviceList {
         let devices = unsafe { slice::from_raw_parts(self.devices.as_ptr(), self.len) };
         devices.iter().map(|&device| {
             // SAFETY: a device is valid until its list is freed.
-            let (name, transport) = unsafe { ((*device).name, (*device).transport_type) };
-            let name = name.map(|char| char.to_ne_bytes()[0]);
-            let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-            let name = String::from_utf8_lossy(name).into();
-            ListedDevice { list: self, device, name, transport }
+            let ibv_device { name, ibdev_path, transport_type: transport, .. } = unsafe { *device };
+            ListedDevice {
+                list: self,
+                device,
+                name: text(&name),
+                sysfs: text(&ibdev_path).into(),
+                transport,
+            }
         })
     }
+}
+
+fn text(chars: &[libc::c_char]) -> String {
+    let bytes = chars.iter().map(|char| char.to_ne_bytes()[0]).take_while(|&byte| byte != 0);
+    String::from_utf8_lossy(&Vec::from_iter(bytes)).into()
 }
 
 impl Drop for DeviceList {
@@ -50,6 +59,8 @@ pub struct ListedDevice<'a> {
     list: &'a DeviceList,
     device: *mut ibv_device,
     pub name: String,
+    /// Its directory under `/sys`.
+    pub sysfs: PathBuf,
     pub transport: ibv_transport_type,
 }
 
@@ -94,6 +105,13 @@ impl Context {
         unsafe { (*self.as_ptr()).ops }
     }
 
+    /// The completion vector for this thread's CPU, so that workers' interrupts are spread.
+    pub(super) fn completion_vector(&self) -> i32 {
+        // SAFETY: the context is open.
+        let vectors = unsafe { (*self.as_ptr()).num_comp_vectors };
+        (rustix::thread::sched_getcpu() % vectors.max(1) as usize) as i32
+    }
+
     pub fn query_device(&self) -> Result<ibv_device_attr, Errno> {
         let mut limits = ibv_device_attr::default();
         // SAFETY: the context is open.
@@ -108,13 +126,14 @@ impl Context {
         Ok(attributes)
     }
 
-    pub fn query_gid(&self, port: u8, index: u8) -> Result<([u8; 16], ibv_gid_type), Errno> {
+    /// A GID, its type, and the index of its network interface.
+    pub fn query_gid(&self, port: u8, index: u8) -> Result<([u8; 16], ibv_gid_type, u32), Errno> {
         let (query, mut entry) = (self.library()._ibv_query_gid_ex, ibv_gid_entry::default());
         let size = size_of_val(&entry);
         // SAFETY: the context is open, and the size is the entry's. Any bytes are a valid `raw`.
         unsafe {
             Errno::check(query(self.as_ptr(), port.into(), index.into(), &mut entry, 0, size))?;
-            Ok((entry.gid.raw, entry.gid_type))
+            Ok((entry.gid.raw, entry.gid_type, entry.ndev_ifindex))
         }
     }
 

@@ -39,6 +39,9 @@ pub type ibv_node_type = c_int;
 pub const IBV_TRANSPORT_IB: ibv_transport_type = 0;
 pub const IBV_TRANSPORT_IWARP: ibv_transport_type = 1;
 pub type ibv_transport_type = c_int;
+pub const IBV_DEVICE_MEM_WINDOW_TYPE_2A: ibv_device_cap_flags = 8388608;
+pub const IBV_DEVICE_MEM_WINDOW_TYPE_2B: ibv_device_cap_flags = 16777216;
+pub type ibv_device_cap_flags = c_uint;
 pub const IBV_ATOMIC_NONE: ibv_atomic_cap = 0;
 pub const IBV_ATOMIC_HCA: ibv_atomic_cap = 1;
 pub const IBV_ATOMIC_GLOB: ibv_atomic_cap = 2;
@@ -151,6 +154,7 @@ pub const IBV_WC_LOC_LEN_ERR: ibv_wc_status = 1;
 pub const IBV_WC_LOC_QP_OP_ERR: ibv_wc_status = 2;
 pub const IBV_WC_LOC_PROT_ERR: ibv_wc_status = 4;
 pub const IBV_WC_WR_FLUSH_ERR: ibv_wc_status = 5;
+pub const IBV_WC_MW_BIND_ERR: ibv_wc_status = 6;
 pub const IBV_WC_BAD_RESP_ERR: ibv_wc_status = 7;
 pub const IBV_WC_LOC_ACCESS_ERR: ibv_wc_status = 8;
 pub const IBV_WC_REM_INV_REQ_ERR: ibv_wc_status = 9;
@@ -192,6 +196,7 @@ pub const IBV_ACCESS_LOCAL_WRITE: ibv_access_flags = 1;
 pub const IBV_ACCESS_REMOTE_WRITE: ibv_access_flags = 2;
 pub const IBV_ACCESS_REMOTE_READ: ibv_access_flags = 4;
 pub const IBV_ACCESS_REMOTE_ATOMIC: ibv_access_flags = 8;
+pub const IBV_ACCESS_MW_BIND: ibv_access_flags = 16;
 pub const IBV_ACCESS_RELAXED_ORDERING: ibv_access_flags = 1048576;
 pub type ibv_access_flags = c_uint;
 #[repr(C)]
@@ -218,6 +223,17 @@ pub struct ibv_mr {
     pub handle: u32,
     pub lkey: u32,
     pub rkey: u32,
+}
+pub const IBV_MW_TYPE_2: ibv_mw_type = 2;
+pub type ibv_mw_type = c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_mw {
+    pub context: *mut ibv_context,
+    pub pd: *mut ibv_pd,
+    pub rkey: u32,
+    pub handle: u32,
+    pub type_: ibv_mw_type,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -332,6 +348,8 @@ pub const IBV_WR_SEND: ibv_wr_opcode = 2;
 pub const IBV_WR_RDMA_READ: ibv_wr_opcode = 4;
 pub const IBV_WR_ATOMIC_CMP_AND_SWP: ibv_wr_opcode = 5;
 pub const IBV_WR_ATOMIC_FETCH_AND_ADD: ibv_wr_opcode = 6;
+pub const IBV_WR_LOCAL_INV: ibv_wr_opcode = 7;
+pub const IBV_WR_BIND_MW: ibv_wr_opcode = 8;
 pub type ibv_wr_opcode = c_uint;
 pub const IBV_SEND_FENCE: ibv_send_flags = 1;
 pub const IBV_SEND_SIGNALED: ibv_send_flags = 2;

@@ -42,19 +42,20 @@ fn layouts() -> Vec<Fact> {
         struct ibv_ah_attr { grh, dlid, sl, is_global, port_num }
         struct ibv_async_event { element.qp, event_type }
         struct ibv_comp_channel { fd }
-        struct ibv_context { ops, async_fd }
-        struct ibv_context_ops { poll_cq, req_notify_cq, post_srq_recv, post_send, post_recv }
+        struct ibv_context { ops, async_fd, num_comp_vectors }
+        struct ibv_context_ops { poll_cq, req_notify_cq, post_srq_recv, post_send, post_recv, alloc_mw, dealloc_mw }
         struct ibv_cq {}
-        struct ibv_device { transport_type, name }
+        struct ibv_device { transport_type, name, ibdev_path }
         struct ibv_device_attr {
             max_mr_size, vendor_id, max_qp, max_qp_wr, max_sge, max_sge_rd, max_cqe, max_mr, max_qp_rd_atom,
-            max_qp_init_rd_atom, atomic_cap, max_srq, max_srq_wr, phys_port_cnt
+            max_qp_init_rd_atom, atomic_cap, max_srq, max_srq_wr, phys_port_cnt, device_cap_flags, max_mw
         }
         union ibv_gid { raw }
-        struct ibv_gid_entry { gid, gid_type }
+        struct ibv_gid_entry { gid, gid_type, ndev_ifindex }
         struct ibv_global_route { dgid, flow_label, sgid_index, hop_limit, traffic_class }
         struct ibv_mr { lkey, rkey }
-        struct ibv_mw_bind_info {}
+        struct ibv_mw { rkey }
+        struct ibv_mw_bind_info { mr, addr, length, mw_access_flags }
         struct ibv_pd {}
         struct ibv_port_attr {
             state, active_mtu, gid_tbl_len, max_msg_sz, pkey_tbl_len, lid, active_width,
@@ -78,6 +79,17 @@ fn layouts() -> Vec<Fact> {
         struct ibv_srq_init_attr { attr }
         struct ibv_wc { wr_id, status, opcode, byte_len, qp_num }
     }
+}
+
+/// The fields in anonymous unions, which C and the bindings name differently.
+fn union_members() -> [Fact; 4] {
+    [
+        ("invalidate_rkey", offset_of!(ibv_send_wr, __bindgen_anon_1.invalidate_rkey)),
+        ("bind_mw.mw", offset_of!(ibv_send_wr, __bindgen_anon_2.bind_mw.mw)),
+        ("bind_mw.rkey", offset_of!(ibv_send_wr, __bindgen_anon_2.bind_mw.rkey)),
+        ("bind_mw.bind_info", offset_of!(ibv_send_wr, __bindgen_anon_2.bind_mw.bind_info)),
+    ]
+    .map(|(field, offset)| (format!("offsetof(struct ibv_send_wr, {field})"), offset))
 }
 
 fn constants() -> impl Iterator<Item = Fact> {
@@ -117,7 +129,9 @@ fn every_generated_type_is_listed_for_checking() {
 #[test]
 #[ignore = "needs a C compiler and libibverbs-dev"]
 fn the_bindings_match_the_c_header() {
-    if let Err(complaints) = compile(layouts().into_iter().chain(constants())) {
+    if let Err(complaints) =
+        compile(layouts().into_iter().chain(union_members()).chain(constants()))
+    {
         panic!("{complaints}");
     }
     let wrong = constants().map(|(name, value)| (name, value + 1)).take(1);

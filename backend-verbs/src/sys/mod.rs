@@ -38,10 +38,12 @@ mod context;
 mod handle;
 #[cfg(test)]
 mod layout;
+mod linux;
 mod objects;
 
 pub use context::{AsyncEvent, Context, DeviceList, ListedDevice};
 pub use generated::*;
+pub use linux::{numa_node, queued_bytes, send_through};
 pub use objects::{Channel, Cq, Owned, QpParents, ReceiveSource};
 
 /// The types that the generated code uses but does not define.
@@ -52,9 +54,7 @@ mod supplied {
     };
 
     pub type ibv_ah = c_void;
-    pub type ibv_mw = c_void;
     pub type ibv_mw_bind = c_void;
-    pub type ibv_mw_type = c_uint;
     pub type ibv_wq = c_void;
     /// The exported `ibv_query_port` fills the fields up to `flags`.
     pub type _compat_ibv_port_attr = super::ibv_port_attr;

@@ -82,10 +82,12 @@ impl Channel {
 
     pub fn create_cq(&self, entries: i32) -> Result<Owned<ibv_cq>, Errno> {
         let (context, library) = (self.context.as_ptr(), self.context.library());
+        let vector = self.context.completion_vector();
         // SAFETY: the context and the channel are live.
         unsafe {
-            let create =
-                || (library.ibv_create_cq)(context, entries, ptr::null_mut(), self.as_ptr(), 0);
+            let create = || {
+                (library.ibv_create_cq)(context, entries, ptr::null_mut(), self.as_ptr(), vector)
+            };
             Owned::new(&self.context, create, library.ibv_destroy_cq)
         }
     }
@@ -145,20 +147,31 @@ impl Cq {
 }
 
 impl Owned<ibv_pd> {
+    /// Registers `memory`, which keys then address from `iova`.
+    ///
     /// # Safety
     /// The device may use `memory` as `rights` allow, until the result is destroyed.
     pub unsafe fn register(
         &self,
         memory: NonNull<[u8]>,
+        iova: u64,
         rights: u32,
     ) -> Result<Owned<ibv_mr>, Errno> {
         let Functions { ibv_reg_mr_iova2: register, ibv_dereg_mr, .. } = *self.context.library();
-        let (start, address) = (memory.as_ptr().cast(), memory.addr().get() as u64);
+        let start = memory.as_ptr().cast();
         // SAFETY: the domain is live, and the caller vouches for the memory.
         unsafe {
-            let create = || register(self.as_ptr(), start, memory.len(), address, rights);
+            let create = || register(self.as_ptr(), start, memory.len(), iova, rights);
             Owned::new(&self.context, create, ibv_dereg_mr)
         }
+    }
+
+    /// A memory window of type 2.
+    pub fn create_window(&self) -> Result<Owned<ibv_mw>, Errno> {
+        let ibv_context_ops { alloc_mw, dealloc_mw, .. } = self.context.provider();
+        let (create, destroy) = alloc_mw.zip(dealloc_mw).ok_or(Errno(libc::EOPNOTSUPP))?;
+        // SAFETY: the domain is live.
+        unsafe { Owned::new(&self.context, || create(self.as_ptr(), IBV_MW_TYPE_2), destroy) }
     }
 
     /// A shared receive queue whose buffers have one SGE each.
@@ -179,6 +192,19 @@ impl Owned<ibv_mr> {
     pub fn keys(&self) -> (u32, u32) {
         // SAFETY: the region is live.
         unsafe { ((*self.as_ptr()).lkey, (*self.as_ptr()).rkey) }
+    }
+}
+
+impl Owned<ibv_mw> {
+    pub fn key(&self) -> u32 {
+        // SAFETY: the window is live.
+        unsafe { (*self.as_ptr()).rkey }
+    }
+
+    /// Records the key of a bind that has been posted. Providers name the window by it in the next.
+    pub fn set_key(&mut self, rkey: u32) {
+        // SAFETY: the window is live, and the manual leaves this field to the program.
+        unsafe { (*self.as_ptr()).rkey = rkey };
     }
 }
 

@@ -84,7 +84,6 @@ fn every_setting_of_the_path_reaches_the_qp() {
     let mut config = config();
     config.service_level = Some(3);
     config.traffic_class = Some(96);
-    config.hop_limit = 9;
     config.timeout = Some(Duration::from_millis(67));
     config.retry_count = 5;
     config.rnr_timeout = Duration::from_micros(640);
@@ -99,7 +98,7 @@ fn every_setting_of_the_path_reaches_the_qp() {
     let qp = nic(|nic| nic.qps[&identity.number.get()].attributes);
     let ibv_ah_attr { grh, sl, port_num, .. } = qp.ah_attr;
     assert_eq!(destination(&qp), Some(octets("::ffff:192.0.2.2")));
-    assert_eq!((sl, grh.traffic_class, grh.hop_limit, port_num, qp.port_num), (3, 96, 9, 1, 1));
+    assert_eq!((sl, grh.traffic_class, grh.hop_limit, port_num, qp.port_num), (3, 96, 255, 1, 1));
     assert_eq!((qp.timeout, qp.retry_cnt, qp.min_rnr_timer, qp.rnr_retry), (14, 5, 12, 2));
     assert_eq!((qp.dest_qp_num, qp.rq_psn, qp.sq_psn), (77, 88, identity.first_psn.get()));
     assert_eq!((qp.path_mtu, qp.max_rd_atomic, qp.max_dest_rd_atomic), (IBV_MTU_1024, 4, 4));
@@ -176,4 +175,56 @@ fn a_partition_is_found_in_the_table_with_full_membership_first() {
     }
     config.pkey = Some(3);
     assert_eq!(open(&config).unwrap_err().step(), "pkey");
+}
+
+#[test]
+fn a_hop_limit_reaches_an_infiniband_qp_and_is_refused_on_roce_which_would_ignore_it() {
+    let (_fake, mut config) = (Fake::install(unchanged), config());
+    config.hop_limit = 9;
+    let error = open(&config).unwrap_err();
+    assert!(error.step() == "hop_limit" && error.to_string().contains("ip route"), "{error}");
+    nic(|nic| {
+        nic.port.link_layer = IBV_LINK_LAYER_INFINIBAND as u8;
+        nic.port.flags = IB_UVERBS_QPF_GRH_REQUIRED as u8;
+        nic.set_gids(&[(0, "fe80::1", IBV_GID_TYPE_IB)]);
+    });
+    let mut device = open(&config).unwrap();
+    let peer = device.address();
+    let number = connect(&mut device, A, peer).unwrap();
+    assert_eq!(nic(|nic| nic.qps[&number].attributes.ah_attr.grh.hop_limit), 9);
+}
+
+#[test]
+fn in_a_container_the_gid_is_the_one_whose_address_is_there() {
+    const V2: ibv_gid_type = IBV_GID_TYPE_ROCE_V2;
+    let table =
+        [(1, "::ffff:192.0.2.1", V2), (3, "::ffff:127.0.0.50", V2), (5, "::ffff:192.0.2.51", V2)];
+    let _fake = Fake::install(|nic| nic.set_gids(&table));
+    let mut device = open(&config()).unwrap();
+    let peer = device.address();
+    let number = connect(&mut device, A, peer).unwrap();
+    assert_eq!(nic(|nic| nic.qps[&number].attributes.ah_attr.grh.sgid_index), 3);
+}
+
+#[test]
+fn a_ports_global_traffic_class_and_its_numa_node_are_read_from_sysfs() {
+    let sysfs = std::env::temp_dir().join(format!("rclink-sysfs-{}", std::process::id()));
+    let _fake = Fake::install(|nic| nic.sysfs = sysfs.to_str().unwrap().into());
+    let observe = || {
+        let mut device = open(&config()).unwrap();
+        let peer = device.address();
+        let number = connect(&mut device, A, peer).unwrap();
+        let class = nic(|nic| nic.qps[&number].attributes.ah_attr.grh.traffic_class);
+        (class, device.info().performance.numa_distance)
+    };
+    let without = observe();
+    for (file, text) in
+        [("tc/1/traffic_class", "Global tclass=162\n"), ("device/numa_node", "999\n")]
+    {
+        std::fs::create_dir_all(sysfs.join(file).parent().unwrap()).unwrap();
+        std::fs::write(sysfs.join(file), text).unwrap();
+    }
+    let with = observe();
+    std::fs::remove_dir_all(&sysfs).unwrap();
+    assert_eq!([without, with], [(106, 0), (162, 10)]);
 }

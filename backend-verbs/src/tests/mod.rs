@@ -9,6 +9,7 @@ mod nics;
 mod per_qp_receive;
 mod setup;
 mod traffic;
+mod workers;
 
 use core::ptr::NonNull;
 
@@ -85,8 +86,10 @@ impl Rig {
         let whole = NonNull::slice_from_raw_parts(start, memory.len());
         let key = register(&mut device, 0, whole, Access::empty())?.local;
         let pool = ReceivePool::new(start, BUFFER_LEN, BUFFER_LEN, BUFFERS.into(), key);
-        // SAFETY: the memory outlives the device.
-        unsafe { device.attach_receive_pool(pool) }?;
+        if !device.info().features.contains(DeviceFeatures::RECEIVES_IN_PLACE) {
+            // SAFETY: the memory outlives the device.
+            unsafe { device.attach_receive_pool(pool) }?;
+        }
         let peer = device.address();
         let (a, b) = (connect(&mut device, A, peer)?, connect(&mut device, B, peer)?);
         Ok(Self { device, memory, key, a, b })
@@ -100,7 +103,9 @@ impl Rig {
         let mut config = config();
         config.tx_queue_len = len;
         let mut rig = Self::try_new(&config).unwrap();
-        assert_eq!(rig.post_receives(0..BUFFERS), BUFFERS.into());
+        if rig.device.info().qp_receive_depth.is_none() {
+            assert_eq!(rig.post_receives(0..BUFFERS), BUFFERS.into());
+        }
         rig
     }
 

@@ -78,19 +78,106 @@ fn a_size_that_is_advertised_but_refused_is_named_with_one_that_works() {
 }
 
 #[test]
-fn a_nic_that_rounds_its_read_depth_up_keeps_within_its_peers() {
+fn a_nic_that_rounds_its_read_depths_neither_overruns_a_peer_nor_is_overrun() {
     let _fake = Fake::install(|nic| nic.imitate(Model::Mlx5));
     let mut device = open(&config()).unwrap();
-    for read_depth in 1..=16 {
+    for depth in 1..=16 {
         let number = device.create_qp(A).unwrap().number.get();
-        let mut path = path_to(device.address());
-        path.read_depth = read_depth;
+        let Path { device: peer, qp, mtu, .. } = path_to(device.address());
+        let path = Path::new(peer, qp, mtu, depth);
         device.connect_qp(A, &path).unwrap();
         let asked = nic(|nic| nic.qps[&number].attributes);
-        assert!((1..=read_depth).contains(&Model::Mlx5.reads_on_the_wire(asked.max_rd_atomic)));
-        assert_eq!(asked.max_dest_rd_atomic, read_depth);
+        assert!((1..=depth).contains(&Model::Mlx5.reads_on_the_wire(asked.max_rd_atomic)));
+        assert!(Model::Mlx5.reads_served(asked.max_dest_rd_atomic) >= path.initiator_depth);
         device.destroy_qp(A).unwrap();
     }
+}
+
+#[test]
+fn a_ucx_peer_of_unknown_version_is_served_in_full_and_sent_only_four_reads() {
+    let (_fake, mut storage) = (Fake::install(unchanged), storage());
+    let mut iface = open_iface(&mut storage).unwrap();
+    let (endpoint, port) = (iface.create_endpoint().unwrap(), iface.device_address());
+    let peer = rclink::ucx::Addresses::from_bytes(port.bytes(), &[], &[0, 77, 0, 0]).unwrap();
+    let mut theirs = rclink::ucx::PeerConfig::new();
+    theirs.segment_size = 512;
+    iface.connect_ucx(endpoint, &peer, &theirs).unwrap();
+    let qp = nic(|nic| nic.qps[&qp_of(&iface, endpoint)].attributes);
+    assert_eq!((qp.max_rd_atomic, qp.max_dest_rd_atomic), (4, 16));
+}
+
+#[test]
+fn a_revoked_key_stays_dead_though_mlx5_gives_its_rkey_to_the_next_region() {
+    let _fake = Fake::install(|nic| nic.imitate(Model::Mlx5));
+    let (mut storage, mut memory) = (storage(), Memory::new(8));
+    let mut iface = open_iface(&mut storage).unwrap();
+    let mut region = Region::new(memory.lend());
+    let old = iface.expose(&mut region, Access::WRITE).unwrap();
+    iface.revoke(&mut region).unwrap();
+    let new = iface.expose(&mut region, Access::WRITE).unwrap();
+    assert_eq!(rclink::ucx::Key::of(&old).packed(), rclink::ucx::Key::of(&new).packed());
+    let errors = [(new, 1), (old, 2)].map(|(key, byte)| {
+        let [endpoint, _] = pair(&mut iface).unwrap();
+        iface.put_short(endpoint, key, &[byte; 8]).unwrap();
+        nic(Nic::run);
+        settle(&mut iface).errors.first().map(|&(_, error)| error)
+    });
+    assert_eq!(errors, [None, Some(Error::ConnectionLost(Fault::RemoteAccess))]);
+    assert_eq!(region.load::<u64>(0), Ok(u64::from_ne_bytes([1; 8])));
+}
+
+#[test]
+fn with_no_name_the_fastest_device_is_taken() {
+    let _fake = Fake::install(|nic| {
+        let device =
+            |name, speed| FakeDevice { speed: Some(speed), ..FakeDevice::new(name, &[true]) };
+        nic.devices =
+            vec![device("mgmt0", (32, 1)), device("mlx5_0", (128, 2)), device("mlx5_1", (128, 2))];
+    });
+    assert_eq!(open(&config()).unwrap().name(), "mlx5_0:1");
+}
+
+#[test]
+fn completion_queues_interrupt_on_the_vector_of_their_threads_cpu() {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    let _fake = Fake::install(unchanged);
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpu = (0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    sched_setaffinity(None, &only).unwrap();
+    open(&config()).unwrap();
+    sched_setaffinity(None, &allowed).unwrap();
+    assert_eq!(nic(|nic| nic.vectors.clone()), [cpu as i32 % 64; 2]);
+}
+
+#[test]
+fn a_qp_of_qedr_which_never_reports_its_last_receive_drains_in_ten_milliseconds() {
+    let _fake = Fake::install(|nic| nic.imitate(Model::Qedr));
+    let mut rig = Rig::new();
+    rig.device.stop_qp(A);
+    nic(|nic| nic.finish_draining(rig.a));
+    [0, 10_000].into_iter().for_each(|micros| assert_eq!(rig.device.tick(at_micros(micros)), None));
+    assert!(rig.device.is_drained(A));
+}
+
+#[test]
+fn under_the_stock_limit_mlx5_takes_some_dozen_peers_and_then_says_what_one_locks() {
+    let _fake = Fake::install(|nic| {
+        nic.imitate(Model::Mlx5);
+        nic.lock_limit = 8 << 20;
+    });
+    let config = Config::new();
+    let mut storage = Memory::new(config.iface_storage_bytes());
+    let device = Verbs::with_library(&FUNCTIONS, None).unwrap();
+    let mut iface = Iface::open(device, &config, storage.lend(), &clock).unwrap();
+    let before = nic(|nic| nic.locked_bytes());
+    let peers = core::iter::from_fn(|| iface.create_endpoint().ok()).count();
+    let (error, each) =
+        (iface.create_endpoint().unwrap_err(), (nic(|nic| nic.locked_bytes()) - before) / peers);
+    assert!(peers >= 32, "{peers}");
+    assert_eq!((error.value(), each), (Some(128 << 10), 128 << 10));
+    assert!(error.to_string().contains("ulimit -l"), "{error}");
 }
 
 /// The fake fails the test if a queue overruns.

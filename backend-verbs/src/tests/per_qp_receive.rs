@@ -42,42 +42,41 @@ fn it_is_used_where_a_shared_queue_is_absent_leaky_or_declined() {
 }
 
 #[test]
-fn too_few_buffers_are_refused_with_a_remedy_that_works() {
-    let _fake = Fake::install(irdma);
-    for (endpoints, batch) in [(2, 1), (8, 16), (256, 16), (256, 1024)] {
-        let mut config = config();
-        config.max_endpoints = endpoints;
-        config.rx_max_batch = batch;
-        config.rx_queue_len = endpoints - 1;
-        let error = open(&config).unwrap_err();
-        assert_eq!((error.kind(), error.step()), (SetupErrorKind::Invalid, "rx_queue_len"));
-        assert!(error.to_string().contains("max_endpoints + rx_max_batch"), "{error}");
-        config.rx_queue_len = endpoints + batch;
-        open(&config).unwrap();
-    }
+fn buffers_are_locked_only_for_the_qps_that_exist() {
+    let (_fake, config) = (Fake::install(irdma), Config::new());
+    let mut storage = Memory::new(config.iface_storage_bytes());
+    let mut iface = open_with(&config, &mut storage);
+    let idle = nic(|nic| nic.locked_bytes());
+    assert!(idle < 2500 << 10, "{idle}");
+    let endpoints = pair(&mut iface).unwrap();
+    let depth = held_by(qp_of(&iface, endpoints[0]));
+    assert!((8..=32).contains(&depth), "{depth}");
+    assert!(nic(|nic| nic.locked_bytes()) >= idle + 2 * depth * config.segment_size as usize);
+
+    nic(|nic| nic.lock_limit = nic.locked_bytes() + 50_000);
+    let error = iface.create_endpoint().unwrap_err();
+    assert_eq!((error.kind(), nic(|nic| nic.qps.len())), (SetupErrorKind::Exhausted, 2), "{error}");
+    endpoints.into_iter().for_each(|endpoint| iface.destroy_endpoint(endpoint).unwrap());
+    settle(&mut iface);
+    assert_eq!(nic(|nic| nic.locked_bytes()), idle);
 }
 
-/// The iface posts only whole batches, so no QP may depend on the buffers that it holds back.
+/// On a NIC each such wait would take `rnr_timeout`.
 #[test]
-fn a_busy_qp_is_refilled_at_once_while_all_others_sit_on_their_shares() {
-    let mut deep = Config::new();
-    deep.rx_queue_len = 1024;
-    for (config, share) in [(deep, 3), (Config::new(), 1), (Config::small(), 1)] {
-        let (_fake, mut storage) =
-            (Fake::install(irdma), Memory::new(config.iface_storage_bytes()));
-        let mut iface = open_with(&config, &mut storage);
-        let pairs =
-            Vec::from_iter((0..config.max_endpoints / 2).map(|_| pair(&mut iface).unwrap()));
-        let busy = qp_of(&iface, pairs[0][0]);
-        let seen = &mut Seen::default();
-        for round in 0..100 {
-            assert_eq!(held_by(busy), share, "round {round}");
-            nic(|nic| (0..share).for_each(|_| nic.deliver(busy, &[ID.get(), round], true)));
-            iface.progress(seen);
+fn streams_in_both_directions_never_find_the_receiver_without_a_buffer() {
+    let (_fake, config) = (Fake::install(irdma), Config::new());
+    let mut storage = Memory::new(config.iface_storage_bytes());
+    let mut iface = open_with(&config, &mut storage);
+    let (endpoints, seen) = (pair(&mut iface).unwrap(), &mut Seen::default());
+    for _ in 0..200 {
+        for endpoint in endpoints {
+            while iface.am_bcopy(endpoint, ID, 500, |room| room.fill(7)).is_ok() {}
         }
-        let sent = (0..100).flat_map(|round| vec![(pairs[0][0], vec![round]); share]);
-        assert_eq!(seen.messages, Vec::from_iter(sent));
+        nic(Nic::run);
+        assert_eq!(nic(|nic| nic.waiting_work()), 0);
+        iface.progress(seen);
     }
+    assert!(seen.messages.len() > 400 && seen.errors.is_empty(), "{}", seen.messages.len());
 }
 
 #[test]
@@ -89,7 +88,7 @@ fn qps_that_keep_dying_in_mid_message_lose_no_buffer() {
         for round in 0..10 * BUFFERS as u8 {
             for endpoint in pair(&mut iface).unwrap() {
                 let qp = qp_of(&iface, endpoint);
-                assert_eq!(held_by(qp), 1, "{model:?}, round {round}");
+                assert_eq!(held_by(qp), BUFFERS.into(), "{model:?}, round {round}");
                 nic(|nic| nic.begin_receiving(qp));
                 iface.destroy_endpoint(endpoint).unwrap();
                 if round % 2 == 0 {
@@ -101,6 +100,9 @@ fn qps_that_keep_dying_in_mid_message_lose_no_buffer() {
             let seen = settle(&mut iface);
             assert_eq!((seen.messages, seen.errors), (vec![(to, vec![round])], vec![]));
             assert_eq!(nic(|nic| nic.qps.len()), 2);
+            // This carries a grant back, if one is due.
+            nic(Nic::run);
+            iface.progress(&mut ());
         }
     }
 }
@@ -120,7 +122,7 @@ fn flushed_receives_do_not_hide_why_a_qp_failed() {
 }
 
 #[test]
-fn what_a_destroyed_qp_left_is_skipped_and_its_buffers_are_reported_once() {
+fn what_a_destroyed_qp_left_is_skipped_and_each_buffer_is_posted_again_once() {
     let _fake = Fake::install(|nic| {
         irdma(nic);
         nic.keeps_completions = true;
@@ -129,7 +131,6 @@ fn what_a_destroyed_qp_left_is_skipped_and_its_buffers_are_reported_once() {
     config.max_endpoints = 2;
     config.rx_max_batch = 1;
     let mut rig = Rig::try_new(&config).unwrap();
-    rig.post_receives(0..BUFFERS);
     let fill = |qp, byte| nic(|nic| (0..BUFFERS / 2).for_each(|_| nic.deliver(qp, &[byte], true)));
     let (peer, before) = (rig.device.address(), allocations::count());
     fill(rig.a, 0);
@@ -138,19 +139,15 @@ fn what_a_destroyed_qp_left_is_skipped_and_its_buffers_are_reported_once() {
     fill(successor, 1);
     fill(rig.b, 2);
 
-    let mut reports = [0; BUFFERS as usize];
     for (qp, byte) in [(successor, 1), (rig.b, 2)] {
         for _ in 0..BUFFERS / 2 {
             let arrival = rig.device.poll_receive().unwrap();
             // SAFETY: the buffer has not been posted again.
             assert_eq!((arrival.qp.get(), unsafe { arrival.bytes.as_ref() }), (qp, &[byte][..]));
-            reports[arrival.buffer.unwrap().index()] += 1;
         }
     }
     assert!(rig.device.poll_receive().is_none());
-    assert_eq!(reports, [1; BUFFERS as usize]);
-    rig.post_receives(0..BUFFERS);
-    assert_eq!([successor, rig.b].map(held_by), [usize::from(BUFFERS / 2); 2]);
+    assert_eq!([successor, rig.b].map(held_by), [usize::from(BUFFERS); 2]);
     assert_eq!(allocations::count(), before);
 }
 
@@ -163,7 +160,7 @@ fn a_stopped_qp_gives_up_its_messages_and_drains_at_its_first_flush() {
     nic(|nic| nic.finish_draining(rig.b));
     assert_eq!(rig.device.poll_receive().unwrap().bytes.len(), 4);
     assert!(rig.device.poll_receive().is_none());
-    assert_eq!([rig.a, rig.b].map(held_by), [0, 0]);
+    assert_eq!([rig.a, rig.b].map(held_by), [usize::from(BUFFERS) - 1, 0]);
     rig.device.tick(at_micros(0));
     assert_eq!([A, B].map(|slot| rig.device.is_drained(slot)), [false, true]);
     rig.device.tick(at_micros(10_000));
@@ -188,5 +185,5 @@ fn a_refused_or_failed_receive_fails_only_its_own_qp() {
     });
     let seen = settle(&mut iface);
     assert_eq!(seen.errors, [(b, Error::ConnectionLost(Fault::Protocol))]);
-    assert_eq!((seen.messages, held_by(qp_c)), (vec![(c, vec![])], 1));
+    assert_eq!((seen.messages, held_by(qp_c)), (vec![(c, vec![])], BUFFERS.into()));
 }

@@ -221,9 +221,11 @@ fn relaxed_ordering_registers_exposed_memory_twice_or_not_at_all() {
     let mut device = open(&config).unwrap();
     let is_relaxed =
         |key: DeviceKey| nic(|nic| nic.rights[&key.get()]) & IBV_ACCESS_RELAXED_ORDERING != 0;
-    assert!(!is_relaxed(register(&mut device, 0, range(8), Access::empty()).unwrap().remote));
+    // Gets and messages land through the local key.
+    assert!(is_relaxed(register(&mut device, 0, range(8), Access::empty()).unwrap().remote));
     let keys = register(&mut device, 1, range(8), Access::WRITE).unwrap();
     assert!(is_relaxed(keys.remote) && !is_relaxed(keys.strict));
+    assert_eq!(keys.local.get() + 1, keys.remote.get());
 
     nic(|nic| nic.failing_call = Some(nic.calls.len() + 1));
     let error = register(&mut device, 2, range(8), Access::WRITE).unwrap_err();

@@ -36,7 +36,8 @@ impl Side {
         // SAFETY: the memory outlives the device, and is reached only through raw pointers.
         let keys = unsafe {
             let keys = device.register(MemorySlot::new(0), whole, Access::all()).unwrap();
-            let pool = ReceivePool::new(start, BUFFER_LEN, BUFFER_LEN, buffers.len(), keys.local);
+            let own = device.register(MemorySlot::new(1), whole, Access::empty()).unwrap();
+            let pool = ReceivePool::new(start, BUFFER_LEN, BUFFER_LEN, buffers.len(), own.local);
             device.attach_receive_pool(pool).unwrap();
             assert_eq!(device.post_receives(&buffers), buffers.len());
             keys
@@ -79,7 +80,8 @@ impl Side {
 
     /// Runs one work request on the first word of the data, and gives what that word then holds.
     fn run(&mut self, opcode: Opcode) -> Result<u64, Fault> {
-        let sges = [Sge::new(self.word(0).cast(), 8, self.keys.local)];
+        let mut sges = [Sge::new(self.word(0).cast(), 8, self.keys.local)];
+        sges[0].iova_offset = self.keys.iova_offset;
         let work = Work::new(WrId::new(7), WorkFlags::SIGNALED, opcode, &sges);
         // SAFETY: the word is left alone until the work has completed.
         unsafe {
@@ -100,7 +102,10 @@ fn every_operation_crosses_the_wire() {
     let link = RdmaAddress::unpack(&a.device.address()).unwrap().link;
     assert!(matches!(link, RdmaLink::Roce { version: RoceVersion::V2, gid } if gid.is_ipv4()));
 
-    let target = RemoteAddress::new(b.word(1).addr().get() as u64, b.keys.remote);
+    let target = RemoteAddress::new(
+        (b.word(1).addr().get() as u64).wrapping_add(b.keys.iova_offset),
+        b.keys.remote,
+    );
     let longest = a.device.info().max_inline as usize;
     let inline = |target, len| Inline::new(WrId::new(0), WorkFlags::empty(), target, len);
     a.device.post_inline(QP, inline(None, 1), |bytes| bytes.fill(1)).unwrap();

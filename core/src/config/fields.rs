@@ -203,7 +203,7 @@ settings! {
         /// What a flush sends for an acknowledgement: an empty write or a grant.
         /// A check sends the same.
         flush_mode: FlushMode = FlushMode::Auto, "FLUSH_MODE" as FLUSHES;
-        /// Let the device reorder writes into exposed regions.
+        /// Let the device reorder its writes to this host's memory.
         /// The first write after a fence is not reordered.
         relaxed_ordering: bool = false, "PCI_RELAXED_ORDERING" as SWITCH;
 
@@ -242,7 +242,8 @@ settings! {
         service_level: Option<u8> = None, "SL" as Or(Count(0..=15), AUTO);
         /// The traffic class: on RoCE v2, the DSCP and ECN bits.
         traffic_class: Option<u8> = None, "TRAFFIC_CLASS" as Or(Count(0..=255), AUTO);
-        /// The hop limit of routed packets.
+        /// The hop limit of routed InfiniBand packets.
+        /// On RoCE, Linux takes it from the IP route.
         hop_limit: u8 = 255, "HOP_LIMIT" as Count(0..=255);
         /// Place reads and writes out of order; needs mlx5's DEVX.
         ooo_rw: bool = false, "OOO_RW" as SWITCH;
@@ -282,6 +283,10 @@ settings! {
         rendezvous_threshold: Threshold = Threshold::Auto, "RNDV_THRESH" as Crossover;
         /// How a rendezvous moves its payload.
         rendezvous_scheme: RendezvousScheme = RendezvousScheme::Auto, "RNDV_SCHEME" as SCHEMES;
+        /// The most NIC ports that one peer uses.
+        /// Large transfers are striped over them. Peers settle on the smaller of theirs.
+        #[doc(alias("MAX_RNDV_RAILS", "MAX_RMA_RAILS"))]
+        max_lanes: u8 = 4, "MAX_LANES" as Count(1..=4);
         /// How long a transfer that must end may stall.
         /// That is one on borrowed memory whose time is up, or one with a peer that has closed.
         /// After this long the peer is failed.

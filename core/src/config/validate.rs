@@ -51,6 +51,7 @@ impl Config {
         within("max_requests", self.worker.max_requests.into(), 2, u64::MAX)?;
         within("unexpected_messages", self.worker.unexpected_messages.into(), 1, u64::MAX)?;
         within("protocol_tables", self.worker.protocol_tables.into(), 1, u64::MAX)?;
+        within("max_lanes", self.worker.max_lanes.into(), 1, 4)?;
         within("retry_count", self.retry_count.into(), 0, 7)?;
         within("rnr_retry_count", self.rnr_retry_count.into(), 0, 7)?;
         within("service_level", self.service_level.unwrap_or(0).into(), 0, 15)?;

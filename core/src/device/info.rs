@@ -33,6 +33,11 @@ flags! {
         /// It has [`try_send`](super::DeviceOps::try_send), and it pushes back by itself when the
         /// receiver falls behind, so the iface keeps no flow-control window.
         const COMPLETES_ON_POST = 1 << 10;
+        /// It moves bytes with no work by either CPU, as a NIC does. So a worker counts the CPU
+        /// time of copies against them, and stripes a peer's large transfers over such devices.
+        const DMA = 1 << 11;
+        /// It has [`create_window`](super::DeviceOps::create_window).
+        const MEMORY_WINDOWS = 1 << 12;
     }
 }
 
@@ -58,6 +63,8 @@ pub struct DeviceInfo {
     pub max_message: u32,
     /// The most reads and atomics that one QP keeps on the wire, in either direction.
     pub max_read_depth: u8,
+    /// The receive buffers of each QP, if QPs do not share theirs. A peer's window keeps within that.
+    pub qp_receive_depth: Option<u16>,
     /// The largest MTU of its port.
     pub mtu: Mtu,
     /// What it costs to use.
@@ -76,6 +83,7 @@ impl DeviceInfo {
             max_spans: 1,
             max_message: 1 << 30,
             max_read_depth: 1,
+            qp_receive_depth: None,
             mtu: Mtu::Bytes4096,
             performance: Performance::new(),
         }
@@ -108,7 +116,25 @@ with_defaults! {
         pub registration_ns: u32 = 16_000,
         /// The further time for each KiB registered, in nanoseconds.
         pub registration_ns_per_kib: u32 = 60,
+        /// The time to bind a memory window and to invalidate it, in nanoseconds.
+        pub window_ns: u32 = 1000,
+        /// How much further the device is from the CPU that opened it than that CPU's own memory
+        /// is, in the units of ACPI's table of NUMA distances.
+        pub numa_distance: u8 = 0,
     }
+}
+
+/// How far a device is with finding the link-layer address of a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Resolution {
+    /// It has the address, or needs none.
+    Resolved,
+    /// It has asked, and waits for the answer.
+    Pending,
+    /// Nothing has answered.
+    Failed,
 }
 
 /// The sizes of a device's queues and tables. The iface never exceeds them.
@@ -143,19 +169,34 @@ impl Queues {
     }
 }
 
-record! {
-    /// The peer of a QP, and the limits that both sides have settled on.
-    #[derive(PartialEq, Eq)]
-    #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-    pub struct Path {
-        /// The peer's device.
-        pub device: DeviceAddress,
-        /// The peer's QP.
-        pub qp: QpIdentity,
-        /// The MTU.
-        pub mtu: Mtu,
-        /// The reads and atomics on the wire, in each direction.
-        pub read_depth: u8,
+/// The peer of a QP, and the limits that both sides have settled on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Path {
+    /// The peer's device.
+    pub device: DeviceAddress,
+    /// The peer's QP.
+    pub qp: QpIdentity,
+    /// The MTU.
+    pub mtu: Mtu,
+    /// The reads and atomics of the peer's that this side serves at once.
+    pub read_depth: u8,
+    /// The reads and atomics that this side may have on the wire. It is a power of two, because
+    /// mlx5 rounds both depths to one: this one up, and in some versions the other down.
+    pub initiator_depth: u8,
+}
+
+impl Path {
+    /// The path to a peer that serves as many reads and atomics as this side does.
+    pub const fn new(device: DeviceAddress, qp: QpIdentity, mtu: Mtu, read_depth: u8) -> Self {
+        Self { device, qp, mtu, read_depth, initiator_depth: read_depth }.serving(read_depth)
+    }
+
+    /// The same path, if the peer serves no more than `depth` reads and atomics.
+    pub(crate) const fn serving(self, depth: u8) -> Self {
+        let depth = if depth < self.initiator_depth { depth } else { self.initiator_depth };
+        Self { initiator_depth: if depth == 0 { 0 } else { 1 << depth.ilog2() }, ..self }
     }
 }
 

@@ -22,14 +22,15 @@ mod work_request;
 
 use core::ptr::NonNull;
 
-pub use info::{DeviceFeatures, DeviceInfo, Path, Performance, Queues, ReceivePool};
+pub use info::{DeviceFeatures, DeviceInfo, Path, Performance, Queues, ReceivePool, Resolution};
 pub use names::{
     Descriptor, DeviceAddress, LinkKind, MemorySlot, Psn, QpIdentity, QpNumber, QpSlot,
     ReceiveSlot, WrId,
 };
 pub use rdma_address::{Gid, RdmaAddress, RdmaLink, RoceVersion};
 pub use work_request::{
-    Arrival, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Sge, Wakeups, Work, WorkFlags,
+    Arrival, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Sge, Wakeups, Window, Work,
+    WorkFlags,
 };
 
 pub use crate::config::{AckTimeout, RnrTimer};
@@ -58,14 +59,15 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 ///   the QP, with any status, or once `destroy_qp` succeeds. It reports only ids that were posted
 ///   since `open`.
 /// - Neither it nor a peer touches a registration's memory once `deregister` or `close` succeeds,
-///   even if a work request that names it is unfinished.
+///   even if a work request that names it is unfinished. No peer uses a window once its
+///   invalidation has completed.
 /// - An [`Arrival`]'s bytes are readable and unchanging: until the buffer is posted again or, with
 ///   [`DeviceFeatures::RECEIVES_IN_PLACE`], until the next `poll_receive`, `arm`, `destroy_qp` or
 ///   `close`. Each posted buffer is reported at most once, and a `slot` is one that has a QP.
 /// - The safe methods are safe in any order, with any arguments.
 #[doc(alias = "uct_rc_iface_ops")]
 pub unsafe trait DeviceOps: Send {
-    /// What the device can do. `max_inline`, `max_spans` and `mtu` are final only after `open`.
+    /// What the device can do. Its limits and features are final only after `open`.
     fn info(&self) -> DeviceInfo;
 
     /// Creates the queues. `config` has passed the checks that [`info`](Self::info) allows.
@@ -92,6 +94,12 @@ pub unsafe trait DeviceOps: Send {
     /// Whether QPs here can connect to a device at `peer`.
     fn reaches(&self, peer: &DeviceAddress) -> bool;
 
+    /// Starts to find the link-layer address of a peer that it reaches, and says how far that is.
+    /// A handshake asks until it is over, so that [`connect_qp`](Self::connect_qp) need not wait.
+    fn resolve(&mut self, _peer: &DeviceAddress) -> Resolution {
+        Resolution::Resolved
+    }
+
     /// Registers `memory`, which is not empty, in a free `slot`: for the device's own reads and
     /// writes, and for `access` by peers.
     ///
@@ -107,6 +115,45 @@ pub unsafe trait DeviceOps: Send {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<MemoryKeys, SetupError>;
+
+    /// As [`register`](Self::register), for memory that may not be writable. No work request will
+    /// write to it, and `access` is at most [`Access::READ`].
+    ///
+    /// # Errors
+    /// As for `register`.
+    ///
+    /// # Safety
+    /// As for `register`.
+    unsafe fn register_read_only(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.register(slot, memory, access) }
+    }
+
+    /// Puts a window in a free `slot`, and gives the keys that it will have once [`Opcode::Bind`] has
+    /// bound it. It leaves by [`release_window`](Self::release_window) or, if its QP has stopped, by
+    /// [`deregister`](Self::deregister).
+    ///
+    /// # Errors
+    /// If the device has no window for it.
+    ///
+    /// # Safety
+    /// As for [`register`](Self::register), until the window has been invalidated or deregistered.
+    unsafe fn create_window(
+        &mut self,
+        _slot: MemorySlot,
+        _window: &Window,
+    ) -> Result<MemoryKeys, SetupError> {
+        let remedy = "this device has no memory windows";
+        Err(SetupError::new(SetupErrorKind::Unsupported, "creating a memory window", remedy))
+    }
+
+    /// Frees the slot of a window whose invalidation has completed, or whose bind was never posted.
+    fn release_window(&mut self, _slot: MemorySlot) {}
 
     /// Ends all access to the memory registered in `slot`.
     ///
@@ -157,7 +204,8 @@ pub unsafe trait DeviceOps: Send {
     /// Names the limit that was reached.
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError>;
 
-    /// Connects a new QP to its peer.
+    /// Connects a new QP to its peer. A device that has yet to [`resolve`](Self::resolve) the peer
+    /// may finish in a later `tick`, and its QP is [`PostError::Full`] until then.
     ///
     /// # Errors
     /// If it cannot. The QP is then as new.

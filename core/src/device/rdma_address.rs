@@ -89,6 +89,10 @@ impl LinkKind {
     pub const UCX: Self = Self::new(0x40 | Self::RDMA.get());
     /// RoCE in software, whose [`RdmaAddress`] ends with the word that names its process.
     pub const SOFTWARE_ROCE: Self = Self::new(0x20 | Self::RDMA.get());
+
+    pub(crate) fn is_rdma(self) -> bool {
+        [Self::RDMA, Self::SOFTWARE_ROCE].contains(&self)
+    }
 }
 
 impl RdmaAddress {

@@ -2,8 +2,10 @@
 
 use core::ptr::NonNull;
 
-use super::{AtomicRequest, DeviceKey, QpNumber, QpSlot, ReceiveSlot, RemoteAddress, WrId};
-use crate::Fault;
+use super::{
+    AtomicRequest, DeviceKey, MemorySlot, QpNumber, QpSlot, ReceiveSlot, RemoteAddress, WrId,
+};
+use crate::{Access, Fault};
 
 flags! {
     /// How a work request is carried out. The bits are those of `ibv_send_flags`.
@@ -18,20 +20,27 @@ flags! {
     }
 }
 
-record! {
-    /// A scatter/gather element (SGE): a range of registered local memory.
-    #[derive(PartialEq, Eq)]
-    pub struct Sge {
-        /// The first byte.
-        pub start: NonNull<u8>,
-        /// The number of bytes, never zero.
-        pub len: u32,
-        /// The local key of the registration.
-        pub key: DeviceKey,
-    }
+/// A scatter/gather element (SGE): a range of registered local memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sge {
+    /// The first byte.
+    pub start: NonNull<u8>,
+    /// The number of bytes, never zero.
+    pub len: u32,
+    /// The local key of the registration.
+    pub key: DeviceKey,
+    /// The registration's [`iova_offset`](super::MemoryKeys::iova_offset).
+    pub iova_offset: u64,
 }
 
 impl Sge {
+    /// An element of a registration whose IOVA is its address.
+    #[inline]
+    pub const fn new(start: NonNull<u8>, len: u32, key: DeviceKey) -> Self {
+        Self { start, len, key, iova_offset: 0 }
+    }
+
     /// Its memory.
     #[inline]
     pub const fn bytes(&self) -> NonNull<[u8]> {
@@ -52,6 +61,25 @@ pub enum Opcode {
     Read(RemoteAddress),
     /// Updates a word of the peer's memory. The one SGE, of the word's width, gets the old value.
     Atomic(RemoteAddress, AtomicRequest),
+    /// Binds a new [`Window`], before any later work request of the QP starts. It has no SGEs.
+    Bind(MemorySlot),
+    /// Ends all access through a window that this QP has bound. It has no SGEs.
+    Invalidate(MemorySlot),
+}
+
+record! {
+    /// A memory window of type 2: access to a part of a registration, for the peer of one QP.
+    #[doc(alias = "ibv_mw")]
+    pub struct Window {
+        /// The QP that will bind it.
+        pub qp: QpSlot,
+        /// The registration, which has no remote access of its own.
+        pub registration: MemorySlot,
+        /// The part of that.
+        pub memory: NonNull<[u8]>,
+        /// What the peer may do.
+        pub access: Access,
+    }
 }
 
 record! {

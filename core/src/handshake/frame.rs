@@ -9,7 +9,7 @@ use crate::ops::Address;
 
 /// The most bytes of private data in a request or an acceptance, and of a reason for a rejection.
 pub const MAX_DATA: usize = 256;
-pub const MAX_ADDRESS: usize = 320;
+pub const MAX_ADDRESS: usize = 512;
 const MAX_BODY: usize = MAX_DATA + MAX_ADDRESS;
 const HEAD_LEN: usize = size_of::<Head>();
 

@@ -77,7 +77,7 @@ enum State {
     Failed(ConnectError),
 }
 
-static_assertions::const_assert!(size_of::<Handshake>() <= 1400);
+static_assertions::const_assert!(size_of::<Handshake>() <= 1800);
 
 impl Handshake {
     /// The side that asks, with private `data` for the server's program.
@@ -328,7 +328,7 @@ impl Handshake {
             State::Starting => self.offer(owner, Step::Request, State::AwaitingAnswer)?,
             State::Accepting => {
                 self.join(owner)?;
-                // Taken after connecting, the address has only the route that this side chose.
+                // Taken after connecting, the address has only the routes that this side chose.
                 self.offer(owner, Step::Accept, State::AwaitingNotify)?;
             }
             State::Answered => {

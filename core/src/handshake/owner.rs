@@ -2,10 +2,16 @@
 
 use super::ConnectError;
 use super::frame::MAX_ADDRESS;
-use crate::device::DeviceOps;
+use crate::device::{DeviceOps, Resolution};
 use crate::ops::{Address, Endpoint, EndpointOps, IfaceOps};
 use crate::rc::RcIface;
 use crate::{Error, Invalid, Peer, SetupError, SetupErrorKind, Worker, WorkerAddress};
+
+const RESOLVING: SetupError = SetupError::new(
+    SetupErrorKind::TryAgain,
+    "finding the peer's link-layer address",
+    "it has not answered yet",
+);
 
 /// The layer at which two sides connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +85,11 @@ impl<I: IfaceOps> Ends<Peer> for Worker<I> {
     }
 
     fn connect_end(&mut self, peer: Peer, remote: &[u8]) -> Result<(), ConnectError> {
-        Ok(self.connect(peer, &WorkerAddress::from_bytes(remote).map_err(unreadable)?)?)
+        let remote = WorkerAddress::from_bytes(remote).map_err(unreadable)?;
+        if self.is_resolving(peer, &remote) {
+            return Err(RESOLVING.into());
+        }
+        Ok(self.connect(peer, &remote)?)
     }
 
     fn end_status(&self, peer: Peer) -> Result<(), Error> {
@@ -111,7 +121,11 @@ impl<D: DeviceOps> Ends<Endpoint> for RcIface<D> {
     }
 
     fn connect_end(&mut self, endpoint: Endpoint, remote: &[u8]) -> Result<(), ConnectError> {
-        Ok(self.connect(endpoint, &Address::from_bytes(remote).map_err(unreadable)?)?)
+        let remote = Address::from_bytes(remote).map_err(unreadable)?;
+        if self.resolve(remote.device()) == Resolution::Pending {
+            return Err(RESOLVING.into());
+        }
+        Ok(self.connect(endpoint, &remote)?)
     }
 
     fn end_status(&self, endpoint: Endpoint) -> Result<(), Error> {

@@ -1,5 +1,7 @@
 //! Keys to registered memory: a device's own, and the one that is sent to a peer.
 
+use core::ptr::NonNull;
+
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
@@ -32,19 +34,27 @@ name! {
 pub struct MemoryKeys {
     /// For SGEs.
     pub local: DeviceKey,
-    /// For peers, who address the memory by its address in this process.
+    /// For peers.
     pub remote: DeviceKey,
     /// For peers, where an access must come after earlier writes. It is the same as `remote`,
     /// except under relaxed ordering.
     pub strict: DeviceKey,
     /// The memory came from the device's own [`allocate`](crate::device::DeviceOps::allocate).
     pub is_own_memory: bool,
+    /// What the device adds to an address in this process to get its I/O virtual address (IOVA), by
+    /// which peers and SGEs name the memory. It wraps, and is a multiple of the page size.
+    pub iova_offset: u64,
 }
 
 impl MemoryKeys {
     /// The keys of a strictly ordered registration.
     pub const fn new(local: DeviceKey, remote: DeviceKey) -> Self {
-        Self { local, remote, strict: remote, is_own_memory: false }
+        Self { local, remote, strict: remote, is_own_memory: false, iova_offset: 0 }
+    }
+
+    /// The address by which peers name the start of `memory`.
+    pub(crate) fn iova(&self, memory: NonNull<[u8]>) -> u64 {
+        (memory.cast::<u8>().expose_provenance().get() as u64).wrapping_add(self.iova_offset)
     }
 }
 
@@ -53,7 +63,7 @@ record! {
     #[derive(Default, PartialEq, Eq)]
     #[cfg_attr(feature = "defmt", derive(defmt::Format))]
     pub struct RemoteAddress {
-        /// The address in the peer's process.
+        /// The address, as the peer's key gives it.
         pub address: u64,
         /// The peer's key to it.
         pub key: DeviceKey,

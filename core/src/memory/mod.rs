@@ -2,6 +2,7 @@
 //!
 //! A [`Buffer`] is ours alone, and moves into an operation for as long as the device uses it. A
 //! [`Region`] is open to peers, so it lends no references. A [`RemoteKey`] names a peer's region.
+//! Nothing writes to a [`ReadOnlyBuffer`], so it can be in any number of operations at once.
 
 #[allow(unsafe_code)]
 mod arena;
@@ -14,6 +15,8 @@ mod gather;
 mod key;
 #[allow(unsafe_code)]
 mod lease;
+#[allow(unsafe_code)]
+mod read_only;
 #[allow(unsafe_code)]
 mod region;
 #[allow(unsafe_code)]
@@ -28,8 +31,9 @@ pub use gather::{Buffers, Gather, MAX_GATHER};
 pub use key::{Access, DeviceKey, MemoryKeys, RemoteAddress, RemoteKey};
 pub(crate) use lease::DeviceRef;
 pub use lease::{Lease, Ledger};
+pub use read_only::ReadOnlyBuffer;
 pub use region::Region;
 pub use word::Word;
 
-/// The most ifaces that one buffer or region can be registered with.
-pub const MAX_DEVICES: usize = 4;
+/// The most ifaces that a worker has, and that one buffer or region can be registered with.
+pub const MAX_DEVICES: usize = 6;

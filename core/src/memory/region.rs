@@ -4,7 +4,8 @@ use core::ptr::NonNull;
 use core::sync::atomic::{Ordering, fence};
 
 use super::{
-    Atomic, AtomicMode, AtomicRequest, Buffer, MAX_DEVICES, Word, read_shared, write_shared,
+    Atomic, AtomicMode, AtomicRequest, Buffer, MAX_DEVICES, ReadOnlyBuffer, Word, read_shared,
+    write_shared,
 };
 use crate::slot::Slot;
 use crate::{Error, Invalid};
@@ -22,9 +23,11 @@ use crate::{Error, Invalid};
 /// ```
 #[derive(Debug)]
 pub struct Region {
-    /// Never dereferenced while the region exists.
+    /// Never dereferenced while the region exists, unless it is read-only.
     pub(crate) buffer: Buffer,
     mode: AtomicMode,
+    /// Its bytes are shared, and may not be writable.
+    pub(crate) is_read_only: bool,
     /// A registry slot for each iface that exposes the region.
     pub(crate) exposures: [Option<Slot>; MAX_DEVICES],
 }
@@ -37,15 +40,22 @@ impl Region {
 
     /// A region over `buffer`'s bytes, with this atomic mode for life.
     pub const fn with_atomic_mode(buffer: Buffer, mode: AtomicMode) -> Self {
-        Self { buffer, mode, exposures: [None; MAX_DEVICES] }
+        Self { buffer, mode, is_read_only: false, exposures: [None; MAX_DEVICES] }
+    }
+
+    /// A region that can be exposed only for [`Access::READ`](crate::Access::READ). The methods that
+    /// would change it give [`Invalid::AccessDenied`].
+    pub fn read_only(buffer: ReadOnlyBuffer) -> Self {
+        Self { is_read_only: true, ..Self::new(buffer.0) }
     }
 
     /// Turns the region back into a buffer.
     ///
     /// # Errors
-    /// Returns the region unless every iface that exposed it has revoked it.
+    /// Returns the region unless every iface that exposed it has revoked it, and it is writable.
     pub fn into_buffer(self) -> Result<Buffer, Self> {
-        if self.exposures.iter().any(Option::is_some) { Err(self) } else { Ok(self.buffer) }
+        let is_exposed = self.exposures.iter().any(Option::is_some);
+        if is_exposed || self.is_read_only { Err(self) } else { Ok(self.buffer) }
     }
 
     /// The size in bytes.
@@ -70,6 +80,10 @@ impl Region {
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
         let source = self.locate(offset, into.len())?;
+        if self.is_read_only {
+            into.copy_from_slice(self.buffer.get(offset..offset + into.len()).unwrap_or_default());
+            return Ok(());
+        }
         fence(Ordering::Acquire);
         // SAFETY: the range is in bounds, and no reference covers a region, `into` included.
         unsafe { read_shared(source.as_ptr(), into) };
@@ -82,6 +96,7 @@ impl Region {
     /// [`Invalid::OutOfBounds`].
     #[inline]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        self.check_writable()?;
         let target = self.locate(offset, bytes.len())?;
         // SAFETY: as in `read`.
         unsafe { write_shared(target.as_ptr(), bytes) };
@@ -96,8 +111,9 @@ impl Region {
     #[inline]
     pub fn load<W: Word>(&self, offset: usize) -> Result<W, Error> {
         let word = self.locate_word::<W>(offset)?;
-        // SAFETY: the word is in bounds and aligned.
-        Ok(unsafe { W::load(word.cast()) })
+        // SAFETY: the word is in bounds and aligned. An atomic load may write on some CPUs, so a word
+        // that nothing changes is read plainly.
+        Ok(unsafe { if self.is_read_only { word.cast().read() } else { W::load(word.cast()) } })
     }
 
     /// Stores the word at `offset`, with release ordering.
@@ -106,6 +122,7 @@ impl Region {
     /// [`Invalid::OutOfBounds`] or [`Invalid::Misaligned`].
     #[inline]
     pub fn store<W: Word>(&mut self, offset: usize, value: W) -> Result<(), Error> {
+        self.check_writable()?;
         let word = self.locate_word::<W>(offset)?;
         // SAFETY: the word is in bounds and aligned.
         unsafe { W::store(word.cast(), value) };
@@ -118,12 +135,18 @@ impl Region {
     /// As for [`load`](Self::load), or [`Invalid::AtomicMode`] unless the mode is
     /// [`AtomicMode::Cpu`].
     pub fn update<W: Word>(&mut self, offset: usize, atomic: Atomic<W>) -> Result<W, Error> {
+        self.check_writable()?;
         if self.mode != AtomicMode::Cpu {
             return Err(Invalid::AtomicMode.into());
         }
         let word = self.locate_word::<W>(offset)?;
         // SAFETY: the word is in bounds and aligned, and no reference covers a region.
         Ok(W::truncate(unsafe { AtomicRequest::from(atomic).execute(word) }))
+    }
+
+    #[inline]
+    const fn check_writable(&self) -> Result<(), Invalid> {
+        if self.is_read_only { Err(Invalid::AccessDenied) } else { Ok(()) }
     }
 
     #[inline]

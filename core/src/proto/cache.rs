@@ -2,7 +2,7 @@
 
 use super::envelope::{MAX_RANGES, envelope};
 use super::selector::Key;
-use super::{EndpointConfig, Estimate, Family, Selector};
+use super::{Bandwidths, EndpointConfig, Estimate, Family, Selector};
 use crate::memory::{Arena, Table};
 use crate::{Error, Invalid, SetupError};
 
@@ -17,15 +17,22 @@ pub struct Choice {
 #[derive(Debug, Default)]
 struct Entry {
     /// The key, and the limits that all the peers which use this table have.
-    name: Option<(Key, u64)>,
+    name: Option<(Key, Limits)>,
     /// The largest size of each range, and its protocol.
     rows: heapless::Vec<(u64, Option<Choice>), MAX_RANGES>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Limits {
+    segment: u32,
+    eager_limit: u32,
+    bandwidths: Bandwidths,
 }
 
 /// A peer's way into the cache.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hint {
-    limits: u64,
+    limits: Limits,
     device: u8,
     /// The entry that it used last.
     latest: u8,
@@ -34,8 +41,9 @@ pub struct Hint {
 impl Hint {
     /// On one device, the other capabilities follow from the segment size.
     pub fn new(device: u8, endpoint: &EndpointConfig<'_>) -> Self {
-        let limits =
-            (endpoint.capabilities.max_am_bcopy as u64) << 32 | u64::from(endpoint.eager_limit);
+        let (bandwidths, segment) =
+            (endpoint.bandwidths, endpoint.capabilities.max_am_bcopy as u32);
+        let limits = Limits { segment, eager_limit: endpoint.eager_limit, bandwidths };
         Self { limits, device, latest: 0 }
     }
 }
@@ -78,7 +86,7 @@ impl Cache {
     #[cold]
     fn build(
         &mut self,
-        name: Option<(Key, u64)>,
+        name: Option<(Key, Limits)>,
         selector: Selector,
         endpoint: EndpointConfig<'_>,
     ) -> usize {

@@ -48,6 +48,10 @@ impl Cost {
         Self { fixed: self.fixed, per_byte: self.per_byte - self.per_byte / 5 }
     }
 
+    pub(crate) const fn halved(self) -> Self {
+        Self { fixed: self.fixed / 2, per_byte: self.per_byte / 2 }
+    }
+
     /// The pace of two stages that work side by side.
     pub(crate) fn beside(self, other: Self) -> Self {
         Self { fixed: self.fixed.max(other.fixed), per_byte: self.per_byte.max(other.per_byte) }

@@ -5,7 +5,7 @@ use core::fmt;
 use super::{Cost, Family};
 use crate::Threshold;
 
-/// A protocol has a range of sizes for one fragment, and another for several.
+/// A protocol has a range of sizes for one fragment or one lane, and another for several.
 const MAX_RANGES: usize = 2;
 
 /// The costs of a protocol for the sizes up to `max`, from where the range before it ends.

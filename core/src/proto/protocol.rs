@@ -1,6 +1,6 @@
 //! What the cost model knows of a protocol, and how the settings rank it.
 
-use super::{Estimate, Model, Operation, Restrictions, Selector};
+use super::{Bandwidths, Estimate, Model, Operation, Restrictions, Selector};
 use crate::ops::Capabilities;
 use crate::{RendezvousScheme, Threshold, WorkerConfig};
 
@@ -43,6 +43,7 @@ pub struct EndpointConfig<'a> {
     pub capabilities: Capabilities,
     /// The longest eager message that the peer takes.
     pub eager_limit: u32,
+    pub bandwidths: Bandwidths,
     pub config: &'a WorkerConfig,
 }
 

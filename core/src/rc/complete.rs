@@ -84,6 +84,8 @@ impl<D: DeviceOps> RcIface<D> {
             self.finish(slot, operation, status, handler);
         }
 
+        self.retire_windows(slot, last, status.is_ok(), handler);
+
         let connection = &mut self.connections[slot];
         while let Some(buffer) = connection.send_buffers.front()
             && self.send_buffers[buffer].is_up_to(last)

@@ -2,7 +2,7 @@
 
 use super::RcIface;
 use crate::collections::Slot;
-use crate::device::DeviceOps;
+use crate::device::{DeviceAddress, DeviceOps, Resolution};
 use crate::ops::{Address, Endpoint};
 use crate::{Error, Invalid, SetupError, SetupErrorKind};
 
@@ -37,7 +37,9 @@ impl<D: DeviceOps> RcIface<D> {
             segment_size: self.settings.segment_size,
             mtu: self.settings.mtu,
             read_depth: self.settings.read_depth,
+            served_reads: self.settings.read_depth,
             grants: true,
+            receive_depth: self.settings.qp_receive_depth,
         })
     }
 
@@ -50,6 +52,15 @@ impl<D: DeviceOps> RcIface<D> {
         };
         let limit = self.connections.capacity() as u64;
         SetupError::new(kind, "creating an endpoint", remedy).with_value(limit, "endpoints")
+    }
+
+    /// Has `poll_flush_all` pass an endpoint over.
+    pub(crate) fn make_auxiliary(&mut self, endpoint: Endpoint) {
+        self.connections.get_mut(endpoint.0).into_iter().for_each(|it| it.is_auxiliary = true);
+    }
+
+    pub(crate) fn resolve(&mut self, peer: &DeviceAddress) -> Resolution {
+        if self.device.reaches(peer) { self.device.resolve(peer) } else { Resolution::Failed }
     }
 
     /// Whether flushes take one of the peer's receive buffers.

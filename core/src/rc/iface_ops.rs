@@ -48,6 +48,7 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
             // A run would post without making the endpoint busy again.
             connection.end_run();
             let is_flushed = match connection.status() {
+                _ if connection.is_auxiliary => true,
                 Ok(()) => self.flush_step(slot),
                 Err(_) => connection.operations.is_empty(),
             };

@@ -1,12 +1,12 @@
 //! [`MemoryOps`] for [`RcIface`].
 
 use super::RcIface;
-use super::state::Registration;
+use super::state::{Registration, Use};
 use crate::collections::Slot;
 use crate::device::DeviceOps;
 use crate::memory::{DeviceRef, MemoryKeys, RemoteKey};
 use crate::ops::{AllocatorState, Operations};
-use crate::{Access, AtomicMode, Buffer, MemoryOps, Region, SetupError};
+use crate::{Access, AtomicMode, Buffer, MemoryOps, ReadOnlyBuffer, Region, SetupError};
 
 impl<D: DeviceOps> MemoryOps for RcIface<D> {
     type Key = RemoteKey;
@@ -17,14 +17,11 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
     }
 
     fn register(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
-        if buffer.capacity() == 0 || self.registry.covering(buffer).is_some() {
-            return Ok(());
-        }
-        self.note_growth(buffer.capacity());
-        let slot = self.register_private(buffer)?;
-        let [a, b, c, _] = buffer.registrations;
-        buffer.registrations = [Some(slot), a, b, c];
-        Ok(())
+        self.register_buffer(buffer, Use::ReadWrite)
+    }
+
+    fn register_read_only(&mut self, buffer: &mut ReadOnlyBuffer) -> Result<(), SetupError> {
+        self.register_buffer(&mut buffer.0, Use::ReadOnly)
     }
 
     fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
@@ -47,7 +44,10 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
 
     fn expose(&mut self, region: &mut Region, access: Access) -> Result<RemoteKey, SetupError> {
         let (mode, memory) = (region.atomic_mode(), region.buffer.raw());
-        if region.is_empty() {
+        if region.is_read_only && !Access::READ.contains(access) {
+            let remedy = "it is read-only; expose it for `Access::READ` alone";
+            return Err(SetupError::invalid("exposing a region", remedy));
+        } else if region.is_empty() {
             return Ok(RemoteKey::new(0, 0, MemoryKeys::default(), access, mode, Slot::FIRST));
         } else if self.registry.exposing(region).is_some() {
             let remedy = "this iface exposes it already; revoke it first";
@@ -61,8 +61,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         let (slot, keys) = self.register_exposed(region, by_device)?;
         self.registry[slot].takes_cpu_atomics =
             mode == AtomicMode::Cpu && access.contains(Access::ATOMIC);
-        let address = memory.cast::<u8>().expose_provenance().get() as u64;
-        Ok(RemoteKey::new(address, memory.len() as u64, keys, access, mode, slot))
+        Ok(RemoteKey::new(keys.iova(memory), memory.len() as u64, keys, access, mode, slot))
     }
 
     fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {
@@ -94,6 +93,19 @@ fn forget_slot(slots: &mut [Option<Slot>], slot: Slot) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
+    fn register_buffer(&mut self, buffer: &mut Buffer, usage: Use) -> Result<(), SetupError> {
+        if buffer.capacity() == 0 || self.registry.covering(buffer).is_some() {
+            return Ok(());
+        }
+        self.note_growth(buffer.capacity());
+        let shared = (usage == Use::ReadOnly).then(|| self.registry.sharing(buffer)).flatten();
+        let slot = shared.map_or_else(|| self.register_private(buffer, usage), Ok)?;
+        let [newer @ .., _] = buffer.registrations;
+        buffer.registrations[1..].copy_from_slice(&newer);
+        buffer.registrations[0] = Some(slot);
+        Ok(())
+    }
+
     pub(super) fn deregister_slot(&mut self, slot: Slot) -> Result<(), SetupError> {
         self.device.deregister(slot.into())?;
         self.registry.remove(slot);

@@ -2,7 +2,7 @@
 //!
 //! `ops/` is its interface. `state/` holds the mechanisms, each a plain data structure that knows nothing of the device.
 //! The other modules drive them: `send/` admits, `receive` and `complete` poll, `pending` serves
-//! the queues, `timers` keeps time, and `connection` and `teardown` begin and end endpoints.
+//! the queues, `timers` keeps time, `windows` ends memory windows, and `connection` and `teardown` begin and end endpoints.
 //! Whatever lends memory to the device, or reads what that has written, goes through `dma`.
 //!
 //! # Why fixed pools cannot deadlock
@@ -27,12 +27,15 @@ mod snapshot;
 mod state;
 mod teardown;
 mod timers;
+mod windows;
 
 use core::fmt;
 
 pub(crate) use connection::CONNECTING;
 pub use snapshot::{EndpointSnapshot, IfaceSnapshot};
+pub(crate) use state::Use;
 pub use state::counters::{EndpointCounters, IfaceCounters};
+pub(crate) use windows::Ending;
 
 use self::settings::Settings;
 use self::state::{
@@ -79,6 +82,7 @@ use crate::{Resource, SetupError};
 ///     type Key = ();
 /// #   fn allocate(&mut self, _: usize) -> Result<Buffer, SetupError> { Ok(Buffer::default()) }
 /// #   fn register(&mut self, _: &mut Buffer) -> Result<(), SetupError> { Ok(()) }
+/// #   fn register_read_only(&mut self, _: &mut rclink::ReadOnlyBuffer) -> Result<(), SetupError> { Ok(()) }
 /// #   fn deregister(&mut self, _: &mut Buffer) -> Result<(), SetupError> { Ok(()) }
 /// #   fn allocator_state(&mut self) -> &mut Option<Box<dyn std::any::Any + Send + Sync>> { loop {} }
 /// #   fn expose(&mut self, _: &mut Region, _: Access) -> Result<(), SetupError> { Ok(()) }

@@ -79,7 +79,10 @@ impl<D: DeviceOps> RcIface<D> {
             fence_seq: 0,
             send_watermark: Watermark::new(queues.send_completions),
             receives: ReceiveQueue::new(arena, config, in_place)?,
-            receive_watermark: Watermark::new(queues.receive_depth),
+            receive_watermark: Watermark::new(
+                info.qp_receive_depth
+                    .map_or(queues.receive_depth, |depth| queues.qps * usize::from(depth)),
+            ),
             registry: Registry::new(arena, queues.registrations - 1)?,
             growth: 0,
             allocator_state: None,

@@ -73,7 +73,7 @@ impl<D: DeviceOps> RcIface<D> {
                 PURE_GRANT => counters.fc_rx_pure_grant += 1,
                 _ => counters.fc_rx_grant += 1,
             }
-            connection.window.granted(self.settings.window);
+            connection.window.granted();
             connection.sweeps_blocked = 0;
             self.arbiter.schedule(slot);
             self.sends_due = true;

@@ -35,6 +35,7 @@ pub struct Settings {
     pub big_endian_replies: bool,
     pub mtu: Mtu,
     pub read_depth: u8,
+    pub qp_receive_depth: Option<u16>,
     pub failure_log_level: LogLevel,
 }
 
@@ -62,6 +63,7 @@ impl Settings {
             big_endian_replies: device.features.contains(DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY),
             mtu: config.path_mtu.unwrap_or(device.mtu),
             read_depth: config.max_rd_atomic.unwrap_or(device.max_read_depth),
+            qp_receive_depth: device.qp_receive_depth,
             failure_log_level: config.failure_log_level,
         }
     }
@@ -83,6 +85,8 @@ pub fn capabilities(
     operations.set(Operations::GET, get);
     operations.set(Operations::CPU_ATOMICS, has(DeviceFeatures::CPU_ATOMICS));
     operations.set(Operations::EVENTS, has_events);
+    operations.set(Operations::DMA, has(DeviceFeatures::DMA));
+    operations.set(Operations::MEMORY_WINDOWS, has(DeviceFeatures::MEMORY_WINDOWS));
 
     let only = |present, limit| if present { limit } else { 0 };
     let segment = config.segment_size as usize;

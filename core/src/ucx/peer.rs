@@ -6,6 +6,9 @@ use crate::ops::{Address, Endpoint, EndpointOps};
 use crate::rc::{CONNECTING, RcIface};
 use crate::{Mtu, SetupError, SetupErrorKind};
 
+/// `MAX_RD_ATOMIC` defaults to this in UCX 1.12, and to the device's limit in later releases.
+const LEAST_DEFAULT_READS: u8 = 4;
+
 with_defaults! {
     /// The settings of a UCX peer that must agree with ours. UCX does not send them. The defaults
     /// are those of UCX, on a device like ours.
@@ -14,7 +17,8 @@ with_defaults! {
         pub segment_size: u32 = 8256,
         /// Its `UCX_RC_VERBS_FC_ENABLE`. UCX may abort if it is off there, and this says otherwise.
         pub fc_enable: bool = true,
-        /// Its `UCX_RC_VERBS_MAX_RD_ATOMIC`, or its device's limit. `None` is the same as ours.
+        /// Its `UCX_RC_VERBS_MAX_RD_ATOMIC`, or its device's limit if that is `auto`. With `None`, this
+        /// side serves as many gets as its own device can, and sends at most the 4 of UCX 1.12.
         pub max_rd_atomic: Option<u8> = None,
     }
 }
@@ -81,7 +85,9 @@ impl PeerConfig {
             segment_size: self.segment_size,
             mtu: peer.mtu,
             read_depth,
+            served_reads: self.max_rd_atomic.unwrap_or(LEAST_DEFAULT_READS),
             grants: self.fc_enable,
+            receive_depth: None,
         })
     }
 }

@@ -23,7 +23,9 @@ fn own() -> Address {
         segment_size: 8256,
         mtu: Mtu::Bytes1024,
         read_depth: 16,
+        served_reads: 16,
         grants: true,
+        receive_depth: None,
     }
 }
 

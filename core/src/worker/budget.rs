@@ -4,9 +4,12 @@
 use super::matching::{CREDIT_BYTES, Cells, INLINE_BYTES, UnexpectedQueue};
 use super::request::REQUEST_BYTES;
 use crate::Config;
+use crate::proto::MAX_LANES;
 
 /// Up to this many of `max_requests` have storage of their own. The others borrow.
 pub const RESERVED_REQUESTS: usize = 16_384;
+/// The most striped messages that can wait for a receive with their keys. Any more are copied.
+const MAX_STRIPED: usize = 16_384;
 /// Ids have 32 bits, and a hash table has up to four buckets for each item.
 const MAX_RECORDS: usize = 1 << if usize::BITS < 64 { 28 } else { 30 };
 
@@ -115,6 +118,12 @@ impl Capacities {
             cells: peers * each.window.cells as usize + budget.cells as usize,
             atomic_replies: peers * each.atomics as usize,
         }
+    }
+
+    /// The unexpected queue's messages, nodes, cells and striped messages, in a worker with `ifaces`.
+    pub const fn unexpected(&self, ifaces: usize) -> [usize; 4] {
+        let stripes = if ifaces > 1 && MAX_LANES > 1 { min(self.messages, MAX_STRIPED) } else { 0 };
+        [self.messages, self.nodes, self.cells, stripes]
     }
 
     /// The most that futures can hold.

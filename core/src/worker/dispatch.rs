@@ -13,6 +13,7 @@ use crate::memory::{Arena, Table};
 use crate::ops::{
     Burst, Completion, Context, Endpoint, EndpointOps, Handler, IfaceOps, Message, Resume,
 };
+use crate::proto::LaneId;
 use crate::{Error, SetupError};
 
 /// For each iface in turn, the peer of each of its endpoints. An iface reuses an endpoint's index
@@ -73,6 +74,10 @@ pub struct Dispatcher<'a> {
 }
 
 impl Dispatcher<'_> {
+    fn lane_of(&self, peer: Peer) -> LaneId {
+        self.state.peers[peer.0.id].lane_on(self.iface)
+    }
+
     /// The peer of an endpoint that has been heard from, which is therefore no longer stalled.
     #[cold]
     fn resume(&mut self, endpoint: Endpoint) -> Option<Peer> {
@@ -113,11 +118,14 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
         let Some(active) = request.filter(|active| active.device.completions > 0) else { return };
         let (id, peer, fetched) = (handle.id, active.peer, outcome.bytes());
         if let Err(error) = fetched {
+            let owner = state.peers.get(peer.0);
+            let lane = owner.map_or(LaneId::PRIMARY, |owner| owner.lane_on(self.iface));
+            let error = owner.and_then(|owner| owner.lane_failure).unwrap_or(error);
             // A close fails only with its peer, whose DISCONNECT may be among the last arrivals.
-            if !matches!(active.op, Op::Close(_)) {
+            if !matches!(state.active(id).op, Op::Close(_)) {
                 state.fail(id, error);
             }
-            state.on_endpoint_failure(peer, error);
+            state.on_endpoint_failure(peer, lane, error);
         }
         state.record_completion(id, outcome);
         protocols::on_completion(state, id, fetched.ok());
@@ -131,24 +139,29 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
         let Some(peer) = self.state.directory.get(self.iface, endpoint) else {
             return Resume::Done;
         };
-        let resume =
-            Sender::new(self.state, context.reborrow(), peer).map(|mut sender| sender.take_turn());
-        let resume = resume.unwrap_or(Resume::Done);
-        self.state.peers[peer.0.id].service.is_pending = resume != Resume::Done;
+        let lane = self.lane_of(peer);
+        let sender = Sender::new(self.state, context.reborrow(), peer, lane);
+        let resume = sender.map_or(Resume::Done, |mut sender| sender.take_turn());
+        self.state.peers[peer.0.id].service.pending.set(lane, resume != Resume::Done);
         resume
     }
 
     fn on_error(&mut self, _: &mut Context<'_, I>, endpoint: Endpoint, error: Error) {
         if let Some(peer) = self.state.directory.get(self.iface, endpoint) {
-            self.state.on_endpoint_failure(peer, error);
+            self.state.on_endpoint_failure(peer, self.lane_of(peer), error);
         }
     }
 
     fn on_drained(&mut self, context: &mut Context<'_, I>, endpoint: Endpoint) {
         if let Some(peer) = self.state.directory.get(self.iface, endpoint)
+            && self.lane_of(peer).is_primary()
             && let Err(error) = context.status(endpoint)
         {
-            self.state.cut_off(peer, error);
+            self.state.cut_off(peer, self.state.peers[peer.0.id].lane_failure.unwrap_or(error));
         }
+    }
+
+    fn on_window_closed(&mut self, user_data: u64) {
+        self.state.on_window_closed(Handle::from_bits(user_data));
     }
 }

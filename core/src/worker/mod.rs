@@ -40,6 +40,7 @@ pub use request::{Completed, Finished, Request};
 pub use storage::{ReleasePages, Reservation};
 
 use self::dispatch::Dispatcher;
+use self::request::Deregistration;
 use self::state::{Arming, State};
 use self::storage::Layout;
 use crate::memory::{Arena, Table};
@@ -94,7 +95,7 @@ impl Config {
 }
 
 impl<I: IfaceOps> Worker<I> {
-    /// A worker on one to four new ifaces, which were opened with `config`. It keeps them and all
+    /// A worker on one to six new ifaces, which were opened with `config`. It keeps them and all
     /// its state in `storage`, which needs [`Config::worker_storage_bytes`]. Most of that is touched
     /// only when it is needed.
     ///
@@ -106,7 +107,7 @@ impl<I: IfaceOps> Worker<I> {
         config: &Config,
         storage: impl Into<Reservation>,
     ) -> Result<Self, SetupError> {
-        const { assert!(1 <= N && N <= MAX_DEVICES, "a worker has one to four ifaces") };
+        const { assert!(1 <= N && N <= MAX_DEVICES, "a worker has one to six ifaces") };
         config.validate()?;
         for iface in &mut ifaces {
             // Such a completion could pass for a request's, whose buffer would then go back early.
@@ -233,7 +234,7 @@ impl<I: IfaceOps> Worker<I> {
         {
             self.state.deadlines.clear(&mut self.state.requests, id);
             match self.state.requests[id].as_active() {
-                Some(active) if active.device.is_deregistering => {
+                Some(active) if active.device.deregistration == Deregistration::Retrying => {
                     self.state.deregister(id, &mut self.ifaces)
                 }
                 _ => self.state.expire(id),

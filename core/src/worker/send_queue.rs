@@ -1,14 +1,19 @@
 //! A peer's send queues, and serving them as far as the transport allows.
+//!
+//! A handler has only one iface at hand, so a sender works on one lane. A striped request stays in
+//! its place in the queue, and names the lane on which it takes its next step.
 
 use zerocopy::{Immutable, IntoBytes};
 
 use super::label::Peer;
 use super::peer::{Connection, Lane, PeerState, SendQueue, Status};
-use super::protocols::{self, Op, PROTOCOLS};
+use super::protocols::{self, Op};
 use super::state::State;
 use super::storage::{PeerId, RequestId};
+use super::wire::RemoteBuffers;
+use crate::memory::concatenate;
 use crate::ops::{AmId, Context, EndpointOps, IfaceOps, Resume};
-use crate::proto::{Choice, EndpointConfig, Operation, Restrictions, Selector};
+use crate::proto::{Choice, LaneId, Operation, Restrictions, Selector};
 use crate::unwind::guarded;
 use crate::{Error, Invalid};
 
@@ -47,7 +52,9 @@ impl State {
     #[inline]
     pub fn park(&mut self, id: RequestId, op: Op) {
         self.dequeue(id);
-        self.active(id).op = op;
+        let active = self.active(id);
+        active.op = op;
+        active.lane = LaneId::PRIMARY;
     }
 
     /// Takes a request out of its send queue, if it is in one, and passes its fence on.
@@ -59,9 +66,11 @@ impl State {
         let list = self.peers[peer].queue(queue);
         let next = list.after(&self.requests, Some(id));
         list.remove(&mut self.requests, id);
-        match next {
-            Some(next) => self.active(next).is_fenced |= is_fenced,
-            None => self.peers[peer].is_fence_due |= is_fenced,
+        let Some(next) = next else { return self.peers[peer].is_fence_due |= is_fenced };
+        self.active(next).is_fenced |= is_fenced;
+        // The lane that has the turn may not be the one that the next request waits for.
+        if !self.active(next).lane.is_primary() {
+            self.schedule(peer);
         }
     }
 
@@ -74,47 +83,69 @@ impl State {
         }
     }
 
-    /// Sends what can be sent to a peer now, and leaves the rest to its endpoint's pending queue.
+    /// Has the next step of a request that is first in its queue taken on `lane`.
+    pub fn move_to_lane(&mut self, id: RequestId, lane: LaneId) {
+        let active = self.active(id);
+        if core::mem::replace(&mut active.lane, lane) != lane {
+            let peer = active.peer.0.id;
+            self.schedule(peer);
+        }
+    }
+
+    /// Sends what can be sent to a peer now, and leaves the rest to its endpoints' pending queues.
     pub fn serve(&mut self, id: PeerId, ifaces: &mut [impl IfaceOps]) {
         let peer = Peer(self.peers.handle(id));
-        let state = &mut self.peers[id];
-        if state.teardown.is_some() {
+        if self.peers[id].teardown.is_some() {
             return self.tear_down(id, ifaces);
         }
-        let Some(Connection { lane, .. }) = state.connection else { return };
-        if core::mem::take(&mut state.service.has_stopped) && state.service.is_pending {
-            state.service.is_pending = false;
-            // It fails only for a handle that is stale, and the peer's is not.
-            let _ = ifaces[usize::from(lane.iface)].pending_purge(lane.endpoint, drop);
-        } else if state.service.is_pending {
-            return;
-        }
-        let iface = Context::new(&mut ifaces[usize::from(lane.iface)]);
-        let Some(mut sender) = Sender::new(self, iface, peer) else { return };
-        let resume = guarded(&mut sender, Sender::take_turn, |sender| sender.state.schedule(id));
-        if resume != Resume::Done {
-            // An endpoint's first pending request always fits.
-            match sender.iface.pending_add(lane.endpoint, 0) {
-                Ok(_) => sender.peer().service.is_pending = true,
-                Err(error) => sender.on_error(error),
+        let has_stopped = core::mem::take(&mut self.peers[id].service.has_stopped);
+        for lane_id in LaneId::all() {
+            let Some(lane) = self.peers[id].lane(lane_id) else { return };
+            let (iface, pending) =
+                (&mut ifaces[usize::from(lane.iface)], &mut self.peers[id].service.pending);
+            if has_stopped && pending.contains(lane_id) {
+                pending.set(lane_id, false);
+                // It fails only for a handle that is stale, and the peer's is not.
+                let _ = iface.pending_purge(lane.endpoint, drop);
+            }
+            if !pending.contains(lane_id) {
+                Sender { state: self, iface: Context::new(iface), peer, lane, lane_id }.serve();
             }
         }
     }
 }
 
-/// What a protocol has in hand while it sends to one peer.
+/// What a protocol has in hand while it sends on one lane of a peer.
 pub struct Sender<'a, I> {
     pub state: &'a mut State,
     pub iface: Context<'a, I>,
     pub peer: Peer,
     pub lane: Lane,
+    pub lane_id: LaneId,
 }
 
 impl<'a, I: IfaceOps> Sender<'a, I> {
-    /// The sender to a connected peer, on the iface of its lane.
-    pub fn new(state: &'a mut State, iface: Context<'a, I>, peer: Peer) -> Option<Self> {
-        let lane = state.peers[peer.0.id].connection?.lane;
-        Some(Self { state, iface, peer, lane })
+    /// The sender to a connected peer, on the iface of that lane.
+    pub fn new(
+        state: &'a mut State,
+        iface: Context<'a, I>,
+        peer: Peer,
+        lane_id: LaneId,
+    ) -> Option<Self> {
+        let lane = state.peers[peer.0.id].lane(lane_id)?;
+        Some(Self { state, iface, peer, lane, lane_id })
+    }
+
+    /// Takes a turn, and joins the endpoint's pending queue if that was not enough.
+    fn serve(&mut self) {
+        let peer = self.peer.0.id;
+        if guarded(self, Self::take_turn, |sender| sender.state.schedule(peer)) != Resume::Done {
+            // An endpoint's first pending request always fits.
+            match self.iface.pending_add(self.lane.endpoint, 0) {
+                Ok(_) => self.state.peers[peer].service.pending.set(self.lane_id, true),
+                Err(error) => self.on_error(error),
+            }
+        }
     }
 
     #[inline]
@@ -136,6 +167,22 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         self.iface.am_short_iov(self.lane.endpoint, id, &[header.as_bytes()])
     }
 
+    /// Sends a header that has the first of `buffers`, and the others behind it.
+    pub fn send_with_buffers(
+        &mut self,
+        id: AmId,
+        header: &(impl IntoBytes + Immutable),
+        buffers: &RemoteBuffers,
+    ) -> Result<(), Error> {
+        let parts @ [head, rest] = [header.as_bytes(), buffers.rest()];
+        if rest.is_empty() {
+            return self.send_header(id, header);
+        }
+        self.iface.am_bcopy(self.lane.endpoint, id, head.len() + rest.len(), |message| {
+            concatenate(message, &parts)
+        })
+    }
+
     /// Runs `post`, which reads a request's data. If its datatype unwinds, the request is cancelled.
     pub fn packing<R>(&mut self, id: RequestId, post: impl FnOnce(&mut Self) -> R) -> R {
         guarded(self, post, |sender| match sender.state.requests[id].data.is_datatype() {
@@ -154,26 +201,24 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         pipelined: bool,
         restrictions: Restrictions,
     ) -> Result<Choice, Error> {
-        let memory = self.memory_kind(id);
-        let data = &mut self.state.requests[id].data;
-        let (datatype, is_lent, len) = (data.datatype(), data.is_lent(), data.len());
-        self.choose_for(
-            Selector { operation, datatype, memory, pipelined, is_lent, restrictions },
-            len,
-        )
-        .map(|(choice, _)| choice)
+        let selector = Selector { pipelined, restrictions, ..self.selector(id, operation) };
+        self.choose_for(selector, self.state.requests[id].data.len()).map(|(choice, _)| choice)
+    }
+
+    #[inline]
+    pub fn selector(&mut self, id: RequestId, operation: Operation) -> Selector {
+        let (memory, data) = (self.memory_kind(id), &mut self.state.requests[id].data);
+        let (datatype, is_lent) = (data.datatype(), data.is_lent());
+        Selector { datatype, memory, is_lent, ..Selector::new(operation) }
     }
 
     /// The protocol for `len` bytes of such data, and the largest size that it also serves.
     #[inline]
     pub fn choose_for(&mut self, selector: Selector, len: usize) -> Result<(Choice, u64), Error> {
-        let (endpoint, eager_limit) = (self.lane.endpoint, self.connection().limits.eager_limit());
         let mut hint = self.connection().hint;
-        let State { cache, config, .. } = &mut *self.state;
-        let choice = cache.choose(&mut hint, selector, len as u64, || {
-            let capabilities = self.iface.endpoint_capabilities(endpoint)?;
-            Ok(EndpointConfig { protocols: &PROTOCOLS, capabilities, eager_limit, config })
-        });
+        let State { cache, config, peers, .. } = &mut *self.state;
+        let endpoint = || peers[self.peer.0.id].endpoint_config(&self.iface, config);
+        let choice = cache.choose(&mut hint, selector, len as u64, endpoint);
         self.connection().hint = hint;
         choice
     }
@@ -199,7 +244,7 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     pub fn on_error(&mut self, error: Error) {
         match self.iface.status(self.lane.endpoint) {
             Ok(()) => self.state.cut_off(self.peer, error),
-            Err(error) => self.state.on_endpoint_failure(self.peer, error),
+            Err(error) => self.state.on_endpoint_failure(self.peer, self.lane_id, error),
         }
     }
 
@@ -207,8 +252,9 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     #[inline]
     fn step(&mut self) -> Result<Step, Error> {
         use SendQueue::{Bulk, Control, Ordered};
-        match self.peer().status {
+        match self.state.peers[self.peer.0.id].status {
             Status::Ended(_) => return Ok(Step::Held),
+            _ if !self.lane_id.is_primary() => return self.step_side_lane(),
             // Only the close goes on. A message could wait ahead of it for a grant, which the peer
             // will not stay to send.
             Status::Disconnecting => return self.step_queue(Ordered),
@@ -235,6 +281,18 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         Ok(Step::Held)
     }
 
+    fn step_side_lane(&mut self) -> Result<Step, Error> {
+        if self.send_hello()? {
+            return Ok(Step::Advanced);
+        }
+        for queue in [SendQueue::Bulk, SendQueue::Ordered] {
+            if self.step_queue(queue)? == Step::Advanced {
+                return Ok(Step::Advanced);
+            }
+        }
+        Ok(Step::Held)
+    }
+
     /// Takes the first request of a queue one step further.
     #[inline]
     fn step_queue(&mut self, queue: SendQueue) -> Result<Step, Error> {
@@ -243,7 +301,9 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
 
     #[inline(never)]
     fn step_request(&mut self, queue: SendQueue, id: RequestId) -> Result<Step, Error> {
-        if self.state.active(id).is_fenced {
+        if self.state.active(id).lane.index() != self.lane_id.index() {
+            return Ok(Step::Held);
+        } else if self.state.active(id).is_fenced {
             // The iface's fence knows nothing of atomics that the peer's CPU performs.
             if !self.peer().atomics.are_answered() {
                 return Ok(Step::Held);
@@ -264,6 +324,10 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
             }
             step => step?,
         };
+        if step == Step::Advanced && !self.lane_id.is_primary() {
+            // If it has left its queue, the next request starts on the primary lane.
+            self.state.schedule(self.peer.0.id);
+        }
         if step == Step::Advanced && queue != SendQueue::Control {
             self.peer().service.is_bulks_turn = queue == SendQueue::Ordered;
             self.peer().watch.has_taken = true;

@@ -61,7 +61,7 @@ impl<I: IfaceOps> Worker<I> {
     fn release_requests(&mut self) {
         let mut next = self.state.requests.next_used(None);
         while let Some(id) = next {
-            let is_unreachable = self.state.try_deregister(id, &mut self.ifaces);
+            let is_unreachable = self.state.let_go(id, &mut self.ifaces);
             let request = &mut self.state.requests[id];
             if !is_unreachable {
                 request.data.forget();

@@ -99,7 +99,7 @@ impl State {
             .saturating_add(Requests::storage_bytes(most.requests))
             .saturating_add(Index::<kind::Request>::storage_bytes(most.requests))
             .saturating_add(Deadlines::storage_bytes(most.requests))
-            .saturating_add(UnexpectedQueue::storage_bytes(most.messages, most.nodes, most.cells))
+            .saturating_add(UnexpectedQueue::storage_bytes(most.unexpected(ifaces)))
             .saturating_add(AtomicReplies::storage_bytes(most.atomic_replies))
             .saturating_add(Orphans::storage_bytes(most.holdings()))
             .saturating_add(Cache::storage_bytes(config.worker.protocol_tables))
@@ -132,11 +132,7 @@ impl State {
             guaranteed_requests,
             spare_registrations: i32::from(config.max_registrations.div_ceil(2)),
             posted: PostedQueue::new(layout, most.requests)?,
-            unexpected: UnexpectedQueue::new(
-                layout,
-                [most.messages, most.nodes, most.cells],
-                tag_mask,
-            )?,
+            unexpected: UnexpectedQueue::new(layout, most.unexpected(ifaces), tag_mask)?,
             candidates: Candidates::default(),
             atomic_replies: Slab::new(layout, most.atomic_replies)?,
             deadlines: Deadlines::new(layout, most.requests)?,

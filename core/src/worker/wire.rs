@@ -3,14 +3,15 @@
 //! Each protocol defines its own messages. Their version is in the
 //! [`WorkerAddress`](super::WorkerAddress), and where UCX has the same message, the id is UCX's.
 
-use zerocopy::FromBytes;
 use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::label::{Class, Envelope, Label, Peer, Tag};
 use super::storage::Handle;
 use crate::collections::Slot;
 use crate::device::{DeviceKey, MemoryKeys};
 use crate::memory::RemoteKey;
+use crate::proto::{LaneId, LaneSet, MAX_LANES};
 use crate::{Access, AtomicMode, Error, Fault};
 
 /// What a peer gets for sending something that the protocols do not allow.
@@ -84,6 +85,56 @@ impl RemoteBuffer {
         let keys = MemoryKeys::new(rkey, rkey);
         let key = RemoteKey::new(address, len, keys, access, AtomicMode::Device, Slot::FIRST);
         (self.is_present != 0 && address.checked_add(len).is_some()).then_some(key)
+    }
+}
+
+/// The stripe of a transfer that is exposed on each lane.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RemoteBuffers([RemoteBuffer; MAX_LANES]);
+
+impl RemoteBuffers {
+    /// The buffer of a header, and those of the side lanes if `rest` has them.
+    pub fn read(primary: RemoteBuffer, rest: &[u8]) -> Result<Self, Error> {
+        let mut buffers = Self::from(primary);
+        if !rest.is_empty() {
+            let side = buffers.0[1..].as_mut_bytes();
+            (side.len() == rest.len()).then_some(()).ok_or(VIOLATION)?;
+            side.copy_from_slice(rest);
+            let lanes = buffers.lanes();
+            (lanes.is_striped() && lanes.contains(LaneId::PRIMARY))
+                .then_some(())
+                .ok_or(VIOLATION)?;
+        }
+        Ok(buffers)
+    }
+
+    /// What follows the header that has the primary lane's buffer.
+    pub fn rest(&self) -> &[u8] {
+        if self.lanes().is_striped() { self.0[1..].as_bytes() } else { &[] }
+    }
+
+    pub fn lanes(&self) -> LaneSet {
+        LaneId::all().filter(|&lane| self.on(lane).is_present != 0).collect()
+    }
+
+    pub const fn primary(&self) -> RemoteBuffer {
+        self.on(LaneId::PRIMARY)
+    }
+
+    pub const fn on(&self, lane: LaneId) -> RemoteBuffer {
+        self.0[lane.index()]
+    }
+
+    pub fn set(&mut self, lane: LaneId, exposure: RemoteKey) {
+        self.0[lane.index()] = RemoteBuffer::new(Some(exposure));
+    }
+}
+
+impl From<RemoteBuffer> for RemoteBuffers {
+    fn from(primary: RemoteBuffer) -> Self {
+        let mut buffers = Self::default();
+        buffers.0[0] = primary;
+        buffers
     }
 }
 

@@ -23,7 +23,8 @@ const MIN_BUDGET: u64 = 16 << 20;
 #[non_exhaustive]
 #[doc(alias = "uct_alloc_method_t")]
 pub enum AllocMethod {
-    /// Reserved huge pages. Passed over below 1 MiB, where it would waste most of one.
+    /// Reserved huge pages. Passed over below 1 MiB, where it would waste most of one, and if
+    /// `RDMAV_FORK_SAFE` is set without `RDMAV_HUGEPAGES_SAFE`.
     Huge,
     /// A mapping that is aligned and marked for transparent huge pages. Likewise passed over.
     Thp,
@@ -131,7 +132,9 @@ impl<'a> Allocator<'a> {
         let buffer = self.methods.iter().find_map(|method| {
             let block = match method {
                 AllocMethod::Device => return from_device(),
-                AllocMethod::Huge if len >= HUGE_PAGE / 2 => Block::huge_pages(len),
+                AllocMethod::Huge if len >= HUGE_PAGE / 2 && verbs_takes_huge_pages(is_set) => {
+                    Block::huge_pages(len)
+                }
                 AllocMethod::Thp if len >= HUGE_PAGE / 2 => Block::transparent_huge_pages(len),
                 AllocMethod::Mmap if len >= rustix::param::page_size() => Block::mapping(len),
                 AllocMethod::Heap => Block::heap(len),
@@ -143,6 +146,16 @@ impl<'a> Allocator<'a> {
         let error = SetupError::new(SetupErrorKind::Exhausted, ALLOCATING, remedy);
         buffer.ok_or(error.with_value(len as u64, "bytes"))
     }
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some()
+}
+
+/// With fork support on, libibverbs marks each registration by 4 KiB pages, which the kernel refuses
+/// within a reserved huge page, unless it has been told to expect those.
+fn verbs_takes_huge_pages(is_set: impl Fn(&str) -> bool) -> bool {
+    is_set("RDMAV_HUGEPAGES_SAFE") || !(is_set("RDMAV_FORK_SAFE") || is_set("IBV_FORK_SAFE"))
 }
 
 /// Halves the default `memory_budget` until a worker's `storage_bytes` are an eighth of `ulimit -v`

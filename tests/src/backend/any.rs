@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
     MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    RemoteAddress, SendCompletion, Wakeups, Work,
+    RemoteAddress, Resolution, SendCompletion, Wakeups, Window, Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError};
@@ -86,6 +86,10 @@ unsafe impl DeviceOps for AnyDevice {
         inner!(self, device => device.reaches(peer))
     }
 
+    fn resolve(&mut self, peer: &DeviceAddress) -> Resolution {
+        inner!(self, device => device.resolve(peer))
+    }
+
     unsafe fn register(
         &mut self,
         slot: MemorySlot,
@@ -94,6 +98,29 @@ unsafe impl DeviceOps for AnyDevice {
     ) -> Result<MemoryKeys, SetupError> {
         // SAFETY: the caller's promise.
         unsafe { inner!(self, device => device.register(slot, memory, access)) }
+    }
+
+    unsafe fn register_read_only(
+        &mut self,
+        slot: MemorySlot,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { inner!(self, device => device.register_read_only(slot, memory, access)) }
+    }
+
+    unsafe fn create_window(
+        &mut self,
+        slot: MemorySlot,
+        window: &Window,
+    ) -> Result<MemoryKeys, SetupError> {
+        // SAFETY: the caller's promise.
+        unsafe { inner!(self, device => device.create_window(slot, window)) }
+    }
+
+    fn release_window(&mut self, slot: MemorySlot) {
+        inner!(self, device => device.release_window(slot));
     }
 
     fn deregister(&mut self, slot: MemorySlot) -> Result<(), SetupError> {

@@ -23,13 +23,14 @@ fn connects_by(rig: &Rig, link: impl Fn(&Node) -> String) {
         let endpoint = node.create_endpoint().unwrap();
         let qp = hex(&node.state(endpoint).qp_number.get().to_le_bytes());
         let layout = format!(
-            "'A' 01    # version
+            "'A' 02    # version
              01        # it answers requests for grants
              02        # an MTU of 512
              40040000  # segment size
              {qp}
              ??????00  # first PSN
              03        # read depth
+             0000      # its receive buffers are shared
              {}",
             link(node)
         );
@@ -40,7 +41,7 @@ fn connects_by(rig: &Rig, link: impl Fn(&Node) -> String) {
     });
     a.connect(ab, &Address::from_bytes(&of_b).unwrap()).unwrap();
     // With no features, and segments of 64 bytes.
-    let lesser = [&bytes("'A' 01 00 02 40000000"), &of_a[8..]].concat();
+    let lesser = [&bytes("'A' 02 00 02 40000000"), &of_a[8..]].concat();
     b.connect(ba, &Address::from_bytes(&lesser).unwrap()).unwrap();
     let limits = |node: &Node, end| {
         let longest = node.endpoint_capabilities(end).unwrap().max_am_bcopy;
@@ -120,9 +121,10 @@ fn on_each_form_of_rdma_port_and_for_ucx() {
         fit(port.pack().bytes(), layout);
         let (mtu, len) = (port.mtu.code(), bytes(layout).len());
         let packed = bytes(&format!(
-            "'A' 01 01 {mtu:02x} 40200000
+            "'A' 02 01 {mtu:02x} 40200000
              56341200      # QP number
              efcdab00 10   # first PSN, read depth
+             2000          # receive buffers of its own
              02 {len:02x}  # RDMA
              {layout}"
         ));

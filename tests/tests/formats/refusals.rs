@@ -4,14 +4,14 @@ use rclink::{Invalid, RegionKey, WorkerAddress};
 
 use crate::prelude::*;
 
-const ADDRESS: &str = "'A' 01 01 05 40200000 56341200 efcdab00 10 02 03 003412";
+const ADDRESS: &str = "'A' 02 01 05 40200000 56341200 efcdab00 10 0000 02 03 003412";
 const KEY: &str = "'K' 01 05 01 0201 14131211 24232221 0070000000000000 0001000000000000";
 
 type Unpack = fn(&[u8]) -> Option<Error>;
 
 /// Each packed form, and the error that unpacking gives.
 fn forms() -> [(Vec<u8>, Unpack); 4] {
-    let worker = format!("'W' 03 01 02 2000 80000000 00 16 e8030000 {ADDRESS}");
+    let worker = format!("'W' 04 01 02 2000 80000000 04 00 18 e8030000 d4300000 00 01 {ADDRESS}");
     [
         (bytes(ADDRESS), |bytes| Address::from_bytes(bytes).err()),
         (bytes(KEY), |bytes| RemoteKey::from_bytes(bytes).err()),
@@ -66,7 +66,7 @@ fn a_shared_memory_name_with_trailing_bytes_is_unreachable() {
     let [mut a, mut b] = [(); 2].map(|()| rig.node(&config(|_| {})));
     let (ab, ba) = (a.create_endpoint().unwrap(), b.create_endpoint().unwrap());
     let packed = b.address(ba).unwrap().to_bytes();
-    let longer = bytes(&format!("{} 16 {} 00", hex(&packed[..18]), hex(&packed[19..])));
+    let longer = bytes(&format!("{} 16 {} 00", hex(&packed[..20]), hex(&packed[21..])));
     let error = a.connect(ab, &Address::from_bytes(&longer).unwrap()).unwrap_err();
     assert_eq!(error.kind(), rclink::SetupErrorKind::Unreachable);
 }

@@ -62,7 +62,7 @@ fn a_silent_nic_is_given_up_after_the_timeout_times_the_tries() {
     port.software = None;
     let port = port.pack();
     let link = [LinkKind::RDMA.get(), port.bytes().len() as u8];
-    let nic = [&software.to_bytes()[..17], &link, port.bytes()].concat();
+    let nic = [&software.to_bytes()[..19], &link, port.bytes()].concat();
     bench.a.connect(ab, &Address::from_bytes(&nic).unwrap()).unwrap();
     bench.ab = ab;
     let flush = start_flush(&mut bench);

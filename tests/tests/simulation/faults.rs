@@ -7,7 +7,7 @@ use crate::network::Network;
 use crate::program::Stage;
 use crate::setup::ABSENCE;
 use crate::tally::Count;
-use crate::world::{World, pass};
+use crate::world::{Node, World, pass};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hazard {
@@ -100,6 +100,27 @@ impl<N: Network> World<N> {
         }
     }
 
+    /// Holds up the work of some device or lets it go on, so that lanes overtake each other.
+    pub fn congest(&mut self) {
+        let (node, is_congested) = (self.any_node(), self.dice.one_in(3));
+        let iface = self.dice.below(self.nodes[node].devices().count());
+        N::congest(self.nodes[node].devices().nth(iface).unwrap().inner(), is_congested);
+        self.tally.add(Count::Congestion, is_congested);
+    }
+
+    pub fn decongest(&self) {
+        for device in self.nodes.iter().flat_map(Node::devices) {
+            N::congest(device.inner(), false);
+        }
+    }
+
+    /// Counts an operation of `len` bytes if its end has the lanes to stripe it.
+    pub fn count_striped(&mut self, end: usize, len: usize) {
+        let worker = self.nodes[self.ends[end].node].worker.as_ref().unwrap();
+        let lanes = worker.snapshot().peer(self.ends[end].peer).map_or(0, |peer| peer.lanes);
+        self.tally.add(Count::Striped, lanes > 1 && len >= 1024);
+    }
+
     /// Ends every pause and hold, and connects every end that is late.
     pub fn relent(&mut self) {
         (0..self.ends.len()).for_each(|end| self.join(end));
@@ -107,6 +128,7 @@ impl<N: Network> World<N> {
             (node.pause, node.alarm) = (0, None);
             node.devices().for_each(|device| device.block_posts(false));
         }
+        self.decongest();
     }
 
     /// Stops any set of the workers but one, until the next `relent`.

@@ -32,7 +32,7 @@ use std::{env, panic};
 use rclink_loopback::Fabric;
 use rclink_tests::backend::switch::Switch;
 
-use crate::network::Host;
+use crate::network::{Host, Rail};
 use crate::tally::Tally;
 use crate::world::World;
 
@@ -40,6 +40,7 @@ fn run(seed: u64, is_traced: bool) -> Tally {
     // A run over RoCE takes several times as long.
     match seed % 4 {
         1 if seed % 16 == 1 => World::<Host>::new(seed, is_traced).run(),
+        2 => World::<Rail>::new(seed, is_traced).run(),
         3 => World::<Switch>::new(seed, is_traced).run(),
         _ => World::<Fabric>::new(seed, is_traced).run(),
     }

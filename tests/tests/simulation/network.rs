@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rclink::device::DeviceOps;
-use rclink::{Config, Descriptor, Mtu};
+use rclink::device::{DeviceOps, Performance};
+use rclink::{Config, Descriptor, Mtu, RendezvousScheme, Threshold};
 use rclink_loopback::{Fabric, Loopback, Notifier};
 use rclink_roce::{Ethernet, Roce};
 use rclink_shm::Shm;
 use rclink_tests::backend::switch::{Faults, Jack, Switch};
 use rclink_tests::dice::Dice;
 
-use crate::payload::allocate;
+use crate::payload::{self, allocate};
 use crate::tally::{Count, Tally};
 
 /// Stands for an event descriptor.
@@ -53,6 +53,9 @@ pub trait Network: Sized {
     /// Connecting to a device that no longer exists fails at once.
     const SEES_DEAD_DEVICES: bool = false;
 
+    /// Its devices are NICs, so a peer may have a lane on each.
+    const HAS_RAILS: bool = false;
+
     /// The network that every worker is on, and the one for further ifaces.
     fn draw(dice: &mut Dice) -> [Self; 2];
 
@@ -61,6 +64,14 @@ pub trait Network: Sized {
 
     /// A new device. It lets its worker sleep on `bell`, if it can.
     fn plug(&self, config: &Config, bell: Option<Flag>, dice: &mut Dice) -> Self::Device;
+
+    /// Keeps a device's work from taking effect, or lets it go on.
+    fn congest(_device: &Self::Device, _is_congested: bool) {}
+
+    /// The length of an operation.
+    fn length(dice: &mut Dice) -> usize {
+        payload::length(dice)
+    }
 
     /// Adds the faults that the network itself has dealt.
     fn count_frames(&self, _tally: &mut Tally) {}
@@ -98,6 +109,54 @@ impl Network for Fabric {
 
     fn count(device: &Loopback, tally: &mut Tally) {
         tally.add(Count::LoopbackNotReady, device.not_ready());
+    }
+}
+
+/// A fabric of NICs with memory windows. They are so slow that a transfer of 1 KiB is striped.
+pub struct Rail(Fabric);
+
+impl Network for Rail {
+    type Device = Loopback;
+    const RUN: Count = Count::RailsRun;
+    const RUNS_ALONE: bool = true;
+    const HAS_RAILS: bool = true;
+
+    fn draw(dice: &mut Dice) -> [Self; 2] {
+        Fabric::draw(dice).map(Self)
+    }
+
+    fn configure(config: &mut Config, dice: &mut Dice) {
+        config.segment_size = config.segment_size.max(100);
+        config.max_registrations = dice.pick(&[5, 16, 64, 64]);
+        config.worker.max_lanes = dice.pick(&[1, 2, 4, 4, 4, 4]);
+        if !dice.one_in(4) {
+            config.worker.zcopy_threshold = Threshold::From(100);
+            config.worker.rendezvous_threshold = Threshold::From(200);
+            config.worker.rendezvous_scheme =
+                dice.pick(&[RendezvousScheme::Get, RendezvousScheme::Put]);
+        }
+    }
+
+    fn plug(&self, config: &Config, bell: Option<Flag>, dice: &mut Dice) -> Loopback {
+        let (mut port, mut performance) = (self.0.plug(config, bell, dice), Performance::new());
+        let rate = dice.pick(&[20, 20, 50]);
+        (performance.bandwidth_mb_s, performance.rma_mb_s) = (rate, rate);
+        (performance.latency_ns, performance.registration_ns) = (20, 100);
+        performance.numa_distance = dice.pick(&[0, 10]);
+        port.imitate_nic(performance);
+        port
+    }
+
+    fn congest(device: &Loopback, is_congested: bool) {
+        device.hold_work(is_congested);
+    }
+
+    fn length(dice: &mut Dice) -> usize {
+        if dice.one_in(2) { 1024 + dice.below(370) } else { payload::length(dice) }
+    }
+
+    fn count(device: &Loopback, tally: &mut Tally) {
+        Fabric::count(device, tally);
     }
 }
 

@@ -91,7 +91,7 @@ pub fn degrade<D: DeviceOps>(device: D, dice: &mut Dice) -> Faulty<D> {
     // A device whose atomics are a CPU's counts on its peers' being so too.
     let keeps_atomics = device.info().features.contains(DeviceFeatures::CPU_ATOMICS);
     let mut device = Faulty::new(device);
-    for feature in [Inline, Gather, Atomics, EmptyWrite, Fence, Read, Write] {
+    for feature in [Inline, Gather, Atomics, EmptyWrite, Fence, Read, Write, MemoryWindows] {
         if dice.one_in(8) && !(feature == Atomics && keeps_atomics) {
             device = device.without(feature);
         }

@@ -182,8 +182,11 @@ impl<N: Network> World<N> {
             config.silence_timeout = None;
         }
         N::configure(&mut config, dice);
-        let (networks, sleeps) =
-            (dice.pick(&[&[0][..], &[0], &[0], &[0], &[0, 1], &[1, 0]]), dice.one_in(2));
+        let networks = match N::HAS_RAILS {
+            true => dice.pick(&[&[0][..], &[0, 1], &[0, 1], &[1, 0], &[0, 1, 0], &[0, 1, 0]]),
+            false => dice.pick(&[&[0][..], &[0], &[0], &[0], &[0, 1], &[1, 0]]),
+        };
+        let sleeps = dice.one_in(2);
         let bells = Vec::from_iter(networks.iter().map(|_| Flag::default()));
         let mut open = |index: usize| {
             let bell = sleeps.then(|| bells[index].clone());
@@ -194,7 +197,8 @@ impl<N: Network> World<N> {
         let storage = allocate(config.worker_storage_bytes::<Iface<N>>(networks.len()));
         let mut worker = Shared::new(match networks.len() {
             1 => rclink::Worker::new([open(0)], &config, storage).unwrap(),
-            _ => rclink::Worker::new([open(0), open(1)], &config, storage).unwrap(),
+            2 => rclink::Worker::new([open(0), open(1)], &config, storage).unwrap(),
+            _ => rclink::Worker::new([open(0), open(1), open(2)], &config, storage).unwrap(),
         });
         // The clock moves only between rounds, so a drop in a failed run would linger for ever.
         *worker.linger() = Duration::ZERO;
@@ -250,6 +254,9 @@ impl<N: Network> World<N> {
 
     fn take_turn(&mut self) {
         pass(self.tick);
+        if N::HAS_RAILS && self.dice.one_in(3) {
+            self.congest();
+        }
         let index = self.any_node();
         let node = &mut self.nodes[index];
         match node.pause {
@@ -304,6 +311,7 @@ impl<N: Network> World<N> {
             self.tally.add(Count::FullQueue, device.tally().refused);
             self.tally.add(Count::Delay, device.tally().delayed);
             self.tally.add(Count::CompletedOnPost, device.tally().completed_on_post);
+            self.tally.add(Count::Window, device.tally().windows);
             N::count(device.inner(), &mut self.tally);
         }
         self.nodes[node].worker = None;

@@ -7,7 +7,7 @@ use core::ptr;
 use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 
-use super::{Cq, EventQueue, FakeQp, Nic, data, nic};
+use super::{Cq, EventQueue, FakeQp, Model, Nic, data, nic, windows};
 use crate::error::Errno;
 use crate::sys::*;
 
@@ -45,7 +45,7 @@ pub fn status(name: &'static str, call: impl FnOnce(&mut Nic) -> Result<(), i32>
 }
 
 /// A call that returns an object, or null with `errno` set.
-fn object<T>(name: &'static str, call: impl FnOnce(&mut Nic) -> Result<*mut T, i32>) -> *mut T {
+pub fn object<T>(name: &'static str, call: impl FnOnce(&mut Nic) -> Result<*mut T, i32>) -> *mut T {
     let result = nic(|nic| nic.enter(name).and_then(|()| call(nic)));
     result.inspect_err(|&errno| Errno(errno).raise()).unwrap_or(ptr::null_mut())
 }
@@ -67,6 +67,11 @@ unsafe extern "C" fn get_device_list(len: *mut i32) -> *mut *mut ibv_device {
             let mut device =
                 ibv_device { transport_type: fake.transport, node_type: index as i32, ..zeroed() };
             device.name.iter_mut().zip(fake.name.bytes()).for_each(|(to, from)| *to = from as _);
+            device
+                .ibdev_path
+                .iter_mut()
+                .zip(nic.sysfs.bytes())
+                .for_each(|(to, from)| *to = from as _);
             list.devices.push(device);
         }
         list.pointers.iter_mut().zip(&mut list.devices).for_each(|(to, device)| *to = device);
@@ -88,10 +93,17 @@ unsafe extern "C" fn iface_on(device: *mut ibv_device) -> *mut ibv_context {
             post_recv: Some(data::post_recv),
             poll_cq: Some(data::poll_cq),
             req_notify_cq: Some(data::req_notify_cq),
+            alloc_mw: Some(windows::alloc_mw),
+            dealloc_mw: Some(windows::dealloc_mw),
             ..zeroed()
         };
         let (cmd_fd, async_fd) = ((*device).node_type, nic.async_events.fd.as_raw_fd());
-        nic.create("context", ibv_context { ops, cmd_fd, async_fd, ..zeroed() }, &[], 0)
+        nic.create(
+            "context",
+            ibv_context { ops, cmd_fd, async_fd, num_comp_vectors: 64, ..zeroed() },
+            &[],
+            0,
+        )
     })
 }
 
@@ -110,9 +122,18 @@ unsafe extern "C" fn query_port(
     out: *mut ibv_port_attr,
 ) -> i32 {
     status("query_port", |nic| {
-        let active = nic.devices[(*context).cmd_fd as usize].active_ports[usize::from(port) - 1];
+        let device = &nic.devices[(*context).cmd_fd as usize];
+        let active = device.active_ports[usize::from(port) - 1];
+        let (active_speed, active_width) =
+            device.speed.unwrap_or((nic.port.active_speed, nic.port.active_width));
         let state = if active { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN };
-        *out = ibv_port_attr { state, pkey_tbl_len: nic.pkeys.len() as u16, ..nic.port };
+        *out = ibv_port_attr {
+            state,
+            active_speed,
+            active_width,
+            pkey_tbl_len: nic.pkeys.len() as u16,
+            ..nic.port
+        };
         Ok(())
     })
 }
@@ -153,15 +174,19 @@ unsafe extern "C" fn reg_mr(
     rights: u32,
 ) -> *mut ibv_mr {
     object("reg_mr", |nic| {
-        nic.require(iova == start.addr() as u64, "a region that peers cannot address")?;
+        nic.require(
+            (iova ^ start.addr() as u64) % 4096 == 0,
+            "an IOVA at another place in its page",
+        )?;
         let is_written = rights & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) != 0;
         nic.require(!is_written || rights & IBV_ACCESS_LOCAL_WRITE != 0, "no right to write")?;
         nic.require((1..=nic.limits.max_mr_size).contains(&(len as u64)), "a region's size")?;
         nic.last_number += 2;
-        let (lkey, rkey) = (nic.last_number - 1, nic.last_number);
+        let rkey = nic.free_keys.pop().unwrap_or(nic.last_number);
+        let lkey = rkey - 1;
         let region = nic.create("mr", ibv_mr { lkey, rkey, ..zeroed() }, &[pd.addr()], len)?;
         nic.rights.insert(rkey, rights);
-        nic.ranges.insert(rkey, iova..iova + len as u64);
+        nic.ranges.insert(rkey, (iova..iova + len as u64, start.addr() as u64));
         Ok(region)
     })
 }
@@ -169,6 +194,8 @@ unsafe extern "C" fn reg_mr(
 unsafe extern "C" fn dereg_mr(region: *mut ibv_mr) -> i32 {
     status("dereg_mr", |nic| {
         nic.require_live(region)?;
+        nic.require(!nic.has_window_on((*region).rkey), "deregistering under a window")?;
+        nic.free_keys.extend((nic.model == Model::Mlx5).then_some((*region).rkey));
         nic.rights.remove(&(*region).rkey);
         nic.ranges.remove(&(*region).rkey);
         nic.destroy(region)
@@ -188,9 +215,11 @@ unsafe extern "C" fn create_cq(
     depth: i32,
     _: *mut c_void,
     channel: *mut ibv_comp_channel,
-    _: i32,
+    vector: i32,
 ) -> *mut ibv_cq {
     object("create_cq", |nic| {
+        nic.require((0..(*context).num_comp_vectors).contains(&vector), "a completion vector")?;
+        nic.vectors.push(vector);
         nic.require((1..=nic.limits.max_cqe).contains(&depth), "a completion queue's size")?;
         let cq =
             nic.create("cq", zeroed(), &[context.addr(), channel.addr()], depth as usize * 64)?;
@@ -217,7 +246,7 @@ unsafe extern "C" fn create_qp(pd: *mut ibv_pd, request: *mut ibv_qp_init_attr) 
         let qp = ibv_qp { qp_context, qp_num: nic.last_number, ..zeroed() };
         let parents = [pd.addr(), send_cq.addr(), recv_cq.addr(), srq.addr()];
         let parents = &parents[..parents.len() - usize::from(srq.is_null())];
-        let pointer = nic.create("qp", qp, parents, cap.max_send_wr as usize * 64)?;
+        let pointer = nic.create("qp", qp, parents, nic.model.locked_by_qp(cap))?;
         nic.qps.insert(
             nic.last_number,
             FakeQp {
@@ -261,6 +290,7 @@ unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> i32 {
     status("destroy_qp", |nic| {
         nic.require_live(qp)?;
         let number = (*qp).qp_num;
+        nic.require(!nic.has_window_on(number), "destroying a QP under a window")?;
         nic.qps.remove(&number);
         if !nic.keeps_completions {
             nic.cqs.values_mut().for_each(|cq| cq.entries.retain(|entry| entry.qp_num != number));

@@ -109,10 +109,19 @@ pub unsafe extern "C" fn post_send(
         while let Some(&request) = next.as_ref() {
             *refused = next;
             nic.take_room()?;
-            let sges = slice::from_raw_parts(request.sg_list, request.num_sge as usize);
+            let sges = match request.num_sge {
+                0 => &[][..],
+                count => slice::from_raw_parts(request.sg_list, count as usize),
+            };
             nic.check_send(cap, &request, sges)?;
             let has_room = nic.qps[&qp].unpolled.len() < cap.max_send_wr as usize;
             nic.require(has_room, "a send queue overran").map_err(|_| libc::ENOMEM)?;
+            let is_inline = request.send_flags & IBV_SEND_INLINE != 0;
+            let in_process = |sge: &ibv_sge| match is_inline {
+                true => *sge,
+                false => ibv_sge { addr: nic.translate(sge.lkey + 1, sge.addr), ..*sge },
+            };
+            let sges = Vec::from_iter(sges.iter().map(in_process));
             let contents = |sge: &ibv_sge| {
                 slice::from_raw_parts(
                     ptr::with_exposed_provenance::<u8>(sge.addr as usize),
@@ -120,7 +129,7 @@ pub unsafe extern "C" fn post_send(
                 )
             };
             let bytes: Vec<u8> = sges.iter().flat_map(contents).copied().collect();
-            let posted = Posted { qp, request, sges: sges.into(), bytes };
+            let posted = Posted { qp, request, sges, bytes };
             let fake = nic.qps.get_mut(&qp).unwrap();
             fake.unpolled.push_back(request.wr_id);
             fake.waiting.push_back(posted.clone());

@@ -4,6 +4,7 @@ mod control;
 mod data;
 mod models;
 mod rules;
+mod windows;
 mod wire;
 
 use core::any::Any;
@@ -65,6 +66,8 @@ pub struct FakeDevice {
     pub active_ports: Vec<bool>,
     /// Changes the limits that it reports.
     pub model: Model,
+    /// The codes of its ports' speed and width, if they are not those of [`Nic::port`].
+    pub speed: Option<(u8, u8)>,
 }
 
 impl FakeDevice {
@@ -74,6 +77,7 @@ impl FakeDevice {
             transport: IBV_TRANSPORT_IB,
             active_ports: active_ports.into(),
             model: Model::Manual,
+            speed: None,
         }
     }
 }
@@ -172,6 +176,10 @@ pub struct Nic {
     /// What a QP gets, if that is not what it asked for.
     pub granted_cap: Option<ibv_qp_cap>,
     pub lock_limit: usize,
+    /// The directory that stands for each device's under `/sys`.
+    pub sysfs: String,
+    /// The completion vector of each CQ.
+    pub vectors: Vec<i32>,
     pub removal: Removal,
     /// Whether a QP's completions outlast it, as on Soft-RoCE.
     pub keeps_completions: bool,
@@ -195,8 +203,12 @@ pub struct Nic {
     pub receives: VecDeque<(u64, ibv_sge)>,
 
     model: Model,
-    /// The addresses of each region, by remote key.
-    ranges: BTreeMap<u32, Range<u64>>,
+    /// The IOVAs of each region, and the address of the first, by remote key.
+    ranges: BTreeMap<u32, (Range<u64>, u64)>,
+    /// The remote keys of deregistered regions, which mlx5 uses again, the last first.
+    free_keys: Vec<u32>,
+    /// The windows, by all but the low byte of their keys.
+    windows: BTreeMap<u32, windows::FakeWindow>,
     srq_depth: usize,
     objects: BTreeMap<usize, Object>,
     misuses: Vec<String>,
@@ -252,6 +264,10 @@ impl Nic {
 
     pub fn live_objects(&self) -> usize {
         self.objects.len()
+    }
+
+    pub fn locked_bytes(&self) -> usize {
+        self.objects.values().map(|object| object.locked_bytes).sum()
     }
 
     pub fn calls_of(&self, name: &str) -> usize {
@@ -313,8 +329,7 @@ impl Nic {
             parents.iter().all(|parent| self.objects.contains_key(parent)),
             "a dead parent",
         )?;
-        let locked: usize = self.objects.values().map(|object| object.locked_bytes).sum();
-        if locked + locked_bytes > self.lock_limit {
+        if self.locked_bytes() + locked_bytes > self.lock_limit {
             return Err(libc::ENOMEM);
         }
         let pointer = Box::into_raw(Box::new(value));

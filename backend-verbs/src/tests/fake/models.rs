@@ -13,12 +13,19 @@ pub enum Model {
     BnxtRe,
     /// The E810, which has no shared receive queue and no atomics.
     Irdma,
+    /// It has a shared receive queue, and never says that a QP has taken its last buffer.
+    Qedr,
 }
 
 impl Model {
     pub fn adjust(self, limits: &mut ibv_device_attr) {
+        if matches!(self, Self::Mlx5 | Self::BnxtRe | Self::Irdma) {
+            limits.device_cap_flags |= IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+            limits.max_mw = 1 << 16;
+        }
         match self {
             Self::Manual => {}
+            Self::Qedr => limits.vendor_id = 0x1077,
             Self::Mlx5 => {
                 limits.vendor_id = 0x2c9;
                 limits.max_sge_rd = 30;
@@ -40,6 +47,22 @@ impl Model {
                 limits.max_srq_wr = 0;
             }
         }
+    }
+
+    /// The memory that a QP locks, given what it was granted.
+    pub const fn locked_by_qp(self, cap: ibv_qp_cap) -> usize {
+        match self {
+            Self::Mlx5 => {
+                (cap.max_send_wr * (cap.max_inline_data + 196)).next_power_of_two() as usize
+            }
+            _ => cap.max_send_wr as usize * 64,
+        }
+    }
+
+    /// How many reads and atomics a QP serves, when it is asked for `depth`. mlx5 rounded it down from
+    /// about Linux 5.8 until 6.12.
+    pub const fn reads_served(self, depth: u8) -> u8 {
+        if matches!(self, Self::Mlx5) { 1 << depth.ilog2() } else { depth }
     }
 
     /// How many reads and atomics a QP keeps on the wire, when it is asked for `depth`.

@@ -6,10 +6,16 @@ use crate::sys::*;
 impl Nic {
     /// Whether a region has the bytes and `rights`. Its local key is one below its remote key.
     pub(super) fn allows(&self, remote_key: u32, address: u64, len: usize, rights: u32) -> bool {
-        self.ranges.get(&remote_key).is_some_and(|range| {
+        self.ranges.get(&remote_key).is_some_and(|(range, _)| {
             let is_within = range.start <= address && address + len as u64 <= range.end;
             is_within && self.rights[&remote_key] & rights == rights
         })
+    }
+
+    /// The address in this process of an IOVA of the region with this remote key. Any other key's
+    /// addresses are this process's.
+    pub(super) fn translate(&self, remote_key: u32, iova: u64) -> u64 {
+        self.ranges.get(&remote_key).map_or(iova, |(range, start)| iova - range.start + start)
     }
 
     pub(super) fn check_sge(&mut self, sge: &ibv_sge, rights: u32) -> Result<(), i32> {
@@ -23,6 +29,12 @@ impl Nic {
         request: &ibv_send_wr,
         sges: &[ibv_sge],
     ) -> Result<(), i32> {
+        match request.opcode {
+            // SAFETY: it checks that the objects are live before it reads them.
+            IBV_WR_BIND_MW => return unsafe { self.check_bind(request) },
+            IBV_WR_LOCAL_INV => return Ok(()),
+            _ => {}
+        }
         let has = |flag| request.send_flags & flag != 0;
         let len: u64 = sges.iter().map(|sge| u64::from(sge.length)).sum();
         let is_fetch = !matches!(request.opcode, IBV_WR_SEND | IBV_WR_RDMA_WRITE);

@@ -33,6 +33,11 @@ impl Nic {
         }
     }
 
+    /// The work requests that have not been run.
+    pub fn waiting_work(&self) -> usize {
+        self.qps.values().map(|qp| qp.waiting.len()).sum()
+    }
+
     /// Has a QP take a receive buffer, as for the first packet of a message.
     pub fn begin_receiving(&mut self, qp: u32) {
         let buffer = self.receives_of(qp).pop_front();
@@ -54,6 +59,7 @@ impl Nic {
             Some(len) => {
                 (0..len).for_each(|_| self.complete_receive(qp, IBV_WC_WR_FLUSH_ERR, 0, 0))
             }
+            None if self.model == Model::Qedr => {}
             None => self.raise(IBV_EVENT_QP_LAST_WQE_REACHED, Some(qp)),
         }
     }
@@ -74,6 +80,9 @@ impl Nic {
         let peer = own.attributes.dest_qp_num;
         if own.state == IBV_QPS_ERR {
             return Some(IBV_WC_WR_FLUSH_ERR);
+        } else if let IBV_WR_BIND_MW | IBV_WR_LOCAL_INV = request.opcode {
+            // SAFETY: a bind's region outlives it.
+            return Some(unsafe { self.change_window(work.qp, request) });
         } else if self.qps.get(&peer).is_none_or(|peer| peer.state != IBV_QPS_RTS) {
             return Some(IBV_WC_RETRY_EXC_ERR);
         } else if request.opcode == IBV_WR_SEND {
@@ -91,11 +100,14 @@ impl Nic {
             _ if atomic.remote_addr % 8 != 0 => return Some(IBV_WC_REM_INV_REQ_ERR),
             _ => (atomic.rkey, IBV_ACCESS_REMOTE_ATOMIC),
         };
-        if !self.allows(key, rdma.remote_addr, work.bytes.len(), right) {
+        let (address, len) = (rdma.remote_addr, work.bytes.len());
+        if !self.allows(key, address, len, right)
+            && !self.window_allows(peer, key, address..address + len as u64, right)
+        {
             return Some(IBV_WC_REM_ACCESS_ERR);
         }
         // SAFETY: it is registered.
-        let target = unsafe { memory(rdma.remote_addr, work.bytes.len()) };
+        let target = unsafe { memory(self.translate(key, address), len) };
         if request.opcode == IBV_WR_RDMA_WRITE {
             target.copy_from_slice(&work.bytes);
             return Some(IBV_WC_SUCCESS);

@@ -9,8 +9,7 @@ use crate::rc::RcIface;
 use crate::rc::send::{Needs, check_len};
 use crate::rc::state::counters::EndpointCounters;
 
-/// A microcontroller needs the flash more than the instructions that runs would save.
-const ADMITS_RUNS: bool = !cfg!(all(target_os = "none", target_pointer_width = "32"));
+const ADMITS_RUNS: bool = !crate::IS_MICROCONTROLLER;
 
 /// The two forms differ only in their limit and their counter: each goes inline if it fits, and
 /// through a send buffer if not.

@@ -8,6 +8,7 @@
 //! - While a handler runs, nothing polls, arms, refills or closes the device, or destroys a QP. A
 //!   [`Context`](crate::ops::Context) has no method that does.
 
+mod bind;
 mod copied;
 mod fetch;
 mod post;
@@ -16,4 +17,5 @@ mod take;
 mod zero_copy;
 
 pub(super) use copied::Form;
+pub(super) use post::Control;
 pub(super) use zero_copy::Payload;

@@ -6,6 +6,16 @@ use crate::rc::RcIface;
 use crate::rc::state::Seq;
 use crate::{Error, Resource};
 
+/// A work request of control traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    /// A pure grant.
+    Grant,
+    EmptyWrite,
+    /// Of the window in this slot of the registry.
+    Invalidation(Slot),
+}
+
 impl<D: DeviceOps> RcIface<D> {
     /// Posts admitted WRs as one. The first takes the fence, and the last the other flags.
     ///
@@ -37,19 +47,24 @@ impl<D: DeviceOps> RcIface<D> {
         }
     }
 
-    /// Posts a pure grant, or else an empty write. The caller accounts for it.
+    /// Posts control traffic. The caller accounts for it.
     pub(in crate::rc) fn post_control(
         &mut self,
         slot: Slot,
         flags: WorkFlags,
-        is_grant: bool,
+        control: Control,
     ) -> Result<(), PostError> {
         let connection = &self.connections[slot];
         let (id, grant) =
             ((connection.posted + 1).wr_id(connection.token_bits), [self.pinned.grant()]);
-        let wr = match is_grant {
-            true => Work::new(id, flags, Opcode::Send, &grant),
-            false => Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[]),
+        let wr = match control {
+            Control::Grant => Work::new(id, flags, Opcode::Send, &grant),
+            Control::EmptyWrite => {
+                Work::new(id, flags, Opcode::Write(RemoteAddress::default()), &[])
+            }
+            Control::Invalidation(window) => {
+                Work::new(id, flags, Opcode::Invalidate(window.into()), &[])
+            }
         };
         // SAFETY: the grant byte is never written after opening.
         unsafe { self.device.post(slot.into(), &[wr]) }

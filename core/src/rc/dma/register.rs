@@ -6,7 +6,7 @@ use crate::collections::Slot;
 use crate::device::{DeviceOps, MemoryKeys};
 use crate::memory::{Lease, RemoteKey};
 use crate::rc::RcIface;
-use crate::rc::state::Registration;
+use crate::rc::state::{Purpose, Registration, Use};
 use crate::{Access, AtomicMode, Buffer, Region, SetupError, SetupErrorKind};
 
 impl<D: DeviceOps> RcIface<D> {
@@ -16,9 +16,11 @@ impl<D: DeviceOps> RcIface<D> {
         segment_size: usize,
         in_place: bool,
     ) -> Result<(), SetupError> {
-        let ([memory, _], lease) = (self.pinned.parts(), self.pinned.memory.lease.clone());
+        let ([memory, _], lease) = (self.pinned.parts(in_place), self.pinned.memory.lease.clone());
         // SAFETY: the lease is the storage's, and peers get no access to it.
-        self.pinned.key = unsafe { self.register_range(memory, &lease, Access::empty()) }?.1.local;
+        let (_, keys) =
+            unsafe { self.register_range(memory, &lease, Use::ReadWrite, Access::empty()) }?;
+        self.pinned.key = keys.local;
         self.receives.pool = self.pinned.receive_pool(segment_size);
         if !in_place {
             // SAFETY: the iface holds a lease on its own buffers, so they stay registered.
@@ -30,7 +32,7 @@ impl<D: DeviceOps> RcIface<D> {
     /// Registers the reserve of send buffers, in the device's one slot beyond the registry's.
     #[cold]
     pub(super) fn register_late_buffers(&mut self) -> Result<(), SetupError> {
-        let ([_, memory], slot) = (self.pinned.parts(), Slot::new(self.registry.capacity()));
+        let ([_, memory], slot) = (self.pinned.parts(false), Slot::new(self.registry.capacity()));
         // SAFETY: the storage's first registration keeps it alive until the device has closed.
         let keys = unsafe { self.device.register(slot.into(), memory, Access::empty()) }?;
         self.pinned.late_key = Some(keys.local);
@@ -38,9 +40,18 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Registers a buffer's whole capacity, for the device alone.
-    pub(in crate::rc) fn register_private(&mut self, buffer: &Buffer) -> Result<Slot, SetupError> {
+    pub(in crate::rc) fn register_private(
+        &mut self,
+        buffer: &Buffer,
+        usage: Use,
+    ) -> Result<Slot, SetupError> {
         // SAFETY: the lease is the buffer's, and peers get no access to it.
-        Ok(unsafe { self.register_range(buffer.whole(), &buffer.lease, Access::empty()) }?.0)
+        let (slot, _) =
+            unsafe { self.register_range(buffer.whole(), &buffer.lease, usage, Access::empty()) }?;
+        if usage == Use::ReadOnly {
+            self.registry[slot].purpose = Purpose::ReadOnlyBuffer;
+        }
+        Ok(slot)
     }
 
     /// Registers a region for `access` by peers, and notes that in the region.
@@ -50,15 +61,17 @@ impl<D: DeviceOps> RcIface<D> {
         access: Access,
     ) -> Result<(Slot, MemoryKeys), SetupError> {
         let Some(vacant) = region.exposures.iter_mut().find(|slot| slot.is_none()) else {
-            let remedy = "four ifaces expose it already; revoke it on one";
+            let remedy = "six ifaces expose it already; revoke it on one";
             return Err(SetupError::invalid("exposing a region", remedy));
         };
+        let usage = if region.is_read_only { Use::ReadOnly } else { Use::ReadWrite };
         self.note_growth(region.buffer.capacity());
         // SAFETY: the lease is the region's, which lends no reference until this exposure has been
         // revoked.
-        let (slot, keys) =
-            unsafe { self.register_range(region.buffer.raw(), &region.buffer.lease, access) }?;
-        self.registry[slot].exposed = true;
+        let (slot, keys) = unsafe {
+            self.register_range(region.buffer.raw(), &region.buffer.lease, usage, access)
+        }?;
+        self.registry[slot].purpose = Purpose::Region;
         *vacant = Some(slot);
         Ok((slot, keys))
     }
@@ -68,12 +81,20 @@ impl<D: DeviceOps> RcIface<D> {
     pub(in crate::rc) unsafe fn register_unowned(
         &mut self,
         memory: NonNull<[u8]>,
+        usage: Use,
         access: Access,
     ) -> Result<RemoteKey, SetupError> {
         // SAFETY: the caller's promise.
-        let (slot, keys) = unsafe { self.register_range(memory, &Lease::STATIC, access) }?;
-        let address = memory.cast::<u8>().expose_provenance().get() as u64;
-        Ok(RemoteKey::new(address, memory.len() as u64, keys, access, AtomicMode::Device, slot))
+        let (slot, keys) = unsafe { self.register_range(memory, &Lease::STATIC, usage, access) }?;
+        self.registry[slot].purpose = Purpose::Transfer;
+        Ok(RemoteKey::new(
+            keys.iova(memory),
+            memory.len() as u64,
+            keys,
+            access,
+            AtomicMode::Device,
+            slot,
+        ))
     }
 
     /// Registers `memory` with the device, and records it.
@@ -84,6 +105,7 @@ impl<D: DeviceOps> RcIface<D> {
         &mut self,
         memory: NonNull<[u8]>,
         lease: &Lease,
+        usage: Use,
         access: Access,
     ) -> Result<(Slot, MemoryKeys), SetupError> {
         self.check_open("registering memory")?;
@@ -94,7 +116,14 @@ impl<D: DeviceOps> RcIface<D> {
             let claimed = iface.registry.claim();
             let (token, entry) = claimed.ok_or(full.with_value(limit, "registrations"))?;
             // SAFETY: the caller's promise.
-            let keys = unsafe { iface.device.register(token.slot().into(), memory, access) };
+            let keys = unsafe {
+                match usage {
+                    Use::ReadOnly => {
+                        iface.device.register_read_only(token.slot().into(), memory, access)
+                    }
+                    Use::ReadWrite => iface.device.register(token.slot().into(), memory, access),
+                }
+            };
             *entry = Registration::new(memory, keys.unwrap_or_default(), lease);
             keys.map(|keys| (token.slot(), keys))
                 .inspect_err(|_| _ = iface.registry.remove(token.slot()))

@@ -1,7 +1,7 @@
 //! Posting the caller's buffers, which the operation then holds until it ends.
 
 use crate::collections::{Slot, Token};
-use crate::device::{DeviceOps, Opcode, Sge};
+use crate::device::{DeviceOps, MemoryKeys, Opcode, Sge};
 use crate::memory::{Gather, MAX_GATHER, RemoteKey};
 use crate::ops::{AmId, Completion, Direction, Endpoint, EndpointOps, Operations};
 use crate::rc::RcIface;
@@ -67,8 +67,10 @@ impl<D: DeviceOps> RcIface<D> {
         // The first is a place for the header's.
         let mut sges = heapless::Vec::<_, { MAX_GATHER + 1 }>::from_array([self.pinned.grant()]);
         for buffer in buffers.iter().filter(|buffer| !buffer.is_empty()) {
-            let (_, registration) = self.registry.covering(buffer).ok_or(Invalid::NotRegistered)?;
-            let sge = Sge::new(buffer.raw().cast(), buffer.len() as u32, registration.keys.local);
+            let registration = self.registry.for_posting(buffer).ok_or(Invalid::NotRegistered)?;
+            let MemoryKeys { local: key, iova_offset, .. } = registration.keys;
+            let sge =
+                Sge { start: buffer.raw().cast(), len: buffer.len() as u32, key, iova_offset };
             // Their number has been checked.
             let _ = sges.push(sge);
         }

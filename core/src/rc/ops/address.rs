@@ -1,6 +1,6 @@
 //! What one endpoint must learn of another before they connect.
 
-use zerocopy::little_endian::U32;
+use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::PackedBytes;
@@ -18,8 +18,12 @@ pub struct Address {
     pub(crate) segment_size: u32,
     pub(crate) mtu: Mtu,
     pub(crate) read_depth: u8,
+    /// The reads and atomics that it is sure to serve at once. Only for UCX can that be fewer.
+    pub(crate) served_reads: u8,
     /// It answers requests for flow-control grants.
     pub(crate) grants: bool,
+    /// The receive buffers of its QP, if it has its own.
+    pub(crate) receive_depth: Option<u16>,
 }
 
 /// The packed form, before the device's own bytes.
@@ -27,21 +31,22 @@ pub struct Address {
 #[repr(C)]
 struct Header {
     format: Format,
-    /// A reader ignores the bits that it does not know.
     features: u8,
     mtu: u8,
     segment_size: U32,
     qp_number: U32,
     first_psn: U32,
     read_depth: u8,
+    /// Zero if the buffers are shared.
+    receive_depth: U16,
     link_kind: u8,
     device_len: u8,
 }
 
-const FORMAT: Format = Format::new(b'A', 1);
+const FORMAT: Format = Format::new(b'A', 2);
 const FEATURE_GRANTS: u8 = 1 << 0;
 
-static_assertions::const_assert_eq!(size_of::<Header>(), 19);
+static_assertions::const_assert_eq!(size_of::<Header>(), 21);
 
 impl Address {
     /// The most bytes in a packed address.
@@ -63,6 +68,7 @@ impl Address {
             qp_number: self.qp.number.get().into(),
             first_psn: self.qp.first_psn.get().into(),
             read_depth: self.read_depth,
+            receive_depth: self.receive_depth.unwrap_or(0).into(),
             link_kind: self.device.kind().get(),
             device_len: device.len() as u8,
         };
@@ -95,7 +101,9 @@ impl Address {
             segment_size: header.segment_size.get(),
             mtu: Mtu::from_code(header.mtu)?,
             read_depth: header.read_depth,
+            served_reads: header.read_depth,
             grants: header.features & FEATURE_GRANTS != 0,
+            receive_depth: Some(header.receive_depth.get()).filter(|&depth| depth > 0),
         })
     }
 }

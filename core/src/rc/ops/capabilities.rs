@@ -16,6 +16,10 @@ flags! {
         const CPU_ATOMICS = 1 << 3;
         /// `event_descriptor` and `arm`.
         const EVENTS = 1 << 4;
+        /// The device moves bytes with no work by either CPU.
+        const DMA = 1 << 5;
+        /// A worker exposes a registered buffer for one transfer by a memory window.
+        const MEMORY_WINDOWS = 1 << 6;
     }
 }
 

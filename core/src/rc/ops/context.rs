@@ -3,7 +3,7 @@
 use super::sealed::Sealed;
 use super::{AllocatorState, EndpointOps, IfaceOps, Internal, Kept, MemoryOps, Message};
 use crate::rc::RcIface;
-use crate::{Access, Buffer, Error, Region, SetupError};
+use crate::{Access, Buffer, Error, ReadOnlyBuffer, Region, SetupError};
 
 /// An iface, lent to its handler.
 ///
@@ -67,6 +67,10 @@ impl<I: MemoryOps> MemoryOps for Context<'_, I> {
 
     fn register(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
         self.iface.register(buffer)
+    }
+
+    fn register_read_only(&mut self, buffer: &mut ReadOnlyBuffer) -> Result<(), SetupError> {
+        self.iface.register_read_only(buffer)
     }
 
     fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {

@@ -130,12 +130,15 @@ pub trait EndpointOps: Sealed {
         }
         let (mtu, read_depth) =
             (settings.mtu.min(peer.mtu), settings.read_depth.min(peer.read_depth));
-        iface.device.connect_qp(slot.into(), &Path::new(peer.device, peer.qp, mtu, read_depth))?;
+        let path = Path::new(peer.device, peer.qp, mtu, read_depth).serving(peer.served_reads);
+        iface.device.connect_qp(slot.into(), &path)?;
 
         let connection = &mut iface.connections[slot];
         connection.is_connected = true;
         connection.segment_size = settings.segment_size.min(peer.segment_size);
-        connection.window = Window::new(settings.window, settings.fc_enable && peer.grants);
+        let policy =
+            peer.receive_depth.map_or(settings.window, |depth| settings.window.within(depth));
+        connection.window = Window::new(policy, settings.fc_enable && peer.grants);
         connection.fence.seq = iface.fence_seq;
         Ok(())
     }

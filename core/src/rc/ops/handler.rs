@@ -45,6 +45,10 @@ pub trait Handler<I: IfaceOps> {
     /// that had arrived when it ended come between [`on_error`](Self::on_error) and this.
     fn on_drained(&mut self, _context: &mut Context<'_, I>, _endpoint: Endpoint) {}
 
+    /// The window with this user data has been invalidated, or its endpoint has ended.
+    #[doc(hidden)]
+    fn on_window_closed(&mut self, _user_data: u64) {}
+
     /// The iface is being [closed](IfaceOps::close), so a pending request will never run.
     fn on_purged(&mut self, _endpoint: Endpoint, _user_data: u64) {}
 }

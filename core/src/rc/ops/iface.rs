@@ -1,7 +1,6 @@
 //! The operations on a whole iface.
 
 use super::{Completion, EndpointOps, Handler, Outcome, Tracer, Wait, Waiting};
-use crate::collections::Slot;
 use crate::config::Progress;
 use crate::device::{Descriptor, DeviceAddress};
 use crate::memory::RemoteKey;
@@ -127,12 +126,6 @@ pub trait IfaceOps: EndpointOps + MemoryOps<Key = RemoteKey> + Send + Sized {
     #[doc(hidden)]
     fn recent_time(&self, _: Internal) -> Instant {
         self.engine(Internal).timers.now
-    }
-
-    /// Ends the registration of a transfer.
-    #[doc(hidden)]
-    fn deregister_transfer(&mut self, registration: Slot, _: Internal) -> Result<(), SetupError> {
-        self.engine_mut(Internal).deregister_slot(registration)
     }
 }
 

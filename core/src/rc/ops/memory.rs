@@ -1,7 +1,7 @@
 //! Registering memory with a device.
 
 use super::sealed::Sealed;
-use crate::{Access, Buffer, Region, SetupError};
+use crate::{Access, Buffer, ReadOnlyBuffer, Region, SetupError};
 
 /// Makes memory usable by a device, and by peers.
 ///
@@ -29,6 +29,14 @@ pub trait MemoryOps: Sealed {
     #[doc(alias = "uct_md_mem_reg")]
     fn register(&mut self, buffer: &mut Buffer) -> Result<(), SetupError>;
 
+    /// As [`register`](Self::register), for bytes that the device will only read. The registration
+    /// ends once the buffer and all its clones have been dropped. Static bytes keep theirs, and all
+    /// buffers over them share it.
+    ///
+    /// # Errors
+    /// Names the limit that was reached.
+    fn register_read_only(&mut self, buffer: &mut ReadOnlyBuffer) -> Result<(), SetupError>;
+
     /// Undoes [`register`](Self::register).
     ///
     /// # Errors
@@ -39,8 +47,8 @@ pub trait MemoryOps: Sealed {
     /// Grants `access` to every peer of this iface that has the returned key.
     ///
     /// # Errors
-    /// If the region is already exposed here, or a limit was reached. An empty one takes no
-    /// registration, and its key serves for empty operations.
+    /// If the region is already exposed here, is read-only and `access` is not, or a limit was
+    /// reached. An empty one takes no registration, and its key serves for empty operations.
     fn expose(&mut self, region: &mut Region, access: Access) -> Result<Self::Key, SetupError>;
 
     /// Ends all access through this iface. A peer that still uses its key loses its connection.

@@ -6,6 +6,7 @@ use super::{Context, Endpoint, EndpointOps, IfaceOps, Internal};
 use crate::collections::Slot;
 use crate::device::{AtomicRequest, DeviceOps, RemoteAddress};
 use crate::memory::{MemoryKind, RemoteKey};
+use crate::rc::Use;
 use crate::{Access, Buffer, Instant, SetupError};
 
 impl<I: IfaceOps> Context<'_, I> {
@@ -42,10 +43,11 @@ impl<I: IfaceOps> Context<'_, I> {
     pub(crate) unsafe fn register_transfer(
         &mut self,
         memory: NonNull<[u8]>,
+        usage: Use,
         access: Access,
     ) -> Result<RemoteKey, SetupError> {
         // SAFETY: the caller's promise.
-        unsafe { self.engine_mut(Internal).register_unowned(memory, access) }
+        unsafe { self.engine_mut(Internal).register_unowned(memory, usage, access) }
     }
 
     /// Performs a peer's atomic with the CPU if the word is exposed for that, and gives the old value.

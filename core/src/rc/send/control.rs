@@ -1,5 +1,5 @@
-//! Control traffic: grants, and the signalled flush work requests (flush WRs) behind flush, check
-//! and keepalive.
+//! Control traffic: grants, the invalidations of windows, and the signalled flush work requests
+//! (flush WRs) behind flush, check and keepalive.
 //!
 //! It is never refused, and passes queued data. A flush WR takes the endpoint's reserved slot if it
 //! can, so that probes leave the shared ones to data, and a grant does if it must. That slot is
@@ -8,7 +8,9 @@
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, WorkFlags};
 use crate::rc::RcIface;
+use crate::rc::dma::Control;
 use crate::rc::state::PendingControl;
+use crate::rc::windows::HAS_WINDOWS;
 use crate::{Error, Resource};
 
 impl<D: DeviceOps> RcIface<D> {
@@ -25,36 +27,62 @@ impl<D: DeviceOps> RcIface<D> {
             - usize::from(!before.is_empty());
     }
 
-    /// Posts what is pending, as one work request, if there is a slot. If the device is full,
-    /// each `progress` tries again, since no completion may be coming.
+    /// Posts what is pending, for as long as there is a slot. If the device is full, each `progress`
+    /// tries again, since no completion may be coming.
     pub(in crate::rc) fn post_pending_control(&mut self, slot: Slot) {
-        let connection = &self.connections[slot];
-        let is_short = self.queue_shortage(slot, 1).is_some();
-        if connection.control.is_empty() || (is_short && connection.reserved.is_some()) {
-            return;
-        }
-        let must_report = is_short || connection.control.contains(PendingControl::FLUSH);
-        let is_grant =
-            connection.control.contains(PendingControl::GRANT) || !self.settings.flushes_by_write;
-        let signal = must_report || self.must_signal(slot, 1);
-        let flags = if signal { WorkFlags::SIGNALED } else { WorkFlags::empty() };
-        match self.post_control(slot, flags, is_grant) {
-            Ok(()) => {
-                let seq = self.posted(slot, 1, flags);
-                let connection = &mut self.connections[slot];
-                connection.counters.fc_tx_pure_grant += u64::from(is_grant);
-                if must_report && connection.reserved.is_none() {
-                    connection.reserved = Some(seq);
-                    self.credits.cq += 1;
+        loop {
+            let connection = &self.connections[slot];
+            let is_short = self.queue_shortage(slot, 1).is_some();
+            if connection.control.is_empty() || (is_short && connection.reserved.is_some()) {
+                return;
+            }
+            match self.post_next_control(slot, is_short) {
+                Ok(()) => {}
+                Err(PostError::Failed(fault)) => {
+                    self.fail(slot, fault);
+                    return;
                 }
-                self.set_pending_control(slot, PendingControl::empty());
-            }
-            Err(PostError::Failed(fault)) => _ = self.fail(slot, fault),
-            Err(PostError::Full) => {
-                self.refused_controls.add(slot);
-                self.sends_due = true;
+                Err(PostError::Full) => {
+                    self.refused_controls.add(slot);
+                    self.sends_due = true;
+                    return;
+                }
             }
         }
+    }
+
+    /// Posts the pending grant and flush as one work request, or else one invalidation.
+    fn post_next_control(&mut self, slot: Slot, is_short: bool) -> Result<(), PostError> {
+        let connection = &self.connections[slot];
+        let pending = connection.control;
+        let control = match connection.windows_due.front() {
+            Some(window) if HAS_WINDOWS && pending == PendingControl::INVALIDATE => {
+                Control::Invalidation(window)
+            }
+            _ if pending.contains(PendingControl::GRANT) => Control::Grant,
+            _ if self.settings.flushes_by_write => Control::EmptyWrite,
+            _ => Control::Grant,
+        };
+        let is_invalidation = matches!(control, Control::Invalidation(_));
+        let must_report = is_short || pending.contains(PendingControl::FLUSH);
+        let signal = must_report || is_invalidation || self.must_signal(slot, 1);
+        let flags = if signal { WorkFlags::SIGNALED } else { WorkFlags::empty() };
+        self.post_control(slot, flags, control)?;
+
+        let seq = self.posted(slot, 1, flags);
+        let connection = &mut self.connections[slot];
+        connection.counters.fc_tx_pure_grant += u64::from(control == Control::Grant);
+        if must_report && connection.reserved.is_none() {
+            connection.reserved = Some(seq);
+            self.credits.cq += 1;
+        }
+        if is_invalidation {
+            self.sent_invalidation(slot, seq);
+        }
+        let mut rest = PendingControl::empty();
+        rest.set(PendingControl::INVALIDATE, !self.connections[slot].windows_due.is_empty());
+        self.set_pending_control(slot, rest);
+        Ok(())
     }
 
     /// Returns how many endpoints got their control traffic through.

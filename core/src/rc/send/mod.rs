@@ -174,7 +174,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// The first byte of the endpoint's next message.
     pub(super) fn am_header(&self, slot: Slot, id: AmId) -> u8 {
-        id.get() | self.connections[slot].window.next_bits(self.settings.window)
+        id.get() | self.connections[slot].window.next_bits()
     }
 
     pub(super) fn check_put(&self, key: &RemoteKey, len: usize, limit: usize) -> Result<(), Error> {

@@ -16,6 +16,8 @@ flags! {
         const GRANT = 1 << 0;
         /// Any signalled work request, whose completion acknowledges all before it.
         const FLUSH = 1 << 1;
+        /// The invalidations of the windows that are due.
+        const INVALIDATE = 1 << 2;
     }
 }
 
@@ -76,12 +78,17 @@ pub struct Connection {
     pub operations: Queue,
     /// Its send buffers, likewise, except those that a get holds.
     pub send_buffers: Queue,
+    /// Its windows whose invalidation waits to be posted, and those for which that is in flight.
+    pub windows_due: Queue,
+    pub windows_closing: Queue,
     pub completions_held: u16,
     pub send_buffers_held: u16,
     /// The bytes of its gets in flight.
     pub reads_held: i64,
 
     pub is_connected: bool,
+    /// `poll_flush_all` passes it over, because its owner awaits each operation that matters.
+    pub is_auxiliary: bool,
     /// What ended it.
     pub error: Option<Error>,
     pub qp: QpIdentity,
@@ -180,7 +187,7 @@ impl Connection {
         // The work request that fills the queue must be signalled.
         let room = settings.send_queue_len.saturating_sub(self.outstanding() + 1);
         let until_signal = settings.moderation.saturating_sub(self.unsignaled());
-        let until_request = self.window.plain_messages(settings.window);
+        let until_request = self.window.plain_messages();
         let numbered = room.min(until_signal).min(until_request);
         self.run.last = self.posted + if settings.completes_on_post { 0 } else { numbered };
         self.run.max_len = self.segment_size.min(settings.max_inline as u32);

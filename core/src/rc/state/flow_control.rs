@@ -15,19 +15,30 @@ pub const PURE_GRANT: u8 = SOFT_REQUEST | HARD_REQUEST | GRANT;
 
 static_assertions::const_assert_eq!(SOFT_REQUEST as usize, AmId::COUNT);
 
-/// The size of a window and its thresholds.
+/// A QP with its own receive buffers needs one for the message that is being handled, and one for a
+/// pure grant.
+const SPARE_RECEIVES: u16 = 2;
+
+/// The size of a window, and its thresholds as percentages of that.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     size: u16,
-    soft: u16,
-    hard: u16,
+    soft_percent: u8,
+    hard_percent: u8,
 }
 
 impl Policy {
     pub fn new(config: &Config) -> Self {
         let size = config.fc_window.min(config.rx_queue_len);
-        let part = |percent| (u32::from(size) * u32::from(percent) / 100).max(1) as u16;
-        Self { size, soft: part(config.fc_soft_percent), hard: part(config.fc_hard_percent) }
+        Self { size, soft_percent: config.fc_soft_percent, hard_percent: config.fc_hard_percent }
+    }
+
+    /// The policy towards a QP that has `depth` receive buffers of its own. A grant may cross what
+    /// was sent after its request, so more than one window can be waiting there.
+    pub fn within(self, depth: u16) -> Self {
+        let room = u32::from(depth.saturating_sub(SPARE_RECEIVES));
+        let size = room * 100 / (100 + u32::from(self.soft_percent));
+        Self { size: self.size.min(size.max(1) as u16), ..self }
     }
 }
 
@@ -37,18 +48,23 @@ pub struct Window {
     limited: bool,
     /// The messages left in the window. Without a limit it wraps, and means nothing.
     credits: u16,
+    size: u16,
+    soft: u16,
+    hard: u16,
     /// The peer made a soft request, which our next message answers.
     pub grant_pending: bool,
 }
 
 impl Window {
     /// For an endpoint that has sent nothing.
-    pub const fn new(policy: Policy, limited: bool) -> Self {
-        Self { limited, credits: policy.size, grant_pending: false }
+    pub fn new(Policy { size, soft_percent, hard_percent }: Policy, limited: bool) -> Self {
+        let part = |percent| (u32::from(size) * u32::from(percent) / 100).max(1) as u16;
+        let (soft, hard) = (part(soft_percent), part(hard_percent));
+        Self { limited, credits: size, size, soft, hard, grant_pending: false }
     }
 
-    pub const fn granted(&mut self, policy: Policy) {
-        self.credits = policy.size;
+    pub const fn granted(&mut self) {
+        self.credits = self.size;
     }
 
     pub const fn take_credit(&mut self) {
@@ -66,11 +82,11 @@ impl Window {
 
     /// The bits for the next message.
     #[inline]
-    pub const fn next_bits(&self, policy: Policy) -> u8 {
+    pub const fn next_bits(&self) -> u8 {
         let request = match self.credits {
             _ if !self.limited => 0,
-            credits if credits == policy.hard => HARD_REQUEST,
-            credits if credits == policy.soft => SOFT_REQUEST,
+            credits if credits == self.hard => HARD_REQUEST,
+            credits if credits == self.soft => SOFT_REQUEST,
             _ => 0,
         };
         request | if self.grant_pending { GRANT } else { 0 }
@@ -78,12 +94,12 @@ impl Window {
 
     /// How many messages in a row can go with no bits.
     #[inline]
-    pub const fn plain_messages(&self, policy: Policy) -> u16 {
+    pub const fn plain_messages(&self) -> u16 {
         match self.credits {
             _ if self.grant_pending => 0,
             _ if !self.limited => u16::MAX,
-            credits if credits >= policy.soft => credits - policy.soft,
-            credits if credits >= policy.hard => credits - policy.hard,
+            credits if credits >= self.soft => credits - self.soft,
+            credits if credits >= self.hard => credits - self.hard,
             credits => credits,
         }
     }
@@ -106,11 +122,11 @@ mod tests {
             expected[256] = SOFT_REQUEST;
             expected[384] = HARD_REQUEST;
             for bits in expected {
-                assert_eq!((window.next_bits(policy), window.is_closed()), (bits, false));
+                assert_eq!((window.next_bits(), window.is_closed()), (bits, false));
                 window.take_credit();
             }
             assert!(window.is_closed());
-            window.granted(policy);
+            window.granted();
         }
     }
 
@@ -120,10 +136,10 @@ mod tests {
             let with = |credits| Window { credits, ..Window::new(policy, true) };
             let windows: Vec<_> = (1..=policy.size).rev().map(with).collect();
             for (sent, window) in windows.iter().enumerate() {
-                let run = windows[sent..].iter().take_while(|next| next.next_bits(policy) == 0);
-                assert_eq!(usize::from(window.plain_messages(policy)), run.count());
+                let run = windows[sent..].iter().take_while(|next| next.next_bits() == 0);
+                assert_eq!(usize::from(window.plain_messages()), run.count());
             }
-            assert!(windows.iter().any(|window| window.next_bits(policy) == HARD_REQUEST));
+            assert!(windows.iter().any(|window| window.next_bits() == HARD_REQUEST));
         }
     }
 }

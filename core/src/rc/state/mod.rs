@@ -24,6 +24,6 @@ pub use operations::{Operation, Operations, Reply};
 pub use pinned::Pinned;
 pub use qp_table::QpTable;
 pub use receive_queue::ReceiveQueue;
-pub use registry::{Registration, Registry};
+pub use registry::{BoundWindow, Purpose, Registration, Registry, Use, WindowState};
 pub use sequence::Seq;
 pub use watermark::{Mark, Watermark};

@@ -1,11 +1,12 @@
 //! The part of the iface's storage that its device can reach.
 //!
 //! ```text
-//! | discard | grant | receive buffers ... | a scratch for each completion ... | send buffers ... |
+//! | receive buffers ... | discard | grant | a scratch for each completion ... | send buffers ... |
 //! ```
 //!
 //! Most send buffers are a reserve that only many slow peers draw on. A large reserve is registered
-//! when it is first needed, so that it does not count against the limit on locked memory.
+//! when it is first needed, so that it does not count against the limit on locked memory. A device that
+//! receives in place has no use for the receive buffers, which then only hold kept messages.
 
 use core::ptr::NonNull;
 
@@ -17,9 +18,11 @@ use crate::memory::Arena;
 use crate::{Buffer, Config, SetupError};
 
 const ALIGN: usize = 64;
+/// The discard word and the grant come this far before the scratches.
+const DISCARD: usize = 16;
 const GRANT: usize = 8;
 /// One byte short of a multiple of eight, so that payloads are aligned.
-const RECEIVE_BUFFERS: usize = ALIGN + 7;
+const RECEIVE_BUFFERS: usize = 7;
 /// Send buffers of the reserve that are registered with the rest.
 const EARLY_RESERVE: usize = 16;
 /// A reserve of fewer bytes is not worth a registration of its own.
@@ -62,8 +65,11 @@ impl Pinned {
         let segment = config.segment_size as usize;
         let receive_buffers = config.rx_queue_len as usize + config.max_kept as usize;
         let receive = Row::new(RECEIVE_BUFFERS, segment, receive_buffers);
-        let scratch =
-            Row::new(receive.end(), config.max_am_header as usize, config.max_completions as usize);
+        let scratch = Row::new(
+            receive.end().saturating_add(DISCARD),
+            config.max_am_header as usize,
+            config.max_completions as usize,
+        );
         [receive, scratch, Row::new(scratch.end(), segment, config.tx_buffers as usize)]
     }
 
@@ -74,7 +80,7 @@ impl Pinned {
     pub fn new(arena: &mut Arena, config: &Config) -> Result<Self, SetupError> {
         let [receive, scratch, send] = Self::rows(config);
         let mut memory = arena.bytes(send.end(), ALIGN)?;
-        if let Some(grant) = memory.get_mut(GRANT) {
+        if let Some(grant) = memory.get_mut(scratch.offset - GRANT) {
             *grant = PURE_GRANT;
         }
         let late = Share::of_send_buffers(config).reserve.saturating_sub(EARLY_RESERVE);
@@ -84,9 +90,10 @@ impl Pinned {
     }
 
     /// The memory that is registered at once, and that which is registered when needed.
-    pub fn parts(&self) -> [NonNull<[u8]>; 2] {
+    pub fn parts(&self, receives_in_place: bool) -> [NonNull<[u8]>; 2] {
         let split = self.send.offset + self.first_late * self.send.stride;
-        [(0, split), (split, self.send.end() - split)]
+        let first = if receives_in_place { self.scratch.offset - DISCARD } else { 0 };
+        [(first, split - first), (split, self.send.end() - split)]
             .map(|(offset, len)| NonNull::slice_from_raw_parts(self.sge(offset, 0).start, len))
     }
 
@@ -101,12 +108,12 @@ impl Pinned {
 
     /// Where the old values of posted atomics go. Nothing reads it.
     pub fn discard(&self, width: usize) -> Sge {
-        self.sge(0, width)
+        self.sge(self.scratch.offset - DISCARD, width)
     }
 
     /// A pure grant.
     pub fn grant(&self) -> Sge {
-        self.sge(GRANT, 1)
+        self.sge(self.scratch.offset - GRANT, 1)
     }
 
     /// The first `len` bytes of a send buffer.

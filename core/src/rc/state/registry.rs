@@ -3,7 +3,8 @@
 use core::ops::Range;
 use core::ptr::NonNull;
 
-use crate::collections::{Pool, Slot};
+use super::Seq;
+use crate::collections::{Pool, Slot, Token};
 use crate::device::{MemoryKeys, RemoteAddress};
 use crate::memory::{DeviceRef, Lease};
 use crate::{Buffer, Region};
@@ -15,16 +16,60 @@ pub struct Registration {
     pub keys: MemoryKeys,
     /// Peers may have this side's CPU perform atomics on it.
     pub takes_cpu_atomics: bool,
-    /// It is a region's, not a buffer's.
-    pub exposed: bool,
+    pub purpose: Purpose,
     /// Keeps the memory, and so its addresses, from being reused.
     pub device_ref: Option<DeviceRef>,
+    /// If it is a window on another registration, it has only this.
+    pub window: Option<BoundWindow>,
+}
+
+/// What a registration was made for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Buffer,
+    /// Any read-only buffer over the same bytes can use it.
+    ReadOnlyBuffer,
+    Region,
+    /// Only that transfer may rely on it, since it ends with that.
+    Transfer,
+}
+
+/// What this side's device may do with registered memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    ReadOnly,
+    ReadWrite,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BoundWindow {
+    pub endpoint: Token,
+    pub state: WindowState,
+    pub user_data: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum WindowState {
+    Bound,
+    /// Its invalidation waits for a place in the send queue.
+    Due,
+    /// Its invalidation is this work request.
+    Invalidating(Seq),
+    Invalid,
+    /// Its endpoint ended before it was invalidated.
+    Orphaned,
 }
 
 impl Registration {
     pub fn new(memory: NonNull<[u8]>, keys: MemoryKeys, lease: &Lease) -> Self {
         let (range, device_ref) = (Self::range_of(memory), Some(lease.device_ref()));
-        Self { range, keys, takes_cpu_atomics: false, exposed: false, device_ref }
+        Self { range, keys, device_ref, ..Self::default() }
+    }
+
+    fn covers(&self, buffer: &Buffer) -> bool {
+        let wanted = Self::range_of(buffer.whole());
+        self.range.start <= wanted.start && wanted.end <= self.range.end
     }
 
     pub fn range_of(memory: NonNull<[u8]>) -> Range<usize> {
@@ -37,11 +82,31 @@ impl Registration {
 pub type Registry = Pool<Registration>;
 
 impl Registry {
-    /// The registration that covers all of `buffer`.
+    /// The buffers' registration that covers all of `buffer`.
     pub fn covering(&self, buffer: &Buffer) -> Option<(Slot, &Registration)> {
-        let wanted = Registration::range_of(buffer.whole());
         self.hinted(&buffer.registrations).find(|(_, entry)| {
-            !entry.exposed && entry.range.start <= wanted.start && wanted.end <= entry.range.end
+            matches!(entry.purpose, Purpose::Buffer | Purpose::ReadOnlyBuffer)
+                && entry.covers(buffer)
+        })
+    }
+
+    /// The same, or else the registration of the transfer that `buffer` is a view for.
+    pub fn for_posting(&self, buffer: &Buffer) -> Option<&Registration> {
+        let transfer = || {
+            let mut entries = self.hinted(&buffer.registrations);
+            entries.find(|(_, entry)| entry.purpose == Purpose::Transfer && entry.covers(buffer))
+        };
+        self.covering(buffer).or_else(transfer).map(|(_, entry)| entry)
+    }
+
+    /// The registration that an earlier read-only buffer made of these bytes, if it is still there.
+    pub fn sharing(&self, buffer: &Buffer) -> Option<Slot> {
+        let owner = Some(buffer.lease.device_ref());
+        self.slots().find(|&slot| {
+            let entry = &self[slot];
+            entry.purpose == Purpose::ReadOnlyBuffer
+                && entry.device_ref == owner
+                && entry.covers(buffer)
         })
     }
 
@@ -49,7 +114,9 @@ impl Registry {
     pub fn exposing(&self, region: &Region) -> Option<Slot> {
         let wanted = Registration::range_of(region.buffer.raw());
         let mut entries = self.hinted(&region.exposures);
-        entries.find(|(_, entry)| entry.exposed && entry.range == wanted).map(|(slot, _)| slot)
+        entries
+            .find(|(_, entry)| entry.purpose == Purpose::Region && entry.range == wanted)
+            .map(|(slot, _)| slot)
     }
 
     /// The word that a peer has named, if it is aligned and exposed for atomics by the CPU.
@@ -60,7 +127,7 @@ impl Registry {
         width: usize,
     ) -> Option<NonNull<u8>> {
         let entry = self.get(self.token(slot)?)?;
-        let start = usize::try_from(word.address).ok()?;
+        let start = usize::try_from(word.address.wrapping_sub(entry.keys.iova_offset)).ok()?;
         let is_allowed = entry.takes_cpu_atomics
             && entry.keys.remote == word.key
             && entry.range.start <= start

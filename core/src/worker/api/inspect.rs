@@ -3,10 +3,9 @@
 use core::fmt;
 
 use crate::ops::{Endpoint, IfaceOps};
-use crate::proto::{EndpointConfig, Explanation, Selector};
+use crate::proto::{Explanation, LaneId, MAX_LANES, Selector};
 use crate::worker::matching::CELL_BYTES;
-use crate::worker::peer::Connection;
-use crate::worker::protocols::PROTOCOLS;
+use crate::worker::peer::{Connection, LaneState};
 use crate::worker::state::State;
 use crate::worker::{Peer, Worker};
 use crate::{Error, Invalid};
@@ -37,8 +36,10 @@ pub struct PeerSnapshot {
     pub peer: Peer,
     /// As [`Worker::status`] gives it.
     pub status: Result<(), Error>,
-    /// Once it is connected, the index of its iface and its endpoint there.
+    /// Once it is connected, the index of its primary lane's iface and its endpoint there.
     pub endpoint: Option<(usize, Endpoint)>,
+    /// The lanes that can carry its transfers now.
+    pub lanes: usize,
     /// Its requests that have begun or are queued, and have not ended.
     pub running_requests: usize,
     /// Its part of [`WorkerSnapshot::stored_messages`].
@@ -70,14 +71,18 @@ impl<I: IfaceOps> Worker<I> {
     /// # Errors
     /// [`Invalid::NotConnected`] before the peer is connected.
     pub fn explain(&self, peer: Peer, selector: Selector) -> Result<Explanation<'_>, Error> {
-        let connection = self.state.peer(peer)?.connection.ok_or(Invalid::NotConnected)?;
-        let iface = &self.ifaces[usize::from(connection.lane.iface)];
-        let capabilities = iface.endpoint_capabilities(connection.lane.endpoint)?;
-        let (eager_limit, config) = (connection.limits.eager_limit(), &self.state.config);
-        Ok(Explanation::new(
-            EndpointConfig { protocols: &PROTOCOLS, capabilities, eager_limit, config },
-            selector,
-        ))
+        let state = self.state.peer(peer)?;
+        let primary = state.lane(LaneId::PRIMARY).ok_or(Invalid::NotConnected)?;
+        let mut endpoint =
+            state.endpoint_config(&self.ifaces[usize::from(primary.iface)], &self.state.config)?;
+        let (working, mut ifaces) = (state.lanes(|lane| lane != LaneState::Failed), [0; MAX_LANES]);
+        for id in LaneId::all() {
+            match state.lane(id).filter(|_| working.contains(id)) {
+                Some(lane) => ifaces[id.index()] = lane.iface,
+                None => endpoint.bandwidths.0[id.index()] = 0,
+            }
+        }
+        Ok(Explanation::new(endpoint, selector, ifaces))
     }
 }
 
@@ -91,6 +96,9 @@ impl WorkerSnapshot<'_> {
             endpoint: state
                 .connection
                 .map(|Connection { lane, .. }| (lane.iface.into(), lane.endpoint)),
+            lanes: state
+                .connection
+                .map_or(0, |_| state.lanes(|lane| lane == LaneState::Ready).iter().count()),
             running_requests: state.running,
             stored_messages: state.accounts.messages_held(),
             is_held_up: state.accounts.is_full() && state.ending().is_none(),

@@ -3,7 +3,9 @@
 use crate::ops::sealed::Sealed;
 use crate::ops::{AllocatorState, IfaceOps};
 use crate::worker::{RegionKey, Worker};
-use crate::{Access, Buffer, MAX_DEVICES, MemoryOps, Region, SetupError, SetupErrorKind};
+use crate::{
+    Access, Buffer, MAX_DEVICES, MemoryOps, ReadOnlyBuffer, Region, SetupError, SetupErrorKind,
+};
 
 impl<I> Sealed for Worker<I> {}
 
@@ -25,6 +27,11 @@ impl<I: IfaceOps> MemoryOps for Worker<I> {
         working.try_for_each(|iface| iface.register(buffer))
     }
 
+    fn register_read_only(&mut self, buffer: &mut ReadOnlyBuffer) -> Result<(), SetupError> {
+        let mut working = self.ifaces.iter_mut().filter(|iface| iface.device_status().is_ok());
+        working.try_for_each(|iface| iface.register_read_only(buffer))
+    }
+
     fn deregister(&mut self, buffer: &mut Buffer) -> Result<(), SetupError> {
         self.on_every_iface(|iface| iface.deregister(buffer))
     }
@@ -44,8 +51,7 @@ impl<I: IfaceOps> MemoryOps for Worker<I> {
                 *key = exposed.inspect_err(undo)?;
             }
         }
-        let other = |index: usize| (index + 1 < self.ifaces.len()).then(|| keys[index + 1].into());
-        Ok(RegionKey { first: keys[0], others: core::array::from_fn(other) })
+        Ok(RegionKey::new(keys[0], &keys[1..self.ifaces.len()]))
     }
 
     fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {

@@ -2,6 +2,7 @@
 
 #[allow(unsafe_code)]
 mod blocking;
+mod connecting;
 mod futures;
 mod inspect;
 mod loan;

@@ -1,17 +1,10 @@
-//! Connecting peers, and closing them.
+//! Creating peers, and closing them.
 
-use crate::device::LinkKind;
-use crate::ops::{Context, IfaceOps, Internal};
-use crate::proto::{EndpointConfig, Family, Hint, MemoryKind, Operation, Selector};
+use crate::ops::{IfaceOps, Operations};
 use crate::worker::data::Nothing;
-use crate::worker::peer::{Connection, Lane, PeerState, Route, Status, Teardown};
-use crate::worker::protocols::PROTOCOLS;
-use crate::worker::send_queue::Sender;
-use crate::worker::wire::TagHeader;
-use crate::worker::{Peer, Request, Worker, WorkerAddress};
-use crate::{Error, MAX_DEVICES, SetupError, SetupErrorKind};
-
-const CONNECTING: &str = "connecting a peer";
+use crate::worker::peer::{PeerState, Status, Teardown};
+use crate::worker::{Peer, Request, Worker};
+use crate::{Error, SetupError, SetupErrorKind};
 
 /// # Peers
 impl<I: IfaceOps> Worker<I> {
@@ -22,7 +15,8 @@ impl<I: IfaceOps> Worker<I> {
     ///
     /// # Errors
     /// As for [`create_endpoint`](crate::ops::EndpointOps::create_endpoint), on any of the ifaces.
-    /// One whose device has failed is left out, unless they all have.
+    /// One whose device has failed is left out, unless they all have. So is a further NIC port that
+    /// has no memory for a QP.
     #[doc(alias = "ucp_ep_create")]
     pub fn create_peer(&mut self) -> Result<Peer, SetupError> {
         let (limit, window) = (self.state.peers.capacity(), self.state.limits.window);
@@ -48,11 +42,16 @@ impl<I: IfaceOps> Worker<I> {
 
     fn create_endpoints(&mut self, peer: Peer) -> Result<(), SetupError> {
         let (endpoints, mut failure) = (&mut self.state.peers[peer.0.id].endpoints, Ok(()));
+        let mut has_port = false;
         for (iface, endpoint) in self.ifaces.iter_mut().zip(&mut *endpoints) {
+            let is_port = iface.capabilities().operations.contains(Operations::DMA);
             match iface.create_endpoint() {
                 Err(error) if error.kind() == SetupErrorKind::Device => failure = Err(error),
+                // A QP locks memory, and the peer can do with the ports that it has.
+                Err(error) if error.kind() == SetupErrorKind::Exhausted && is_port && has_port => {}
                 created => *endpoint = Some(created?),
             }
+            has_port |= is_port && endpoint.is_some();
         }
         if endpoints.iter().any(Option::is_some) { Ok(()) } else { failure }
     }
@@ -79,144 +78,6 @@ impl<I: IfaceOps> Worker<I> {
         if state.ending().is_some() {
             self.state.report_ended(peer.0.id);
         }
-    }
-
-    /// The address that the other side passes to [`connect`](Self::connect). It can be taken
-    /// before or after this side has connected.
-    #[doc(alias = "ucp_worker_get_address")]
-    pub fn address(&self, peer: Peer) -> Result<WorkerAddress, Error> {
-        let mut routes = [None; MAX_DEVICES];
-        let candidates = self.ifaces.iter().zip(self.state.peer(peer)?.endpoints).zip(0..);
-        let candidates =
-            candidates.filter_map(|((iface, endpoint), index)| Some((iface, endpoint?, index)));
-        for (route, (iface, endpoint, index)) in routes.iter_mut().zip(candidates) {
-            let latency_ns = iface.capabilities().performance.latency_ns;
-            // The other side may have this address already, and both must choose the same route. So
-            // a device that has failed since `create_peer` stays in it.
-            let address = match iface.device_status() {
-                Err(_) if self.working_ifaces().count() > 0 => {
-                    iface.engine(Internal).address_of(endpoint)?
-                }
-                _ => iface.address(endpoint)?,
-            };
-            *route = Some(Route { iface: index, latency_ns, address });
-        }
-        Ok(WorkerAddress { limits: self.state.limits, routes })
-    }
-
-    /// Connects to the peer at `remote`, through the pair of ifaces with the lowest latency that
-    /// reach each other. The other side must do likewise. Nothing is sent, except the operations
-    /// that were waiting for this.
-    ///
-    /// # Errors
-    /// If no iface reaches it, or the peer is not new. Nothing has then changed.
-    pub fn connect(&mut self, peer: Peer, remote: &WorkerAddress) -> Result<(), SetupError> {
-        let own =
-            self.address(peer).map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
-        let (id, mut remote) = (peer.0.id, *remote);
-        let mut failure = SetupError::new(
-            SetupErrorKind::Unreachable,
-            CONNECTING,
-            "none of this worker's ifaces reaches it",
-        );
-        let (near, far, endpoint) = loop {
-            let (near, far) = self.best_route(&own, &remote).ok_or(failure)?;
-            let candidate = self.state.peers[id].endpoints.get(usize::from(near.iface));
-            let endpoint = candidate.copied().flatten().ok_or(failure)?;
-            match self.ifaces.at_mut(near.iface.into()).connect(endpoint, &far.address) {
-                Ok(()) => break (near, far, endpoint),
-                // Some barriers, such as a user namespace, show only when a route is tried.
-                Err(error) if error.kind() == SetupErrorKind::Unreachable => failure = error,
-                Err(error) => return Err(error),
-            }
-            remote.routes = remote.routes.map(|route| route.filter(|route| *route != far));
-        };
-
-        let lane = Lane { iface: near.iface, remote_iface: far.iface, endpoint };
-        self.set_connection(
-            peer,
-            lane,
-            &remote,
-            far.address.device().kind() == LinkKind::SOFTWARE_ROCE,
-        )
-        .map_err(|error| SetupError::for_endpoint(CONNECTING, error))?;
-        self.state.schedule(id);
-        if self.state.stall_timeout.is_some() {
-            self.state.watch_soon();
-        }
-        self.run_deferred_work();
-        Ok(())
-    }
-
-    /// Both sides come to the same pair, whichever of them has already dropped the others.
-    fn best_route(&self, own: &WorkerAddress, remote: &WorkerAddress) -> Option<(Route, Route)> {
-        let pairs = own.routes().flat_map(|near| remote.routes().map(move |far| (*near, *far)));
-        let reach = |(near, far): &(Route, Route)| {
-            self.ifaces.at(near.iface.into()).is_reachable(far.address.device())
-        };
-        pairs.filter(reach).min_by(|a, b| {
-            let rank = |(near, far): &(Route, Route)| {
-                let (ours, theirs) = (near.address.to_bytes(), far.address.to_bytes());
-                let latency = u64::from(near.latency_ns) + u64::from(far.latency_ns);
-                (
-                    latency,
-                    u16::from(near.iface) + u16::from(far.iface),
-                    ours.clone().min(theirs.clone()),
-                    ours.max(theirs),
-                )
-            };
-            rank(a).cmp(&rank(b))
-        })
-    }
-
-    /// Makes `lane` a peer's connection to the worker at `remote`, and destroys its other endpoints.
-    fn set_connection(
-        &mut self,
-        peer: Peer,
-        lane: Lane,
-        remote: &WorkerAddress,
-        is_software: bool,
-    ) -> Result<(), Error> {
-        let (state, limits) = (&mut self.state.peers[peer.0.id], remote.limits);
-        for ((iface, endpoint), index) in self.ifaces.iter_mut().zip(&mut state.endpoints).zip(0..)
-        {
-            // It was never connected, so it has no requests to refuse for.
-            let _ = endpoint
-                .take_if(|_| index != lane.iface)
-                .map(|endpoint| iface.destroy_endpoint(endpoint));
-        }
-        let iface = &mut self.ifaces[usize::from(lane.iface)];
-        let (capabilities, eager_limit) =
-            (iface.endpoint_capabilities(lane.endpoint)?, limits.eager_limit());
-        let config = EndpointConfig {
-            protocols: &PROTOCOLS,
-            capabilities,
-            eager_limit,
-            config: &self.state.config,
-        };
-        let segment = capabilities.max_am_bcopy;
-        let max_whole = (segment - size_of::<TagHeader>()).min(eager_limit as usize);
-        let hint = Hint::new(lane.iface, &config);
-        state.connection = Some(Connection {
-            lane,
-            limits,
-            is_software,
-            segment,
-            max_whole,
-            put_copy_below: 0,
-            hint,
-        });
-        state.credits = limits.window;
-        state.watch.credits = limits.window.messages;
-        self.state.directory.set(lane.iface, lane.endpoint, Some(peer));
-
-        let sender = &mut Sender { state: &mut self.state, iface: Context::new(iface), peer, lane };
-        if sender.peer().status == Status::Open {
-            sender.peer().send_copy_below = copied_below(sender, Operation::Send, max_whole);
-        }
-        sender.connection().put_copy_below =
-            copied_below(sender, Operation::Put, capabilities.max_put_bcopy);
-        Ok(())
     }
 
     /// `Ok` while the peer is connected, and takes operations.
@@ -279,24 +140,4 @@ impl<I: IfaceOps> Worker<I> {
         self.state.end_peer(peer, Error::Canceled, teardown);
         self.run_deferred_work();
     }
-}
-
-/// The least size, up to one past `max`, that the cost model does not have copied from every kind
-/// of memory, alone or in a stream.
-fn copied_below(sender: &mut Sender<'_, impl IfaceOps>, operation: Operation, max: usize) -> usize {
-    let mut below = max as u64 + 1;
-    for memory in [MemoryKind::Unregistered, MemoryKind::Registered, MemoryKind::Device] {
-        for pipelined in [false, true] {
-            let (selector, mut size) =
-                (Selector { memory, pipelined, ..Selector::new(operation) }, 0);
-            while size < below
-                && let Ok((choice, last)) = sender.choose_for(selector, size as usize)
-                && let Family::Short | Family::Copy = choice.family
-            {
-                size = last.saturating_add(1);
-            }
-            below = below.min(size);
-        }
-    }
-    below as usize
 }

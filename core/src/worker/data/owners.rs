@@ -6,13 +6,13 @@ use core::ptr::NonNull;
 
 use super::{Pack, RawSlice, RawSliceMut, Unpack};
 use crate::memory::MAX_GATHER;
-use crate::{Buffer, Error, Word};
+use crate::{Buffer, Error, ReadOnlyBuffer, Word};
 
 /// What a non-blocking send or put takes, as it is, and hands back at its end.
 ///
 /// | Data | Types |
 /// |---|---|
-/// | In one piece | [`Buffer`], `&'static [u8]`, [`RawSlice`]; with the feature `alloc`, `Vec<u8>`, `Box<[u8]>` and `Arc<[u8]>`; with `bytes`, `Bytes` and `BytesMut` |
+/// | In one piece | [`Buffer`], [`ReadOnlyBuffer`], `&'static [u8]`, [`RawSlice`]; with the feature `alloc`, `Vec<u8>`, `Box<[u8]>` and `Arc<[u8]>`; with `bytes`, `Bytes` and `BytesMut` |
 /// | A header and a payload | a pair of those, either of which can also be a short `[u8; N]` |
 /// | A scatter list | an array of up to four [`Buffer`]s |
 /// | The program's own | a `&'static mut` to a [`Pack`] |
@@ -188,6 +188,24 @@ unsafe impl<Role> Owner<Role> for Buffer {
 
     fn buffers(&mut self) -> &mut [Buffer] {
         core::slice::from_mut(self)
+    }
+}
+
+impl Piece for ReadOnlyBuffer {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+// SAFETY: its bytes lie behind a pointer, and data of this role is only read.
+unsafe impl Owner<Outgoing> for ReadOnlyBuffer {
+    #[inline]
+    fn start(&mut self) -> (Option<NonNull<u8>>, usize) {
+        (Some(self.0.raw().cast()), self.len())
+    }
+
+    fn buffers(&mut self) -> &mut [Buffer] {
+        core::slice::from_mut(&mut self.0)
     }
 }
 

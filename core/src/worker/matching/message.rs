@@ -18,6 +18,8 @@ pub const INLINE_BYTES: usize = 16;
 pub struct Rts {
     pub buffer: RemoteBuffer,
     pub offers_put: bool,
+    /// Where the buffers of all the lanes are kept, if it is striped.
+    pub stripes: Option<Id<kind::Stripes>>,
 }
 
 /// Where a message's payload is.

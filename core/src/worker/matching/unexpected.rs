@@ -6,10 +6,10 @@
 
 use core::cell::RefCell;
 
-use super::{Body, Cells, Fate, MAX_SHAPES, Message, Place, Shape, hash};
+use super::{Body, Cells, Fate, MAX_SHAPES, Message, Place, Rts, Shape, hash};
 use crate::worker::label::{Envelope, Filter};
 use crate::worker::storage::{Handle, Id, Index, Layout, List, MessageId, Slab, kind};
-use crate::worker::wire::WireId;
+use crate::worker::wire::{RemoteBuffers, WireId};
 use crate::{Error, SetupError};
 
 /// The link for the one queue that a message waits in.
@@ -19,6 +19,7 @@ const PEER: usize = 1;
 
 type Messages = Slab<Message, kind::Message, 2>;
 type Nodes = Slab<Node, kind::Node, 2>;
+type Stripes = Slab<RemoteBuffers, kind::Stripes, 1>;
 type NodeId = Id<kind::Node>;
 
 /// A message's entry in the index, under one key.
@@ -49,6 +50,8 @@ pub struct PeerMessages {
 pub struct UnexpectedQueue {
     pub messages: Messages,
     pub cells: Cells,
+    /// The keys of striped messages, which would make every message's record a third larger.
+    pub stripes: Stripes,
     /// The messages at [`Place::Unexpected`], in the order of arrival.
     tagged: List<kind::Message, QUEUE>,
     /// Those at [`Place::Active`].
@@ -67,17 +70,18 @@ impl UnexpectedQueue {
     pub const MESSAGE_BYTES: usize =
         Messages::RECORD_BYTES + 2 * (Nodes::RECORD_BYTES + Index::<kind::Node>::ITEM_BYTES);
 
-    pub const fn storage_bytes(messages: usize, nodes: usize, cells: usize) -> usize {
+    pub const fn storage_bytes([messages, nodes, cells, stripes]: [usize; 4]) -> usize {
         Messages::storage_bytes(messages)
             .saturating_add(Nodes::storage_bytes(nodes))
             .saturating_add(Index::<kind::Node>::storage_bytes(nodes))
             .saturating_add(Cells::storage_bytes(cells))
+            .saturating_add(Stripes::storage_bytes(stripes))
     }
 
     /// With fewer `nodes` than its searches could use, it searches the rest in order.
     pub fn new(
         layout: &mut Layout,
-        [messages, nodes, cells]: [usize; 3],
+        [messages, nodes, cells, stripes]: [usize; 4],
         tag_mask: Option<u64>,
     ) -> Result<Self, SetupError> {
         let index = Index::new(layout, nodes)?;
@@ -85,6 +89,7 @@ impl UnexpectedQueue {
         Ok(Self {
             messages: Slab::new(layout, messages)?,
             cells: Cells::new(layout, cells)?,
+            stripes: Slab::new(layout, stripes)?,
             tagged: List::EMPTY,
             active: List::EMPTY,
             searches: RefCell::new(Searches { nodes, index, shapes: heapless::Vec::new() }),
@@ -134,13 +139,13 @@ impl UnexpectedQueue {
         self.messages.remove(id);
     }
 
-    /// Gives a message another body, and frees the cells of the old one.
+    /// Gives a message another body, and frees what the old one held.
     #[inline]
     pub fn set_body(&mut self, id: MessageId, body: Body) {
-        if let Body::Fragments { mut chain, .. } =
-            core::mem::replace(&mut self.messages[id].body, body)
-        {
-            self.cells.release(&mut chain);
+        match core::mem::replace(&mut self.messages[id].body, body) {
+            Body::Fragments { mut chain, .. } => self.cells.release(&mut chain),
+            Body::Remote(Rts { stripes: Some(stripes), .. }) => self.stripes.remove(stripes),
+            _ => {}
         }
     }
 

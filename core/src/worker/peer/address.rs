@@ -18,6 +18,10 @@ pub(in crate::worker) struct Route {
     /// Which of the worker's ifaces it is on.
     pub iface: u8,
     pub latency_ns: u32,
+    pub bandwidth_mb_s: u32,
+    pub numa_distance: u8,
+    /// Its device is a NIC that reads and writes, so it can be one of several lanes.
+    pub is_rail: bool,
     pub address: Address,
 }
 
@@ -27,6 +31,7 @@ pub(in crate::worker) struct Route {
 #[doc(alias = "ucp_address_t")]
 pub struct WorkerAddress {
     pub(in crate::worker) limits: PeerLimits,
+    pub(in crate::worker) max_lanes: u8,
     pub(in crate::worker) routes: [Option<Route>; MAX_DEVICES],
 }
 
@@ -39,6 +44,7 @@ struct Head {
     atomics: u8,
     messages: U16,
     cells: U32,
+    max_lanes: u8,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -47,9 +53,12 @@ struct RouteHead {
     iface: u8,
     address_len: u8,
     latency_ns: U32,
+    bandwidth_mb_s: U32,
+    numa_distance: u8,
+    is_rail: u8,
 }
 
-const ADDRESS_FORMAT: Format = Format::new(b'W', 3);
+const ADDRESS_FORMAT: Format = Format::new(b'W', 4);
 const KEY_FORMAT: Format = Format::new(b'R', 1);
 
 static_assertions::const_assert!(
@@ -63,22 +72,27 @@ static_assertions::const_assert!(
 
 impl WorkerAddress {
     /// The most bytes in a packed address.
-    pub const MAX_PACKED_LEN: usize = 320;
+    pub const MAX_PACKED_LEN: usize = 512;
 
     /// Packs the address, to be sent to the other side by any means.
     pub fn to_bytes(&self) -> PackedBytes<{ Self::MAX_PACKED_LEN }> {
         let PeerLimits { window, atomics } = self.limits;
         let (routes, messages) = (self.routes().count() as u8, (window.messages as u16).into());
-        let head =
-            Head { format: ADDRESS_FORMAT, routes, atomics, messages, cells: window.cells.into() };
+        let (cells, max_lanes) = (window.cells.into(), self.max_lanes);
+        let head = Head { format: ADDRESS_FORMAT, routes, atomics, messages, cells, max_lanes };
         let mut bytes = PackedBytes::new();
         bytes.append(head.as_bytes());
         for route in self.routes() {
-            let (address, latency_ns) = (route.address.to_bytes(), route.latency_ns.into());
-            bytes.append(
-                RouteHead { iface: route.iface, address_len: address.len() as u8, latency_ns }
-                    .as_bytes(),
-            );
+            let address = route.address.to_bytes();
+            let head = RouteHead {
+                iface: route.iface,
+                address_len: address.len() as u8,
+                latency_ns: route.latency_ns.into(),
+                bandwidth_mb_s: route.bandwidth_mb_s.into(),
+                numa_distance: route.numa_distance,
+                is_rail: route.is_rail.into(),
+            };
+            bytes.append(head.as_bytes());
             bytes.append(&address);
         }
         bytes
@@ -97,14 +111,27 @@ impl WorkerAddress {
             let address;
             (address, rest) =
                 tail.split_at_checked(head.address_len.into()).ok_or(Invalid::Malformed)?;
-            let address = Address::from_bytes(address)?;
-            *route = Some(Route { iface: head.iface, latency_ns: head.latency_ns.get(), address });
+            if head.is_rail > 1 {
+                return Err(Invalid::Malformed.into());
+            }
+            *route = Some(Route {
+                iface: head.iface,
+                latency_ns: head.latency_ns.get(),
+                bandwidth_mb_s: head.bandwidth_mb_s.get(),
+                numa_distance: head.numa_distance,
+                is_rail: head.is_rail != 0,
+                address: Address::from_bytes(address)?,
+            });
         }
         let window = Credits { messages: head.messages.get().into(), cells: head.cells.get() };
-        if !rest.is_empty() || head.routes == 0 || head.atomics == 0 || window.messages == 0 {
+        let Head { atomics, max_lanes, .. } = head;
+        if !rest.is_empty()
+            || [head.routes, atomics, max_lanes].contains(&0)
+            || window.messages == 0
+        {
             return Err(Invalid::Malformed.into());
         }
-        Ok(Self { limits: PeerLimits { window, atomics: head.atomics }, routes })
+        Ok(Self { limits: PeerLimits { window, atomics }, max_lanes, routes })
     }
 
     pub(in crate::worker) fn routes(&self) -> impl Iterator<Item = &Route> + Clone {
@@ -129,18 +156,28 @@ pub(in crate::worker) struct OtherKeys {
     rkey: DeviceKey,
     strict_rkey: DeviceKey,
     registration: Slot,
-}
-
-impl From<RemoteKey> for OtherKeys {
-    fn from(key: RemoteKey) -> Self {
-        let (rkey, strict_rkey) = (key.target(false).key, key.target(true).key);
-        Self { rkey, strict_rkey, registration: key.registration() }
-    }
+    /// Its address less the first's, which wraps. As bytes, it needs no padding.
+    distance: [u8; 8],
 }
 
 impl RegionKey {
     /// The most bytes in a packed key.
-    pub const MAX_PACKED_LEN: usize = 160;
+    pub const MAX_PACKED_LEN: usize = 192;
+
+    /// The key that has these for its owner's ifaces. All are for the same number of bytes.
+    pub(in crate::worker) fn new(first: RemoteKey, others: &[RemoteKey]) -> Self {
+        let other = |key: &RemoteKey| OtherKeys {
+            rkey: key.target(false).key,
+            strict_rkey: key.target(true).key,
+            registration: key.registration(),
+            distance: key
+                .target(false)
+                .address
+                .wrapping_sub(first.target(false).address)
+                .to_ne_bytes(),
+        };
+        Self { first, others: core::array::from_fn(|index| others.get(index).map(other)) }
+    }
 
     /// The size of the region in bytes.
     pub const fn len(&self) -> u64 {
@@ -185,11 +222,15 @@ impl RegionKey {
         let is_whole = keys.len() == usize::from(*count) && rest.is_empty();
         let keys = Some(keys).filter(|keys| is_whole && keys.len() <= MAX_DEVICES);
         let (first, rest) = keys.and_then(<[_]>::split_first).ok_or(Invalid::Malformed)?;
-        let mut key = Self { first: RemoteKey::from_bytes(first)?, others: [None; _] };
-        for (other, bytes) in key.others.iter_mut().zip(rest) {
-            *other = Some(RemoteKey::from_bytes(bytes)?.into());
+        let first = RemoteKey::from_bytes(first)?;
+        let mut others = [first; MAX_DEVICES - 1];
+        for (other, bytes) in others.iter_mut().zip(rest) {
+            *other = RemoteKey::from_bytes(bytes)?;
+            if other.len() != first.len() {
+                return Err(Invalid::Malformed.into());
+            }
         }
-        Ok(key)
+        Ok(Self::new(first, others.get(..rest.len()).unwrap_or_default()))
     }
 
     /// The key to the place `offset` bytes into the region, if that is within it.
@@ -205,7 +246,8 @@ impl RegionKey {
         let other = self.others.get(other).copied().flatten().ok_or(Invalid::AccessDenied)?;
         let mut keys = MemoryKeys::new(other.rkey, other.rkey);
         keys.strict = other.strict_rkey;
-        let address = self.first.target(false).address;
+        let address =
+            self.first.target(false).address.wrapping_add(u64::from_ne_bytes(other.distance));
         Ok(RemoteKey::new(
             address,
             self.len(),

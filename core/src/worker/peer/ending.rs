@@ -6,6 +6,7 @@
 use super::Status;
 use crate::Error;
 use crate::ops::IfaceOps;
+use crate::proto::LaneId;
 use crate::worker::label::Peer;
 use crate::worker::protocols::{self, Op};
 use crate::worker::request::Stage;
@@ -18,20 +19,23 @@ pub enum Teardown {
     /// Stop serving its send queues. The endpoint goes on, because a peer that has closed is still
     /// waiting for our device's acknowledgement.
     Purge,
-    /// Stop the endpoint.
+    /// Stop the endpoints.
     Cancel,
-    /// Destroy the endpoint, and free the peer's place.
+    /// Destroy the endpoints, and free the peer's place.
     Remove,
     /// Send ABORT first, if it can go at once. Otherwise the other side learns by keepalive.
     Abort,
 }
 
 impl State {
-    /// The peer's endpoint has failed. The peer ends only once that has drained, because what had
+    /// A lane has failed. The peer ends only once its primary lane has drained, because what had
     /// arrived may be whole messages, and the DISCONNECT that explains the failure.
     #[cold]
-    pub fn on_endpoint_failure(&mut self, peer: Peer, error: Error) {
-        if let Some(state) = self.peers.get_mut(peer.0).filter(|state| state.status == Status::Open)
+    pub fn on_endpoint_failure(&mut self, peer: Peer, lane: LaneId, error: Error) {
+        if !lane.is_primary() {
+            self.on_side_lane_failure(peer, lane, error);
+        } else if let Some(state) =
+            self.peers.get_mut(peer.0).filter(|state| state.status == Status::Open)
         {
             state.set_status(Status::Draining(error));
         }
@@ -118,13 +122,15 @@ impl State {
         let Some(teardown) = self.peers[id].teardown.take() else { return };
         let peer = &mut self.peers[id];
         // These calls fail only for a handle that is stale, and the peer's are not.
-        if let Some(connection) = peer.connection {
-            let (iface, endpoint) =
-                (&mut ifaces[usize::from(connection.lane.iface)], connection.lane.endpoint);
+        for (id, lane) in LaneId::all().filter_map(|id| Some((id, peer.lane(id)?))) {
+            let (iface, endpoint) = (&mut ifaces[usize::from(lane.iface)], lane.endpoint);
             let _ = iface.pending_purge(endpoint, drop);
             // A closer may still await an acknowledgement, which a NIC can drop along with its QP.
             let has_closed = peer.status == Status::Ended(Error::Closed);
-            if teardown == Teardown::Abort || (teardown == Teardown::Remove && has_closed) {
+            let aborts = teardown == Teardown::Abort
+                || (teardown == Teardown::Remove && has_closed)
+                || peer.lane_failure.is_some();
+            if aborts && id.is_primary() {
                 let _ = iface.am_short_iov(endpoint, protocols::ABORT, &[]);
             }
             if teardown >= Teardown::Cancel {

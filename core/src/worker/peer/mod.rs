@@ -3,6 +3,7 @@
 mod address;
 mod departed;
 mod ending;
+pub mod routing;
 mod watch;
 
 pub(super) use address::Route;
@@ -17,8 +18,8 @@ use super::protocols::{Accounts, Atomics};
 use super::request::{self, RequestList};
 use super::storage::{Handle, List, Slab, kind};
 use crate::ops::Endpoint;
-use crate::proto::Hint;
-use crate::{Error, Invalid, MAX_DEVICES};
+use crate::proto::{Bandwidths, Hint, LaneId, LaneSet, MAX_LANES};
+use crate::{Error, Instant, Invalid, MAX_DEVICES};
 
 /// The link for the list of peers that have something to send, or to tear down.
 pub const READY: usize = 0;
@@ -53,11 +54,29 @@ pub struct Lane {
     pub endpoint: Endpoint,
 }
 
+/// A lane beside the primary one. It carries only the stripes of large reads and writes.
+#[derive(Clone, Copy, Debug)]
+pub struct SideLane {
+    pub lane: Lane,
+    pub state: LaneState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaneState {
+    /// Nothing has been heard on it yet. Until this time, a large transfer waits for that.
+    Proving(Instant),
+    /// Nothing has been heard on it yet, and transfers go without it.
+    Silent,
+    Ready,
+    Failed,
+}
+
 /// What the two sides settled on when they connected.
 #[derive(Clone, Copy, Debug)]
 pub struct Connection {
-    /// The lane that carries everything.
+    /// The primary lane, which carries every message.
     pub lane: Lane,
+    pub bandwidths: Bandwidths,
     /// What the peer has promised.
     pub limits: PeerLimits,
     /// The peer's device is software, which answers only while its program makes progress.
@@ -87,8 +106,8 @@ pub enum SendQueue {
 pub struct Service {
     /// The worker, after the poll or at the end of the program's call.
     pub is_ready: bool,
-    /// The iface, through its pending queue, once the transport has room.
-    pub is_pending: bool,
+    /// For these lanes the iface, through its pending queue, once the transport has room.
+    pub pending: LaneSet,
     /// A request has been stopped, so what the transport last refused may no longer be waiting.
     pub has_stopped: bool,
     pub is_bulks_turn: bool,
@@ -102,8 +121,12 @@ pub struct PeerState {
     /// choice of protocol. It is zero unless the peer is connected and open.
     pub send_copy_below: usize,
     pub connection: Option<Connection>,
-    /// Its endpoint on each iface, until connecting leaves only its lane's.
+    /// Its endpoint on each iface, until connecting leaves only those of its lanes.
     pub endpoints: [Option<Endpoint>; MAX_DEVICES],
+    pub side_lanes: [Option<SideLane>; MAX_LANES - 1],
+    pub hellos_due: LaneSet,
+    /// Why a side lane failed, and so why this side has cancelled the others.
+    pub lane_failure: Option<Error>,
     /// What this side may still send.
     pub credits: Credits,
     /// The peer has said that it cannot store more payloads, so waiting for cells is in vain.
@@ -171,6 +194,32 @@ impl PeerState {
     #[inline]
     pub const fn ending(&self) -> Option<Error> {
         if let Status::Ended(error) = self.status { Some(error) } else { None }
+    }
+
+    pub fn side_lane(&mut self, id: LaneId) -> Option<&mut SideLane> {
+        self.side_lanes.get_mut(id.index().checked_sub(1)?)?.as_mut()
+    }
+
+    /// One of its lanes, whatever the state of that.
+    #[inline]
+    pub fn lane(&self, id: LaneId) -> Option<Lane> {
+        match id.index().checked_sub(1) {
+            None => self.connection.as_ref().map(|connection| connection.lane),
+            Some(side) => self.side_lanes.get(side)?.map(|side| side.lane),
+        }
+    }
+
+    /// Its lane on an iface. Before it is connected, that is the primary one.
+    pub fn lane_on(&self, iface: u8) -> LaneId {
+        let is_there = |&id: &LaneId| self.lane(id).is_some_and(|lane| lane.iface == iface);
+        LaneId::all().find(is_there).unwrap_or(LaneId::PRIMARY)
+    }
+
+    /// The primary lane, and the side lanes in a state that `is_wanted`.
+    pub fn lanes(&self, is_wanted: impl Fn(LaneState) -> bool) -> LaneSet {
+        let sides = LaneId::all().skip(1).zip(&self.side_lanes);
+        let sides = sides.filter(|(_, side)| side.is_some_and(|side| is_wanted(side.state)));
+        sides.map(|(id, _)| id).chain([LaneId::PRIMARY]).collect()
     }
 
     pub const fn is_closing(&self) -> bool {

@@ -52,6 +52,7 @@ impl State {
         let mut next = self.peers.next_used(None);
         while let Some(id) = next {
             next = self.peers.next_used(next);
+            is_needed |= self.watch_lanes(id);
             is_needed |= self.watch_peer(id, is_idle);
         }
         if is_needed {

@@ -64,6 +64,21 @@ impl State {
         self.release_data(id, status);
     }
 
+    /// The same for a send whose writes on side lanes the CANCEL must not overtake, since the
+    /// receiver then takes their keys back.
+    pub(super) fn cancel_after_writes(&mut self, id: RequestId, reason: Error) {
+        self.park(id, Op::Cancel(Reason::Stopped));
+        self.release_data(id, Err(reason));
+    }
+
+    pub(super) fn on_cancel_completion(&mut self, id: RequestId, reason: Reason) {
+        let active = self.active(id);
+        if active.queue.is_none() && active.device.completions == 0 {
+            self.enqueue(id, SendQueue::Control, Op::Cancel(reason));
+        }
+        self.settle(id);
+    }
+
     pub(super) fn on_cancel(&mut self, source: Peer, cancel: Cancel) -> Result<(), Error> {
         let reasons = [Reason::Stopped, Reason::Requested, Reason::Finished];
         let reason = *reasons.get(usize::from(cancel.reason)).ok_or(VIOLATION)?;
@@ -95,7 +110,7 @@ impl State {
         let has_bytes =
             matches!(op, Op::RndvReceive(_, RndvReceive::Streaming { received: 1.., .. }));
         status.is_ok()
-            && device.completions == 0
+            && !(device.has_views && device.completions > 0)
             && !(has_bytes && self.requests[id].data.is_datatype())
     }
 

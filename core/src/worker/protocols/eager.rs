@@ -72,7 +72,9 @@ pub fn send_whole(
         size_of::<TagHeader>() + payload.len(),
         #[inline(always)]
         move |message| {
-            if let Some((head, rest)) = message.split_first_chunk_mut::<{ size_of::<TagHeader>() }>() {
+            if let Some((head, rest)) =
+                message.split_first_chunk_mut::<{ size_of::<TagHeader>() }>()
+            {
                 concatenate(rest, &[payload]);
                 *head = zerocopy::transmute!(header);
             }

@@ -11,6 +11,7 @@
 //! | `stall`, `yielding` | passing over a message whose sender has stopped |
 //! | `credit` | bounding what a peer may send that nobody has asked for |
 //! | `rma`, `atomic`, `flush` | remote memory |
+//! | `hello` | proving a peer's further lanes |
 //! | `close` | ending a connection gracefully |
 
 mod atomic;
@@ -20,6 +21,7 @@ mod credit;
 pub mod eager;
 mod flush;
 mod fragments;
+mod hello;
 mod receive;
 mod rma;
 mod rndv;
@@ -30,23 +32,25 @@ mod yielding;
 pub use atomic::{AtomicOp, AtomicReplies, Atomics};
 pub use close::{ABORT, Close};
 pub use credit::Accounts;
+pub use hello::PROVING_TIME;
 pub use receive::Binding;
 pub use rma::Rma;
 pub use send::Send;
 pub use yielding::Candidates;
 
 use super::label::Peer;
-use super::request::Stage;
+use super::peer::PeerState;
+use super::request::{Active, Stage};
 use super::send_queue::{Sender, Step};
 use super::state::State;
 use super::storage::RequestId;
 use super::wire::{VIOLATION, split, whole};
-use crate::ops::{AmId, Context, IfaceOps};
-use crate::proto::Protocol;
-use crate::{Error, Fault, Instant};
+use crate::ops::{AmId, Context, EndpointOps, IfaceOps};
+use crate::proto::{EndpointConfig, Protocol};
+use crate::{Error, Fault, Instant, Invalid, WorkerConfig};
 
 /// Those among which the cost model chooses. Of two that cost the same, the earlier is taken.
-pub static PROTOCOLS: [Protocol; 13] = [
+static PROTOCOLS: [Protocol; 13] = [
     eager::SHORT,
     eager::BCOPY,
     eager::ZCOPY,
@@ -61,6 +65,24 @@ pub static PROTOCOLS: [Protocol; 13] = [
     rma::GET_BCOPY,
     rma::GET_ZCOPY,
 ];
+
+impl PeerState {
+    /// What the cost model needs to know of it, given the iface of its primary lane.
+    pub fn endpoint_config<'a>(
+        &self,
+        iface: &impl EndpointOps,
+        config: &'a WorkerConfig,
+    ) -> Result<EndpointConfig<'a>, Error> {
+        let connection = self.connection.as_ref().ok_or(Invalid::NotConnected)?;
+        Ok(EndpointConfig {
+            protocols: &PROTOCOLS,
+            capabilities: iface.endpoint_capabilities(connection.lane.endpoint)?,
+            eager_limit: connection.limits.eager_limit(),
+            bandwidths: connection.bandwidths,
+            config,
+        })
+    }
+}
 
 /// The protocol that an active request follows, and its state in that.
 #[derive(Clone, Copy, Debug)]
@@ -99,6 +121,11 @@ impl Op {
             self,
             Self::Fragments(_) | Self::RndvReceive(..) | Self::Handover(_) | Self::Reposting(_)
         )
+    }
+
+    /// Whether a device may write to its data.
+    pub fn writes_data(&self) -> bool {
+        self.is_receive() || matches!(self, Self::Rma(rma) if rma.is_get())
     }
 
     /// Whether it is a send that cannot go on until the peer's program receives something.
@@ -146,11 +173,11 @@ fn on_other_message<I: IfaceOps>(
     peer.owes_answer = false;
     match id {
         eager::EAGER_FIRST => state.on_eager_first(source, split(message)?),
-        rndv::RTS => state.on_rts(source, whole(message)?),
+        rndv::RTS => state.on_rts(source, split(message)?),
         // The rest concern requests and partial messages, and those have ended with the peer.
         _ if state.peers[source.0.id].ending().is_some() => Ok(()),
         eager::EAGER_MIDDLE => state.on_eager_middle(source, split(message)?),
-        rndv::RTR => state.on_rtr(source, whole(message)?),
+        rndv::RTR => state.on_rtr(source, split(message)?),
         rndv::DATA => state.on_data(source, split(message)?),
         rndv::ATP => state.on_atp(source, whole(message)?),
         rndv::ATS => state.on_ats(source, whole(message)?),
@@ -159,6 +186,7 @@ fn on_other_message<I: IfaceOps>(
         credit::CREDIT => state.on_credit(source, whole(message)?),
         atomic::ATOMIC => state.on_atomic(iface, source, whole(message)?),
         atomic::ATOMIC_REPLY => state.on_atomic_reply(source, whole(message)?),
+        hello::HELLO => state.on_hello(source, whole(message)?),
         close::DISCONNECT => Err(Error::Closed),
         close::ABORT => Err(Error::ConnectionLost(Fault::Aborted)),
         _ => Err(VIOLATION),
@@ -191,12 +219,20 @@ pub fn on_completion(state: &mut State, id: RequestId, fetched: Option<&[u8]>) {
     {
         state.start_grace(id);
     }
+    // One that is first in its queue may have been held for this.
+    let &mut Active { peer, queue, device, .. } = state.active(id);
+    if queue.is_some() && device.completions == 0 {
+        state.schedule(peer.0.id);
+    }
     match (state.active(id).op, fetched) {
         (Op::Rma(rma), Some(bytes)) => state.on_rma_completion(id, rma, bytes),
         (Op::Atomic(atomic), Some(bytes)) => state.on_atomic_completion(id, atomic, bytes),
         (Op::RndvReceive(binding, receive), Some(_)) => {
             state.advance_rndv_receive(id, binding, receive)
         }
+        (Op::RndvSend(send), Some(_)) => state.advance_rndv_send(id, send),
+        (Op::Cancel(reason), _) => state.on_cancel_completion(id, reason),
+        (Op::Reposting(_), _) => state.repost(id),
         (Op::Close(close), _) => state.on_close_completion(id, close, fetched.is_some()),
         _ => state.settle(id),
     }
@@ -233,10 +269,11 @@ impl State {
                 self.stop_rndv_receive(id, binding, receive, reason)
             }
             Op::RndvReply(_) => self.release_data(id, Ok(())),
+            Op::Rma(rma) => self.stop_rma(id, rma, reason),
             Op::Close(_) => self.stop_close(id, reason),
             Op::Over if active.device.completions == 0 => {}
             Op::Cancel(_) => {}
-            Op::Send(_) | Op::Reposting(_) | Op::Rma(_) | Op::Atomic(_) | Op::Flush | Op::Over => {
+            Op::Send(_) | Op::Reposting(_) | Op::Atomic(_) | Op::Flush | Op::Over => {
                 self.end(id, Err(reason));
             }
         }

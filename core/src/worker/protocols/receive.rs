@@ -1,7 +1,6 @@
 //! What all receives share: matching a message, finishing with it, and putting it back.
 
 use super::Op;
-use crate::Error;
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
 use crate::worker::label::{Envelope, Filter, Peer, ReceiveError};
@@ -10,6 +9,7 @@ use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::State;
 use crate::worker::storage::{Handle, MessageId, PeerId, RequestId, kind};
 use crate::worker::wire::{TagHeader, VIOLATION, WireId};
+use crate::{Error, Invalid};
 
 /// The message that a receive has matched.
 #[derive(Clone, Copy, Debug)]
@@ -81,7 +81,10 @@ impl State {
         if let Some(reason) = self.active(id).stop_reason {
             self.requests[id].envelope = None;
             return self.end(id, Err(reason));
-        } else if self.active(id).device.registration.is_some() {
+        } else if self.active(id).device.completions > 0 {
+            // They are those of binds, and the last brings it back here.
+            return;
+        } else if self.active(id).device.is_registered() {
             self.dequeue(id);
             return self.deregister_soon(id);
         }
@@ -95,6 +98,8 @@ impl State {
                 self.requests[id].stage = Stage::Posted(posted, ReceiveMode::Plain);
                 self.reinsert_posted(id);
             }
+            // The program has removed the peer while this receive waited for its device.
+            Err(Error::Invalid(Invalid::StaleHandle)) => self.complete(id, Err(Error::Canceled)),
             Err(error) => self.complete(id, Err(error)),
         }
     }

@@ -7,104 +7,237 @@
 //!
 //! A copied put ends when its last fragment has been posted, and the others with their last
 //! completion. One that is stopped posts no more, so it may have taken effect in part.
+//!
+//! Lanes are not ordered against each other, but a striped operation keeps the order of one lane. It
+//! starts once the primary lane is flushed, and it stays first in its queue until its stripes have
+//! completed. A put then writes its last bytes on the primary lane. So flush, fence and close need
+//! to know of that lane alone.
 
 use super::Op;
 use crate::Error;
 use crate::ops::{EndpointOps, IfaceOps, Operations};
 use crate::proto::{
-    Choice, Cost, Estimate, Family, Model, Operation, Protocol, Restrictions, rma_fragment,
+    Choice, Cost, Estimate, Family, LaneId, LaneSet, Model, Operation, Protocol, Restrictions,
+    rma_fragment,
 };
 use crate::worker::peer::RegionKey;
+use crate::worker::request::{Cursor, Direction, Stripes};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
+
+/// The bytes at the end of a striped put that are written after all the others. The primary lane's
+/// stripe is always longer.
+const TAIL_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rma {
     /// The key to the place where it starts.
     target: RegionKey,
     operation: Operation,
-    is_pipelined: bool,
-    /// Whether it is zero-copy, and the length of its fragments, once its turn has come.
-    method: Option<(bool, u32)>,
-    posted: usize,
-    /// The bytes of copied gets that have come back.
-    landed: usize,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Phase {
+    /// Its protocol is chosen when its turn comes.
+    Queued {
+        is_pipelined: bool,
+        may_stripe: bool,
+    },
+    /// It goes in copied fragments. `landed` counts the bytes of a get that have come back.
+    Copying {
+        fragment: u32,
+        posted: usize,
+        landed: usize,
+    },
+    /// It registers a stripe on each of these lanes in turn.
+    Registering {
+        lanes: LaneSet,
+        is_pipelined: bool,
+    },
+    /// It flushes the primary lane, so that no stripe overtakes an earlier operation.
+    Flushing(LaneSet),
+    /// It waits until its work so far has completed, and then posts these bytes.
+    Awaiting(Stripes, Cursor),
+    Posting(Stripes, Cursor),
+    /// It posts no more, and keeps its place until its stripes have completed.
+    Draining,
 }
 
 impl Rma {
     pub const fn new(operation: Operation, target: RegionKey, is_pipelined: bool) -> Self {
-        Self { target, operation, is_pipelined, method: None, posted: 0, landed: 0 }
+        Self { target, operation, phase: Phase::Queued { is_pipelined, may_stripe: true } }
+    }
+
+    pub(super) fn is_get(&self) -> bool {
+        self.operation == Operation::Get
     }
 
     pub(super) fn is_put_under_way(&self) -> bool {
-        self.operation == Operation::Put && self.posted > 0
+        !self.is_get()
+            && match self.phase {
+                Phase::Copying { posted, .. } => posted > 0,
+                Phase::Awaiting(_, cursor) | Phase::Posting(_, cursor) => cursor.has_begun(),
+                Phase::Draining => true,
+                Phase::Queued { .. } | Phase::Registering { .. } | Phase::Flushing(_) => false,
+            }
+    }
+
+    const fn with(self, phase: Phase) -> Op {
+        Op::Rma(Self { phase, ..self })
     }
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
-    /// Posts the next fragment.
-    pub(super) fn step_rma(&mut self, id: RequestId, mut rma: Rma) -> Result<Step, Error> {
-        let (total, offset) = (self.state.requests[id].data.len(), rma.posted);
-        let (is_zero_copy, fragment) = match rma.method {
-            Some(method) => method,
-            None => self.choose_rma(id, &rma)?,
-        };
-        rma.method = Some((is_zero_copy, fragment));
-        let (endpoint, can) = (self.lane.endpoint, self.iface.capabilities());
-        let key = rma.target.through(self.lane.remote_iface)?.at(offset as u64);
-        let mut len = (total - offset).min(fragment as usize);
-        match (rma.operation == Operation::Put, is_zero_copy) {
-            (is_put, true) => {
-                len = self.post_in_place(id, (offset, len, can.max_gather), |iface, views| {
-                    match is_put {
-                        true => Ok(iface.put_zcopy(endpoint, key, views)?),
-                        false => Ok(iface.get_zcopy(endpoint, key, views)?),
-                    }
-                })?;
-            }
-            (true, false) => self.packing(id, |sender| {
-                let data = &mut sender.state.requests[id].data;
-                sender.iface.put_bcopy(endpoint, key, len, |bytes| data.read(offset, bytes))
-            })?,
-            (false, false) => {
-                let completion = match len <= can.max_get_short {
-                    true => self.iface.get_short(endpoint, key, len)?,
-                    false => self.iface.get_bcopy(endpoint, key, len)?,
+    pub(super) fn step_rma(&mut self, id: RequestId, rma: Rma) -> Result<Step, Error> {
+        let len = self.state.requests[id].data.len();
+        let next = match rma.phase {
+            Phase::Queued { is_pipelined, may_stripe } => {
+                let Some(next) = self.choose_rma(id, &rma, is_pipelined, may_stripe)? else {
+                    return Ok(Step::Held);
                 };
-                self.await_completion(id, completion)?;
+                next
             }
-        }
-        rma.posted += len;
-        self.state.active(id).op = Op::Rma(rma);
-        if rma.posted == total {
-            self.state.dequeue(id);
-            self.state.release_data(id, Ok(()));
-        }
+            Phase::Copying { fragment, posted, landed } => {
+                let part = (len - posted).min(fragment as usize);
+                self.post_copied(id, &rma, posted, part)?;
+                let next = Phase::Copying { fragment, posted: posted + part, landed };
+                if posted + part == len {
+                    return Ok(self.finish_posting(id, rma.with(next)));
+                }
+                next
+            }
+            Phase::Registering { lanes, is_pipelined } => {
+                let key = rma.target.through(self.lane.remote_iface).ok();
+                if key.is_none() || !self.register_stripe(id, Stripes::new(lanes, len), key) {
+                    // The primary lane comes last, so it has no registration yet.
+                    self.state.move_to_lane(id, LaneId::PRIMARY);
+                    Phase::Queued { is_pipelined, may_stripe: false }
+                } else if self.visit_next(id, lanes) {
+                    rma.phase
+                } else {
+                    Phase::Flushing(lanes)
+                }
+            }
+            Phase::Flushing(lanes) => {
+                if let Some(completion) = self.iface.flush(self.lane.endpoint)? {
+                    self.await_completion(id, completion)?;
+                }
+                let end = if rma.is_get() { len } else { len - TAIL_BYTES };
+                Phase::Awaiting(Stripes { lanes, len, end }, Cursor::default())
+            }
+            Phase::Awaiting(..) if self.state.active(id).awaits_device() => return Ok(Step::Held),
+            Phase::Awaiting(stripes, cursor) => Phase::Posting(stripes, cursor),
+            Phase::Posting(stripes, mut cursor) => {
+                let direction = if rma.is_get() { Direction::Read } else { Direction::Write };
+                let key = rma
+                    .target
+                    .through(self.lane.remote_iface)?
+                    .at(self.stripe(stripes).start as u64);
+                if !self.post_stripe(id, (stripes, &mut cursor), direction, key)? {
+                    Phase::Posting(stripes, cursor)
+                } else if stripes.end < len {
+                    Phase::Awaiting(Stripes::new(stripes.lanes, len), cursor)
+                } else if stripes.lanes.is_striped() && rma.is_get() {
+                    Phase::Draining
+                } else {
+                    return Ok(self.finish_posting(id, rma.with(Phase::Posting(stripes, cursor))));
+                }
+            }
+            Phase::Draining if self.state.active(id).device.completions > 0 => {
+                return Ok(Step::Held);
+            }
+            Phase::Draining => return Ok(self.finish_posting(id, Op::Over)),
+        };
+        self.state.active(id).op = rma.with(next);
         Ok(Step::Advanced)
     }
 
-    fn choose_rma(&mut self, id: RequestId, rma: &Rma) -> Result<(bool, u32), Error> {
-        let mut restrictions = Restrictions::empty();
+    /// The phase in which it starts, or `None` if it waits for its peer's lanes.
+    fn choose_rma(
+        &mut self,
+        id: RequestId,
+        rma: &Rma,
+        is_pipelined: bool,
+        may_stripe: bool,
+    ) -> Result<Option<Phase>, Error> {
+        let (len, mut restrictions) = (self.state.requests[id].data.len(), Restrictions::empty());
+        let key = rma.target.through(self.lane.remote_iface)?;
         loop {
             let Choice { family, fragment } =
-                self.choose(id, rma.operation, rma.is_pipelined, restrictions)?;
-            let len = self.state.requests[id].data.len();
-            let key = rma.target.through(self.lane.remote_iface)?;
-            if family != Family::ZeroCopy || self.register(id, len, Some(key)) {
-                return Ok((family == Family::ZeroCopy, fragment));
+                self.choose(id, rma.operation, is_pipelined, restrictions)?;
+            if family != Family::ZeroCopy {
+                return Ok(Some(Phase::Copying { fragment, posted: 0, landed: 0 }));
+            } else if may_stripe && self.awaits_lanes(id, rma.operation, len) {
+                return Ok(None);
+            }
+            let lanes =
+                if may_stripe { self.lanes_for(id, rma.operation, len) } else { LaneSet::PRIMARY };
+            if lanes.is_striped() {
+                self.state.move_to_lane(id, lanes.first());
+                return Ok(Some(Phase::Registering { lanes, is_pipelined }));
+            } else if self.register(id, 0..len, Some(key)) {
+                return Ok(Some(Phase::Posting(Stripes::new(lanes, len), Cursor::default())));
             }
             restrictions |= Restrictions::NO_REGISTERING;
         }
+    }
+
+    fn post_copied(
+        &mut self,
+        id: RequestId,
+        rma: &Rma,
+        offset: usize,
+        len: usize,
+    ) -> Result<(), Error> {
+        let (endpoint, key) =
+            (self.lane.endpoint, rma.target.through(self.lane.remote_iface)?.at(offset as u64));
+        if !rma.is_get() {
+            return self.packing(id, |sender| {
+                let data = &mut sender.state.requests[id].data;
+                sender.iface.put_bcopy(endpoint, key, len, |bytes| data.read(offset, bytes))
+            });
+        }
+        let completion = match len <= self.iface.capabilities().max_get_short {
+            true => self.iface.get_short(endpoint, key, len)?,
+            false => self.iface.get_bcopy(endpoint, key, len)?,
+        };
+        self.await_completion(id, completion)
+    }
+
+    /// Lets the next operation go. This one ends with its last completion.
+    fn finish_posting(&mut self, id: RequestId, op: Op) -> Step {
+        self.state.park(id, op);
+        self.state.release_data(id, Ok(()));
+        Step::Advanced
     }
 }
 
 impl State {
     /// A fragment has ended. If it was a copied get, `bytes` are its data.
     pub(super) fn on_rma_completion(&mut self, id: RequestId, rma: Rma, bytes: &[u8]) {
-        self.active(id).op = Op::Rma(Rma { landed: rma.landed + bytes.len(), ..rma });
-        let write = |state: &mut Self| state.requests[id].data.write(rma.landed, bytes);
+        let Phase::Copying { fragment, posted, landed } = rma.phase else { return self.settle(id) };
+        self.active(id).op =
+            rma.with(Phase::Copying { fragment, posted, landed: landed + bytes.len() });
+        let write = |state: &mut Self| state.requests[id].data.write(landed, bytes);
         self.store(id, write, |state| state.settle(id));
+    }
+
+    pub(super) fn stop_rma(&mut self, id: RequestId, rma: Rma, reason: Error) {
+        let is_striping = match rma.phase {
+            Phase::Awaiting(stripes, cursor) | Phase::Posting(stripes, cursor) => {
+                stripes.lanes.is_striped() && cursor.has_begun()
+            }
+            phase => matches!(phase, Phase::Draining),
+        };
+        if is_striping && self.active(id).device.completions > 0 {
+            self.fail(id, reason);
+            self.active(id).op = rma.with(Phase::Draining);
+            self.move_to_lane(id, LaneId::PRIMARY);
+        } else {
+            self.end(id, Err(reason));
+        }
     }
 }
 
@@ -149,7 +282,7 @@ pub const GET_ZCOPY: Protocol =
 
 /// One copied fragment of up to `max` bytes, at an `extra` cost.
 fn short(model: &Model<'_>, operation: Operations, max: usize, extra: Cost) -> Option<Estimate> {
-    let work = model.overhead + model.copy;
+    let (work, extra) = (model.overhead + model.copy, extra + model.busy(model.copy));
     let (single, pipelined) = (model.latency * 2 + work + model.rma(), work.beside(model.rma()));
     let estimate =
         Estimate::new(0, max as u64).up_to(max as u64, single + extra, pipelined + extra);
@@ -159,12 +292,15 @@ fn short(model: &Model<'_>, operation: Operations, max: usize, extra: Cost) -> O
 fn copied(model: &Model<'_>, operation: Operations, fragment: usize) -> Option<Estimate> {
     let first = short(model, operation, fragment, Model::REQUEST)?;
     let (work, fragment) = (model.overhead + model.copy, fragment as u64);
-    let rest = work.every(fragment).beside(model.rma().every(fragment)) + Model::REQUEST;
+    let rest = work.every(fragment).beside(model.rma().every(fragment))
+        + model.busy(work.every(fragment))
+        + Model::REQUEST;
     Some(first.up_to(u64::MAX, model.latency * 2 + work.of(fragment) + rest, rest + model.overhead))
 }
 
 fn zero_copy(model: &Model<'_>, operation: Operations, limit: usize) -> Option<Estimate> {
-    let each = Model::REQUEST + model.overhead * 2 + model.registering()? + model.rma();
+    let (each, setups) =
+        (Model::REQUEST + model.overhead * 2, [model.registering()?, Cost::default()]);
     let estimate = Estimate::new(1, rma_fragment(limit) as u64);
-    model.has(operation).then(|| estimate.up_to(u64::MAX, each + model.latency * 2, each))
+    model.has(operation).then(|| model.in_place(estimate, setups, (each + model.latency * 2, each)))
 }

@@ -1,15 +1,16 @@
 //! A send, from its start until its turn comes and a protocol takes it over.
 
+use super::Op;
 use super::eager::EagerSend;
 use super::fragments::Gathering;
-use super::{Op, rndv};
+
 use crate::ops::IfaceOps;
 use crate::proto::{Family, Operation, Restrictions};
 use crate::worker::budget::Credits;
 use crate::worker::label::{Class, Label};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::storage::RequestId;
-use crate::{Access, Error, RendezvousScheme};
+use crate::{Error, RendezvousScheme};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Send {
@@ -37,26 +38,28 @@ impl<I: IfaceOps> Sender<'_, I> {
                 Family::Rendezvous(scheme) if self.had_better_copy(scheme, len) => {
                     restrictions |= Restrictions::NO_REGISTERING
                 }
-                // Exposed memory comes back only when the peer answers, so it must not pile up.
-                Family::Rendezvous(scheme) if rndv::exposes(scheme) => {
-                    let may_expose = !self.peer().owes_answer;
-                    let exposure = may_expose.then(|| self.expose(id, len, Access::READ)).flatten();
-                    let scheme = if exposure.is_some() { scheme } else { RendezvousScheme::Put };
-                    break Op::RndvSend(rndv::RndvSend::new(label, scheme, exposure));
+                Family::Rendezvous(RendezvousScheme::Get | RendezvousScheme::Put)
+                    if self.awaits_lanes(id, operation, len) =>
+                {
+                    return Ok(Step::Held);
                 }
-                Family::Rendezvous(scheme) => {
-                    break Op::RndvSend(rndv::RndvSend::new(label, scheme, None));
-                }
+                Family::Rendezvous(scheme) => break self.begin_rndv_send(id, label, scheme),
                 _ if lacks_cells => return Ok(Step::Held),
-                Family::ZeroCopy if !self.register(id, len, None) => {
+                Family::ZeroCopy if !self.register(id, 0..len, None) => {
                     restrictions |= Restrictions::NO_REGISTERING
                 }
-                Family::ZeroCopy => break Op::EagerSend(EagerSend::new(label, Gathering::ZeroCopy)),
+                Family::ZeroCopy => {
+                    break Op::EagerSend(EagerSend::new(label, Gathering::ZeroCopy));
+                }
                 _ => break Op::EagerSend(EagerSend::new(label, Gathering::Copied)),
             }
         };
         self.state.active(id).op = op;
-        super::step(self, id)
+        if self.state.active(id).lane.is_primary() {
+            super::step(self, id)
+        } else {
+            Ok(Step::Advanced)
+        }
     }
 
     /// Whether the device overrules the cost model's choice of `scheme`, which no setting has forced.

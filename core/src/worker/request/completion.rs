@@ -4,6 +4,7 @@
 //! in the middle of a protocol. It runs in [`State::notify`], so a panic in it breaks nothing.
 
 use super::{Active, DeviceUse, Listed, RequestState, Stage, Taker};
+use crate::proto::LaneId;
 use crate::unwind::guarded;
 use crate::worker::data::Owner;
 use crate::worker::label::Peer;
@@ -57,6 +58,7 @@ impl State {
             peer,
             op,
             queue: None,
+            lane: LaneId::PRIMARY,
             is_fenced: false,
             is_ending: request.result.is_some(),
             status: Ok(()),
@@ -124,7 +126,7 @@ impl State {
         let awaits_device = device.completions > 0 && (status.is_ok() || device.has_views);
         if !is_ending || awaits_device {
             return;
-        } else if device.registration.is_some() {
+        } else if device.is_registered() {
             return self.deregister_soon(id);
         }
         let is_over = !self.active(id).op.outlasts_data();

@@ -11,6 +11,7 @@
 mod completion;
 mod deadlines;
 mod handle;
+mod stripes;
 #[allow(unsafe_code)]
 mod transfer;
 
@@ -18,7 +19,8 @@ use core::task::Waker;
 
 pub use deadlines::Deadlines;
 pub use handle::{Completed, Finished, Request};
-pub use transfer::DeviceUse;
+pub use stripes::{Cursor, Direction, Stripes};
+pub use transfer::{Deregistration, DeviceUse};
 
 use super::data::Data;
 use super::label::{Envelope, Peer};
@@ -26,6 +28,7 @@ use super::matching::Posted;
 use super::peer::SendQueue;
 use super::protocols::Op;
 use super::storage::{Handle, Index, List, Slab, kind};
+use crate::proto::LaneId;
 use crate::{Error, Instant};
 
 /// The link for a send queue. The posted queue uses this and the next.
@@ -81,6 +84,8 @@ pub struct Active {
     pub op: Op,
     /// The send queue that it waits in, if any.
     pub queue: Option<SendQueue>,
+    /// The lane on which it takes its next step.
+    pub lane: LaneId,
     /// It takes effect after the peer's earlier operations.
     pub is_fenced: bool,
     /// Its protocol has finished with its data, so it ends as soon as the device has too.
@@ -93,6 +98,11 @@ pub struct Active {
 }
 
 impl Active {
+    /// Whether some of its work has yet to complete, or has failed. It then ends with its peer.
+    pub const fn awaits_device(&self) -> bool {
+        self.device.completions > 0 || self.status.is_err()
+    }
+
     /// Whether it waits only for completions that do not use its data. It can then be stopped at
     /// once, even in the grace that follows its peer's close.
     pub const fn awaits_only_completions(&self) -> bool {

@@ -1,36 +1,59 @@
 //! Letting the device and the peer reach a request's data, and taking it back.
 //!
 //! The request gets its result only in [`State::settle`], which waits until every view has come
-//! back and the transfer's registration has ended.
+//! back and the transfer's registrations and windows have ended.
 
+use core::ops::Range;
+use core::ptr::NonNull;
 use core::time::Duration;
 
 use super::Active;
 use crate::collections::Slot;
 use crate::memory::{Buffers, MemoryKind, RemoteKey};
 use crate::ops::{Completion, Context, EndpointOps, IfaceOps, Internal, Outcome};
+use crate::proto::MAX_LANES;
+use crate::rc::{Ending, Use};
 use crate::unwind::guarded;
 use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
-use crate::worker::storage::RequestId;
+use crate::worker::storage::{Handle, RequestId, kind};
 use crate::{Access, Error, Fault, LogLevel};
 
 /// The time between tries to end a registration that the device or a peer is still using.
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
-/// What the device has of a request.
+/// What the devices have of a request.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceUse {
-    /// The iface that the rest concerns.
-    pub iface: u8,
     /// The work requests whose completions it awaits.
     pub completions: u32,
     /// Some of those use its data in place.
     pub has_views: bool,
-    /// The registration that was made for this transfer alone.
-    pub registration: Option<Slot>,
-    /// It is in the list of registrations to end, or waits for the next try.
-    pub is_deregistering: bool,
+    /// Some of those views rely on the registration of the program's own buffers.
+    views_buffers: bool,
+    /// For each lane, the iface and the registration or window that was made for this transfer alone.
+    registrations: [Option<(u8, Slot)>; MAX_LANES],
+    pub deregistration: Deregistration,
+}
+
+impl DeviceUse {
+    #[inline]
+    pub fn is_registered(&self) -> bool {
+        self.registrations.iter().any(Option::is_some)
+    }
+}
+
+/// How far a request is with ending its transfer's registrations and windows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Deregistration {
+    #[default]
+    NotBegun,
+    /// It is in the list of those to end after the poll.
+    Listed,
+    /// It waits to hear that a window has been invalidated.
+    Invalidating,
+    /// It has been refused, and its deadline is that of the next try.
+    Retrying,
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
@@ -50,36 +73,91 @@ impl<I: IfaceOps> Sender<'_, I> {
         self.connection().is_software || self.iface.needs_peer(self.lane.endpoint, remote)
     }
 
-    /// Makes sure that the device can use the first `len` bytes of a request's data, if need be
-    /// just for this transfer. Returns whether it can.
-    pub fn register(&mut self, id: RequestId, len: usize, remote: Option<RemoteKey>) -> bool {
+    /// Makes sure that this lane's device can use `bytes` of a request's data, if need be just for
+    /// this transfer. Returns whether it can.
+    pub fn register(
+        &mut self,
+        id: RequestId,
+        bytes: Range<usize>,
+        remote: Option<RemoteKey>,
+    ) -> bool {
         // A transfer cannot be taken back from the device, and lent data cannot wait for the peer.
         if self.state.requests[id].data.is_lent() && self.needs_peer(remote) {
             return false;
         }
-        self.state.active(id).device.registration.is_some()
+        self.registration(id).is_some()
             || self.memory_kind(id) != MemoryKind::Unregistered
-            || self.expose(id, len, Access::empty()).is_some()
+            || self.register_transfer(id, bytes, Access::empty()).is_some()
     }
 
-    /// Registers the first `len` bytes of a request's data, and nothing else, for the device and
-    /// for `access` by the peer. A request has at most one such registration.
-    pub fn expose(&mut self, id: RequestId, len: usize, access: Access) -> Option<RemoteKey> {
-        // A peer that has stopped keeps these, so each takes at most half of those that are left.
-        (self.peer().registrations < self.state.spare_registrations).then_some(())?;
-        let whole = self.state.requests[id].data.contiguous();
-        let whole = whole.filter(|whole| (1..=whole.len()).contains(&len))?;
-        let device = &mut self.state.active(id).device;
-        device.registration.is_none().then_some(())?;
-        let memory = core::ptr::NonNull::slice_from_raw_parts(whole.cast(), len);
+    /// Gives the peer `access` to `bytes` of a request's data through this lane, and to nothing else.
+    /// That is by a window if it can be, and otherwise by a registration. The bind of a window on a
+    /// side lane is one of the request's completions.
+    ///
+    /// # Errors
+    /// If the transport refuses the bind.
+    pub fn expose(
+        &mut self,
+        id: RequestId,
+        bytes: Range<usize>,
+        access: Access,
+    ) -> Result<Option<RemoteKey>, Error> {
+        let (memory, engine) =
+            (self.part_to_register(id, bytes.clone()), self.iface.engine_mut(Internal));
+        if let (Some(memory), [buffer]) = (memory, &*self.state.requests[id].data.buffers())
+            && let Some(registration) = engine.bindable(buffer)
+            // SAFETY: as in `register_transfer`, until the window has ended.
+            && let Some((key, completion)) = unsafe {
+                engine.bind_window(self.lane.endpoint, (registration, memory), access, !self.lane_id.is_primary())
+            }?
+        {
+            self.hold(id, key);
+            completion.map_or(Ok(()), |completion| self.await_completion(id, completion))?;
+            return Ok(Some(key));
+        }
+        Ok(self.register_transfer(id, bytes, access))
+    }
+
+    fn register_transfer(
+        &mut self,
+        id: RequestId,
+        bytes: Range<usize>,
+        access: Access,
+    ) -> Option<RemoteKey> {
+        let memory = self.part_to_register(id, bytes)?;
+        let usage =
+            if self.state.active(id).op.writes_data() { Use::ReadWrite } else { Use::ReadOnly };
         // SAFETY: the request keeps the memory until the registration has ended, and reaches it only
         // through raw pointers. Only a receive asks for write access.
-        let key = unsafe { self.iface.register_transfer(memory, access) }.ok()?;
-        device.registration = Some(key.registration());
-        device.iface = self.lane.iface;
+        let key = unsafe { self.iface.register_transfer(memory, usage, access) }.ok()?;
+        self.hold(id, key);
+        Some(key)
+    }
+
+    /// The memory of `bytes`, if the request can have a registration for it. It has at most one on
+    /// each lane.
+    fn part_to_register(&mut self, id: RequestId, bytes: Range<usize>) -> Option<NonNull<[u8]>> {
+        // A peer that has stopped keeps these, so each takes at most half of those that are left.
+        let has_room = self.peer().registrations < self.state.spare_registrations;
+        (has_room && self.registration(id).is_none()).then_some(())?;
+        let whole = self.state.requests[id].data.contiguous();
+        let whole = whole.filter(|whole| !bytes.is_empty() && bytes.end <= whole.len())?;
+        // SAFETY: the range is within the data.
+        Some(NonNull::slice_from_raw_parts(
+            unsafe { whole.cast::<u8>().add(bytes.start) },
+            bytes.len(),
+        ))
+    }
+
+    fn registration(&mut self, id: RequestId) -> Option<Slot> {
+        self.state.active(id).device.registrations[self.lane_id.index()].map(|(_, slot)| slot)
+    }
+
+    fn hold(&mut self, id: RequestId, key: RemoteKey) {
+        let registrations = &mut self.state.active(id).device.registrations;
+        registrations[self.lane_id.index()] = Some((self.lane.iface, key.registration()));
         self.state.spare_registrations -= 1;
         self.peer().registrations += 1;
-        Some(key)
     }
 
     /// Has `post` take views of up to `most` bytes of a request's data from `offset`, in up to
@@ -90,7 +168,9 @@ impl<I: IfaceOps> Sender<'_, I> {
         (offset, most, gather): (usize, usize, usize),
         post: impl FnOnce(&mut Context<'_, I>, Buffers) -> Result<Completion, Error>,
     ) -> Result<usize, Error> {
-        let registration = self.state.active(id).device.registration;
+        let is_registered = self.memory_kind(id) != MemoryKind::Unregistered;
+        let registration = self.registration(id).filter(|_| !is_registered);
+        self.state.active(id).device.views_buffers |= registration.is_none();
         // SAFETY: the request keeps its data while it awaits the completion of a view, unless the
         // registration that the view relies on has ended, or the data has been leaked.
         let (views, len) =
@@ -128,7 +208,7 @@ impl State {
     /// are leaked and leave empty ones in their place.
     #[cold]
     fn strand(&mut self, id: RequestId) {
-        if self.active(id).device.registration.is_none() {
+        if self.active(id).device.views_buffers {
             log!(
                 LogLevel::Error,
                 "leaking a request's buffers, which the device will not let go of"
@@ -139,38 +219,70 @@ impl State {
         }
     }
 
-    /// Has the transfer's registration ended after the poll, when the iface is at hand.
+    /// Has the transfer's registrations ended after the poll, when the ifaces are at hand.
     pub fn deregister_soon(&mut self, id: RequestId) {
-        if !core::mem::replace(&mut self.active(id).device.is_deregistering, true) {
+        if self.active(id).device.deregistration == Deregistration::NotBegun {
+            self.active(id).device.deregistration = Deregistration::Listed;
             self.deregistrations.push_back(&mut self.requests, id);
             self.has_deferred_work = true;
         }
     }
 
-    /// Ends the transfer's registration, unless a peer is stopped in the middle of a write to it
-    /// or the device refuses. Returns whether the request is free of it.
-    pub fn try_deregister(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) -> bool {
-        let Some(Active { device, peer, .. }) = self.requests[id].as_active() else { return true };
-        let iface = &mut ifaces[usize::from(device.iface)];
-        if device
-            .registration
-            .take_if(|slot| iface.deregister_transfer(*slot, Internal).is_ok())
-            .is_some()
+    pub fn on_window_closed(&mut self, request: Handle<kind::Request>) {
+        if let Some(active) = self.requests.get_mut(request).and_then(|request| request.as_active())
+            && active.device.deregistration == Deregistration::Invalidating
         {
-            self.spare_registrations += 1;
-            self.peers.get_mut(peer.0).into_iter().for_each(|peer| peer.registrations -= 1);
+            active.device.deregistration = Deregistration::NotBegun;
+            self.deregister_soon(request.id);
         }
-        device.registration.is_none()
     }
 
-    /// Tries to end the registration of a request that was listed for it, and otherwise sets a time
-    /// to try again.
-    pub fn deregister(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) {
-        if !self.try_deregister(id, ifaces) {
-            return self.deadlines.set(&mut self.requests, id, ifaces[0].now() + RETRY_PERIOD);
+    /// Ends the transfer's registrations and windows as far as it can now, and gives what is left to
+    /// wait for. One is refused if a peer is stopped in the middle of a write to it.
+    fn try_deregister(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) -> Ending {
+        let (user_data, mut worst) = (self.requests.handle(id).to_bits(), Ending::Ended);
+        let Some(Active { device, peer, .. }) = self.requests[id].as_active() else { return worst };
+        for registration in &mut device.registrations {
+            let Some((iface, slot)) = *registration else { continue };
+            let ending =
+                ifaces[usize::from(iface)].engine_mut(Internal).end_transfer(slot, user_data);
+            if ending == Ending::Ended {
+                *registration = None;
+                self.spare_registrations += 1;
+                self.peers.get_mut(peer.0).into_iter().for_each(|peer| peer.registrations -= 1);
+            }
+            worst = worst.max(ending);
         }
+        worst
+    }
+
+    /// Tries to end the registrations of a request that was listed for it, and otherwise waits.
+    pub fn deregister(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) {
+        let ending = self.try_deregister(id, ifaces);
         let active = self.active(id);
-        active.device.is_deregistering = false;
-        if active.is_ending { self.settle(id) } else { self.repost(id) }
+        match ending {
+            Ending::Invalidating => active.device.deregistration = Deregistration::Invalidating,
+            Ending::Refused => {
+                active.device.deregistration = Deregistration::Retrying;
+                self.deadlines.set(&mut self.requests, id, ifaces[0].now() + RETRY_PERIOD);
+            }
+            Ending::Ended => {
+                active.device.deregistration = Deregistration::NotBegun;
+                if active.is_ending { self.settle(id) } else { self.repost(id) }
+            }
+        }
+    }
+
+    /// Ends a request's registrations as its worker is dropped, and returns whether its data can be
+    /// dropped too. A window needs nothing, since the registration under it keeps the memory alive.
+    pub fn let_go(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) -> bool {
+        if let Some(active) = self.requests[id].as_active() {
+            for registration in &mut active.device.registrations {
+                registration.take_if(|(iface, slot)| {
+                    ifaces[usize::from(*iface)].engine(Internal).is_window(*slot)
+                });
+            }
+        }
+        self.try_deregister(id, ifaces) == Ending::Ended
     }
 }

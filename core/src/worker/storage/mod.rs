@@ -26,7 +26,7 @@ macro_rules! kinds {
     };
 }
 
-kinds!(Peer, Request, Message, Node, Cell, Reply);
+kinds!(Peer, Request, Message, Node, Cell, Reply, Stripes);
 
 pub type PeerId = Id<kind::Peer>;
 pub type RequestId = Id<kind::Request>;

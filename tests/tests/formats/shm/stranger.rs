@@ -155,9 +155,9 @@ impl Stranger {
 fn address(qp_and_button: &str, name: &str) -> String {
     let user = hex(&rustix::process::geteuid().as_raw().to_le_bytes());
     format!(
-        "'A' 01 01 ?? 00040000
+        "'A' 02 01 ?? 00040000
          {qp_and_button}  # the button takes the place of the first PSN
-         ??
+         ?? 0000
          03 15            # shared memory, 21 bytes
          03 {user} {name} # the version of all that is shared comes first"
     )

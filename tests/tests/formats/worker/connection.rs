@@ -13,16 +13,19 @@ fn an_address_has_the_credits_and_a_route_for_each_iface() {
     let [first, second] = [0, 1].map(|index| {
         let iface = &worker.ifaces()[index];
         let endpoint = iface.snapshot().endpoints().next().unwrap().endpoint;
-        let latency = iface.capabilities().performance.latency_ns.to_le_bytes();
-        format!("{} {}", hex(&latency), hex(&iface.address(endpoint).unwrap().to_bytes()))
+        let performance = iface.capabilities().performance;
+        let speed = [performance.latency_ns, performance.bandwidth_mb_s].map(u32::to_le_bytes);
+        let address = iface.address(endpoint).unwrap().to_bytes();
+        format!("{} 00 00 {}", hex(speed.as_flattened()), hex(&address))
     });
     let layout = format!(
-        "'W' 03 02       # version, routes
+        "'W' 04 02       # version, routes
          05              # atomics
          2000            # messages
          80000000        # cells
-         00 1f {first}   # iface, address length, latency, address
-         01 1f {second}"
+         04              # lanes at most
+         00 21 {first}   # iface, address length, latency, bandwidth, NUMA distance, rail, address
+         01 21 {second}"
     );
     let address = worker.address(peer).unwrap();
     fit(&address.to_bytes(), &layout);
@@ -113,6 +116,7 @@ fn a_message_of_the_wrong_length_or_an_unknown_id_fails_its_peer() {
         (CREDIT, 9),
         (CANCEL, 9),
         (STOP, 8),
+        (HELLO, 6),
     ];
     let short = headers.iter().chain(&exact).map(|&(id, len)| (id, len - 1));
     let long = exact.iter().map(|&(id, len)| (id, len + 1));

@@ -24,6 +24,7 @@ pub const CANCEL: u8 = 25;
 pub const DISCONNECT: u8 = 26;
 pub const STOP: u8 = 27;
 pub const ABORT: u8 = 28;
+pub const HELLO: u8 = 29;
 
 pub const TAG: Tag = Tag(0x0102_0304_0506_0708);
 /// The tag header of a plain message with that tag: the tag, no data and no flags.
@@ -99,12 +100,13 @@ impl Stranger {
         let mut node = rig.node(&config);
         let (peer, endpoint) = (worker.create_peer().unwrap(), node.create_endpoint().unwrap());
         let theirs = worker.address(peer).unwrap().to_bytes();
-        node.connect(endpoint, &Address::from_bytes(&theirs[16..]).unwrap()).unwrap();
+        node.connect(endpoint, &Address::from_bytes(&theirs[23..]).unwrap()).unwrap();
         // Its segments have 64 bytes, so a message has at most 63.
         let ours = node.address(endpoint).unwrap().to_bytes();
         let len = ours.len();
         let ours = format!("{} 40000000 {}", hex(&ours[..4]), hex(&ours[8..]));
-        let ours = bytes(&format!("'W' 03 01 {credits} 00 {len:02x} 00000000 {ours}"));
+        let route = format!("00 {len:02x} 00000000 d4300000 00 00 {ours}");
+        let ours = bytes(&format!("'W' 04 01 {credits} 04 {route}"));
         worker.connect(peer, &WorkerAddress::from_bytes(&ours).unwrap()).unwrap();
         Self { worker, peer, node, endpoint }
     }

@@ -50,13 +50,13 @@ impl Bare {
 
         let word = |at| u32::from_le_bytes(*peer[at..].first_chunk().unwrap());
         let theirs = QpIdentity::new(QpNumber::new(word(8)), Psn::new(word(12)));
-        let port = DeviceAddress::from_slice(LinkKind::LOOPBACK, &peer[19..]).unwrap();
+        let port = DeviceAddress::from_slice(LinkKind::LOOPBACK, &peer[21..]).unwrap();
         let ours = device.create_qp(QP).unwrap();
         let path = Path::new(port, theirs, Mtu::from_code(peer[3]).unwrap(), peer[16]);
         device.connect_qp(QP, &path).unwrap();
         let qp = [ours.number.get(), ours.first_psn.get()].map(u32::to_le_bytes);
         let address =
-            [&peer[..8], qp.as_flattened(), &peer[16..19], device.address().bytes()].concat();
+            [&peer[..8], qp.as_flattened(), &peer[16..21], device.address().bytes()].concat();
         (Self { device, pool, posted: 0, completed: 0, window, _memory: memory }, address)
     }
 

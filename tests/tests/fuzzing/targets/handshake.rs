@@ -180,7 +180,7 @@ fn frame(input: &mut Input<'_>) -> Vec<u8> {
     let (step, detail) = (input.below(8) as u8, input.below(8) as u8);
     // The limits of the private data and of the address, and just beyond.
     let lens =
-        input.pick(&[[0u16, 0], [0, 0], [5, 0], [256, 0], [256, 320], [257, 320], [256, 321]]);
+        input.pick(&[[0u16, 0], [0, 0], [5, 0], [256, 0], [256, 512], [257, 512], [256, 513]]);
     let body = vec![input.byte(); (lens[0] + lens[1]).into()];
     [b"RCLK\x01", &[step, detail][..], lens.map(u16::to_le_bytes).as_flattened(), &body].concat()
 }

@@ -51,7 +51,8 @@ macro_rules! in_any_layout {
                 $start.map(Handle::Pair).map_err(Error::from)
             }
             layout => {
-                let $data = payload::buffer($bytes, layout == 2, $worker);
+                let $data =
+                    payload::buffer($bytes, layout == 2 || (N::HAS_RAILS && layout < 5), $worker);
                 $start.map(Handle::Buffer).map_err(|refused| {
                     payload::empty([refused.returned], $worker);
                     refused.error
@@ -66,8 +67,9 @@ impl<N: Network> World<N> {
         use Class::*;
         let class = self.dice.pick(&[Tagged, Tagged, Tagged, Synchronous, Active]);
         let tag = Tag(self.dice.roll() % LAST_TAG.0);
-        let mut lens = payload::length(&mut self.dice)..;
+        let mut lens = N::length(&mut self.dice)..;
         let len = lens.find(|&len| self.ends[end].mail.find(tag, len).is_none()).unwrap();
+        self.count_striped(end, len);
         let label = match class {
             Tagged => tag.into(),
             Synchronous => Label::synchronous(tag),

@@ -98,6 +98,7 @@ impl<N: Network> World<N> {
         call: impl FnOnce(&mut Worker<N>, Waiter<'_>) -> R,
     ) -> R {
         (0..self.ends.len()).for_each(|end| self.join(end));
+        self.decongest();
         self.tally.note(Count::Blocking);
         let pauses = Vec::from_iter(self.nodes.iter().map(|node| node.pause));
         let (mut worker, mut waited) = (self.nodes[node].worker.take().unwrap(), 0);

@@ -16,7 +16,8 @@ impl<N: Network> World<N> {
     fn any_range(&mut self, end: usize, needs: Operations) -> Option<(RegionKey, usize, usize)> {
         let key = self.ends[end ^ 1].key?;
         self.route(end).0.capabilities().operations.contains(needs).then_some(())?;
-        let len = payload::length(&mut self.dice).min(REGION_LEN);
+        let len = N::length(&mut self.dice).min(REGION_LEN);
+        self.count_striped(end, len);
         let offset = self.dice.pick(&[0, WORDS_LEN, 21, 100]).min(REGION_LEN - len);
         // Only a fence orders these against atomics.
         if offset < WORDS_LEN {

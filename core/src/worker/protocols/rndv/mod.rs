@@ -18,6 +18,11 @@
 //! A *split* is a put of the first half beside a get of the second, and ends with an ATS. The RTS
 //! says what the sender offers, and the receiver takes the best of that which its memory allows.
 //!
+//! # Striping
+//! For a large get or put, the side that exposes does so for one stripe on each lane, and its RTS or
+//! RTR has all their keys. That message, the ATP and a CANCEL go on the primary lane. So each waits
+//! for the completion of the binds or the writes that it must not overtake.
+//!
 //! # Stopping
 //! Memory that a blocking call or a scope has lent is never exposed, so the call can end without
 //! the peer. A send whose memory is not exposed stops by [CANCEL](super::cancel).
@@ -36,8 +41,8 @@ pub use receiver::{Reply, RndvReceive};
 pub use sender::RndvSend;
 use zerocopy::little_endian::{U16, U64};
 
-use crate::RendezvousScheme;
-use crate::ops::AmId;
+use crate::ops::{AmId, Capabilities, Operations};
+use crate::proto::MemoryKind;
 use crate::worker::wire::{RemoteBuffer, TagHeader, WireId, headers};
 
 pub const RTS: AmId = AmId::of::<9>();
@@ -50,6 +55,7 @@ pub const ATP: AmId = AmId::of::<16>();
 pub const STOP: AmId = AmId::of::<27>();
 
 headers! {
+    /// If it is striped, the buffers of the side lanes follow, as they do an RTR.
     RtsHeader = 43 {
         tag: TagHeader,
         len: U64,
@@ -82,7 +88,9 @@ headers! {
     }
 }
 
-/// Whether the sender exposes its memory in this scheme.
-pub const fn exposes(scheme: RendezvousScheme) -> bool {
-    matches!(scheme, RendezvousScheme::Get | RendezvousScheme::Split)
+/// Whether DATA is sent from such memory with no copy.
+fn streams_in_place(can: &Capabilities, memory: MemoryKind) -> bool {
+    can.operations.contains(Operations::DMA | Operations::AM_ZCOPY)
+        && can.max_am_header >= size_of::<DataHeader>()
+        && memory != MemoryKind::Unregistered
 }

@@ -1,17 +1,19 @@
 //! The receiver's side of a rendezvous.
 
 use super::{ATS, AtsHeader, DataHeader, RTR, RtrHeader, RtsHeader, STOP};
+use crate::memory::RemoteKey;
 use crate::ops::{EndpointOps, IfaceOps, Operations};
-use crate::proto::rma_fragment;
+use crate::proto::{LaneSet, Operation};
 use crate::worker::budget::{Credits, Loan};
 use crate::worker::label::Peer;
 use crate::worker::matching::{Body, CELL_BYTES, Chain, Place, Rts};
 use crate::worker::peer::SendQueue;
 use crate::worker::protocols::{Binding, Op};
+use crate::worker::request::{Cursor, Direction, Stripes};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::{MessageId, RequestId};
-use crate::worker::wire::{self, RemoteBuffer, VIOLATION, WireId};
+use crate::worker::wire::{self, RemoteBuffer, RemoteBuffers, VIOLATION, WireId};
 use crate::{Access, Error, RendezvousScheme};
 
 /// A split falls on a multiple of this, so that the two CPUs do not write the same cache line.
@@ -21,10 +23,18 @@ const SPLIT_ALIGNMENT: usize = 64;
 pub enum RndvReceive {
     /// It has matched the RTS, and has yet to choose a scheme.
     Matched(Rts),
+    /// For a striped put, it exposes a stripe on each of `lanes` in turn.
+    Exposing { own: RemoteBuffers, lanes: LaneSet },
+    /// The keys of the side lanes are good only once their binds have completed.
+    AwaitingBinds(RemoteBuffers),
+    /// For a striped get, it registers a stripe on each lane in turn.
+    Registering(RemoteBuffers),
+    /// One of those lanes has refused.
+    AskingForData,
     /// It asks the sender to put the first `share` bytes, and will read any others from `source`.
-    SendingRtr { own: RemoteBuffer, source: RemoteBuffer, share: usize },
-    /// It reads from `offset` on, and then waits for the device, and for the ATP of a split.
-    Reading { source: RemoteBuffer, offset: usize, awaits_atp: bool },
+    SendingRtr { own: RemoteBuffers, source: RemoteBuffer, share: usize },
+    /// It reads from `cursor` on, and then waits for the device, and for the ATP of a split.
+    Reading { source: RemoteBuffers, cursor: Cursor, awaits_atp: bool },
     /// The sender puts all of it, or else sends it as DATA.
     AwaitingAtp,
     /// It takes DATA that the message has no cells for.
@@ -33,8 +43,12 @@ pub enum RndvReceive {
 
 impl RndvReceive {
     /// Whether the sender has not been asked for anything, and is not about to be.
-    pub const fn is_private(&self) -> bool {
-        matches!(self, Self::Matched(_) | Self::Reading { awaits_atp: false, offset: 0, .. })
+    pub fn is_private(&self) -> bool {
+        match self {
+            Self::Reading { awaits_atp, cursor, .. } => !awaits_atp && !cursor.has_begun(),
+            Self::SendingRtr { .. } | Self::AwaitingAtp | Self::Streaming { .. } => false,
+            _ => true,
+        }
     }
 }
 
@@ -52,36 +66,89 @@ impl<I: IfaceOps> Sender<'_, I> {
         binding: Binding,
         receive: RndvReceive,
     ) -> Result<Step, Error> {
-        let (len, endpoint) = (self.state.wanted(id, binding.message), self.lane.endpoint);
+        let len = self.state.wanted(id, binding.message);
         match receive {
             RndvReceive::Matched(rts) => self.choose_scheme(id, binding, rts)?,
+            RndvReceive::Exposing { mut own, lanes } => {
+                let stripe = self.stripe(Stripes::new(lanes, len));
+                let Some(key) = self.expose(id, stripe, Access::WRITE)? else {
+                    return Ok(self.decline(id, binding));
+                };
+                own.set(self.lane_id, key);
+                if self.visit_next(id, lanes) {
+                    self.state.active(id).op =
+                        Op::RndvReceive(binding, RndvReceive::Exposing { own, lanes });
+                } else {
+                    self.state.park(id, Op::RndvReceive(binding, RndvReceive::AwaitingBinds(own)));
+                    self.state.advance_rndv_receive(id, binding, RndvReceive::AwaitingBinds(own));
+                }
+            }
+            RndvReceive::Registering(source) => {
+                let (stripes, key) = self.source_stripe(id, binding.message, source);
+                if !self.register_stripe(id, stripes, key) {
+                    return Ok(self.decline(id, binding));
+                } else if !self.visit_next(id, stripes.lanes) {
+                    self.state.begin_reading(id, binding, source);
+                }
+            }
+            RndvReceive::AskingForData => self.ask_for_data(id, binding)?,
             RndvReceive::SendingRtr { own, source, share } => {
-                self.send_rtr(binding.message, share, own, share < len)?;
+                self.send_rtr(binding.message, share, &own, share < len)?;
                 if share < len {
-                    let reading = RndvReceive::Reading { source, offset: share, awaits_atp: true };
+                    let (source, cursor) = (source.into(), Cursor::at(share));
+                    let reading = RndvReceive::Reading { source, cursor, awaits_atp: true };
                     self.state.enqueue(id, SendQueue::Bulk, Op::RndvReceive(binding, reading));
                 } else {
                     self.state.park(id, Op::RndvReceive(binding, RndvReceive::AwaitingAtp));
                 }
             }
-            RndvReceive::Reading { source, offset, awaits_atp } => {
-                let key = source.key(len, Access::READ).ok_or(VIOLATION)?.at(offset as u64);
-                let can = self.iface.capabilities();
-                let range =
-                    (offset, (len - offset).min(rma_fragment(can.max_get_zcopy)), can.max_gather);
-                let offset = offset
-                    + self.post_in_place(id, range, |iface, views| {
-                        Ok(iface.get_zcopy(endpoint, key, views)?)
-                    })?;
+            RndvReceive::Reading { source, mut cursor, awaits_atp } => {
+                let (stripes, key) = self.source_stripe(id, binding.message, source);
+                let is_posted = self.post_stripe(
+                    id,
+                    (stripes, &mut cursor),
+                    Direction::Read,
+                    key.ok_or(VIOLATION)?,
+                )?;
                 self.state.active(id).op =
-                    Op::RndvReceive(binding, RndvReceive::Reading { source, offset, awaits_atp });
-                if offset == len {
+                    Op::RndvReceive(binding, RndvReceive::Reading { source, cursor, awaits_atp });
+                if is_posted {
                     self.state.dequeue(id);
                 }
             }
-            RndvReceive::AwaitingAtp | RndvReceive::Streaming { .. } => return Ok(Step::Held),
+            RndvReceive::AwaitingBinds(_)
+            | RndvReceive::AwaitingAtp
+            | RndvReceive::Streaming { .. } => {
+                return Ok(Step::Held);
+            }
         }
         Ok(Step::Advanced)
+    }
+
+    /// How a receive reads a message that is exposed as `source`, and the key to this lane's stripe.
+    fn source_stripe(
+        &mut self,
+        id: RequestId,
+        message: MessageId,
+        source: RemoteBuffers,
+    ) -> (Stripes, Option<RemoteKey>) {
+        let (lanes, end) = (source.lanes(), self.state.wanted(id, message));
+        let len = if lanes.is_striped() {
+            self.state.unexpected.messages[message].envelope.len
+        } else {
+            end
+        };
+        let stripes = Stripes { lanes, len, end };
+        (stripes, source.on(self.lane_id).key(self.stripe(stripes).len(), Access::READ))
+    }
+
+    fn decline(&mut self, id: RequestId, binding: Binding) -> Step {
+        self.state.enqueue(
+            id,
+            SendQueue::Control,
+            Op::RndvReceive(binding, RndvReceive::AskingForData),
+        );
+        Step::Advanced
     }
 
     /// Takes the best of what the RTS offers that the receive's memory allows.
@@ -95,8 +162,8 @@ impl<I: IfaceOps> Sender<'_, I> {
         // Another peer may yet connect, unless the program has asked for this scheme.
         let may_grow = self.state.peers.capacity() > 1
             && self.state.config.rendezvous_scheme == RendezvousScheme::Auto;
-        let has_rivals = binding.is_from_anyone() && self.state.has_rivals();
-        let may_yield = has_rivals || (binding.is_from_anyone() && (is_future || may_grow));
+        let may_yield =
+            binding.is_from_anyone() && (self.state.has_rivals() || is_future || may_grow);
         let source = rts.buffer.key(len, Access::READ);
         let has_source = source.is_some();
         let can_get = is_in_place
@@ -107,42 +174,58 @@ impl<I: IfaceOps> Sender<'_, I> {
         let takes_put = is_in_place && rts.offers_put && may_expose;
         let share = match (takes_put, has_source, can_get) {
             (true, false, _) => len,
-            (true, true, true) => len / 2 / SPLIT_ALIGNMENT * SPLIT_ALIGNMENT,
+            (true, true, true) if rts.stripes.is_none() => {
+                len / 2 / SPLIT_ALIGNMENT * SPLIT_ALIGNMENT
+            }
             _ => 0,
         };
-        let exposure = (share > 0).then(|| self.expose(id, len, Access::WRITE)).flatten();
-        if exposure.is_some() {
-            let rtr = RndvReceive::SendingRtr {
-                own: RemoteBuffer::new(exposure),
-                source: rts.buffer,
-                share,
-            };
-            self.state.active(id).op = Op::RndvReceive(binding, rtr);
-        } else if can_get && self.register(id, len, source) {
-            let reading = RndvReceive::Reading { source: rts.buffer, offset: 0, awaits_atp: false };
-            self.state.enqueue(id, SendQueue::Bulk, Op::RndvReceive(binding, reading));
+        let lanes = if share > 0 && !has_source {
+            self.lanes_for(id, Operation::Send, len)
         } else {
-            return self.ask_for_data(id, binding, is_future && is_in_place && !has_rivals);
-        }
-        if is_future {
-            self.state.unexpected.set_body(binding.message, Body::Held);
+            LaneSet::PRIMARY
+        };
+        let exposure = if share > 0 && !lanes.is_striped() {
+            self.expose(id, 0..len, Access::WRITE)?
+        } else {
+            None
+        };
+        let stripes = rts.stripes.map(|stripes| self.state.unexpected.stripes[stripes]);
+        if lanes.is_striped() {
+            let exposing = RndvReceive::Exposing { own: RemoteBuffers::default(), lanes };
+            self.state.enqueue(id, SendQueue::Bulk, Op::RndvReceive(binding, exposing));
+            self.state.move_to_lane(id, lanes.first());
+        } else if exposure.is_some() {
+            let (own, source) = (RemoteBuffer::new(exposure).into(), rts.buffer);
+            self.state.active(id).op =
+                Op::RndvReceive(binding, RndvReceive::SendingRtr { own, source, share });
+            self.state.hold_for_future(binding.message);
+        } else if let Some(source) = stripes.filter(|_| can_get) {
+            self.state.enqueue(
+                id,
+                SendQueue::Bulk,
+                Op::RndvReceive(binding, RndvReceive::Registering(source)),
+            );
+            self.state.move_to_lane(id, source.lanes().first());
+        } else if can_get && self.register(id, 0..len, source) {
+            self.state.begin_reading(id, binding, rts.buffer.into());
+        } else {
+            self.ask_for_data(id, binding)?;
         }
         Ok(())
     }
 
     /// Sends the RTR for DATA. There must be a way to put the message back: cells to copy it to, a
-    /// receive that `can_hold` the payload for the next, or else a sender that keeps it.
-    fn ask_for_data(
-        &mut self,
-        id: RequestId,
-        binding: Binding,
-        can_hold: bool,
-    ) -> Result<(), Error> {
+    /// future's receive that can hold the payload for the next, or else a sender that keeps it.
+    fn ask_for_data(&mut self, id: RequestId, binding: Binding) -> Result<(), Error> {
         let (message, state) = (binding.message, &mut *self.state);
+        let can_hold = state.unexpected.messages[message].place == Place::Reserved
+            && state.wanted(id, message) > 0
+            && state.fit(id, message).is_ok()
+            && !(binding.is_from_anyone() && state.has_rivals());
         let len = state.unexpected.messages[message].envelope.len;
         let cells = u32::try_from(len).map_or(u32::MAX, |len| len.div_ceil(CELL_BYTES as u32));
         if (1..=state.budget.available(Loan::Cells, state.requests.len())).contains(&cells) {
-            self.send_rtr(message, len, RemoteBuffer::default(), false)?;
+            self.send_rtr(message, len, &RemoteBuffers::default(), false)?;
             let (state, chain) = (&mut *self.state, Chain::EMPTY);
             state.set_cells_aside(self.peer.0.id, cells);
             state.unexpected.messages[message].cells = cells;
@@ -151,7 +234,7 @@ impl<I: IfaceOps> Sender<'_, I> {
             return Ok(());
         }
         let (len, ats_follows) = (state.wanted(id, message), !can_hold);
-        self.send_rtr(message, len, RemoteBuffer::default(), ats_follows)?;
+        self.send_rtr(message, len, &RemoteBuffers::default(), ats_follows)?;
         let streaming = RndvReceive::Streaming { received: 0, ats_follows };
         self.state.park(id, Op::RndvReceive(binding, streaming));
         if can_hold {
@@ -164,15 +247,17 @@ impl<I: IfaceOps> Sender<'_, I> {
         &mut self,
         id: MessageId,
         len: usize,
-        buffer: RemoteBuffer,
+        buffers: &RemoteBuffers,
         ats_follows: bool,
     ) -> Result<(), Error> {
         let messages = &self.state.unexpected.messages;
         let (sender, receiver) = (messages[id].sender, WireId::new(messages.handle(id)));
         let (attempt, len) = (messages[id].attempt.into(), (len as u64).into());
-        self.send_header(
+        let (ats_follows, buffer) = (ats_follows.into(), buffers.primary());
+        self.send_with_buffers(
             RTR,
-            &RtrHeader { sender, receiver, attempt, len, ats_follows: ats_follows.into(), buffer },
+            &RtrHeader { sender, receiver, attempt, len, ats_follows, buffer },
+            buffers,
         )
     }
 
@@ -204,12 +289,43 @@ impl State {
     pub(in crate::worker::protocols) fn on_rts(
         &mut self,
         source: Peer,
-        rts: RtsHeader,
+        (rts, rest): (RtsHeader, &[u8]),
     ) -> Result<(), Error> {
-        let remote = Body::Remote(Rts { buffer: rts.buffer, offers_put: rts.offers_put != 0 });
-        let body = self.peers[source.0.id].ending().map_or(remote, Body::Lost);
-        self.arrive(source, (rts.tag, wire::length(rts.len)), rts.sender, body, Credits::RTS)
-            .map(drop)
+        let (buffers, len) = (RemoteBuffers::read(rts.buffer, rest)?, wire::length(rts.len));
+        let peer = &mut self.peers[source.0.id];
+        if let Some(error) = peer.ending() {
+            return self
+                .arrive(source, (rts.tag, len), rts.sender, Body::Lost(error), Credits::RTS)
+                .map(drop);
+        }
+        let mut offer = Rts { buffer: rts.buffer, offers_put: rts.offers_put != 0, stripes: None };
+        if buffers.lanes().is_striped() {
+            let kept = peer
+                .accept_lanes(buffers.lanes())?
+                .then(|| self.unexpected.stripes.insert(|| buffers));
+            offer.stripes = kept.flatten().map(|(stripes, _)| stripes.id);
+            // Without the keys of the other stripes, that of the primary lane is of no use.
+            offer.buffer.is_present = offer.stripes.is_some().into();
+        }
+        let arrived =
+            self.arrive(source, (rts.tag, len), rts.sender, Body::Remote(offer), Credits::RTS);
+        if let (Err(_), Some(stripes)) = (arrived, offer.stripes) {
+            self.unexpected.stripes.remove(stripes);
+        }
+        arrived.map(drop)
+    }
+
+    fn begin_reading(&mut self, id: RequestId, binding: Binding, source: RemoteBuffers) {
+        let reading = RndvReceive::Reading { source, cursor: Cursor::default(), awaits_atp: false };
+        self.enqueue(id, SendQueue::Bulk, Op::RndvReceive(binding, reading));
+        self.hold_for_future(binding.message);
+    }
+
+    /// A transfer in place has begun. If it is a future's, its request holds the payload from now on.
+    fn hold_for_future(&mut self, message: MessageId) {
+        if self.unexpected.messages[message].place == Place::Reserved {
+            self.unexpected.set_body(message, Body::Held);
+        }
     }
 
     /// Gives a message whose payload is with the sender to a receive.
@@ -294,8 +410,8 @@ impl State {
         let message = self.named_message(source, receiver).ok_or(VIOLATION)?;
         match self.receive_of(message)? {
             (id, _, RndvReceive::AwaitingAtp) => self.finish_receive(id, message),
-            (id, binding, RndvReceive::Reading { source, offset, awaits_atp: true }) => {
-                let reading = RndvReceive::Reading { source, offset, awaits_atp: false };
+            (id, binding, RndvReceive::Reading { source, cursor, awaits_atp: true }) => {
+                let reading = RndvReceive::Reading { source, cursor, awaits_atp: false };
                 self.active(id).op = Op::RndvReceive(binding, reading);
                 self.advance_rndv_receive(id, binding, reading);
             }
@@ -304,7 +420,7 @@ impl State {
         Ok(())
     }
 
-    /// Finishes a get or a split, if all of it is in place.
+    /// Takes a receive further that has been waiting for the device, if that has done all its work.
     pub(in crate::worker::protocols) fn advance_rndv_receive(
         &mut self,
         id: RequestId,
@@ -312,10 +428,18 @@ impl State {
         receive: RndvReceive,
     ) {
         let active = self.active(id);
-        let is_read =
-            active.queue.is_none() && active.device.completions == 0 && active.status.is_ok();
-        if is_read && matches!(receive, RndvReceive::Reading { awaits_atp: false, .. }) {
-            self.finish_with_ats(id, binding.message);
+        match receive {
+            _ if active.queue.is_some() || active.awaits_device() => {}
+            RndvReceive::Reading { awaits_atp: false, .. } => {
+                self.finish_with_ats(id, binding.message)
+            }
+            RndvReceive::AwaitingBinds(own) => {
+                let (source, share) = (RemoteBuffer::default(), self.wanted(id, binding.message));
+                let rtr = RndvReceive::SendingRtr { own, source, share };
+                self.enqueue(id, SendQueue::Control, Op::RndvReceive(binding, rtr));
+                self.hold_for_future(binding.message);
+            }
+            _ => {}
         }
     }
 
@@ -357,12 +481,9 @@ impl State {
         receive: RndvReceive,
         reason: Error,
     ) {
-        let has_begun = self.active(id).device.has_views;
         match receive {
-            RndvReceive::Matched(_)
-            | RndvReceive::SendingRtr { .. }
-            | RndvReceive::Streaming { ats_follows: true, .. } => {}
-            RndvReceive::Reading { awaits_atp: false, offset: 0, .. } if !has_begun => {}
+            RndvReceive::SendingRtr { .. } | RndvReceive::Streaming { ats_follows: true, .. } => {}
+            _ if receive.is_private() => {}
             _ => return self.await_peer(id, reason),
         }
         self.give_up(id, binding.message, reason);

@@ -1,64 +1,72 @@
 //! The sender's side of a rendezvous.
 
-use super::{ATP, AtsHeader, DATA, DataHeader, RTS, RtrHeader, RtsHeader};
-use crate::memory::RemoteKey;
+use super::{ATP, AtsHeader, DATA, DataHeader, RTS, RtrHeader, RtsHeader, streams_in_place};
 use crate::ops::{EndpointOps, IfaceOps, Operations};
-use crate::proto::rma_fragment;
+use crate::proto::{LaneId, LaneSet, Operation};
 use crate::worker::budget::Credits;
 use crate::worker::label::{Label, Peer};
 use crate::worker::peer::SendQueue;
 use crate::worker::protocols::Op;
 use crate::worker::protocols::cancel::Reason;
 use crate::worker::protocols::fragments::Gathering;
+use crate::worker::request::{Cursor, Direction, Stripes};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
-use crate::worker::wire::{self, RemoteBuffer, TagHeader, VIOLATION, WireId};
-use crate::{Access, Error, RendezvousScheme};
+use crate::worker::wire::{self, RemoteBuffers, TagHeader, VIOLATION, WireId};
+use crate::{Access, Error, RendezvousScheme, Threshold};
 
 #[derive(Clone, Copy, Debug)]
 pub struct RndvSend {
     phase: Phase,
-    /// The memory that the receiver can read, whenever it likes, until it sends its ATS.
-    buffer: RemoteBuffer,
+    /// The receiver can read its memory, whenever it likes, until it sends its ATS.
+    is_exposed: bool,
+}
+
+/// What an RTS is to offer.
+#[derive(Clone, Copy, Debug)]
+struct Offer {
+    label: Label,
+    offers_put: bool,
+    buffers: RemoteBuffers,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    SendingRts {
-        label: Label,
-        offers_put: bool,
-    },
+    /// It exposes a stripe on each of these lanes in turn.
+    Exposing(Offer, LaneSet),
+    SendingRts(Offer),
     /// It waits for an RTR, or for the ATS of a get.
     AwaitingMatch,
     /// It asks the receiver to refuse the message, and then awaits the match again.
     SendingCancel,
-    /// It has an RTR, and has yet to choose between the next two.
-    Answering(RtrHeader),
+    /// It has an RTR, and makes sure on each of its lanes that it can write. Otherwise it streams.
+    Answering(RtrHeader, RemoteBuffers),
     Streaming {
         rtr: RtrHeader,
         offset: usize,
     },
     Writing {
         rtr: RtrHeader,
-        offset: usize,
+        buffers: RemoteBuffers,
+        cursor: Cursor,
     },
+    /// It has posted all its stripes, which the ATP must not overtake.
+    AwaitingWrites(RtrHeader),
     SendingAtp(RtrHeader),
     /// It has sent all that was asked for.
     AwaitingAts,
 }
 
 impl RndvSend {
-    pub fn new(label: Label, scheme: RendezvousScheme, exposure: Option<RemoteKey>) -> Self {
-        let offers_put = matches!(scheme, RendezvousScheme::Put | RendezvousScheme::Split);
-        Self { phase: Phase::SendingRts { label, offers_put }, buffer: RemoteBuffer::new(exposure) }
-    }
-
     /// Whether a receive has asked for the payload. One that reads it says nothing until its end.
     pub const fn is_matched(&self) -> bool {
         !matches!(
             self.phase,
-            Phase::SendingRts { .. } | Phase::AwaitingMatch | Phase::SendingCancel
+            Phase::Exposing(..)
+                | Phase::SendingRts(_)
+                | Phase::AwaitingMatch
+                | Phase::SendingCancel
         )
     }
 
@@ -68,71 +76,133 @@ impl RndvSend {
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
+    /// The first state of a send by `scheme`.
+    pub(in crate::worker::protocols) fn begin_rndv_send(
+        &mut self,
+        id: RequestId,
+        label: Label,
+        scheme: RendezvousScheme,
+    ) -> Op {
+        use RendezvousScheme::{Get, Messages, Split};
+        // Exposed memory comes back only when the peer answers, so it must not pile up.
+        let exposes = matches!(scheme, Get | Split) && !self.peer().owes_answer;
+        let offers_put = scheme != Messages && !(exposes && scheme == Get);
+        let offer = Offer { label, offers_put, buffers: RemoteBuffers::default() };
+        let phase = match scheme {
+            Get if exposes => {
+                let lanes = self.lanes_for(id, Operation::Send, self.state.requests[id].data.len());
+                self.state.move_to_lane(id, lanes.first());
+                Phase::Exposing(offer, lanes)
+            }
+            Split if exposes => Phase::Exposing(offer, LaneSet::PRIMARY),
+            _ => Phase::SendingRts(offer),
+        };
+        Op::RndvSend(RndvSend { phase, is_exposed: false })
+    }
+
     pub(in crate::worker::protocols) fn step_rndv_send(
         &mut self,
         id: RequestId,
         send: RndvSend,
     ) -> Result<Step, Error> {
-        let endpoint = self.lane.endpoint;
         match send.phase {
-            Phase::SendingRts { label, offers_put } => {
-                let len = (self.state.requests[id].data.len() as u64).into();
-                let (tag, sender) =
-                    (TagHeader::new(label), WireId::new(self.state.requests.handle(id)));
-                self.send_header(
-                    RTS,
-                    &RtsHeader {
-                        tag,
-                        len,
-                        sender,
-                        offers_put: offers_put.into(),
-                        buffer: send.buffer,
-                    },
-                )?;
+            Phase::Exposing(offer, lanes) => {
+                self.state.active(id).op = send.with(self.expose_stripe(id, offer, lanes)?);
+            }
+            // The keys of the side lanes are good only once their binds have completed.
+            Phase::SendingRts(_) if self.state.active(id).awaits_device() => return Ok(Step::Held),
+            Phase::SendingRts(Offer { label, offers_put, buffers }) => {
+                let rts = RtsHeader {
+                    tag: TagHeader::new(label),
+                    len: (self.state.requests[id].data.len() as u64).into(),
+                    sender: WireId::new(self.state.requests.handle(id)),
+                    offers_put: offers_put.into(),
+                    buffer: buffers.primary(),
+                };
+                self.send_with_buffers(RTS, &rts, &buffers)?;
                 self.peer().credits.spend(Credits::RTS);
-                self.state.park(id, send.with(Phase::AwaitingMatch));
+                let (phase, is_exposed) = (Phase::AwaitingMatch, rts.buffer.is_present != 0);
+                self.state.park(id, Op::RndvSend(RndvSend { phase, is_exposed }));
             }
             Phase::SendingCancel => {
                 self.send_cancel(id, Reason::Requested)?;
                 self.state.park(id, send.with(Phase::AwaitingMatch));
             }
-            Phase::Answering(rtr) => {
-                let key = rtr.buffer.key(wire::length(rtr.len), Access::WRITE);
-                let can_put = key.is_some()
-                    && self.iface.capabilities().operations.contains(Operations::PUT)
-                    && self.register(id, wire::length(rtr.len), key);
-                let phase = if can_put {
-                    Phase::Writing { rtr, offset: 0 }
-                } else {
-                    Phase::Streaming { rtr, offset: 0 }
-                };
-                self.state.active(id).op = send.with(phase);
+            Phase::Answering(rtr, buffers) => {
+                self.state.active(id).op = send.with(self.answer(id, rtr, buffers));
             }
             Phase::Streaming { rtr, offset } => self.stream(id, send, rtr, offset)?,
-            Phase::Writing { rtr, offset } => {
-                let (len, can) = (wire::length(rtr.len), self.iface.capabilities());
-                let key = rtr.buffer.key(len, Access::WRITE).ok_or(VIOLATION)?.at(offset as u64);
-                let range =
-                    (offset, (len - offset).min(rma_fragment(can.max_put_zcopy)), can.max_gather);
-                let offset = offset
-                    + self.post_in_place(id, range, |iface, views| {
-                        Ok(iface.put_zcopy(endpoint, key, views)?)
-                    })?;
-                let phase = if offset == len {
-                    Phase::SendingAtp(rtr)
+            Phase::Writing { rtr, buffers, mut cursor } => {
+                let stripes = Stripes::new(buffers.lanes(), wire::length(rtr.len));
+                let key = buffers.on(self.lane_id).key(self.stripe(stripes).len(), Access::WRITE);
+                if !self.post_stripe(
+                    id,
+                    (stripes, &mut cursor),
+                    Direction::Write,
+                    key.ok_or(VIOLATION)?,
+                )? {
+                    self.state.active(id).op = send.with(Phase::Writing { rtr, buffers, cursor });
+                } else if stripes.lanes.is_striped() {
+                    let send = RndvSend { phase: Phase::AwaitingWrites(rtr), ..send };
+                    self.state.park(id, Op::RndvSend(send));
+                    self.state.advance_rndv_send(id, send);
                 } else {
-                    Phase::Writing { rtr, offset }
-                };
-                self.state.active(id).op = send.with(phase);
+                    self.state.active(id).op = send.with(Phase::SendingAtp(rtr));
+                }
             }
             Phase::SendingAtp(rtr) => {
-                // A message arrives after the puts before it are in place, so this needs no fence.
+                // A message arrives after its lane's earlier puts are in place, so this needs no fence.
                 self.send_header(ATP, &rtr.receiver)?;
                 self.state.finish_answer(id, send, rtr);
             }
-            Phase::AwaitingMatch | Phase::AwaitingAts => return Ok(Step::Held),
+            Phase::AwaitingMatch | Phase::AwaitingWrites(_) | Phase::AwaitingAts => {
+                return Ok(Step::Held);
+            }
         }
         Ok(Step::Advanced)
+    }
+
+    /// Exposes this lane's stripe. If it cannot, the RTS has no keys.
+    fn expose_stripe(
+        &mut self,
+        id: RequestId,
+        mut offer: Offer,
+        lanes: LaneSet,
+    ) -> Result<Phase, Error> {
+        let stripe = self.stripe(Stripes::new(lanes, self.state.requests[id].data.len()));
+        let Some(key) = self.expose(id, stripe, Access::READ)? else {
+            self.state.move_to_lane(id, LaneId::PRIMARY);
+            // A put could not register its own stripes beside those that were made for this.
+            let offers_put = !self.state.active(id).device.is_registered();
+            return Ok(Phase::SendingRts(Offer {
+                offers_put,
+                buffers: RemoteBuffers::default(),
+                ..offer
+            }));
+        };
+        offer.buffers.set(self.lane_id, key);
+        Ok(if self.visit_next(id, lanes) {
+            Phase::Exposing(offer, lanes)
+        } else {
+            Phase::SendingRts(offer)
+        })
+    }
+
+    /// Makes sure that it can write this lane's stripe.
+    fn answer(&mut self, id: RequestId, rtr: RtrHeader, buffers: RemoteBuffers) -> Phase {
+        let stripes = Stripes::new(buffers.lanes(), wire::length(rtr.len));
+        let key = buffers.on(self.lane_id).key(self.stripe(stripes).len(), Access::WRITE);
+        let can_put = key.is_some()
+            && self.iface.capabilities().operations.contains(Operations::PUT)
+            && self.register_stripe(id, stripes, key);
+        if !can_put {
+            self.state.move_to_lane(id, LaneId::PRIMARY);
+            Phase::Streaming { rtr, offset: 0 }
+        } else if self.visit_next(id, stripes.lanes) {
+            Phase::Answering(rtr, buffers)
+        } else {
+            Phase::Writing { rtr, buffers, cursor: Cursor::default() }
+        }
     }
 
     /// Posts the next few fragments of DATA.
@@ -148,7 +218,12 @@ impl<I: IfaceOps> Sender<'_, I> {
             let header = DataHeader { receiver, attempt, offset: (offset as u64).into() };
             (header, send.with(Phase::Streaming { rtr, offset }))
         };
-        if self.send_fragments(id, (DATA, Gathering::Copied), offset..len, at)? == len {
+        let memory = self.memory_kind(id);
+        let is_in_place = len > 0
+            && streams_in_place(self.iface.capabilities(), memory)
+            && self.state.config.zcopy_threshold != Threshold::Never;
+        let gathering = if is_in_place { Gathering::ZeroCopy } else { Gathering::Copied };
+        if self.send_fragments(id, (DATA, gathering), offset..len, at)? == len {
             self.state.finish_answer(id, send, rtr);
         }
         Ok(())
@@ -156,6 +231,19 @@ impl<I: IfaceOps> Sender<'_, I> {
 }
 
 impl State {
+    /// Has the ATP sent, if it was waiting for stripes that are now all in place.
+    pub(in crate::worker::protocols) fn advance_rndv_send(
+        &mut self,
+        id: RequestId,
+        send: RndvSend,
+    ) {
+        if let Phase::AwaitingWrites(rtr) = send.phase
+            && !self.active(id).awaits_device()
+        {
+            self.enqueue(id, SendQueue::Control, send.with(Phase::SendingAtp(rtr)));
+        }
+    }
+
     /// All that `rtr` asked for has been posted.
     fn finish_answer(&mut self, id: RequestId, send: RndvSend, rtr: RtrHeader) {
         if rtr.ats_follows != 0 {
@@ -177,7 +265,12 @@ impl State {
             Some((
                 _,
                 Op::RndvSend(RndvSend {
-                    phase: Phase::SendingRts { .. } | Phase::Writing { .. } | Phase::SendingAtp(_),
+                    phase:
+                        Phase::Exposing(..)
+                        | Phase::SendingRts(_)
+                        | Phase::Writing { .. }
+                        | Phase::AwaitingWrites(_)
+                        | Phase::SendingAtp(_),
                     ..
                 }),
             )) => Err(VIOLATION),
@@ -189,15 +282,21 @@ impl State {
     pub(in crate::worker::protocols) fn on_rtr(
         &mut self,
         peer: Peer,
-        rtr: RtrHeader,
+        (rtr, rest): (RtrHeader, &[u8]),
     ) -> Result<(), Error> {
+        let buffers = RemoteBuffers::read(rtr.buffer, rest)?;
         let Some((id, send)) = self.named_send(peer, rtr.sender)? else { return Ok(()) };
         let (len, is_put) = (wire::length(rtr.len), rtr.buffer.is_present != 0);
         let is_awaited = matches!(send.phase, Phase::AwaitingMatch | Phase::SendingCancel);
         if !is_awaited || len > self.requests[id].data.len() || (is_put && len == 0) {
             return Err(VIOLATION);
         }
-        self.enqueue(id, SendQueue::Bulk, send.with(Phase::Answering(rtr)));
+        if self.peers[peer.0.id].accept_lanes(buffers.lanes())? {
+            self.enqueue(id, SendQueue::Bulk, send.with(Phase::Answering(rtr, buffers)));
+            self.move_to_lane(id, buffers.lanes().first());
+        } else {
+            self.enqueue(id, SendQueue::Bulk, send.with(Phase::Streaming { rtr, offset: 0 }));
+        }
         Ok(())
     }
 
@@ -236,9 +335,13 @@ impl State {
         send: RndvSend,
         reason: Error,
     ) {
-        let is_exposed = send.buffer.is_present != 0;
+        let is_striping = match send.phase {
+            Phase::Writing { buffers, .. } => buffers.lanes().is_striped(),
+            phase => matches!(phase, Phase::AwaitingWrites(_)),
+        };
+        let (is_exposed, is_in_flight) = (send.is_exposed, self.active(id).device.completions > 0);
         match send.phase {
-            Phase::SendingRts { .. } => self.end(id, Err(reason)),
+            Phase::Exposing(..) | Phase::SendingRts(_) => self.end(id, Err(reason)),
             // The receiver will find all the DATA, unless it has just been stopped too.
             Phase::AwaitingAts if self.requests[id].data.is_lent() => {
                 self.cancel_send(id, Reason::Finished, Ok(()))
@@ -246,6 +349,7 @@ impl State {
             Phase::AwaitingAts => self.request_cancel(id, send, reason),
             Phase::AwaitingMatch if is_exposed => self.request_cancel(id, send, reason),
             _ if is_exposed => self.await_peer(id, reason),
+            _ if is_striping && is_in_flight => self.cancel_after_writes(id, reason),
             _ => self.cancel_send(id, Reason::Stopped, Err(reason)),
         }
     }

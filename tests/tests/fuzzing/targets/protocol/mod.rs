@@ -24,7 +24,7 @@ use super::bare::Bare;
 use super::bench::{self, Guards, Station, filled, until, zeros};
 
 /// Where the iface's address starts in that of a worker with one iface.
-const ADDRESS_AT: usize = 16;
+const ADDRESS_AT: usize = 23;
 const FRIENDS_TAG: Tag = Tag(99);
 
 #[derive(Clone, Copy)]

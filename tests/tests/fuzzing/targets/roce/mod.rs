@@ -87,7 +87,7 @@ impl Stranger {
         let victims_qp = u32::from_le_bytes(*address[8..].first_chunk().unwrap());
         let next_psn: u32 = input.pick(&[0, 0xff_fffd, 0x7f_fffd]);
         address[12..16].copy_from_slice(&next_psn.to_le_bytes());
-        address[32..36].copy_from_slice(&Host::Stranger.ip());
+        address[34..38].copy_from_slice(&Host::Stranger.ip());
         victim.iface.connect(victim.endpoint, &Address::from_bytes(&address).unwrap()).unwrap();
         while wire.take(Host::Stranger).is_some() {}
         if !input.one_in(8) {
