@@ -231,3 +231,22 @@ fn memory_that_is_only_sent_is_registered_with_no_right_to_write() {
     assert_eq!((looped.finish(sends.0).status, looped.finish(sends.1).status), (Ok(()), Ok(())));
     assert_eq!(bytes_of(IBV_WR_RDMA_READ), 2 * BYTES.len());
 }
+
+#[test]
+fn a_window_has_the_bytes_of_its_send_alone_and_only_the_right_to_read() {
+    let (_fake, mut memory) = (Fake::install(mlx5), Memory::new(MIB));
+    let mut looped = Looped::new(|device| device);
+    let mut head = looped.registered(&mut memory);
+    let mut data = head.split_off(1001).unwrap();
+    let _tail = data.split_off(MIB / 2).unwrap();
+    let expected = (data.as_ptr().addr() as u64, data.len() as u64, IBV_ACCESS_REMOTE_READ);
+    let _ = looped.worker.start_send(looped.to, Tag(1), data).unwrap();
+    let binds = nic(|nic| {
+        let posted = nic.doorbells.iter().flatten().map(|it| &it.request);
+        let binds = posted.filter(|request| request.opcode == IBV_WR_BIND_MW);
+        // SAFETY: a bind has this member of the union.
+        let ranges = binds.map(|request| unsafe { request.__bindgen_anon_2.bind_mw.bind_info });
+        Vec::from_iter(ranges.map(|range| (range.addr, range.length, range.mw_access_flags)))
+    });
+    assert_eq!(binds, [expected]);
+}

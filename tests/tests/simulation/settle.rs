@@ -95,7 +95,10 @@ impl<N: Network> World<N> {
         let is_sound = |end: usize| {
             matches!(self.ends[end].stage, Stage::Gone | Stage::Dead) || !self.may_fail(end)
         };
+        // A lane that only one side could connect is given up by a timer.
+        let may_lack_lane = N::HAS_RAILS && self.nodes.iter().any(|node| node.fails_setup);
         self.stops_clock
+            && !may_lack_lane
             && self.nodes.iter().all(|node| node.pause == 0)
             && (0..self.ends.len()).all(is_sound)
     }

@@ -274,6 +274,10 @@ impl<N: Network> World<N> {
     /// Makes progress once on every worker. If none had anything to do, time jumps, by more the
     /// longer a wait has lasted.
     pub fn round(&mut self, waited: u32) {
+        // Once time races, keepalives could come faster than one poll a round takes them.
+        if waited > BUSY_ROUNDS {
+            let _ = (0..8).find(|_| self.poll_all() == 0);
+        }
         let doublings =
             if self.poll_all() == 0 || waited > BUSY_ROUNDS { (waited / 2).min(16) } else { 0 };
         pass((self.tick * (1 << doublings)).min(Duration::from_secs(1)));

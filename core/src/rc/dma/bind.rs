@@ -54,6 +54,7 @@ impl<D: DeviceOps> RcIface<D> {
                 return Err(error);
             }
         };
+        self.connections[slot].counters.bind += 1;
         let (_, entry) = self.registry.claim().ok_or(Error::TryAgain(Resource::Device))?;
         entry.window =
             Some(BoundWindow { endpoint: to.0, state: WindowState::Bound, user_data: 0 });

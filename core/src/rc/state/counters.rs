@@ -42,6 +42,8 @@ counters! {
         get,
         /// Atomic operations.
         atomic,
+        /// Memory windows bound.
+        bind,
         /// Bytes of short operations.
         bytes_short,
         /// Bytes of copied operations.

@@ -123,8 +123,7 @@ impl State {
             && self.is_unspoiled(id)
         {
             self.free_message(message);
-            self.park(id, Op::Reposting(binding));
-            self.repost(id);
+            self.start_again(id, binding);
         } else {
             self.lose(message, Error::Withdrawn);
         }

@@ -22,7 +22,7 @@ use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
 use crate::worker::storage::PeerId;
 use crate::worker::wire::{VIOLATION, headers};
-use crate::{Error, LogLevel};
+use crate::{Error, LogLevel, Resource};
 
 pub const HELLO: AmId = AmId::of::<29>();
 
@@ -46,10 +46,13 @@ impl<I: IfaceOps> Sender<'_, I> {
             return Ok(false);
         }
         let bandwidth_mb_s = self.connection().bandwidths.0[id.index()].into();
-        self.send_header(
-            HELLO,
-            &Hello { lane: id.index() as u8, iface: self.lane.iface, bandwidth_mb_s },
-        )?;
+        let hello = Hello { lane: id.index() as u8, iface: self.lane.iface, bandwidth_mb_s };
+        match self.send_header(HELLO, &hello) {
+            // Only a second one finds the window closed. It must not hold up the stripes while it
+            // waits for a grant, which never comes if the other end has given up the lane.
+            Err(Error::TryAgain(Resource::Window)) => {}
+            sent => sent?,
+        }
         self.peer().hellos_due.set(id, false);
         Ok(true)
     }

@@ -70,7 +70,17 @@ impl State {
         Some((posted, mode))
     }
 
-    /// Has a receive whose message was withdrawn look for another, as if it had never matched.
+    /// Reposts a receive whose message was withdrawn. It may now take a message from behind one that
+    /// a later receive holds, so that one must no longer yield as the latest may.
+    pub(super) fn start_again(&mut self, id: RequestId, binding: Binding) {
+        if binding.posted.is_some_and(|posted| !self.posted.is_latest(&posted)) {
+            self.posted.pass_turn();
+        }
+        self.park(id, Op::Reposting(binding));
+        self.repost(id);
+    }
+
+    /// Has a receive that has lost its message look for another, as if it had never matched.
     pub fn repost(&mut self, id: RequestId) {
         // The request of a future that was dropped has nobody to receive for.
         let (op, taker) = (self.active(id).op, self.requests[id].taker());
@@ -271,10 +281,7 @@ impl State {
         let fits = self.fit(id, binding.message);
         self.free_message(binding.message);
         match status {
-            Some(Err(Error::Withdrawn)) => {
-                self.park(id, Op::Reposting(binding));
-                self.repost(id);
-            }
+            Some(Err(Error::Withdrawn)) => self.start_again(id, binding),
             Some(Err(error)) => self.end(id, Err(error)),
             _ => {
                 let write = |state: &mut Self| {

@@ -36,7 +36,8 @@ impl State {
     fn awaits_sender(&self, id: MessageId) -> bool {
         let message = &self.unexpected.messages[id];
         match (message.body, message.receive) {
-            (Body::Held, Some(holder)) => self.binding_of(holder).is_some(),
+            // Its holder may have all of it, and yet wait for a grant to send its ATS.
+            (Body::Held, Some(holder)) => self.requests[holder].result.is_none(),
             (Body::Remote(_), _) => message.attempt > 0,
             _ => message.is_coming(),
         }

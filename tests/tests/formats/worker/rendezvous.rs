@@ -42,7 +42,7 @@ fn ats(sender: &str) -> String {
 
 /// The receiver's id, the attempt, the offset and the payload.
 fn data(receiver: &str, attempt: &str) -> [String; 3] {
-    [("00", 0..45), ("2d", 45..90), ("5a", 90..LEN)].map(|(offset, part)| {
+    [("00", 0..45), ("2d", 45..87), ("57", 87..LEN)].map(|(offset, part)| {
         format!("{receiver} {attempt} {offset}00000000000000 {}", hex(&message()[part]))
     })
 }

@@ -106,8 +106,12 @@ impl<N: Network> World<N> {
             let operation = &self.operations[index];
             let node = &self.nodes[operation.node];
             let Some(worker) = node.worker.as_ref().filter(|_| node.pause == 0) else { continue };
-            let waits_here =
-                |other: &Operation| other.node == operation.node && other.may_have_waited;
+            // A future that has reserved a message needs a request a second time.
+            let is_full = worker.snapshot().free_requests == 0;
+            let waits_here = |other: &Operation| {
+                let may_wait_again = is_full && matches!(other.form, Form::Future(_));
+                other.node == operation.node && (other.may_have_waited || may_wait_again)
+            };
             let is_in_the_way = matches!(operation.purpose, Purpose::Receive { .. })
                 && matches!(operation.form, Form::Request(_))
                 && self.operations.iter().any(waits_here);

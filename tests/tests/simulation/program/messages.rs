@@ -407,8 +407,11 @@ impl<N: Network> World<N> {
             // A future that has yielded takes a new place when it is polled again.
             let may_have_yielded = earlier.end.is_none()
                 && matches!(&earlier.form, Form::Future(task) if task.polls > 1);
+            // One that was stopped has put its message back, and ends once its windows are invalid.
+            let may_be_ending = N::HAS_RAILS && (earlier.is_cancelled || earlier.has_deadline);
             let was_passed_over = self.accepts_any(earlier, |message| message.started == started)
                 && !(may_have_yielded
+                    || may_be_ending
                     || earlier.may_have_waited
                     || earlier.is_finished::<N>(worker))
                 && !self.accepts_any(earlier, is_free);
