@@ -1,10 +1,10 @@
 //! The options that choose a backend and its devices.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rclink::Config;
-use rclink_host::{Backend, DeviceName, Iface, loopback};
+use rclink_host::{Backend, DeviceName, Iface, Worker, loopback};
 
 use crate::settings;
 
@@ -25,7 +25,7 @@ pub struct Devices {
 /// For a command whose other end may be anywhere.
 #[derive(Debug, Args)]
 pub struct AutoDevices {
-    /// The backend; auto is shm if that reaches the other end, and otherwise verbs
+    /// The backend, or auto to choose between shm and verbs
     #[arg(short, long, default_value = AUTO)]
     #[arg(value_parser = PossibleValuesParser::new([AUTO].into_iter().chain(backends())))]
     backend: String,
@@ -37,7 +37,8 @@ pub struct AutoDevices {
 #[derive(Debug, Args)]
 struct Named {
     /// A device from `rclink info`: a port for verbs, or a local IPv4 address for roce. Where both
-    /// ends are in one process, A,B gives each its own [default: the first that is active]
+    /// ends are on this host, A,B gives each its own. For check and proto, A+B gives an end two
+    /// lanes [default: the fastest]
     #[arg(short, long = "device", value_name = "DEVICE", value_parser = parse_names)]
     devices: Option<Names>,
 }
@@ -48,7 +49,27 @@ struct Names {
     second: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    First,
+    Second,
+}
+
 impl Devices {
+    /// Opens two workers that can reach each other, and names the ports of the first if it has several.
+    pub fn open_workers(&self) -> Result<([Worker; 2], Vec<DeviceName>)> {
+        let (allocator, config) = (settings::allocator(), &settings::config());
+        let lanes = [End::First, End::Second].map(|end| self.named.lanes(self.backend, end));
+        let [first, second] = if lanes.iter().all(|lanes| lanes.len() == 1) {
+            self.open_pair()?.map(|iface| allocator.worker_on([iface], config))
+        } else {
+            lanes.clone().map(|lanes| allocator.open_worker(lanes, config))
+        };
+        let workers = first.and_then(|first| Ok([first, second?]));
+        let [names, _] = lanes;
+        Ok((workers.with_context(|| self.named.cannot_open(self.backend))?, names))
+    }
+
     /// Opens two ifaces that can reach each other.
     pub fn open_pair(&self) -> Result<[Iface; 2]> {
         self.named.open_pair(self.backend, &settings::config())
@@ -78,14 +99,31 @@ impl AutoDevices {
         Ok(backends)
     }
 
+    /// The farthest-reaching of those backends.
+    pub fn nic_or_shm(&self) -> Result<Backend> {
+        self.backends()?.pop().context("this host has no backend")
+    }
+
+    pub fn lanes(&self, backend: Backend, end: End) -> Vec<DeviceName> {
+        self.named.lanes(backend, end)
+    }
+
+    /// What `-d` was given.
+    pub fn names(&self) -> Option<String> {
+        let Names { first, second } = self.named.devices.clone()?;
+        Some(second.map_or(first.clone(), |second| format!("{first},{second}")))
+    }
+
+    pub fn ensure_one_end(&self) -> Result<()> {
+        let is_one = self.named.devices.as_ref().is_none_or(|names| names.second.is_none());
+        ensure!(is_one, "-d names two devices, but this process runs one end; name one");
+        Ok(())
+    }
+
     /// Opens an iface whose peer is in another process.
     pub fn open(&self, backend: Backend, config: &Config) -> Result<Iface> {
-        let names = self.named.devices.as_ref();
-        ensure!(
-            names.is_none_or(|names| names.second.is_none()),
-            "-d names two devices, but this process runs one end; name one, or add -l"
-        );
-        let name = names.map(|names| names.first.as_str());
+        self.ensure_one_end().map_err(|error| anyhow!("{error}, or add -l"))?;
+        let name = self.named.devices.as_ref().map(|names| names.first.as_str());
         settings::allocator()
             .open_iface(device(backend, name), config)
             .with_context(|| self.named.cannot_open(backend))
@@ -98,6 +136,25 @@ impl AutoDevices {
 }
 
 impl Named {
+    /// The devices of one end: those that were named, or else the ports that a worker would get.
+    fn lanes(&self, backend: Backend, end: End) -> Vec<DeviceName> {
+        let names = self.devices.as_ref().and_then(|names| match (end, &names.second) {
+            (End::Second, Some(second)) if *second != names.first => Some(second),
+            // An address serves one RoCE device, so the second end gets a free one.
+            (End::Second, _) if backend == Backend::Roce => None,
+            _ => Some(&names.first),
+        });
+        if let Some(names) = names {
+            return names.split('+').map(|name| backend.device(name.trim())).collect();
+        }
+        // A device that does not open is left out here, so that names and ifaces correspond.
+        let auto = || settings::allocator().open_auto_worker(&settings::config()).ok();
+        let mut ports =
+            (backend == Backend::Verbs).then(auto).flatten().map_or(Vec::new(), |auto| auto.opened);
+        ports.retain(|device| device.backend() == backend);
+        if ports.is_empty() { vec![backend.into()] } else { ports }
+    }
+
     fn open_pair(&self, backend: Backend, config: &Config) -> Result<[Iface; 2]> {
         let first = self.devices.as_ref().map(|names| names.first.as_str());
         let second = self.devices.as_ref().and_then(|names| names.second.as_deref()).or(first);

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod demo;
 mod devices;
 mod info;
@@ -18,6 +19,7 @@ use clap::{Parser, Subcommand};
 const START: &str = "\
 To begin:
   rclink info                        what this host has
+  rclink check                       whether it all works
   rclink demo -b shm                 every operation, on one backend
   rclink perf -l -t tag_lat          a measurement
 
@@ -33,6 +35,8 @@ struct Arguments {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Try every operation on this host's devices, or between two hosts, and print a report
+    Check(check::Options),
     /// List the settings, with their values, defaults and meanings
     Config(settings::Options),
     /// Move a file between two endpoints by active message, put, get and tagged message
@@ -48,6 +52,7 @@ enum Command {
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
     let result = settings::load().and_then(|()| match command {
+        Command::Check(options) => check::run(&options),
         Command::Config(options) => settings::run(&options),
         Command::Demo(options) => demo::run(&options),
         Command::Info(options) => info::run(&options),

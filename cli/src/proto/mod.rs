@@ -7,12 +7,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use rclink::proto::{Cost, Estimate, MemoryKind, Operation, Reason, Selector, SizeRange};
+use rclink::proto::{
+    Cost, Estimate, LaneShare, MemoryKind, Operation, Reason, Selector, SizeRange,
+};
 use rclink_host::connect_workers;
 use serde::Serialize;
 
 use crate::devices::Devices;
-use crate::{output, settings};
+use crate::output;
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -70,15 +72,20 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let worker_on = |iface| settings::allocator().worker_on([iface], &settings::config());
-    let [a, b] = options.devices.open_pair()?.map(worker_on);
-    let (mut a, mut b) = (a?, b?);
+    let ([mut a, mut b], devices) = options.devices.open_workers()?;
     let (peer, _) = connect_workers(&mut a, &mut b)?;
     let explain = |&operation: &Operation| {
         let selector = options.selector(operation);
         let explanation = a.explain(peer, selector)?;
         let (ranges, offers) = (explanation.ranges().collect(), explanation.estimates().collect());
-        Ok(Table { selector, ranges, offers })
+        let lane = |lane: LaneShare| Lane {
+            device: devices[lane.iface].to_string(),
+            bandwidth_mb_s: lane.bandwidth_mb_s,
+            share: lane.share,
+        };
+        let lanes = explanation.lanes().map(lane).collect();
+        let split = explanation.striped_from().map(|from| Split { from, lanes });
+        Ok(Table { selector, ranges, offers, split })
     };
     let tables = Operation::ALL.iter().map(explain).collect::<Result<Vec<_>>>()?;
 
@@ -98,6 +105,21 @@ struct Table {
     selector: Selector,
     ranges: Vec<SizeRange>,
     offers: Vec<Estimate>,
+    split: Option<Split>,
+}
+
+/// How gets and puts in place are striped.
+#[derive(Clone, Serialize)]
+struct Split {
+    from: u64,
+    lanes: Vec<Lane>,
+}
+
+#[derive(Clone, Serialize)]
+struct Lane {
+    device: String,
+    bandwidth_mb_s: u32,
+    share: f64,
 }
 
 /// Sizes over which a protocol's cost is one straight line.
@@ -157,6 +179,11 @@ impl Display for Table {
             let cost = format!("{:.0} + {:.4} n", cost.fixed_ns(), cost.ns_per_byte());
             row(&sizes, served.protocol, why, &cost, offer)?;
         }
+        if let Some(Split { from, lanes }) = &self.split {
+            let part = |lane: &Lane| format!("{:.0}% on {}", 100.0 * lane.share, lane.device);
+            let parts = Vec::from_iter(lanes.iter().map(part)).join(", ");
+            writeln!(f, "  reads and writes are striped from {from} bytes: {parts}")?;
+        }
         let is_unused = |name: &&str| self.ranges.iter().all(|served| served.protocol != *name);
         match &Vec::from_iter(self.offers.iter().map(Estimate::name).filter(is_unused))[..] {
             [] => Ok(()),
@@ -170,6 +197,8 @@ impl Display for Table {
 struct Summary {
     operation: &'static str,
     ranges: Vec<Range>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    split: Option<Split>,
 }
 
 #[derive(Serialize)]
@@ -184,6 +213,6 @@ impl Summary {
         let range =
             |&SizeRange { min, max, protocol, .. }: &SizeRange| Range { min, max, protocol };
         let ranges = table.ranges.iter().map(range).collect();
-        Self { operation: table.selector.operation.name(), ranges }
+        Self { operation: table.selector.operation.name(), ranges, split: table.split.clone() }
     }
 }

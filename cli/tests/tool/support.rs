@@ -31,7 +31,12 @@ impl Running {
 
     /// Starts a perf server on a free port.
     pub fn server(options: &str) -> (Self, u16) {
-        let mut server = Self::start(&format!("perf -p 0 {options}"));
+        Self::listening(&format!("perf -p 0 {options}"))
+    }
+
+    /// Starts a command that says on which port it waits.
+    pub fn listening(arguments: &str) -> (Self, u16) {
+        let mut server = Self::start(arguments);
         let mut line = String::new();
         let stderr = server.0.as_mut().unwrap().stderr.as_mut().unwrap();
         BufReader::new(stderr).read_line(&mut line).unwrap();
