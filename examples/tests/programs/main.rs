@@ -2,6 +2,7 @@
 
 mod echo;
 mod program;
+mod readme;
 
 use std::path::Path;
 use std::{fs, thread};
