@@ -19,7 +19,7 @@ impl Slot {
 
     #[inline]
     pub(crate) const fn index(self) -> usize {
-        self.0.get() as usize - 1
+        (self.0.get() - 1) as usize
     }
 }
 

@@ -112,11 +112,11 @@ macro_rules! each {
 }
 
 impl Device {
-    /// Only on shared memory is a poll cheap enough for a call to matter, so the other devices'
-    /// code is kept out of every caller's loop.
+    /// Keeps the code of the other devices out of a caller's loop, where it would take the registers
+    /// of shared memory's or verbs'.
     #[inline(never)]
-    fn poll_receive_outlined(&mut self) -> Option<Arrival> {
-        each!(self, device => device.poll_receive())
+    fn outlined<R>(&mut self, call: impl FnOnce(&mut Self) -> R) -> R {
+        call(self)
     }
 }
 
@@ -228,15 +228,24 @@ unsafe impl DeviceOps for Device {
         each!(self, device => device.destroy_qp(slot))
     }
 
-    /// Out of line, so that a send on shared memory keeps its values in registers.
-    #[inline(never)]
+    #[inline(always)]
     fn post_inline(
         &mut self,
         slot: QpSlot,
         work: Inline,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
-        each!(self, device => device.post_inline(slot, work, fill))
+        match self {
+            Self::Verbs(device) => device.post_inline(slot, work, fill),
+            // As a closure, the work request is put in memory only on this path.
+            _ => {
+                let Inline { id, flags, target, len, .. } = work;
+                self.outlined(move |device| {
+                    let work = Inline::new(id, flags, target, len);
+                    each!(device, device => device.post_inline(slot, work, fill))
+                })
+            }
+        }
     }
 
     #[inline(always)]
@@ -273,7 +282,7 @@ unsafe impl DeviceOps for Device {
     }
 
     #[inline(always)]
-    fn poll_burst(&mut self, take: impl FnMut(&[u8]) -> bool) {
+    fn poll_burst(&mut self, take: impl FnMut(&[u8], Option<ReceiveSlot>) -> bool) {
         each!(self, device => device.poll_burst(take))
     }
 
@@ -281,7 +290,7 @@ unsafe impl DeviceOps for Device {
     fn poll_receive(&mut self) -> Option<Arrival> {
         match self {
             Self::Shm(device) => device.poll_receive(),
-            _ => self.poll_receive_outlined(),
+            _ => self.outlined(|device| each!(device, device => device.poll_receive())),
         }
     }
 

@@ -372,7 +372,7 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
     }
 
     /// A fault strikes an arrival that is polled for by itself.
-    fn poll_burst(&mut self, take: impl FnMut(&[u8]) -> bool) {
+    fn poll_burst(&mut self, take: impl FnMut(&[u8], Option<ReceiveSlot>) -> bool) {
         let state = self.state.get_mut();
         if !state.arrivals.held && !state.spoiled.is_set() {
             self.inner.poll_burst(take);

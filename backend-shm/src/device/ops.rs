@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
-    MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, RemoteAddress,
-    SendCompletion, Wakeups, Work,
+    MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceiveSlot,
+    RemoteAddress, SendCompletion, Wakeups, Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{
@@ -215,12 +215,12 @@ unsafe impl DeviceOps for Shm {
     }
 
     #[inline(always)]
-    fn poll_burst(&mut self, mut take: impl FnMut(&[u8]) -> bool) {
+    fn poll_burst(&mut self, mut take: impl FnMut(&[u8], Option<ReceiveSlot>) -> bool) {
         if let Some(qp) = self.qps.get_mut(self.poller.current.index()) {
             // SAFETY: a record stays as it is until the consumer's next `release`.
             qp.consumer.take_messages(
                 #[inline(always)]
-                |body| take(unsafe { body.as_ref() }),
+                |body| take(unsafe { body.as_ref() }, None),
             );
         }
     }

@@ -55,6 +55,7 @@ impl Shm {
         }
         let mut arrival = Arrival::message(qp.number, None, bytes, more);
         arrival.slot = Some(slot);
+        arrival.has_burst = more;
         Some(arrival)
     }
 

@@ -45,6 +45,35 @@ impl CompletionQueue {
         Some((entry, self.next < self.len))
     }
 
+    /// Whether the batch has another entry, and that is for this QP.
+    #[inline]
+    pub fn is_next_of(&self, qp: u32) -> bool {
+        self.batch.get(self.next..self.len).and_then(<[_]>::first).is_some_and(|it| it.qp_num == qp)
+    }
+
+    /// Takes the entries for the QP of the latest one until `take` gives `false`, from this batch and
+    /// the next.
+    #[inline(always)]
+    pub fn take_while_same_qp(&mut self, mut take: impl FnMut(&ibv_wc) -> bool) {
+        let Some(&ibv_wc { qp_num, .. }) = self.batch.get(self.next.wrapping_sub(1)) else {
+            return;
+        };
+        for may_poll in [true, false] {
+            let mut rest = self.batch.get(self.next..self.len).unwrap_or_default();
+            while let [entry, behind @ ..] = rest
+                && entry.qp_num == qp_num
+                && take(entry)
+            {
+                rest = behind;
+            }
+            self.next = self.len - rest.len();
+            // A batch that was not full has emptied the queue.
+            if !(may_poll && self.next == self.batch.len() && self.has_entries()) {
+                return;
+            }
+        }
+    }
+
     /// Whether an entry is waiting. It polls if the batch is used up.
     #[inline]
     pub fn has_entries(&mut self) -> bool {

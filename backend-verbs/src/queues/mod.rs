@@ -28,6 +28,7 @@ use qp_table::QpTable;
 use rclink::device::{DeviceEvent, QpIdentity, QpSlot, Queues, Wakeups};
 use rclink::{Config, Error, Fault, Instant, Resource, SetupError, SetupErrorKind};
 use receive::Receives;
+pub use receive::message_in;
 use windows::Windows;
 
 use crate::error::invalid;

@@ -19,7 +19,7 @@ enum Kind {
 pub struct Receives {
     kind: Kind,
     /// It has no buffers until one is attached.
-    pool: ReceivePool,
+    pub pool: ReceivePool,
 }
 
 impl Receives {
@@ -97,20 +97,12 @@ impl Receives {
     /// What a completion of the shared queue reports.
     #[inline]
     pub fn arrival(&self, entry: &ibv_wc, more: bool) -> Arrival {
-        let (qp, slot) =
-            (QpNumber::new(entry.qp_num), u16::try_from(entry.wr_id).ok().map(ReceiveSlot::new));
-        match (
-            slot.filter(|slot| slot.index() < self.pool.count),
-            message_len(entry, self.pool.buffer_len),
-        ) {
-            (Some(slot), Ok(len)) => {
-                // SAFETY: the buffer lies within the pool, which is registered memory.
-                let start = unsafe { NonNull::new_unchecked(self.pool.buffer(slot)) };
-                Arrival::message(qp, Some(slot), NonNull::slice_from_raw_parts(start, len), more)
-            }
-            (slot, Err(fault)) => Arrival::failed(qp, slot, fault),
-            (None, Ok(_)) => Arrival::failed(qp, None, Fault::Device),
+        let qp = QpNumber::new(entry.qp_num);
+        if let Some((slot, bytes)) = message_in(&self.pool, entry) {
+            return Arrival::message(qp, Some(slot), bytes, more);
         }
+        let fault = message_len(entry, self.pool.buffer_len).err().unwrap_or(Fault::Device);
+        Arrival::failed(qp, slot_in(&self.pool, entry), fault)
     }
 
     pub fn close(self) -> Result<(), Errno> {
@@ -119,6 +111,21 @@ impl Receives {
             Kind::PerQp(queues) => queues.close(),
         }
     }
+}
+
+/// The buffer and the bytes of a completion of the shared queue, if it has succeeded.
+#[inline(always)]
+pub fn message_in(pool: &ReceivePool, entry: &ibv_wc) -> Option<(ReceiveSlot, NonNull<[u8]>)> {
+    let (slot, len) = (slot_in(pool, entry)?, message_len(entry, pool.buffer_len).ok()?);
+    // SAFETY: the buffer lies within the pool, which is registered memory.
+    let start = unsafe { NonNull::new_unchecked(pool.buffer(slot)) };
+    Some((slot, NonNull::slice_from_raw_parts(start, len)))
+}
+
+/// A pool's buffers are numbered in 16 bits.
+#[inline(always)]
+fn slot_in(pool: &ReceivePool, entry: &ibv_wc) -> Option<ReceiveSlot> {
+    (entry.wr_id < pool.count as u64).then(|| ReceiveSlot::new(entry.wr_id as u16))
 }
 
 /// The length of the message that a completion reports, in a buffer of `room` bytes.

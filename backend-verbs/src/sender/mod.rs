@@ -153,9 +153,11 @@ impl Sender {
     ) -> Result<(), PostError> {
         // Zero wraps round, and is refused too: some NICs read a length of zero as 2 GiB.
         let exceeds = |limit: u32| work.len.wrapping_sub(1) >= limit as usize;
-        if exceeds(SMALL_INLINE) && exceeds(self.limits.inline) {
+        if exceeds(SMALL_INLINE) {
             core::hint::cold_path();
-            return Err(REFUSED);
+            if exceeds(self.limits.inline) {
+                return Err(REFUSED);
+            }
         }
         let (staging, qps) = (self.staging.as_ptr(), self.qps.as_ptr());
         // SAFETY: only this sender uses the staging area, and the length fits its bytes. No state

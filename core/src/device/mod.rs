@@ -289,10 +289,10 @@ pub unsafe trait DeviceOps: Send {
     fn poll_receive(&mut self) -> Option<Arrival>;
 
     /// Shows `take` the messages that have arrived behind the latest, on the same QP, and takes each
-    /// until that gives `false`. A device that needs no receive buffers can offer a bounded number
-    /// in this way, which costs less than a poll for each.
+    /// until that gives `false`. With each goes the posted buffer that it has used, if any. A device
+    /// can offer a bounded number in this way, which costs less than a poll for each.
     #[inline]
-    fn poll_burst(&mut self, _take: impl FnMut(&[u8]) -> bool) {}
+    fn poll_burst(&mut self, _take: impl FnMut(&[u8], Option<ReceiveSlot>) -> bool) {}
 
     /// Whether polls would find nothing. A blocking call spins on this between polls, so a device
     /// answers only if that takes a few loads. It may wrongly say `false`.

@@ -154,6 +154,8 @@ pub struct Arrival {
     /// Whether another poll is likely to find more at once. The iface polls again either way
     /// in its next `progress`.
     pub more: bool,
+    /// Whether [`poll_burst`](super::DeviceOps::poll_burst) is likely to find more.
+    pub has_burst: bool,
 }
 
 impl Arrival {
@@ -165,13 +167,13 @@ impl Arrival {
         bytes: NonNull<[u8]>,
         more: bool,
     ) -> Self {
-        Self { qp, slot: None, buffer, bytes, fault: None, more }
+        Self { qp, slot: None, buffer, bytes, fault: None, more, has_burst: false }
     }
 
     /// A receive that failed.
     pub const fn failed(qp: QpNumber, buffer: Option<ReceiveSlot>, fault: Fault) -> Self {
         let bytes = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
-        Self { qp, slot: None, buffer, bytes, fault: Some(fault), more: true }
+        Self { qp, slot: None, buffer, bytes, fault: Some(fault), more: true, has_burst: false }
     }
 }
 

@@ -65,6 +65,8 @@ impl<D: DeviceOps> IfaceOps for RcIface<D> {
         self.counters.fence += 1;
         if self.settings.fences {
             self.fence_seq += 1;
+            // Every endpoint that has a run is among these.
+            self.busy.iter().for_each(|slot| self.connections[slot].end_run());
         }
     }
 

@@ -66,7 +66,6 @@ impl<D: DeviceOps> RcIface<D> {
 
     fn on_flow_control(&mut self, slot: Slot, bits: u8) {
         let connection = &mut self.connections[slot];
-        connection.end_run();
         let counters = &mut connection.counters;
         if bits & GRANT != 0 {
             match bits {
@@ -83,10 +82,12 @@ impl<D: DeviceOps> RcIface<D> {
         }
         if bits & HARD_REQUEST != 0 {
             counters.fc_rx_hard_request += 1;
+            connection.end_run();
             self.send_control(slot, PendingControl::GRANT);
         } else if bits & SOFT_REQUEST != 0 {
             counters.fc_rx_soft_request += 1;
             connection.window.grant_pending = true;
+            connection.end_run();
         }
     }
 
@@ -142,12 +143,14 @@ impl<D: DeviceOps> Burst for Following<'_, D> {
             return;
         }
         let (mut messages, mut bytes) = (0, 0);
+        let receives = &mut self.0.receives;
         self.0.device.poll_burst(
             #[inline(always)]
-            |message| match message {
+            |message, buffer| match message {
                 [header, payload @ ..]
                     if *header < SOFT_REQUEST && take(AmId::from_low_bits(*header), payload) =>
                 {
+                    buffer.into_iter().for_each(|buffer| receives.recycle(buffer));
                     messages += 1;
                     bytes += payload.len();
                     true

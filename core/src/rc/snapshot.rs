@@ -74,7 +74,7 @@ impl<D: DeviceOps> RcIface<D> {
     pub fn snapshot(&self) -> IfaceSnapshot<'_> {
         IfaceSnapshot {
             backend: self.capabilities.backend,
-            cq_credits: self.credits.cq,
+            cq_credits: self.credits.cq(),
             read_credits: self.credits.reads,
             free_send_buffers: self.send_buffers.available(),
             free_completions: self.operations.available(),

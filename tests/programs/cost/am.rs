@@ -50,7 +50,7 @@ fn counted_batch<D: DeviceOps>(iface: &mut RcIface<D>, to: Endpoint, values: Ran
 }
 
 /// Pays for a reading of the clock, but gives the time that a run at full speed would see. Under
-/// valgrind, the idle endpoints' timers would come due fifty times too often, and by the load.
+/// valgrind, the endpoints' timers would come due fifty times too often, and by the load.
 fn native_time() -> Instant {
     const NANOS_PER_READING: u64 = 5_000;
     static READINGS: AtomicU64 = AtomicU64::new(0);
@@ -74,7 +74,7 @@ pub fn run<D: DeviceOps, const COUNT_SEND: bool>(
     count: u64,
     idle: u16,
 ) -> Result<u64, Box<dyn Error>> {
-    let clock: &dyn Clock = if idle > 0 { &native_time } else { &SystemClock };
+    let clock: &dyn Clock = if idle > 0 || COUNT_SEND { &native_time } else { &SystemClock };
     let storage = rclink_host::allocate(config.iface_storage_bytes())?;
     let mut iface = RcIface::open(device, config, storage, clock)?;
     for _ in 0..idle / 2 {

@@ -7,12 +7,15 @@
 mod loops;
 mod payload;
 
+use std::hint::black_box;
 use std::process::{Command, ExitCode};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rclink::{Buffer, Config, Filter, Peer, Tag};
+use rclink::{Buffer, Clock, Config, Filter, Instant, Peer, Tag};
 use rclink_host::connection::{connect, listen};
 use rclink_host::environment::Settings;
-use rclink_host::{Backend, Worker, open_worker};
+use rclink_host::{Backend, Device, Iface, SystemClock, Worker, allocate, open_worker, worker_on};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use loops::{Load, PATIENCE};
@@ -25,7 +28,8 @@ const USAGE: &str = "usage: race ping SIZE N [VARIANT]        to and fro between
 The variants of ping and stream use requests: `allocated` on buffers from allocate_for, and
 `allocated directed` or `owned directed` with receives that name their peer. A stream can also have
 a list of sizes, such as 8,4096, or go through a `crowd` of 64 peers.
-The variants of solo are exact (the default), directed, masked, deep, owned and blocking.";
+The variants of solo are exact (the default), directed, masked, deep, owned and blocking,
+and verbs, which is exact on the fastest verbs port, for counting instructions.";
 
 /// The peers that a `crowd` has between its two processes.
 const CROWD: usize = 64;
@@ -81,7 +85,10 @@ fn run(arguments: &[&str]) -> Result {
 fn solo(load: &Load, variant: &str) -> Result {
     let mut config = settings()?;
     config.worker.tag_mask = Some(MASK);
-    let worker = &mut open_worker([Backend::Shm], &config)?;
+    let worker = &mut match variant {
+        "verbs" => on_verbs(&config)?,
+        _ => open_worker([Backend::Shm], &config)?,
+    };
     let to = worker.create_peer()?;
     let from = worker.create_peer()?;
     worker.connect(to, &worker.address(from)?)?;
@@ -92,7 +99,7 @@ fn solo(load: &Load, variant: &str) -> Result {
         }
     }
     let nanos = match variant {
-        "exact" | "deep" => loops::solo(worker, to, load, |tag| tag),
+        "exact" | "deep" | "verbs" => loops::solo(worker, to, load, |tag| tag),
         "directed" => loops::solo(worker, to, load, |tag| Filter::from_peer(from, tag)),
         "masked" => loops::solo(worker, to, load, |tag| Filter::masked(tag, MASK)),
         "blocking" => loops::solo_blocking(worker, to, load),
@@ -101,6 +108,20 @@ fn solo(load: &Load, variant: &str) -> Result {
     }?;
     println!("{nanos:.1}");
     Ok(())
+}
+
+/// Its instructions are counted under valgrind in an emulator, where timers would come due a thousand
+/// times too often. So each reading of the clock is paid for, but gives the time of a run at full speed.
+fn on_verbs(config: &Config) -> Result<Worker> {
+    fn native_time() -> Instant {
+        const NANOS_PER_READING: u64 = 5_000;
+        static READINGS: AtomicU64 = AtomicU64::new(0);
+        black_box(SystemClock.now());
+        Instant::from_nanos(READINGS.fetch_add(1, Relaxed) * NANOS_PER_READING)
+    }
+    let (device, storage) =
+        (Device::new(Backend::Verbs, config)?, allocate(config.iface_storage_bytes())?);
+    Ok(worker_on([Iface::open(device, config, storage, &native_time)?], config)?)
 }
 
 /// Starts the second process, races with it, and never leaves it behind.

@@ -183,7 +183,7 @@ unsafe impl DeviceOps for AnyDevice {
         inner!(self, device => device.try_send(slot, header, len, fill))
     }
 
-    fn poll_burst(&mut self, take: impl FnMut(&[u8]) -> bool) {
+    fn poll_burst(&mut self, take: impl FnMut(&[u8], Option<ReceiveSlot>) -> bool) {
         inner!(self, device => device.poll_burst(take))
     }
 

@@ -62,22 +62,23 @@ impl<D: DeviceOps> RcIface<D> {
     ) -> Result<(), Error> {
         let slot = to.0.slot();
         let connection = self.connections.get_mut(to.0).filter(|_| ADMITS_RUNS);
-        let Some(connection) = connection.filter(|it| it.run_admits(len, self.fence_seq)) else {
+        let Some(connection) = connection.filter(|it| it.run_admits(len)) else {
             return self.admit_and_send(to, id, form, len, &mut erase(fill));
         };
         if let Err(fill) = self.device.try_send(slot.into(), id.get(), len, fill) {
-            if connection.posted == connection.run.last || self.credits.is_scarce(1) {
+            if self.credits.is_scarce(1) || connection.posted == connection.run.last {
                 return self.admit_and_send(to, id, form, len, &mut erase(fill));
             }
-            let seq = connection.posted + 1;
-            let wr_id = seq.wr_id(connection.token_bits);
+            let wr_id = (connection.posted + 1).wr_id(connection.token_bits);
             let wr = Inline::new(wr_id, WorkFlags::SOLICITED, None, len + 1);
             if let Err(error) = self.device.post_inline(slot.into(), wr, frame(id.get(), fill)) {
+                // Read again, so that no register has to keep it across the post.
+                let slot = connection.token.slot();
                 return Err(self.on_post_error(slot, error));
             }
-            connection.posted = seq;
+            connection.posted = connection.posted + 1;
             connection.window.take_credit();
-            self.credits.cq -= 1;
+            self.credits.take_cq(1);
         }
         connection.counters.am += 1;
         *form.bytes(&mut connection.counters) += len as u64;
@@ -85,6 +86,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Makes every check, sends the message, and admits a run of further ones if it can.
+    #[cold]
     #[inline(never)]
     fn admit_and_send(
         &mut self,

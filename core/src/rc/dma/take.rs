@@ -41,7 +41,7 @@ impl<D: DeviceOps> RcIface<D> {
                 self.timers.count_backlog(arrivals - 1);
                 break;
             }
-            if let Some(source) = source.filter(|_| arrival.slot.is_some()) {
+            if let Some(source) = source.filter(|_| arrival.has_burst) {
                 let mut taken = 0;
                 handler.on_burst(source, Following(self, &mut taken));
                 arrivals += taken;

@@ -384,6 +384,7 @@ pub trait EndpointOps: Sealed {
         if iface.settings.fences {
             // Falling behind the iface's number makes a fence due on this endpoint alone.
             connection.fence.seq = iface.fence_seq.wrapping_sub(1);
+            connection.end_run();
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ impl<D: DeviceOps> RcIface<D> {
         connection.counters.fc_tx_pure_grant += u64::from(control == Control::Grant);
         if must_report && connection.reserved.is_none() {
             connection.reserved = Some(seq);
-            self.credits.cq += 1;
+            self.credits.return_cq();
         }
         if is_invalidation {
             self.sent_invalidation(slot, seq);

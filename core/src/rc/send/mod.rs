@@ -100,8 +100,11 @@ impl<D: DeviceOps> RcIface<D> {
         let outstanding = self.connections[slot].unreserved();
         if outstanding + wrs > self.settings.send_queue_len {
             Some(Resource::SendQueue)
-        } else if !self.settings.cq_share.allows(outstanding, wrs.into(), self.credits.cq as usize)
-        {
+        } else if !self.settings.cq_share.allows(
+            outstanding,
+            wrs.into(),
+            self.credits.cq() as usize,
+        ) {
             Some(Resource::CqCredits)
         } else {
             None
@@ -164,8 +167,9 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Accounts for work requests that the device has taken, and returns the number of the last.
+    #[inline]
     fn posted(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
-        self.credits.cq -= i32::from(wrs);
+        self.credits.take_cq(wrs);
         self.busy.add(slot);
         let connection = &mut self.connections[slot];
         self.sends_due |= connection.record_posted(wrs, flags, &self.settings);

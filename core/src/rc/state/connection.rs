@@ -40,8 +40,8 @@ pub enum Cleanup {
 }
 
 /// Inline active messages that have been admitted in advance, because none of them needs a signal
-/// or flow-control bits, or has anything to wait for. Any other post ends the run, and so do a full
-/// device, a pending request, flow-control bits from the peer, and the end of the endpoint.
+/// or flow-control bits, or has anything to wait for. Any other post ends the run, and so do a fence,
+/// a full device, a pending request, a request for a grant, and the end of the endpoint.
 ///
 /// On a device that completes on post, the messages of a run are not numbered and take no credits.
 /// The unsignalled work request that began the run stands for them all: while it is outstanding,
@@ -179,6 +179,7 @@ impl Connection {
     }
 
     /// Admits a run, if one can follow the message that was just sent. No request is pending.
+    #[inline]
     pub fn begin_run(&mut self, settings: &Settings) {
         // With gets in flight, each message must be checked against the iface's read credits.
         if self.reads_held > 0 || (settings.completes_on_post && self.unsignaled() == 0) {
@@ -195,8 +196,8 @@ impl Connection {
 
     /// Whether a run is open to a payload of `len` bytes.
     #[inline(always)]
-    pub fn run_admits(&self, len: usize, fence_seq: u64) -> bool {
-        len < self.run.max_len as usize && !self.fence.is_due(fence_seq)
+    pub fn run_admits(&self, len: usize) -> bool {
+        len < self.run.max_len as usize
     }
 
     pub const fn end_run(&mut self) {

@@ -53,8 +53,9 @@ impl Share {
 /// queued for them get them first.
 #[derive(Debug)]
 pub struct Credits {
-    /// Every work request takes one, since any may complete in error, except a reserved one.
-    pub cq: i32,
+    /// The free entries less `low_water`, so that a send tests one word. Every work request takes
+    /// one, since any may complete in error, except a reserved one.
+    above_low_water: i32,
     cq_len: i32,
     low_water: i32,
     /// A get of any length is admitted or refused whole, so this can go below zero.
@@ -68,7 +69,23 @@ impl Credits {
         let cq = config.tx_cq_len as i32;
         let reads = config.tx_get_bytes.map_or(i64::MAX, |bytes| bytes as i64);
         let low_water = Share::of_cq(config).low_water(cq as usize) as i32;
-        Self { cq, cq_len: cq, low_water, reads, parked_cq: 0, parked_reads: 0 }
+        let above_low_water = cq - low_water;
+        Self { above_low_water, cq_len: cq, low_water, reads, parked_cq: 0, parked_reads: 0 }
+    }
+
+    /// The free entries.
+    pub const fn cq(&self) -> i32 {
+        self.above_low_water + self.low_water
+    }
+
+    #[inline]
+    pub const fn take_cq(&mut self, wrs: u16) {
+        self.above_low_water -= wrs as i32;
+    }
+
+    /// Gives back the entry of a work request that has turned out to be the reserved one.
+    pub const fn return_cq(&mut self) {
+        self.above_low_water += 1;
     }
 
     /// Whether an endpoint that has `held` bytes of gets in flight must wait.
@@ -82,16 +99,16 @@ impl Credits {
 
     /// Whether no work request is in flight on any endpoint, other than reserved ones.
     pub const fn is_idle(&self) -> bool {
-        self.cq == self.cq_len
+        self.cq() == self.cq_len
     }
 
     /// Whether `wrs` more would reach the part of the queue where each must be signalled.
     pub const fn is_scarce(&self, wrs: u16) -> bool {
-        self.cq - wrs as i32 <= self.low_water
+        self.above_low_water <= wrs as i32
     }
 
     pub fn release_parked(&mut self) {
-        self.cq += core::mem::take(&mut self.parked_cq);
+        self.above_low_water += core::mem::take(&mut self.parked_cq);
         self.reads += core::mem::take(&mut self.parked_reads);
     }
 }

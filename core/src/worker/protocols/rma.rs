@@ -59,10 +59,18 @@ enum Phase {
     /// It flushes the primary lane, so that no stripe overtakes an earlier operation.
     Flushing(LaneSet),
     /// It waits until its work so far has completed, and then posts these bytes.
-    Awaiting(Stripes, Cursor),
-    Posting(Stripes, Cursor),
+    Awaiting(Part, Cursor),
+    Posting(Part, Cursor),
     /// It posts no more, and keeps its place until its stripes have completed.
     Draining,
+}
+
+/// The bytes that are being posted in place.
+#[derive(Clone, Copy, Debug)]
+struct Part {
+    lanes: LaneSet,
+    /// The last [`TAIL_BYTES`] are left for later.
+    lacks_tail: bool,
 }
 
 impl Rma {
@@ -124,25 +132,26 @@ impl<I: IfaceOps> Sender<'_, I> {
                 if let Some(completion) = self.iface.flush(self.lane.endpoint)? {
                     self.await_completion(id, completion)?;
                 }
-                let end = if rma.is_get() { len } else { len - TAIL_BYTES };
-                Phase::Awaiting(Stripes { lanes, len, end }, Cursor::default())
+                Phase::Awaiting(Part { lanes, lacks_tail: !rma.is_get() }, Cursor::default())
             }
             Phase::Awaiting(..) if self.state.active(id).awaits_device() => return Ok(Step::Held),
-            Phase::Awaiting(stripes, cursor) => Phase::Posting(stripes, cursor),
-            Phase::Posting(stripes, mut cursor) => {
+            Phase::Awaiting(part, cursor) => Phase::Posting(part, cursor),
+            Phase::Posting(part @ Part { lanes, lacks_tail }, mut cursor) => {
+                let stripes =
+                    Stripes { lanes, len, end: if lacks_tail { len - TAIL_BYTES } else { len } };
                 let direction = if rma.is_get() { Direction::Read } else { Direction::Write };
                 let key = rma
                     .target
                     .through(self.lane.remote_iface)?
                     .at(self.stripe(stripes).start as u64);
                 if !self.post_stripe(id, (stripes, &mut cursor), direction, key)? {
-                    Phase::Posting(stripes, cursor)
-                } else if stripes.end < len {
-                    Phase::Awaiting(Stripes::new(stripes.lanes, len), cursor)
-                } else if stripes.lanes.is_striped() && rma.is_get() {
+                    Phase::Posting(part, cursor)
+                } else if lacks_tail {
+                    Phase::Awaiting(Part { lanes, lacks_tail: false }, cursor)
+                } else if lanes.is_striped() && rma.is_get() {
                     Phase::Draining
                 } else {
-                    return Ok(self.finish_posting(id, rma.with(Phase::Posting(stripes, cursor))));
+                    return Ok(self.finish_posting(id, rma.with(Phase::Posting(part, cursor))));
                 }
             }
             Phase::Draining if self.state.active(id).device.completions > 0 => {
@@ -178,7 +187,10 @@ impl<I: IfaceOps> Sender<'_, I> {
                 self.state.move_to_lane(id, lanes.first());
                 return Ok(Some(Phase::Registering { lanes, is_pipelined }));
             } else if self.register(id, 0..len, Some(key)) {
-                return Ok(Some(Phase::Posting(Stripes::new(lanes, len), Cursor::default())));
+                return Ok(Some(Phase::Posting(
+                    Part { lanes, lacks_tail: false },
+                    Cursor::default(),
+                )));
             }
             restrictions |= Restrictions::NO_REGISTERING;
         }
@@ -226,8 +238,8 @@ impl State {
 
     pub(super) fn stop_rma(&mut self, id: RequestId, rma: Rma, reason: Error) {
         let is_striping = match rma.phase {
-            Phase::Awaiting(stripes, cursor) | Phase::Posting(stripes, cursor) => {
-                stripes.lanes.is_striped() && cursor.has_begun()
+            Phase::Awaiting(part, cursor) | Phase::Posting(part, cursor) => {
+                part.lanes.is_striped() && cursor.has_begun()
             }
             phase => matches!(phase, Phase::Draining),
         };
