@@ -250,3 +250,24 @@ fn a_window_has_the_bytes_of_its_send_alone_and_only_the_right_to_read() {
     });
     assert_eq!(binds, [expected]);
 }
+
+#[test]
+fn bursts_deliver_in_order_and_every_buffer_is_posted_again() {
+    let _fake = Fake::install(mlx5);
+    let mut looped = Looped::new(|device| device);
+    let posted = |looped: &Looped| looped.worker.ifaces()[0].snapshot().posted_receives;
+    let (before, batch) = (posted(&looped), usize::from(Config::new().rx_max_batch));
+    for count in (1..=60).chain([60; 10]) {
+        let mut memory = Vec::from_iter((0..count).map(|_| Memory::new(8)));
+        let start = |room: &mut Memory| looped.worker.start_receive(Tag(1), room.lend()).unwrap();
+        let receives = Vec::from_iter(memory.iter_mut().map(start));
+        for number in 0..count {
+            let wait = (core::time::Duration::from_secs(100), || nic(Nic::run));
+            looped.worker.send(looped.to, Tag(1), &u64::to_le_bytes(number), wait).unwrap();
+        }
+        for (number, receive) in (0..count).zip(receives) {
+            assert_eq!(looped.finish(receive).into_result().unwrap()[..], number.to_le_bytes());
+        }
+        assert!(posted(&looped) + batch > before, "after {count}");
+    }
+}

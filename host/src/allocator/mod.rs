@@ -195,6 +195,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn huge_pages_are_passed_over_where_fork_support_would_refuse_them() {
+        let with = |set: &[&str]| verbs_takes_huge_pages(|name| set.contains(&name));
+        assert!(with(&[]) && with(&["RDMAV_FORK_SAFE", "RDMAV_HUGEPAGES_SAFE"]));
+        assert!(!with(&["RDMAV_FORK_SAFE"]) && !with(&["IBV_FORK_SAFE"]));
+    }
+
+    #[test]
     fn each_method_gives_zeroed_aligned_memory_of_the_exact_length() {
         for (method, len, align) in
             [(Thp, HUGE_PAGE + 1, HUGE_PAGE), (Mmap, 5000, 4096), (Heap, 1, 64)]

@@ -104,3 +104,19 @@ fn soak() {
         .map_or(10, |text| text.parse().expect("RCLINK_FAILURES is a count"));
     run_all(seeds, failures);
 }
+
+/// A change to what a run draws makes these ordinary seeds, and the soak then has to find such cases.
+#[test]
+fn the_seeds_of_rare_faults_pass() {
+    let seeds = [
+        (62, "a request that starts on another lane was never served"),
+        (246, "a receive outlived its peer while its window was being invalidated"),
+        (302, "an empty DATA was sent in place, and its buffer leaked"),
+        (7515, "a receive yielded a message that a withdrawn one had passed"),
+        (48_530, "a HELLO waited for a grant from a lane that was gone"),
+        (65_192, "a held payload whose ATS could not go starved other peers"),
+    ];
+    for (seed, fault) in seeds {
+        assert!(panic::catch_unwind(|| run(seed, false)).is_ok(), "{fault}");
+    }
+}

@@ -175,7 +175,7 @@ unsafe extern "C" fn reg_mr(
 ) -> *mut ibv_mr {
     object("reg_mr", |nic| {
         nic.require(
-            (iova ^ start.addr() as u64) % 4096 == 0,
+            (iova ^ start.addr() as u64).is_multiple_of(4096),
             "an IOVA at another place in its page",
         )?;
         let is_written = rights & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) != 0;

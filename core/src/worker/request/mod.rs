@@ -58,6 +58,7 @@ pub struct RequestState {
     pub data: Data,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a request holds its state inline, with no allocator")]
 pub enum Stage {
     Idle,
     Posted(Posted, ReceiveMode),

@@ -3,5 +3,6 @@
 mod atomics;
 mod connection;
 mod eager;
+mod lanes;
 mod rendezvous;
 mod stranger;
