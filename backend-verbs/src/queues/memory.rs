@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 use core::ptr::NonNull;
+use std::hash::{BuildHasher, RandomState};
 
 use rclink::device::{DeviceKey, MemoryKeys, MemorySlot, ReceivePool};
 use rclink::{Access, Config, SetupError, SetupErrorKind};
@@ -12,7 +13,7 @@ use crate::sys::*;
 
 /// An IOVA keeps its address's place within a page of this size, so that huge pages stay huge.
 const IOVA_ALIGNMENT: u64 = 2 << 20;
-/// The IOVAs of exposed memory are taken from here in turn. At a million small registrations a second,
+/// The IOVAs of exposed memory are taken from here in turn, from a random start. At a million small registrations a second,
 /// they come round again after 25 days.
 const IOVAS: Range<u64> = 1 << 48..1 << 62;
 
@@ -46,7 +47,9 @@ impl Registrations {
             has_atomics: port.has_atomics(),
             has_windows,
             relaxed_ordering: config.relaxed_ordering,
-            next_iova: IOVAS.start,
+            // A key from before a restart must not fit either.
+            next_iova: (IOVAS.start + RandomState::new().hash_one(()) % (IOVAS.end / 2))
+                .next_multiple_of(IOVA_ALIGNMENT),
             slots: (0..slots).map(|_| None).collect(),
         }
     }
@@ -70,10 +73,12 @@ impl Registrations {
             return Err(error.with_value(memory.len() as u64, "bytes").with_limit(self.max_len));
         }
         let right = |granted, flag| if granted { flag } else { 0 };
+        // Linux pins a region that takes windows as writable, which fails for read-only memory.
+        let takes_windows = self.has_windows && access.is_empty() && local == LocalAccess::Write;
         let rights = remote_rights(access)
             | right(local == LocalAccess::Write, IBV_ACCESS_LOCAL_WRITE)
             | right(access.contains(Access::ATOMIC) && self.has_atomics, IBV_ACCESS_REMOTE_ATOMIC)
-            | right(access.is_empty() && self.has_windows, IBV_ACCESS_MW_BIND);
+            | right(takes_windows, IBV_ACCESS_MW_BIND);
         let start = memory.addr().get();
         let iova = if access.is_empty() { start as u64 } else { self.unused_iova(memory) };
         let create = |step, rights| {

@@ -2,7 +2,9 @@
 
 use rclink::prelude::*;
 use rclink::proto::{MemoryKind, Operation, Selector};
-use rclink::{Buffer, Error, Fault, Peer, ReadOnlyBuffer, Request, Tag, Worker};
+use rclink::{
+    Access, AtomicMode, Buffer, Error, Fault, Peer, ReadOnlyBuffer, Region, Request, Tag, Worker,
+};
 
 use super::fake::Model;
 use super::iface::{Iface, Memory, clock};
@@ -207,14 +209,13 @@ fn a_window_that_its_qp_will_never_invalidate_is_destroyed_before_the_buffer_com
 
 #[test]
 fn memory_that_is_only_sent_is_registered_with_no_right_to_write() {
+    /// As in Linux's `ib_access_writable`, but for the remote rights, which need the first.
+    const PINS_FOR_WRITING: u32 = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
     static BYTES: [u8; 4 * MIB] = [0; _];
     let (_fake, mut memory) = (Fake::install(mlx5), Memory::new(BYTES.len()));
     let mut looped = Looped::new(|device| device);
-    let writable = || {
-        nic(|nic| {
-            nic.rights.values().filter(|&rights| rights & IBV_ACCESS_LOCAL_WRITE != 0).count()
-        })
-    };
+    let writable =
+        || nic(|nic| nic.rights.values().filter(|&rights| rights & PINS_FOR_WRITING != 0).count());
     let mut room = looped.registered(&mut memory);
     let (before, mut constant) = (writable(), ReadOnlyBuffer::from_static(&BYTES));
     looped.worker.register_read_only(&mut constant).unwrap();
@@ -229,7 +230,8 @@ fn memory_that_is_only_sent_is_registered_with_no_right_to_write() {
         room = looped.finish(receive).into_result().unwrap();
     }
     assert_eq!((looped.finish(sends.0).status, looped.finish(sends.1).status), (Ok(()), Ok(())));
-    assert_eq!(bytes_of(IBV_WR_RDMA_READ), 2 * BYTES.len());
+    // The first was streamed from where it lies.
+    assert_eq!(bytes_of(IBV_WR_RDMA_READ), BYTES.len());
 }
 
 #[test]
@@ -270,4 +272,23 @@ fn bursts_deliver_in_order_and_every_buffer_is_posted_again() {
         }
         assert!(posted(&looped) + batch > before, "after {count}");
     }
+}
+
+#[test]
+fn no_key_repeats_after_a_reopening_or_for_atomics_by_the_cpu() {
+    let (mut memory, mut keys) = (Memory::new(4096), Vec::new());
+    for _ in 0..2 {
+        let _fake = Fake::install(mlx5);
+        let mut looped = Looped::new(|device| device);
+        let mut region = Region::with_atomic_mode(memory.lend(), AtomicMode::Cpu);
+        let mut key_for = |access| {
+            let key = looped.worker.expose(&mut region, access).unwrap();
+            looped.worker.revoke(&mut region).unwrap();
+            key.to_bytes()
+        };
+        // Its address, since the rkey may come back.
+        keys.push(key_for(Access::READ)[17..25].to_vec());
+        assert_ne!(key_for(Access::ATOMIC), key_for(Access::ATOMIC));
+    }
+    assert_ne!(keys[0], keys[1]);
 }

@@ -22,12 +22,18 @@ pub const SET_UP: About = About {
     remedy: "`rclink info` says which devices open on each host, and why the others do not",
 };
 
+pub const CONNECTION: About = About {
+    name: "connection",
+    remedy: "if TCP does not get through, check the address, the port and the firewall; if only \
+        RDMA does not, check the route, let UDP port 4791 pass, or choose a GID that the other \
+        host can reach with RCLINK_GID_INDEX",
+};
+
 pub const ALL: [(About, Check); 10] = [
     (
         About {
             name: "messages",
-            remedy: "if only long ones fail, lower RCLINK_PATH_MTU to what the switches pass; \
-                if all do, choose a GID that the other host can reach with RCLINK_GID_INDEX",
+            remedy: "if only long ones fail, lower RCLINK_PATH_MTU to what the switches pass",
         },
         messages,
     ),
@@ -311,7 +317,8 @@ mod tests {
 
     #[test]
     fn each_remedy_names_settings_that_exist_and_values_that_they_take() {
-        let words = ALL.iter().flat_map(|(about, _)| about.remedy.split([' ', ',', ';']));
+        let abouts = ALL.iter().map(|(about, _)| about).chain([&CONNECTION]);
+        let words = abouts.flat_map(|about| about.remedy.split([' ', ',', ';']));
         let named = Vec::from_iter(words.filter(|word| word.starts_with("RCLINK_")));
         assert!(named.len() > 5);
         for word in named {

@@ -22,7 +22,7 @@ use crate::devices::{AutoDevices, End};
 use crate::wait::PATIENCE;
 use crate::{output, settings};
 use initiator::Initiator;
-use report::{Host, Report};
+use report::{Finding, Host, Report};
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -94,12 +94,28 @@ fn examine(
             connection::connect(&mut worker, address, PATIENCE)
         }
     };
-    let mut initiator = Initiator::new(worker, control.context("cannot connect to the target")?);
-    report.target = Some(initiator.greet()?);
-    for (about, check) in checks::ALL {
-        report.add(about, initiator.reconnect().and_then(|()| check(&mut initiator)));
+    let greeted = control.context("cannot connect to the target").and_then(|control| {
+        let mut initiator = Initiator::new(worker, control);
+        report.target = Some(initiator.greet().context("the target's first answer has not come")?);
+        Ok(initiator)
+    });
+    match greeted {
+        Ok(mut initiator) => run_checks(&mut initiator, report),
+        Err(error) => report.add(checks::CONNECTION, Err(error)),
     }
     Ok(())
+}
+
+fn run_checks(initiator: &mut Initiator, report: &mut Report) {
+    let mut is_connected = true;
+    for (about, check) in checks::ALL {
+        if is_connected && let Err(error) = initiator.reconnect() {
+            report.add(checks::CONNECTION, Err(error));
+            is_connected = false;
+        }
+        let skipped = || Ok(Finding::Skipped("there is no connection".into()));
+        report.add(about, if is_connected { check(initiator) } else { skipped() });
+    }
 }
 
 /// A target on this host, which does not outlive the checks.

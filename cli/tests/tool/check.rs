@@ -47,6 +47,17 @@ fn a_failure_has_its_cause_and_a_remedy_and_the_later_checks_still_run() {
 }
 
 #[test]
+fn without_a_connection_that_alone_fails() {
+    let mut command = rclink("check --json -b roce");
+    let output = command.env("RCLINK_MAX_NUM_EPS", "1").output().unwrap();
+    let report = json(str::from_utf8(&output.stdout).unwrap());
+    assert_eq!(
+        (named(&report, "failed"), named(&report, "skipped").len()),
+        (vec!["connection"], 10)
+    );
+}
+
+#[test]
 fn a_device_that_does_not_open_is_in_the_report() {
     let output = rclink("check -d nowhere").output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();

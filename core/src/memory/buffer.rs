@@ -175,6 +175,8 @@ impl defmt::Format for Buffer {
 pub enum MemoryKind {
     /// Nothing, so a zero-copy protocol pays to register it.
     Unregistered,
+    /// It is registered as read-only. Linux pins memory that takes windows as writable, so it has none.
+    ReadOnly,
     /// It is registered.
     Registered,
     /// It is registered, and the device allocated it.

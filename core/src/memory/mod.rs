@@ -32,6 +32,7 @@ pub use key::{Access, DeviceKey, MemoryKeys, RemoteAddress, RemoteKey};
 pub(crate) use lease::DeviceRef;
 pub use lease::{Lease, Ledger};
 pub use read_only::ReadOnlyBuffer;
+pub(crate) use region::Exposure;
 pub use region::Region;
 pub use word::Word;
 

@@ -10,7 +10,7 @@ use crate::{Error, Invalid};
 /// Shared bytes that a device may only read: a `static`, an `Arc<[u8]>`, or a mapping of a file.
 ///
 /// Once it is [registered](crate::MemoryOps::register_read_only), it and the clones that are made
-/// afterwards are sent and put with no copy and no further registration.
+/// afterwards are sent and put with no copy by the sender. A NIC binds no memory window on it.
 /// [`Region::read_only`](crate::Region::read_only) lets peers get from it.
 ///
 /// ```
@@ -20,6 +20,14 @@ use crate::{Error, Invalid};
 /// let table = ReadOnlyBuffer::from_static(&TABLE);
 /// assert_eq!(table.slice(1..3)?[..], [2, 3]);
 /// # Ok::<(), rclink::Error>(())
+/// ```
+///
+/// It lends no buffer that could be written:
+///
+/// ```compile_fail,E0061
+/// fn scribble(source: &mut impl rclink::Source) {
+///     source.buffers()[0][0] = 9;
+/// }
 /// ```
 ///
 /// It is no [`Sink`](crate::Sink):

@@ -28,8 +28,16 @@ pub struct Region {
     mode: AtomicMode,
     /// Its bytes are shared, and may not be writable.
     pub(crate) is_read_only: bool,
-    /// A registry slot for each iface that exposes the region.
-    pub(crate) exposures: [Option<Slot>; MAX_DEVICES],
+    pub(crate) exposures: [Option<Exposure>; MAX_DEVICES],
+}
+
+/// Where an iface has recorded a region. Read-only regions can have the same bytes, so those do not
+/// tell them apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Exposure {
+    /// The address of the iface's registry, without its lowest and highest bits.
+    pub registry: u32,
+    pub slot: Slot,
 }
 
 impl Region {

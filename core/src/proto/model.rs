@@ -138,8 +138,7 @@ impl<'a> Model<'a> {
 
     /// Giving the peer access for one transfer, and taking it back.
     pub fn exposing(&self) -> Cost {
-        if self.has(Operations::MEMORY_WINDOWS) && self.selector.memory != MemoryKind::Unregistered
-        {
+        if self.has(Operations::MEMORY_WINDOWS) && self.selector.memory >= MemoryKind::Registered {
             return Cost::nanos(self.can.performance.window_ns) + self.overhead * 2;
         }
         self.registration()

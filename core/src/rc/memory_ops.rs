@@ -3,7 +3,7 @@
 use super::RcIface;
 use super::state::{Registration, Use};
 use crate::collections::Slot;
-use crate::device::DeviceOps;
+use crate::device::{DeviceKey, DeviceOps};
 use crate::memory::{DeviceRef, MemoryKeys, RemoteKey};
 use crate::ops::{AllocatorState, Operations};
 use crate::{Access, AtomicMode, Buffer, MemoryOps, ReadOnlyBuffer, Region, SetupError};
@@ -38,7 +38,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
             }
             self.deregister_slot(slot)?;
         }
-        forget_slot(&mut buffer.registrations, slot);
+        forget(&mut buffer.registrations, slot);
         Ok(())
     }
 
@@ -58,7 +58,13 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         if mode == AtomicMode::Cpu && !has_cpu_atomics {
             by_device -= Access::ATOMIC;
         }
-        let (slot, keys) = self.register_exposed(region, by_device)?;
+        let (slot, mut keys) = self.register_exposed(region, by_device)?;
+        // Only the CPU checks such a key, and the device may repeat its rkey, so it gets a new one.
+        if let Some(token) = self.registry.token(slot).filter(|_| by_device.is_empty()) {
+            keys.remote = DeviceKey::new((token.to_bits() >> 32) as u32);
+            keys.strict = keys.remote;
+            self.registry[slot].keys = keys;
+        }
         self.registry[slot].takes_cpu_atomics =
             mode == AtomicMode::Cpu && access.contains(Access::ATOMIC);
         Ok(RemoteKey::new(keys.iova(memory), memory.len() as u64, keys, access, mode, slot))
@@ -72,7 +78,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
         let slot = self.registry.exposing(region).ok_or(not_exposed)?;
         self.device.await_writers(slot.into());
         self.deregister_slot(slot)?;
-        forget_slot(&mut region.exposures, slot);
+        forget(&mut region.exposures, self.registry.exposure(slot));
         Ok(())
     }
 
@@ -82,7 +88,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
 }
 
 /// Removes one `slot`, and keeps the others at the front. Two ifaces may use the same number.
-fn forget_slot(slots: &mut [Option<Slot>], slot: Slot) {
+fn forget<T: Copy + PartialEq>(slots: &mut [Option<T>], slot: T) {
     let mut found = false;
     for index in 0..slots.len() {
         found |= slots[index] == Some(slot);

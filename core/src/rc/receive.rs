@@ -66,13 +66,16 @@ impl<D: DeviceOps> RcIface<D> {
 
     fn on_flow_control(&mut self, slot: Slot, bits: u8) {
         let connection = &mut self.connections[slot];
-        let counters = &mut connection.counters;
         if bits & GRANT != 0 {
             match bits {
-                PURE_GRANT => counters.fc_rx_pure_grant += 1,
-                _ => counters.fc_rx_grant += 1,
+                PURE_GRANT => connection.counters.fc_rx_pure_grant += 1,
+                _ => connection.counters.fc_rx_grant += 1,
             }
             connection.window.granted();
+            // A run must not pass a point of the new window at which a request is due.
+            if connection.run.last - connection.posted > connection.window.plain_messages() {
+                connection.end_run();
+            }
             connection.sweeps_blocked = 0;
             self.arbiter.schedule(slot);
             self.sends_due = true;
@@ -81,11 +84,11 @@ impl<D: DeviceOps> RcIface<D> {
             return;
         }
         if bits & HARD_REQUEST != 0 {
-            counters.fc_rx_hard_request += 1;
+            connection.counters.fc_rx_hard_request += 1;
             connection.end_run();
             self.send_control(slot, PendingControl::GRANT);
         } else if bits & SOFT_REQUEST != 0 {
-            counters.fc_rx_soft_request += 1;
+            connection.counters.fc_rx_soft_request += 1;
             connection.window.grant_pending = true;
             connection.end_run();
         }

@@ -84,3 +84,38 @@ fn it_is_exposed_for_reading_alone(rig: &Rig) {
     }
     p.until_idle();
 }
+
+/// Two ifaces, of which the second's next slot is the first's next but one.
+fn unequal_nodes() -> [Node; 2] {
+    let rig = loopback_rig();
+    let [first, mut second] = [(); 2].map(|()| rig.node(&defaults()));
+    second.register_read_only(&mut ReadOnlyBuffer::from_static(b"other")).unwrap();
+    [first, second]
+}
+
+#[test]
+fn two_regions_over_the_same_bytes_are_not_taken_for_each_other() {
+    let mut nodes = unequal_nodes();
+    let mut regions = [(); 2].map(|()| Region::read_only(ReadOnlyBuffer::from_static(&CONSTANT)));
+    for region in &mut regions {
+        nodes.iter_mut().for_each(|node| _ = node.expose(region, Access::READ).unwrap());
+    }
+    for region in &mut regions {
+        for node in &mut nodes {
+            node.revoke(region).unwrap();
+            node.revoke(region).unwrap_err();
+        }
+    }
+}
+
+#[test]
+fn a_buffer_never_relies_on_the_registration_of_another_owner_of_its_bytes() {
+    let (mut nodes, bytes) = (unequal_nodes(), Arc::<[u8]>::from(pattern(1, LARGE)));
+    let free = |nodes: &[Node; 2]| nodes.each_ref().map(|node| node.snapshot().free_registrations);
+    let before = free(&nodes);
+    let mut buffers = [(); 2].map(|()| ReadOnlyBuffer::new(bytes.clone()));
+    for buffer in &mut buffers {
+        nodes.iter_mut().for_each(|node| node.register_read_only(buffer).unwrap());
+    }
+    assert_eq!(free(&nodes), before.map(|free| free - 2));
+}

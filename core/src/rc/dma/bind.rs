@@ -8,7 +8,7 @@ use crate::memory::RemoteKey;
 use crate::ops::{Completion, Endpoint, Operations};
 use crate::rc::RcIface;
 use crate::rc::send::Needs;
-use crate::rc::state::{BoundWindow, WindowState};
+use crate::rc::state::{BoundWindow, Purpose, WindowState};
 use crate::rc::windows::HAS_WINDOWS;
 use crate::{Access, AtomicMode, Buffer, Error, Resource};
 
@@ -16,7 +16,9 @@ impl<D: DeviceOps> RcIface<D> {
     /// The registration of `buffer`, if a window can be bound on it.
     pub(crate) fn bindable(&self, buffer: &Buffer) -> Option<Slot> {
         let has_windows = self.capabilities.operations.contains(Operations::MEMORY_WINDOWS);
-        (HAS_WINDOWS && has_windows).then(|| Some(self.registry.covering(buffer)?.0))?
+        let (slot, entry) =
+            (HAS_WINDOWS && has_windows).then(|| self.registry.covering(buffer))??;
+        (entry.purpose == Purpose::Buffer).then_some(slot)
     }
 
     /// Binds a window on `memory`, within `registration`, or gives `None` if there is none to be had.

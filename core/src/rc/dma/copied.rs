@@ -96,7 +96,8 @@ impl<D: DeviceOps> RcIface<D> {
         len: usize,
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> Result<(), Error> {
-        let slot = self.connected(to)?;
+        self.connected(to)?;
+        let slot = to.0.slot();
         let limit = match form {
             Form::Short => self.capabilities.max_am_short,
             Form::Bcopy => self.capabilities.max_am_bcopy,

@@ -72,7 +72,7 @@ impl<D: DeviceOps> RcIface<D> {
             self.register_range(region.buffer.raw(), &region.buffer.lease, usage, access)
         }?;
         self.registry[slot].purpose = Purpose::Region;
-        *vacant = Some(slot);
+        *vacant = Some(self.registry.exposure(slot));
         Ok((slot, keys))
     }
 

@@ -7,6 +7,7 @@ use crate::collections::Slot;
 use crate::device::{AtomicRequest, DeviceOps, RemoteAddress};
 use crate::memory::{MemoryKind, RemoteKey};
 use crate::rc::Use;
+use crate::rc::state::Purpose;
 use crate::{Access, Buffer, Instant, SetupError};
 
 impl<I: IfaceOps> Context<'_, I> {
@@ -22,6 +23,7 @@ impl<I: IfaceOps> Context<'_, I> {
         match self.engine(Internal).registry.covering(buffer) {
             None => MemoryKind::Unregistered,
             Some((_, entry)) if entry.keys.is_own_memory => MemoryKind::Device,
+            Some((_, entry)) if entry.purpose == Purpose::ReadOnlyBuffer => MemoryKind::ReadOnly,
             Some(_) => MemoryKind::Registered,
         }
     }

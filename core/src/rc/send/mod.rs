@@ -156,6 +156,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// As [`posted`](Self::posted), for data: that satisfies a fence, and shows there is no stall.
+    #[inline]
     pub(super) fn posted_data(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
         let connection = &mut self.connections[slot];
         connection.fence.seq = self.fence_seq;

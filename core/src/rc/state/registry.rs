@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use super::Seq;
 use crate::collections::{Pool, Slot, Token};
 use crate::device::{MemoryKeys, RemoteAddress};
-use crate::memory::{DeviceRef, Lease};
+use crate::memory::{DeviceRef, Exposure, Lease};
 use crate::{Buffer, Region};
 
 #[derive(Debug, Default)]
@@ -28,7 +28,7 @@ pub struct Registration {
 pub enum Purpose {
     #[default]
     Buffer,
-    /// Any read-only buffer over the same bytes can use it.
+    /// Any clone of that read-only buffer can use it.
     ReadOnlyBuffer,
     Region,
     /// Only that transfer may rely on it, since it ends with that.
@@ -72,6 +72,12 @@ impl Registration {
         self.range.start <= wanted.start && wanted.end <= self.range.end
     }
 
+    /// Another owner's registration of the same bytes would end with that owner.
+    fn is_shared_with(&self, buffer: &Buffer) -> bool {
+        self.purpose == Purpose::ReadOnlyBuffer
+            && self.device_ref == Some(buffer.lease.device_ref())
+    }
+
     pub fn range_of(memory: NonNull<[u8]>) -> Range<usize> {
         memory.addr().get()..memory.addr().get() + memory.len()
     }
@@ -85,8 +91,8 @@ impl Registry {
     /// The buffers' registration that covers all of `buffer`.
     pub fn covering(&self, buffer: &Buffer) -> Option<(Slot, &Registration)> {
         self.hinted(&buffer.registrations).find(|(_, entry)| {
-            matches!(entry.purpose, Purpose::Buffer | Purpose::ReadOnlyBuffer)
-                && entry.covers(buffer)
+            entry.covers(buffer)
+                && (entry.purpose == Purpose::Buffer || entry.is_shared_with(buffer))
         })
     }
 
@@ -101,22 +107,22 @@ impl Registry {
 
     /// The registration that an earlier read-only buffer made of these bytes, if it is still there.
     pub fn sharing(&self, buffer: &Buffer) -> Option<Slot> {
-        let owner = Some(buffer.lease.device_ref());
-        self.slots().find(|&slot| {
-            let entry = &self[slot];
-            entry.purpose == Purpose::ReadOnlyBuffer
-                && entry.device_ref == owner
-                && entry.covers(buffer)
-        })
+        self.slots().find(|&slot| self[slot].covers(buffer) && self[slot].is_shared_with(buffer))
+    }
+
+    /// How a region names this registry's `slot`.
+    pub fn exposure(&self, slot: Slot) -> Exposure {
+        Exposure { registry: (core::ptr::from_ref(&self[Slot::FIRST]).addr() >> 6) as u32, slot }
     }
 
     /// The registration that exposes `region`.
     pub fn exposing(&self, region: &Region) -> Option<Slot> {
         let wanted = Registration::range_of(region.buffer.raw());
-        let mut entries = self.hinted(&region.exposures);
-        entries
-            .find(|(_, entry)| entry.purpose == Purpose::Region && entry.range == wanted)
-            .map(|(slot, _)| slot)
+        let own = region.exposures.iter().flatten().filter(|&&it| it == self.exposure(it.slot));
+        own.map(|exposure| exposure.slot).find(|&slot| {
+            let entry = self.token(slot).and_then(|token| self.get(token));
+            entry.is_some_and(|entry| entry.purpose == Purpose::Region && entry.range == wanted)
+        })
     }
 
     /// The word that a peer has named, if it is aligned and exposed for atomics by the CPU.

@@ -14,6 +14,7 @@ pub use raw::{Lent, RawSlice, RawSliceMut};
 
 use crate::collections::Slot;
 use crate::memory::{Buffers, Lease, MAX_GATHER, copy_long, copy_message};
+use crate::ops::Internal;
 use crate::proto::Datatype;
 use crate::{Buffer, Error};
 
@@ -42,7 +43,7 @@ impl Methods {
                 type_id: TypeId::of::<T>(),
                 is_lent: T::IS_LENT,
                 is_datatype: T::IS_DATATYPE,
-                buffers: |owner| (*owner.cast::<T>()).buffers(),
+                buffers: |owner| (*owner.cast::<T>()).buffers(Internal),
                 read: |owner, offset, into| (*owner.cast::<T>()).read(offset, into),
                 write: |owner, offset, bytes| (*owner.cast::<T>()).write(offset, bytes),
                 finish: |owner| (*owner.cast::<T>()).finish(),

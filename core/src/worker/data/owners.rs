@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 
 use super::{Pack, RawSlice, RawSliceMut, Unpack};
 use crate::memory::MAX_GATHER;
+use crate::ops::Internal;
 use crate::{Buffer, Error, ReadOnlyBuffer, Word};
 
 /// What a non-blocking send or put takes, as it is, and hands back at its end.
@@ -81,7 +82,8 @@ pub unsafe trait Owner<Role>: Send + 'static {
     /// The first byte, if the data is in one piece, and the length. Data that is not in one piece
     /// is reached through `read` and `write`.
     fn start(&mut self) -> (Option<NonNull<u8>>, usize);
-    fn buffers(&mut self) -> &mut [Buffer] {
+    /// A bound on [`Source`] lets other crates call these methods, and the buffers may be read-only.
+    fn buffers(&mut self, _: Internal) -> &mut [Buffer] {
         &mut []
     }
     fn read(&mut self, _offset: usize, _into: &mut [u8]) {}
@@ -186,7 +188,7 @@ unsafe impl<Role> Owner<Role> for Buffer {
         (Some(self.raw().cast()), self.len())
     }
 
-    fn buffers(&mut self) -> &mut [Buffer] {
+    fn buffers(&mut self, _: Internal) -> &mut [Buffer] {
         core::slice::from_mut(self)
     }
 }
@@ -204,7 +206,7 @@ unsafe impl Owner<Outgoing> for ReadOnlyBuffer {
         (Some(self.0.raw().cast()), self.len())
     }
 
-    fn buffers(&mut self) -> &mut [Buffer] {
+    fn buffers(&mut self, _: Internal) -> &mut [Buffer] {
         core::slice::from_mut(&mut self.0)
     }
 }
@@ -217,7 +219,7 @@ unsafe impl<Role, const N: usize> Owner<Role> for [Buffer; N] {
         (start, self.iter().fold(0, |len, buffer| len.saturating_add(buffer.len())))
     }
 
-    fn buffers(&mut self) -> &mut [Buffer] {
+    fn buffers(&mut self, _: Internal) -> &mut [Buffer] {
         self
     }
 
