@@ -36,5 +36,6 @@ pub(crate) use region::Exposure;
 pub use region::Region;
 pub use word::Word;
 
-/// The most ifaces that a worker has, and that one buffer or region can be registered with.
-pub const MAX_DEVICES: usize = 6;
+/// The most ifaces that a worker has, and that one buffer or region can be registered with: six, or
+/// four on a microcontroller.
+pub const MAX_DEVICES: usize = if crate::IS_MICROCONTROLLER { 4 } else { 6 };

@@ -61,7 +61,7 @@ impl<D: DeviceOps> RcIface<D> {
         access: Access,
     ) -> Result<(Slot, MemoryKeys), SetupError> {
         let Some(vacant) = region.exposures.iter_mut().find(|slot| slot.is_none()) else {
-            let remedy = "six ifaces expose it already; revoke it on one";
+            let remedy = "MAX_DEVICES ifaces expose it already; revoke it on one";
             return Err(SetupError::invalid("exposing a region", remedy));
         };
         let usage = if region.is_read_only { Use::ReadOnly } else { Use::ReadWrite };
