@@ -45,7 +45,8 @@ impl Errno {
             ),
             libc::EFAULT => (
                 SetupErrorKind::Invalid,
-                "the memory is not mapped, or is not writable and needs to be",
+                "the memory is not mapped, or is not writable and needs to be; before Linux 6.2, \
+                 map a read-only file with MAP_PRIVATE",
             ),
             _ => (SetupErrorKind::Device, "the driver refused; the kernel's log may say why"),
         };

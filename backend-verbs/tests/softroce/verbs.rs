@@ -38,8 +38,10 @@ impl Side {
             let keys = device.register(MemorySlot::new(0), whole, Access::all()).unwrap();
             let own = device.register(MemorySlot::new(1), whole, Access::empty()).unwrap();
             let pool = ReceivePool::new(start, BUFFER_LEN, BUFFER_LEN, buffers.len(), own.local);
-            device.attach_receive_pool(pool).unwrap();
-            assert_eq!(device.post_receives(&buffers), buffers.len());
+            if !device.info().features.contains(DeviceFeatures::RECEIVES_IN_PLACE) {
+                device.attach_receive_pool(pool).unwrap();
+                assert_eq!(device.post_receives(&buffers), buffers.len());
+            }
             keys
         };
         let identity = device.create_qp(QP).unwrap();
@@ -183,19 +185,9 @@ fn the_default_settings_fit_the_device_and_larger_ones_are_named() {
     assert_eq!((error.kind(), error.step()), (SetupErrorKind::Invalid, "tx_cq_len"));
 }
 
-/// Each QP has one buffer and the pool has no other, so a single lost one would stop the traffic.
 #[test]
 #[ignore = "needs the devices rxe0 and rxe1"]
 fn with_no_shared_receive_queue_every_qp_is_fed_while_others_come_and_go() {
-    let open = |name, config: &Config| {
-        let mut device = Verbs::new(Some(name)).unwrap().without_shared_receive_queue();
-        device.open(config, &Queues::of(config)).map(|()| device)
-    };
-    let mut config = Config::small();
-    config.max_endpoints = BUFFERS + 1;
-    assert_eq!(open("rxe1", &config).unwrap_err().step(), "rx_queue_len");
-    open("rxe1", &Config::new()).unwrap().create_qp(QP).unwrap();
-
     let mut a = Side::new("rxe0");
     let mut b = Side::on(Verbs::new(Some("rxe1")).unwrap().without_shared_receive_queue());
     for round in 0..5 {
@@ -216,11 +208,8 @@ fn with_no_shared_receive_queue_every_qp_is_fed_while_others_come_and_go() {
             for byte in 0..3 {
                 let arrival = b.wait(Verbs::poll_receive);
                 assert_eq!((arrival.qp, arrival.fault), (b.identity.number, None));
-                // SAFETY: the buffer is of the pool, and is read before it is posted again.
-                unsafe {
-                    assert_eq!(arrival.bytes.as_ref(), [round, byte]);
-                    assert_eq!(b.device.post_receives(&[arrival.buffer.unwrap()]), 1);
-                }
+                // SAFETY: the message stays where it is until the next poll.
+                assert_eq!(unsafe { arrival.bytes.as_ref() }, [round, byte]);
             }
         }
     }

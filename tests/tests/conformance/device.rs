@@ -58,11 +58,14 @@ impl End {
 
     fn span(&self, offset: usize) -> Sge {
         let start = self.memory.cast::<u8>().as_ptr().wrapping_add(offset);
-        Sge::new(NonNull::new(start).unwrap(), 8, self.keys.local)
+        let mut span = Sge::new(NonNull::new(start).unwrap(), 8, self.keys.local);
+        span.iova_offset = self.keys.iova_offset;
+        span
     }
 
     fn at(&self, offset: u64) -> RemoteAddress {
-        RemoteAddress::new(self.memory.addr().get() as u64 + offset, self.keys.remote)
+        let start = (self.memory.addr().get() as u64).wrapping_add(self.keys.iova_offset);
+        RemoteAddress::new(start + offset, self.keys.remote)
     }
 }
 

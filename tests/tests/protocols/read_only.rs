@@ -15,6 +15,7 @@ on_every_backend!(it_is_sent_and_put_registered_or_not, it_is_exposed_for_readin
 
 static CONSTANT: [u8; LARGE] = [0x5a; _];
 
+/// A private one, since Linux before 6.2 pins no shared mapping that is read-only.
 struct Mapping(&'static [u8]);
 
 impl Mapping {
@@ -23,7 +24,8 @@ impl Mapping {
         file.write_all(bytes).unwrap();
         // SAFETY: the mapping is new, nothing else has its file, and it lasts until the drop.
         unsafe {
-            let at = mmap(ptr::null_mut(), bytes.len(), ProtFlags::READ, MapFlags::SHARED, file, 0);
+            let at =
+                mmap(ptr::null_mut(), bytes.len(), ProtFlags::READ, MapFlags::PRIVATE, file, 0);
             Self(slice::from_raw_parts(at.unwrap().cast(), bytes.len()))
         }
     }

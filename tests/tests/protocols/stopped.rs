@@ -283,3 +283,14 @@ fn a_message_that_is_put_back_keeps_its_place_beside_those_that_a_cancel_has_pas
     let tags = std::iter::from_fn(|| crowd.hub.claim(from)).map(|message| message.envelope.tag.0);
     assert_eq!(Vec::from_iter(tags), [1, 2, 3]);
 }
+
+#[test]
+fn the_answer_to_a_probe_does_not_vouch_for_later_messages() {
+    let mut p = stalling_duo(&loopback_rig());
+    // The probe goes, and its answer waits at `a`.
+    p.a.pass(SECOND);
+    p.b.settle();
+    p.a.try_send(p.ab, TAG, b"never taken").unwrap();
+    (0..8).for_each(|_| p.a.pass(20 * SECOND));
+    assert_eq!(p.a.status(p.ab), Err(Error::ConnectionLost(Fault::Stalled)));
+}

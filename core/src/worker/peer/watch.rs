@@ -27,7 +27,8 @@ pub struct Watch {
     /// Since the last look, it has answered or its device has; or the transport has taken something.
     pub has_answered: bool,
     pub has_taken: bool,
-    /// The credits for messages after its last CREDIT. Fewer mean that it has more to take.
+    /// The credits for messages at the last probe, and those returned since. Fewer mean that it has
+    /// more to take, which the answer to that probe does not vouch for.
     pub credits: u32,
     /// Its oldest request at the last look.
     oldest: Option<Handle<kind::Request>>,

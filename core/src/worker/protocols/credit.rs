@@ -270,7 +270,7 @@ impl State {
             Credits { messages, cells: add(peer.credits.cells, credit.cells, window.cells)? };
         peer.is_out_of_cells = credit.flags & OUT_OF_CELLS != 0;
         peer.accounts.is_answer_due |= credit.flags & WANTS_ANSWER != 0;
-        peer.watch.credits = messages;
+        peer.watch.credits = (peer.watch.credits + credit.messages.get()).min(window.messages);
         peer.probe = Probe::None;
         if !peer.is_clear() || peer.accounts.is_answer_due {
             self.schedule(source.0.id);
@@ -356,6 +356,7 @@ impl<I: IfaceOps> Sender<'_, I> {
         peer.accounts.is_answer_due = false;
         if is_probe {
             peer.probe = Probe::Sent;
+            peer.watch.credits = peer.credits.messages;
         }
         Ok(true)
     }
