@@ -156,7 +156,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// As [`posted`](Self::posted), for data: that satisfies a fence, and shows there is no stall.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn posted_data(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
         let connection = &mut self.connections[slot];
         connection.fence.seq = self.fence_seq;
@@ -168,7 +168,7 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Accounts for work requests that the device has taken, and returns the number of the last.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn posted(&mut self, slot: Slot, wrs: u16, flags: WorkFlags) -> Seq {
         self.credits.take_cq(wrs);
         self.busy.add(slot);

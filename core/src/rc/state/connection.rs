@@ -179,7 +179,7 @@ impl Connection {
     }
 
     /// Admits a run, if one can follow the message that was just sent. No request is pending.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn begin_run(&mut self, settings: &Settings) {
         // With gets in flight, each message must be checked against the iface's read credits.
         if self.reads_held > 0 || (settings.completes_on_post && self.unsignaled() == 0) {
