@@ -71,9 +71,10 @@ pub use rc::ops::{MemoryOps, PackedBytes, Wait};
 pub use shared::Shared;
 pub use time::{Clock, Instant};
 pub use worker::{
-    Claimed, Completed, Envelope, Event, Filter, Finished, Label, Pack, Peer, PeerSnapshot,
-    RawSlice, RawSliceMut, ReceiveError, RegionKey, Request, Returned, Scope, ScopedRequest, Sink,
-    Source, Tag, Unpack, Wanted, Worker, WorkerAddress, WorkerSnapshot,
+    Claimed, Completed, DeviceChoice, Envelope, Event, Filter, Finished, Label, Pack, Peer,
+    PeerSnapshot, RawSlice, RawSliceMut, ReceiveError, RegionKey, Request, Returned, Scope,
+    ScopedRequest, Sink, Source, Tag, Unpack, Verdict, Wanted, Worker, WorkerAddress,
+    WorkerSnapshot,
 };
 
 /// A microcontroller needs its flash more than what only a host's CPU and NICs would gain by.

@@ -26,8 +26,8 @@ pub struct AutoWorker {
     pub left_out: Vec<(DeviceName, SetupError)>,
 }
 
-/// The devices that most programs want, nearest first: shared memory, and then the four fastest
-/// active verbs ports. Of equally fast ones, it takes those nearest to this thread's CPU.
+/// The devices that most programs want, nearest first: shared memory, the four fastest
+/// active verbs ports, and TCP. Of equally fast ports, it takes those nearest to this thread's CPU.
 ///
 /// One that rclink cannot use is left out: here if that shows without opening it, and otherwise by
 /// [`open_worker`](crate::open_worker). [`open_auto_worker`] says why.
@@ -86,7 +86,8 @@ fn survey() -> Vec<Finding> {
         }
         Err(error) => vec![(Backend::Verbs.into(), Err(error))],
     };
-    [vec![shm], verbs].concat()
+    let tcp = (Backend::Tcp.device(Backend::Tcp.name()), Ok(()));
+    [vec![shm], verbs, vec![tcp]].concat()
 }
 
 /// Puts the ports in order of speed, and refuses all but the best few.
@@ -152,7 +153,10 @@ impl Choice {
                     self.opened.push(device);
                 }
                 Err(error) if !device.is_optional || is_from_settings(error) => return Err(error),
-                Err(error) => self.left_out.push((device, error)),
+                Err(error) => {
+                    log::warn!(target: "rclink", "leaving out {device}: {error}");
+                    self.left_out.push((device, error));
+                }
             }
         }
         if ifaces.is_empty() { Err(self.why_none()) } else { Ok(ifaces) }
@@ -181,7 +185,7 @@ impl Choice {
         let mut errors = self.left_out.iter().map(|&(_, error)| error);
         let is_missing =
             |kind| matches!(kind, SetupErrorKind::Unavailable | SetupErrorKind::Unsupported);
-        let remedy = "this host has neither shared memory nor verbs; `rclink info` says why";
+        let remedy = "no device can be used; `rclink info` says why";
         let missing = SetupError::new(SetupErrorKind::Unavailable, CHOOSING, remedy);
         errors.find(|error| !is_missing(error.kind())).unwrap_or(missing)
     }

@@ -15,11 +15,13 @@ pub enum Backend {
     Verbs,
     /// RoCE v2 in software, on a UDP socket. A device is named by a local IPv4 address.
     Roce,
+    /// Any two hosts, over the TCP connection of their handshake.
+    Tcp,
 }
 
 impl Backend {
     /// Every backend.
-    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs, Self::Roce];
+    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Verbs, Self::Roce, Self::Tcp];
 
     /// The name that it prints as and parses from.
     pub const fn name(self) -> &'static str {
@@ -28,6 +30,7 @@ impl Backend {
             Self::Shm => "shm",
             Self::Verbs => "verbs",
             Self::Roce => "roce",
+            Self::Tcp => "tcp",
         }
     }
 }

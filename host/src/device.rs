@@ -5,12 +5,13 @@ use std::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceInfo, DeviceOps, Inline, MemoryKeys, MemorySlot,
     Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot, RemoteAddress,
-    Resolution, SendCompletion, Wakeups, Window, Work,
+    Resolution, SendCompletion, SocketOps, Wakeups, Window, Work,
 };
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError, SetupErrorKind};
 use rclink_loopback::Loopback;
 use rclink_roce::{Roce, Seed, Udp};
 use rclink_shm::Shm;
+use rclink_tcp::Tcp;
 use rclink_verbs::Verbs;
 
 use crate::device_name::LOCAL_ROCE;
@@ -30,6 +31,8 @@ pub enum Device {
     Verbs(Verbs),
     /// Of [`Backend::Roce`].
     Roce(Roce<Udp>),
+    /// Of [`Backend::Tcp`].
+    Tcp(Tcp),
 }
 
 impl Device {
@@ -51,6 +54,10 @@ impl Device {
             }
             Backend::Verbs => Verbs::new(name).map(Self::Verbs),
             Backend::Roce => roce(name, config).map(Self::Roce),
+            Backend::Tcp => {
+                check_only_name(backend, name)?;
+                Tcp::new().map(Self::Tcp)
+            }
         }
     }
 }
@@ -99,6 +106,12 @@ impl From<Roce<Udp>> for Device {
     }
 }
 
+impl From<Tcp> for Device {
+    fn from(device: Tcp) -> Self {
+        Self::Tcp(device)
+    }
+}
+
 /// Evaluates the expression with `$device` bound to whichever device `$this` holds.
 macro_rules! each {
     ($this:expr, $device:ident => $call:expr) => {
@@ -107,6 +120,7 @@ macro_rules! each {
             Device::Shm($device) => $call,
             Device::Verbs($device) => $call,
             Device::Roce($device) => $call,
+            Device::Tcp($device) => $call,
         }
     };
 }
@@ -206,6 +220,11 @@ unsafe impl DeviceOps for Device {
     unsafe fn attach_receive_pool(&mut self, pool: ReceivePool) -> Result<(), SetupError> {
         // SAFETY: the caller's promise.
         unsafe { each!(self, device => device.attach_receive_pool(pool)) }
+    }
+
+    #[inline]
+    fn sockets(&mut self) -> Option<&mut dyn SocketOps> {
+        each!(self, device => device.sockets())
     }
 
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {

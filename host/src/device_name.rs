@@ -93,7 +93,7 @@ impl Backend {
     /// Says why the backend is unavailable.
     pub fn devices(self) -> Result<Vec<DeviceName>, SetupError> {
         let names = match self {
-            Self::Loopback => vec![self.name().to_owned()],
+            Self::Loopback | Self::Tcp => vec![self.name().to_owned()],
             Self::Shm => rclink_shm::Shm::new().map(|_| vec![self.name().to_owned()])?,
             Self::Verbs => rclink_verbs::device_names()?,
             Self::Roce => {

@@ -56,6 +56,7 @@ pub mod tokio;
 pub use allocator::{AllocMethod, Allocator, allocate, allocate_for};
 pub use auto::{AutoWorker, auto_devices, open_auto_worker};
 pub use backend::{Backend, UnknownBackend};
+pub use connection::names;
 pub use device::Device;
 pub use device_name::DeviceName;
 pub use join::{connect_ifaces, connect_workers};

@@ -11,6 +11,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::descriptor::for_polling;
 
+/// One for each of a worker's ifaces, and one for its names.
+const MAX_DESCRIPTORS: usize = MAX_DEVICES + 1;
+
 /// The system's monotonic clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SystemClock;
@@ -61,7 +64,8 @@ pub fn sleep_worker(
     timeout: Duration,
 ) -> Result<bool, Error> {
     let armed = worker.arm();
-    sleep_armed(armed, worker.working_ifaces(), worker.next_deadline(), others, timeout)
+    let until_timer = worker.next_deadline().map(|due| due.since(worker.now()));
+    sleep_armed(armed, worker.event_descriptors(), until_timer, others, timeout)
 }
 
 /// As [`sleep_worker`], for an iface that is to be woken for `events`.
@@ -75,13 +79,14 @@ pub fn sleep_iface(
     timeout: Duration,
 ) -> Result<bool, Error> {
     let armed = iface.arm(events);
-    sleep_armed(armed, std::iter::once(&*iface), iface.next_deadline(), others, timeout)
+    let until_timer = iface.next_deadline().map(|due| due.since(iface.now()));
+    sleep_armed(armed, iface.event_descriptor().map(std::iter::once), until_timer, others, timeout)
 }
 
-fn sleep_armed<'a>(
+fn sleep_armed(
     armed: Result<(), Error>,
-    ifaces: impl Iterator<Item = &'a (impl IfaceOps + 'a)> + Clone,
-    deadline: Option<Instant>,
+    descriptors: Option<impl Iterator<Item = Descriptor>>,
+    until_timer: Option<Duration>,
     others: &[BorrowedFd<'_>],
     timeout: Duration,
 ) -> Result<bool, Error> {
@@ -89,12 +94,9 @@ fn sleep_armed<'a>(
         Err(Error::TryAgain(_)) => return Ok(true),
         armed => armed?,
     }
-    let until_timer = deadline
-        .zip(ifaces.clone().next())
-        .map_or(Duration::MAX, |(due, iface)| due.since(iface.now()));
-    let own: Option<heapless::Vec<_, MAX_DEVICES>> =
-        ifaces.map(IfaceOps::event_descriptor).collect();
-    let is_woken = await_any(&own.ok_or(Error::Unsupported)?, others, timeout.min(until_timer))?;
+    let until_timer = until_timer.unwrap_or(Duration::MAX);
+    let own: heapless::Vec<_, MAX_DESCRIPTORS> = descriptors.ok_or(Error::Unsupported)?.collect();
+    let is_woken = await_any(&own, others, timeout.min(until_timer))?;
     Ok(is_woken || until_timer <= timeout)
 }
 
@@ -104,7 +106,7 @@ fn await_any(
     others: &[BorrowedFd<'_>],
     timeout: Duration,
 ) -> Result<bool, Error> {
-    let mut own = heapless::Vec::<_, MAX_DEVICES>::new();
+    let mut own = heapless::Vec::<_, MAX_DESCRIPTORS>::new();
     for descriptor in devices {
         let descriptor = for_polling(descriptor).ok_or(Error::Unsupported)?;
         own.push(descriptor).map_err(|_| Error::Unsupported)?;

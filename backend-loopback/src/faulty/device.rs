@@ -1,11 +1,13 @@
 //! Where each fault meets the device's methods.
 
+use core::any::Any;
 use core::ptr::NonNull;
 
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
-    MemorySlot, Opcode, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    RemoteAddress, Resolution, SendCompletion, Wakeups, Window, Work, WorkFlags, WrId,
+    MemorySlot, Opcode, Output, Path, Piece, PostError, QpIdentity, QpSlot, Queues, ReceivePool,
+    ReceiveSlot, RemoteAddress, Resolution, SendCompletion, SocketOps, Wakeups, Window, Work,
+    WorkFlags, WrId,
 };
 use rclink::{
     Access, Buffer, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
@@ -237,6 +239,11 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         unsafe { self.inner.attach_receive_pool(pool) }
     }
 
+    fn sockets(&mut self) -> Option<&mut dyn SocketOps> {
+        self.inner.sockets()?;
+        Some(self)
+    }
+
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
         let state = self.state.get_mut();
         state.setup_step("creating a queue pair")?;
@@ -454,5 +461,39 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         self.inner.arm(wakeups)?;
         let has_room = !state.posts_blocked && core::mem::take(&mut state.retry_pending);
         if has_room || state.has_news() { Err(Error::TryAgain(Resource::Events)) } else { Ok(()) }
+    }
+}
+
+// SAFETY: every call goes, unchanged or not at all, to a device that keeps the contract.
+unsafe impl<D: DeviceOps> SocketOps for Faulty<D> {
+    fn offer(&mut self, slot: QpSlot, socket: &mut dyn Any) -> bool {
+        self.inner.sockets().is_some_and(|inner| inner.offer(slot, socket))
+    }
+
+    fn post_long(
+        &mut self,
+        slot: QpSlot,
+        work: Inline,
+        head: &[u8],
+        payload: &[u8],
+    ) -> Result<(), PostError> {
+        let summary = Summary { id: work.id, flags: work.flags, is_send: true, rma_bytes: 0 };
+        self.intercept(slot, [summary].into_iter(), |this| {
+            let inner = this.inner.sockets().ok_or(PostError::Failed(Fault::LocalOperation))?;
+            inner.post_long(slot, work, head, payload)
+        })
+    }
+
+    fn piece(&mut self) -> Option<Piece> {
+        self.inner.sockets()?.piece()
+    }
+
+    unsafe fn read_payload(&mut self, into: NonNull<[u8]>) -> usize {
+        // SAFETY: the caller's promise.
+        self.inner.sockets().map_or(0, |inner| unsafe { inner.read_payload(into) })
+    }
+
+    fn output(&mut self, slot: QpSlot) -> Output {
+        self.inner.sockets().map_or_else(Output::default, |inner| inner.output(slot))
     }
 }

@@ -287,6 +287,10 @@ settings! {
         /// Large transfers are striped over them. Peers settle on the smaller of theirs.
         #[doc(alias("MAX_RNDV_RAILS", "MAX_RMA_RAILS"))]
         max_lanes: u8 = 4, "MAX_LANES" as Count(1..=4);
+        /// Use TCP for a peer that no other device reaches.
+        /// If it is off on either side, connecting fails instead. A worker that has no other device
+        /// uses TCP either way.
+        tcp_fallback: bool = true, "TCP_FALLBACK" as SWITCH;
         /// How long a transfer that must end may stall.
         /// That is one on borrowed memory whose time is up, or one with a peer that has closed.
         /// After this long the peer is failed.

@@ -17,6 +17,7 @@ mod info;
 mod names;
 #[forbid(unsafe_code)]
 mod rdma_address;
+mod socket;
 #[forbid(unsafe_code)]
 mod work_request;
 
@@ -28,6 +29,7 @@ pub use names::{
     ReceiveSlot, WrId,
 };
 pub use rdma_address::{Gid, RdmaAddress, RdmaLink, RoceVersion};
+pub use socket::{MAX_LONG_HEAD, MAX_LONG_PAYLOAD, Output, Piece, SocketOps};
 pub use work_request::{
     Arrival, DeviceEvent, Inline, Opcode, PostError, SendCompletion, Sge, Wakeups, Window, Work,
     WorkFlags,
@@ -196,6 +198,12 @@ pub unsafe trait DeviceOps: Send {
     unsafe fn attach_receive_pool(&mut self, _pool: ReceivePool) -> Result<(), SetupError> {
         let remedy = "the device must implement this, or declare RECEIVES_IN_PLACE";
         Err(SetupError::new(SetupErrorKind::Unsupported, "attaching the receive pool", remedy))
+    }
+
+    /// Its further methods, if it carries each QP over a stream socket.
+    #[inline]
+    fn sockets(&mut self) -> Option<&mut dyn SocketOps> {
+        None
     }
 
     /// Creates a QP in a free `slot`. Its number differs from that of every other QP here.

@@ -63,6 +63,8 @@ impl LinkKind {
     pub const RDMA: Self = Self(2);
     /// Shared memory on one host.
     pub const SHARED_MEMORY: Self = Self(3);
+    /// TCP, over the socket of the handshake.
+    pub const TCP: Self = Self(5);
 }
 
 record! {

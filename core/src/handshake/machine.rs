@@ -95,6 +95,13 @@ impl Handshake {
         Self { state: State::AwaitingRequest, deadline, retry: None, end: None, inbox, outbox }
     }
 
+    /// Has it connect a [lazy peer](crate::handshake::Connector) instead of creating one. That stays
+    /// in its worker if the handshake fails. Call it before the first [`poll`](Self::poll).
+    #[cfg(feature = "alloc")]
+    pub const fn for_peer(&mut self, peer: crate::Peer) {
+        self.end = Some(End::LazyPeer(peer));
+    }
+
     /// How many bytes can be read for [`feed`](Self::feed) without passing the end of a frame.
     /// It is 0 while the next move is [`poll`](Self::poll)'s, and once there is no more to hear.
     pub fn wanted(&self) -> usize {
@@ -237,16 +244,28 @@ impl Handshake {
         Ok(())
     }
 
-    /// Creates the end for an accepted request now, instead of in the next [`poll`](Self::poll), so
-    /// that a server whose owner is full can make room. At any other stage it does nothing.
+    /// Creates the end of a client or of an accepted request now, instead of in the next
+    /// [`poll`](Self::poll), so that a server whose owner is full can make room. At any other stage
+    /// it does nothing.
     ///
     /// # Errors
     /// Nothing has changed.
     pub fn reserve<T: Connectable>(&mut self, owner: &mut T) -> Result<(), ConnectError> {
-        if self.state == State::Accepting && self.kind() == Some(T::KIND) {
+        let is_accepted = self.state == State::Accepting && self.kind() == Some(T::KIND);
+        if is_accepted || self.state == State::Starting {
             self.handle(owner)?;
         }
         Ok(())
+    }
+
+    /// The peer or the endpoint that it holds, which is not the program's until it has connected.
+    pub fn end<T: Connectable>(&self) -> Option<T::Handle> {
+        T::handle_of(self.end?).ok()
+    }
+
+    /// Whether this side has connected its end, and waits for the other to say the same.
+    pub const fn has_chosen(&self) -> bool {
+        matches!(self.state, State::AwaitingNotify | State::AwaitingEcho)
     }
 
     /// Whether it holds a peer or an endpoint of its owner.
@@ -364,7 +383,11 @@ impl Handshake {
     /// This side's end, which the first call creates.
     fn handle<T: Connectable>(&mut self, owner: &mut T) -> Result<T::Handle, ConnectError> {
         let end = self.end.map_or_else(|| owner.create_end(), Ok)?;
-        T::handle_of(*self.end.insert(end))
+        let handle = T::handle_of(*self.end.insert(end))?;
+        if cfg!(feature = "alloc") && matches!(end, End::LazyPeer(_)) {
+            owner.open_end(handle)?;
+        }
+        Ok(handle)
     }
 
     fn offer<T: Connectable>(
@@ -388,7 +411,8 @@ impl Handshake {
     }
 
     fn remove_end<T: Connectable>(&mut self, owner: &mut T) {
-        if let Some(Ok(handle)) = self.end.take().map(T::handle_of) {
+        let own = self.end.take().filter(|end| !matches!(end, End::LazyPeer(_)));
+        if let Some(Ok(handle)) = own.map(T::handle_of) {
             owner.remove_end(handle);
         }
     }

@@ -46,3 +46,6 @@ pub use error::ConnectError;
 pub use frame::MAX_DATA;
 pub use machine::{Handshake, Stage, Watch};
 pub use owner::{Connectable, Kind};
+
+#[cfg(feature = "alloc")]
+pub use crate::worker::Connector;

@@ -1,11 +1,15 @@
 //! What a handshake connects: a worker's peer, or an iface's endpoint.
 
+use core::any::Any;
+
 use super::ConnectError;
 use super::frame::MAX_ADDRESS;
 use crate::device::{DeviceOps, Resolution};
 use crate::ops::{Address, Endpoint, EndpointOps, IfaceOps};
 use crate::rc::RcIface;
-use crate::{Error, Invalid, Peer, SetupError, SetupErrorKind, Worker, WorkerAddress};
+use crate::{
+    DeviceChoice, Error, Invalid, Peer, SetupError, SetupErrorKind, Worker, WorkerAddress,
+};
 
 const RESOLVING: SetupError = SetupError::new(
     SetupErrorKind::TryAgain,
@@ -28,20 +32,43 @@ pub enum Kind {
 pub trait Connectable: Ends<Self::Handle> {
     /// [`Peer`] or [`Endpoint`].
     type Handle: Copy + core::fmt::Debug;
+
+    /// Offers an end a socket, or the promise of one, for a device that
+    /// [runs over sockets](crate::device::SocketOps::offer). Returns whether one wants it.
+    fn offer_socket(&mut self, end: Self::Handle, socket: &mut dyn Any) -> bool;
+
+    /// The devices of a connected end, if there was a choice.
+    fn choice(&self, _end: Self::Handle) -> Option<DeviceChoice> {
+        None
+    }
 }
 
 impl<I: IfaceOps> Connectable for Worker<I> {
     type Handle = Peer;
+
+    fn offer_socket(&mut self, peer: Peer, socket: &mut dyn Any) -> bool {
+        self.offer_to_devices(peer, socket)
+    }
+
+    fn choice(&self, peer: Peer) -> Option<DeviceChoice> {
+        self.devices(peer).ok()
+    }
 }
 
 impl<D: DeviceOps> Connectable for RcIface<D> {
     type Handle = Endpoint;
+
+    fn offer_socket(&mut self, endpoint: Endpoint, socket: &mut dyn Any) -> bool {
+        self.attach_socket(endpoint, socket)
+    }
 }
 
 /// The handle of either kind of owner.
 #[derive(Clone, Copy, Debug)]
 pub enum End {
     Peer(Peer),
+    /// One that was there before the handshake, and stays if that fails.
+    LazyPeer(Peer),
     Endpoint(Endpoint),
 }
 
@@ -52,6 +79,11 @@ pub trait Ends<H> {
     const KIND: Kind;
 
     fn create_end(&mut self) -> Result<End, SetupError>;
+
+    /// Makes an end that the handshake did not create ready to be connected.
+    fn open_end(&mut self, _end: H) -> Result<(), SetupError> {
+        Ok(())
+    }
 
     /// Fails for an end of the other kind of owner.
     fn handle_of(end: End) -> Result<H, ConnectError>;
@@ -76,8 +108,16 @@ impl<I: IfaceOps> Ends<Peer> for Worker<I> {
         self.create_withheld_peer().map(End::Peer)
     }
 
+    fn open_end(&mut self, peer: Peer) -> Result<(), SetupError> {
+        self.open_lazy_peer(peer)
+    }
+
     fn handle_of(end: End) -> Result<Peer, ConnectError> {
-        if let End::Peer(peer) = end { Ok(peer) } else { Err(ConnectError::WrongKind) }
+        if let End::Peer(peer) | End::LazyPeer(peer) = end {
+            Ok(peer)
+        } else {
+            Err(ConnectError::WrongKind)
+        }
     }
 
     fn pack_end(&self, peer: Peer) -> Result<Packed, ConnectError> {

@@ -59,6 +59,16 @@ impl<D: DeviceOps> RcIface<D> {
         self.connections.get_mut(endpoint.0).into_iter().for_each(|it| it.is_auxiliary = true);
     }
 
+    /// Spares an endpoint keepalive for as long as its peer may not have connected, or ends that.
+    pub(crate) fn set_dormant(&mut self, endpoint: Endpoint, is_dormant: bool) {
+        self.connections.get_mut(endpoint.0).into_iter().for_each(|it| it.is_dormant = is_dormant);
+    }
+
+    /// Whether it has any endpoint, or one to clean up.
+    pub(crate) fn has_endpoints(&self) -> bool {
+        self.connections.in_use() > 0
+    }
+
     pub(crate) fn resolve(&mut self, peer: &DeviceAddress) -> Resolution {
         if self.device.reaches(peer) { self.device.resolve(peer) } else { Resolution::Failed }
     }

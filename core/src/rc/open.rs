@@ -9,7 +9,7 @@ use super::{IfaceCounters, RcIface, Settings, Timers, settings};
 use crate::collections::{Pool, Queue, Roster};
 use crate::device::{DeviceFeatures, DeviceOps, Queues};
 use crate::memory::Arena;
-use crate::ops::{Handler, IfaceOps, Progress};
+use crate::ops::{Handler, IfaceOps, Operations as Optional, Progress};
 use crate::{Buffer, Clock, Config, Error, SetupError};
 
 impl Config {
@@ -92,6 +92,8 @@ impl<D: DeviceOps> RcIface<D> {
             counters: IfaceCounters::default(),
         };
 
+        let has_sockets = iface.has_sockets();
+        iface.capabilities.operations.set(Optional::SOCKETS, has_sockets);
         iface.register_pinned(config.segment_size as usize, in_place)?;
         iface.enable_progress(config.progress);
         Ok(iface)

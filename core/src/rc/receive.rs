@@ -17,7 +17,7 @@ impl<D: DeviceOps> RcIface<D> {
 
     /// All the receive completions so far. The busy path counts a message only in `rx_am`, so the
     /// stored `rx_completion` has just the others.
-    pub(super) const fn arrivals(&self) -> u64 {
+    pub(crate) const fn arrivals(&self) -> u64 {
         self.counters.rx_am + self.counters.rx_completion
     }
 

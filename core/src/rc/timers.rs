@@ -204,7 +204,9 @@ impl<D: DeviceOps> RcIface<D> {
         let waited = connection.sweeps_unanswered.max(connection.sweeps_blocked);
         if waited > limit {
             self.fail(slot, Fault::Stalled);
-        } else if !is_awaiting && (wants_keepalive || connection.unsignaled() > 0) {
+        } else if !is_awaiting
+            && ((wants_keepalive && !connection.is_dormant) || connection.unsignaled() > 0)
+        {
             // An awaited completion is as good as a probe: it comes back, or it fails.
             let was_flushed = connection.is_flushed();
             self.send_control(slot, PendingControl::FLUSH);

@@ -9,8 +9,8 @@
 //! | `data/` | a request's local data, whatever owns it |
 //! | `storage/` | the containers under all of these |
 //!
-//! `dispatch` leads what arrives to its protocol, `send_queue` serves what waits to be sent, and
-//! `budget` sizes it all.
+//! `dispatch` leads what arrives to its protocol, `send_queue` serves what waits to be sent, `rota`
+//! polls what is too dear to poll each time, and `budget` sizes it all.
 
 mod api;
 mod budget;
@@ -22,6 +22,7 @@ mod matching;
 mod peer;
 mod protocols;
 mod request;
+mod rota;
 mod send_queue;
 mod shutdown;
 mod state;
@@ -31,16 +32,20 @@ mod wire;
 use core::fmt;
 use core::time::Duration;
 
+#[cfg(feature = "alloc")]
+pub use api::Connector;
 pub(crate) use api::{Holding, Orphans, Reception};
 pub use api::{PeerSnapshot, Scope, ScopedRequest, WorkerSnapshot};
 pub use data::{Pack, RawSlice, RawSliceMut, Returned, Sink, Source, Unpack};
 pub use label::{Claimed, Envelope, Event, Filter, Label, Peer, ReceiveError, Tag, Wanted};
-pub use peer::{RegionKey, WorkerAddress};
+pub use peer::{DeviceChoice, RegionKey, Verdict, WorkerAddress};
 pub use request::{Completed, Finished, Request};
+pub(crate) use rota::MAX_DESCRIPTORS;
 pub use storage::{ReleasePages, Reservation};
 
 use self::dispatch::Dispatcher;
 use self::request::Deregistration;
+use self::rota::Rota;
 use self::state::{Arming, State};
 use self::storage::Layout;
 use crate::memory::{Arena, Table};
@@ -85,6 +90,8 @@ pub struct Worker<I> {
     /// What dropping does. That needs `I: IfaceOps`, which the `Drop`
     /// impl cannot require, so `new` stores the function here.
     release: fn(&mut Self),
+    #[cfg(feature = "alloc")]
+    connector: Option<alloc::boxed::Box<dyn Connector<I>>>,
 }
 
 impl Config {
@@ -128,8 +135,14 @@ impl<I: IfaceOps> Worker<I> {
         // An allocator is likely to give a dropped worker's storage to the next.
         layout.arena.salt = ifaces.at(0).now().as_nanos();
         ifaces.iter_mut().for_each(|iface| iface.enable_progress(crate::ops::Progress::all()));
-        let state = State::new(layout, config, N, ifaces.at(0).now())?;
-        Ok(Self { ifaces, state, release: Self::shut_down })
+        let state = State::new(layout, config, (N, Rota::new(&ifaces)), ifaces.at(0).now())?;
+        Ok(Self {
+            ifaces,
+            state,
+            release: Self::shut_down,
+            #[cfg(feature = "alloc")]
+            connector: None,
+        })
     }
 
     /// Does a bounded amount of work on each iface, and returns how many events it handled.
@@ -144,9 +157,12 @@ impl<I: IfaceOps> Worker<I> {
         }
         let (state, mut events) = (&mut self.state, 0);
         for (iface, index) in self.ifaces.iter_mut().zip(0..) {
-            events += iface.progress(&mut Dispatcher { state, iface: index });
+            if !state.rota.rests(index) {
+                events += iface.progress(&mut Dispatcher { state, iface: index });
+            }
         }
         self.state.activity = self.state.activity.wrapping_add(events as u32);
+        events += self.take_turn_if_due();
         self.state.retry_borrowing();
         self.run_deferred_work();
         if self.state.has_timer() {
@@ -154,7 +170,7 @@ impl<I: IfaceOps> Worker<I> {
         }
         if events == 0 {
             // An iface reads its clock only now and then, which is often enough for this.
-            let now = self.ifaces[0].recent_time(Internal);
+            let now = self.ifaces.at(self.state.rota.timekeeper.into()).recent_time(Internal);
             if core::mem::replace(&mut self.state.now, now) != now {
                 self.state.trim_if_due(now);
             }
@@ -260,8 +276,9 @@ impl<I: IfaceOps> Worker<I> {
         self.ifaces.at(0).now()
     }
 
-    /// Prepares to sleep. After `Ok`, it is safe to sleep until the event descriptor of one of the
-    /// [`working_ifaces`](Self::working_ifaces) is readable, or [`next_deadline`](Self::next_deadline) comes.
+    /// Prepares to sleep. After `Ok`, it is safe to sleep until one of the
+    /// [`event_descriptors`](Self::event_descriptors) is readable, or
+    /// [`next_deadline`](Self::next_deadline) comes.
     ///
     /// # Errors
     /// As for [`IfaceOps::arm`]. A device that has failed is an error only if they all have.
@@ -269,7 +286,12 @@ impl<I: IfaceOps> Worker<I> {
     pub fn arm(&mut self) -> Result<(), Error> {
         // Some of the budget may have come free since the last poll, and a peer may be waiting for it.
         self.state.retry_borrowing();
-        if self.state.has_deferred_work || self.state.arming == Arming::Overtaken {
+        self.state.rota.expire();
+        let wants_connection = !self.state.wanted.is_empty();
+        if self.state.has_deferred_work
+            || self.state.arming == Arming::Overtaken
+            || wants_connection
+        {
             self.state.arming = Arming::Unarmed;
             return Err(Error::TryAgain(Resource::Events));
         }
@@ -288,6 +310,8 @@ impl<I: IfaceOps> Worker<I> {
     /// When `progress` must next run, even if nothing arrives.
     pub fn next_deadline(&self) -> Option<Instant> {
         let own = Instant::earliest(self.state.next_timer(), self.state.next_trim);
+        #[cfg(feature = "alloc")]
+        let own = Instant::earliest(own, self.connector().and_then(Connector::next_deadline));
         self.ifaces.iter().map(I::next_deadline).fold(own, Instant::earliest)
     }
 }
@@ -305,13 +329,15 @@ impl<I: IfaceOps> Awaited for Worker<I> {
 
     #[inline]
     fn is_idle(&self) -> bool {
-        self.ifaces.iter().all(Awaited::is_idle)
+        self.ifaces
+            .iter()
+            .zip(0..)
+            .all(|(iface, index)| self.state.rota.rests(index) || iface.is_idle())
     }
 
     fn prepare_sleep(&mut self) -> Option<(Descriptors, Option<Instant>)> {
         self.arm().ok()?;
-        let descriptors = self.working_ifaces().map(I::event_descriptor).collect::<Option<_>>()?;
-        Some((descriptors, self.next_deadline()))
+        Some((self.descriptors()?, self.next_deadline()))
     }
 }
 

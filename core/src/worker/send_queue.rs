@@ -97,6 +97,8 @@ impl State {
         let peer = Peer(self.peers.handle(id));
         if self.peers[id].teardown.is_some() {
             return self.tear_down(id, ifaces);
+        } else if self.peers[id].is_lazy() {
+            return self.want(id);
         }
         let has_stopped = core::mem::take(&mut self.peers[id].service.has_stopped);
         for lane_id in LaneId::all() {

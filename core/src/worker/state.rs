@@ -10,6 +10,7 @@ use super::matching::{PostedQueue, UnexpectedQueue};
 use super::peer::{self, Departed, PeerState, Peers};
 use super::protocols::{AtomicReplies, Candidates};
 use super::request::{self, Deadlines, REQUEST_BYTES, RequestList, Requests};
+use super::rota::Rota;
 use super::storage::{Index, Layout, List, Slab, kind};
 use crate::proto::Cache;
 use crate::{Config, Error, Instant, Invalid, Resource, SetupError, WorkerConfig};
@@ -48,6 +49,9 @@ pub struct State {
     pub ready: List<kind::Peer, { peer::READY }>,
     /// The peers that have ended, and that the program has not heard of.
     pub ended: List<kind::Peer, { peer::ENDED }>,
+    /// The lazy peers that have been used, and that the connector has not heard of.
+    pub wanted: List<kind::Peer, { peer::WANTED }>,
+    pub rota: Rota,
 
     pub requests: Requests,
     /// While there are fewer requests than this, there is no limit to check.
@@ -108,7 +112,7 @@ impl State {
     pub fn new(
         layout: &mut Layout,
         config: &Config,
-        ifaces: usize,
+        (ifaces, rota): (usize, Rota),
         now: Instant,
     ) -> Result<Self, SetupError> {
         let (most, tag_mask) = (Capacities::of(config), config.worker.tag_mask);
@@ -127,6 +131,8 @@ impl State {
             departed: Departed::default(),
             ready: List::EMPTY,
             ended: List::EMPTY,
+            wanted: List::EMPTY,
+            rota,
             requests: Slab::new(layout, most.requests)?,
             unchecked_requests: reserved - guaranteed_requests,
             guaranteed_requests,

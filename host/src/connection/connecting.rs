@@ -10,7 +10,7 @@ use rclink::{Clock, Instant};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::line::{Line, socket_for};
+use super::line::{Line, Side, is_connected, socket_for};
 use super::{ConnectError, Connectable, Connection, Error};
 use crate::SystemClock;
 
@@ -31,6 +31,8 @@ pub struct Connecting {
     /// The addresses that have not failed, with the next to try last.
     addresses: Vec<SocketAddr>,
     data: Vec<u8>,
+    /// The program gets the [`Connection`], and may use its socket.
+    keeps_socket: bool,
     deadline: Instant,
     next_poll: Option<Instant>,
 }
@@ -63,6 +65,11 @@ impl Connecting {
         Ok(Self { addresses, data, deadline, ..Self::new(Phase::Resting(now))? })
     }
 
+    /// For a caller that will drop the [`Connection`], so that the TCP device can take its socket.
+    pub(crate) fn without_further_connection(self) -> Self {
+        Self { keeps_socket: false, ..self }
+    }
+
     pub(super) fn answering(line: Line) -> Result<Self, Error> {
         let idle = Self::new(Phase::Over)?;
         epoll::add(&idle.epoll, &line.stream, UNUSED, EventFlags::IN)
@@ -75,7 +82,15 @@ impl Connecting {
         let (epoll, now) =
             (epoll.map_err(|errno| Error::io("connecting", errno))?, SystemClock.now());
         let (addresses, data) = Default::default();
-        Ok(Self { epoll, phase, addresses, data, deadline: now, next_poll: Some(now) })
+        Ok(Self {
+            epoll,
+            phase,
+            addresses,
+            data,
+            keeps_socket: true,
+            deadline: now,
+            next_poll: Some(now),
+        })
     }
 
     /// Goes as far as it can without waiting, with the same `owner` each time. It does not make
@@ -155,22 +170,21 @@ impl Connecting {
         until: Instant,
         now: Instant,
     ) -> Result<Phase, Error> {
-        // The first call starts to connect, and later ones say how that went.
-        let answered = match rustix::net::connect(&socket, &to) {
-            Err(Errno::INPROGRESS | Errno::ALREADY | Errno::INTR) if now < until => {
+        let answered = match is_connected(&socket, to) {
+            Ok(false) if now < until => {
                 return Ok(self.pause(Phase::Calling(socket, to, until), until));
             }
-            Err(Errno::INPROGRESS | Errno::ALREADY | Errno::INTR) => Err(Errno::TIMEDOUT),
-            Ok(()) | Err(Errno::ISCONN) => {
-                epoll::modify(&self.epoll, &socket, UNUSED, EventFlags::IN)
-            }
+            Ok(false) => Err(Errno::TIMEDOUT),
+            Ok(true) => epoll::modify(&self.epoll, &socket, UNUSED, EventFlags::IN),
             Err(errno) => Err(errno),
         };
         if let Err(errno) = answered {
             let _ = epoll::delete(&self.epoll, &socket);
             return self.try_next(to, errno, now);
         }
-        Ok(Phase::Talking(Line::new(socket, to, Handshake::client(&self.data, self.deadline)?)))
+        let handshake = Handshake::client(&self.data, self.deadline)?;
+        let side = Side::Client { keeps_socket: self.keeps_socket };
+        Ok(Phase::Talking(Line::new(socket, to, handshake, side)))
     }
 
     fn try_next(&self, failed: SocketAddr, errno: Errno, now: Instant) -> Result<Phase, Error> {

@@ -57,8 +57,13 @@ impl<H: Copy> Connection<H> {
     /// Takes the socket, in blocking mode, for a protocol of the program's. Both sides must.
     ///
     /// # Errors
-    /// If the process has no descriptor to spare.
+    /// If the process has no descriptor to spare, or the TCP device runs over the socket. It does if
+    /// the other side has not kept its `Connection`, or a second call did not reach the same listener.
     pub fn into_stream(mut self) -> io::Result<TcpStream> {
+        if self.line.is_taken() {
+            let why = "the TCP device has the socket, since no second connection could be made";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
+        }
         let stream = self.line.stream.try_clone()?;
         self.line.stream.disown();
         stream.set_nonblocking(false).map(|()| stream)

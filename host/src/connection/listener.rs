@@ -1,39 +1,24 @@
-//! A listening socket, and the clients that have not finished their handshakes.
+//! Taking clients in, and seeing through the handshakes of those that the program admits.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::mem::MaybeUninit;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rclink::handshake::Handshake;
 use rclink::{Clock, Instant, Peer, SetupErrorKind};
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::epoll::{self, CreateFlags};
 use rustix::io::Errno;
-use rustix::net::{self, sockopt};
 
-use super::line::{Line, SOCKET_FLAGS, socket_for};
+use super::door::{BUDGET, DOOR, Door, Ticket};
+use super::line::{Line, Side};
 use super::{ConnectError, Connectable, Connection, Error, Request};
 use crate::SystemClock;
-use crate::descriptor::Socket;
-
-/// Sockets that one call attends to, so that a flood cannot keep the program from its worker.
-const BUDGET: usize = 64;
-/// How long the door stays shut when the process has run out of descriptors.
-const PAUSE: Duration = Duration::from_millis(100);
 
 /// How long an admitted client may hold a peer that another is waiting for.
 const GRACE: Duration = Duration::from_millis(250);
-
-/// A client's place in the order of arrival, and its name in epoll.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Ticket(u64);
-
-/// The listening socket's.
-const DOOR: Ticket = Ticket(0);
 
 /// What a [`Listener`] has for the program.
 #[derive(Debug)]
@@ -52,19 +37,11 @@ pub enum Event<H = Peer> {
 #[derive(Debug)]
 #[doc(alias = "ucp_listener_h")]
 pub struct Listener {
-    epoll: OwnedFd,
-    door: Socket<OwnedFd>,
+    epoll: Arc<OwnedFd>,
+    door: Arc<Mutex<Door>>,
     address: SocketAddr,
-    timeout: Duration,
-    max_pending: NonZeroUsize,
-    /// Clients whose request has not come.
-    callers: BTreeMap<Ticket, Pending>,
     /// Clients that the program has accepted.
     admitted: BTreeMap<Ticket, Pending>,
-    last_ticket: Ticket,
-    reopens: Option<Instant>,
-    /// Why the call at the head of the queue could not be taken.
-    pub(super) obstacle: Option<Errno>,
     /// The last call used up its budget.
     is_behind: bool,
 }
@@ -100,37 +77,30 @@ impl Listener {
     pub const DEFAULT_MAX_PENDING: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 
     fn bind(address: SocketAddr) -> Result<Self, Errno> {
-        let (door, epoll) = (socket_for(address)?, epoll::create(CreateFlags::CLOEXEC)?);
-        sockopt::set_socket_reuseaddr(&door, true)?;
-        net::bind(&door, &address)?;
-        net::listen(&door, i32::MAX)?;
-        epoll::add(&epoll, &door, EventData::new_u64(DOOR.0), EventFlags::IN)?;
-        Ok(Self {
-            address: net::getsockname(&door)?.try_into()?,
-            epoll,
-            door: Socket::new(door),
-            timeout: Self::DEFAULT_TIMEOUT,
-            max_pending: Self::DEFAULT_MAX_PENDING,
-            callers: BTreeMap::new(),
-            admitted: BTreeMap::new(),
-            last_ticket: DOOR,
-            reopens: None,
-            obstacle: None,
-            is_behind: false,
-        })
+        let epoll = Arc::new(epoll::create(CreateFlags::CLOEXEC)?);
+        let limits = (Self::DEFAULT_TIMEOUT, Self::DEFAULT_MAX_PENDING);
+        let door = Door::bind(address, epoll.clone(), limits)?;
+        let (address, door) = (door.local_addr()?, Arc::new(Mutex::new(door)));
+        Ok(Self { epoll, door, address, admitted: BTreeMap::new(), is_behind: false })
+    }
+
+    pub(super) fn door(&self) -> MutexGuard<'_, Door> {
+        self.door.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Sets the time that a client has to send its request, and again to finish once accepted.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        self.door().timeout = timeout;
+        self
     }
 
     /// Sets how many clients may owe a request, and how many more may be admitted but unfinished.
     /// One too many evicts the oldest of its kind.
     #[must_use]
     pub fn with_max_pending(self, max_pending: NonZeroUsize) -> Self {
-        Self { max_pending, ..self }
+        self.door().max_callers = max_pending;
+        self
     }
 
     /// The address that it listens on, with the port that it got.
@@ -140,7 +110,7 @@ impl Listener {
 
     /// The clients that it holds a socket for.
     pub fn pending(&self) -> usize {
-        self.callers.len() + self.admitted.len()
+        self.door().callers() + self.admitted.len()
     }
 
     /// Returns the next event, if there is one now. Pass the same `owner` each time. It does not
@@ -168,15 +138,20 @@ impl Listener {
     /// If `data` is too long, or the system is out of memory. The client is turned away.
     #[doc(alias = "uct_iface_accept")]
     pub fn admit(&mut self, request: Request, data: &[u8]) -> Result<(), Error> {
+        self.take_in(request, data).map(drop)
+    }
+
+    fn take_in(&mut self, request: Request, data: &[u8]) -> Result<Ticket, Error> {
         let line = request.accepted(data)?;
-        let ticket = self.watch(&line).map_err(|errno| Error::io("accepting", errno))?;
+        let ticket = self.door().watch(&line).map_err(|errno| Error::io("accepting", errno))?;
+        let max_pending = self.door().max_callers.get();
         let due = Some(SystemClock.now());
         self.admitted.insert(ticket, Pending { line, due, holds_since: None });
-        if let Some(oldest) = self.admitted.values_mut().nth_back(self.max_pending.get()) {
+        if let Some(oldest) = self.admitted.values_mut().nth_back(max_pending) {
             oldest.line.handshake.evict();
             oldest.due = due;
         }
-        Ok(())
+        Ok(ticket)
     }
 
     /// Admits `request`, and takes its handshake as far as it goes.
@@ -185,15 +160,15 @@ impl Listener {
         request: Request,
         owner: &mut T,
     ) -> Result<Option<Event<T::Handle>>, Error> {
-        self.admit(request, &[])?;
-        Ok(self.finish(self.last_ticket, owner, SystemClock.now()))
+        let ticket = self.take_in(request.without_further_connection(), &[])?;
+        Ok(self.finish(ticket, owner, SystemClock.now()))
     }
 
     /// When to poll even if the descriptor is not readable.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let clients = self.callers.values().chain(self.admitted.values());
-        let own = if self.is_behind { Some(SystemClock.now()) } else { self.reopens };
-        clients.map(|client| client.due).fold(own, Instant::earliest)
+        let own =
+            if self.is_behind { Some(SystemClock.now()) } else { self.door().next_deadline() };
+        self.admitted.values().map(|client| client.due).fold(own, Instant::earliest)
     }
 
     /// Stops listening, and frees what unfinished clients hold in `owner`. If it is just dropped,
@@ -208,16 +183,13 @@ impl Listener {
         mut attend: impl FnMut(&mut Self, Ticket, Instant) -> Option<E>,
     ) -> Option<E> {
         let now = SystemClock.now();
-        if self.reopens.take_if(|reopens| now >= *reopens).is_some() {
-            self.set_door(EventFlags::IN);
-        }
         self.is_behind = true;
         for _ in 0..BUDGET {
-            let Some(ticket) = self.next_due(now).or_else(|| self.next_ready()) else {
+            let Some(ticket) = self.next_due(now).or_else(|| self.door().next_ticket(now)) else {
                 self.is_behind = false;
                 break;
             };
-            let ticket = if ticket == DOOR { self.let_in(now) } else { Some(ticket) };
+            let ticket = if ticket == DOOR { self.door().let_in(now) } else { Some(ticket) };
             if let Some(news) = ticket.and_then(|ticket| attend(self, ticket, now)) {
                 return Some(news);
             }
@@ -226,57 +198,15 @@ impl Listener {
     }
 
     fn next_due(&self, now: Instant) -> Option<Ticket> {
-        let mut clients = self.admitted.iter().chain(&self.callers);
+        let mut clients = self.admitted.iter();
         clients.find(|(_, client)| client.due.is_some_and(|due| now >= due)).map(|(&key, _)| key)
     }
 
-    /// The kernel hands out the sockets that stay ready in turn.
-    fn next_ready(&self) -> Option<Ticket> {
-        let mut space = [MaybeUninit::uninit()];
-        let (events, _) = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default())).ok()?;
-        events.first().map(|event| Ticket({ event.data }.u64()))
-    }
-
-    fn let_in(&mut self, now: Instant) -> Option<Ticket> {
-        self.obstacle = None;
-        let (socket, remote) = match net::acceptfrom_with(&self.door, SOCKET_FLAGS) {
-            Ok((socket, remote)) => (socket, remote?.try_into().ok()?),
-            Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => return None,
-            Err(Errno::MFILE | Errno::NFILE) if self.evict_caller() => return None,
-            // The call stays in the queue, and would keep the descriptor readable.
-            Err(errno) => {
-                self.set_door(EventFlags::empty());
-                (self.reopens, self.obstacle) = (Some(now + PAUSE), Some(errno));
-                return None;
-            }
-        };
-        if self.callers.len() >= self.max_pending.get() {
-            self.evict_caller();
-        }
-        let line = Line::new(socket, remote, Handshake::server(now + self.timeout));
-        let ticket = self.watch(&line).ok()?;
-        self.callers.insert(ticket, Pending { line, due: Some(now), holds_since: None });
-        Some(ticket)
-    }
-
-    /// Returns whether there was one.
-    fn evict_caller(&mut self) -> bool {
-        let Some((_, oldest)) = self.callers.pop_first() else { return false };
-        let mut line = self.unwatch(oldest);
-        line.handshake.evict();
-        line.write();
-        true
-    }
-
     fn hear(&mut self, ticket: Ticket, now: Instant) -> Option<Request> {
-        let caller = self.callers.get_mut(&ticket)?;
-        let is_requested = caller.line.poll_request(now);
-        if let Ok(false) = is_requested {
-            caller.due = caller.line.next_deadline(now);
-            return None;
-        }
-        let line = self.callers.remove(&ticket).map(|caller| self.unwatch(caller))?;
-        is_requested.ok().map(|_| Request::new(line, self.timeout))
+        let mut door = self.door();
+        let mut line = door.hear(ticket, now)?;
+        line.side = Side::Server(Arc::downgrade(&self.door));
+        Some(Request::new(line, door.timeout))
     }
 
     fn finish<T: Connectable>(
@@ -298,7 +228,8 @@ impl Listener {
                 client.line.handshake.has_end().then(|| client.holds_since.unwrap_or(now));
             return None;
         };
-        let line = self.admitted.remove(&ticket).map(|client| self.unwatch(client))?;
+        let line = self.admitted.remove(&ticket)?.line;
+        self.door().unwatch(&line);
         Some(match outcome {
             Ok(handle) => Event::Connected(Connection::new(handle, line)),
             Err(error) => Event::Failed(line.remote, error),
@@ -318,23 +249,6 @@ impl Listener {
         } else if let Some(newcomer) = self.admitted.get_mut(&newcomer) {
             newcomer.line.handshake.evict();
         }
-    }
-
-    fn watch(&mut self, line: &Line) -> Result<Ticket, Errno> {
-        self.last_ticket.0 += 1;
-        let name = EventData::new_u64(self.last_ticket.0);
-        epoll::add(&self.epoll, &line.stream, name, EventFlags::IN).map(|()| self.last_ticket)
-    }
-
-    /// Closing the socket would not do, since a forked child may hold it too.
-    fn unwatch(&self, client: Pending) -> Line {
-        let _ = epoll::delete(&self.epoll, &client.line.stream);
-        client.line
-    }
-
-    fn set_door(&self, interest: EventFlags) {
-        // It fails only for a socket that is not in the set.
-        let _ = epoll::modify(&self.epoll, &self.door, EventData::new_u64(DOOR.0), interest);
     }
 }
 

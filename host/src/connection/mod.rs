@@ -30,11 +30,15 @@
 //! is readable, or `next_deadline`, which is on the [`SystemClock`](crate::SystemClock).
 
 mod connecting;
+mod door;
 mod error;
 mod established;
+mod further;
 mod line;
 mod listener;
+pub mod names;
 mod request;
+mod token;
 mod wait;
 
 pub use connecting::Connecting;

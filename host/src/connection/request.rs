@@ -1,11 +1,12 @@
 //! A client's request, until the program has decided.
 
 use std::net::SocketAddr;
+use std::sync::Weak;
 use std::time::Duration;
 
-use rclink::Clock;
+use rclink::{Clock, Instant};
 
-use super::line::Line;
+use super::line::{Line, Side};
 use super::{Connecting, Error, Kind};
 use crate::SystemClock;
 
@@ -56,8 +57,19 @@ impl Request {
         Connecting::answering(self.accepted(data)?)
     }
 
-    pub(super) fn accepted(mut self, data: &[u8]) -> Result<Line, Error> {
+    /// For a server that will drop the [`Connection`](super::Connection), so that the TCP device can
+    /// take its socket.
+    pub(crate) fn without_further_connection(mut self) -> Self {
+        self.line.iter_mut().for_each(|line| line.side = Side::Server(Weak::new()));
+        self
+    }
+
+    pub(super) fn accepted(self, data: &[u8]) -> Result<Line, Error> {
         let deadline = SystemClock.now() + self.timeout;
+        self.accepted_until(data, deadline)
+    }
+
+    pub(super) fn accepted_until(mut self, data: &[u8], deadline: Instant) -> Result<Line, Error> {
         self.line.as_mut().map(|line| line.handshake.accept(data, deadline)).transpose()?;
         self.line.take().ok_or(super::ConnectError::OutOfTurn.into())
     }

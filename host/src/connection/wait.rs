@@ -28,7 +28,8 @@ pub fn connect(
     address: impl ToSocketAddrs,
     timeout: Duration,
 ) -> Result<Peer, Error> {
-    Ok(Connecting::start(&resolve(address)?, &[], timeout)?.wait(worker)?.handle())
+    let connecting = Connecting::start(&resolve(address)?, &[], timeout)?;
+    Ok(connecting.without_further_connection().wait(worker)?.handle())
 }
 
 impl Connecting {
@@ -80,7 +81,10 @@ impl Listener {
                 _ => {}
             }
             if SystemClock.now() >= deadline {
-                return Err(self.obstacle.map_or(failure, |errno| Error::io("accepting", errno)));
+                return Err(self
+                    .door()
+                    .obstacle
+                    .map_or(failure, |errno| Error::io("accepting", errno)));
             }
         }
     }

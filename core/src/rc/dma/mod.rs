@@ -11,6 +11,7 @@
 mod bind;
 mod copied;
 mod fetch;
+mod long;
 mod post;
 mod register;
 mod take;

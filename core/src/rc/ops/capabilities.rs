@@ -20,6 +20,8 @@ flags! {
         const DMA = 1 << 5;
         /// A worker exposes a registered buffer for one transfer by a memory window.
         const MEMORY_WINDOWS = 1 << 6;
+        /// The device carries each endpoint over a socket.
+        const SOCKETS = 1 << 7;
     }
 }
 

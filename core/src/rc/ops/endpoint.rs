@@ -1,5 +1,6 @@
 //! The operations on endpoints.
 
+use core::any::Any;
 use core::task::Waker;
 
 use super::sealed::Sealed;
@@ -141,6 +142,16 @@ pub trait EndpointOps: Sealed {
         connection.window = Window::new(policy, settings.fc_enable && peer.grants);
         connection.fence.seq = iface.fence_seq;
         Ok(())
+    }
+
+    /// Offers an endpoint a socket, or the promise of one, if its device
+    /// [runs over sockets](crate::device::SocketOps::offer). Returns whether it wants that.
+    fn attach_socket(&mut self, endpoint: Endpoint, socket: &mut dyn Any) -> bool {
+        let iface = self.engine_mut(Internal);
+        let Ok(slot) = iface.unended(endpoint) else { return false };
+        // What was refused for want of the socket can go now.
+        iface.sends_due = true;
+        iface.device.sockets().is_some_and(|sockets| sockets.offer(slot.into(), socket))
     }
 
     /// `Ok` while the endpoint is connected and has not ended.

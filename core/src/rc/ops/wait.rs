@@ -4,7 +4,8 @@ use core::time::Duration;
 
 use super::{Descriptor, IfaceOps, Interest, Internal};
 use crate::device::DeviceOps;
-use crate::{Clock, Error, Instant, MAX_DEVICES};
+use crate::worker::MAX_DESCRIPTORS;
+use crate::{Clock, Error, Instant};
 
 /// How long a blocking call may wait, and what it does meanwhile.
 ///
@@ -82,7 +83,7 @@ impl<W: Wait + ?Sized> Wait for &mut W {
     }
 }
 
-pub(crate) type Descriptors = heapless::Vec<Descriptor, MAX_DEVICES>;
+pub(crate) type Descriptors = heapless::Vec<Descriptor, MAX_DESCRIPTORS>;
 
 /// What a blocking call waits on: an iface or a worker.
 pub(crate) trait Awaited {

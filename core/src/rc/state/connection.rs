@@ -89,6 +89,8 @@ pub struct Connection {
     pub is_connected: bool,
     /// `poll_flush_all` passes it over, because its owner awaits each operation that matters.
     pub is_auxiliary: bool,
+    /// Keepalive passes it over, because its peer may take any time to connect.
+    pub is_dormant: bool,
     /// What ended it.
     pub error: Option<Error>,
     pub qp: QpIdentity,

@@ -64,7 +64,7 @@ impl<I: IfaceOps> Worker<I> {
         data: impl Source,
         wait: impl Wait,
     ) -> Result<(), Error> {
-        self.status(to)?;
+        self.check_usable(to)?;
         self.see_through(data, wait, |worker, data| worker.start_send(to, label, data))?.status
     }
 
@@ -127,7 +127,7 @@ impl<I: IfaceOps> Worker<I> {
         bytes: &[u8],
         wait: impl Wait,
     ) -> Result<(), Error> {
-        self.status(to)?;
+        self.check_usable(to)?;
         // SAFETY: a put only reads its data, and this call frees the request.
         let data = unsafe { Lent::new(NonNull::from(bytes)) };
         self.see_through(data, wait, |worker, data| worker.start_put(to, key, offset, data))?.status
@@ -142,7 +142,7 @@ impl<I: IfaceOps> Worker<I> {
         into: &mut [u8],
         wait: impl Wait,
     ) -> Result<(), Error> {
-        self.status(from)?;
+        self.check_usable(from)?;
         // SAFETY: the borrow is exclusive, and this call frees the request.
         let data = unsafe { Lent::new(NonNull::from(into)) };
         self.see_through(data, wait, |worker, data| worker.start_get(from, key, offset, data))?
@@ -158,13 +158,13 @@ impl<I: IfaceOps> Worker<I> {
         atomic: Atomic<W>,
         wait: impl Wait,
     ) -> Result<W, Error> {
-        self.status(to)?;
+        self.check_usable(to)?;
         self.block_on(wait, |worker| worker.start_atomic(to, key, offset, atomic))
     }
 
     /// Flushes a peer, as [`start_flush`](Self::start_flush) does.
     pub fn flush(&mut self, peer: Peer, wait: impl Wait) -> Result<(), Error> {
-        self.status(peer)?;
+        self.check_usable(peer)?;
         self.block_on(wait, |worker| worker.start_flush(peer))
     }
 

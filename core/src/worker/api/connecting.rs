@@ -1,5 +1,8 @@
 //! A peer's address, and connecting its lanes to another's.
 
+use core::any::Any;
+
+use super::choice::{Findings, forbids_tcp};
 use crate::device::{LinkKind, Resolution};
 use crate::ops::{Context, IfaceOps, Internal, Operations};
 use crate::proto::{Bandwidths, Family, Hint, LaneId, MAX_LANES, MemoryKind, Operation, Selector};
@@ -9,13 +12,21 @@ use crate::worker::protocols::PROVING_TIME;
 use crate::worker::send_queue::Sender;
 use crate::worker::wire::TagHeader;
 use crate::worker::{Peer, Worker, WorkerAddress};
-use crate::{Error, Invalid, LogLevel, MAX_DEVICES, SetupError, SetupErrorKind};
+use crate::{
+    Error, IS_MICROCONTROLLER, Invalid, LogLevel, MAX_DEVICES, SetupError, SetupErrorKind,
+};
 
 const CONNECTING: &str = "connecting a peer";
 const NO_ROUTE: SetupError = SetupError::new(
     SetupErrorKind::Unreachable,
     CONNECTING,
     "none of this worker's ifaces reaches it",
+);
+
+const FORBIDDEN: SetupError = SetupError::new(
+    SetupErrorKind::Unavailable,
+    CONNECTING,
+    "no device but TCP reaches it, and tcp_fallback is off on one side",
 );
 
 /// # Connecting
@@ -49,7 +60,8 @@ impl<I: IfaceOps> Worker<I> {
             });
         }
         let max_lanes = self.state.config.max_lanes.min(MAX_LANES as u8);
-        Ok(WorkerAddress { limits: self.state.limits, max_lanes, routes })
+        let verdicts = if IS_MICROCONTROLLER { [None; _] } else { self.verdicts_by_medium(peer) };
+        Ok(WorkerAddress { limits: self.state.limits, max_lanes, verdicts, routes })
     }
 
     /// Connects to the peer at `remote`, through the fastest pair of ifaces that reach each other.
@@ -62,10 +74,18 @@ impl<I: IfaceOps> Worker<I> {
     pub fn connect(&mut self, peer: Peer, remote: &WorkerAddress) -> Result<(), SetupError> {
         let for_endpoint = |error| SetupError::for_endpoint(CONNECTING, error);
         let own = self.address(peer).map_err(for_endpoint)?;
-        let (mut usable, mut failure) = (self.reaching(&own, remote), NO_ROUTE);
+        let reaching = self.reaching(&own, remote);
+        let (mut usable, mut failure) = (reaching, NO_ROUTE);
         let pairs = loop {
             let pairs = routing::choose(&own, remote, usable);
-            let primary = *pairs.first().ok_or(failure)?;
+            let Some(&primary) = pairs.first() else {
+                let needs_tcp = routing::pairs(&own, remote).any(|pair| pair.is_tcp());
+                return Err(if needs_tcp && forbids_tcp(&own, remote) {
+                    FORBIDDEN
+                } else {
+                    failure
+                });
+            };
             match self.connect_lane(peer, primary) {
                 Ok(()) => break pairs,
                 // Some barriers, such as a user namespace, show only when a route is tried.
@@ -82,8 +102,18 @@ impl<I: IfaceOps> Worker<I> {
             let _ = unused.map(|endpoint| iface.destroy_endpoint(endpoint));
         }
         self.set_connection(peer, &pairs, remote).map_err(for_endpoint)?;
+        if !IS_MICROCONTROLLER {
+            self.record_choice(
+                peer,
+                &Findings { own: &own, remote, reaching, usable, lanes: &pairs },
+            );
+        }
         for (id, pair) in LaneId::all().zip(pairs).skip(1) {
             self.add_side_lane(peer, id, pair).map_err(for_endpoint)?;
+        }
+        self.state.rota.resting = 0;
+        if self.state.peers[peer.0.id].is_lazy() {
+            self.set_dormant(peer, true);
         }
         self.state.schedule(peer.0.id);
         if self.state.stall_timeout.is_some() {
@@ -91,6 +121,28 @@ impl<I: IfaceOps> Worker<I> {
         }
         self.run_deferred_work();
         Ok(())
+    }
+
+    /// Offers a socket, or the promise of one, to each of a peer's endpoints whose device
+    /// [runs over sockets](crate::device::SocketOps::offer). Returns whether one wants it.
+    pub(crate) fn offer_to_devices(&mut self, peer: Peer, socket: &mut dyn Any) -> bool {
+        let endpoints = self.state.peer(peer).map_or([None; _], |state| state.endpoints);
+        let mut is_wanted = false;
+        for (iface, endpoint) in self.ifaces.iter_mut().zip(endpoints) {
+            is_wanted |= endpoint.is_some_and(|endpoint| iface.attach_socket(endpoint, socket));
+        }
+        is_wanted
+    }
+
+    /// Keeps a connected peer from sending anything, keepalive included, or lets it.
+    pub(super) fn set_dormant(&mut self, peer: Peer, is_dormant: bool) {
+        let state = &mut self.state.peers[peer.0.id];
+        // No operation takes a short cut round the send queues while a fence is due.
+        state.is_fence_due |= is_dormant;
+        for lane in LaneId::all().filter_map(|id| state.lane(id)) {
+            let engine = self.ifaces.at_mut(lane.iface.into()).engine_mut(Internal);
+            engine.set_dormant(lane.endpoint, is_dormant);
+        }
     }
 
     /// Whether [`connect`](Self::connect) would find that a device is still looking for the
@@ -124,6 +176,7 @@ impl<I: IfaceOps> Worker<I> {
     fn reaching(&self, own: &WorkerAddress, remote: &WorkerAddress) -> u64 {
         let reaches = |pair: &Pair<'_>| {
             self.ifaces.at(pair.near.iface.into()).is_reachable(pair.far.address.device())
+                && !(pair.is_tcp() && forbids_tcp(own, remote))
         };
         routing::pairs(own, remote).filter(reaches).fold(0, |bits, pair| bits | pair.bit)
     }
@@ -163,6 +216,8 @@ impl<I: IfaceOps> Worker<I> {
             max_whole,
             put_copy_below: 0,
             hint: Hint::default(),
+            verdicts: [None; _],
+            is_fallback: false,
         });
         state.credits = limits.window;
         state.watch.credits = limits.window.messages;

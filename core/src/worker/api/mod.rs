@@ -2,9 +2,12 @@
 
 #[allow(unsafe_code)]
 mod blocking;
+mod choice;
 mod connecting;
 mod futures;
 mod inspect;
+#[cfg(feature = "alloc")]
+mod lazy;
 mod loan;
 mod memory;
 mod messages;
@@ -16,4 +19,6 @@ mod scope;
 
 pub(crate) use futures::{Holding, Orphans, Reception};
 pub use inspect::{PeerSnapshot, WorkerSnapshot};
+#[cfg(feature = "alloc")]
+pub use lazy::Connector;
 pub use scope::{Scope, ScopedRequest};

@@ -2,7 +2,7 @@
 
 use crate::ops::{IfaceOps, Operations};
 use crate::worker::data::Nothing;
-use crate::worker::peer::{PeerState, Status, Teardown};
+use crate::worker::peer::{PeerState, Setup, Status, Teardown};
 use crate::worker::{Peer, Request, Worker};
 use crate::{Error, SetupError, SetupErrorKind};
 
@@ -19,6 +19,14 @@ impl<I: IfaceOps> Worker<I> {
     /// has no memory for a QP.
     #[doc(alias = "ucp_ep_create")]
     pub fn create_peer(&mut self) -> Result<Peer, SetupError> {
+        let peer = self.insert_peer()?;
+        self.create_endpoints(peer).inspect_err(|_| self.remove(peer, Teardown::Remove))?;
+        self.count_peer();
+        Ok(peer)
+    }
+
+    /// Finds a place for a new peer.
+    pub(super) fn insert_peer(&mut self) -> Result<Peer, SetupError> {
         let (limit, window) = (self.state.peers.capacity(), self.state.limits.window);
         if self.state.peers.len() == limit {
             self.evict();
@@ -28,24 +36,41 @@ impl<I: IfaceOps> Worker<I> {
             return Err(SetupError::new(SetupErrorKind::Exhausted, "creating a peer", remedy)
                 .with_value(limit as u64, "peers"));
         };
-        if let Err(error) = self.create_endpoints(Peer(handle)) {
-            self.remove(Peer(handle), Teardown::Remove);
-            return Err(error);
-        }
+        Ok(Peer(handle))
+    }
+
+    /// Acts on there being one more peer.
+    pub(super) fn count_peer(&mut self) {
         self.state.fit_departed();
         if self.state.peers.len() == 2 {
             self.state.on_rival();
         }
         self.run_deferred_work();
-        Ok(Peer(handle))
     }
 
+    /// Gives a [lazy peer](crate::handshake) its endpoints, unless it has them or is connected. A
+    /// handshake does that by itself.
+    ///
+    /// # Errors
+    /// As for [`create_peer`](Self::create_peer).
+    #[doc(hidden)]
+    pub fn open_lazy_peer(&mut self, peer: Peer) -> Result<(), SetupError> {
+        match self.state.peers.get(peer.0) {
+            Some(state) if state.is_lazy() && state.connection.is_none() => {
+                self.create_endpoints(peer)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Creates the endpoints that a peer lacks.
     fn create_endpoints(&mut self, peer: Peer) -> Result<(), SetupError> {
+        self.state.rota.resting = 0;
         let (endpoints, mut failure) = (&mut self.state.peers[peer.0.id].endpoints, Ok(()));
         let mut has_port = false;
         for (iface, endpoint) in self.ifaces.iter_mut().zip(&mut *endpoints) {
             let is_port = iface.capabilities().operations.contains(Operations::DMA);
-            match iface.create_endpoint() {
+            match endpoint.map_or_else(|| iface.create_endpoint(), Ok) {
                 Err(error) if error.kind() == SetupErrorKind::Device => failure = Err(error),
                 // A QP locks memory, and the peer can do with the ports that it has.
                 Err(error) if error.kind() == SetupErrorKind::Exhausted && is_port && has_port => {}
@@ -77,6 +102,11 @@ impl<I: IfaceOps> Worker<I> {
         state.is_withheld = false;
         if state.ending().is_some() {
             self.state.report_ended(peer.0.id);
+        } else if state.is_lazy() {
+            self.state.advance_setup(peer.0.id, Setup::Done);
+            self.set_dormant(peer, false);
+            self.state.schedule(peer.0.id);
+            self.run_deferred_work();
         }
     }
 
@@ -86,6 +116,12 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Error::Closed`], [`Error::ConnectionLost`], or [`Invalid::NotConnected`](crate::Invalid::NotConnected) at first.
     pub fn status(&self, peer: Peer) -> Result<(), Error> {
         self.state.peer(peer)?.connected().map(drop)
+    }
+
+    /// As [`status`](Self::status), but also `Ok` for a peer that connects on first use.
+    pub(super) fn check_usable(&self, peer: Peer) -> Result<(), Error> {
+        let state = self.state.peer(peer)?;
+        if state.is_lazy() { state.takes_operations() } else { state.connected().map(drop) }
     }
 
     /// Starts to close a peer gracefully: it takes no new operations, its running requests finish,
@@ -103,7 +139,8 @@ impl<I: IfaceOps> Worker<I> {
     #[doc(alias = "ucp_ep_close_nbx")]
     pub fn start_close(&mut self, peer: Peer) -> Result<Request<()>, Error> {
         let state = self.state.peer(peer)?;
-        let (status, is_unused) = (state.status, state.connection.is_none() && state.running == 0);
+        let (status, is_unused) =
+            (state.status, (state.connection.is_none() || state.is_lazy()) && state.running == 0);
         if let Status::Closing | Status::Disconnecting = status {
             return Err(Error::Closed);
         }

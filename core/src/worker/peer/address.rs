@@ -3,13 +3,14 @@
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::{Medium, Verdict};
 use crate::collections::Slot;
 use crate::device::{DeviceKey, MemoryKeys};
 use crate::format::Format;
 use crate::memory::RemoteKey;
 use crate::ops::{Address, PackedBytes};
 use crate::worker::budget::{Credits, PeerLimits};
-use crate::{Access, AtomicMode, Error, Invalid, MAX_DEVICES};
+use crate::{Access, AtomicMode, Error, IS_MICROCONTROLLER, Invalid, MAX_DEVICES};
 
 /// One way to reach a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,12 @@ pub(in crate::worker) struct Route {
     pub address: Address,
 }
 
+impl Route {
+    pub fn medium(&self) -> Option<Medium> {
+        Medium::of(self.address.device().kind())
+    }
+}
+
 /// What a worker's [`Peer`](crate::Peer) must learn of the other side before they connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -32,6 +39,8 @@ pub(in crate::worker) struct Route {
 pub struct WorkerAddress {
     pub(in crate::worker) limits: PeerLimits,
     pub(in crate::worker) max_lanes: u8,
+    /// For each [`Medium`], why its side does not use that for this peer, as far as it knows.
+    pub(in crate::worker) verdicts: [Option<Verdict>; Medium::COUNT],
     pub(in crate::worker) routes: [Option<Route>; MAX_DEVICES],
 }
 
@@ -45,6 +54,7 @@ struct Head {
     messages: U16,
     cells: U32,
     max_lanes: u8,
+    verdicts: [u8; Medium::COUNT],
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -58,7 +68,7 @@ struct RouteHead {
     is_rail: u8,
 }
 
-const ADDRESS_FORMAT: Format = Format::new(b'W', 4);
+const ADDRESS_FORMAT: Format = Format::new(b'W', 5);
 const KEY_FORMAT: Format = Format::new(b'R', 1);
 
 static_assertions::const_assert!(
@@ -79,7 +89,9 @@ impl WorkerAddress {
         let PeerLimits { window, atomics } = self.limits;
         let (routes, messages) = (self.routes().count() as u8, (window.messages as u16).into());
         let (cells, max_lanes) = (window.cells.into(), self.max_lanes);
-        let head = Head { format: ADDRESS_FORMAT, routes, atomics, messages, cells, max_lanes };
+        let verdicts = self.verdicts.map(Verdict::code);
+        let head =
+            Head { format: ADDRESS_FORMAT, routes, atomics, messages, cells, max_lanes, verdicts };
         let mut bytes = PackedBytes::new();
         bytes.append(head.as_bytes());
         for route in self.routes() {
@@ -131,7 +143,13 @@ impl WorkerAddress {
         {
             return Err(Invalid::Malformed.into());
         }
-        Ok(Self { limits: PeerLimits { window, atomics }, max_lanes, routes })
+        let mut verdicts = [None; Medium::COUNT];
+        for (verdict, code) in
+            verdicts.iter_mut().zip(head.verdicts).filter(|_| !IS_MICROCONTROLLER)
+        {
+            *verdict = Verdict::from_code(code).ok_or(Invalid::Malformed)?;
+        }
+        Ok(Self { limits: PeerLimits { window, atomics }, max_lanes, verdicts, routes })
     }
 
     pub(in crate::worker) fn routes(&self) -> impl Iterator<Item = &Route> + Clone {

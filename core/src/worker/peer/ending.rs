@@ -3,7 +3,7 @@
 //! A handler ends it in the worker's own state at once. What that needs of the ifaces follows after
 //! the poll, in [`State::tear_down`].
 
-use super::Status;
+use super::{Setup, Status};
 use crate::Error;
 use crate::ops::IfaceOps;
 use crate::proto::LaneId;
@@ -65,6 +65,9 @@ impl State {
             _ => error,
         };
         self.peers[id].set_status(Status::Ended(error));
+        if self.peers[id].is_lazy() {
+            self.advance_setup(id, Setup::Done);
+        }
         self.report_ended(id);
         while self.drop_atomic_reply(id) {}
 
@@ -120,6 +123,8 @@ impl State {
     #[cold]
     pub fn tear_down(&mut self, id: PeerId, ifaces: &mut [impl IfaceOps]) {
         let Some(teardown) = self.peers[id].teardown.take() else { return };
+        // The ifaces clean their endpoints up in `progress`.
+        self.rota.resting = 0;
         let peer = &mut self.peers[id];
         // These calls fail only for a handle that is stale, and the peer's are not.
         for (id, lane) in LaneId::all().filter_map(|id| Some((id, peer.lane(id)?))) {

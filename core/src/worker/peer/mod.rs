@@ -1,15 +1,20 @@
 //! A peer: the program's name for another worker, apart from the connection that reaches it.
 
 mod address;
+mod choice;
 mod departed;
 mod ending;
 pub mod routing;
+mod setup;
 mod watch;
 
 pub(super) use address::Route;
 pub use address::{RegionKey, WorkerAddress};
+pub(super) use choice::Medium;
+pub use choice::{DeviceChoice, Verdict};
 pub use departed::Departed;
 pub use ending::Teardown;
+pub use setup::Setup;
 pub use watch::{Probe, Watch};
 
 use super::budget::{Credits, PeerLimits};
@@ -25,8 +30,10 @@ use crate::{Error, Instant, Invalid, MAX_DEVICES};
 pub const READY: usize = 0;
 /// The link for the list of peers whose end is an event.
 pub const ENDED: usize = 1;
+/// The link for the list of lazy peers that wait for the connector.
+pub const WANTED: usize = 2;
 
-pub type Peers = Slab<PeerState, kind::Peer, 2>;
+pub type Peers = Slab<PeerState, kind::Peer, 3>;
 
 /// How far a peer is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,6 +95,9 @@ pub struct Connection {
     /// As [`PeerState::send_copy_below`], for puts.
     pub put_copy_below: usize,
     pub hint: Hint,
+    /// What connecting made of each iface, and whether that was TCP in the place of a NIC.
+    pub verdicts: [Option<Verdict>; MAX_DEVICES],
+    pub is_fallback: bool,
 }
 
 /// The queues in which a peer's requests wait for the transport.
@@ -121,6 +131,7 @@ pub struct PeerState {
     /// choice of protocol. It is zero unless the peer is connected and open.
     pub send_copy_below: usize,
     pub connection: Option<Connection>,
+    pub setup: Setup,
     /// Its endpoint on each iface, until connecting leaves only those of its lanes.
     pub endpoints: [Option<Endpoint>; MAX_DEVICES],
     pub side_lanes: [Option<SideLane>; MAX_LANES - 1],

@@ -4,7 +4,7 @@
 //! one side has already dropped the routes that it did not choose.
 
 use super::address::{Route, WorkerAddress};
-use crate::device::{DeviceAddress, RdmaAddress, RdmaLink};
+use crate::device::{DeviceAddress, LinkKind, RdmaAddress, RdmaLink};
 use crate::ops::{Address, PackedBytes};
 use crate::proto::MAX_LANES;
 
@@ -14,6 +14,8 @@ const TYPICAL_BYTES: u32 = 4096;
 /// What a pair of RoCE ports is charged for being in different subnets. Rails that are not routed to
 /// each other then pair up rightly.
 const ROUTER_NS: u64 = 600;
+/// What TCP is charged, so that it comes last whatever the estimates say.
+const TCP_NS: u64 = 1 << 40;
 /// A lane that is this many times slower or faster than the first is not worth its QP.
 const MAX_RATIO: u32 = 4;
 /// An RTS with the keys of four lanes must fit in one message.
@@ -41,6 +43,11 @@ impl Pair<'_> {
             + u64::from(self.far.latency_ns)
             + u64::from(TYPICAL_BYTES * 1000 / self.bandwidth_mb_s())
             + if is_routed { ROUTER_NS } else { 0 }
+            + if self.is_tcp() { TCP_NS } else { 0 }
+    }
+
+    pub fn is_tcp(&self) -> bool {
+        !crate::IS_MICROCONTROLLER && self.near.address.device().kind() == LinkKind::TCP
     }
 
     /// Equal ports pair up in the order of their ifaces, as the rails of a cluster are cabled.

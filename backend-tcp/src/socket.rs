@@ -1,0 +1,94 @@
+//! A connected stream socket, and what the kernel knows of its connection. No call waits.
+
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rustix::io::Result;
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown, sockopt};
+
+const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+
+#[derive(Debug)]
+pub struct Socket {
+    descriptor: OwnedFd,
+    /// Otherwise it is a Unix socket, whose peer has each byte as soon as it is written.
+    is_tcp: bool,
+}
+
+impl Socket {
+    pub fn new(descriptor: OwnedFd) -> Self {
+        let is_tcp = sockopt::set_tcp_nodelay(&descriptor, true).is_ok();
+        Self { descriptor, is_tcp }
+    }
+
+    pub fn send(&self, bytes: &[u8]) -> Result<usize> {
+        net::send(self, bytes, SEND_FLAGS)
+    }
+
+    pub fn send_vectored(&self, parts: &[IoSlice<'_>]) -> Result<usize> {
+        net::sendmsg(self, parts, &mut SendAncillaryBuffer::default(), SEND_FLAGS)
+    }
+
+    pub fn receive(&self, into: &mut [u8]) -> Result<usize> {
+        net::recv(self, into, RecvFlags::DONTWAIT).map(|(len, _)| len)
+    }
+
+    /// # Safety
+    /// `into` is valid for writes, and no reference covers it.
+    pub unsafe fn receive_raw(&self, into: NonNull<[u8]>) -> usize {
+        // SAFETY: the caller's promise. The memory may be a region that other threads read, or be
+        // uninitialised, so no slice is made of it.
+        let len = unsafe {
+            libc::recv(
+                self.as_fd().as_raw_fd(),
+                into.as_ptr().cast(),
+                into.len(),
+                libc::MSG_DONTWAIT,
+            )
+        };
+        // The end of the connection shows again in the next ordinary read.
+        usize::try_from(len).unwrap_or(0)
+    }
+
+    /// Ends the connection. Closing would not, while a forked child has a copy.
+    pub fn shut_down(&self) {
+        let _ = net::shutdown(self, Shutdown::Both);
+    }
+
+    /// How many of the bytes that were written the peer's kernel has not acknowledged.
+    pub fn unacknowledged(&self) -> u64 {
+        let mut bytes: libc::c_int = 0;
+        if self.is_tcp {
+            // SAFETY: on a socket this is SIOCOUTQ, which writes one `int`. It fails only for a
+            // listening one.
+            unsafe { libc::ioctl(self.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        }
+        bytes.unsigned_abs().into()
+    }
+
+    /// For how long the peer's kernel has been silent, if TCP has asked it twice in vain: by
+    /// retransmitting, or by probing a closed window. One whose program does not read still answers.
+    pub fn silence(&self) -> Option<Duration> {
+        let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
+        let mut len = size_of_val(&info) as libc::socklen_t;
+        let (socket, place) = (self.as_fd().as_raw_fd(), info.as_mut_ptr().cast());
+        // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `tcp_info`. If it
+        // fails, the zeros say that nothing is unanswered.
+        let info = unsafe {
+            libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len);
+            info.assume_init()
+        };
+        let silence = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
+        (info.tcpi_retransmits.max(info.tcpi_probes) >= 2)
+            .then_some(Duration::from_millis(silence.into()))
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
