@@ -164,6 +164,8 @@ fn checked_len(work: &Work<'_>) -> Option<u32> {
 // registrations of that moment. A work request is reported only once it has left its QP, and a
 // receive buffer only once it has left the queue. The link is safe code, and sees only slices.
 unsafe impl<L: Link> DeviceOps for Roce<L> {
+    const ALWAYS_HAS_RMA: bool = true;
+
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("roce");
         info.features = DeviceFeatures::WRITE | DeviceFeatures::READ | DeviceFeatures::EMPTY_WRITE;

@@ -80,6 +80,9 @@ pub enum Feature {
     CompletesOnPost,
     /// Memory windows.
     MemoryWindows,
+    /// All access to a peer's memory: reads, writes, atomics and memory windows. The device keeps its
+    /// write of no bytes. It serves no such access either, so its peers must lack it too.
+    Rma,
 }
 
 /// What a [`Faulty`] device has seen.
@@ -288,7 +291,7 @@ impl<D> Faulty<D> {
         if lacks(Feature::Gather) {
             info.max_spans = 1;
         }
-        if lacks(Feature::Atomics) {
+        if lacks(Feature::Atomics) || lacks(Feature::Rma) {
             info.atomics32 = AtomicKinds::empty();
             info.atomics64 = AtomicKinds::empty();
             info.features -= DeviceFeatures::CPU_ATOMICS;
@@ -305,8 +308,11 @@ impl<D> Faulty<D> {
         if lacks(Feature::Write) {
             info.features -= DeviceFeatures::WRITE | DeviceFeatures::EMPTY_WRITE;
         }
-        if lacks(Feature::MemoryWindows) {
+        if lacks(Feature::MemoryWindows) || lacks(Feature::Rma) {
             info.features -= DeviceFeatures::MEMORY_WINDOWS;
+        }
+        if lacks(Feature::Rma) {
+            info.features -= DeviceFeatures::READ | DeviceFeatures::WRITE;
         }
         if self.replies.is_enabled() {
             info.features |= DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY;

@@ -67,6 +67,11 @@ use crate::{Access, Buffer, Config, Error, Instant, SetupError, SetupErrorKind};
 /// - The safe methods are safe in any order, with any arguments.
 #[doc(alias = "uct_rc_iface_ops")]
 pub unsafe trait DeviceOps: Send {
+    /// Whether every device of this type has [`DeviceFeatures::WRITE`] and [`DeviceFeatures::READ`],
+    /// as do all that it can reach. A worker on it then leaves out the code that carries puts and gets
+    /// in messages, which saves flash, and fails a peer that sends such a message.
+    const ALWAYS_HAS_RMA: bool = false;
+
     /// What the device can do. Its limits and features are final only after `open`.
     fn info(&self) -> DeviceInfo;
 

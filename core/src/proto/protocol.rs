@@ -25,7 +25,7 @@ impl Family {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Protocol {
     pub name: &'static str,
     pub summary: &'static str,

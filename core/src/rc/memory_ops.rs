@@ -53,11 +53,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
             let remedy = "this iface exposes it already; revoke it first";
             return Err(SetupError::invalid("exposing a region", remedy));
         }
-        let has_cpu_atomics = self.capabilities.operations.contains(Operations::CPU_ATOMICS);
-        let mut by_device = access;
-        if mode == AtomicMode::Cpu && !has_cpu_atomics {
-            by_device -= Access::ATOMIC;
-        }
+        let (by_device, by_cpu) = self.share_out(access, mode);
         let (slot, mut keys) = self.register_exposed(region, by_device)?;
         // Only the CPU checks such a key, and the device may repeat its rkey, so it gets a new one.
         if let Some(token) = self.registry.token(slot).filter(|_| by_device.is_empty()) {
@@ -65,8 +61,7 @@ impl<D: DeviceOps> MemoryOps for RcIface<D> {
             keys.strict = keys.remote;
             self.registry[slot].keys = keys;
         }
-        self.registry[slot].takes_cpu_atomics =
-            mode == AtomicMode::Cpu && access.contains(Access::ATOMIC);
+        self.registry[slot].cpu_access = by_cpu;
         Ok(RemoteKey::new(keys.iova(memory), memory.len() as u64, keys, access, mode, slot))
     }
 
@@ -99,6 +94,19 @@ fn forget<T: Copy + PartialEq>(slots: &mut [Option<T>], slot: T) {
 }
 
 impl<D: DeviceOps> RcIface<D> {
+    /// The parts of `access` to a region of this `mode` that the device serves, and that the CPU does.
+    fn share_out(&self, access: Access, mode: AtomicMode) -> (Access, Access) {
+        let (can, plain) = (&self.capabilities, access - Access::ATOMIC);
+        let has_rma = can.operations.intersects(Operations::PUT | Operations::GET);
+        match mode {
+            _ if !has_rma && !can.has_atomics() => (Access::empty(), access),
+            AtomicMode::Cpu if !can.operations.contains(Operations::CPU_ATOMICS) => (plain, access),
+            // The CPU's atomics would not be atomic against the device's.
+            AtomicMode::Device if can.has_atomics() => (access, plain),
+            _ => (access, access),
+        }
+    }
+
     fn register_buffer(&mut self, buffer: &mut Buffer, usage: Use) -> Result<(), SetupError> {
         if buffer.capacity() == 0 || self.registry.covering(buffer).is_some() {
             return Ok(());

@@ -70,7 +70,7 @@ impl Credits {
 pub struct PeerLimits {
     /// The credits that the peer starts with, and the most that it ever has.
     pub window: Credits,
-    /// The atomics for the CPU that may await their reply.
+    /// The atomics and the gets for the CPU that may await their reply.
     pub atomics: u8,
 }
 
@@ -101,7 +101,7 @@ pub struct Capacities {
     /// For searches of the unexpected queue. One that cannot borrow is short, and needs none.
     pub nodes: usize,
     pub cells: usize,
-    pub atomic_replies: usize,
+    pub replies: usize,
 }
 
 impl Capacities {
@@ -116,7 +116,7 @@ impl Capacities {
             messages,
             nodes: if budget.messages > 0 { min(2 * messages, MAX_RECORDS) } else { 0 },
             cells: peers * each.window.cells as usize + budget.cells as usize,
-            atomic_replies: peers * each.atomics as usize,
+            replies: peers * each.atomics as usize,
         }
     }
 

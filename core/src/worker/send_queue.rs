@@ -7,7 +7,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::label::Peer;
 use super::peer::{Connection, Lane, PeerState, SendQueue, Status};
-use super::protocols::{self, Op};
+use super::protocols::{self, Op, has_rma_am};
 use super::state::State;
 use super::storage::{PeerId, RequestId};
 use super::wire::RemoteBuffers;
@@ -263,6 +263,9 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         if self.send_credits()? || self.send_atomic_reply()? || self.send_acknowledgement()? {
             return Ok(Step::Advanced);
         }
+        if has_rma_am::<I>() && (self.send_put_flush()? || self.send_get_reply_in_turn()?) {
+            return Ok(Step::Advanced);
+        }
         let order = if self.peer().service.is_bulks_turn {
             [Control, Bulk, Ordered]
         } else {
@@ -273,8 +276,11 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
                 return Ok(Step::Advanced);
             }
         }
+        if has_rma_am::<I>() && self.send_get_reply()? {
+            return Ok(Step::Advanced);
+        }
         let peer = self.peer();
-        if peer.is_fence_due && peer.queue(Ordered).is_empty() && peer.atomics.are_answered() {
+        if peer.is_fence_due && peer.queue(Ordered).is_empty() && peer.remote.are_answered() {
             peer.is_fence_due = false;
             self.iface.fence(self.lane.endpoint)?;
         }
@@ -304,8 +310,8 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         if self.state.active(id).lane.index() != self.lane_id.index() {
             return Ok(Step::Held);
         } else if self.state.active(id).is_fenced {
-            // The iface's fence knows nothing of atomics that the peer's CPU performs.
-            if !self.peer().atomics.are_answered() {
+            // The iface's fence knows nothing of the atomics and gets that the peer's CPU serves.
+            if !self.peer().remote.are_answered() {
                 return Ok(Step::Held);
             }
             self.iface.fence(self.lane.endpoint)?;
@@ -330,6 +336,7 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         }
         if step == Step::Advanced && queue != SendQueue::Control {
             self.peer().service.is_bulks_turn = queue == SendQueue::Ordered;
+            self.peer().remote.is_replys_turn = true;
             self.peer().watch.has_taken = true;
         }
         Ok(step)

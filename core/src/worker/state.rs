@@ -8,7 +8,7 @@ use super::dispatch::Directory;
 use super::label::Peer;
 use super::matching::{PostedQueue, UnexpectedQueue};
 use super::peer::{self, Departed, PeerState, Peers};
-use super::protocols::{AtomicReplies, Candidates};
+use super::protocols::{Candidates, Replies};
 use super::request::{self, Deadlines, REQUEST_BYTES, RequestList, Requests};
 use super::storage::{Index, Layout, List, Slab, kind};
 use crate::proto::Cache;
@@ -59,7 +59,7 @@ pub struct State {
     pub posted: PostedQueue,
     pub unexpected: UnexpectedQueue,
     pub candidates: Candidates,
-    pub atomic_replies: AtomicReplies,
+    pub replies: Replies,
     pub deadlines: Deadlines,
     /// The requests whose transfer's registration must end.
     pub deregistrations: RequestList<{ request::ENDING }>,
@@ -100,7 +100,7 @@ impl State {
             .saturating_add(Index::<kind::Request>::storage_bytes(most.requests))
             .saturating_add(Deadlines::storage_bytes(most.requests))
             .saturating_add(UnexpectedQueue::storage_bytes(most.unexpected(ifaces)))
-            .saturating_add(AtomicReplies::storage_bytes(most.atomic_replies))
+            .saturating_add(Replies::storage_bytes(most.replies))
             .saturating_add(Orphans::storage_bytes(most.holdings()))
             .saturating_add(Cache::storage_bytes(config.worker.protocol_tables))
     }
@@ -134,7 +134,7 @@ impl State {
             posted: PostedQueue::new(layout, most.requests)?,
             unexpected: UnexpectedQueue::new(layout, most.unexpected(ifaces), tag_mask)?,
             candidates: Candidates::default(),
-            atomic_replies: Slab::new(layout, most.atomic_replies)?,
+            replies: Slab::new(layout, most.replies)?,
             deadlines: Deadlines::new(layout, most.requests)?,
             orphans: Some(Orphans::new(layout, most.holdings())?),
             deregistrations: List::EMPTY,

@@ -73,4 +73,9 @@ impl Capabilities {
     pub(crate) const fn atomics(&self, width: usize) -> AtomicKinds {
         if width == 4 { self.atomics32 } else { self.atomics64 }
     }
+
+    /// Whether the device has any atomic at all.
+    pub(crate) const fn has_atomics(&self) -> bool {
+        !self.atomics32.union(self.atomics64).is_empty()
+    }
 }

@@ -2,13 +2,12 @@
 
 use core::ptr::NonNull;
 
-use super::{Context, Endpoint, EndpointOps, IfaceOps, Internal};
-use crate::collections::Slot;
-use crate::device::{AtomicRequest, DeviceOps, RemoteAddress};
+use super::{AmId, Context, Endpoint, EndpointOps, IfaceOps, Internal};
+use crate::device::{AtomicRequest, DeviceOps, RemoteAddress, read_shared, write_shared};
 use crate::memory::{MemoryKind, RemoteKey};
 use crate::rc::Use;
 use crate::rc::state::Purpose;
-use crate::{Access, Buffer, Instant, SetupError};
+use crate::{Access, Buffer, Error, Instant, Invalid, SetupError};
 
 impl<I: IfaceOps> Context<'_, I> {
     pub(crate) const fn reborrow(&mut self) -> Context<'_, I> {
@@ -59,10 +58,52 @@ impl<I: IfaceOps> Context<'_, I> {
         target: RemoteAddress,
         atomic: AtomicRequest,
     ) -> Option<u64> {
-        let slot = Slot::new(registration.into());
-        let word =
-            self.engine(Internal).registry.cpu_atomic_target(slot, target, atomic.width())?;
+        let (registry, width) = (&self.engine(Internal).registry, atomic.width());
+        let word = registry.cpu_target((registration, target), width, Access::ATOMIC)?;
+        if !word.addr().get().is_multiple_of(width) {
+            return None;
+        }
         // SAFETY: the word is aligned, and lies in a region that is exposed for this.
         Some(unsafe { atomic.execute(word) })
+    }
+
+    /// Stores a peer's `bytes` at `place`, which is a registration's slot and an address in that.
+    ///
+    /// # Errors
+    /// [`Invalid::AccessDenied`] unless all of them lie in a region that is exposed for writing.
+    pub(crate) fn write_exposed(
+        &self,
+        place: (u16, RemoteAddress),
+        bytes: &[u8],
+    ) -> Result<(), Invalid> {
+        let to = self.engine(Internal).registry.cpu_target(place, bytes.len(), Access::WRITE);
+        let to = to.ok_or(Invalid::AccessDenied)?;
+        // SAFETY: the range lies in a region that is exposed for writing. Its registration keeps it
+        // alive, and no reference covers it.
+        unsafe { write_shared(to.as_ptr(), bytes) };
+        Ok(())
+    }
+
+    /// Sends `header`, and behind it a copy of the first `len` of the `wanted` bytes at `place`.
+    ///
+    /// # Errors
+    /// [`Invalid::AccessDenied`] unless all that are wanted lie in a region that is exposed for
+    /// reading, or as for [`am_bcopy`](EndpointOps::am_bcopy).
+    pub(crate) fn am_exposed(
+        &mut self,
+        to: Endpoint,
+        (id, header): (AmId, &[u8]),
+        (place, wanted): ((u16, RemoteAddress), usize),
+        len: usize,
+    ) -> Result<(), Error> {
+        let from = self.engine(Internal).registry.cpu_target(place, wanted.max(len), Access::READ);
+        let from = from.ok_or(Invalid::AccessDenied)?;
+        self.am_bcopy(to, id, header.len() + len, |message| {
+            let (head, payload) = message.split_at_mut(header.len());
+            head.copy_from_slice(header);
+            // SAFETY: `len` bytes lie in an exposed region, which no exclusive reference covers.
+            // Sending ends no registration, so the region is still alive.
+            unsafe { read_shared(from.as_ptr(), &mut payload[..len]) };
+        })
     }
 }

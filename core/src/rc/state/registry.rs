@@ -7,15 +7,15 @@ use super::Seq;
 use crate::collections::{Pool, Slot, Token};
 use crate::device::{MemoryKeys, RemoteAddress};
 use crate::memory::{DeviceRef, Exposure, Lease};
-use crate::{Buffer, Region};
+use crate::{Access, Buffer, Region};
 
 #[derive(Debug, Default)]
 pub struct Registration {
     /// The addresses of the memory. Empty in a vacant slot.
     pub range: Range<usize>,
     pub keys: MemoryKeys,
-    /// Peers may have this side's CPU perform atomics on it.
-    pub takes_cpu_atomics: bool,
+    /// What peers may have this side's CPU do to it. It is empty unless this is a region.
+    pub cpu_access: Access,
     pub purpose: Purpose,
     /// Keeps the memory, and so its addresses, from being reused.
     pub device_ref: Option<DeviceRef>,
@@ -125,20 +125,19 @@ impl Registry {
         })
     }
 
-    /// The word that a peer has named, if it is aligned and exposed for atomics by the CPU.
-    pub fn cpu_atomic_target(
+    /// The start of the `len` bytes that a peer has named, if they are exposed for `access` by the CPU.
+    pub fn cpu_target(
         &self,
-        slot: Slot,
-        word: RemoteAddress,
-        width: usize,
+        (slot, place): (u16, RemoteAddress),
+        len: usize,
+        access: Access,
     ) -> Option<NonNull<u8>> {
-        let entry = self.get(self.token(slot)?)?;
-        let start = usize::try_from(word.address.wrapping_sub(entry.keys.iova_offset)).ok()?;
-        let is_allowed = entry.takes_cpu_atomics
-            && entry.keys.remote == word.key
+        let entry = self.get(self.token(Slot::new(slot.into()))?)?;
+        let start = usize::try_from(place.address.wrapping_sub(entry.keys.iova_offset)).ok()?;
+        let is_allowed = entry.cpu_access.contains(access)
+            && entry.keys.remote == place.key
             && entry.range.start <= start
-            && start.checked_add(width)? <= entry.range.end
-            && start.is_multiple_of(width);
+            && start.checked_add(len)? <= entry.range.end;
         // Exposing the region exposed its provenance too.
         NonNull::new(core::ptr::with_exposed_provenance_mut(start)).filter(|_| is_allowed)
     }

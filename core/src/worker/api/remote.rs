@@ -1,21 +1,25 @@
 //! Puts, gets, atomics, flushes and fences, without blocking.
 
 use crate::device::AtomicRequest;
-use crate::ops::{IfaceOps, Operations};
+use crate::ops::IfaceOps;
 use crate::proto::Operation;
 use crate::worker::data::{Incoming, Nothing, OldValue, Outgoing, Owner};
 use crate::worker::peer::{Connection, SendQueue};
-use crate::worker::protocols::{AtomicOp, Op, Rma};
+use crate::worker::protocols::{AtomicOp, Op, Rma, has_rma_am};
 use crate::worker::request::Taker;
 use crate::worker::storage::RequestId;
 use crate::worker::{Peer, RegionKey, Request, Sink, Source, Worker};
-use crate::{Access, Atomic, Error, Invalid, Refused, Word};
+use crate::{Access, Atomic, Error, Refused, Word};
 
 /// # Remote memory
 ///
 /// Each operation names a region by the key that its owner made, and a place in it by an offset.
 /// Besides [the usual refusals](Self#errors), it is refused with nothing sent if the key does not
-/// allow it: as [`Invalid::OutOfBounds`], [`Invalid::AccessDenied`] or [`Invalid::Misaligned`].
+/// allow it: as [`OutOfBounds`](crate::Invalid::OutOfBounds), [`AccessDenied`](crate::Invalid::AccessDenied)
+/// or [`Misaligned`](crate::Invalid::Misaligned).
+///
+/// What the device lacks goes in messages, and the target's CPU performs it in `progress`. If the
+/// target refuses such a get, that ends as `AccessDenied`. For such a put, the peer's next flush does.
 impl<I: IfaceOps> Worker<I> {
     /// Starts to write `data`, of any size. The request ends when the data is no longer needed;
     /// [flush](Self::start_flush) to know that the bytes are in place.
@@ -66,14 +70,8 @@ impl<I: IfaceOps> Worker<I> {
         (key, offset): (&RegionKey, u64),
         len: usize,
     ) -> Result<RegionKey, Error> {
-        let (access, needed) = match operation {
-            Operation::Put => (Access::WRITE, Operations::PUT),
-            _ => (Access::READ, Operations::GET),
-        };
+        let access = if operation == Operation::Put { Access::WRITE } else { Access::READ };
         if let Some(Connection { lane, .. }) = self.state.peer(peer)?.connection {
-            if !self.ifaces[usize::from(lane.iface)].capabilities().operations.contains(needed) {
-                return Err(Invalid::NoProtocol.into());
-            }
             key.through(lane.remote_iface)?;
         }
         key.first.at(offset).permit(access, len)?;
@@ -105,7 +103,8 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Cpu`](crate::AtomicMode::Cpu) the target performs it in `progress`, unless the device's
     /// atomics are a CPU's. On a [`Device`](crate::AtomicMode::Device) region, what the device lacks
     /// is made of compare-swaps. If those are only 64 bits wide, the aligned 64-bit word around a
-    /// 32-bit target must lie in the region; with none at all, it is [`Error::Unsupported`].
+    /// 32-bit target must lie in the region. With no atomic at all in the device the target performs
+    /// it, and with some but no compare-swap it is [`Error::Unsupported`].
     #[doc(alias = "ucp_atomic_op_nbx")]
     pub fn start_atomic<W: Word>(
         &mut self,
@@ -150,6 +149,7 @@ impl<I: IfaceOps> Worker<I> {
             && let iface = &mut self.ifaces[usize::from(lane.iface)]
             && let Some(key) = op.device_key(iface.capabilities(), lane.remote_iface)?
             && peer.is_clear()
+            && (!has_rma_am::<I>() || peer.remote.puts.are_confirmed())
             && op.post(iface, lane.endpoint, key).is_ok()
         {
             return Ok(());
@@ -173,13 +173,32 @@ impl<I: IfaceOps> Worker<I> {
     /// has ended counts as flushed.
     #[doc(alias = "ucp_worker_flush_nbx")]
     pub fn poll_flush_all(&mut self) -> bool {
+        let are_confirmed = !has_rma_am::<I>() || self.confirm_all_puts();
         let peers = &self.state.peers;
         let is_sent = peers.ids().map(|id| &peers[id]).all(|peer| {
             let is_sent =
-                peer.queues[SendQueue::Ordered as usize].is_empty() && peer.atomics.are_answered();
+                peer.queues[SendQueue::Ordered as usize].is_empty() && peer.remote.are_answered();
             is_sent || peer.ending().is_some()
         });
-        self.ifaces.iter_mut().fold(is_sent, |is_done, iface| iface.poll_flush_all() && is_done)
+        let is_done = is_sent && are_confirmed;
+        self.ifaces.iter_mut().fold(is_done, |is_done, iface| iface.poll_flush_all() && is_done)
+    }
+
+    /// Whether all the puts that went in messages are in place. It asks each peer that has some, once
+    /// that has no more operations queued.
+    fn confirm_all_puts(&mut self) -> bool {
+        let mut are_confirmed = true;
+        let mut next = self.state.peers.next_used(None);
+        while let Some(id) = next {
+            next = self.state.peers.next_used(next);
+            let peer = &mut self.state.peers[id];
+            if peer.ending().is_none() {
+                are_confirmed &=
+                    peer.queue(SendQueue::Ordered).is_empty() && self.state.confirm_puts(id);
+            }
+        }
+        self.run_deferred_work();
+        are_confirmed
     }
 
     /// Has the peer's later puts, gets, atomics and messages take effect after its earlier puts,

@@ -66,7 +66,7 @@ impl State {
         };
         self.peers[id].set_status(Status::Ended(error));
         self.report_ended(id);
-        while self.drop_atomic_reply(id) {}
+        self.drop_replies(id);
 
         // With no other peer, a receive from anyone had better hear of the failure.
         if self.has_rivals() {

@@ -14,7 +14,7 @@ pub use watch::{Probe, Watch};
 
 use super::budget::{Credits, PeerLimits};
 use super::matching::{self, PeerMessages};
-use super::protocols::{Accounts, Atomics};
+use super::protocols::{Accounts, RemoteAccess};
 use super::request::{self, RequestList};
 use super::storage::{Handle, List, Slab, kind};
 use crate::ops::Endpoint;
@@ -148,7 +148,7 @@ pub struct PeerState {
     pub messages: PeerMessages,
     /// The eager message whose fragments are arriving. A peer sends one such at a time.
     pub assembly: Option<Handle<kind::Message>>,
-    pub atomics: Atomics,
+    pub remote: RemoteAccess,
     pub teardown: Option<Teardown>,
     /// A handshake has it, and has not given it to the program yet.
     pub is_withheld: bool,

@@ -99,7 +99,7 @@ impl State {
         if core::mem::replace(&mut watch.oldest, oldest) != oldest || is_moving {
             watch.wait = None;
         }
-        if oldest.is_none() && peer.probe == Probe::None {
+        if oldest.is_none() && peer.probe == Probe::None && !peer.remote.puts.is_flushing() {
             watch.wait = None;
             return false;
         }

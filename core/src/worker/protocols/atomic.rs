@@ -6,7 +6,7 @@
 //!
 //!   | RDMA compare-swap ... ==============> |    until the word was what it expected
 //!
-//!   | ATOMIC -----------------------------> |    on a region whose mode is Cpu
+//!   | ATOMIC -----------------------------> |    on a region whose mode is Cpu, or if the device has none
 //!   | <------------------------ ATOMIC_REPLY |
 //! ```
 //!
@@ -15,6 +15,7 @@
 use zerocopy::little_endian::{U16, U32, U64};
 
 use super::Op;
+use super::replies::{Reply, ReplyQueue};
 use crate::device::{AtomicRequest, DeviceKey, RemoteAddress};
 use crate::memory::{AtomicKinds, RemoteKey};
 use crate::ops::{AmId, Capabilities, Context, Endpoint, EndpointOps, IfaceOps, Operations};
@@ -23,7 +24,7 @@ use crate::worker::peer::RegionKey;
 use crate::worker::request::Taker;
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
-use crate::worker::storage::{List, PeerId, RequestId, Slab, kind};
+use crate::worker::storage::RequestId;
 use crate::worker::wire::{VIOLATION, WireId, headers};
 use crate::{Atomic, AtomicMode, Error, Invalid};
 
@@ -47,25 +48,6 @@ headers! {
         request: WireId,
         is_refusal: u8,
         old_value: U64,
-    }
-}
-
-/// The replies that wait for the transport.
-pub type AtomicReplies = Slab<ReplyHeader, kind::Reply, 1>;
-
-/// The atomics between a peer's CPU and ours.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Atomics {
-    unanswered: u8,
-    /// The peer refused one that nobody was waiting for. The next flush reports it.
-    pub was_one_refused: bool,
-    replies: List<kind::Reply, 0>,
-    replies_len: u8,
-}
-
-impl Atomics {
-    pub const fn are_answered(&self) -> bool {
-        self.unanswered == 0
     }
 }
 
@@ -139,7 +121,7 @@ impl AtomicOp {
         let is_coherent = !is_for_cpu || can.operations.contains(Operations::CPU_ATOMICS);
         if is_coherent && can.atomics(width).contains(self.atomic.kind()) {
             return Ok((Method::Device, key));
-        } else if is_for_cpu {
+        } else if is_for_cpu || !can.has_atomics() {
             return Ok((Method::Cpu, key));
         }
         let swaps = |&width: &usize| can.atomics(width).contains(AtomicKinds::COMPARE_SWAP);
@@ -217,6 +199,10 @@ impl<I: IfaceOps> Sender<'_, I> {
         let (method, key) = op.plan(self.iface.capabilities(), self.lane.remote_iface)?;
         let with = |phase| Op::Atomic(AtomicOp { phase, ..op });
         match method {
+            // The device would overtake the puts that the target's CPU has yet to store.
+            Method::Device | Method::CompareSwaps(_) if !self.confirm_puts() => {
+                return Ok(Step::Held);
+            }
             Method::Device if self.state.requests[id].taker() == Taker::Nobody => {
                 op.post(&mut self.iface, self.lane.endpoint, key)?;
                 self.state.end(id, Ok(()));
@@ -236,13 +222,13 @@ impl<I: IfaceOps> Sender<'_, I> {
                 }
                 return Ok(Step::Held);
             }
-            Method::Cpu if self.peer().atomics.unanswered >= self.connection().limits.atomics => {
+            Method::Cpu if self.peer().remote.unanswered >= self.connection().limits.atomics => {
                 return Ok(Step::Held);
             }
             Method::Cpu => {
                 let request = WireId::new(self.state.requests.handle(id));
                 self.send_header(ATOMIC, &AtomicHeader::new(request, key, op.atomic))?;
-                self.peer().atomics.unanswered += 1;
+                self.peer().remote.unanswered += 1;
                 self.state.park(id, with(Phase::AwaitingReply));
             }
         }
@@ -267,9 +253,12 @@ impl<I: IfaceOps> Sender<'_, I> {
 
     /// Sends the oldest reply that is waiting, and returns whether there was one.
     pub fn send_atomic_reply(&mut self) -> Result<bool, Error> {
-        let Some(id) = self.peer().atomics.replies.front() else { return Ok(false) };
-        self.send_header(ATOMIC_REPLY, &{ self.state.atomic_replies[id] })?;
-        Ok(self.state.drop_atomic_reply(self.peer.0.id))
+        let (peer, queue) = (self.peer.0.id, ReplyQueue::Atomics);
+        let Some(&mut Reply::Atomic(reply)) = self.state.oldest_reply(peer, queue) else {
+            return Ok(false);
+        };
+        self.send_header(ATOMIC_REPLY, &reply)?;
+        Ok(self.state.drop_reply(peer, queue))
     }
 }
 
@@ -305,29 +294,14 @@ impl State {
         source: Peer,
         header: AtomicHeader,
     ) -> Result<(), Error> {
-        let (atomic, atomics) =
-            (header.operation().ok_or(VIOLATION)?, &mut self.peers[source.0.id].atomics);
-        if atomics.replies_len >= self.limits.atomics {
-            return Err(VIOLATION);
-        }
+        let atomic = header.operation().ok_or(VIOLATION)?;
         let target = RemoteAddress::new(header.address.get(), DeviceKey::new(header.rkey.get()));
-        let old = iface.execute_cpu_atomic(header.registration.get(), target, atomic);
-        let (is_refusal, old_value) = (old.is_none().into(), old.unwrap_or(0).into());
-        let reply = || ReplyHeader { request: header.request, is_refusal, old_value };
-        let (reply, _) = self.atomic_replies.insert(reply).ok_or(VIOLATION)?;
-        atomics.replies.push_back(&mut self.atomic_replies, reply.id);
-        atomics.replies_len += 1;
-        self.schedule(source.0.id);
-        Ok(())
-    }
-
-    /// Frees a peer's oldest reply, and returns whether it had one.
-    pub fn drop_atomic_reply(&mut self, peer: PeerId) -> bool {
-        let atomics = &mut self.peers[peer].atomics;
-        let Some(id) = atomics.replies.pop_front(&mut self.atomic_replies) else { return false };
-        atomics.replies_len -= 1;
-        self.atomic_replies.remove(id);
-        true
+        // It is performed only if there is a record for its reply.
+        self.queue_reply(source.0.id, ReplyQueue::Atomics, || {
+            let old = iface.execute_cpu_atomic(header.registration.get(), target, atomic);
+            let (is_refusal, old_value) = (old.is_none().into(), old.unwrap_or(0).into());
+            Reply::Atomic(ReplyHeader { request: header.request, is_refusal, old_value })
+        })
     }
 
     pub(super) fn on_atomic_reply(
@@ -335,9 +309,7 @@ impl State {
         source: Peer,
         reply: ReplyHeader,
     ) -> Result<(), Error> {
-        let atomics = &mut self.peers[source.0.id].atomics;
-        atomics.unanswered = atomics.unanswered.checked_sub(1).ok_or(VIOLATION)?;
-        self.schedule(source.0.id);
+        self.on_answered(source.0.id)?;
         let id = match self.named_request(source, reply.request) {
             // It has been stopped.
             None => return Ok(()),
@@ -345,7 +317,7 @@ impl State {
             Some(_) => return Err(VIOLATION),
         };
         let is_refused = reply.is_refusal != 0;
-        self.peers[source.0.id].atomics.was_one_refused |=
+        self.peers[source.0.id].remote.was_one_refused |=
             is_refused && self.requests[id].taker() == Taker::Nobody;
         self.set_old_value(id, reply.old_value.get());
         self.end(id, if is_refused { Err(Invalid::AccessDenied.into()) } else { Ok(()) });

@@ -2,7 +2,9 @@
 //!
 //! ```text
 //! initiator                              target
-//!   | <----------------- ATOMIC_REPLY ... |    first, for any atomics that its CPU performs
+//!   | FLUSH ----------------------------> |    first, if its CPU has had puts to store
+//!   | <---------------------- FLUSH_REPLY |
+//!   | <------ ATOMIC_REPLY, GET_REPLY ... |    for any atomics and gets that its CPU serves
 //!   | the transport's flush ============> |    its device acknowledges
 //! ```
 
@@ -20,16 +22,16 @@ impl<I: IfaceOps> Sender<'_, I> {
         Ok(step)
     }
 
-    /// Has a request await the transport's flush. It fails if the peer has refused an atomic that
-    /// nobody was waiting for.
+    /// Has a request await the transport's flush. It fails if the peer has refused a put, or an
+    /// atomic that nobody was waiting for.
     pub(super) fn post_flush(&mut self, id: RequestId) -> Result<Step, Error> {
-        if !self.peer().atomics.are_answered() {
+        if !self.confirm_puts() || !self.peer().remote.are_answered() {
             return Ok(Step::Held);
         }
         if let Some(completion) = self.iface.flush(self.lane.endpoint)? {
             self.await_completion(id, completion)?;
         }
-        if core::mem::take(&mut self.peer().atomics.was_one_refused) {
+        if core::mem::take(&mut self.peer().remote.was_one_refused) {
             self.state.fail(id, Invalid::AccessDenied.into());
         }
         Ok(Step::Advanced)

@@ -1,4 +1,4 @@
-//! Sending a payload in the fragments of an eager message, or as the DATA of a rendezvous.
+//! Sending a payload in the fragments of an eager message or a put, or as the DATA of a rendezvous.
 
 use core::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::worker::send_queue::Sender;
 use crate::worker::storage::RequestId;
 
 /// The most fragments that one step posts. Each step costs a few hundred instructions.
-const FRAGMENTS_PER_STEP: usize = 8;
+pub(super) const FRAGMENTS_PER_STEP: usize = 8;
 
 /// How the bytes of a fragment get to the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ impl<I: IfaceOps> Sender<'_, I> {
 
 /// The length of the next fragment, of at most `room` bytes. The last two are of one length, so that
 /// the receiver copies one while the sender copies the other.
-const fn fragment_len(left: usize, room: usize) -> usize {
+pub(super) const fn fragment_len(left: usize, room: usize) -> usize {
     match left {
         _ if left <= room => left,
         _ if left <= 2 * room => left.div_ceil(2),

@@ -6,11 +6,13 @@
 //! | `send`, `receive` | what all messages share: the choice of protocol, and matching |
 //! | `eager` | a message whose payload goes with it |
 //! | `rndv` | a message whose payload waits until it has been matched |
-//! | `fragments` | cutting a payload into the transport's messages, for both of those |
+//! | `fragments` | cutting a payload into the transport's messages, for those and `rma_am` |
 //! | `cancel` | taking back a message that has not been received |
 //! | `stall`, `yielding` | passing over a message whose sender has stopped |
 //! | `credit` | bounding what a peer may send that nobody has asked for |
 //! | `rma`, `atomic`, `flush` | remote memory |
+//! | `rma_am` | puts and gets on a device that lacks them |
+//! | `replies` | bounding the gets and atomics that a peer's CPU has to answer |
 //! | `hello` | proving a peer's further lanes |
 //! | `close` | ending a connection gracefully |
 
@@ -23,18 +25,22 @@ mod flush;
 mod fragments;
 mod hello;
 mod receive;
+mod replies;
 mod rma;
+mod rma_am;
 mod rndv;
 mod send;
 mod stall;
 mod yielding;
 
-pub use atomic::{AtomicOp, AtomicReplies, Atomics};
+pub use atomic::AtomicOp;
 pub use close::{ABORT, Close};
 pub use credit::Accounts;
 pub use hello::PROVING_TIME;
 pub use receive::Binding;
+pub use replies::{RemoteAccess, Replies};
 pub use rma::Rma;
+pub use rma_am::has_rma_am;
 pub use send::Send;
 pub use yielding::Candidates;
 
@@ -50,7 +56,7 @@ use crate::proto::{EndpointConfig, Protocol};
 use crate::{Error, Fault, Instant, Invalid, WorkerConfig};
 
 /// Those among which the cost model chooses. Of two that cost the same, the earlier is taken.
-static PROTOCOLS: [Protocol; 13] = [
+static PROTOCOLS: [Protocol; 15] = [
     eager::SHORT,
     eager::BCOPY,
     eager::ZCOPY,
@@ -64,18 +70,23 @@ static PROTOCOLS: [Protocol; 13] = [
     rma::GET_SHORT,
     rma::GET_BCOPY,
     rma::GET_ZCOPY,
+    rma_am::PUT_AM,
+    rma_am::GET_AM,
 ];
+
+/// All but the last two, for a worker that does not link those.
+static WITHOUT_RMA_AM: [Protocol; 13] = *PROTOCOLS.first_chunk().unwrap();
 
 impl PeerState {
     /// What the cost model needs to know of it, given the iface of its primary lane.
-    pub fn endpoint_config<'a>(
+    pub fn endpoint_config<'a, I: EndpointOps>(
         &self,
-        iface: &impl EndpointOps,
+        iface: &I,
         config: &'a WorkerConfig,
     ) -> Result<EndpointConfig<'a>, Error> {
         let connection = self.connection.as_ref().ok_or(Invalid::NotConnected)?;
         Ok(EndpointConfig {
-            protocols: &PROTOCOLS,
+            protocols: if has_rma_am::<I>() { &PROTOCOLS } else { &WITHOUT_RMA_AM },
             capabilities: iface.endpoint_capabilities(connection.lane.endpoint)?,
             eager_limit: connection.limits.eager_limit(),
             bandwidths: connection.bandwidths,
@@ -103,6 +114,8 @@ pub enum Op {
     /// A receive whose message was withdrawn. It is posted again once its memory is deregistered.
     Reposting(Binding),
     Rma(Rma),
+    PutAm(rma_am::Put),
+    GetAm(rma_am::Get),
     Atomic(AtomicOp),
     Flush,
     Close(Close),
@@ -139,6 +152,7 @@ impl Op {
             Self::EagerSend(send) => send.posted.is_some(),
             Self::RndvSend(send) => send.is_matched(),
             Self::Rma(rma) => rma.is_put_under_way(),
+            Self::PutAm(put) => put.is_under_way(),
             Self::Atomic(atomic) => atomic.is_under_way(),
             _ => false,
         }
@@ -186,6 +200,11 @@ fn on_other_message<I: IfaceOps>(
         credit::CREDIT => state.on_credit(source, whole(message)?),
         atomic::ATOMIC => state.on_atomic(iface, source, whole(message)?),
         atomic::ATOMIC_REPLY => state.on_atomic_reply(source, whole(message)?),
+        rma_am::PUT if has_rma_am::<I>() => state.on_put(iface, source, split(message)?),
+        rma_am::GET if has_rma_am::<I>() => state.on_get(source, whole(message)?),
+        rma_am::GET_REPLY if has_rma_am::<I>() => state.on_get_reply(source, split(message)?),
+        rma_am::FLUSH if has_rma_am::<I>() => state.on_flush(source, whole(message)?),
+        rma_am::FLUSH_REPLY if has_rma_am::<I>() => state.on_flush_reply(source, whole(message)?),
         hello::HELLO => state.on_hello(source, whole(message)?),
         close::DISCONNECT => Err(Error::Closed),
         close::ABORT => Err(Error::ConnectionLost(Fault::Aborted)),
@@ -203,6 +222,9 @@ pub fn step<I: IfaceOps>(sender: &mut Sender<'_, I>, id: RequestId) -> Result<St
         Op::RndvReceive(binding, receive) => sender.step_rndv_receive(id, binding, receive),
         Op::RndvReply(reply) => sender.step_rndv_reply(id, reply),
         Op::Rma(rma) => sender.step_rma(id, rma),
+        Op::PutAm(put) if has_rma_am::<I>() => sender.step_put_am(id, put),
+        Op::GetAm(get) if has_rma_am::<I>() => sender.step_get_am(id, get),
+        Op::PutAm(_) | Op::GetAm(_) => Err(Error::Unsupported),
         Op::Atomic(atomic) => sender.step_atomic(id, atomic),
         Op::Flush => sender.step_flush(id),
         Op::Close(close) => sender.step_close(id, close),
@@ -273,7 +295,13 @@ impl State {
             Op::Close(_) => self.stop_close(id, reason),
             Op::Over if active.device.completions == 0 => {}
             Op::Cancel(_) => {}
-            Op::Send(_) | Op::Reposting(_) | Op::Atomic(_) | Op::Flush | Op::Over => {
+            Op::Send(_)
+            | Op::Reposting(_)
+            | Op::PutAm(_)
+            | Op::GetAm(_)
+            | Op::Atomic(_)
+            | Op::Flush
+            | Op::Over => {
                 self.end(id, Err(reason));
             }
         }

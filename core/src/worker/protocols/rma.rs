@@ -1,4 +1,5 @@
-//! Puts and gets, in as many fragments as they need.
+//! Puts and gets, in as many fragments as they need. One that the device lacks goes
+//! [in messages](super::rma_am) instead.
 //!
 //! ```text
 //! initiator                          target
@@ -14,6 +15,7 @@
 //! to know of that lane alone.
 
 use super::Op;
+use super::rma_am::{self, has_rma_am};
 use crate::Error;
 use crate::ops::{EndpointOps, IfaceOps, Operations};
 use crate::proto::{
@@ -102,6 +104,17 @@ impl<I: IfaceOps> Sender<'_, I> {
         let len = self.state.requests[id].data.len();
         let next = match rma.phase {
             Phase::Queued { is_pipelined, may_stripe } => {
+                if has_rma_am::<I>() {
+                    let key = rma.target.through(self.lane.remote_iface)?;
+                    let operations = self.iface.capabilities().operations;
+                    if let Some(op) = rma_am::begin(rma.operation, operations, key) {
+                        self.state.active(id).op = op;
+                        return super::step(self, id);
+                    } else if !self.confirm_puts() {
+                        // A read would overtake the puts that the target's CPU has yet to store.
+                        return Ok(Step::Held);
+                    }
+                }
                 let Some(next) = self.choose_rma(id, &rma, is_pipelined, may_stripe)? else {
                     return Ok(Step::Held);
                 };
