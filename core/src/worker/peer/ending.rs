@@ -69,7 +69,7 @@ impl State {
             self.advance_setup(id, Setup::Done);
         }
         self.report_ended(id);
-        while self.drop_atomic_reply(id) {}
+        self.drop_replies(id);
 
         // With no other peer, a receive from anyone had better hear of the failure.
         if self.has_rivals() {
