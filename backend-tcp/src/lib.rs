@@ -18,6 +18,7 @@
 mod device;
 mod frame;
 mod input;
+#[allow(unsafe_code)]
 mod output;
 mod qp;
 #[allow(unsafe_code)]

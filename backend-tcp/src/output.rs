@@ -1,8 +1,8 @@
 //! Writing frames to a socket, and keeping what it does not take.
 
-use std::io::IoSlice;
+use std::ptr::NonNull;
 
-use rclink::device::{MAX_LONG_HEAD, MAX_LONG_PAYLOAD};
+use rclink::device::{MAX_LONG_HEAD, MAX_LONG_PAYLOAD, read_shared};
 use rustix::io::Errno;
 
 use crate::frame::{HEADER_LEN, Header};
@@ -89,38 +89,50 @@ impl Output {
         undo.1 = body + len;
     }
 
-    /// Writes a long message behind what is waiting, in one system call.
-    pub fn write_long(&mut self, socket: &Socket, head: &[u8], payload: &[u8]) {
+    /// Writes a long message behind what is waiting, in one system call, and keeps what is left.
+    ///
+    /// # Safety
+    /// `payload` is valid for reads.
+    pub unsafe fn write_long(&mut self, socket: &Socket, head: &[u8], payload: NonNull<[u8]>) {
         self.push(Header::Long { head: head.len(), payload: payload.len() });
         self.buffer.extend_from_slice(head);
-        self.write_with(socket, payload);
+        // SAFETY: the caller's promise.
+        let sent = unsafe { socket.send_with(&self.buffer[self.start..], payload) };
+        let done = self.count(sent);
+        let kept = self.buffer.len();
+        self.buffer.resize(kept + payload.len() - done, 0);
+        // SAFETY: the caller's promise, for the part that the kernel has not taken.
+        unsafe { read_shared(payload.cast::<u8>().add(done).as_ptr(), &mut self.buffer[kept..]) };
+        self.open_if_empty();
     }
 
     /// Writes what is waiting, as far as the socket takes it.
     pub fn write(&mut self, socket: &Socket) {
-        self.write_with(socket, &[]);
+        self.count(socket.send(&self.buffer[self.start..]));
+        self.open_if_empty();
     }
 
-    /// Writes what is waiting and then `more`, and keeps what is left of both.
-    fn write_with(&mut self, socket: &Socket, more: &[u8]) {
-        let waiting = &self.buffer[self.start..];
-        let sent = match more {
-            [] => socket.send(waiting),
-            _ => socket.send_vectored(&[IoSlice::new(waiting), IoSlice::new(more)]),
-        };
-        let (len, otherwise) = match sent {
+    /// Accounts for a write of what was waiting, and gives how many bytes beyond that it took.
+    fn count(&mut self, sent: Result<usize, Errno>) -> usize {
+        let len;
+        (len, self.flow) = match sent {
             Ok(len) => (len, Flow::Blocked),
             Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM) => (0, Flow::Blocked),
             Err(_) => (0, Flow::Broken),
         };
-        let from_more = len.saturating_sub(waiting.len());
+        let beyond = len.saturating_sub(self.buffer.len() - self.start);
         self.written += len as u64;
-        self.start += len - from_more;
+        self.start += len - beyond;
         if self.start == self.buffer.len() {
             self.buffer.clear();
             self.start = 0;
         }
-        self.buffer.extend_from_slice(&more[from_more..]);
-        self.flow = if self.is_empty() { Flow::Open } else { otherwise };
+        beyond
+    }
+
+    const fn open_if_empty(&mut self) {
+        if self.is_empty() {
+            self.flow = Flow::Open;
+        }
     }
 }

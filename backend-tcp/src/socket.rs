@@ -1,13 +1,12 @@
 //! A connected stream socket, and what the kernel knows of its connection. No call waits.
 
-use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use rustix::io::Result;
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown, sockopt};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, RecvFlags, SendFlags, Shutdown, sockopt};
 
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
@@ -28,8 +27,23 @@ impl Socket {
         net::send(self, bytes, SEND_FLAGS)
     }
 
-    pub fn send_vectored(&self, parts: &[IoSlice<'_>]) -> Result<usize> {
-        net::sendmsg(self, parts, &mut SendAncillaryBuffer::default(), SEND_FLAGS)
+    /// Sends `bytes` and then `more`, in one system call.
+    ///
+    /// # Safety
+    /// `more` is valid for reads.
+    pub unsafe fn send_with(&self, bytes: &[u8], more: NonNull<[u8]>) -> Result<usize> {
+        let mut parts = [NonNull::from(bytes), more]
+            .map(|part| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len() });
+        // SAFETY: zeros are a valid `msghdr`, and the kernel only reads the parts. `more` may be a
+        // region that others write, so no slice is made of it.
+        let len = unsafe {
+            let mut message = std::mem::zeroed::<libc::msghdr>();
+            message.msg_iov = parts.as_mut_ptr();
+            message.msg_iovlen = 2;
+            libc::sendmsg(self.as_fd().as_raw_fd(), &message, SEND_FLAGS.bits().cast_signed())
+        };
+        let errno = |_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO);
+        usize::try_from(len).map_err(errno)
     }
 
     pub fn receive(&self, into: &mut [u8]) -> Result<usize> {

@@ -3,6 +3,7 @@
 mod any;
 pub mod roce;
 pub mod switch;
+pub mod tcp;
 
 use std::env;
 
@@ -29,6 +30,11 @@ pub trait Source {
 
     /// How time passes.
     fn clock_pace(&self) -> Pace;
+
+    /// Whether its devices write, read and have atomics, and do not only send.
+    fn has_rma(&self) -> bool {
+        true
+    }
 }
 
 impl<B: Backend> Source for B {

@@ -68,6 +68,13 @@ macro_rules! on_every_backend {
             })*
         }
 
+        mod tcp {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(&$crate::Rig::new($crate::backend::tcp::Streams::default()));
+            })*
+        }
+
         mod verbs {
             $(#[test]
             #[ignore = "needs two verbs devices: rxe0 and rxe1, or RCLINK_TEST_DEVICES"]

@@ -470,17 +470,18 @@ unsafe impl<D: DeviceOps> SocketOps for Faulty<D> {
         self.inner.sockets().is_some_and(|inner| inner.offer(slot, socket))
     }
 
-    fn post_long(
+    unsafe fn post_long(
         &mut self,
         slot: QpSlot,
         work: Inline,
         head: &[u8],
-        payload: &[u8],
+        payload: NonNull<[u8]>,
     ) -> Result<(), PostError> {
         let summary = Summary { id: work.id, flags: work.flags, is_send: true, rma_bytes: 0 };
         self.intercept(slot, [summary].into_iter(), |this| {
             let inner = this.inner.sockets().ok_or(PostError::Failed(Fault::LocalOperation))?;
-            inner.post_long(slot, work, head, payload)
+            // SAFETY: the caller's promise.
+            unsafe { inner.post_long(slot, work, head, payload) }
         })
     }
 

@@ -7,7 +7,6 @@ mod send;
 mod watch;
 
 use std::collections::VecDeque;
-use std::hash::RandomState;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -54,9 +53,6 @@ pub struct Tcp {
     send_depth: usize,
     /// How long the peer's kernel may be silent.
     patience: Option<Duration>,
-    /// A key is a keyed hash of the count of registrations, so that no peer can guess one.
-    hasher: RandomState,
-    registrations: u64,
     creations: u32,
     process: u32,
 }
@@ -81,8 +77,6 @@ impl Tcp {
             segment: 0,
             send_depth: 0,
             patience: None,
-            hasher: RandomState::new(),
-            registrations: 0,
             creations: 0,
             process: std::process::id(),
         })

@@ -1,12 +1,11 @@
 //! [`DeviceOps`] and [`SocketOps`] for [`Tcp`], and why it keeps their promises.
 
 use std::any::Any;
-use std::hash::BuildHasher;
 use std::ptr::NonNull;
 
 use rclink::device::{
-    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceKey, DeviceOps, Inline,
-    LinkKind, MAX_LONG_HEAD, MAX_LONG_PAYLOAD, MemoryKeys, MemorySlot, Opcode, Output, Path, Piece,
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
+    MAX_LONG_HEAD, MAX_LONG_PAYLOAD, MemoryKeys, MemorySlot, Opcode, Output, Path, Piece,
     PostError, QpIdentity, QpSlot, Queues, ReceiveSlot, RemoteAddress, SendCompletion, SocketOps,
     Wakeups, Work,
 };
@@ -85,9 +84,8 @@ unsafe impl DeviceOps for Tcp {
         _: NonNull<[u8]>,
         _: Access,
     ) -> Result<MemoryKeys, SetupError> {
-        self.registrations += 1;
-        let key = DeviceKey::new(self.hasher.hash_one(self.registrations) as u32);
-        Ok(MemoryKeys::new(key, key))
+        // The iface makes the key of a region that only the CPU serves.
+        Ok(MemoryKeys::default())
     }
 
     fn deregister(&mut self, _: MemorySlot) -> Result<(), SetupError> {
@@ -231,12 +229,12 @@ unsafe impl SocketOps for Tcp {
         socket.downcast_mut().is_some_and(|offer| self.take_offer(slot, offer))
     }
 
-    fn post_long(
+    unsafe fn post_long(
         &mut self,
         slot: QpSlot,
         wr: Inline,
         head: &[u8],
-        payload: &[u8],
+        payload: NonNull<[u8]>,
     ) -> Result<(), PostError> {
         if !(1..=MAX_LONG_HEAD).contains(&head.len())
             || !(1..=MAX_LONG_PAYLOAD).contains(&payload.len())
@@ -244,7 +242,9 @@ unsafe impl SocketOps for Tcp {
             return Err(MALFORMED);
         }
         let qp = self.admit(slot)?;
-        qp.output.write_long(qp.socket.as_ref().ok_or(PostError::Full)?, head, payload);
+        let socket = qp.socket.as_ref().ok_or(PostError::Full)?;
+        // SAFETY: the caller's promise.
+        unsafe { qp.output.write_long(socket, head, payload) };
         self.signal_if_asked(slot, wr.id, wr.flags);
         match self.qps[slot.index()].has_room() {
             true => self.submit(slot),

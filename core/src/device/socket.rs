@@ -53,12 +53,15 @@ pub unsafe trait SocketOps {
     ///
     /// # Errors
     /// Nothing has been posted.
-    fn post_long(
+    ///
+    /// # Safety
+    /// `payload` is valid for reads. It may be a region, which others write meanwhile.
+    unsafe fn post_long(
         &mut self,
         slot: QpSlot,
         wr: Inline,
         head: &[u8],
-        payload: &[u8],
+        payload: NonNull<[u8]>,
     ) -> Result<(), PostError>;
 
     /// Which piece the latest arrival is, if it is of a long message.

@@ -12,7 +12,7 @@ use super::state::State;
 use super::storage::{PeerId, RequestId};
 use super::wire::RemoteBuffers;
 use crate::memory::concatenate;
-use crate::ops::{AmId, Context, EndpointOps, IfaceOps, Resume};
+use crate::ops::{AmId, Context, EndpointOps, IfaceOps, Internal, Resume};
 use crate::proto::{Choice, LaneId, Operation, Restrictions, Selector};
 use crate::unwind::guarded;
 use crate::{Error, Invalid};
@@ -141,7 +141,9 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     /// Takes a turn, and joins the endpoint's pending queue if that was not enough.
     fn serve(&mut self) {
         let peer = self.peer.0.id;
-        if guarded(self, Self::take_turn, |sender| sender.state.schedule(peer)) != Resume::Done {
+        if self.is_in_burst()
+            || guarded(self, Self::take_turn, |sender| sender.state.schedule(peer)) != Resume::Done
+        {
             // An endpoint's first pending request always fits.
             match self.iface.pending_add(self.lane.endpoint, 0) {
                 Ok(_) => self.state.peers[peer].service.pending.set(self.lane_id, true),
@@ -226,7 +228,15 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     }
 
     /// Serves the peer's queues for one turn.
+    #[inline]
     pub fn take_turn(&mut self) -> Resume {
+        match self.iface.engine_mut(Internal).has_sockets() {
+            true => self.take_batched_turn(Self::take_steps),
+            false => self.take_steps(),
+        }
+    }
+
+    fn take_steps(&mut self) -> Resume {
         for _ in 0..TURN {
             match self.step() {
                 Ok(Step::Advanced) => {}

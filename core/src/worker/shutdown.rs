@@ -18,7 +18,10 @@ impl<I: IfaceOps> Worker<I> {
     /// was sent has arrived. Call it between calls of `progress`.
     pub fn poll_drained(&mut self) -> bool {
         let State { peers, requests, .. } = &self.state;
-        let live = peers.ids().map(|id| &peers[id]).filter(|peer| peer.connection.is_some());
+        let live = peers
+            .ids()
+            .map(|id| &peers[id])
+            .filter(|peer| peer.connection.is_some() || peer.is_lazy());
         let is_sending = live.flat_map(|peer| peer.requests.iter(requests)).any(|id| {
             matches!(&requests[id].stage, Stage::Active(active)
                 if active.stop_reason.is_none() && !active.op.is_receive())

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
     MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceivePool, ReceiveSlot,
-    RemoteAddress, Resolution, SendCompletion, Wakeups, Window, Work,
+    RemoteAddress, Resolution, SendCompletion, SocketOps, Wakeups, Window, Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{Access, Buffer, Config, Descriptor, Error, Instant, SetupError};
@@ -14,6 +14,7 @@ use rclink_roce::{Ethernet, Udp};
 
 use super::roce::{Tended, like_a_nic};
 use super::switch::Jack;
+use super::tcp::Wired;
 
 /// A device of a host's backend, or a RoCE device that is tended as if it were a NIC.
 #[derive(Debug)]
@@ -27,6 +28,7 @@ pub enum AnyDevice {
     },
     Udp(Tended<Udp>),
     Ethernet(Tended<Ethernet<Jack>>),
+    Tcp(Wired),
 }
 
 /// Evaluates the expression with `$device` bound to the device inside.
@@ -34,6 +36,7 @@ macro_rules! inner {
     ($this:expr, $device:ident => $call:expr) => {
         match $this {
             AnyDevice::Host($device) | AnyDevice::SwapsOnly { device: $device, .. } => $call,
+            AnyDevice::Tcp(Wired { device: $device, .. }) => $call,
             AnyDevice::Udp(tended) => tended.with(|$device| $call),
             AnyDevice::Ethernet(tended) => tended.with(|$device| $call),
         }
@@ -45,6 +48,7 @@ macro_rules! outer {
     ($this:expr, $device:ident => $call:expr) => {
         match $this {
             AnyDevice::Host($device) | AnyDevice::SwapsOnly { device: $device, .. } => $call,
+            AnyDevice::Tcp(Wired { device: $device, .. }) => $call,
             AnyDevice::Udp($device) => $call,
             AnyDevice::Ethernet($device) => $call,
         }
@@ -79,11 +83,17 @@ unsafe impl DeviceOps for AnyDevice {
     }
 
     fn address(&self) -> DeviceAddress {
-        inner!(self, device => device.address())
+        match self {
+            Self::Tcp(wired) => wired.address(),
+            _ => inner!(self, device => device.address()),
+        }
     }
 
     fn reaches(&self, peer: &DeviceAddress) -> bool {
-        inner!(self, device => device.reaches(peer))
+        match self {
+            Self::Tcp(_) => Wired::id_at(peer).is_some(),
+            _ => inner!(self, device => device.reaches(peer)),
+        }
     }
 
     fn resolve(&mut self, peer: &DeviceAddress) -> Resolution {
@@ -144,12 +154,26 @@ unsafe impl DeviceOps for AnyDevice {
         unsafe { inner!(self, device => device.attach_receive_pool(pool)) }
     }
 
+    fn sockets(&mut self) -> Option<&mut dyn SocketOps> {
+        match self {
+            Self::Host(device) => device.sockets(),
+            Self::Tcp(wired) => wired.device.sockets(),
+            _ => None,
+        }
+    }
+
     fn create_qp(&mut self, slot: QpSlot) -> Result<QpIdentity, SetupError> {
-        inner!(self, device => device.create_qp(slot))
+        match self {
+            Self::Tcp(wired) => wired.create_qp(slot),
+            _ => inner!(self, device => device.create_qp(slot)),
+        }
     }
 
     fn connect_qp(&mut self, slot: QpSlot, path: &Path) -> Result<(), SetupError> {
-        inner!(self, device => device.connect_qp(slot, path))
+        match self {
+            Self::Tcp(wired) => wired.connect_qp(slot, path),
+            _ => inner!(self, device => device.connect_qp(slot, path)),
+        }
     }
 
     fn stop_qp(&mut self, slot: QpSlot) {

@@ -24,12 +24,15 @@ impl<D: DeviceOps> RcIface<D> {
     }
 
     /// Sends a long message whose head is `header`, in parts. The bytes are free when it returns.
-    pub(crate) fn send_long(
+    ///
+    /// # Safety
+    /// As for [`SocketOps::post_long`](crate::device::SocketOps::post_long).
+    pub(crate) unsafe fn send_long(
         &mut self,
         to: Endpoint,
         id: AmId,
         header: [&[u8]; 2],
-        payload: &[u8],
+        payload: NonNull<[u8]>,
     ) -> Result<(), Error> {
         let slot = self.connected(to)?;
         let head_len = 1 + header[0].len() + header[1].len();
@@ -41,12 +44,9 @@ impl<D: DeviceOps> RcIface<D> {
         let connection = &self.connections[slot];
         let wr_id = (connection.posted + 1).wr_id(connection.token_bits);
         let sockets = self.device.sockets().ok_or(Error::Unsupported)?;
-        let posted = sockets.post_long(
-            slot.into(),
-            Inline::new(wr_id, flags, None, head_len),
-            head,
-            payload,
-        );
+        let wr = Inline::new(wr_id, flags, None, head_len);
+        // SAFETY: the caller's promise.
+        let posted = unsafe { sockets.post_long(slot.into(), wr, head, payload) };
         posted.map_err(|error| self.on_post_error(slot, error))?;
         self.posted_data(slot, 1, flags);
         let counters = &mut self.connections[slot].counters;

@@ -84,6 +84,38 @@ impl<I: IfaceOps> Context<'_, I> {
         Ok(())
     }
 
+    /// Reads up to `len` more bytes of a long message's payload straight to `place`.
+    ///
+    /// # Errors
+    /// As for [`write_exposed`](Self::write_exposed).
+    pub(crate) fn read_into_exposed(
+        &mut self,
+        place: (u16, RemoteAddress),
+        len: usize,
+    ) -> Result<(), Invalid> {
+        let engine = self.engine_mut(Internal);
+        let to =
+            engine.registry.cpu_target(place, len, Access::WRITE).ok_or(Invalid::AccessDenied)?;
+        // SAFETY: as in `write_exposed`.
+        unsafe { engine.read_payload(NonNull::slice_from_raw_parts(to, len)) };
+        Ok(())
+    }
+
+    /// As [`am_exposed`](Self::am_exposed), in a long message.
+    pub(crate) fn am_long_exposed(
+        &mut self,
+        to: Endpoint,
+        (id, header): (AmId, [&[u8]; 2]),
+        (place, wanted): ((u16, RemoteAddress), usize),
+        len: usize,
+    ) -> Result<(), Error> {
+        let engine = self.engine_mut(Internal);
+        let from = engine.registry.cpu_target(place, wanted.max(len), Access::READ);
+        let payload = NonNull::slice_from_raw_parts(from.ok_or(Invalid::AccessDenied)?, len);
+        // SAFETY: as in `am_exposed`.
+        unsafe { engine.send_long(to, id, header, payload) }
+    }
+
     /// Sends `header`, and behind it a copy of the first `len` of the `wanted` bytes at `place`.
     ///
     /// # Errors

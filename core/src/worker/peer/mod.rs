@@ -109,6 +109,8 @@ pub enum SendQueue {
     Ordered,
     /// The data of matched messages, which takes turns with the ordered queue.
     Bulk,
+    /// The sends that have nothing more to post, and wait for their socket.
+    Unwritten,
 }
 
 /// Who will next serve a peer's send queues.
@@ -145,7 +147,7 @@ pub struct PeerState {
     /// What the peer has sent, against what it was promised.
     pub accounts: Accounts,
     /// Indexed by [`SendQueue`].
-    pub queues: [RequestList<{ request::QUEUE }>; 3],
+    pub queues: [RequestList<{ request::QUEUE }>; 4],
     /// The messages whose ATS is due.
     pub acknowledgements: List<kind::Message, { matching::QUEUE }>,
     pub service: Service,

@@ -17,6 +17,7 @@ use zerocopy::little_endian::U64;
 
 use super::cancel::Reason;
 use super::fragments::Gathering;
+use super::long::Rest;
 use super::{Binding, Op};
 use crate::memory::concatenate;
 use crate::ops::{AmId, Burst, Endpoint, EndpointOps, IfaceOps, Operations};
@@ -113,7 +114,7 @@ impl<I: IfaceOps> Sender<'_, I> {
             }
         };
         if posted == len {
-            self.state.end(id, Ok(()));
+            self.end_send(id);
         }
         Ok(Step::Advanced)
     }
@@ -126,13 +127,15 @@ impl<I: IfaceOps> Sender<'_, I> {
         let data = &mut self.state.requests[id].data;
         let len = data.len();
         let is_whole = size_of::<TagHeader>() + len <= segment
-            && (send.gathering == Gathering::Copied || data.buffers().len() <= gather);
+            && (send.gathering != Gathering::ZeroCopy || data.buffers().len() <= gather);
         let first = First { tag: TagHeader::new(send.label), len: (len as u64).into(), sender };
         let (am_id, header) = match is_whole {
             true => (EAGER_ONLY, first.tag.as_bytes()),
             false => (EAGER_FIRST, first.as_bytes()),
         };
-        let posted = self.send_fragment(id, (am_id, send.gathering), header, 0..len)?;
+        // Only an EAGER_MIDDLE can be long, so those take all the payload.
+        let end = if send.gathering == Gathering::Long && !is_whole { 0 } else { len };
+        let posted = self.send_fragment(id, (am_id, send.gathering), header, 0..end)?;
         self.peer().credits.spend(Credits::for_eager(len));
         self.state.active(id).op = send.after(posted);
         Ok(posted)
@@ -380,6 +383,26 @@ impl State {
             );
         }
         Ok(())
+    }
+
+    /// Reads what is in the socket of a message that is coming in fragments straight into its receive,
+    /// if [`on_fragment`](Self::on_fragment) would copy it there.
+    pub(super) fn read_fragments(&mut self, id: MessageId, rest: &mut Rest<'_, '_, impl IfaceOps>) {
+        let message = &self.unexpected.messages[id];
+        let len = message.envelope.len;
+        let (Body::Fragments { chain, received }, Some(request)) = (message.body, message.receive)
+        else {
+            return;
+        };
+        if chain.len() > 0 || !self.requests[request].data.can_return(len) {
+            return;
+        }
+        let read = rest.read_into(self, request, received as usize, len);
+        let received = received + read as u32;
+        self.unexpected.messages[id].body = Body::Fragments { chain, received };
+        if read > 0 && received as usize == len {
+            self.finish_receive(request, id);
+        }
     }
 
     /// Copies the fragments that went straight to a receive into the message's own cells.

@@ -6,7 +6,8 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::Op;
 use crate::Error;
-use crate::ops::{AmId, EndpointOps, IfaceOps};
+use crate::device::MAX_LONG_PAYLOAD;
+use crate::ops::{AmId, EndpointOps, IfaceOps, Internal};
 use crate::worker::send_queue::Sender;
 use crate::worker::storage::RequestId;
 
@@ -19,9 +20,17 @@ pub enum Gathering {
     Copied,
     /// The device reads them from the request's own memory.
     ZeroCopy,
+    /// The kernel copies them from there, in a [long](super::long) fragment.
+    Long,
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
+    /// How a request's bytes get to the device if that is not to read them by itself.
+    #[inline]
+    pub(super) fn copying(&mut self, id: RequestId) -> Gathering {
+        if self.sends_long(id) { Gathering::Long } else { Gathering::Copied }
+    }
+
     /// Posts the next few fragments of `bytes`, and gives the offset that it has reached. `at` gives
     /// the header for an offset, and the state of the request while that fragment is its next.
     ///
@@ -60,7 +69,13 @@ impl<I: IfaceOps> Sender<'_, I> {
     ) -> Result<usize, Error> {
         let (endpoint, room) = (self.lane.endpoint, self.connection().segment - header.len());
         let (offset, len) = (bytes.start, fragment_len(bytes.len(), room));
-        if gathering == Gathering::ZeroCopy {
+        if gathering == Gathering::Long
+            && bytes.len() > room
+            && self.iface.engine_mut(Internal).has_sockets()
+        {
+            let len = fragment_len(bytes.len(), MAX_LONG_PAYLOAD);
+            return self.send_long(id, (am_id, header), offset, len).map(|()| len);
+        } else if gathering == Gathering::ZeroCopy {
             let gather = self.iface.capabilities().max_am_gather;
             return self.post_in_place(id, (offset, len, gather), |iface, views| {
                 Ok(iface.am_zcopy(endpoint, am_id, header, views)?)

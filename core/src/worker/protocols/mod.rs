@@ -7,6 +7,7 @@
 //! | `eager` | a message whose payload goes with it |
 //! | `rndv` | a message whose payload waits until it has been matched |
 //! | `fragments` | cutting a payload into the transport's messages, for those and `rma_am` |
+//! | `long`, `written` | fragments that are longer than a segment, and batches, on a socket |
 //! | `cancel` | taking back a message that has not been received |
 //! | `stall`, `yielding` | passing over a message whose sender has stopped |
 //! | `credit` | bounding what a peer may send that nobody has asked for |
@@ -24,6 +25,8 @@ pub mod eager;
 mod flush;
 mod fragments;
 mod hello;
+#[allow(unsafe_code)]
+mod long;
 mod receive;
 mod replies;
 mod rma;
@@ -31,6 +34,7 @@ mod rma_am;
 mod rndv;
 mod send;
 mod stall;
+mod written;
 mod yielding;
 
 pub use atomic::AtomicOp;
@@ -51,7 +55,7 @@ use super::send_queue::{Sender, Step};
 use super::state::State;
 use super::storage::RequestId;
 use super::wire::{VIOLATION, split, whole};
-use crate::ops::{AmId, Context, EndpointOps, IfaceOps};
+use crate::ops::{AmId, Context, EndpointOps, IfaceOps, Internal};
 use crate::proto::{EndpointConfig, Protocol};
 use crate::{Error, Fault, Instant, Invalid, WorkerConfig};
 
@@ -102,6 +106,8 @@ pub enum Op {
     Send(Send),
     EagerSend(eager::EagerSend),
     RndvSend(rndv::RndvSend),
+    /// A send that has been posted whole, and waits until its socket has written this much.
+    Unwritten(u64),
     /// A send that has been stopped, and must tell the receiver.
     Cancel(cancel::Reason),
     /// A receive whose message is coming in fragments.
@@ -152,6 +158,7 @@ impl Op {
             Self::EagerSend(send) => send.posted.is_some(),
             Self::RndvSend(send) => send.is_matched(),
             Self::Rma(rma) => rma.is_put_under_way(),
+            Self::Unwritten(_) => true,
             Self::PutAm(put) => put.is_under_way(),
             Self::Atomic(atomic) => atomic.is_under_way(),
             _ => false,
@@ -163,7 +170,7 @@ impl Op {
 #[inline(always)]
 pub fn on_message<I: IfaceOps>(
     state: &mut State,
-    iface: &Context<'_, I>,
+    iface: &mut Context<'_, I>,
     source: Peer,
     id: AmId,
     message: &[u8],
@@ -177,7 +184,7 @@ pub fn on_message<I: IfaceOps>(
 #[inline(never)]
 fn on_other_message<I: IfaceOps>(
     state: &mut State,
-    iface: &Context<'_, I>,
+    iface: &mut Context<'_, I>,
     source: Peer,
     id: AmId,
     message: &[u8],
@@ -205,6 +212,9 @@ fn on_other_message<I: IfaceOps>(
         rma_am::GET_REPLY if has_rma_am::<I>() => state.on_get_reply(source, split(message)?),
         rma_am::FLUSH if has_rma_am::<I>() => state.on_flush(source, whole(message)?),
         rma_am::FLUSH_REPLY if has_rma_am::<I>() => state.on_flush_reply(source, whole(message)?),
+        long::LONG if iface.engine_mut(Internal).has_sockets() => {
+            state.on_long(iface, source, split(message)?)
+        }
         hello::HELLO => state.on_hello(source, whole(message)?),
         close::DISCONNECT => Err(Error::Closed),
         close::ABORT => Err(Error::ConnectionLost(Fault::Aborted)),
@@ -228,7 +238,9 @@ pub fn step<I: IfaceOps>(sender: &mut Sender<'_, I>, id: RequestId) -> Result<St
         Op::Atomic(atomic) => sender.step_atomic(id, atomic),
         Op::Flush => sender.step_flush(id),
         Op::Close(close) => sender.step_close(id, close),
-        Op::Fragments(_) | Op::Handover(_) | Op::Reposting(_) | Op::Over => Ok(Step::Held),
+        Op::Unwritten(_) | Op::Fragments(_) | Op::Handover(_) | Op::Reposting(_) | Op::Over => {
+            Ok(Step::Held)
+        }
     }
 }
 
@@ -290,6 +302,8 @@ impl State {
             Op::RndvReceive(binding, receive) => {
                 self.stop_rndv_receive(id, binding, receive, reason)
             }
+            // The device has the rest of it, so it will be received.
+            Op::Unwritten(_) => self.end(id, Ok(())),
             Op::RndvReply(_) => self.release_data(id, Ok(())),
             Op::Rma(rma) => self.stop_rma(id, rma, reason),
             Op::Close(_) => self.stop_close(id, reason),

@@ -51,7 +51,7 @@ impl<I: IfaceOps> Sender<'_, I> {
                 Family::ZeroCopy => {
                     break Op::EagerSend(EagerSend::new(label, Gathering::ZeroCopy));
                 }
-                _ => break Op::EagerSend(EagerSend::new(label, Gathering::Copied)),
+                _ => break Op::EagerSend(EagerSend::new(label, self.copying(id))),
             }
         };
         self.state.active(id).op = op;

@@ -4,12 +4,14 @@ use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
 use super::{GET, GET_REPLY, Target};
-use crate::ops::IfaceOps;
+use crate::device::MAX_LONG_PAYLOAD;
+use crate::ops::{EndpointOps, IfaceOps, Internal};
 use crate::unwind::guarded;
 use crate::worker::label::Peer;
 use crate::worker::peer::SendQueue;
 use crate::worker::protocols::Op;
 use crate::worker::protocols::fragments::{FRAGMENTS_PER_STEP, fragment_len};
+use crate::worker::protocols::long::{LONG, Rest};
 use crate::worker::protocols::replies::{Reply, ReplyQueue};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
@@ -135,12 +137,19 @@ impl<I: IfaceOps> Sender<'_, I> {
         let GetHeader { request, target, offset, end } = get;
         let header = ReplyHeader { request, offset, end, is_refusal: 0 };
         let left = length(end - offset);
-        let len = fragment_len(left, self.connection().segment - size_of::<ReplyHeader>());
-        let message = (GET_REPLY, header.as_bytes());
+        let room = self.connection().segment - size_of::<ReplyHeader>();
+        let is_long = left > room && self.iface.engine_mut(Internal).sends_long();
+        let len = fragment_len(left, if is_long { MAX_LONG_PAYLOAD } else { room });
+        let (to, head, source) = (self.lane.endpoint, header.as_bytes(), (target.place(), left));
         // If a tracer unwinds, nobody knows whether the fragment went.
         let sent = guarded(
             self,
-            |this| this.iface.am_exposed(this.lane.endpoint, message, (target.place(), left), len),
+            |this| match is_long {
+                true => {
+                    this.iface.am_long_exposed(to, (LONG, [&[GET_REPLY.get()], head]), source, len)
+                }
+                false => this.iface.am_exposed(to, (GET_REPLY, head), source, len),
+            },
             |this| this.state.cut_off(this.peer, Error::Canceled),
         );
         if sent == Err(Invalid::AccessDenied.into()) {
@@ -163,6 +172,28 @@ impl State {
             return Err(VIOLATION);
         }
         self.queue_reply(source.0.id, ReplyQueue::Gets, || Reply::Get(get))
+    }
+
+    /// Reads what is in the socket of the GET_REPLY that has just been handled straight into its get.
+    pub(in crate::worker::protocols) fn read_get_reply(
+        &mut self,
+        source: Peer,
+        header: ReplyHeader,
+        mut rest: Rest<'_, '_, impl IfaceOps>,
+    ) -> Result<(), Error> {
+        let Some((id, Op::GetAm(get))) = self.named_request(source, header.request) else {
+            return Ok(());
+        };
+        let end = length(header.end);
+        let landed = get.landed + rest.read_into(self, id, get.landed, end);
+        self.active(id).op = Op::GetAm(Get { landed, ..get });
+        if landed > get.landed && landed == end {
+            self.on_answered(source.0.id)?;
+        }
+        if landed == self.requests[id].data.len() {
+            self.end(id, Ok(()));
+        }
+        Ok(())
     }
 
     pub(in crate::worker::protocols) fn on_get_reply(

@@ -27,7 +27,7 @@
 mod get;
 mod put;
 
-pub use get::{Get, GetHeader};
+pub use get::{Get, GetHeader, ReplyHeader};
 pub use put::{Put, Puts};
 use zerocopy::little_endian::{U16, U32, U64};
 
@@ -63,7 +63,7 @@ impl Target {
     }
 
     /// The place `offset` bytes further on. The target refuses an address that has wrapped.
-    fn at(self, offset: usize) -> Self {
+    pub(super) fn at(self, offset: usize) -> Self {
         Self { address: self.address.get().wrapping_add(offset as u64).into(), ..self }
     }
 

@@ -11,6 +11,9 @@ use crate::worker::state::State;
 use crate::worker::storage::{PeerId, RequestId};
 use crate::worker::wire::VIOLATION;
 
+/// A long fragment is stored in pieces that are cut anywhere, so a put's last bytes go in a short one.
+const TAIL_BYTES: usize = 16;
+
 /// A put whose first `sent` bytes have gone. It ends when the last has.
 #[derive(Clone, Copy, Debug)]
 pub struct Put {
@@ -77,8 +80,14 @@ impl<I: IfaceOps> Sender<'_, I> {
         self.peer().remote.puts.has_sent = true;
         // The last two fragments are of one length, so the last word is never cut in two.
         let at = |sent| (target.at(sent), Op::PutAm(Put { target, sent }));
-        if self.send_fragments(id, (PUT, Gathering::Copied), sent..len, at)? == len {
-            self.state.end(id, Ok(()));
+        let (gathering, end) = match self.copying(id) {
+            Gathering::Long if len - sent > self.connection().segment + TAIL_BYTES => {
+                (Gathering::Long, len - TAIL_BYTES)
+            }
+            _ => (Gathering::Copied, len),
+        };
+        if self.send_fragments(id, (PUT, gathering), sent..end, at)? == len {
+            self.end_send(id);
         }
         Ok(Step::Advanced)
     }
@@ -130,6 +139,20 @@ impl State {
             self.peers[source.0.id].remote.puts.has_refused = true;
         }
         Ok(())
+    }
+
+    /// A piece of a long PUT, after which `left` more bytes come.
+    pub(in crate::worker::protocols) fn on_long_put(
+        &mut self,
+        iface: &mut Context<'_, impl IfaceOps>,
+        source: Peer,
+        (target, bytes): (Target, &[u8]),
+        left: usize,
+    ) {
+        let stored = iface.write_exposed(target.place(), bytes);
+        let stored =
+            stored.and_then(|()| iface.read_into_exposed(target.at(bytes.len()).place(), left));
+        self.peers[source.0.id].remote.puts.has_refused |= stored.is_err();
     }
 
     pub(in crate::worker::protocols) fn on_flush(

@@ -8,6 +8,7 @@ use crate::worker::budget::{Credits, Loan};
 use crate::worker::label::Peer;
 use crate::worker::matching::{Body, CELL_BYTES, Chain, Place, Rts};
 use crate::worker::peer::SendQueue;
+use crate::worker::protocols::long::Rest;
 use crate::worker::protocols::{Binding, Op};
 use crate::worker::request::{Cursor, Direction, Stripes};
 use crate::worker::send_queue::{Sender, Step};
@@ -366,15 +367,44 @@ impl State {
         }
     }
 
+    /// The message that some DATA is for, unless that has been discarded or asked for again.
+    #[inline]
+    fn message_of_data(&self, source: Peer, header: DataHeader) -> Option<MessageId> {
+        let message = self.named_message(source, header.receiver);
+        message.filter(|&id| self.unexpected.messages[id].attempt == header.attempt.get())
+    }
+
+    /// Reads what is in the socket of the DATA that has just been handled straight into its receive.
+    pub(in crate::worker::protocols) fn read_data(
+        &mut self,
+        source: Peer,
+        header: DataHeader,
+        mut rest: Rest<'_, '_, impl IfaceOps>,
+    ) -> Result<(), Error> {
+        let Some(message) = self.message_of_data(source, header) else { return Ok(()) };
+        let Ok((id, binding, RndvReceive::Streaming { received, ats_follows })) =
+            self.receive_of(message)
+        else {
+            self.read_fragments(message, &mut rest);
+            return Ok(());
+        };
+        let read = rest.read_into(self, id, received, self.wanted(id, message));
+        if read == 0 {
+            return Ok(());
+        }
+        let received = received + read;
+        self.active(id).op =
+            Op::RndvReceive(binding, RndvReceive::Streaming { received, ats_follows });
+        // An empty fragment ends the receive if that was all.
+        self.on_data(source, (DataHeader { offset: (received as u64).into(), ..header }, &[]))
+    }
+
     pub(in crate::worker::protocols) fn on_data(
         &mut self,
         source: Peer,
         (header, bytes): (DataHeader, &[u8]),
     ) -> Result<(), Error> {
-        let message = self.named_message(source, header.receiver);
-        let is_current =
-            |&id: &MessageId| self.unexpected.messages[id].attempt == header.attempt.get();
-        let Some(message) = message.filter(is_current) else { return Ok(()) };
+        let Some(message) = self.message_of_data(source, header) else { return Ok(()) };
         if let Body::Fragments { .. } = self.unexpected.messages[message].body {
             return self.on_fragment(message, header.offset.get(), bytes);
         }

@@ -153,7 +153,7 @@ impl<I: IfaceOps> Sender<'_, I> {
             Phase::SendingAtp(rtr) => {
                 // A message arrives after its lane's earlier puts are in place, so this needs no fence.
                 self.send_header(ATP, &rtr.receiver)?;
-                self.state.finish_answer(id, send, rtr);
+                self.finish_answer(id, send, rtr);
             }
             Phase::AwaitingMatch | Phase::AwaitingWrites(_) | Phase::AwaitingAts => {
                 return Ok(Step::Held);
@@ -205,6 +205,15 @@ impl<I: IfaceOps> Sender<'_, I> {
         }
     }
 
+    /// All that `rtr` asked for has been posted.
+    fn finish_answer(&mut self, id: RequestId, send: RndvSend, rtr: RtrHeader) {
+        if rtr.ats_follows != 0 {
+            self.state.park(id, send.with(Phase::AwaitingAts));
+        } else {
+            self.end_send(id);
+        }
+    }
+
     /// Posts the next few fragments of DATA.
     fn stream(
         &mut self,
@@ -222,9 +231,9 @@ impl<I: IfaceOps> Sender<'_, I> {
         let is_in_place = len > 0
             && streams_in_place(self.iface.capabilities(), memory)
             && self.state.config.zcopy_threshold != Threshold::Never;
-        let gathering = if is_in_place { Gathering::ZeroCopy } else { Gathering::Copied };
+        let gathering = if is_in_place { Gathering::ZeroCopy } else { self.copying(id) };
         if self.send_fragments(id, (DATA, gathering), offset..len, at)? == len {
-            self.state.finish_answer(id, send, rtr);
+            self.finish_answer(id, send, rtr);
         }
         Ok(())
     }
@@ -244,15 +253,6 @@ impl State {
         }
     }
 
-    /// All that `rtr` asked for has been posted.
-    fn finish_answer(&mut self, id: RequestId, send: RndvSend, rtr: RtrHeader) {
-        if rtr.ats_follows != 0 {
-            self.park(id, send.with(Phase::AwaitingAts));
-        } else {
-            self.end(id, Ok(()));
-        }
-    }
-
     /// The send that a message from the receiver names. There is none if that crossed a CANCEL.
     fn named_send(
         &mut self,
@@ -260,7 +260,7 @@ impl State {
         name: WireId,
     ) -> Result<Option<(RequestId, RndvSend)>, Error> {
         match self.named_request(peer, name) {
-            None => Ok(None),
+            None | Some((_, Op::Unwritten(_))) => Ok(None),
             // While it writes, the receiver has nothing to say.
             Some((
                 _,

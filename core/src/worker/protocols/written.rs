@@ -1,0 +1,70 @@
+//! Serving a peer on a socket, where each write is a system call and may leave some bytes behind.
+//!
+//! A turn's messages go in one write. A send ends only once the kernel has all its bytes, so that it
+//! arrives even if the program then computes. Of a burst of sends with no `progress` between them,
+//! the first few go at once, and the others go together in the next.
+
+use super::Op;
+use crate::Error;
+use crate::ops::{EndpointOps, IfaceOps, Internal, Resume};
+use crate::unwind::guarded;
+use crate::worker::peer::SendQueue;
+use crate::worker::send_queue::Sender;
+use crate::worker::storage::RequestId;
+
+/// The writes that an endpoint gets between two polls, before its sends wait for the next.
+const EAGER_WRITES: u32 = 4;
+
+impl<I: IfaceOps> Sender<'_, I> {
+    /// Ends a send that has posted its last fragment, or has it wait for the socket.
+    #[inline]
+    pub(super) fn end_send(&mut self, id: RequestId) {
+        match self.iface.engine_mut(Internal).output(self.lane.endpoint) {
+            Some(output) if output.written < output.taken => {
+                self.state.enqueue(id, SendQueue::Unwritten, Op::Unwritten(output.taken));
+            }
+            _ => self.state.end(id, Ok(())),
+        }
+    }
+
+    /// Whether what the peer has to send had better wait for the next `progress`.
+    #[inline]
+    pub fn is_in_burst(&mut self) -> bool {
+        let output = self.iface.engine_mut(Internal).output(self.lane.endpoint);
+        output.is_some_and(|output| output.recent_writes >= EAGER_WRITES)
+    }
+
+    /// Runs `turn` as one batch, and then ends the sends that have been written.
+    #[inline(never)]
+    pub fn take_batched_turn(&mut self, turn: impl FnOnce(&mut Self) -> Resume) -> Resume {
+        let ring = |sender: &mut Self| sender.iface.engine_mut(Internal).ring_doorbell();
+        // An answer is likely to follow.
+        self.state.rota.resting = 0;
+        self.iface.engine_mut(Internal).hold_doorbell();
+        let resume = guarded(self, turn, ring);
+        ring(self);
+        let output = self.iface.engine_mut(Internal).output(self.lane.endpoint).unwrap_or_default();
+        while let Some(id) = self.peer().queue(SendQueue::Unwritten).front() {
+            match self.state.active(id).op {
+                Op::Unwritten(end) if end > output.written => return self.await_socket(resume),
+                _ => self.state.end(id, Ok(())),
+            }
+            self.peer().watch.has_taken = true;
+            // A close may have been waiting for it.
+            self.state.schedule(self.peer.0.id);
+        }
+        resume
+    }
+
+    /// Keeps the peer in the endpoint's pending queue, after a turn that came to `resume`.
+    fn await_socket(&mut self, resume: Resume) -> Resume {
+        match self.iface.engine_mut(Internal).await_socket(self.lane.endpoint) {
+            Error::TryAgain(_) if resume == Resume::More => resume,
+            Error::TryAgain(_) => Resume::Blocked,
+            error => {
+                self.on_error(error);
+                Resume::Done
+            }
+        }
+    }
+}
