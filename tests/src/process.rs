@@ -36,8 +36,13 @@ impl Role {
 
     /// Starts a child that plays it.
     pub fn spawn(&self) -> Child {
+        self.spawn_with(Command::new(env::current_exe().unwrap()))
+    }
+
+    /// As [`spawn`](Self::spawn), where `command` runs this test binary in some other way.
+    pub fn spawn_with(&self, mut command: Command) -> Child {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let process = Command::new(env::current_exe().unwrap())
+        let process = command
             .args([
                 "--exact",
                 thread::current().name().unwrap(),

@@ -35,7 +35,6 @@ use std::time::Duration;
 
 use rclink::device::{DeviceAddress, DeviceEvent, DeviceOps, LinkKind, QpSlot, SendCompletion};
 use rclink::{Instant, SetupError};
-use rustix::process::geteuid;
 
 use self::loans::Loans;
 use self::poller::Poller;
@@ -43,7 +42,7 @@ use self::qp::Qp;
 use self::watch::Sleep;
 use self::writers::Writers;
 use crate::error::failed;
-use crate::link::{Channels, Links, Name, VERSION};
+use crate::link::{Address, Channels, Links, Name, User, VERSION};
 use crate::memory::{Heap, Registry, streaming};
 use crate::ring::Ring;
 use crate::segment::ForkMark;
@@ -148,14 +147,17 @@ impl Shm {
 }
 
 /// An address is the version, the user, and the device's name.
-fn address_prefix() -> [u8; 5] {
-    let [a, b, c, d] = geteuid().as_raw().to_le_bytes();
-    [VERSION, a, b, c, d]
+fn pack_address(address: Address) -> DeviceAddress {
+    let mut bytes = [VERSION; 21];
+    bytes[1..5].copy_from_slice(&address.user.0.to_le_bytes());
+    bytes[5..].copy_from_slice(&address.name.0);
+    DeviceAddress::new(LinkKind::SHARED_MEMORY, bytes)
 }
 
-fn parse_address(address: &DeviceAddress) -> Option<Name> {
-    let name = address.bytes().strip_prefix(&address_prefix())?.try_into().ok()?;
-    (address.kind() == LinkKind::SHARED_MEMORY).then_some(Name(name))
+fn parse_address(address: &DeviceAddress) -> Option<Address> {
+    let (user, name) = address.bytes().strip_prefix(&[VERSION])?.split_first_chunk()?;
+    let (user, name) = (User(u32::from_le_bytes(*user)), Name(name.try_into().ok()?));
+    (address.kind() == LinkKind::SHARED_MEMORY).then_some(Address { name, user })
 }
 
 impl Drop for Shm {

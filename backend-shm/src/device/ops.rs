@@ -4,9 +4,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rclink::device::{
-    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
-    MemoryKeys, MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceiveSlot,
-    RemoteAddress, SendCompletion, Wakeups, Work,
+    Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, MemoryKeys,
+    MemorySlot, Path, PostError, QpIdentity, QpSlot, Queues, ReceiveSlot, RemoteAddress,
+    SendCompletion, Wakeups, Work,
 };
 use rclink::transport::AtomicKinds;
 use rclink::{
@@ -16,7 +16,7 @@ use rclink::{
 use super::loans::Loans;
 use super::poller::Poller;
 use super::qp::Qp;
-use super::{Shm, address_prefix, estimates, parse_address};
+use super::{Shm, estimates, pack_address, parse_address};
 use crate::error::{failed, invalid};
 use crate::link::{CloseReason, Host};
 use crate::memory::{request, sges};
@@ -103,14 +103,13 @@ unsafe impl DeviceOps for Shm {
     }
 
     fn address(&self) -> DeviceAddress {
-        let (mut bytes, prefix) = ([0; 21], address_prefix());
-        bytes[..prefix.len()].copy_from_slice(&prefix);
-        bytes[prefix.len()..].copy_from_slice(&self.links.name().0);
-        DeviceAddress::new(LinkKind::SHARED_MEMORY, bytes)
+        pack_address(self.links.address())
     }
 
     fn reaches(&self, peer: &DeviceAddress) -> bool {
-        parse_address(peer).is_some_and(|name| self.links.knows(name) || !name.is_vacant())
+        // Only a call shows whose device it is, so `connect_qp` is what refuses another user's.
+        parse_address(peer)
+            .is_some_and(|peer| self.links.knows(peer.name) || !peer.name.is_vacant())
     }
 
     unsafe fn register(

@@ -103,6 +103,13 @@ impl Qp {
         matches!(self.phase, Phase::Ready) && self.backlog.is_empty()
     }
 
+    /// Whether it has more for a peer that has yet to connect than empty writes. Those are the
+    /// iface's keepalive probes, and a peer's death ends them without a timer.
+    pub fn has_work_for_absent_peer(&self) -> bool {
+        self.phase == Phase::Connecting
+            && (self.producer.has_written() || self.backlog.iter().any(|work| work.job.len > 0))
+    }
+
     /// Whether the peer has stopped, if it ever connected.
     #[inline]
     pub fn close_reason(&self) -> Option<CloseReason> {
@@ -142,12 +149,12 @@ impl Shm {
             return Err(invalid(STEP, "another process opened the device; open one after `fork`"));
         }
         let (peer, doorbell_bit) = (path.qp.number, path.qp.first_psn.get() as usize);
-        let name = parse_address(&path.device)
+        let device = parse_address(&path.device)
             .filter(|_| peer.get() != 0 && doorbell_bit < Doorbell::BITS)
-            .ok_or(invalid(STEP, "the address is not of this user's shared memory"))?;
+            .ok_or(invalid(STEP, "the address is not one of shared memory"))?;
         // The peer may have called, or hung up.
         self.poll_links();
-        let link = self.links.join(name)?;
+        let link = self.links.join(device)?;
 
         let qp = &mut self.qps[slot.index()];
         let joined = self.links.get(link).ok_or(Errno::PIPE);
@@ -230,7 +237,7 @@ impl Shm {
             return;
         };
         let old = self.links.get(route.link).filter(|link| link.status == Status::HungUp);
-        let Some(Ok(id)) = old.map(|link| link.name).map(|name| self.links.join(name)) else {
+        let Some(Ok(id)) = old.map(|link| link.address()).map(|peer| self.links.join(peer)) else {
             return;
         };
         self.links.leave(std::mem::replace(&mut route.link, id));

@@ -180,8 +180,8 @@ fn calls_that_cross_leave_one_socket_on_which_a_sleeper_is_woken() {
     let (mut a, mut b, slot) = (opened(1), opened(1), QpSlot::new(0));
     let (to_a, to_b) = (path_to(&mut a, slot), path_to(&mut b, slot));
     // Connecting would first look for the other's call.
-    a.links.join(b.links.name()).unwrap();
-    b.links.join(a.links.name()).unwrap();
+    a.links.join(b.links.address()).unwrap();
+    b.links.join(a.links.address()).unwrap();
     a.connect_qp(slot, &to_b).unwrap();
     b.connect_qp(slot, &to_a).unwrap();
     assert_talk(&mut a, &mut b, slot);

@@ -154,6 +154,7 @@ impl Shm {
         self.sleep = Sleep::Awake;
         if now >= self.next_check {
             self.next_check = now + CHECK_PERIOD;
+            self.links.show_present_user();
             self.links.resend_files();
             self.poll_links();
             self.scan();
@@ -198,7 +199,7 @@ impl Shm {
         for index in 0..self.busy.len() {
             let slot = self.busy[index];
             let qp = &mut self.qps[slot.index()];
-            if qp.phase == Phase::Connecting
+            if qp.has_work_for_absent_peer()
                 && now >= *qp.deadline.get_or_insert(now + connect_timeout)
             {
                 self.meet_peer(slot);
@@ -216,7 +217,7 @@ impl Shm {
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         let busy = self.busy.iter().map(|slot| &self.qps[slot.index()]);
-        let waiting = busy.filter(|qp| qp.phase == Phase::Connecting);
+        let waiting = busy.filter(|qp| qp.has_work_for_absent_peer());
         let giving_up = self
             .connect_timeout
             .and_then(|_| waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min());

@@ -13,13 +13,14 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::owner::Owner;
 use super::socket::{self, FILES, Name};
+use super::user::User;
 use crate::front::Doorbells;
 use crate::memory::{Heap, Process, Remote};
 use crate::ring::Shape;
 use crate::segment::{Rights, Segment, Shared};
 
 /// Of all that is shared. A later layout goes only to a peer whose address offers it.
-pub const VERSION: u8 = 3;
+pub const VERSION: u8 = 4;
 
 pub const WAKEUP: u8 = 0;
 pub const RECEIPT: u8 = 1;
@@ -37,6 +38,9 @@ struct Hello {
     /// Where the sender has its files open, and which they are.
     descriptors: [u32; FILES],
     inodes: [u64; FILES],
+    /// As in the sender's address. It shows when that user changes, and proves nothing.
+    user: User,
+    padding: u32,
 }
 
 /// Counts a device's links, so that a peer can tell the rings of one from those of another.
@@ -67,6 +71,7 @@ pub struct Peer {
 #[derive(Debug)]
 pub struct Greeting {
     pub name: Name,
+    pub user: User,
     pub serial: Serial,
     /// Unless its files were not wanted, or could not be had.
     pub peer: Option<Peer>,
@@ -88,6 +93,7 @@ impl Host {
         &self,
         socket: &OwnedFd,
         name: &Name,
+        user: User,
         serial: Serial,
         passes_files: bool,
     ) -> io::Result<()> {
@@ -103,6 +109,8 @@ impl Host {
             serial: serial.0,
             descriptors: files.map(|file| file.as_raw_fd().cast_unsigned()),
             inodes: [shared?.st_ino, table?.st_ino],
+            user,
+            padding: 0,
         };
         match passes_files {
             true => socket::send_with(socket, hello.as_bytes(), files),
@@ -152,8 +160,14 @@ impl Hello {
             (1, WAKEUP) => Ok(Message::Wakeup),
             (1, RECEIPT) => Ok(Message::Receipt),
             _ if len == size_of::<Self>() && self.version == VERSION.into() => {
-                let (name, serial) = (Name(self.name), Serial(self.serial));
-                Ok(Message::Hello(Greeting { name, serial, peer: None, wants_receipt: false }))
+                let (name, user, serial) = (Name(self.name), self.user, Serial(self.serial));
+                Ok(Message::Hello(Greeting {
+                    name,
+                    user,
+                    serial,
+                    peer: None,
+                    wants_receipt: false,
+                }))
             }
             _ => Err(Errno::PROTO),
         }

@@ -4,6 +4,9 @@
 //! answers on the same socket when it has a QP for the caller. Neither waits. If their calls cross,
 //! both keep that of the lower name. After that the socket only wakes a sleeper, and a device that
 //! has no QP left on it hangs up.
+//!
+//! Files pass only between processes of one user. Each end checks that alone, when it connects a QP,
+//! and both come to the same answer. So whichever connects first can still choose another device.
 
 mod channel;
 mod hello;
@@ -12,6 +15,7 @@ mod owner;
 mod socket;
 mod spares;
 mod state;
+mod user;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -24,10 +28,13 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::{self, Errno};
 pub use socket::Name;
 pub use state::{Link, Status};
+pub use user::User;
 
 use self::hello::{Greeting, Message, Serial};
 use self::owner::Owner;
 use self::spares::Spares;
+use self::state::Users;
+use self::user::Identity;
 use crate::error::failed;
 
 /// What epoll reports, besides the index of a link, which has `EXIT` added for its pidfd.
@@ -45,10 +52,19 @@ const CALLING: &str = "calling the peer's device";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkId(usize);
 
+/// What a device's peers are told of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub name: Name,
+    /// By its number in the device's own user namespace, so it is not compared with a peer's.
+    pub user: User,
+}
+
 #[derive(Debug)]
 pub struct Links {
     /// Boxed, because peers look for it at its address.
     name: Box<Name>,
+    identity: Identity,
     pub kernel_copies: bool,
     /// From when the device is opened.
     pub host: Option<Host>,
@@ -73,12 +89,14 @@ pub struct Links {
 impl Links {
     pub fn new() -> io::Result<Self> {
         let name = Box::new(Name::random()?);
+        let identity = Identity::new();
         let (epoll, listener) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, name.listen()?);
         let alarm = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         epoll::add(&epoll, &listener, EventData::new_u64(CALLER), EDGES)?;
         epoll::add(&epoll, &alarm, EventData::new_u64(ALARM), EDGES)?;
         Ok(Self {
             name,
+            identity,
             kernel_copies: true,
             host: None,
             epoll,
@@ -97,6 +115,23 @@ impl Links {
 
     pub fn name(&self) -> Name {
         *self.name
+    }
+
+    /// The address under the present user, which callers are shown from now on.
+    pub fn address(&self) -> Address {
+        self.show_present_user();
+        Address { name: *self.name, user: self.identity.user() }
+    }
+
+    /// Lets callers see that the program has changed its user since it began to listen.
+    pub fn show_present_user(&self) {
+        // A forked child would put itself in the place of its parent, whose listener it shares.
+        if let (Some(listener), Some(host)) = (&self.listener, &self.host)
+            && !host.heap.is_inherited()
+        {
+            // If this is forbidden, callers go on seeing the earlier user.
+            let _ = socket::listen(listener);
+        }
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -123,9 +158,13 @@ impl Links {
         self.find(name).is_some()
     }
 
-    /// Counts a new user of the link to `name`, and greets that device if this is the first.
-    pub fn join(&mut self, name: Name) -> Result<LinkId, SetupError> {
-        let found = self.find(name).map_or_else(|| self.call(name), Ok);
+    /// Counts a new user of the link to `peer`, and greets that device if this is the first.
+    pub fn join(&mut self, peer: Address) -> Result<LinkId, SetupError> {
+        let users = Users { own: self.address().user, peer: peer.user };
+        let found = match self.find(peer.name) {
+            Some(id) => self.check_users_again(id, users).map(|()| id),
+            None => self.call(peer.name, users),
+        };
         let joined = found.and_then(|id| self.greet(id).map(|()| id).map_err(failed(CALLING)));
         if let Ok(id) = joined {
             self.idle.retain(|idle| *idle != id);
@@ -193,8 +232,9 @@ impl Links {
         let (true, Some(host)) = (std::mem::take(&mut self.owes_files), &self.host) else { return };
         for link in self.links.iter_mut().flatten().filter(|link| link.owes_files()) {
             let Some(sent) = &mut link.sent else { continue };
+            let user = link.checked_as.own;
             sent.has_files = link.heard.is_some()
-                && host.greet(&link.socket, &self.name, sent.serial, true).is_ok();
+                && host.greet(&link.socket, &self.name, user, sent.serial, true).is_ok();
             self.has_news |= sent.has_files;
             self.owes_files |= !sent.has_files;
         }
@@ -214,18 +254,38 @@ impl Links {
         self.restock();
     }
 
-    fn call(&mut self, name: Name) -> Result<LinkId, SetupError> {
+    fn call(&mut self, name: Name, users: Users) -> Result<LinkId, SetupError> {
         let hellos = self.awaited_hellos() + 1;
         self.spares.stock(&self.alarm, hellos).map_err(failed(CALLING))?;
-        let socket = name.call().map_err(failed(CALLING))?;
-        let remedy = "it belongs to another user; run both as one";
-        let foreign = SetupError::new(SetupErrorKind::Unreachable, CALLING, remedy);
-        let owner = Owner::of(&socket).ok_or(foreign)?;
+        let (socket, owner) = call_own_user(name, users)?;
         let id = self.vacancy();
         let added = epoll::add(&self.epoll, &socket, EventData::new_u64(id.0 as u64), EDGES);
         added.map_err(failed(CALLING))?;
-        self.links[id.0] = Some(Link::new(name, owner, socket));
+        self.links[id.0] = Some(Link::new(name, owner, users, socket));
         Ok(id)
+    }
+
+    /// A link outlives a change of user at either end, but takes a new QP only if they are still one.
+    fn check_users_again(&mut self, id: LinkId, users: Users) -> Result<(), SetupError> {
+        let Some(link) = self.get(id) else { return Ok(()) };
+        if link.checked_as == users && link.owner.present_user(users.own) == users.own {
+            return Ok(());
+        }
+        // The link's own socket shows the user of the time when it was connected.
+        match call_own_user(link.name, users) {
+            Ok((socket, _)) => {
+                socket::shut_down(&socket);
+                link.checked_as = users;
+                Ok(())
+            }
+            Err(error) => {
+                // The other device has called, and would wait for an answer that cannot come.
+                if link.sent.is_none() && error.kind() == SetupErrorKind::Unreachable {
+                    self.end(id, Status::Dead);
+                }
+                Err(error)
+            }
+        }
     }
 
     /// Adds a user to a link. For the first, it watches the other process and sends the hello.
@@ -289,10 +349,11 @@ impl Links {
     }
 
     fn hear(&mut self, socket: OwnedFd) {
-        let Some(owner) = Owner::of(&socket) else { return self.hang_up(&socket) };
+        let own = self.identity.user();
+        let Some(owner) = Owner::of(&socket, own) else { return self.hang_up(&socket) };
         let receive = || hello::receive_with_files(&socket, owner, self.kernel_copies);
         match self.spares.spend_on(receive) {
-            Ok(Message::Hello(greeting)) => self.admit(socket, owner, greeting),
+            Ok(Message::Hello(greeting)) => self.admit(socket, owner, own, greeting),
             Err(errno @ (Errno::AGAIN | Errno::MFILE | Errno::NOMEM)) => {
                 self.is_behind |= errno != Errno::AGAIN;
                 self.callers.push(socket);
@@ -302,7 +363,7 @@ impl Links {
     }
 
     /// Gives a call to a new link, or to the one whose own call it has crossed.
-    fn admit(&mut self, mut socket: OwnedFd, owner: Owner, greeting: Greeting) {
+    fn admit(&mut self, mut socket: OwnedFd, owner: Owner, own: User, greeting: Greeting) {
         self.has_news = true;
         // A device that calls again has hung up on its earlier link.
         if let Some(id) = self.find(greeting.name)
@@ -315,7 +376,9 @@ impl Links {
             return self.hang_up(&socket);
         }
         let Some(link) = &mut self.links[id.0] else {
-            return self.links[id.0].insert(Link::new(greeting.name, owner, socket)).take(greeting);
+            let users = Users { own, peer: greeting.user };
+            let link = Link::new(greeting.name, owner, users, socket);
+            return self.links[id.0].insert(link).take(greeting);
         };
         if link.name == *self.name {
             link.mirror = Some(socket);
@@ -397,4 +460,34 @@ impl Links {
             self.links.len() - 1
         }))
     }
+}
+
+/// Calls a device, and keeps the socket only if that device will also take this one for its user.
+fn call_own_user(name: Name, users: Users) -> Result<(OwnedFd, Owner), SetupError> {
+    let unreachable = |remedy| SetupError::new(SetupErrorKind::Unreachable, CALLING, remedy);
+    let socket = name.call().map_err(|errno| match errno {
+        Errno::PERM | Errno::ACCESS => {
+            unreachable("a security policy forbids calling its Unix socket; allow that")
+                .with_os_error(errno.raw_os_error())
+        }
+        _ => failed(CALLING)(errno),
+    })?;
+    // A peer that cannot tell users apart takes calls only from its own process.
+    let is_ambiguous = users.own == User::AMBIGUOUS || users.peer == User::AMBIGUOUS;
+    let own = if is_ambiguous { User::AMBIGUOUS } else { users.own };
+    if let Some(owner) = Owner::of(&socket, own) {
+        return Ok((socket, owner));
+    }
+    socket::shut_down(&socket);
+    Err(unreachable(match users {
+        Users { own: User::AMBIGUOUS, .. } => {
+            "this process's user namespace shows other users under its own uid, that of `nobody`; \
+             run it as another uid that is mapped"
+        }
+        Users { peer: User::AMBIGUOUS, .. } => {
+            "the peer's user namespace shows other users under its own uid, that of `nobody`; \
+             run it as another uid that is mapped"
+        }
+        _ => "it belongs to another user; run both as one",
+    }))
 }

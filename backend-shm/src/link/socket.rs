@@ -36,15 +36,14 @@ impl Name {
     pub fn listen(self) -> io::Result<OwnedFd> {
         let socket = new_socket()?;
         net::bind(&socket, &self.address()?)?;
-        net::listen(&socket, i32::MAX)?;
+        listen(&socket)?;
         Ok(socket)
     }
 
     /// Whether no device here has this name. The kernel looks for the listener before it refuses a
     /// socket that is connected already. So asking disturbs neither that nor another who asks.
     pub fn is_vacant(self) -> bool {
-        let pair = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None);
-        pair.and_then(|(socket, _other)| net::connect(socket, &self.address()?))
+        pair().and_then(|(socket, _other)| net::connect(socket, &self.address()?))
             == Err(Errno::CONNREFUSED)
     }
 
@@ -58,6 +57,15 @@ impl Name {
 
 fn new_socket() -> io::Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+}
+
+pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+}
+
+/// Callers are shown the process and the user of the latest such call. The calls that wait are kept.
+pub fn listen(socket: &OwnedFd) -> io::Result<()> {
+    net::listen(socket, i32::MAX)
 }
 
 pub fn accept(listener: &OwnedFd) -> io::Result<OwnedFd> {

@@ -4,10 +4,12 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::{self, Errno};
 
+use super::Address;
 use super::hello::{self, Greeting, Host, Message, Peer, Serial};
 use super::owner::{self, Owner};
 use super::socket::{self, Name};
 use super::spares::Spares;
+use super::user::User;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -26,6 +28,14 @@ pub struct Sent {
     pub has_files: bool,
 }
 
+/// What the two processes said of themselves when they were last found to be one user. The numbers
+/// differ if their user namespaces do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Users {
+    pub own: User,
+    pub peer: User,
+}
+
 /// All that this device shares with one other. It holds three descriptors: the socket, the pidfd
 /// and the other's shared file.
 #[derive(Debug)]
@@ -33,6 +43,7 @@ pub struct Link {
     pub name: Name,
     pub owner: Owner,
     pub status: Status,
+    pub(super) checked_as: Users,
     /// From when this device has a QP on the link.
     pub sent: Option<Sent>,
     /// From when the other's hello has been read.
@@ -47,11 +58,12 @@ pub struct Link {
 }
 
 impl Link {
-    pub(super) const fn new(name: Name, owner: Owner, socket: OwnedFd) -> Self {
+    pub(super) const fn new(name: Name, owner: Owner, checked_as: Users, socket: OwnedFd) -> Self {
         Self {
             name,
             owner,
             status: Status::Open,
+            checked_as,
             sent: None,
             heard: None,
             peer: None,
@@ -60,6 +72,10 @@ impl Link {
             pidfd: None,
             users: 0,
         }
+    }
+
+    pub const fn address(&self) -> Address {
+        Address { name: self.name, user: self.checked_as.peer }
     }
 
     /// Has the peer look at one of its QPs.
@@ -86,8 +102,10 @@ impl Link {
         serial: Serial,
         withholds_files: bool,
     ) -> io::Result<()> {
-        let send =
-            |with_files| host.greet(&self.socket, name, serial, with_files).map(|()| with_files);
+        let user = self.checked_as.own;
+        let send = |with_files| {
+            host.greet(&self.socket, name, user, serial, with_files).map(|()| with_files)
+        };
         let sent = match send(!withholds_files) {
             Err(Errno::TOOMANYREFS) => send(false),
             sent => sent,

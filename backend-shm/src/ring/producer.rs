@@ -66,6 +66,11 @@ impl Producer {
         self.position
     }
 
+    /// Whether any record has ever been committed.
+    pub const fn has_written(&self) -> bool {
+        self.position != FIRST
+    }
+
     /// Reserves a record of `len` bytes, unless the ring is too full.
     #[inline(always)]
     pub fn reserve(&mut self, len: usize) -> Result<Option<Reservation>, Fault> {

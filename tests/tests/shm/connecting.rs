@@ -4,8 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use rclink::SetupErrorKind;
+use rclink::device::DeviceOps;
 use rclink::prelude::*;
+use rclink::{Config, SetupErrorKind};
 use rclink_tests::{Drive, Pace, Rig, UNREACHABLE, backend, config};
 
 use crate::process::{Role, node};
@@ -44,6 +45,52 @@ fn work_for_a_peer_that_never_connects_fails_at_its_deadline() {
     assert_eq!(a.is_finished(flush), Ok(false));
     a.pass(Duration::from_secs(1));
     assert_eq!(a.try_finish(flush).unwrap().status, Err(UNREACHABLE));
+}
+
+/// The default keepalive posts a probe, which must not count as work.
+#[test]
+fn an_idle_endpoint_waits_for_a_peer_that_is_away_for_an_hour() {
+    let role = Role::new(|line| {
+        let mut node = node();
+        let (endpoint, peer) = line.swap_addresses(&mut node);
+        line.hear();
+        node.settle();
+        line.say(&[]);
+        line.meet();
+        node.connect(endpoint, &peer).unwrap();
+        node.send(endpoint, 7).unwrap();
+        node.until("the flush", |node| node.poll_flush(endpoint).unwrap());
+    });
+    let (mut child, rig) = (role.spawn(), Rig::new(backend::Shm));
+    rig.clock.set_pace(Pace::Frozen);
+    let mut node = rig.node(&Config::new());
+    let (endpoint, peer) = child.line.swap_addresses(&mut node);
+    node.connect(endpoint, &peer).unwrap();
+    // The peer does nothing at first. Then it has polled, but has still not connected.
+    for _ in 0..2 {
+        (0..30).for_each(|_| node.pass(Duration::from_secs(60)));
+        assert_eq!((node.status(endpoint), &node.seen.errors[..]), (Ok(()), &[][..]));
+        assert_eq!(node.device().next_deadline(), None, "a sleeper would be woken for nothing");
+        child.line.meet();
+    }
+    child.join();
+    node.until("the message", |node| node.numbers() == [7]);
+}
+
+#[test]
+fn the_deadline_of_an_endpoint_that_was_idle_runs_from_its_first_message() {
+    let rig = Rig::new(backend::Shm);
+    rig.clock.set_pace(Pace::Frozen);
+    let [mut a, mut b] = [(); 2].map(|()| rig.node(&Config::new()));
+    let (ab, ba) = (a.create_endpoint().unwrap(), b.create_endpoint().unwrap());
+    a.connect(ab, &b.address(ba).unwrap()).unwrap();
+    (0..3).for_each(|_| a.pass(Duration::from_secs(60)));
+    a.send(ab, 0).unwrap();
+    a.settle();
+    a.pass(Duration::from_secs(6));
+    assert_eq!(a.seen.errors, []);
+    a.pass(Duration::from_secs(1));
+    assert_eq!(a.seen.errors, [(ab, UNREACHABLE)]);
 }
 
 #[test]
@@ -109,7 +156,7 @@ fn another_user_is_refused_in_both_directions() {
         assert_eq!(unsafe { libc::seteuid(NOBODY) }, 0);
         assert!(node.connect(endpoint, &peer).is_err());
 
-        // An address that lies about its user gets as far as the call.
+        // It is no help for the address to lie about its user.
         let mut packed = peer.to_bytes().to_vec();
         let user = packed.len() - 20;
         assert_eq!(packed[user..][..4], [0; 4]);

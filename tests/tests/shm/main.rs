@@ -2,6 +2,9 @@
 
 mod confined;
 mod connecting;
+mod containers;
 mod failure;
 mod process;
+mod program;
 mod traffic;
+mod users;

@@ -11,19 +11,21 @@ use super::stranger::*;
 use crate::prelude::*;
 
 #[test]
-fn a_greeting_has_64_bytes_and_two_sealed_files() {
+fn a_greeting_has_72_bytes_and_two_sealed_files() {
     let s = Stranger::new();
-    let free = fit(
-        &s.greeting,
+    let user = hex(&rustix::process::geteuid().as_raw().to_le_bytes());
+    let layout = format!(
         "????????????????????????????????  # the name
          ????????????????                  # where the name lies in the sender's memory
          00040000                          # lines in a ring
-         0300                              # version
+         0400                              # version
          ??00                              # whether it has the heavy barrier
          0100000000000000                  # the serial of the link
          ???????? ????????                 # the sender's descriptors of the files
-         ???????????????? ???????????????? # and their inodes",
+         ???????????????? ???????????????? # and their inodes
+         {user} 00000000                   # the sender's user",
     );
+    let free = fit(&s.greeting, &layout);
     let mut mark = [0; 16];
     let mark_address = u64::from_le_bytes(free[16..24].try_into().unwrap());
     File::open("/proc/self/mem").unwrap().read_exact_at(&mut mark, mark_address).unwrap();

@@ -119,9 +119,12 @@ impl Stranger {
         // No mark lies at address 8, so the kernel never copies for the victim.
         greeting.extend(input.pick(&[0u64, 8]).to_ne_bytes());
         greeting.extend((input.near(LINES) as u32).to_ne_bytes());
-        greeting.extend([3, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
+        greeting.extend([4, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
         // The link's serial. Then come descriptors and inodes, of which no file has 0.
         greeting.extend([1, 0, 0, 0].map(u64::to_ne_bytes).as_flattened());
+        // The user is the victim's own, which lies before the name in its address.
+        greeting.extend(&address[address.len() - 20..][..4]);
+        greeting.extend([0; 4]);
         let mut passed = Vec::from_iter(&own);
         match input.byte() {
             244..248 => input.damage(&mut greeting),
