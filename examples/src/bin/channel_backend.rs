@@ -1,5 +1,5 @@
 //! A minimal backend: two devices joined by a pair of channels. It only sends, and a worker on it
-//! still moves messages of any size.
+//! still moves messages of any size, and puts and gets.
 
 use std::collections::{HashMap, VecDeque};
 use std::ptr::NonNull;
@@ -11,7 +11,7 @@ use rclink::device::{
     MemorySlot, Path, PostError, Psn, QpIdentity, QpNumber, QpSlot, Queues, SendCompletion, Work,
     WorkFlags,
 };
-use rclink::{Access, Config, Fault, SetupError, Tag};
+use rclink::{Access, Config, Fault, MemoryOps, Region, SetupError, Tag};
 use rclink_host::{connect_workers, iface_on, worker_on};
 
 /// Kinds from 128 up are for third parties.
@@ -138,6 +138,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     a.send(to_b, Tag(1), &message, (patience, || _ = b.progress()))?;
     let received = b.wait(receive, (patience, || _ = a.progress()))?.into_result()?;
     assert!(received[..] == message[..]);
+
+    // The device has no write, so the put goes in messages, and `b` stores it as it makes progress.
+    let mut region = Region::new(rclink_host::allocate(64)?);
+    let key = b.expose(&mut region, Access::WRITE)?;
+    a.put(to_b, &key, 8, b"put", (patience, || _ = b.progress()))?;
+    a.flush(to_b, (patience, || _ = b.progress()))?;
+    let mut stored = [0; 3];
+    region.read(8, &mut stored)?;
+    assert_eq!(&stored, b"put");
+
     a.close(to_b, (patience, || _ = b.progress()))?;
     println!("{} bytes crossed the channel", received.len());
     Ok(())
