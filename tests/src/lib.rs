@@ -78,6 +78,28 @@ macro_rules! on_every_backend {
     };
 }
 
+/// Makes the tests `loopback_without_rma::NAME` and `shm_without_rma::NAME` of each scenario
+/// `fn NAME(&Rig)`, on devices that only send.
+#[macro_export]
+macro_rules! without_rma {
+    ($($scenario:ident),* $(,)?) => {
+        mod loopback_without_rma {
+            $(#[test]
+            fn $scenario() {
+                let rig = $crate::Rig::new($crate::backend::Loopback::default());
+                super::$scenario(&rig.without_rma());
+            })*
+        }
+
+        mod shm_without_rma {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(&$crate::Rig::new($crate::backend::Shm).without_rma());
+            })*
+        }
+    };
+}
+
 /// Runs the programs of the README and the manual as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -10,6 +10,7 @@ use rclink::{Buffer, Config, SetupError};
 use rclink_loopback::{Faulty, Feature};
 
 use crate::backend::{self, AnyDevice, Source};
+use crate::protocols::Protocol;
 use crate::{Done, Drive, Node, Recorder, TestClock};
 
 /// Any backend's device, behind the fault wrapper.
@@ -45,6 +46,7 @@ pub struct Rig {
     pub clock: &'static TestClock,
     devices: Cell<usize>,
     accounts_for_messages: Cell<bool>,
+    has_rma: bool,
 }
 
 impl Rig {
@@ -56,13 +58,32 @@ impl Rig {
             clock,
             devices: Cell::new(0),
             accounts_for_messages: Cell::new(false),
+            has_rma: true,
         }
+    }
+
+    /// The same rig, whose devices only send.
+    #[must_use]
+    pub fn without_rma(self) -> Self {
+        Self { has_rma: false, ..self }
+    }
+
+    /// Those of `wanted` that its devices can carry.
+    pub fn protocols<const N: usize>(
+        &self,
+        wanted: [Protocol; N],
+    ) -> impl Iterator<Item = Protocol> + use<N> {
+        let has_rma = self.has_rma;
+        let needs_rma =
+            |protocol| matches!(protocol, Protocol::Get | Protocol::Put | Protocol::Split);
+        wanted.into_iter().filter(move |&protocol| has_rma || !needs_rma(protocol))
     }
 
     /// A device for the next node, with no faults yet.
     pub fn device(&self, config: &Config) -> Wrapper {
         let index = self.devices.replace(self.devices.get() + 1);
         let device = Faulty::new(self.backend.any_device(index, config));
+        let device = if self.has_rma { device } else { device.without(Feature::Rma) };
         if self.accounts_for_messages.get() {
             device.without(Feature::CompletesOnPost)
         } else {

@@ -38,7 +38,8 @@ exercise! {
         "atomic answered", "borrowed", "CREDIT", "CREDIT, out of cells", "RTR for a put",
         "RTR for a split", "RTR with an ATS to follow", "RTR with no ATS to follow", "RTR again",
         "DATA again", "STOP", "ATP", "ATS", "ATS that refuses", "CANCEL, stopped",
-        "CANCEL, requested", "CANCEL, finished",
+        "CANCEL, requested", "CANCEL, finished", "PUT", "GET", "FLUSH", "GET_REPLY",
+        "GET_REPLY that refuses", "FLUSH_REPLY", "FLUSH_REPLY that refuses",
     ];
     roce: 200, [
         "received", "written to", "replied to", "told to go back", "sent", "fetched", "atomic", "lost",

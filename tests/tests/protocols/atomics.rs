@@ -16,6 +16,14 @@ on_every_backend!(
     contending_senders_lose_no_update,
 );
 
+without_rma!(
+    every_atomic_works_on_a_cpu_region,
+    a_bad_key_range_or_alignment_is_refused_with_memory_unchanged,
+    the_target_refuses_a_software_atomic_on_a_revoked_region,
+    a_software_atomic_waits_for_its_target_and_can_be_canceled,
+    contending_senders_lose_no_update,
+);
+
 const OPERAND: u64 = 0x8f0f_00ff_f3c3_5a01;
 pub const BEFORE: u64 = 0xf123_4567_c9ab_cdef;
 
@@ -71,7 +79,7 @@ fn check_word<W: Word + Returned + Debug + PartialEq>(
     }
 }
 
-fn check_every_atomic(p: &mut Duo, mode: AtomicMode) {
+pub fn check_every_atomic(p: &mut Duo, mode: AtomicMode) {
     let mut target = p.b.region(&[0; 24], mode, Access::all());
     check_word(p, &mut target, 8, |word| word);
     check_word(p, &mut target, 8, |word| word as u32);

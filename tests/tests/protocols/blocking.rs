@@ -16,6 +16,8 @@ on_every_backend!(
     a_blocking_call_waits_for_a_free_request,
 );
 
+without_rma!(a_get_that_is_cut_short_is_written_to_no_more,);
+
 const POISON: u8 = 0xee;
 
 /// A wait of a second, in which time flies and the peer does nothing. It may unwind instead.

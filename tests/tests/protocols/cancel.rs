@@ -22,10 +22,23 @@ on_every_backend!(
     a_waker_is_woken_once_when_its_request_ends,
 );
 
+without_rma!(
+    an_unmatched_receive_is_canceled_with_its_buffer_untouched,
+    a_receive_canceled_at_any_moment_gets_its_message_or_puts_it_back,
+    a_queued_send_is_canceled_and_never_arrives,
+    an_unmatched_send_is_withdrawn_from_the_receiver,
+    a_send_canceled_at_any_moment_delivers_its_own_bytes_or_nothing,
+    both_sides_agree_on_a_claimed_message_whose_send_is_canceled,
+    a_send_to_a_busy_receiver_is_canceled_and_the_connection_lives,
+    deadlines_end_just_the_requests_that_are_overdue,
+    a_deadline_on_a_receive_whose_sender_is_busy_loses_nothing,
+    an_abandoned_request_frees_itself,
+    a_waker_is_woken_once_when_its_request_ends,
+);
+
 /// Each way of sending that waits for the receiver, with its label.
-fn waiting_sends() -> impl Iterator<Item = (Protocol, Label)> {
-    Protocol::ALL
-        .into_iter()
+fn waiting_sends(rig: &Rig) -> impl Iterator<Item = (Protocol, Label)> {
+    rig.protocols(Protocol::ALL)
         .map(|p| (p, if p.is_eager() { Label::synchronous(TAG) } else { TAG.into() }))
 }
 
@@ -46,7 +59,7 @@ fn an_unmatched_receive_is_canceled_with_its_buffer_untouched(rig: &Rig) {
 
 fn a_receive_canceled_at_any_moment_gets_its_message_or_puts_it_back(rig: &Rig) {
     let mut outcomes = Vec::new();
-    for (protocol, budget) in Protocol::ALL.into_iter().flat_map(|p| [(p, 0), (p, 1 << 20)]) {
+    for (protocol, budget) in rig.protocols(Protocol::ALL).flat_map(|p| [(p, 0), (p, 1 << 20)]) {
         println!("{protocol:?}, with a budget of {budget}");
         let mut p = rig.duo(&worker_config(|c| {
             protocol.force(&mut c.worker);
@@ -76,7 +89,7 @@ fn a_receive_canceled_at_any_moment_gets_its_message_or_puts_it_back(rig: &Rig) 
 }
 
 fn a_queued_send_is_canceled_and_never_arrives(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let (mut p, len) = (protocol.duo(rig), protocol.typical_len());
         p.a.device().block_posts(true);
         let sends = [0, 1, 2, 3, 4].map(|seed| p.a.offer(p.ab, TAG, &pattern(seed, len)));
@@ -95,7 +108,7 @@ fn a_queued_send_is_canceled_and_never_arrives(rig: &Rig) {
 }
 
 fn an_unmatched_send_is_withdrawn_from_the_receiver(rig: &Rig) {
-    for (protocol, label) in waiting_sends() {
+    for (protocol, label) in waiting_sends(rig) {
         let mut p = protocol.duo(rig);
         for label in [label].into_iter().chain((!protocol.is_eager()).then_some(Label::active(TAG)))
         {
@@ -113,7 +126,7 @@ fn an_unmatched_send_is_withdrawn_from_the_receiver(rig: &Rig) {
 }
 
 fn a_send_canceled_at_any_moment_delivers_its_own_bytes_or_nothing(rig: &Rig) {
-    for (protocol, label) in waiting_sends() {
+    for (protocol, label) in waiting_sends(rig) {
         let (mut p, bytes) = (protocol.duo(rig), pattern(0, protocol.typical_len()));
         let mut outcomes = Vec::new();
         // `b` posts its receive in one round and `a` cancels in another.
@@ -148,7 +161,7 @@ fn a_send_canceled_at_any_moment_delivers_its_own_bytes_or_nothing(rig: &Rig) {
 }
 
 fn both_sides_agree_on_a_claimed_message_whose_send_is_canceled(rig: &Rig) {
-    for (protocol, label) in waiting_sends() {
+    for (protocol, label) in waiting_sends(rig) {
         let (mut p, bytes) = (protocol.duo(rig), pattern(0, protocol.typical_len()));
         let send = p.a.offer(p.ab, label, &bytes);
         let message = p.until_some("the message", |p| p.b.claim(TAG));
@@ -169,7 +182,7 @@ fn both_sides_agree_on_a_claimed_message_whose_send_is_canceled(rig: &Rig) {
 }
 
 fn a_send_to_a_busy_receiver_is_canceled_and_the_connection_lives(rig: &Rig) {
-    for protocol in Protocol::RENDEZVOUS {
+    for protocol in rig.protocols(Protocol::RENDEZVOUS) {
         let mut p = protocol.duo(rig);
         let send = p.a.offer(p.ab, TAG, &pattern(0, LARGE));
         p.until_stored(1);
@@ -207,7 +220,7 @@ fn deadlines_end_just_the_requests_that_are_overdue(rig: &Rig) {
 }
 
 fn a_deadline_on_a_receive_whose_sender_is_busy_loses_nothing(rig: &Rig) {
-    for protocol in [Protocol::Put, Protocol::Messages] {
+    for protocol in rig.protocols([Protocol::Put, Protocol::Messages]) {
         let mut p = protocol.duo(rig);
         let send = p.a.offer(p.ab, TAG, &[1; LARGE]);
         p.until_stored(1);

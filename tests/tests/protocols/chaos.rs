@@ -9,6 +9,11 @@ on_every_backend!(
     every_request_of_a_random_mix_ends_when_its_connection_does
 );
 
+without_rma!(
+    a_random_mix_matches_as_the_model_does,
+    every_request_of_a_random_mix_ends_when_its_connection_does,
+);
+
 #[derive(Debug)]
 struct Send {
     tag: Tag,

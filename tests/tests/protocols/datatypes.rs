@@ -1,15 +1,18 @@
 //! Buffers, scatter lists and the program's own types, in any pairing.
 
-use rclink::{Pack, Unpack};
+use rclink::{Access, AtomicMode, Pack, Unpack};
 
 use crate::prelude::*;
 
 on_every_backend!(
     any_layout_can_be_received_into_any_other,
+    any_layout_can_be_put_and_fetched,
     lists_of_slices_are_sent_and_received_by_the_blocking_calls,
     an_unpack_error_becomes_the_status_of_the_receive,
     a_datatype_is_finished_once_however_its_request_ends,
 );
+
+without_rma!(any_layout_can_be_put_and_fetched,);
 
 /// A datatype that checks how it is called.
 #[derive(Debug, Default)]
@@ -204,4 +207,25 @@ fn a_datatype_is_finished_once_however_its_request_ends(rig: &Rig) {
 
     let refused = p.a.start_send(p.ab, TAG, Custom::leak(&[])).unwrap_err();
     assert_eq!((refused.error, refused.returned.starts, refused.returned.finishes), (STALE, 0, 0));
+}
+
+fn any_layout_can_be_put_and_fetched(rig: &Rig) {
+    let (mut p, bytes) = (rig.duo(&defaults()), pattern(0, LARGE));
+    let (region, key) = p.b.region(&[0; 2 * LARGE], AtomicMode::Device, Access::all());
+    let pieces = |bytes: &[u8]| [plain(&bytes[..3]), plain(&bytes[3..])];
+    let packed = p.a.start_put(p.ab, &key, 0, Custom::leak(&bytes)).unwrap();
+    let gathered = p.a.start_put(p.ab, &key, LARGE as u64, pieces(&bytes)).unwrap();
+    p.a.flush(p.ab, driving(&mut p.b)).unwrap();
+    assert!(p.on_a(packed).into_result().unwrap().ended() == bytes);
+    assert!(p.on_a(gathered).status.is_ok() && contents(&region) == bytes.repeat(2));
+
+    let failing = Custom::leak(&[0; LARGE]);
+    failing.fails_beyond = Some(SEVERAL);
+    let failing = p.a.start_get(p.ab, &key, 0, failing).unwrap();
+    let unpacked = p.a.start_get(p.ab, &key, 0, Custom::leak(&[0; LARGE])).unwrap();
+    let scattered = p.a.start_get(p.ab, &key, 0, pieces(&[0; LARGE])).unwrap();
+    assert_eq!(p.on_a(failing).status, Err(Error::Unpack));
+    assert!(p.on_a(unpacked).into_result().unwrap().ended() == bytes);
+    let [head, rest] = p.on_a(scattered).into_result().unwrap();
+    assert!([&head[..], &rest[..]].concat() == bytes);
 }

@@ -18,12 +18,14 @@ mod owners;
 mod peers;
 mod read_only;
 mod remote;
+mod rma_am;
 mod scope;
 mod sizes;
 mod split;
 mod stopped;
 mod stranger;
 mod timeouts;
+mod trespass;
 mod unexpected;
 mod unwinding;
 

@@ -15,6 +15,8 @@ on_every_backend!(
     abandoned_data_is_dropped_once_its_send_has_ended,
 );
 
+without_rma!(puts_and_gets_take_vectors,);
+
 /// Checks that both values come back as the same memory, and that the bytes have moved.
 #[track_caller]
 fn carry<S, R>(p: &mut Duo, source: S, room: R)

@@ -17,6 +17,13 @@ on_every_backend!(
     an_abort_cancels_every_request_and_gives_everything_back,
 );
 
+without_rma!(
+    operations_wait_in_order_for_their_peer_to_connect,
+    a_graceful_close_delivers_all_that_was_started,
+    both_sides_may_close_at_once,
+    an_abort_cancels_every_request_and_gives_everything_back,
+);
+
 fn check_packing<T: Debug + PartialEq>(
     value: T,
     packed: &[u8],
@@ -151,7 +158,7 @@ fn assert_gone_and_reconnect(p: &mut Duo) {
 }
 
 fn a_graceful_close_delivers_all_that_was_started(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let (mut p, len) = (protocol.duo(rig), protocol.typical_len());
         let (mut region, key) = p.b.region(&[0; 8], AtomicMode::Cpu, Access::all());
         let receives = [0, 1, 2].map(|_| p.b.ask(TAG, len));
@@ -214,7 +221,7 @@ fn a_close_waits_for_an_unmatched_send_until_it_is_canceled(rig: &Rig) {
 }
 
 fn an_abort_cancels_every_request_and_gives_everything_back(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let mut p = protocol.duo(rig);
         let (mut region, key) = p.b.region(&[0; LARGE], AtomicMode::Cpu, Access::all());
         let incoming = [0, 1].map(|_| p.b.offer(p.ba, Label::synchronous(Tag(1)), &[0; SEVERAL]));

@@ -13,6 +13,8 @@ use crate::prelude::*;
 
 on_every_backend!(it_is_sent_and_put_registered_or_not, it_is_exposed_for_reading_alone);
 
+without_rma!(it_is_exposed_for_reading_alone,);
+
 static CONSTANT: [u8; LARGE] = [0x5a; _];
 
 /// A private one, since Linux before 6.2 pins no shared mapping that is read-only.

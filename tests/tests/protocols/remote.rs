@@ -16,12 +16,21 @@ on_every_backend!(
     a_fence_outlives_the_canceled_request_behind_it,
 );
 
-fn target(w: &mut Station, len: usize) -> (Region, RegionKey) {
+without_rma!(
+    long_puts_and_gets_survive_try_again_and_the_smallest_settings,
+    a_put_or_get_that_its_key_does_not_allow_sends_nothing,
+    a_flush_ends_only_after_all_that_was_queued,
+    flush_all_covers_every_peer,
+    a_fence_orders_what_follows_it,
+    a_fence_outlives_the_canceled_request_behind_it,
+);
+
+pub fn target(w: &mut Station, len: usize) -> (Region, RegionKey) {
     w.region(&vec![0; len], AtomicMode::Cpu, Access::all())
 }
 
 /// Puts and gets `len` bytes at an odd offset, blocking and not.
-fn round_trip(p: &mut Duo, region: &mut Region, key: &RegionKey, len: usize) {
+pub fn round_trip(p: &mut Duo, region: &mut Region, key: &RegionKey, len: usize) {
     println!("{len} bytes");
     for is_blocking in [true, false] {
         let (bytes, mut expected) = (pattern(is_blocking.into(), len), vec![0; region.len()]);

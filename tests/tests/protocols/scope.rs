@@ -12,8 +12,14 @@ on_every_backend!(
     a_scope_that_is_cut_short_lets_go_of_its_slices_and_loses_nothing,
 );
 
+without_rma!(
+    a_scope_sees_all_its_requests_through,
+    a_scope_reports_a_request_that_failed_unless_that_was_waited_for,
+    a_scope_that_is_cut_short_lets_go_of_its_slices_and_loses_nothing,
+);
+
 fn a_scope_sees_all_its_requests_through(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let (mut p, count) = (protocol.duo(rig), protocol.typical_len() / 8);
         let (_region, key) = p.b.region(&2.5_f64.to_ne_bytes(), AtomicMode::Device, Access::all());
         let mut row = Vec::from_iter((0..2 * count).map(|index| index as f64));
@@ -51,7 +57,9 @@ fn a_scope_reports_a_request_that_failed_unless_that_was_waited_for(rig: &Rig) {
 }
 
 fn a_scope_that_is_cut_short_lets_go_of_its_slices_and_loses_nothing(rig: &Rig) {
-    for (protocol, way) in Protocol::RENDEZVOUS.into_iter().flat_map(|p| [(p, 0), (p, 1), (p, 2)]) {
+    for (protocol, way) in
+        rig.protocols(Protocol::RENDEZVOUS).flat_map(|p| [(p, 0), (p, 1), (p, 2)])
+    {
         let mut p = protocol.duo(rig);
         let (mut outgoing, mut unmatched) = (vec![1_u8; LARGE], vec![0_u8; LARGE]);
         let wait = (SECOND, || rig.clock.advance(SECOND / 8));

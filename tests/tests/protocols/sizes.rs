@@ -29,6 +29,17 @@ on_every_backend!(
     every_pool_of_0_1_or_2_is_refused_by_name_or_works,
 );
 
+without_rma!(
+    short_messages_arrive_at_every_boundary,
+    copied_messages_arrive_at_every_boundary,
+    zero_copy_messages_arrive_at_every_boundary,
+    rendezvous_by_messages_arrives_at_every_boundary,
+    the_cost_models_choice_arrives_on_both_sides_of_each_crossing,
+    a_synchronous_send_stays_open_until_its_receive_is_posted,
+    the_smallest_settings_carry_every_protocol,
+    try_send_takes_one_segment_and_names_its_limit,
+);
+
 /// Where a header, a fragment, a cell or a protocol's range ends.
 fn boundaries(p: &Duo) -> Vec<usize> {
     let segment = p.a.ifaces()[0].capabilities().max_am_bcopy;
@@ -133,7 +144,7 @@ fn only_an_eager_send_ends_before_it_is_matched(rig: &Rig) {
 }
 
 fn a_synchronous_send_stays_open_until_its_receive_is_posted(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let mut p = protocol.duo(rig);
         for len in [0, protocol.typical_len()] {
             let bytes = pattern(3, len);

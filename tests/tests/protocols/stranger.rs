@@ -14,14 +14,19 @@ pub const ATS: u8 = 10;
 pub const RTR: u8 = 11;
 pub const DATA: u8 = 12;
 pub const ATP: u8 = 16;
+pub const PUT: u8 = 17;
+pub const GET: u8 = 18;
+pub const GET_REPLY: u8 = 19;
 pub const ATOMIC: u8 = 20;
 pub const ATOMIC_REPLY: u8 = 21;
+pub const FLUSH_REPLY: u8 = 22;
 pub const CREDIT: u8 = 24;
 pub const CANCEL: u8 = 25;
 pub const STOP: u8 = 27;
+pub const FLUSH: u8 = 30;
 
 /// Each id that has a header, and the length of that.
-pub const HEADERS: [(u8, usize); 13] = [
+pub const HEADERS: [(u8, usize); 17] = [
     (EAGER_ONLY, 13),
     (EAGER_FIRST, 29),
     (EAGER_MIDDLE, 8),
@@ -30,8 +35,12 @@ pub const HEADERS: [(u8, usize); 13] = [
     (RTR, 40),
     (DATA, 18),
     (ATP, 8),
+    (PUT, 14),
+    (GET, 38),
+    (GET_REPLY, 25),
     (ATOMIC, 40),
     (ATOMIC_REPLY, 17),
+    (FLUSH_REPLY, 1),
     (CREDIT, 9),
     (CANCEL, 9),
     (STOP, 8),

@@ -13,6 +13,8 @@ on_every_backend!(
     a_receive_that_would_truncate_and_is_stopped_loses_nothing,
 );
 
+without_rma!(a_put_or_a_get_to_a_computing_peer_leaves_the_connection_alive,);
+
 const TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A wait during which only the clock moves.

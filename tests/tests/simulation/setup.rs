@@ -85,14 +85,45 @@ pub fn hasten(config: &mut Config, dice: &mut Dice) {
     }
 }
 
+/// What a run does about the puts and gets that a device lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rma {
+    /// It makes none.
+    ByDevice,
+    /// It makes them, so they go in messages among those that the device performs.
+    Mixed,
+    /// Every device lacks them, and atomics too.
+    InMessages,
+}
+
+impl Rma {
+    /// It takes no dice, so that it changes no other draw of the seed.
+    pub const fn of(seed: u64, has_rails: bool) -> Self {
+        match seed % 5 {
+            4 if !has_rails => Self::InMessages,
+            3 | 4 => Self::Mixed,
+            _ => Self::ByDevice,
+        }
+    }
+}
+
 /// Takes features from a device, and makes it slow and often full.
-pub fn degrade<D: DeviceOps>(device: D, dice: &mut Dice) -> Faulty<D> {
-    use Feature::*;
+pub fn degrade<D: DeviceOps>(device: D, rma: Rma, dice: &mut Dice) -> Faulty<D> {
+    use Feature::{Atomics, EmptyWrite, Fence, Gather, Inline, MemoryWindows, Read, Write};
     // A device whose atomics are a CPU's counts on its peers' being so too.
     let keeps_atomics = device.info().features.contains(DeviceFeatures::CPU_ATOMICS);
     let mut device = Faulty::new(device);
+    if rma == Rma::InMessages {
+        device = device.without(Feature::Rma);
+    }
     for feature in [Inline, Gather, Atomics, EmptyWrite, Fence, Read, Write, MemoryWindows] {
-        if dice.one_in(8) && !(feature == Atomics && keeps_atomics) {
+        // A device with no access to memory serves none, so it counts on its peers' having none.
+        let info = device.info();
+        let is_last_access = feature == Write
+            && rma != Rma::InMessages
+            && !info.features.contains(DeviceFeatures::READ)
+            && (info.atomics32 | info.atomics64).is_empty();
+        if dice.one_in(8) && !(feature == Atomics && keeps_atomics) && !is_last_access {
             device = device.without(feature);
         }
     }

@@ -17,6 +17,8 @@ counts! {
     RoceRun "seeds over roce",
     ShmRun "seeds over shm",
     RailsRun "seeds over several rails",
+    SendOnlyRun "seeds whose devices only send",
+    InMessages "puts and gets that were to go in messages",
     Window "memory windows bound",
     Striped "sends, puts and gets that were long enough for the lanes of their peer",
     CompletedOnPost "messages that completed on post",

@@ -138,6 +138,7 @@ pub struct World<N: Network> {
     /// While nothing is broken, the clock stands still during a wait, so that no timer can make up
     /// for a request that is not run or a worker that is not woken.
     pub stops_clock: bool,
+    pub rma: setup::Rma,
     /// Every worker is on the first, and some are on the second too.
     networks: [N; 2],
 }
@@ -153,6 +154,7 @@ impl<N: Network> World<N> {
             operations: Vec::new(),
             hazards: Hazard::draw(&mut dice),
             networks,
+            rma: setup::Rma::of(seed, N::HAS_RAILS),
             stops_clock: N::RUNS_ALONE && dice.one_in(2),
             tick: Duration::from_micros(dice.pick(&[20, 300, 2000])),
             dice,
@@ -161,6 +163,7 @@ impl<N: Network> World<N> {
             moment: Moment(0),
         };
         world.tally.note(N::RUN);
+        world.tally.add(Count::SendOnlyRun, world.rma == setup::Rma::InMessages);
         for _ in 0..2 + world.dice.below(3) {
             world.add_node();
         }
@@ -190,8 +193,11 @@ impl<N: Network> World<N> {
         let bells = Vec::from_iter(networks.iter().map(|_| Flag::default()));
         let mut open = |index: usize| {
             let bell = sleeps.then(|| bells[index].clone());
-            let device =
-                setup::degrade(self.networks[networks[index]].plug(&config, bell, dice), dice);
+            let device = setup::degrade(
+                self.networks[networks[index]].plug(&config, bell, dice),
+                self.rma,
+                dice,
+            );
             RcIface::open(device, &config, allocate(config.iface_storage_bytes()), &now).unwrap()
         };
         let storage = allocate(config.worker_storage_bytes::<Iface<N>>(networks.len()));

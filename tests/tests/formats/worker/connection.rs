@@ -105,7 +105,14 @@ fn a_sender_that_is_told_so_sends_an_rts_instead_of_waiting() {
 
 #[test]
 fn a_message_of_the_wrong_length_or_an_unknown_id_fails_its_peer() {
-    let headers = [(EAGER_ONLY, 13), (EAGER_FIRST, 29), (EAGER_MIDDLE, 8), (DATA, 18)];
+    let headers = [
+        (EAGER_ONLY, 13),
+        (EAGER_FIRST, 29),
+        (EAGER_MIDDLE, 8),
+        (DATA, 18),
+        (PUT, 14),
+        (GET_REPLY, 25),
+    ];
     let exact = [
         (RTS, 43),
         (ATS, 9),
@@ -117,6 +124,8 @@ fn a_message_of_the_wrong_length_or_an_unknown_id_fails_its_peer() {
         (CANCEL, 9),
         (STOP, 8),
         (HELLO, 6),
+        (GET, 38),
+        (FLUSH_REPLY, 1),
     ];
     let short = headers.iter().chain(&exact).map(|&(id, len)| (id, len - 1));
     let long = exact.iter().map(|&(id, len)| (id, len + 1));

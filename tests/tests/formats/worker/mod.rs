@@ -4,5 +4,6 @@ mod atomics;
 mod connection;
 mod eager;
 mod lanes;
+mod remote;
 mod rendezvous;
 mod stranger;

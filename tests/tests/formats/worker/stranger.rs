@@ -17,14 +17,19 @@ pub const ATS: u8 = 10;
 pub const RTR: u8 = 11;
 pub const DATA: u8 = 12;
 pub const ATP: u8 = 16;
+pub const PUT: u8 = 17;
+pub const GET: u8 = 18;
+pub const GET_REPLY: u8 = 19;
 pub const ATOMIC: u8 = 20;
 pub const ATOMIC_REPLY: u8 = 21;
+pub const FLUSH_REPLY: u8 = 22;
 pub const CREDIT: u8 = 24;
 pub const CANCEL: u8 = 25;
 pub const DISCONNECT: u8 = 26;
 pub const STOP: u8 = 27;
 pub const ABORT: u8 = 28;
 pub const HELLO: u8 = 29;
+pub const FLUSH: u8 = 30;
 
 pub const TAG: Tag = Tag(0x0102_0304_0506_0708);
 /// The tag header of a plain message with that tag: the tag, no data and no flags.
@@ -76,6 +81,11 @@ impl Stranger {
         Self::on(&loopback_rig(), credits, |config| {
             config.worker.bcopy_threshold = Threshold::From(0)
         })
+    }
+
+    /// The peer of a worker whose device only sends.
+    pub fn without_rma() -> Self {
+        Self::on(&loopback_rig().without_rma(), CREDITS, |_| {})
     }
 
     /// The peer of a worker that sends inline whatever it can.

@@ -87,7 +87,7 @@ pub fn worker<D: DeviceOps>(device: D, config: &Config) -> Result<Station<D>, Se
 
 /// Checks that messages pass both ways, one of them by rendezvous.
 #[track_caller]
-pub fn converse(a: &mut Station, b: &mut Station, (ab, ba): (Peer, Peer)) {
+pub fn converse<D: DeviceOps>(a: &mut Station<D>, b: &mut Station<D>, (ab, ba): (Peer, Peer)) {
     const TAG: Tag = Tag(0x600d);
     let sends = [a.start_send(ab, TAG, filled(3000, 1)), b.start_send(ba, TAG, filled(20, 2))];
     let receives = [a.start_receive(TAG, zeros(20)), b.start_receive(TAG, zeros(3000))];
@@ -121,7 +121,7 @@ pub fn pools(iface: &RcIface<impl DeviceOps>) -> [i64; 8] {
 }
 
 /// The same of a worker.
-pub fn holdings(worker: &Station) -> ([usize; 5], [i64; 8]) {
+pub fn holdings(worker: &Station<impl DeviceOps>) -> ([usize; 5], [i64; 8]) {
     let now = worker.snapshot();
     let peers = now.peers().count();
     let own =

@@ -1,21 +1,25 @@
 //! Puts, gets, atomics, fences and flushes.
 
 use rclink::prelude::*;
-use rclink::transport::{AtomicKinds, Operations};
-use rclink::{Atomic, Error, Invalid, RegionKey};
+use rclink::transport::Operations;
+use rclink::{Atomic, AtomicMode, Error, RegionKey};
 
 use super::End;
 use super::requests::{Handle, Outcome, Purpose, is_for_want_of_requests};
 use crate::model::memory::{REGION_LEN, Step, WORDS_LEN};
 use crate::network::Network;
 use crate::payload::{self, BLANK};
+use crate::setup::Rma;
+use crate::tally::Count;
 use crate::world::World;
 
 impl<N: Network> World<N> {
     /// The key, offset and length for a put or a get, if one can be made.
     fn any_range(&mut self, end: usize, needs: Operations) -> Option<(RegionKey, usize, usize)> {
         let key = self.ends[end ^ 1].key?;
-        self.route(end).0.capabilities().operations.contains(needs).then_some(())?;
+        let is_by_device = self.route(end).0.capabilities().operations.contains(needs);
+        (is_by_device || self.rma != Rma::ByDevice).then_some(())?;
+        self.tally.add(Count::InMessages, !is_by_device);
         let len = N::length(&mut self.dice).min(REGION_LEN);
         self.count_striped(end, len);
         let offset = self.dice.pick(&[0, WORDS_LEN, 21, 100]).min(REGION_LEN - len);
@@ -71,6 +75,10 @@ impl<N: Network> World<N> {
 
     pub fn atomic(&mut self, end: usize) {
         let Some(key) = self.ends[end ^ 1].key else { return };
+        // A target whose own device has atomics would refuse it, which the model does not follow.
+        let may_be_refused = key.atomic_mode() == AtomicMode::Device
+            && !self.has_atomics(end)
+            && self.rma != Rma::InMessages;
         if self.ends[end].unfenced.1 && !self.fence(end) {
             return;
         }
@@ -86,6 +94,7 @@ impl<N: Network> World<N> {
 
         let (worker, place) = (self.nodes[node].worker(), offset as u64);
         let started = match (dice.one_in(3), width) {
+            _ if may_be_refused => return,
             (true, 4) => worker.post_atomic(peer, &key, place, narrow).map(|()| None),
             (true, _) => worker.post_atomic(peer, &key, place, wide).map(|()| None),
             (false, 4) => {
@@ -93,12 +102,8 @@ impl<N: Network> World<N> {
             }
             (false, _) => worker.start_atomic(peer, &key, place, wide).map(Handle::Wide).map(Some),
         };
-        let has_none = self.route(end).0.capabilities().atomics64 == AtomicKinds::empty();
         let purpose = Purpose::Atomic(self.ends[end].memory.version());
         let is_accepted = match started.transpose() {
-            Some(Err(Error::Unsupported | Error::Invalid(Invalid::NoProtocol))) if has_none => {
-                false
-            }
             Some(started) => self.start(node, Some(end), purpose, started),
             None => self.conclude_at_once(end, Purpose::PostAtomic, Ok(()), &[]),
         };
@@ -106,6 +111,10 @@ impl<N: Network> World<N> {
             trace!(self, "    {wide:?} on {width} bytes at {offset}");
             self.ends[end].memory.push(Step::Atomic { offset, width, atomic: wide });
         }
+    }
+
+    fn has_atomics(&self, end: usize) -> bool {
+        !self.route(end).0.capabilities().atomics64.is_empty()
     }
 
     pub fn fence(&mut self, end: usize) -> bool {

@@ -16,16 +16,20 @@ use rclink::{
     Access, Atomic, AtomicMode, Buffer, Claimed, Config, Error, Event, Fault, Filter, Label, Peer,
     Region, RegionKey, RendezvousScheme, Request, Returned, Tag, Threshold, Wanted, WorkerAddress,
 };
-use rclink_loopback::{Fabric, Loopback};
+use rclink_loopback::{Fabric, Faulty, Feature, Loopback};
 
 use self::stranger::{Credits, LENGTHS, Stranger, field};
 use super::Input;
 use super::bare::Bare;
-use super::bench::{self, Guards, Station, filled, until, zeros};
+use super::bench::{self, Guards, filled, until, zeros};
 
 /// Where the iface's address starts in that of a worker with one iface.
 const ADDRESS_AT: usize = 23;
+/// A get of it takes several fragments, and its last word is only half there.
+const REGION_LEN: usize = 604;
 const FRIENDS_TAG: Tag = Tag(99);
+
+type Station = bench::Station<Faulty<Loopback>>;
 
 #[derive(Clone, Copy)]
 enum Started {
@@ -38,7 +42,7 @@ enum Started {
 }
 
 struct Scene<'a> {
-    worker: &'a SharedWorker<RcIface<Loopback>>,
+    worker: &'a SharedWorker<RcIface<Faulty<Loopback>>>,
     peer: Peer,
     stranger: Stranger,
     started: Vec<Started>,
@@ -53,14 +57,18 @@ struct Scene<'a> {
 
 pub fn run(input: &mut Input<'_>) {
     let (fabric, config) = (bench::fabric(), config(input));
-    let open = || bench::worker(bench::port(&fabric, &config), &config).unwrap();
+    let has_rma = !input.one_in(4);
+    let open = || {
+        let device = Faulty::new(bench::port(&fabric, &config));
+        bench::worker(if has_rma { device } else { device.without(Feature::Rma) }, &config).unwrap()
+    };
     let (mut worker, mut friend) = (open(), open());
     let when_new = bench::holdings(&worker);
     let link = rclink_host::connect_workers(&mut worker, &mut friend).unwrap();
     let held = worker.start_send(link.0, FRIENDS_TAG, filled(3000, 4)).unwrap();
 
     let mut guards = Guards::default();
-    let mut region = Region::with_atomic_mode(guards.buffer(60, 0), AtomicMode::Cpu);
+    let mut region = Region::with_atomic_mode(guards.buffer(REGION_LEN, 0), AtomicMode::Cpu);
     let key = worker.expose(&mut region, Access::all()).unwrap().to_bytes();
     let key = *key.last_chunk().unwrap();
     let (peer, stranger) = meet(&mut worker, &fabric, &config, key);

@@ -14,13 +14,18 @@ const ATS: u8 = 10;
 const RTR: u8 = 11;
 const DATA: u8 = 12;
 const ATP: u8 = 16;
+const PUT: u8 = 17;
+const GET: u8 = 18;
+const GET_REPLY: u8 = 19;
 const ATOMIC: u8 = 20;
 const ATOMIC_REPLY: u8 = 21;
+const FLUSH_REPLY: u8 = 22;
 const CREDIT: u8 = 24;
 const CANCEL: u8 = 25;
 const DISCONNECT: u8 = 26;
 const STOP: u8 = 27;
 const ABORT: u8 = 28;
+const FLUSH: u8 = 30;
 const PURE_GRANT: u8 = 0xe0;
 
 /// On both sides of each limit: inline, short, a cell, a segment, eager, and a split.
@@ -140,9 +145,11 @@ impl Stranger {
                 Transfer { id: word(8), attempt, len: word(18), buffer: buffer(27), ..blank }
             }
             ATOMIC => Transfer { id: word(0), ..blank },
+            GET => Transfer { id: word(0), offset: word(22), len: word(30), ..blank },
+            FLUSH => blank,
             _ => return,
         };
-        self.rendezvous += usize::from(cause != ATOMIC);
+        self.rendezvous += usize::from(cause == RTS || cause == RTR);
         self.awaited.push(transfer);
         self.exposed.extend(transfer.buffer.and(Some(transfer)));
     }
@@ -154,7 +161,8 @@ impl Stranger {
             (4..12, _) if !self.awaited.is_empty() => self.reply(input),
             (4..8, _) => self.new_message(input),
             (12, _) => self.cancel(input),
-            (13, _) => self.atomic(input),
+            (13, _) if input.one_in(3) => self.atomic(input),
+            (13, _) => self.access(input),
             (14, _) if input.one_in(8) => (input.pick(&[DISCONNECT, ABORT]), Vec::new()),
             (14, _) => (PURE_GRANT, Vec::new()),
             _ => self.credit(input),
@@ -247,11 +255,15 @@ impl Stranger {
         let index = input.recent(&Vec::from_iter(0..self.awaited.len())).unwrap();
         let mut transfer = self.awaited[index];
         let kind = match transfer.cause {
-            _ if input.one_in(16) => input.pick(&[ATS, RTR, STOP, DATA, ATP, ATOMIC_REPLY]),
+            _ if input.one_in(16) => {
+                input.pick(&[ATS, RTR, STOP, DATA, ATP, ATOMIC_REPLY, GET_REPLY])
+            }
             RTS if transfer.is_matched => input.pick(&[STOP, ATS]),
             RTS => input.pick(&[RTR, RTR, ATS]),
             RTR if transfer.buffer.is_some() => input.pick(&[ATP, ATP, DATA]),
             RTR => DATA,
+            GET => GET_REPLY,
+            FLUSH => FLUSH_REPLY,
             _ => ATOMIC_REPLY,
         };
         let id = words(&[input.near(transfer.id)]);
@@ -274,6 +286,15 @@ impl Stranger {
                 transfer.attempt += 1;
                 (id, false)
             }
+            GET_REPLY => {
+                let (is_refusal, end) = (input.one_in(8), words(&[input.near(transfer.len)]));
+                let fragment = transfer.next_fragment(input);
+                let (offset, payload) = fragment.split_at(8);
+                let payload = if is_refusal { &[] } else { payload };
+                let body = [&id, offset, &end, &[is_refusal.into()], payload].concat();
+                (body, is_refusal || transfer.offset >= transfer.len)
+            }
+            FLUSH_REPLY => (vec![input.one_in(4).into()], true),
             ATP => (id, true),
             ATS => ([id, vec![input.one_in(4).into()]].concat(), true),
             _ => ([id, vec![input.one_in(4).into()], words(&[9])].concat(), true),
@@ -283,6 +304,20 @@ impl Stranger {
             self.awaited.remove(index);
         }
         (kind, body)
+    }
+
+    /// A PUT, a GET or a FLUSH, for the worker's region or just beside it.
+    fn access(&self, input: &mut Input<'_>) -> Message {
+        let [address, len] = [14, 22].map(|at| field(&self.region, at, 8));
+        let offset = input.pick(&[0, 0, 5, len - 8, len - 1, len]);
+        let address = words(&[input.near(address + offset)]);
+        let target = [&address, &self.region[6..10], &self.region[4..6]].concat();
+        let wanted = input.pick(&[len - offset, len - offset, 8, len]);
+        match input.below(3) {
+            0 => (PUT, [target, payload(input.near(wanted).min(PIECE))].concat()),
+            1 => (GET, [words(&[1]), target, words(&[input.near(0), input.near(wanted)])].concat()),
+            _ => (FLUSH, Vec::new()),
+        }
     }
 
     fn atomic(&self, input: &mut Input<'_>) -> Message {
@@ -310,6 +345,11 @@ fn milestone(id: u8, body: &[u8]) -> Option<&'static str> {
             ["CANCEL, stopped", "CANCEL, requested", "CANCEL, finished"][usize::from(body[8])]
         }
         CREDIT => ["CREDIT", "CREDIT, out of cells"][usize::from(body[8] & 1)],
+        PUT => "PUT",
+        GET => "GET",
+        FLUSH => "FLUSH",
+        GET_REPLY => ["GET_REPLY", "GET_REPLY that refuses"][usize::from(body[24])],
+        FLUSH_REPLY => ["FLUSH_REPLY", "FLUSH_REPLY that refuses"][usize::from(body[0])],
         ATOMIC_REPLY if body[8] == 0 => "atomic answered",
         _ => return None,
     })
