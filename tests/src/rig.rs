@@ -54,11 +54,11 @@ impl Rig {
     pub fn new(backend: impl Source + 'static) -> Self {
         let clock = Box::leak(Box::new(TestClock::new(backend.clock_pace())));
         Self {
+            has_rma: backend.has_rma(),
             backend: Box::new(backend),
             clock,
             devices: Cell::new(0),
             accounts_for_messages: Cell::new(false),
-            has_rma: true,
         }
     }
 
@@ -83,7 +83,11 @@ impl Rig {
     pub fn device(&self, config: &Config) -> Wrapper {
         let index = self.devices.replace(self.devices.get() + 1);
         let device = Faulty::new(self.backend.any_device(index, config));
-        let device = if self.has_rma { device } else { device.without(Feature::Rma) };
+        let device = if self.has_rma || !self.backend.has_rma() {
+            device
+        } else {
+            device.without(Feature::Rma)
+        };
         if self.accounts_for_messages.get() {
             device.without(Feature::CompletesOnPost)
         } else {
