@@ -82,6 +82,8 @@ errors! {
         /// A peer's later message cannot come until the unexpected queue has room for it
         /// (`unexpected_messages` and `memory_budget`). Receive or discard some.
         UnexpectedMessages => "unreceived messages fill all their room (unexpected_messages and memory_budget)",
+        /// The peer connects on first use, and the other side has not answered yet.
+        Connection => "the peer is being connected",
     }
 }
 

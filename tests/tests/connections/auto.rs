@@ -57,7 +57,9 @@ fn a_local_peer_is_reached_through_shared_memory() {
     echo(&mut worker, 1);
     child.join();
     let devices = auto_devices().unwrap();
-    assert!(devices[1..].iter().all(|device| device.backend() == Backend::Verbs), "{devices:?}");
+    let (last, ports) = devices[1..].split_last().unwrap();
+    assert!(ports.iter().all(|device| device.backend() == Backend::Verbs), "{devices:?}");
+    assert_eq!(last.backend(), Backend::Tcp);
 }
 
 mod verbs {
@@ -107,7 +109,7 @@ mod verbs {
         let role = Role::new(|_| {
             lock_at_most(8192);
             let auto = open_auto_worker(&Config::new()).unwrap();
-            assert_eq!(auto.opened, [Backend::Shm.device("shm"), Backend::Verbs.device("rxe0:1")]);
+            assert_eq!(auto.opened, ["shm:shm", "verbs:rxe0:1", "tcp:tcp"].map(|it| it.parse().unwrap()));
             assert!(auto.left_out[0].1.to_string().contains("ulimit -l"), "{:?}", auto.left_out);
             let mut worker = auto.worker;
             for _ in 0..50 {
@@ -125,7 +127,7 @@ mod verbs {
             let auto = open_auto_worker(&Config::new()).unwrap();
             assert_eq!(auto.left_out.len(), 2);
             assert!(auto.left_out.iter().all(|(_, why)| why.to_string().contains("ulimit -l")));
-            assert_eq!(auto_worker().ifaces().len(), 1);
+            assert_eq!(auto_worker().ifaces().len(), 2);
         });
         role.spawn().join();
     }
@@ -135,7 +137,7 @@ mod verbs {
     fn a_higher_limit_on_locked_memory_has_room_for_every_port() {
         let role = Role::new(|_| {
             lock_at_most(64 << 10);
-            assert_eq!(auto_worker().ifaces().len(), 3);
+            assert_eq!(auto_worker().ifaces().len(), 4);
         });
         role.spawn().join();
     }

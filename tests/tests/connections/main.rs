@@ -4,5 +4,7 @@ mod auto;
 mod closing;
 mod handshake;
 mod listener;
+mod names;
 mod processes;
 mod support;
+mod tcp;

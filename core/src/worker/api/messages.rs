@@ -36,7 +36,11 @@ impl<I: IfaceOps> Worker<I> {
         label: impl Into<Label>,
         bytes: &[u8],
     ) -> Result<(), Error> {
-        let (max_whole, label) = (self.state.peer(to)?.connected()?.max_whole, label.into());
+        let max_whole = match self.state.peer(to)?.connected() {
+            Ok(connection) => connection.max_whole,
+            Err(error) => return Err(self.state.refuse_at_once(to.0.id, error)),
+        };
+        let label = label.into();
         if label.class == Class::Synchronous {
             return Err(Invalid::NoProtocol.into());
         } else if bytes.len() > max_whole {

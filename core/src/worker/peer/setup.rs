@@ -6,6 +6,7 @@
 use super::PeerState;
 use crate::worker::state::State;
 use crate::worker::storage::PeerId;
+use crate::{Error, Invalid, Resource};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Setup {
@@ -27,6 +28,12 @@ impl PeerState {
     pub const fn is_lazy(&self) -> bool {
         cfg!(feature = "alloc") && !matches!(self.setup, Setup::Done)
     }
+
+    /// Whether a receive that names it need only wait: it has not ended, and needs no connecting.
+    #[inline(always)]
+    pub const fn may_send(&self) -> bool {
+        self.ending().is_none() && !self.is_lazy()
+    }
 }
 
 impl State {
@@ -38,6 +45,16 @@ impl State {
             self.wanted.push_back(&mut self.peers, id);
             self.rota.expire();
         }
+    }
+
+    /// The refusal of a send that cannot wait, to a peer that is not connected and open.
+    #[cold]
+    pub fn refuse_at_once(&mut self, id: PeerId, error: Error) -> Error {
+        if !self.peers[id].is_lazy() || error != Invalid::NotConnected.into() {
+            return error;
+        }
+        self.want(id);
+        Error::TryAgain(Resource::Connection)
     }
 
     /// Moves a lazy peer on to `setup`, and out of the connector's list.

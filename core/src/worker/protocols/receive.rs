@@ -5,6 +5,7 @@ use crate::unwind::guarded;
 use crate::worker::budget::Credits;
 use crate::worker::label::{Envelope, Filter, Peer, ReceiveError};
 use crate::worker::matching::{Body, Fate, Place, Posted};
+use crate::worker::peer::PeerState;
 use crate::worker::request::{ReceiveMode, Stage, Taker};
 use crate::worker::state::State;
 use crate::worker::storage::{Handle, MessageId, PeerId, RequestId, kind};
@@ -36,7 +37,7 @@ impl State {
     #[inline(always)]
     pub fn must_wait(&self, filter: Filter) -> bool {
         (self.unexpected.is_empty() || self.unexpected.find(&{ filter }).is_none())
-            && self.check_source(filter.source).is_ok()
+            && filter.source.is_none_or(|source| self.peer(source).is_ok_and(PeerState::may_send))
     }
 
     /// Fails for a peer from which no more will come.
@@ -50,6 +51,10 @@ impl State {
     /// # Errors
     /// If there is none, and the filter names a peer from which no more will come.
     pub fn search(&mut self, filter: Filter) -> Result<Option<MessageId>, Error> {
+        if let Some(source) = filter.source.filter(|&it| self.peer(it).is_ok_and(PeerState::is_lazy)) {
+            // Otherwise a receive from a worker that has gone would wait for ever.
+            self.want(source.0.id);
+        }
         let message = self.first_in_turn(&filter);
         message.inspect(|&id| self.candidates.pass(&filter, self.unexpected.messages[id].envelope));
         self.check_source(filter.source.filter(|_| message.is_none())).map(|()| message)
