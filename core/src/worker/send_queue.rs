@@ -260,10 +260,13 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
             Status::Disconnecting => return self.step_queue(Ordered),
             _ => {}
         }
-        if self.send_credits()? || self.send_atomic_reply()? || self.send_acknowledgement()? {
-            return Ok(Step::Advanced);
-        }
-        if has_rma_am::<I>() && (self.send_put_flush()? || self.send_get_reply_in_turn()?) {
+        let is_remote_due = self.peer().remote.is_due();
+        let may_owe_get = has_rma_am::<I>() && is_remote_due;
+        if self.send_credits()?
+            || (is_remote_due && self.send_remote_control()?)
+            || self.send_acknowledgement()?
+            || (may_owe_get && self.send_get_reply_in_turn()?)
+        {
             return Ok(Step::Advanced);
         }
         let order = if self.peer().service.is_bulks_turn {
@@ -276,7 +279,7 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
                 return Ok(Step::Advanced);
             }
         }
-        if has_rma_am::<I>() && self.send_get_reply()? {
+        if may_owe_get && self.send_get_reply()? {
             return Ok(Step::Advanced);
         }
         let peer = self.peer();

@@ -51,7 +51,8 @@ pub trait MemoryOps: Sealed {
     /// reached. An empty one takes no registration, and its key serves for empty operations.
     fn expose(&mut self, region: &mut Region, access: Access) -> Result<Self::Key, SetupError>;
 
-    /// Ends all access through this iface. A peer that still uses its key loses its connection.
+    /// Ends all access through this iface. A peer that still uses its key loses its connection, or
+    /// only that operation if it came in a worker's messages.
     ///
     /// # Errors
     /// If the region is not exposed here or, on shared memory, a peer is stopped in a put.

@@ -252,7 +252,7 @@ impl<I: IfaceOps> Sender<'_, I> {
     }
 
     /// Sends the oldest reply that is waiting, and returns whether there was one.
-    pub fn send_atomic_reply(&mut self) -> Result<bool, Error> {
+    pub(super) fn send_atomic_reply(&mut self) -> Result<bool, Error> {
         let (peer, queue) = (self.peer.0.id, ReplyQueue::Atomics);
         let Some(&mut Reply::Atomic(reply)) = self.state.oldest_reply(peer, queue) else {
             return Ok(false);

@@ -5,8 +5,10 @@
 //! initiator waits for a free one, and a target always has room for what arrives.
 
 use super::atomic::ReplyHeader;
-use super::rma_am::{GetHeader, Puts};
+use super::rma_am::{GetHeader, Puts, has_rma_am};
 use crate::Error;
+use crate::ops::IfaceOps;
+use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
 use crate::worker::storage::{List, PeerId, Slab, kind};
 use crate::worker::wire::VIOLATION;
@@ -47,6 +49,20 @@ impl RemoteAccess {
     /// Whether every ATOMIC and GET that this side has sent has been answered.
     pub const fn are_answered(&self) -> bool {
         self.unanswered == 0
+    }
+
+    /// Whether anything of these waits to be sent. Other traffic pays for this check alone.
+    #[inline]
+    pub const fn is_due(&self) -> bool {
+        self.replies_len > 0 || self.puts.is_message_due()
+    }
+}
+
+impl<I: IfaceOps> Sender<'_, I> {
+    /// Sends an ATOMIC_REPLY, a FLUSH_REPLY or a FLUSH if one is due, and returns whether it did.
+    #[inline(never)]
+    pub fn send_remote_control(&mut self) -> Result<bool, Error> {
+        Ok(self.send_atomic_reply()? || (has_rma_am::<I>() && self.send_put_flush()?))
     }
 }
 

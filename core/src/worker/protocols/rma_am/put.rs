@@ -60,6 +60,12 @@ impl Puts {
     pub const fn is_flushing(&self) -> bool {
         !matches!(self.flush, Flush::None)
     }
+
+    /// Whether a FLUSH or a FLUSH_REPLY waits to be sent.
+    #[inline]
+    pub const fn is_message_due(&self) -> bool {
+        self.is_reply_due || matches!(self.flush, Flush::Due)
+    }
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
@@ -90,8 +96,7 @@ impl<I: IfaceOps> Sender<'_, I> {
     }
 
     /// Sends a FLUSH_REPLY or a FLUSH if one is due, and returns whether it did.
-    #[inline]
-    pub fn send_put_flush(&mut self) -> Result<bool, Error> {
+    pub(in crate::worker::protocols) fn send_put_flush(&mut self) -> Result<bool, Error> {
         let Puts { flush, has_refused, is_reply_due, .. } = self.peer().remote.puts;
         if is_reply_due {
             self.send_header(FLUSH_REPLY, &u8::from(has_refused))?;
