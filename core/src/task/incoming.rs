@@ -3,6 +3,7 @@
 use core::fmt;
 use core::mem::forget;
 
+use super::cargo::Home;
 use super::job::Operation;
 use super::{Lock, SharedWorker};
 use crate::ops::IfaceOps;
@@ -35,7 +36,7 @@ impl<I: IfaceOps, L: Lock> Incoming<'_, I, L> {
     /// [`Withdrawn`](crate::Error::Withdrawn).
     pub async fn receive_or_yield(self, buffer: &mut Buffer) -> Result<Envelope, ReceiveError> {
         let operation = Operation::Receive(self.message, self.filter);
-        let receiving = self.shared.perform(operation, Some(buffer));
+        let receiving = self.shared.perform(operation, Home::Buffer(buffer));
         // The operation has the message now, and puts it back if it is dropped.
         forget(self);
         receiving.await?.envelope()

@@ -3,15 +3,12 @@
 //! An operation that finds no request free waits with all its arguments, and is started when its
 //! turn comes. So a task that is slow to be polled, or never is, holds up no other.
 
-use core::mem::take;
-
+use super::cargo::Cargo;
 use super::state::Waiters;
 use crate::device::AtomicRequest;
 use crate::ops::IfaceOps;
 use crate::worker::Holding;
-use crate::{
-    Buffer, Claimed, Error, Filter, Label, Peer, Refused, RegionKey, Request, Wanted, Worker,
-};
+use crate::{Buffer, Claimed, Error, Filter, Label, Peer, RegionKey, Request, Wanted, Worker};
 
 #[derive(Clone, Copy)]
 pub enum Operation {
@@ -55,8 +52,7 @@ pub enum Stage {
 pub struct Job {
     pub operation: Operation,
     pub stage: Stage,
-    /// Its buffer, unless a request has it.
-    pub buffer: Buffer,
+    pub cargo: Cargo,
 }
 
 /// The requests that futures hold for receives.
@@ -92,10 +88,8 @@ impl Job {
             (Stage::Waiting, Operation::Close(peer)) => Holding::Peer(peer),
             _ => return,
         };
-        if let Some(buffer) =
-            waiters.release(worker, holding).filter(|_| self.buffer.capacity() == 0)
-        {
-            self.buffer = buffer;
+        if let Some(returned) = waiters.release(worker, holding) {
+            self.cargo.reclaim(returned);
         }
     }
 
@@ -137,26 +131,36 @@ impl Job {
         } else if !self.may_take_request(worker, receives) {
             return Ok(Stage::Waiting);
         }
-        let buffer = take(&mut self.buffer);
+        let cargo = &mut self.cargo;
         let started = match self.operation {
-            Operation::Send(to, label) => worker.start_send(to, label, buffer),
-            Operation::Put(to, ref key, offset) => worker.start_put(to, key, offset, buffer),
-            Operation::Get(from, ref key, offset) => worker.start_get(from, key, offset, buffer),
+            Operation::Send(to, label) if matches!(cargo, Cargo::Parcel(_)) => {
+                cargo.start_with_parcel(|source| worker.send_parcel(to, label, source))
+            }
+            Operation::Send(to, label) => {
+                cargo.start_with_buffer(|buffer| worker.start_send(to, label, buffer))
+            }
+            Operation::Put(to, ref key, offset) => {
+                cargo.start_with_buffer(|buffer| worker.start_put(to, key, offset, buffer))
+            }
+            Operation::Get(from, ref key, offset) => {
+                cargo.start_with_buffer(|buffer| worker.start_get(from, key, offset, buffer))
+            }
             Operation::Atomic(to, ref key, offset, atomic) => {
                 Ok(worker.start_any_atomic::<u64>(to, key, offset, atomic)?.cast())
             }
             Operation::Flush(peer) => Ok(worker.start_flush(peer)?.cast()),
             Operation::Close(peer) => Ok(worker.start_close(peer)?.cast()),
-            Operation::Match(Wanted::Matching(filter)) => worker.post_revocable(filter, buffer),
-            Operation::Match(Wanted::Claimed(message)) => {
-                worker.start_revocable(message, None, buffer)
+            Operation::Match(Wanted::Matching(filter)) => {
+                cargo.start_with_parcel(|room| worker.post_revocable(filter, room))
             }
-            Operation::Receive(message, filter) => worker.start_revocable(message, filter, buffer),
+            Operation::Match(Wanted::Claimed(message)) => {
+                cargo.start_with_parcel(|room| worker.start_revocable(message, None, room))
+            }
+            Operation::Receive(message, filter) => {
+                cargo.start_with_parcel(|room| worker.start_revocable(message, filter, room))
+            }
         };
-        started.map(Stage::Started).map_err(|Refused { error, returned }| {
-            self.buffer = returned;
-            error
-        })
+        started.map(Stage::Started)
     }
 
     /// If both sides spent all their requests on rendezvous sends, neither could start the receive

@@ -3,6 +3,7 @@
 use core::future::poll_fn;
 use core::task::{Poll, Waker};
 
+use super::cargo::Home;
 use super::future::{Procedure, Step};
 use super::job::Operation;
 use super::operation::Outcome;
@@ -10,9 +11,10 @@ use super::state::{State, Waiters};
 use super::wait_queue::WaitQueue;
 use super::{Incoming, Lock, SharedWorker};
 use crate::ops::IfaceOps;
+use crate::worker::{Elastic, Parcel};
 use crate::{
     Atomic, Buffer, Envelope, Error, Event, Finished, Label, Peer, ReceiveError, RegionKey,
-    Request, Resource, Returned, Wanted, Word,
+    Request, Resource, Returned, Source, Wanted, Word,
 };
 
 /// # Operations
@@ -34,7 +36,22 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         label: impl Into<Label>,
         buffer: &mut Buffer,
     ) -> Result<(), Error> {
-        self.complete(Operation::Send(to, label.into()), Some(buffer)).await.map(drop)
+        self.complete(Operation::Send(to, label.into()), Home::Buffer(buffer)).await.map(drop)
+    }
+
+    /// Sends a `Vec`, a `Bytes` or any other [`Source`] as it is, with no staging copy, and gives it
+    /// back. It is otherwise [`send`](Self::send).
+    ///
+    /// If it fails or is dropped, `data` is dropped as soon as the device has finished with it.
+    pub async fn send_owned<D: Source>(
+        &self,
+        to: Peer,
+        label: impl Into<Label>,
+        data: D,
+    ) -> Result<D, Error> {
+        let mut parcel = Parcel::outgoing(data);
+        self.complete(Operation::Send(to, label.into()), Home::Parcel(&mut parcel)).await?;
+        parcel.open().ok_or(Error::Canceled)
     }
 
     /// [`Worker::try_send`](crate::Worker::try_send), unless it would overtake a future.
@@ -66,13 +83,39 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         wanted: impl Into<Wanted>,
         buffer: &mut Buffer,
     ) -> Result<Envelope, ReceiveError> {
-        self.perform(Operation::Match(wanted.into()), Some(buffer)).await?.envelope()
+        self.perform(Operation::Match(wanted.into()), Home::Buffer(buffer)).await?.envelope()
+    }
+
+    /// Receives a message into room that is made for it once it has matched. On success, all the
+    /// bytes of the room that this gives have been written. It may be that of a dropped future.
+    ///
+    /// # Errors
+    /// [`Error::Truncated`] for a message that the room refuses, which is discarded.
+    #[doc(hidden)]
+    pub async fn receive_elastic<E: Elastic>(
+        &self,
+        wanted: Wanted,
+        new_room: impl Fn() -> E,
+    ) -> Result<(Envelope, E), ReceiveError> {
+        loop {
+            let mut parcel = Parcel::elastic(new_room());
+            let envelope = match self
+                .perform(Operation::Match(wanted), Home::Parcel(&mut parcel))
+                .await
+            {
+                Err(ReceiveError { error: Error::Withdrawn, .. }) if wanted.filter().is_some() => {
+                    continue;
+                }
+                outcome => outcome?.envelope()?,
+            };
+            return Ok((envelope, parcel.open_elastic().ok_or(Error::Canceled)?));
+        }
     }
 
     /// The first half of [`receive`](Self::receive): waits for a message, and sets it aside.
     pub async fn incoming(&self, wanted: impl Into<Wanted>) -> Result<Incoming<'_, I, L>, Error> {
         let wanted = wanted.into();
-        match self.perform(Operation::Match(wanted), None).await? {
+        match self.perform(Operation::Match(wanted), Home::None).await? {
             Outcome::Reserved(message) => {
                 Ok(Incoming { shared: self, message, filter: wanted.filter() })
             }
@@ -89,7 +132,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         offset: u64,
         buffer: &mut Buffer,
     ) -> Result<(), Error> {
-        self.complete(Operation::Put(to, *key, offset), Some(buffer)).await.map(drop)
+        self.complete(Operation::Put(to, *key, offset), Home::Buffer(buffer)).await.map(drop)
     }
 
     /// Fills `buffer`, of any size.
@@ -100,7 +143,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         offset: u64,
         buffer: &mut Buffer,
     ) -> Result<(), Error> {
-        self.complete(Operation::Get(from, *key, offset), Some(buffer)).await.map(drop)
+        self.complete(Operation::Get(from, *key, offset), Home::Buffer(buffer)).await.map(drop)
     }
 
     /// Performs `atomic` as [`Worker::start_atomic`](crate::Worker::start_atomic) does, and gives
@@ -113,31 +156,23 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         atomic: Atomic<W>,
     ) -> Result<W, Error> {
         let operation = Operation::Atomic(to, *key, offset, atomic.into());
-        self.complete(operation, None).await.map(W::truncate)
+        self.complete(operation, Home::None).await.map(W::truncate)
     }
 
     /// Flushes a peer, as [`Worker::start_flush`](crate::Worker::start_flush) does.
     pub async fn flush(&self, peer: Peer) -> Result<(), Error> {
-        self.complete(Operation::Flush(peer), None).await.map(drop)
+        self.complete(Operation::Flush(peer), Home::None).await.map(drop)
     }
 
     /// Closes a peer, as [`Worker::start_close`](crate::Worker::start_close) does. Dropping it
     /// after its first poll ends the connection at once, so the peer is gone either way.
     pub async fn close(&self, peer: Peer) -> Result<(), Error> {
-        self.complete(Operation::Close(peer), None).await.map(drop)
+        self.complete(Operation::Close(peer), Home::None).await.map(drop)
     }
 
     /// Performs an operation other than a receive, and gives an atomic's old value.
-    async fn complete(
-        &self,
-        operation: Operation,
-        buffer: Option<&mut Buffer>,
-    ) -> Result<u64, Error> {
-        Ok(if let Outcome::Value(value) = self.perform(operation, buffer).await? {
-            value
-        } else {
-            0
-        })
+    async fn complete(&self, operation: Operation, home: Home<'_>) -> Result<u64, Error> {
+        Ok(if let Outcome::Value(value) = self.perform(operation, home).await? { value } else { 0 })
     }
 
     /// Waits for the next event. Each goes to one task, and none to a future that is dropped.

@@ -29,6 +29,7 @@
 //!
 //! On a host, `rclink_host::tokio` has a driver.
 
+mod cargo;
 mod connect;
 #[allow(unsafe_code)]
 mod future;
@@ -48,6 +49,9 @@ use core::task::Waker;
 pub use connect::ByteStream;
 pub use incoming::Incoming;
 pub use lock::{Local, Lock};
+
+#[doc(hidden)]
+pub use crate::worker::{Elastic, Multiplexer, PostFrame};
 
 use self::lock::Locked;
 use self::state::{State, Waiters};

@@ -3,6 +3,7 @@
 use core::mem::take;
 use core::task::Waker;
 
+use super::cargo::{Cargo, Home};
 use super::future::{Procedure, Step};
 use super::job::{Job, Operation, Stage};
 use super::state::{State, Waiters};
@@ -33,11 +34,11 @@ impl Outcome {
 }
 
 impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
-    /// Performs `operation` with the buffer in `home`, if it has one.
+    /// Performs `operation` with the data in `home`, if it has any.
     pub(super) fn perform(
         &self,
         operation: Operation,
-        home: Option<&mut Buffer>,
+        home: Home<'_>,
     ) -> impl Future<Output = Output> {
         let stage = if let Operation::Receive(message, _) = operation {
             Stage::Reserved(message)
@@ -47,7 +48,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         let wanted = if let Operation::Match(wanted) = operation { Some(wanted) } else { None };
         self.run(
             Perform { home, wanted, has_begun: false },
-            Job { operation, stage, buffer: Buffer::default() },
+            Job { operation, stage, cargo: Cargo::default() },
         )
     }
 }
@@ -65,8 +66,7 @@ impl<I: IfaceOps> State<I> {
 }
 
 struct Perform<'a> {
-    /// Where the job's buffer comes from, and goes back to.
-    home: Option<&'a mut Buffer>,
+    home: Home<'a>,
     /// What a receive asked for, in case it has to look again.
     wanted: Option<Wanted>,
     has_begun: bool,
@@ -92,12 +92,16 @@ impl Perform<'_> {
         {
             job.undo(&mut state.waiters, Some(&mut state.worker));
             job.operation = Operation::Match(wanted);
-            return None;
+            // If the device has yet to let go of an elastic room, the caller brings another.
+            let has_lost_room = matches!(&job.cargo, Cargo::Parcel(room) if room.is_empty());
+            return has_lost_room.then(|| Step::Done(Err(Error::Withdrawn.into())));
         }
         let result = match job.stage {
             Stage::Waiting => return Self::start(job, state),
             Stage::Refused(error) => Err(error.into()),
-            Stage::Reserved(message) if self.home.is_none() => Ok(Outcome::Reserved(message)),
+            Stage::Reserved(message) if matches!(self.home, Home::None) => {
+                Ok(Outcome::Reserved(message))
+            }
             Stage::Reserved(message) => self.receive(job, state, message)?,
             Stage::Started(request) if state.worker.is_finished(request) != Ok(true) => {
                 return Some(
@@ -148,20 +152,27 @@ impl Perform<'_> {
             job.operation = Operation::Receive(message, self.wanted.and_then(Wanted::filter));
         }
         job.stage = Stage::Waiting;
-        if let Some(request) = state.worker.adopt(message) {
+        let (worker, envelope) = (&mut state.worker, message.envelope);
+        let failure = |error| Some(Err(ReceiveError { error, envelope: Some(envelope) }));
+        if let Cargo::Parcel(room) = &mut job.cargo
+            && !room.make_room(envelope.len)
+        {
+            worker.discard_reserved(message);
+            return failure(Error::Truncated);
+        } else if job.cargo.is_empty() && envelope.len > 0 && !worker.has_left_buffer(message) {
+            // A dropped receive has most likely left the buffer with another message.
+            worker.release(message.into());
+            return failure(Error::too_long(0));
+        } else if let Some(request) = worker.adopt(message) {
             state.waiters.receives.count(&job.operation, 1);
             job.stage = Stage::Started(request);
-            None
-        } else if job.buffer.capacity() == 0 && message.envelope.len > 0 {
-            // A dropped receive has most likely left the buffer with another message.
-            state.worker.release(message.into());
-            Some(Err(ReceiveError { error: Error::too_long(0), envelope: Some(message.envelope) }))
-        } else {
-            state
-                .worker
-                .read_reserved(message, &mut job.buffer)
-                .map(|read| read.map(Outcome::Received))
+            return None;
         }
+        let read = match &mut job.cargo {
+            Cargo::Buffer(buffer) => worker.read_reserved(message, buffer),
+            Cargo::Parcel(room) => worker.read_reserved_into(message, room),
+        };
+        read.map(|read| read.map(Outcome::Received))
     }
 
     /// Takes the job's request, which has ended.
@@ -181,9 +192,9 @@ impl Perform<'_> {
             Operation::Flush(_) | Operation::Close(_) => worker
                 .hand_back(request.cast::<()>())
                 .and_then(|finished| finished.status.map(|()| 0)),
-            _ => worker.hand_back(request).and_then(|finished| {
-                job.buffer = finished.data;
-                finished.status.map(|()| 0)
+            _ => worker.take_parcel(request).and_then(|(status, data)| {
+                job.cargo.reclaim(data);
+                status.map(|()| 0)
             }),
         };
         Some(status.map(Outcome::Value).map_err(ReceiveError::from))
@@ -195,23 +206,14 @@ impl Perform<'_> {
         request: Request<Buffer>,
     ) -> Option<Output> {
         state.waiters.receives.count(&job.operation, -1);
-        let (mut reception, buffer) = match state.worker.take_revocable(request) {
+        let (reception, data) = match state.worker.take_revocable(request) {
             Ok(taken) => taken,
             Err(error) => return Some(Err(error.into())),
         };
-        if job.buffer.capacity() == 0 {
-            job.buffer = buffer;
-        } else if let Reception::Received(Ok(envelope)) = reception {
-            // It has taken over the request of a dropped future, and has a buffer of its own.
-            let len = envelope.len.min(job.buffer.len());
-            job.buffer[..len].copy_from_slice(&buffer[..len]);
-            if len < envelope.len {
-                reception = Reception::Received(Err(ReceiveError {
-                    error: Error::Truncated,
-                    envelope: Some(envelope),
-                }));
-            }
+        if let Reception::Received(Ok(envelope)) = reception {
+            return Some(job.cargo.take_message(data, envelope).map(Outcome::Received));
         }
+        job.cargo.reclaim(data);
         match reception {
             Reception::Received(result) => return Some(result.map(Outcome::Received)),
             Reception::Reserved(message) => job.stage = Stage::Reserved(message),
@@ -220,9 +222,7 @@ impl Perform<'_> {
     }
 
     fn hand_back(&mut self, job: &mut Job) {
-        if let Some(home) = &mut self.home {
-            **home = take(&mut job.buffer);
-        }
+        self.home.put(take(&mut job.cargo));
     }
 }
 
@@ -236,7 +236,7 @@ impl<I: IfaceOps> Procedure<I> for Perform<'_> {
 
     fn step(&mut self, job: &mut Job, state: &mut State<I>, waker: &Waker) -> Step<Output> {
         if !core::mem::replace(&mut self.has_begun, true) {
-            job.buffer = self.home.as_deref_mut().map(take).unwrap_or_default();
+            job.cargo = self.home.take();
         }
         let step = loop {
             if let Some(step) = self.advance(job, state, waker) {

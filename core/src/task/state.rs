@@ -5,8 +5,8 @@ use core::task::Waker;
 use super::job::{Job, Receives};
 use super::wait_queue::{Visit, WaitQueue};
 use crate::ops::IfaceOps;
-use crate::worker::{Holding, Orphans};
-use crate::{Buffer, Error, Instant, Worker};
+use crate::worker::{Holding, Orphans, Parcel};
+use crate::{Error, Instant, Worker};
 
 pub struct State<I> {
     pub worker: Worker<I>,
@@ -47,7 +47,7 @@ impl Waiters {
         &mut self,
         worker: Option<&mut Worker<impl IfaceOps>>,
         holding: Holding,
-    ) -> Option<Buffer> {
+    ) -> Option<Parcel> {
         if let Holding::Request(_) = holding {
             self.wake_driver();
         }

@@ -33,9 +33,12 @@ use core::time::Duration;
 
 pub(crate) use api::{Holding, Orphans, Reception};
 pub use api::{PeerSnapshot, Scope, ScopedRequest, WorkerSnapshot};
+pub use data::Elastic;
+pub(crate) use data::Parcel;
 pub use data::{Pack, RawSlice, RawSliceMut, Returned, Sink, Source, Unpack};
 pub use label::{Claimed, Envelope, Event, Filter, Label, Peer, ReceiveError, Tag, Wanted};
 pub use peer::{RegionKey, WorkerAddress};
+pub use protocols::frames::{Multiplexer, PostFrame};
 pub use request::{Completed, Finished, Request};
 pub use storage::{ReleasePages, Reservation};
 

@@ -7,6 +7,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::label::Peer;
 use super::peer::{Connection, Lane, PeerState, SendQueue, Status};
+use super::protocols::frames::FrameTurn;
 use super::protocols::{self, Op};
 use super::state::State;
 use super::storage::{PeerId, RequestId};
@@ -263,6 +264,9 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         if self.send_credits()? || self.send_atomic_reply()? || self.send_acknowledgement()? {
             return Ok(Step::Advanced);
         }
+        if self.peer().service.frames == FrameTurn::Next {
+            return self.send_frames();
+        }
         let order = if self.peer().service.is_bulks_turn {
             [Control, Bulk, Ordered]
         } else {
@@ -270,8 +274,12 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         };
         for queue in order {
             if self.step_queue(queue)? == Step::Advanced {
+                self.peer().service.frames.pass();
                 return Ok(Step::Advanced);
             }
+        }
+        if self.peer().service.frames.is_waiting() {
+            return self.send_frames();
         }
         let peer = self.peer();
         if peer.is_fence_due && peer.queue(Ordered).is_empty() && peer.atomics.are_answered() {

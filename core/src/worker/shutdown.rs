@@ -19,11 +19,12 @@ impl<I: IfaceOps> Worker<I> {
     pub fn poll_drained(&mut self) -> bool {
         let State { peers, requests, .. } = &self.state;
         let live = peers.ids().map(|id| &peers[id]).filter(|peer| peer.connection.is_some());
+        let has_frames = peers.ids().any(|id| peers[id].service.frames.is_waiting());
         let is_sending = live.flat_map(|peer| peer.requests.iter(requests)).any(|id| {
             matches!(&requests[id].stage, Stage::Active(active)
                 if active.stop_reason.is_none() && !active.op.is_receive())
         });
-        !is_sending && self.poll_flush_all()
+        !is_sending && !has_frames && self.poll_flush_all()
     }
 
     /// How long dropping the worker may take, which is `cancel_timeout` at first.

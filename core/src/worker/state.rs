@@ -8,6 +8,7 @@ use super::dispatch::Directory;
 use super::label::Peer;
 use super::matching::{PostedQueue, UnexpectedQueue};
 use super::peer::{self, Departed, PeerState, Peers};
+use super::protocols::frames::OwnedMultiplexer;
 use super::protocols::{AtomicReplies, Candidates};
 use super::request::{self, Deadlines, REQUEST_BYTES, RequestList, Requests};
 use super::storage::{Index, Layout, List, Slab, kind};
@@ -76,6 +77,7 @@ pub struct State {
 
     /// A [`SharedWorker`](crate::task::SharedWorker) takes this.
     pub orphans: Option<Orphans>,
+    pub multiplexer: Option<OwnedMultiplexer>,
     pub cache: Cache,
     /// The latest reading of the clock. Whatever may set a deadline reads the clock first.
     pub now: Instant,
@@ -137,6 +139,7 @@ impl State {
             atomic_replies: Slab::new(layout, most.atomic_replies)?,
             deadlines: Deadlines::new(layout, most.requests)?,
             orphans: Some(Orphans::new(layout, most.holdings())?),
+            multiplexer: None,
             deregistrations: List::EMPTY,
             notifications: List::EMPTY,
             completions: List::EMPTY,

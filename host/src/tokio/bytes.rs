@@ -1,17 +1,17 @@
 //! Messages in plain slices and vectors.
 
+use std::ptr::NonNull;
+
+use rclink::task::Elastic;
 use rclink::transport::IfaceOps;
-use rclink::{Buffer, Envelope, Error, Invalid, Label, Peer, ReceiveError, Wanted};
+use rclink::{Envelope, Error, Invalid, Label, Peer, ReceiveError, Wanted};
 
 use super::Worker;
-use crate::{AllocMethod, Allocator};
-
-/// Longer messages seldom arrive unannounced, so their vector is not zeroed just to try.
-const LIKELY_HERE: usize = 128 * 1024;
 
 /// # Slices and vectors
 impl<I: IfaceOps> Worker<I> {
-    /// Sends a copy of `bytes`, of any size. It is otherwise [`send`](rclink::task::SharedWorker::send).
+    /// Sends a copy of `bytes`, of any size. It is otherwise
+    /// [`send_owned`](rclink::task::SharedWorker::send_owned), which needs no copy.
     ///
     /// # Errors
     /// If a copy is needed and there is no memory for it, the refusal of `try_send`.
@@ -29,13 +29,15 @@ impl<I: IfaceOps> Worker<I> {
             }
             ended => return ended,
         };
-        let mut buffer = scratch(bytes.len()).ok_or(refusal)?;
-        buffer.copy_from_slice(bytes);
-        self.send(to, label, &mut buffer).await
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(bytes.len()).map_err(|_| refusal)?;
+        copy.extend_from_slice(bytes);
+        self.send_owned(to, label, copy).await.map(drop)
     }
 
-    /// Receives a message of up to `limit` bytes into a vector of its length. It is otherwise
-    /// [`receive`](rclink::task::SharedWorker::receive), and loses nothing if it is dropped.
+    /// Receives a message of up to `limit` bytes straight into a new vector of its length. It is
+    /// otherwise [`receive`](rclink::task::SharedWorker::receive), and loses nothing if it is
+    /// dropped. `Bytes::from` takes the vector with no copy.
     ///
     /// # Errors
     /// [`Error::Truncated`] for a message that is longer, or that there is no memory for. It is
@@ -45,45 +47,32 @@ impl<I: IfaceOps> Worker<I> {
         wanted: impl Into<Wanted>,
         limit: usize,
     ) -> Result<(Envelope, Vec<u8>), ReceiveError> {
-        let wanted = wanted.into();
-        loop {
-            match self.read_bytes(wanted, limit).await {
-                // Its sender has cancelled that message or has stopped, so the next one is wanted.
-                Err(ReceiveError { error: Error::Withdrawn, .. })
-                    if matches!(wanted, Wanted::Matching(_)) => {}
-                result => return result,
-            }
-        }
-    }
-
-    async fn read_bytes(
-        &self,
-        wanted: Wanted,
-        limit: usize,
-    ) -> Result<(Envelope, Vec<u8>), ReceiveError> {
-        let mut incoming = self.incoming(wanted).await?;
-        let (envelope, mut bytes) = (incoming.envelope(), Vec::new());
-        let has_room = envelope.len <= limit && bytes.try_reserve_exact(envelope.len).is_ok();
-        if has_room && envelope.len <= LIKELY_HERE {
-            bytes.resize(envelope.len, 0);
-            incoming = match incoming.try_read(&mut bytes) {
-                Ok(read) => return read.map(|envelope| (envelope, bytes)),
-                Err(incoming) => incoming,
-            };
-        }
-        let Some(mut buffer) = has_room.then(|| scratch(envelope.len)).flatten() else {
-            incoming.discard();
-            let mut failure = ReceiveError::from(Error::Truncated);
-            failure.envelope = Some(envelope);
-            return Err(failure);
-        };
-        incoming.receive_or_yield(&mut buffer).await?;
-        buffer[..].clone_into(&mut bytes);
+        let room = || NewVec { bytes: Vec::new(), limit };
+        let (envelope, NewVec { mut bytes, .. }) =
+            self.receive_elastic(wanted.into(), room).await?;
+        // SAFETY: room was made for this length, and a receive that succeeds has written all of it.
+        unsafe { bytes.set_len(envelope.len) };
         Ok((envelope, bytes))
     }
 }
 
-/// A buffer for one transfer. The global allocator recycles its memory, as a mapping would not.
-fn scratch(len: usize) -> Option<Buffer> {
-    Allocator::new(&[AllocMethod::Heap]).allocate(len).ok()
+/// A vector that is allocated once its message has matched. It stays empty until that has come.
+struct NewVec {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+// SAFETY: the room is the spare capacity of a vector that nothing else uses.
+unsafe impl Elastic for NewVec {
+    fn make_room(&mut self, len: usize) -> Option<NonNull<u8>> {
+        if len > self.limit {
+            return None;
+        }
+        if self.bytes.capacity() != len {
+            // What it has was for a message that has been withdrawn, and is not worth moving.
+            self.bytes = Vec::new();
+            self.bytes.try_reserve_exact(len).ok()?;
+        }
+        NonNull::new(self.bytes.as_mut_ptr())
+    }
 }

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::SystemLock;
 use super::alarm::Alarm;
+use super::stream::Streams;
 
 /// The most calls of `progress` between two yields.
 const ROUNDS: usize = 16;
@@ -25,22 +26,39 @@ pub type Chore<I> = Box<dyn FnOnce(&mut Worker<I>) + Send>;
 
 pub struct Driver<I: IfaceOps> {
     pub shared: Arc<SharedWorker<I, SystemLock>>,
+    pub streams: Streams,
     pub alarm: Alarm,
     pub busy_poll: Duration,
     pub chores: UnboundedReceiver<Chore<I>>,
 }
 
+/// Why the driver does not sleep.
+enum Wakeup {
+    /// It has had work for a whole turn, or is to look for more before it sleeps.
+    Busy,
+    /// Its descriptor or its timer has gone off while it was awake, or it has done a chore.
+    Again,
+}
+
 impl<I: IfaceOps> Driver<I> {
     pub async fn run(mut self) {
         while !self.chores.is_closed() {
-            let woken = poll_fn(|context| self.poll_work(context)).await;
-            // Even when every device has failed, there are peers to fail, and their buffers to hand back.
-            self.work().await;
-            if let Err(error) = woken {
-                return self.shared.stop(error);
+            match poll_fn(|context| self.poll_work(context)).await {
+                Ok(Wakeup::Busy) => self.work().await,
+                Ok(Wakeup::Again) => yield_now().await,
+                Err(error) => {
+                    // Even when every device has failed, there are peers to fail, and their buffers to hand back.
+                    self.work().await;
+                    return self.stop(error);
+                }
             }
         }
         self.drain().await;
+    }
+
+    fn stop(&self, error: Error) {
+        self.shared.stop(error);
+        self.streams.stop(error);
     }
 
     /// Does what dropping the worker would, without blocking the runtime. If that shuts down
@@ -53,15 +71,21 @@ impl<I: IfaceOps> Driver<I> {
         self.shared.with(|worker| *worker.linger() = Duration::ZERO);
     }
 
-    fn poll_work(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    /// Makes progress, and is pending once the driver can sleep.
+    ///
+    /// It goes back to sleep with no yield after a little work, since a yield costs a system call,
+    /// and on the multi-threaded runtime wakes another thread.
+    fn poll_work(&mut self, context: &mut Context<'_>) -> Poll<Result<Wakeup, Error>> {
         if let Poll::Ready(chore) = self.chores.poll_recv(context) {
             chore.into_iter().for_each(|chore| self.shared.with(chore));
-            return Poll::Ready(Ok(()));
+            return Poll::Ready(Ok(Wakeup::Again));
         }
-        let deadline = match self.shared.rest(context.waker()) {
-            Err(Error::TryAgain(_)) => return Poll::Ready(Ok(())),
-            rested => rested?,
+        let rounds = if self.busy_poll.is_zero() { ROUNDS } else { 1 };
+        let mut rests = std::iter::repeat_with(|| self.shared.rest(context.waker())).take(rounds);
+        let Some(rested) = rests.find(|rested| !matches!(rested, Err(Error::TryAgain(_)))) else {
+            return Poll::Ready(Ok(Wakeup::Busy));
         };
+        let deadline = rested?;
         // The descriptor of a device that has failed may stay readable.
         self.shared.inspect(|worker| {
             let failed = worker
@@ -72,7 +96,9 @@ impl<I: IfaceOps> Driver<I> {
             failed.for_each(|(index, _)| self.alarm.forget(index));
         });
         let now = || self.shared.inspect(Worker::now);
-        self.alarm.poll(context, deadline, now).map_err(|_| Error::Canceled)
+        self.alarm
+            .poll(context, deadline, now)
+            .map(|rung| rung.map(|()| Wakeup::Again).map_err(|_| Error::Canceled))
     }
 
     /// Makes progress until there has been none for `busy_poll`.
@@ -92,6 +118,6 @@ impl<I: IfaceOps> Driver<I> {
 /// The runtime may shut down while tasks of another still have handles.
 impl<I: IfaceOps> Drop for Driver<I> {
     fn drop(&mut self) {
-        self.shared.stop(Error::Canceled);
+        self.stop(Error::Canceled);
     }
 }

@@ -22,11 +22,13 @@
 //! ```
 
 mod alarm;
+#[allow(unsafe_code)]
 mod bytes;
 mod connect;
 mod driver;
 #[allow(unsafe_code)]
 mod lock;
+mod stream;
 
 use std::fmt;
 use std::ops::Deref;
@@ -42,6 +44,8 @@ use self::alarm::Alarm;
 pub use self::connect::Listener;
 use self::driver::{Chore, Driver};
 pub use self::lock::SystemLock;
+use self::stream::Streams;
+pub use self::stream::{Port, Stream, StreamListener};
 use crate::Iface;
 use crate::descriptor::for_polling;
 
@@ -55,6 +59,7 @@ pub struct Worker<I = Iface>(Arc<Owner<I>>);
 
 struct Owner<I> {
     shared: Arc<SharedWorker<I, SystemLock>>,
+    streams: Streams,
     /// The driver does these, and ends once this is dropped.
     chores: UnboundedSender<Chore<I>>,
 }
@@ -74,7 +79,7 @@ impl<I: IfaceOps + Send + 'static> Worker<I> {
     /// As [`new`](Self::new), but after any work the task looks for more for `busy_poll` before it
     /// sleeps, which saves the wake-up on a quick reply. Other tasks still run meanwhile.
     pub fn with_busy_poll(
-        worker: rclink::Worker<I>,
+        mut worker: rclink::Worker<I>,
         busy_poll: Duration,
     ) -> Result<Self, SetupError> {
         use SetupErrorKind::{Exhausted, Invalid, Unsupported};
@@ -91,14 +96,27 @@ impl<I: IfaceOps + Send + 'static> Worker<I> {
             None => failure(Invalid, "the runtime is shutting down"),
         })?;
 
+        let streams = Streams::default();
+        worker.set_multiplexer(Box::new(streams.clone()));
         let shared = Arc::new(SharedWorker::with_lock(worker, SystemLock::default()));
         let (chores, receiver) = unbounded_channel();
-        runtime.spawn(Driver { shared: shared.clone(), alarm, busy_poll, chores: receiver }.run());
-        Ok(Self(Arc::new(Owner { shared, chores })))
+        let driver = Driver {
+            shared: shared.clone(),
+            streams: streams.clone(),
+            alarm,
+            busy_poll,
+            chores: receiver,
+        };
+        runtime.spawn(driver.run());
+        Ok(Self(Arc::new(Owner { shared, streams, chores })))
     }
 }
 
 impl<I: IfaceOps> Worker<I> {
+    fn streams(&self) -> &Streams {
+        &self.0.streams
+    }
+
     /// Does what a `Drop` has to do with the worker. Inside `with`, that is left to the driver.
     fn clean_up(&self, chore: impl FnOnce(&mut rclink::Worker<I>) + Send + 'static) {
         if self.is_lent() {

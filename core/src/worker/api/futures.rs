@@ -6,16 +6,16 @@
 use core::task::Waker;
 
 use crate::ops::IfaceOps;
-use crate::worker::data::Incoming;
+use crate::worker::data::{Nothing, Parcel};
 use crate::worker::matching::{Body, Message, Place};
 use crate::worker::peer::Teardown;
 use crate::worker::protocols::Binding;
-use crate::worker::request::{ReceiveMode, Taker};
+use crate::worker::request::{ReceiveMode, RequestState, Taker};
 use crate::worker::storage::{Handle, MessageId, RequestId, Reserved, kind};
 use crate::worker::{
-    Claimed, Envelope, Filter, Finished, Peer, ReceiveError, Request, Wanted, Worker,
+    Claimed, Envelope, Filter, Label, Peer, ReceiveError, Request, Wanted, Worker,
 };
-use crate::{Buffer, Error, Instant, Refused};
+use crate::{Buffer, Error, Instant};
 
 /// How a future's receive has ended.
 pub(crate) enum Reception {
@@ -43,14 +43,22 @@ impl From<Claimed> for Holding {
 /// The holdings of the futures that are dropped while the worker is lent out, and so out of reach.
 pub(crate) type Orphans = Reserved<Holding>;
 
+impl RequestState {
+    /// Takes the data of a request that has ended.
+    fn unload(&mut self) -> Parcel {
+        let needs_finish = core::mem::take(&mut self.attach().needs_finish);
+        Parcel::unload(&mut self.data, needs_finish)
+    }
+}
+
 impl<I: IfaceOps> Worker<I> {
     /// Storage for them, with room for every request, message and peer.
     pub(crate) const fn orphans(&mut self) -> &mut Option<Orphans> {
         &mut self.state.orphans
     }
 
-    /// Gives up a holding, and gives its buffer back if that is free.
-    pub(crate) fn release(&mut self, holding: Holding) -> Option<Buffer> {
+    /// Gives up a holding, and gives its data back if that is free.
+    pub(crate) fn release(&mut self, holding: Holding) -> Option<Parcel> {
         match holding {
             Holding::Receive(request) => return self.revoke_receive(request),
             Holding::Request(request) => return self.withdraw(request),
@@ -74,15 +82,48 @@ impl<I: IfaceOps> Worker<I> {
         Ok(self.look_for(wanted)?.map(|message| self.set_aside(message, Place::Reserved)))
     }
 
+    /// A new request, which takes the data of `parcel` unless it is refused.
+    fn request_for(
+        &mut self,
+        peer: Option<Peer>,
+        parcel: &mut Parcel,
+    ) -> Result<Handle<kind::Request>, Error> {
+        let handle = self.state.new_request::<(), Nothing>(peer, ())?;
+        let request = &mut self.state.requests[handle.id];
+        request.attach().needs_finish = parcel.load(&mut request.data);
+        Ok(handle)
+    }
+
+    /// As [`start_send`](Self::start_send), for data of any type.
+    pub(crate) fn send_parcel(
+        &mut self,
+        to: Peer,
+        label: Label,
+        parcel: &mut Parcel,
+    ) -> Result<Request<Buffer>, Error> {
+        let request = self.request_for(Some(to), parcel)?;
+        Ok(self.launch(request, |worker| worker.submit_send(request.id, to, label)))
+    }
+
+    /// Takes a future's request, which has ended, and gives its status and its data.
+    pub(crate) fn take_parcel(
+        &mut self,
+        request: Request<Buffer>,
+    ) -> Result<(Result<(), Error>, Parcel), Error> {
+        self.request(request.0)?;
+        let parcel = self.state.requests[request.0.id].unload();
+        Ok((self.hand_back(request)?.status, parcel))
+    }
+
     /// Posts a future's receive, for which nothing could be reserved. With no buffer, it only
     /// reserves its message.
     pub(crate) fn post_revocable(
         &mut self,
         filter: Filter,
-        buffer: Buffer,
-    ) -> Result<Request<Buffer>, Refused<Buffer>> {
-        let mode = if buffer.is_empty() { ReceiveMode::Reserve } else { ReceiveMode::Revocable };
-        let request = self.state.new_request::<Buffer, Incoming>(None, buffer)?;
+        room: &mut Parcel,
+    ) -> Result<Request<Buffer>, Error> {
+        let mode = if room.can_receive() { ReceiveMode::Revocable } else { ReceiveMode::Reserve };
+        let request = self.request_for(None, room)?;
         self.state.post(request.id, filter, mode);
         Ok(Request::new(request))
     }
@@ -102,16 +143,22 @@ impl<I: IfaceOps> Worker<I> {
         &mut self,
         message: Claimed,
         filter: Option<Filter>,
-        buffer: Buffer,
-    ) -> Result<Request<Buffer>, Refused<Buffer>> {
+        room: &mut Parcel,
+    ) -> Result<Request<Buffer>, Error> {
         let posted = filter.map(|filter| self.state.posted.number(filter));
-        let request = self.state.new_request::<Buffer, Incoming>(None, buffer)?;
+        let request = self.request_for(None, room)?;
         self.state.bind(
             request.id,
             Binding { message: message.handle.id, posted },
             ReceiveMode::Revocable,
         );
         Ok(Request::new(request))
+    }
+
+    /// Whether a dropped future has left a [`Buffer`] with a reserved message.
+    pub(crate) fn has_left_buffer(&self, message: Claimed) -> bool {
+        let holder = self.reserved(message.handle).ok().and_then(|record| record.receive);
+        holder.is_some_and(|holder| self.state.requests[holder].data.is::<Buffer>())
     }
 
     /// Takes over the request that a dropped future left with a reserved message, if there is one.
@@ -129,6 +176,19 @@ impl<I: IfaceOps> Worker<I> {
     ) -> Option<Result<Envelope, ReceiveError>> {
         match self.reserved(message.handle) {
             Ok(_) => self.state.read_stored(message.handle.id, into),
+            Err(error) => Some(Err(ReceiveError { error, envelope: Some(message.envelope) })),
+        }
+    }
+
+    /// The same, into a parcel that has made room for it.
+    pub(crate) fn read_reserved_into(
+        &mut self,
+        message: Claimed,
+        room: &mut Parcel,
+    ) -> Option<Result<Envelope, ReceiveError>> {
+        let write = |offset, bytes: &[u8]| room.write(offset, bytes);
+        match self.reserved(message.handle) {
+            Ok(_) => self.state.take_stored(message.handle.id, message.envelope.len, write),
             Err(error) => Some(Err(ReceiveError { error, envelope: Some(message.envelope) })),
         }
     }
@@ -163,12 +223,12 @@ impl<I: IfaceOps> Worker<I> {
     pub(crate) fn take_revocable(
         &mut self,
         request: Request<Buffer>,
-    ) -> Result<(Reception, Buffer), Error> {
+    ) -> Result<(Reception, Parcel), Error> {
         let (message, envelope) = (self.reservation(request), self.request(request.0)?.envelope);
         if let Some(message) = message.filter(|_| envelope.is_some()) {
             self.discard_reserved(message);
         }
-        let Finished { status, data, .. } = self.hand_back(request)?;
+        let (status, data) = self.take_parcel(request)?;
         let reception = match (message, envelope) {
             (Some(message), None) => Reception::Reserved(message),
             // What it had reserved has gone with its peer.
@@ -180,7 +240,7 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Undoes the receive of a future that is dropped. Gives its buffer back, unless that must stay
     /// with the message.
-    fn revoke_receive(&mut self, request: Request<Buffer>) -> Option<Buffer> {
+    fn revoke_receive(&mut self, request: Request<Buffer>) -> Option<Parcel> {
         let (id, message) = (request.0.id, self.message_of(request));
         drop(self.state.requests.get_mut(request.0)?.attach().waker.take());
         let record = message.map(|message| &self.state.unexpected.messages[message]);
@@ -198,7 +258,7 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Stops any other request of a future that is dropped, unless the peer may have some of it.
-    fn withdraw(&mut self, request: Request<Buffer>) -> Option<Buffer> {
+    fn withdraw(&mut self, request: Request<Buffer>) -> Option<Parcel> {
         let active = self.state.requests.get_mut(request.0)?.as_active();
         if active.is_some_and(|active| !active.op.is_under_way()) {
             self.stop(request.0.id, Error::Canceled);
@@ -206,12 +266,12 @@ impl<I: IfaceOps> Worker<I> {
         self.take_or_abandon(request.0.id)
     }
 
-    /// Gives up a future's request, and gives its buffer if it has ended.
-    fn take_or_abandon(&mut self, id: RequestId) -> Option<Buffer> {
+    /// Gives up a future's request, and gives its data if it has ended.
+    fn take_or_abandon(&mut self, id: RequestId) -> Option<Parcel> {
         let request = &mut self.state.requests[id];
-        let buffer = request.result.and_then(|_| request.data.take());
+        let parcel = request.result.map(|_| request.unload());
         self.state.abandon(id);
-        buffer
+        parcel
     }
 
     /// Whether the calls above have left something for [`serve_futures`](Self::serve_futures).

@@ -109,12 +109,16 @@ impl<I: IfaceOps> Worker<I> {
         data: D,
     ) -> Result<Request<D>, Refused<D>> {
         let request = self.state.new_request::<D, Outgoing>(Some(to), data)?;
+        Ok(self.launch(request, |worker| worker.submit_send(request.id, to, label)))
+    }
+
+    /// Has a new request send its data.
+    #[inline]
+    pub(super) fn submit_send(&mut self, id: RequestId, to: Peer, label: Label) {
         let send = Op::Send(Send { label, is_pipelined: self.state.peers[to.0.id].running > 0 });
-        Ok(self.launch(request, |worker| {
-            worker.state.submit(request.id, to, send);
-            worker.run_deferred_work();
-            worker.poll_if_held(request.id);
-        }))
+        self.state.submit(id, to, send);
+        self.run_deferred_work();
+        self.poll_if_held(id);
     }
 
     /// Makes progress if a long send has not ended at its start, as when it needs credits or an

@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 mod blocking;
 mod connecting;
+mod frames;
 mod futures;
 mod inspect;
 mod loan;

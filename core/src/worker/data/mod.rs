@@ -2,6 +2,7 @@
 
 mod datatype;
 mod owners;
+mod parcel;
 mod raw;
 
 use core::any::TypeId;
@@ -10,6 +11,7 @@ use core::ptr::NonNull;
 
 pub use datatype::{Pack, Unpack};
 pub use owners::{Incoming, Nothing, OldValue, Outgoing, Owner, Returned, Sink, Source};
+pub use parcel::{Elastic, Parcel};
 pub use raw::{Lent, RawSlice, RawSliceMut};
 
 use crate::collections::Slot;
@@ -21,6 +23,8 @@ use crate::{Buffer, Error};
 /// Room for the largest owner, which is a scatter list.
 type Room = MaybeUninit<[u64; size_of::<[Buffer; MAX_GATHER]>().div_ceil(8)]>;
 
+type MakeRoom = unsafe fn(*mut Room, usize) -> Option<NonNull<u8>>;
+
 /// The methods of an [`Owner`] whose type has been erased. Each takes a pointer to one.
 struct Methods {
     type_id: TypeId,
@@ -31,6 +35,8 @@ struct Methods {
     write: unsafe fn(*mut Room, usize, &[u8]) -> Result<(), Error>,
     finish: unsafe fn(*mut Room),
     drop: unsafe fn(*mut Room),
+    /// Only [`Elastic`] data has it.
+    make_room: Option<MakeRoom>,
 }
 
 impl Methods {
@@ -48,6 +54,10 @@ impl Methods {
                 write: |owner, offset, bytes| (*owner.cast::<T>()).write(offset, bytes),
                 finish: |owner| (*owner.cast::<T>()).finish(),
                 drop: |owner| owner.cast::<T>().drop_in_place(),
+                make_room: match T::IS_ELASTIC {
+                    true => Some(|owner, len| (*owner.cast::<T>()).make_room(len)),
+                    false => None,
+                },
             }
         }
     }
@@ -152,6 +162,32 @@ impl Data {
     #[inline]
     pub fn is_lent(&self) -> bool {
         self.methods.is_some_and(|methods| methods.is_lent)
+    }
+
+    /// Whether a peer may be given the key to write to it.
+    #[inline]
+    pub fn may_be_exposed(&self) -> bool {
+        self.methods.is_none_or(|methods| !methods.is_lent && methods.make_room.is_none())
+    }
+
+    /// Has elastic data become `len` bytes long. Returns whether the data has room for that many.
+    pub fn make_room(&mut self, len: usize) -> bool {
+        let Some(make_room) = self.methods.and_then(|methods| methods.make_room) else {
+            return len <= self.len;
+        };
+        // SAFETY: the room holds the methods' type.
+        let start = unsafe { make_room(&raw mut self.owner, len) };
+        self.start = start.or(Some(NonNull::dangling()));
+        self.len = start.map_or(0, |_| len);
+        start.is_some()
+    }
+
+    /// The message of `len` bytes that a receive has put in it, if it is in one piece.
+    pub fn received(&self, len: usize) -> &[u8] {
+        // SAFETY: the receive has ended, so it has written these bytes and nothing else will.
+        self.start.map_or(&[], |start| unsafe {
+            NonNull::slice_from_raw_parts(start, len.min(self.len)).as_ref()
+        })
     }
 
     /// Whether the program's own code packs or unpacks it.

@@ -78,6 +78,7 @@ pub enum OldValue {}
 pub unsafe trait Owner<Role>: Send + 'static {
     const IS_LENT: bool = false;
     const IS_DATATYPE: bool = false;
+    const IS_ELASTIC: bool = false;
 
     /// The first byte, if the data is in one piece, and the length. Data that is not in one piece
     /// is reached through `read` and `write`.
@@ -91,6 +92,10 @@ pub unsafe trait Owner<Role>: Send + 'static {
         Ok(())
     }
     fn finish(&mut self) {}
+    /// Memory for `len` bytes in place of that which `start` gave, if the data is elastic.
+    fn make_room(&mut self, _len: usize) -> Option<NonNull<u8>> {
+        None
+    }
 }
 
 /// Bytes in one piece, which can be a header or a payload.

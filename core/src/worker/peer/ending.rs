@@ -8,6 +8,7 @@ use crate::Error;
 use crate::ops::IfaceOps;
 use crate::proto::LaneId;
 use crate::worker::label::Peer;
+use crate::worker::protocols::frames::FrameTurn;
 use crate::worker::protocols::{self, Op};
 use crate::worker::request::Stage;
 use crate::worker::state::State;
@@ -83,6 +84,10 @@ impl State {
         while let Some(request) = next {
             next = self.peers[id].requests.after(&self.requests, next);
             self.end_with_peer(request, error);
+        }
+        self.peers[id].service.frames = FrameTurn::NoneWaiting;
+        if let Some(multiplexer) = self.multiplexer() {
+            multiplexer.on_peer_ended(peer, error);
         }
     }
 

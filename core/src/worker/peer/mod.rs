@@ -14,6 +14,7 @@ pub use watch::{Probe, Watch};
 
 use super::budget::{Credits, PeerLimits};
 use super::matching::{self, PeerMessages};
+use super::protocols::frames::FrameTurn;
 use super::protocols::{Accounts, Atomics};
 use super::request::{self, RequestList};
 use super::storage::{Handle, List, Slab, kind};
@@ -111,6 +112,7 @@ pub struct Service {
     /// A request has been stopped, so what the transport last refused may no longer be waiting.
     pub has_stopped: bool,
     pub is_bulks_turn: bool,
+    pub frames: FrameTurn,
 }
 
 #[derive(Default)]

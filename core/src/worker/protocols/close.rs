@@ -54,9 +54,9 @@ impl<I: IfaceOps> Sender<'_, I> {
                 self.state.park(id, Op::Close(Close::Lingering));
             }
             return Ok(Step::Advanced);
-        } else if (close == Close::Quiescing && self.peer().running > 1)
-            || self.post_flush(id)? == Step::Held
-        {
+        }
+        let is_busy = self.peer().running > 1 || self.peer().service.frames.is_waiting();
+        if (close == Close::Quiescing && is_busy) || self.post_flush(id)? == Step::Held {
             return Ok(Step::Held);
         }
         let close = close.max(Close::Flushing);

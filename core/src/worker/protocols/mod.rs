@@ -11,6 +11,7 @@
 //! | `stall`, `yielding` | passing over a message whose sender has stopped |
 //! | `credit` | bounding what a peer may send that nobody has asked for |
 //! | `rma`, `atomic`, `flush` | remote memory |
+//! | `frames` | carrying the byte streams of the layer above |
 //! | `hello` | proving a peer's further lanes |
 //! | `close` | ending a connection gracefully |
 
@@ -21,6 +22,7 @@ mod credit;
 pub mod eager;
 mod flush;
 mod fragments;
+pub mod frames;
 mod hello;
 mod receive;
 mod rma;
@@ -186,6 +188,7 @@ fn on_other_message<I: IfaceOps>(
         credit::CREDIT => state.on_credit(source, whole(message)?),
         atomic::ATOMIC => state.on_atomic(iface, source, whole(message)?),
         atomic::ATOMIC_REPLY => state.on_atomic_reply(source, whole(message)?),
+        frames::FRAME => state.on_frame(source, message),
         hello::HELLO => state.on_hello(source, whole(message)?),
         close::DISCONNECT => Err(Error::Closed),
         close::ABORT => Err(Error::ConnectionLost(Fault::Aborted)),

@@ -3,6 +3,7 @@
 use super::Op;
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
+use crate::worker::data::Data;
 use crate::worker::label::{Envelope, Filter, Peer, ReceiveError};
 use crate::worker::matching::{Body, Fate, Place, Posted};
 use crate::worker::request::{ReceiveMode, Stage, Taker};
@@ -156,12 +157,9 @@ impl State {
         }
         // A future that is dropped must lose nothing. So a message that does not fit, or that it
         // can simply copy, is only reserved until the future is polled.
-        let can_receive = is_coming && envelope.len <= self.requests[id].data.len();
-        let mode = if mode == ReceiveMode::Revocable && !can_receive {
-            ReceiveMode::Reserve
-        } else {
-            mode
-        };
+        let must_reserve = mode == ReceiveMode::Revocable
+            && !(is_coming && self.requests[id].data.make_room(envelope.len));
+        let mode = if must_reserve { ReceiveMode::Reserve } else { mode };
         self.bind(id, Binding { message, posted: Some(posted) }, mode);
     }
 
@@ -210,19 +208,32 @@ impl State {
         message: MessageId,
         into: &mut [u8],
     ) -> Option<Result<Envelope, ReceiveError>> {
+        self.take_stored(message, into.len(), |offset, bytes| {
+            let room = into.get_mut(offset..).unwrap_or_default();
+            let len = room.len().min(bytes.len());
+            room[..len].copy_from_slice(&bytes[..len]);
+        })
+    }
+
+    /// The same, for `room` bytes that `write` stores at their offsets.
+    #[inline]
+    pub fn take_stored(
+        &mut self,
+        message: MessageId,
+        room: usize,
+        mut write: impl FnMut(usize, &[u8]),
+    ) -> Option<Result<Envelope, ReceiveError>> {
         let record = &self.unexpected.messages[message];
         if record.is_coming() || record.receive.is_some() {
             return None;
         }
         let envelope = record.envelope;
         let status = self.unexpected.read(message, |offset, bytes| {
-            let room = into.get_mut(offset..).unwrap_or_default();
-            let len = room.len().min(bytes.len());
-            room[..len].copy_from_slice(&bytes[..len]);
+            write(offset, bytes);
             Ok(())
         });
         self.free_message(message);
-        Some(ReceiveError::check(status.and(truncation(envelope.len, into.len())), Some(envelope)))
+        Some(ReceiveError::check(status.and(truncation(envelope.len, room)), Some(envelope)))
     }
 
     /// Copies what the worker has stored of a message into a receive.
@@ -275,7 +286,7 @@ impl State {
     pub fn hand_over(&mut self, holder: RequestId, next: Handle<kind::Request>) {
         let (id, request) = (next.id, &mut self.requests[holder]);
         request.attach().taker = Taker::NextReceive(None);
-        let (status, buffer) = (request.result, request.data.take::<crate::Buffer>());
+        let (status, held) = (request.result, core::mem::replace(&mut request.data, Data::NONE));
         let Op::Handover(binding) = self.active(id).op else { return };
         let len = self.unexpected.messages[binding.message].envelope.len;
         let fits = self.fit(id, binding.message);
@@ -284,9 +295,7 @@ impl State {
             Some(Err(Error::Withdrawn)) => self.start_again(id, binding),
             Some(Err(error)) => self.end(id, Err(error)),
             _ => {
-                let write = |state: &mut Self| {
-                    state.requests[id].data.write(0, &buffer.unwrap_or_default()[..len])
-                };
+                let write = |state: &mut Self| state.requests[id].data.write(0, held.received(len));
                 self.store(id, write, |state| state.end(id, fits));
             }
         }

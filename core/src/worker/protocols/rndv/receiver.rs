@@ -170,7 +170,7 @@ impl<I: IfaceOps> Sender<'_, I> {
             && has_source
             && self.iface.capabilities().operations.contains(Operations::GET)
             && !(may_yield && self.needs_peer(source));
-        let may_expose = !may_yield && !self.state.requests[id].data.is_lent();
+        let may_expose = !may_yield && self.state.requests[id].data.may_be_exposed();
         let takes_put = is_in_place && rts.offers_put && may_expose;
         let share = match (takes_put, has_source, can_get) {
             (true, false, _) => len,
