@@ -265,6 +265,10 @@ unsafe impl DeviceOps for Device {
         unsafe { each!(self, device => device.post(slot, batch)) }
     }
 
+    fn use_edges(&mut self) -> bool {
+        each!(self, device => device.use_edges())
+    }
+
     #[inline]
     fn hold_doorbell(&mut self) {
         each!(self, device => device.hold_doorbell())

@@ -1,6 +1,7 @@
 //! The device.
 
 mod backlog;
+mod edges;
 mod estimates;
 mod loans;
 #[allow(unsafe_code)]
@@ -37,6 +38,7 @@ use rclink::device::{DeviceAddress, DeviceEvent, DeviceOps, LinkKind, QpSlot, Se
 use rclink::{Instant, SetupError};
 use rustix::process::geteuid;
 
+use self::edges::Edges;
 use self::loans::Loans;
 use self::poller::Poller;
 use self::qp::Qp;
@@ -93,6 +95,8 @@ pub struct Shm {
     /// A QP that was full has had room since the last `arm`.
     has_new_room: bool,
     sleep: Sleep,
+    /// From when the program has said that it sleeps on edges.
+    edges: Option<Edges>,
     is_reporting: bool,
     was_opened: bool,
 }
@@ -132,6 +136,7 @@ impl Shm {
             expects_hello: false,
             has_new_room: false,
             sleep: Sleep::Awake,
+            edges: None,
             is_reporting: false,
             was_opened: false,
         })

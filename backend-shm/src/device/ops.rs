@@ -261,4 +261,23 @@ unsafe impl DeviceOps for Shm {
     fn arm(&mut self, wakeups: Wakeups) -> Result<(), Error> {
         self.prepare_to_sleep(wakeups).then_some(()).ok_or(Error::TryAgain(Resource::Events))
     }
+
+    fn use_edges(&mut self) -> bool {
+        self.edges.get_or_insert_default();
+        true
+    }
+
+    /// Messages are in the ring at once, and only the wake-up of a sleeper is held. To end that at
+    /// each poll would slow the polls, so it is done only for an event loop, which always arms next.
+    #[inline]
+    fn hold_doorbell(&mut self) {
+        if let Some(edges) = &mut self.edges {
+            edges.is_holding = true;
+        }
+    }
+
+    #[inline]
+    fn ring_doorbell(&mut self) {
+        self.ring_held();
+    }
 }

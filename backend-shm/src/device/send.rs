@@ -293,7 +293,11 @@ impl Shm {
             if self.phase(slot) == Phase::Connecting {
                 self.meet_peer(slot);
             }
-            self.ring_peer(slot);
+            match &mut self.edges {
+                // A peer that is woken may take this CPU, before the rest of the message is written.
+                Some(edges) if edges.is_holding => edges.held.push(slot),
+                _ => self.ring_peer(slot),
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ use rclink::device::{QpSlot, Wakeups};
 use rclink::{Fault, Instant};
 
 use super::Shm;
+use super::edges::Edges;
 use super::qp::Phase;
 use crate::link::CloseReason;
 
@@ -41,6 +42,9 @@ impl Shm {
                 rung.push(QpSlot::new(doorbell_bit as u16));
             }
         });
+        if let Some(edges) = &mut self.edges {
+            edges.on_answered(rung.len());
+        }
         for slot in rung.drain(..) {
             if self.phase(slot) == Phase::Connecting {
                 self.meet_peer(slot);
@@ -57,6 +61,9 @@ impl Shm {
     /// Reads the sockets. A program that has armed the device may still go to sleep, and must find
     /// the descriptor readable if it was.
     pub(super) fn read_links(&mut self) {
+        if let Some(edges) = &mut self.edges {
+            edges.on_links_read();
+        }
         if self.links.poll() && self.sleep != Sleep::Awake {
             self.sleep = Sleep::Roused;
             self.links.sound_alarm();
@@ -68,6 +75,15 @@ impl Shm {
         while std::mem::take(&mut self.links.has_news) {
             self.expects_hello = false;
             self.slots().for_each(|slot| self.look_at(slot));
+        }
+    }
+
+    /// Stops holding the doorbell, and rings the peers that have been sent to meanwhile.
+    pub(super) fn ring_held(&mut self) {
+        while let Some(edges) = &mut self.edges {
+            edges.is_holding = false;
+            let Some(slot) = edges.held.pop() else { return };
+            self.ring_peer(slot);
         }
     }
 
@@ -221,7 +237,9 @@ impl Shm {
             .connect_timeout
             .and_then(|_| waiting.map(|qp| qp.deadline.unwrap_or(self.now)).min());
         // Nothing wakes a sleeper when descriptors come free, or when a bulk buffer falls idle.
-        let needs_check = self.links.must_retry() || self.loans.needs_review();
+        let needs_check = self.links.must_retry()
+            || self.loans.needs_review()
+            || self.edges.as_ref().is_some_and(|edges| edges.is_behind);
         Instant::earliest(giving_up, needs_check.then_some(self.next_check))
     }
 
@@ -229,7 +247,10 @@ impl Shm {
     pub(super) fn prepare_to_sleep(&mut self, wakeups: Wakeups) -> bool {
         let receives = wakeups.intersects(!Wakeups::SEND_COMPLETION);
         self.sleep = Sleep::Awake;
-        self.poll_links();
+        self.ring_held();
+        if self.expects_hello || !self.edges.as_mut().is_some_and(Edges::may_skip_links) {
+            self.poll_links();
+        }
         self.answer_doorbell();
         if receives && self.poller.has_records(&self.qps) {
             return false;

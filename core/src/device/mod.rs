@@ -328,6 +328,14 @@ pub unsafe trait DeviceOps: Send {
     fn arm(&mut self, _wakeups: Wakeups) -> Result<(), Error> {
         Err(Error::Unsupported)
     }
+
+    /// Offers to sleep on the descriptor's edges from now on, as `EPOLLET` does, and returns whether
+    /// the device accepts. If so, [`arm`](Self::arm) need not clear the descriptor, but whatever
+    /// should end a sleep must make a new edge, or come no sooner than the next deadline. The
+    /// device also stays armed while messages are posted.
+    fn use_edges(&mut self) -> bool {
+        false
+    }
 }
 
 // SAFETY: it only describes memory; touching that takes `unsafe` and a promise of its own.

@@ -143,6 +143,10 @@ impl<D: DeviceOps> RcIface<D> {
         &self.device
     }
 
+    pub(crate) const fn device_mut(&mut self) -> &mut D {
+        &mut self.device
+    }
+
     /// Refuses a `step` of set-up from a handler that runs during closing. The device is not closed
     /// again, so nothing would end the access that the step gives it.
     fn check_open(&self, step: &'static str) -> Result<(), SetupError> {

@@ -62,8 +62,9 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
             if state.has_waiting(Some(to)) {
                 return Err(Error::TryAgain(Resource::QueuedRequests));
             }
-            state.waiters.wake_driver();
-            state.worker.try_send(to, label, bytes)
+            let sent = state.worker.try_send(to, label, bytes);
+            state.after_send(to);
+            sent
         })
     }
 

@@ -56,7 +56,7 @@ pub use crate::worker::{Elastic, Multiplexer, PostFrame};
 use self::lock::Locked;
 use self::state::{State, Waiters};
 use crate::ops::IfaceOps;
-use crate::{Error, Instant, Resource, Worker};
+use crate::{Error, Instant, Peer, Resource, Worker};
 
 /// A [`Worker`] whose operations are futures, for any number of tasks.
 ///
@@ -113,6 +113,28 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         self.state.lend(Waiters::wake_driver, action, State::settle)
     }
 
+    /// Runs `action`, which only sends frames to `peer`, with one doorbell for them all. It must not
+    /// use this `SharedWorker`, nor drop its futures.
+    #[doc(hidden)]
+    pub fn with_frames<R>(&self, peer: Peer, action: impl FnOnce(&mut Worker<I>) -> R) -> R {
+        self.act(|state| {
+            let result = action(&mut state.worker);
+            state.after_send(peer);
+            result
+        })
+    }
+
+    /// Offers [`DeviceOps::use_edges`](crate::device::DeviceOps::use_edges) to the device of one of
+    /// the ifaces, for a driver that sleeps in an event loop.
+    #[doc(hidden)]
+    pub fn use_edges(&self, iface: usize) -> bool {
+        self.state.with(|state| {
+            let Some(uses_edges) = state.uses_edges.get_mut(iface) else { return false };
+            *uses_edges = state.worker.use_edges(iface);
+            *uses_edges
+        })
+    }
+
     /// Whether the caller is inside [`with`](Self::with) or [`inspect`](Self::inspect), and so must
     /// leave any use of the worker until later. If so, the driver is woken.
     pub fn is_lent(&self) -> bool {
@@ -143,8 +165,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     pub fn rest(&self, waker: &Waker) -> Result<Option<Instant>, Error> {
         self.state.with(|state| {
             state.waiters.driver = None;
-            let events = state.worker.progress();
-            state.settle();
+            let events = state.batch(|state| state.worker.progress());
             if events > 0 {
                 return Err(Error::TryAgain(Resource::Events));
             }
@@ -176,11 +197,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
     }
 
     fn act<R>(&self, action: impl FnOnce(&mut State<I>) -> R) -> R {
-        self.state.with(|state| {
-            let result = action(state);
-            state.settle();
-            result
-        })
+        self.state.with(|state| state.batch(action))
     }
 }
 

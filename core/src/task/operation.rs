@@ -130,7 +130,11 @@ impl Perform<'_> {
         // What has arrived can still be received when nothing makes progress any more.
         let may_start = (state.status.is_ok() || peer.is_none()) && !state.has_waiting(peer);
         if may_start && job.try_start(&mut state.worker, &mut state.waiters.receives) {
-            peer.inspect(|_| state.waiters.wake_driver());
+            match job.operation {
+                Operation::Send(to, _) => state.after_send(to),
+                Operation::Match(_) | Operation::Receive(..) => {}
+                _ => state.waiters.wake_driver(),
+            }
             return None;
         }
         Some(state.status.map_or_else(|error| Self::give_up(job, state, error), |()| Step::Queue))

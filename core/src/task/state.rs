@@ -5,8 +5,9 @@ use core::task::Waker;
 use super::job::{Job, Receives};
 use super::wait_queue::{Visit, WaitQueue};
 use crate::ops::IfaceOps;
+use crate::unwind::guarded;
 use crate::worker::{Holding, Orphans, Parcel};
-use crate::{Error, Instant, Worker};
+use crate::{Error, Instant, MAX_DEVICES, Peer, Worker};
 
 pub struct State<I> {
     pub worker: Worker<I>,
@@ -15,6 +16,8 @@ pub struct State<I> {
     last_tried: ((u32, usize), Receives),
     /// `Ok` until nothing makes progress any more.
     pub status: Result<(), Error>,
+    /// For each iface, whether the driver sleeps on the edges of its descriptor.
+    pub uses_edges: [bool; MAX_DEVICES],
 }
 
 /// What a future needs in order to leave, which it can do even while the worker is lent out.
@@ -40,6 +43,11 @@ impl Waiters {
         if let Some(driver) = self.driver.take() {
             driver.wake();
         }
+    }
+
+    /// Whether the driver's sleep ends in time for `deadline`.
+    fn wakes_by(&self, deadline: Option<Instant>) -> bool {
+        deadline.is_none_or(|due| self.sleeps_until.is_some_and(|end| end <= due))
     }
 
     /// Gives up a holding: at once if `worker` is at hand, and otherwise when that comes back.
@@ -71,7 +79,37 @@ impl<I: IfaceOps> State<I> {
             sleeps_until: None,
             orphans: worker.orphans().take(),
         };
-        Self { worker, waiters, last_tried: ((0, 0), Receives::NONE), status: Ok(()) }
+        Self {
+            worker,
+            waiters,
+            last_tried: ((0, 0), Receives::NONE),
+            status: Ok(()),
+            uses_edges: [false; MAX_DEVICES],
+        }
+    }
+
+    /// Wakes the driver after a send to `peer`, unless its sleep allows for that. To wake it costs a
+    /// poll of its task, and on a runtime of several threads often the wake-up of another.
+    pub fn after_send(&mut self, peer: Peer) {
+        let may_sleep_on = self.waiters.driver.is_some()
+            && self.worker.armed_iface_of(peer).is_some_and(|iface| self.uses_edges[iface])
+            && self.waiters.wakes_by(self.worker.next_deadline());
+        if !may_sleep_on {
+            self.waiters.wake_driver();
+        }
+    }
+
+    /// Runs `action` and then settles, with one doorbell for all that those post.
+    pub fn batch<R>(&mut self, action: impl FnOnce(&mut Self) -> R) -> R {
+        self.worker.hold_doorbells();
+        let settled = |state: &mut Self| {
+            let result = action(state);
+            state.settle();
+            result
+        };
+        let result = guarded(self, settled, |state| state.worker.ring_doorbells());
+        self.worker.ring_doorbells();
+        result
     }
 
     /// Serves the futures whose wait is over. It follows everything that is done to the worker, so
@@ -99,7 +137,7 @@ impl<I: IfaceOps> State<I> {
             worker.serve_futures();
         }
         // A receive that has been started or dropped may have set a timer.
-        if worker.next_timer().is_some_and(|due| waiters.sleeps_until.is_none_or(|end| due < end)) {
+        if !waiters.wakes_by(worker.next_timer()) {
             waiters.wake_driver();
         }
         // One at a time is enough, since its poll or its drop leads here again.

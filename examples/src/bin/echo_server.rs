@@ -26,6 +26,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 async fn echo(worker: &Worker, client: Peer) -> Result<std::convert::Infallible, Error> {
     loop {
         let (envelope, bytes) = worker.receive_bytes(Filter::ANY.only_from(client), LIMIT).await?;
-        worker.send_bytes(client, envelope.tag, &bytes).await?;
+        worker.send_owned(client, envelope.tag, bytes).await?;
     }
 }

@@ -3,6 +3,7 @@
 mod echo;
 mod program;
 mod readme;
+mod services;
 
 use std::path::Path;
 use std::{fs, thread};

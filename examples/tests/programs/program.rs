@@ -28,6 +28,10 @@ impl Program {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
+    pub fn end_input(&mut self) {
+        self.child.stdin = None;
+    }
+
     pub fn line(&mut self) -> String {
         self.output.next().expect("the program ended").unwrap()
     }

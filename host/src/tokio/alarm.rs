@@ -16,10 +16,19 @@ use crate::descriptor::{Watched, watch};
 /// A later deadline is approached in steps, so that adding it to the time cannot overflow.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// What of a descriptor ends a sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Trigger {
+    /// Being readable.
+    Level,
+    /// Each new event. Its owner may leave it readable, which saves system calls on both sides.
+    Edge,
+}
+
 #[derive(Debug)]
 pub struct Alarm {
     /// Copies, so that the owners can close theirs at any time.
-    descriptors: Vec<Option<AsyncFd<Watched>>>,
+    descriptors: Vec<Option<(AsyncFd<Watched>, Trigger)>>,
     timer: Pin<Box<Sleep>>,
     /// The deadline that the timer is set for, until it goes off.
     set_for: Option<Instant>,
@@ -28,14 +37,34 @@ pub struct Alarm {
 impl Alarm {
     pub fn new<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>) -> io::Result<Self> {
         tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
-        let descriptors =
-            descriptors.into_iter().map(|one| watch(one).map(Some)).collect::<io::Result<_>>()?;
+        let descriptors = descriptors
+            .into_iter()
+            .map(|one| Ok(Some((watch(one)?, Trigger::Level))))
+            .collect::<io::Result<_>>()?;
         Ok(Self { descriptors, timer: Box::pin(sleep(LONGEST_SLEEP)), set_for: None })
     }
 
     /// Stops watching the descriptor that was given at `index`.
     pub fn forget(&mut self, index: usize) {
         self.descriptors[index] = None;
+    }
+
+    /// Has only the edges of the descriptor that was given at `index` end a sleep.
+    pub fn use_edges(&mut self, index: usize) {
+        if let Some((_, trigger)) = &mut self.descriptors[index] {
+            *trigger = Trigger::Edge;
+        }
+    }
+
+    /// Forgets the edges that have come, because the caller is about to look for their work.
+    pub fn take_edges(&mut self, context: &mut Context<'_>) {
+        for (descriptor, trigger) in self.descriptors.iter().flatten() {
+            if *trigger == Trigger::Edge
+                && let Poll::Ready(Ok(mut edge)) = descriptor.poll_read_ready(context)
+            {
+                edge.clear_ready();
+            }
+        }
     }
 
     /// Ready while a descriptor is readable, or once `deadline` has come by the clock `now`. It may
@@ -46,9 +75,13 @@ impl Alarm {
         deadline: Option<Instant>,
         now: impl FnOnce() -> Instant,
     ) -> Poll<io::Result<()>> {
-        for descriptor in self.descriptors.iter().flatten() {
-            if let readable @ Poll::Ready(_) = poll_readable(descriptor, context) {
-                return readable;
+        for (descriptor, trigger) in self.descriptors.iter().flatten() {
+            let rung = match trigger {
+                Trigger::Level => poll_readable(descriptor, context),
+                Trigger::Edge => descriptor.poll_read_ready(context).map_ok(drop),
+            };
+            if rung.is_ready() {
+                return rung;
             }
         }
         let Some(deadline) = deadline else { return Poll::Pending };

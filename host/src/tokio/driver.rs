@@ -80,6 +80,7 @@ impl<I: IfaceOps> Driver<I> {
             chore.into_iter().for_each(|chore| self.shared.with(chore));
             return Poll::Ready(Ok(Wakeup::Again));
         }
+        self.alarm.take_edges(context);
         let rounds = if self.busy_poll.is_zero() { ROUNDS } else { 1 };
         let mut rests = std::iter::repeat_with(|| self.shared.rest(context.waker())).take(rounds);
         let Some(rested) = rests.find(|rested| !matches!(rested, Err(Error::TryAgain(_)))) else {

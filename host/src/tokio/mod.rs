@@ -91,7 +91,7 @@ impl<I: IfaceOps + Send + 'static> Worker<I> {
             own.iter().map(|own| for_polling(own.as_ref()?)).collect();
         let descriptors =
             descriptors.ok_or(failure(Unsupported, "a device has no event descriptor"))?;
-        let alarm = Alarm::new(descriptors).map_err(|error| match error.raw_os_error() {
+        let mut alarm = Alarm::new(descriptors).map_err(|error| match error.raw_os_error() {
             Some(code) => failure(Exhausted, "raise `ulimit -n`").with_os_error(code),
             None => failure(Invalid, "the runtime is shutting down"),
         })?;
@@ -99,6 +99,9 @@ impl<I: IfaceOps + Send + 'static> Worker<I> {
         let streams = Streams::default();
         worker.set_multiplexer(Box::new(streams.clone()));
         let shared = Arc::new(SharedWorker::with_lock(worker, SystemLock::default()));
+        for index in (0..own.len()).filter(|&index| shared.use_edges(index)) {
+            alarm.use_edges(index);
+        }
         let (chores, receiver) = unbounded_channel();
         let driver = Driver {
             shared: shared.clone(),

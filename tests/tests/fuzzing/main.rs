@@ -44,5 +44,8 @@ exercise! {
         "received", "written to", "replied to", "told to go back", "sent", "fetched", "atomic", "lost",
     ];
     shm: 100, ["received", "written to", "asked", "sent", "fetched", "atomic", "lost"];
+    streams: 200, [
+        "accepted", "opened", "refused", "read", "written", "ended", "shut down", "reset", "violation",
+    ];
     settings: 300, ["accepted", "refused", "warned", "opened"];
 }

@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 
-type Worker = rclink_host::tokio::Worker<Iface>;
+pub type Worker = rclink_host::tokio::Worker<Iface>;
 
 /// Only a test that has failed waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -41,9 +41,13 @@ fn open(rig: &Rig, clock: &'static dyn Clock) -> rclink_tests::Worker {
         config.keepalive = Some(100 * PATIENCE);
         config.worker.max_requests = 8;
     });
+    open_with(rig, &config, clock)
+}
+
+pub fn open_with(rig: &Rig, config: &Config, clock: &'static dyn Clock) -> rclink_tests::Worker {
     let storage = allocate(config.iface_storage_bytes()).unwrap();
-    let iface = RcIface::open(rig.device(&config), &config, storage, clock).unwrap();
-    worker_on([iface], &config).unwrap()
+    let iface = RcIface::open(rig.device(config), config, storage, clock).unwrap();
+    worker_on([iface], config).unwrap()
 }
 
 fn pair(rig: &Rig, clock: &'static dyn Clock, busy_poll: Duration) -> [(Worker, Peer); 2] {
@@ -53,15 +57,15 @@ fn pair(rig: &Rig, clock: &'static dyn Clock, busy_poll: Duration) -> [(Worker, 
     [(a, ab), (b, ba)].map(|(side, peer)| (Worker::with_busy_poll(side, busy_poll).unwrap(), peer))
 }
 
-fn plain_pair(rig: &Rig) -> [(Worker, Peer); 2] {
+pub fn plain_pair(rig: &Rig) -> [(Worker, Peer); 2] {
     pair(rig, &SystemClock, Duration::ZERO)
 }
 
-fn one_thread() -> Runtime {
+pub fn one_thread() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-fn run(runtime: &Runtime, test: impl Future<Output = ()>) {
+pub fn run(runtime: &Runtime, test: impl Future<Output = ()>) {
     runtime.block_on(async {
         tokio::select! {
             // First, so that its wake-up cannot stand in for one that was lost.
@@ -72,7 +76,7 @@ fn run(runtime: &Runtime, test: impl Future<Output = ()>) {
     });
 }
 
-fn on_both_runtimes(test: impl AsyncFn()) {
+pub fn on_both_runtimes(test: impl AsyncFn()) {
     run(&one_thread(), test());
     run(&Builder::new_multi_thread().worker_threads(3).enable_all().build().unwrap(), test());
 }

@@ -5,12 +5,15 @@
 
 use core::task::Waker;
 
-use crate::ops::IfaceOps;
+use crate::device::DeviceOps;
+use crate::ops::{IfaceOps, Internal};
+use crate::proto::LaneId;
 use crate::worker::data::{Nothing, Parcel};
 use crate::worker::matching::{Body, Message, Place};
 use crate::worker::peer::Teardown;
 use crate::worker::protocols::Binding;
 use crate::worker::request::{ReceiveMode, RequestState, Taker};
+use crate::worker::state::Arming;
 use crate::worker::storage::{Handle, MessageId, RequestId, Reserved, kind};
 use crate::worker::{
     Claimed, Envelope, Filter, Label, Peer, ReceiveError, Request, Wanted, Worker,
@@ -52,6 +55,36 @@ impl RequestState {
 }
 
 impl<I: IfaceOps> Worker<I> {
+    /// [`DeviceOps::use_edges`], for the device of one of the [`ifaces`](Self::ifaces).
+    pub(crate) fn use_edges(&mut self, iface: usize) -> bool {
+        let iface = self.ifaces.get_mut(iface);
+        iface.is_some_and(|iface| iface.engine_mut(Internal).device_mut().use_edges())
+    }
+
+    /// Lets the devices collect what is posted until [`ring_doorbells`](Self::ring_doorbells). A
+    /// peer that sleeps is then woken once for all the fragments of a message.
+    pub(crate) fn hold_doorbells(&mut self) {
+        for iface in self.ifaces.iter_mut() {
+            iface.engine_mut(Internal).device_mut().hold_doorbell();
+        }
+    }
+
+    pub(crate) fn ring_doorbells(&mut self) {
+        for iface in self.ifaces.iter_mut() {
+            iface.engine_mut(Internal).device_mut().ring_doorbell();
+        }
+    }
+
+    /// The iface that has taken all that was sent to `peer`, if the worker is still armed and
+    /// nothing waits for a poll of that.
+    pub(crate) fn armed_iface_of(&self, peer: Peer) -> Option<usize> {
+        let peer = self.state.peer(peer).ok()?;
+        let is_served = LaneId::all().all(|lane| !peer.service.pending.contains(lane));
+        let lane = peer.connected().ok()?.lane;
+        let is_alone = peer.side_lanes.iter().all(Option::is_none);
+        (self.state.arming == Arming::Armed && is_served && is_alone).then_some(lane.iface.into())
+    }
+
     /// Storage for them, with room for every request, message and peer.
     pub(crate) const fn orphans(&mut self) -> &mut Option<Orphans> {
         &mut self.state.orphans

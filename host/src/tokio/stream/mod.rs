@@ -120,7 +120,7 @@ impl<I: IfaceOps> Stream<I> {
         let polled = table.unless_stopped(polled);
         drop(table);
         if must_send {
-            self.worker.with(|worker| worker.send_frames(self.peer));
+            self.worker.with_frames(self.peer, |worker| worker.send_frames(self.peer));
         }
         ready!(polled)?;
         budget.made_progress();
@@ -181,7 +181,9 @@ impl<I: IfaceOps> AsyncWrite for Stream<I> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let budget = ready!(coop::poll_proceed(context));
-        let written = self.worker.with(|worker| self.poll_send(worker, context.waker(), slices));
+        let written = self
+            .worker
+            .with_frames(self.peer, |worker| self.poll_send(worker, context.waker(), slices));
         let written = ready!(written)?;
         budget.made_progress();
         Poll::Ready(Ok(written))

@@ -3,6 +3,7 @@
 mod atomics;
 mod connection;
 mod eager;
+mod frames;
 mod lanes;
 mod rendezvous;
 mod stranger;

@@ -25,6 +25,7 @@ pub const DISCONNECT: u8 = 26;
 pub const STOP: u8 = 27;
 pub const ABORT: u8 = 28;
 pub const HELLO: u8 = 29;
+pub const FRAME: u8 = 30;
 
 pub const TAG: Tag = Tag(0x0102_0304_0506_0708);
 /// The tag header of a plain message with that tag: the tag, no data and no flags.

@@ -10,6 +10,7 @@ mod protocol;
 mod roce;
 mod settings;
 mod shm;
+mod streams;
 mod victim;
 
 pub use input::{Input, noise};
@@ -24,6 +25,7 @@ pub fn find(name: &str) -> Option<Target> {
         "roce" => roce::run,
         "settings" => settings::run,
         "shm" => shm::run,
+        "streams" => streams::run,
         _ => return None,
     })
 }
