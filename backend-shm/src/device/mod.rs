@@ -1,6 +1,7 @@
 //! The device.
 
 mod backlog;
+mod edges;
 mod estimates;
 mod loans;
 #[allow(unsafe_code)]
@@ -36,6 +37,7 @@ use std::time::Duration;
 use rclink::device::{DeviceAddress, DeviceEvent, DeviceOps, LinkKind, QpSlot, SendCompletion};
 use rclink::{Instant, SetupError};
 
+use self::edges::Edges;
 use self::loans::Loans;
 use self::poller::Poller;
 use self::qp::Qp;
@@ -92,6 +94,8 @@ pub struct Shm {
     /// A QP that was full has had room since the last `arm`.
     has_new_room: bool,
     sleep: Sleep,
+    /// From when the program has said that it sleeps on edges.
+    edges: Option<Edges>,
     is_reporting: bool,
     was_opened: bool,
 }
@@ -131,6 +135,7 @@ impl Shm {
             expects_hello: false,
             has_new_room: false,
             sleep: Sleep::Awake,
+            edges: None,
             is_reporting: false,
             was_opened: false,
         })

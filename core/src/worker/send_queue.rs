@@ -7,6 +7,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::label::Peer;
 use super::peer::{Connection, Lane, PeerState, SendQueue, Status};
+use super::protocols::frames::FrameTurn;
 use super::protocols::{self, Op, has_rma_am};
 use super::state::State;
 use super::storage::{PeerId, RequestId};
@@ -281,6 +282,9 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         {
             return Ok(Step::Advanced);
         }
+        if self.peer().service.frames == FrameTurn::Next {
+            return self.send_frames();
+        }
         let order = if self.peer().service.is_bulks_turn {
             [Control, Bulk, Ordered]
         } else {
@@ -288,11 +292,15 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         };
         for queue in order {
             if self.step_queue(queue)? == Step::Advanced {
+                self.peer().service.frames.pass();
                 return Ok(Step::Advanced);
             }
         }
         if may_owe_get && self.send_get_reply()? {
             return Ok(Step::Advanced);
+        }
+        if self.peer().service.frames.is_waiting() {
+            return self.send_frames();
         }
         let peer = self.peer();
         if peer.is_fence_due && peer.queue(Ordered).is_empty() && peer.remote.are_answered() {

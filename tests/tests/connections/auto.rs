@@ -109,7 +109,10 @@ mod verbs {
         let role = Role::new(|_| {
             lock_at_most(8192);
             let auto = open_auto_worker(&Config::new()).unwrap();
-            assert_eq!(auto.opened, ["shm:shm", "verbs:rxe0:1", "tcp:tcp"].map(|it| it.parse().unwrap()));
+            assert_eq!(
+                auto.opened,
+                ["shm:shm", "verbs:rxe0:1", "tcp:tcp"].map(|it| it.parse().unwrap())
+            );
             assert!(auto.left_out[0].1.to_string().contains("ulimit -l"), "{:?}", auto.left_out);
             let mut worker = auto.worker;
             for _ in 0..50 {

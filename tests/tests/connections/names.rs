@@ -87,7 +87,11 @@ fn calls_that_cross_end_in_one_connection_and_lose_nothing() {
             let peer = workers[side].peer_named(name).unwrap();
             for len in [5, 200_000, 7] {
                 let from = Filter::from_peer(peer, Tag(1));
-                receives.push((side, len, workers[side].start_receive(from, vec![0; len]).unwrap()));
+                receives.push((
+                    side,
+                    len,
+                    workers[side].start_receive(from, vec![0; len]).unwrap(),
+                ));
                 let send = workers[side].start_send(peer, Tag(1), pattern(side as u64, len));
                 workers[side].abandon(send.unwrap()).unwrap();
             }
@@ -142,7 +146,9 @@ fn a_worker_can_send_to_its_own_name() {
             let from = Filter::from_peer(itself, Tag(1));
             let receive = worker.start_receive(from, vec![0; len]).unwrap();
             worker.send(itself, Tag(1), &pattern(3, len), SLEEPING).unwrap();
-            assert!(worker.wait(receive, SLEEPING).unwrap().into_result().unwrap() == pattern(3, len));
+            assert!(
+                worker.wait(receive, SLEEPING).unwrap().into_result().unwrap() == pattern(3, len)
+            );
         }
         worker.close(itself, SLEEPING).unwrap();
     }
@@ -151,7 +157,8 @@ fn a_worker_can_send_to_its_own_name() {
 #[test]
 fn a_worker_that_has_gone_fails_sends_and_receives_and_says_why() {
     let (mut worker, _) = named(Backend::Shm);
-    let [for_send, for_receive] = [(); 2].map(|()| worker.peer_named(&named(Backend::Shm).1).unwrap());
+    let [for_send, for_receive] =
+        [(); 2].map(|()| worker.peer_named(&named(Backend::Shm).1).unwrap());
     assert_eq!(worker.send(for_send, Tag(1), b"", SLEEPING), Err(UNREACHABLE));
     let from = Filter::from_peer(for_receive, Tag(1));
     assert_eq!(worker.receive(from, &mut [], SLEEPING).unwrap_err().error, UNREACHABLE);
@@ -189,7 +196,9 @@ fn a_name_gets_a_new_peer_after_a_close() {
             assert!(a.take(send).unwrap().unwrap().status.is_ok());
             let mut room = [0];
             let source = b.receive(Tag(1), &mut room, PATIENCE).unwrap().source;
-            assert!(room == [round] && !sources.contains(&source) && b.name_of(source) == Some(of_a));
+            assert!(
+                room == [round] && !sources.contains(&source) && b.name_of(source) == Some(of_a)
+            );
             sources.push(source);
         }
     }
@@ -217,6 +226,28 @@ async fn tokio_connects_by_name_whether_it_was_given_before_or_after() {
     let to_b = a.with(|worker| worker.peer_named(&of_b)).unwrap();
     a.send_bytes(to_b, Tag(1), b"hello").await.unwrap();
     assert_eq!(b.receive_bytes(Tag(1), 5).await.unwrap().1, b"hello");
+}
+
+#[tokio::test]
+async fn a_stream_opens_to_a_peer_that_has_only_been_named() {
+    use rclink_host::tokio::{Port, Worker};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    for backend in BOTH {
+        let config = &rclink_tests::host::untimed_config();
+        let [(a, _), (b, of_b)] = [(); 2].map(|()| named_with(backend, config));
+        let [a, b] = [a, b].map(|it| Worker::new(it).unwrap());
+        let mut listener = b.listen_streams(Port(80)).unwrap();
+        let to_b = a.with(|worker| worker.peer_named(&of_b)).unwrap();
+        let (sent, mut received) = (pattern(1, 3 << 20), Vec::new());
+        let mut stream = a.open_stream(to_b, Port(80)).await.unwrap();
+        let write = async {
+            stream.write_all(&sent).await.unwrap();
+            stream.shutdown().await.unwrap();
+        };
+        let read = async { listener.accept().await.unwrap().read_to_end(&mut received).await };
+        tokio::join!(write, read).1.unwrap();
+        assert!(received == sent);
+    }
 }
 
 const RANKS: usize = 64;

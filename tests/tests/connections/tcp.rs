@@ -79,7 +79,8 @@ fn a_worker_listens_on_no_port_of_its_own() {
     child.line.meet();
     let descriptors = fs::read_dir(format!("/proc/{}/fd", child.process.id())).unwrap();
     let files = Vec::from_iter(descriptors.filter_map(|it| fs::read_link(it.unwrap().path()).ok()));
-    let tables = ["tcp", "tcp6", "udp", "udp6"].map(|it| fs::read_to_string(format!("/proc/net/{it}")));
+    let tables =
+        ["tcp", "tcp6", "udp", "udp6"].map(|it| fs::read_to_string(format!("/proc/net/{it}")));
     let sockets = tables.iter().flatten().flat_map(|table| table.lines().skip(1));
     let sockets = sockets.map(|line| Vec::from_iter(line.split_whitespace()));
     let own = sockets.filter(|fields| files.contains(&format!("socket:[{}]", fields[9]).into()));
@@ -117,7 +118,8 @@ fn addresses_that_are_swapped_by_hand_are_refused_with_the_remedy() {
 #[test]
 fn each_side_says_what_it_chose_and_why() {
     let config = &Config::new();
-    let (mut server, mut local, mut plain) = (auto_worker(config), auto_worker(config), tcp_worker());
+    let (mut server, mut local, mut plain) =
+        (auto_worker(config), auto_worker(config), tcp_worker());
     let mut listener = patient_listener();
     let (to_local, from_local) = meet(&mut listener, &mut server, &mut local);
     let expected = [("shm", Verdict::Used), ("tcp", Verdict::Slower)];
@@ -144,9 +146,13 @@ fn falling_back_from_an_rdma_device_is_logged() {
     let mut server = open_worker([Backend::Roce, Backend::Tcp], &Config::new()).unwrap();
     let (mut listener, mut client) = (patient_listener(), tcp_worker());
     let mut ends = None;
-    let lines = rclink_tests::logs::capture(|| ends = Some(meet(&mut listener, &mut server, &mut client)));
+    let lines =
+        rclink_tests::logs::capture(|| ends = Some(meet(&mut listener, &mut server, &mut client)));
     let expected = "roce is passed over: the peer has no such device; tcp is used";
-    assert!(matches!(&lines[..], [(log::Level::Warn, line)] if line.ends_with(expected)), "{lines:?}");
+    assert!(
+        matches!(&lines[..], [(log::Level::Warn, line)] if line.ends_with(expected)),
+        "{lines:?}"
+    );
     assert!(client.devices(ends.unwrap().1).unwrap().is_fallback());
 }
 
@@ -179,7 +185,11 @@ fn either_side_can_forbid_the_fallback() {
 }
 
 /// Connects on this thread, with the listener left alone once it has given its request.
-fn keep_both(listener: &mut Listener, to: SocketAddr, workers: &mut [Worker; 2]) -> [Connection; 2] {
+fn keep_both(
+    listener: &mut Listener,
+    to: SocketAddr,
+    workers: &mut [Worker; 2],
+) -> [Connection; 2] {
     let mut client = Connecting::start(&[to], &[], PATIENCE).unwrap();
     let request = loop {
         assert!(client.poll(&mut workers[1]).unwrap().is_none());

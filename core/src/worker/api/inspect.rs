@@ -5,7 +5,7 @@ use core::fmt;
 use crate::ops::{Endpoint, IfaceOps};
 use crate::proto::{Explanation, LaneId, MAX_LANES, Selector};
 use crate::worker::matching::CELL_BYTES;
-use crate::worker::peer::{Connection, LaneState};
+use crate::worker::peer::{Connection, LaneState, Traffic};
 use crate::worker::state::State;
 use crate::worker::{Peer, Worker};
 use crate::{Error, Invalid};
@@ -42,6 +42,8 @@ pub struct PeerSnapshot {
     pub lanes: usize,
     /// Its requests that have begun or are queued, and have not ended.
     pub running_requests: usize,
+    /// Those of them that wait in a send queue, for credits or for room in the transport.
+    pub queued_requests: usize,
     /// Its part of [`WorkerSnapshot::stored_messages`].
     pub stored_messages: usize,
     /// It has no credits and cannot borrow any, so it can send nothing until one of its messages is
@@ -49,6 +51,8 @@ pub struct PeerSnapshot {
     pub is_held_up: bool,
     /// The messages that this side may send before the peer returns some credits.
     pub message_credits: usize,
+    /// What has gone to it and come from it.
+    pub traffic: Traffic,
 }
 
 /// # Inspection
@@ -100,10 +104,28 @@ impl WorkerSnapshot<'_> {
                 .connection
                 .map_or(0, |_| state.lanes(|lane| lane == LaneState::Ready).iter().count()),
             running_requests: state.running,
+            queued_requests: state
+                .queues
+                .iter()
+                .flat_map(|it| it.iter(&self.state.requests))
+                .count(),
             stored_messages: state.accounts.messages_held(),
             is_held_up: state.accounts.is_full() && state.ending().is_none(),
             message_credits: state.credits.messages as usize,
+            traffic: state.traffic,
         })
+    }
+
+    /// What has gone to and come from all its peers, with those that have been removed.
+    pub fn traffic(&self) -> Traffic {
+        let State { peers, departed, .. } = self.state;
+        peers.ids().fold(departed.traffic, |sum, id| sum + peers[id].traffic)
+    }
+
+    /// The receives that no message has matched yet. Counting them takes a walk over the requests.
+    pub fn posted_receives(&self) -> usize {
+        let requests = &self.state.requests;
+        requests.ids().filter(|&id| requests[id].posted().is_some()).count()
     }
 
     /// The state of every peer.

@@ -119,7 +119,8 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// As [`status`](Self::status), but also `Ok` for a peer that connects on first use.
-    pub(super) fn check_usable(&self, peer: Peer) -> Result<(), Error> {
+    #[doc(hidden)]
+    pub fn check_usable(&self, peer: Peer) -> Result<(), Error> {
         let state = self.state.peer(peer)?;
         if state.is_lazy() { state.takes_operations() } else { state.connected().map(drop) }
     }

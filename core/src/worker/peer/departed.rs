@@ -23,6 +23,8 @@ pub struct Departed {
     borrowed: [u32; 2],
     /// How many have been dropped.
     pub dropped: u64,
+    /// The sum over every peer that has gone.
+    pub traffic: super::Traffic,
     /// Whether any stored message has gone since the last look, and when a look last saw so.
     pub has_freed: bool,
     freed_at: Instant,
@@ -55,6 +57,7 @@ impl State {
             departed.held[loan] += held;
             departed.borrowed[loan] += borrowed;
         }
+        departed.traffic = departed.traffic + peer.traffic;
         self.peers.remove(id);
         self.fit_departed();
     }

@@ -6,6 +6,7 @@ mod departed;
 mod ending;
 pub mod routing;
 mod setup;
+mod traffic;
 mod watch;
 
 pub(super) use address::Route;
@@ -15,10 +16,12 @@ pub use choice::{DeviceChoice, Verdict};
 pub use departed::Departed;
 pub use ending::Teardown;
 pub use setup::Setup;
+pub use traffic::Traffic;
 pub use watch::{Probe, Watch};
 
 use super::budget::{Credits, PeerLimits};
 use super::matching::{self, PeerMessages};
+use super::protocols::frames::FrameTurn;
 use super::protocols::{Accounts, RemoteAccess};
 use super::request::{self, RequestList};
 use super::storage::{Handle, List, Slab, kind};
@@ -123,6 +126,7 @@ pub struct Service {
     /// A request has been stopped, so what the transport last refused may no longer be waiting.
     pub has_stopped: bool,
     pub is_bulks_turn: bool,
+    pub frames: FrameTurn,
 }
 
 #[derive(Default)]
@@ -144,6 +148,9 @@ pub struct PeerState {
     pub credits: Credits,
     /// The peer has said that it cannot store more payloads, so waiting for cells is in vain.
     pub is_out_of_cells: bool,
+    /// Sending has stopped for lack of credits, and no CREDIT has come since.
+    pub awaits_credits: bool,
+    pub traffic: Traffic,
     /// What the peer has sent, against what it was promised.
     pub accounts: Accounts,
     /// Indexed by [`SendQueue`].

@@ -14,6 +14,7 @@
 //! | `rma`, `atomic`, `flush` | remote memory |
 //! | `rma_am` | puts and gets on a device that lacks them |
 //! | `replies` | bounding the gets and atomics that a peer's CPU has to answer |
+//! | `frames` | carrying the byte streams of the layer above |
 //! | `hello` | proving a peer's further lanes |
 //! | `close` | ending a connection gracefully |
 
@@ -24,6 +25,7 @@ mod credit;
 pub mod eager;
 mod flush;
 mod fragments;
+pub mod frames;
 mod hello;
 #[allow(unsafe_code)]
 mod long;
@@ -215,6 +217,7 @@ fn on_other_message<I: IfaceOps>(
         long::LONG if iface.engine_mut(Internal).has_sockets() => {
             state.on_long(iface, source, split(message)?)
         }
+        frames::FRAME => state.on_frame(source, message),
         hello::HELLO => state.on_hello(source, whole(message)?),
         close::DISCONNECT => Err(Error::Closed),
         close::ABORT => Err(Error::ConnectionLost(Fault::Aborted)),

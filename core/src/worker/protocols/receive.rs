@@ -3,6 +3,7 @@
 use super::Op;
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
+use crate::worker::data::Data;
 use crate::worker::label::{Envelope, Filter, Peer, ReceiveError};
 use crate::worker::matching::{Body, Fate, Place, Posted};
 use crate::worker::peer::PeerState;
@@ -51,7 +52,9 @@ impl State {
     /// # Errors
     /// If there is none, and the filter names a peer from which no more will come.
     pub fn search(&mut self, filter: Filter) -> Result<Option<MessageId>, Error> {
-        if let Some(source) = filter.source.filter(|&it| self.peer(it).is_ok_and(PeerState::is_lazy)) {
+        if let Some(source) =
+            filter.source.filter(|&it| self.peer(it).is_ok_and(PeerState::is_lazy))
+        {
             // Otherwise a receive from a worker that has gone would wait for ever.
             self.want(source.0.id);
         }
@@ -129,6 +132,7 @@ impl State {
         cost: Credits,
     ) -> Result<Handle<kind::Message>, Error> {
         self.charge_credits(source.0.id, cost)?;
+        self.peers[source.0.id].traffic.count_received(1, len);
         let (from, envelope) =
             (&mut self.peers[source.0.id].messages, header.envelope(source, len));
         let id =
@@ -161,12 +165,9 @@ impl State {
         }
         // A future that is dropped must lose nothing. So a message that does not fit, or that it
         // can simply copy, is only reserved until the future is polled.
-        let can_receive = is_coming && envelope.len <= self.requests[id].data.len();
-        let mode = if mode == ReceiveMode::Revocable && !can_receive {
-            ReceiveMode::Reserve
-        } else {
-            mode
-        };
+        let must_reserve = mode == ReceiveMode::Revocable
+            && !(is_coming && self.requests[id].data.make_room(envelope.len));
+        let mode = if must_reserve { ReceiveMode::Reserve } else { mode };
         self.bind(id, Binding { message, posted: Some(posted) }, mode);
     }
 
@@ -215,19 +216,32 @@ impl State {
         message: MessageId,
         into: &mut [u8],
     ) -> Option<Result<Envelope, ReceiveError>> {
+        self.take_stored(message, into.len(), |offset, bytes| {
+            let room = into.get_mut(offset..).unwrap_or_default();
+            let len = room.len().min(bytes.len());
+            room[..len].copy_from_slice(&bytes[..len]);
+        })
+    }
+
+    /// The same, for `room` bytes that `write` stores at their offsets.
+    #[inline]
+    pub fn take_stored(
+        &mut self,
+        message: MessageId,
+        room: usize,
+        mut write: impl FnMut(usize, &[u8]),
+    ) -> Option<Result<Envelope, ReceiveError>> {
         let record = &self.unexpected.messages[message];
         if record.is_coming() || record.receive.is_some() {
             return None;
         }
         let envelope = record.envelope;
         let status = self.unexpected.read(message, |offset, bytes| {
-            let room = into.get_mut(offset..).unwrap_or_default();
-            let len = room.len().min(bytes.len());
-            room[..len].copy_from_slice(&bytes[..len]);
+            write(offset, bytes);
             Ok(())
         });
         self.free_message(message);
-        Some(ReceiveError::check(status.and(truncation(envelope.len, into.len())), Some(envelope)))
+        Some(ReceiveError::check(status.and(truncation(envelope.len, room)), Some(envelope)))
     }
 
     /// Copies what the worker has stored of a message into a receive.
@@ -280,7 +294,7 @@ impl State {
     pub fn hand_over(&mut self, holder: RequestId, next: Handle<kind::Request>) {
         let (id, request) = (next.id, &mut self.requests[holder]);
         request.attach().taker = Taker::NextReceive(None);
-        let (status, buffer) = (request.result, request.data.take::<crate::Buffer>());
+        let (status, held) = (request.result, core::mem::replace(&mut request.data, Data::NONE));
         let Op::Handover(binding) = self.active(id).op else { return };
         let len = self.unexpected.messages[binding.message].envelope.len;
         let fits = self.fit(id, binding.message);
@@ -289,9 +303,7 @@ impl State {
             Some(Err(Error::Withdrawn)) => self.start_again(id, binding),
             Some(Err(error)) => self.end(id, Err(error)),
             _ => {
-                let write = |state: &mut Self| {
-                    state.requests[id].data.write(0, &buffer.unwrap_or_default()[..len])
-                };
+                let write = |state: &mut Self| state.requests[id].data.write(0, held.received(len));
                 self.store(id, write, |state| state.end(id, fits));
             }
         }
