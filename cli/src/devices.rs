@@ -25,7 +25,7 @@ pub struct Devices {
 /// For a command whose other end may be anywhere.
 #[derive(Debug, Args)]
 pub struct AutoDevices {
-    /// The backend, or auto to choose between shm and verbs
+    /// The backend, or auto to choose among shm, verbs and tcp
     #[arg(short, long, default_value = AUTO)]
     #[arg(value_parser = PossibleValuesParser::new([AUTO].into_iter().chain(backends())))]
     backend: String,
@@ -99,9 +99,11 @@ impl AutoDevices {
         Ok(backends)
     }
 
-    /// The farthest-reaching of those backends.
-    pub fn nic_or_shm(&self) -> Result<Backend> {
-        self.backends()?.pop().context("this host has no backend")
+    /// Of those backends, the NIC's if there is one, and otherwise `other` or the nearest.
+    pub fn nic_or(&self, other: Backend) -> Result<Backend> {
+        let backends = self.backends()?;
+        let preferred = [Backend::Verbs, other].into_iter().find(|it| backends.contains(it));
+        preferred.or(backends.first().copied()).context("this host has no backend")
     }
 
     pub fn lanes(&self, backend: Backend, end: End) -> Vec<DeviceName> {

@@ -252,7 +252,8 @@ fn key_reuse(it: &mut Initiator) -> Result<Finding> {
     };
     it.put_and_get(&RegionKey::from_bytes(&key)?, 8, Memory::Plain).context("with the new key")?;
     match it.worker.get(it.peer, &old, 0, &mut [0; 8], WAIT) {
-        Err(Error::ConnectionLost(_)) => {}
+        // A NIC ends the connection, and a target's CPU refuses only the get.
+        Err(Error::ConnectionLost(_) | Error::Invalid(rclink::Invalid::AccessDenied)) => {}
         Ok(()) => bail!("a revoked key has read the memory"),
         Err(error) => return Err(error).context("with the revoked key"),
     }

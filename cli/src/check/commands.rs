@@ -21,8 +21,8 @@ const MAX_COMMAND_LEN: usize = 8192;
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Command {
     Describe,
-    /// Replaces the connection under test, given the packed address of its other end.
-    Connect(Vec<u8>),
+    /// Replaces the connection under test with the next that comes to the listener.
+    Accept,
     /// Receives `count` messages into one buffer, and sends each back.
     Echo {
         len: usize,

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail, ensure};
 use rclink::prelude::*;
 use rclink::transport::{Capabilities, EndpointCounters};
-use rclink::{Filter, Label, Peer, RegionKey, WorkerAddress};
-use rclink_host::{Sleeping, Worker};
+use rclink::{Filter, Label, Peer, RegionKey};
+use rclink_host::{Sleeping, Worker, connection};
 
 use super::commands::{Command, DATA, Memory, Reply, hear, lend, say, with_buffer};
 use super::report::Host;
@@ -16,11 +16,13 @@ pub struct Initiator {
     pub control: Peer,
     /// The connection under test. Each check has a new one, so that a failure stays its own.
     pub peer: Peer,
+    /// The host and port on which the target listens.
+    target: (String, u16),
 }
 
 impl Initiator {
-    pub fn new(worker: Worker, control: Peer) -> Self {
-        Self { worker, control, peer: control }
+    pub fn new(worker: Worker, control: Peer, target: (String, u16)) -> Self {
+        Self { worker, control, peer: control, target }
     }
 
     pub fn ask(&mut self, command: &Command) -> Result<Reply> {
@@ -51,10 +53,9 @@ impl Initiator {
         if old != self.control {
             self.worker.abort(old)?;
         }
-        self.peer = self.worker.create_peer()?;
-        let own = self.worker.address(self.peer)?.to_bytes().to_vec();
-        let theirs = WorkerAddress::from_bytes(&self.ask_for_bytes(&Command::Connect(own))?)?;
-        Ok(self.worker.connect(self.peer, &theirs)?)
+        self.ask(&Command::Accept)?;
+        self.peer = connection::connect(&mut self.worker, &self.target, PATIENCE)?;
+        Ok(())
     }
 
     /// Has the target expose a region of zeros.

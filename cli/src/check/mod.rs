@@ -51,7 +51,9 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let backend = options.devices.nic_or_shm()?;
+    let is_between_hosts = options.host.is_some() || options.listen.is_some();
+    let backend =
+        options.devices.nic_or(if is_between_hosts { Backend::Tcp } else { Backend::Shm })?;
     ensure!(backend != Backend::Loopback, "loopback reaches no other process; try -b shm");
     if options.child {
         let devices = options.devices.lanes(backend, End::Second);
@@ -59,7 +61,7 @@ pub fn run(options: &Options) -> Result<()> {
         return target::serve(devices, (Ipv4Addr::LOCALHOST, 0).into(), PATIENCE, announce);
     }
     let devices = options.devices.lanes(backend, End::First);
-    if options.host.is_some() || options.listen.is_some() {
+    if is_between_hosts {
         options.devices.ensure_one_end()?;
     }
     if let Some(ip) = options.listen {
@@ -87,15 +89,16 @@ fn examine(
     let mut worker = target::open(devices.clone())?;
     report.initiator = Host::of(&worker, &devices);
     let mut child = None;
-    let control = match &options.host {
-        Some(host) => connection::connect(&mut worker, (host.as_str(), options.port), PATIENCE),
+    let (host, port) = match &options.host {
+        Some(host) => (host.clone(), options.port),
         None => {
             let address = child.insert(LocalTarget::start(options, backend)?).address()?;
-            connection::connect(&mut worker, address, PATIENCE)
+            (address.ip().to_string(), address.port())
         }
     };
+    let control = connection::connect(&mut worker, (host.as_str(), port), PATIENCE);
     let greeted = control.context("cannot connect to the target").and_then(|control| {
-        let mut initiator = Initiator::new(worker, control);
+        let mut initiator = Initiator::new(worker, control, (host, port));
         report.target = Some(initiator.greet().context("the target's first answer has not come")?);
         Ok(initiator)
     });

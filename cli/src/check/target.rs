@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rclink::prelude::*;
-use rclink::{Access, AtomicMode, Filter, Peer, Region, RegionKey, WorkerAddress};
+use rclink::{Access, AtomicMode, Filter, Peer, Region, RegionKey};
 use rclink_host::{DeviceName, Sleeping, Worker, connection};
 
 use super::commands::{Command, DATA, MAX_LEN, Memory, Reply, hear, lend, say, with_buffer};
@@ -32,8 +32,7 @@ pub fn serve(
     let mut listener = connection::listen(address)?;
     announce(listener.local_addr())?;
     let control = listener.accept(&mut worker, timeout)?;
-    listener.close(&mut worker);
-    let mut target = Target { worker, devices, control, peer: None, region: None };
+    let mut target = Target { worker, listener, devices, control, peer: None, region: None };
     loop {
         let command = hear(&mut target.worker, control, Sleeping(6 * PATIENCE))
             .context("the initiator has gone before its last check")?;
@@ -45,6 +44,7 @@ pub fn serve(
 
 struct Target {
     worker: Worker,
+    listener: connection::Listener,
     devices: Vec<DeviceName>,
     control: Peer,
     /// The connection under test.
@@ -57,7 +57,7 @@ impl Target {
     fn obey(&mut self, command: Command) -> Result<()> {
         let reply = match command {
             Command::Describe => Reply::Host(Host::of(&self.worker, &self.devices)),
-            Command::Connect(address) => self.connect(&WorkerAddress::from_bytes(&address)?)?,
+            Command::Accept => return self.accept(),
             Command::Echo { len, count, memory } => return self.echo(len, count, memory),
             Command::Expose { has_cpu_atomics } => {
                 self.revoke()?;
@@ -72,15 +72,15 @@ impl Target {
         say(&mut self.worker, self.control, &reply)
     }
 
-    fn connect(&mut self, address: &WorkerAddress) -> Result<Reply> {
+    fn accept(&mut self) -> Result<()> {
         self.revoke()?;
         if let Some(peer) = self.peer.take() {
             self.worker.abort(peer)?;
         }
-        let peer = *self.peer.insert(self.worker.create_peer()?);
-        let own = self.worker.address(peer)?;
-        self.worker.connect(peer, address)?;
-        Ok(Reply::Packed(own.to_bytes().to_vec()))
+        say(&mut self.worker, self.control, &Reply::Ready)?;
+        // The initiator has had its reply, and finds a failure by itself.
+        self.peer = self.listener.accept(&mut self.worker, PATIENCE).ok();
+        Ok(())
     }
 
     fn echo(&mut self, len: usize, count: usize, memory: Memory) -> Result<()> {

@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 
 use crate::devices::Devices;
 use crate::output;
-use courier::Courier;
+use courier::{Courier, MAX_PIECE};
 use link::Link;
 
 /// Moves one piece of the file, and appends what arrived to the vector.
@@ -23,8 +23,8 @@ type Method = fn(&mut Link, &mut Courier, &[u8], &mut Vec<u8>) -> Result<()>;
 
 const METHODS: [(&str, Method); 4] = [
     ("am", |link, _, piece, arrived| link.send(piece, arrived)),
-    ("put", |link, _, piece, arrived| link.put(piece, arrived)),
-    ("get", |link, _, piece, arrived| link.get(piece, arrived)),
+    ("put", |_, courier, piece, arrived| courier.put(piece, arrived)),
+    ("get", |_, courier, piece, arrived| courier.get(piece, arrived)),
     ("tag", |_, courier, piece, arrived| courier.send(piece, arrived)),
 ];
 
@@ -48,14 +48,14 @@ pub fn run(options: &Options) -> Result<()> {
     let cannot_read = || format!("cannot read {}", path.display());
     let file = File::open(&path).with_context(cannot_read)?;
     let mut link = Link::new(options.devices.open_pair()?)?;
-    let mut courier = Courier::new(options.devices.open_second_pair()?, link.max_piece())?;
+    let mut courier = Courier::new(options.devices.open_second_pair()?)?;
 
     // The file is read once, so it can be a pipe. An empty one still travels, as one empty piece.
     let mut summary = Summary::default();
-    let (mut piece, mut arrived) = (Vec::new(), Vec::with_capacity(link.max_piece()));
+    let (mut piece, mut arrived) = (Vec::new(), Vec::with_capacity(MAX_PIECE));
     loop {
         piece.clear();
-        (&file).take(link.max_piece() as u64).read_to_end(&mut piece).with_context(cannot_read)?;
+        (&file).take(MAX_PIECE as u64).read_to_end(&mut piece).with_context(cannot_read)?;
         summary.original.add(&piece);
         for ((name, method), transfer) in METHODS.iter().zip(&mut summary.transfers) {
             arrived.clear();
@@ -65,13 +65,13 @@ pub fn run(options: &Options) -> Result<()> {
             transfer.time += start.elapsed();
             transfer.arrived.add(&arrived);
         }
-        if piece.len() < link.max_piece() {
+        if piece.len() < MAX_PIECE {
             break;
         }
     }
 
     let start = Instant::now();
-    summary.counted = link.count(COUNT).context("counting with remote atomics")?;
+    summary.counted = courier.count(COUNT).context("counting with remote atomics")?;
     summary.counting_time = start.elapsed();
 
     let (path, len, backend) = (path.display(), summary.original.len, options.devices.backend);

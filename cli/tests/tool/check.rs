@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Running, failure, json, rclink, run, success};
+use crate::support::{Running, backend_info, failure, json, rclink, run, success};
 
 /// The names of the checks that had this result.
 pub fn named<'a>(report: &'a Value, result: &str) -> Vec<&'a str> {
@@ -15,7 +15,7 @@ pub fn named<'a>(report: &'a Value, result: &str) -> Vec<&'a str> {
 
 #[test]
 fn all_passes_within_one_host_but_what_only_a_nic_has() {
-    for backend in ["shm", "roce"] {
+    for backend in ["shm", "tcp", "roce"] {
         let report = json(&run(&format!("check --json -b {backend}")));
         assert_eq!(named(&report, "skipped"), ["memory windows", "lanes"], "{report}");
         assert_eq!(named(&report, "passed").len(), 8, "{report}");
@@ -29,6 +29,15 @@ fn a_host_that_listens_serves_one_initiator_and_exits() {
     let text = run(&format!("check 127.0.0.1 -b roce -p {port}"));
     assert_eq!(text.matches(" passed ").count(), 8, "{text}");
     assert_eq!(success(target.output()), "");
+}
+
+#[test]
+fn between_hosts_it_takes_tcp_if_there_is_no_nic() {
+    let has_nic = backend_info("verbs")["available"] == true;
+    let (target, port) = Running::listening("check --listen 127.0.0.1 -p 0");
+    let report = json(&run(&format!("check 127.0.0.1 -p {port} --json")));
+    assert_eq!(report["target"]["devices"][0]["backend"], if has_nic { "verbs" } else { "tcp" });
+    success(target.output());
 }
 
 #[test]

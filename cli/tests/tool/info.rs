@@ -1,8 +1,10 @@
+use std::time::Duration;
+
 use rclink::prelude::*;
 use rclink_host::Backend;
 use serde_json::json;
 
-use crate::support::{backend_info, run};
+use crate::support::{Running, backend_info, json, run, success};
 
 #[test]
 fn json_gives_the_capabilities_that_the_library_reports() {
@@ -41,4 +43,26 @@ fn it_says_what_auto_devices_opens_and_why_it_leaves_out_the_rest() {
     for (device, reason) in auto.left_out {
         assert!(text.contains(&format!("  leaves out {device}: {reason}\n")), "{text}");
     }
+}
+
+#[test]
+fn it_says_which_device_reaches_a_peer_and_why() {
+    let (server, port) = Running::listening("info --listen 127.0.0.1:0");
+    let client = json(&run(&format!("info --peer 127.0.0.1:{port} --json")));
+    assert_eq!((&client["backend"], &client["is_fallback"]), (&json!("shm"), &json!(false)));
+    let text = success(server.output());
+    assert!(text.starts_with("The peer is reached over shm.\n  shm:shm is used\n"), "{text}");
+    assert!(text.contains("  tcp:tcp is not needed"), "{text}");
+}
+
+#[test]
+fn it_gives_the_reasons_that_a_program_gets() {
+    let mut worker = rclink_host::open_worker([Backend::Tcp], &Default::default()).unwrap();
+    let mut listener = rclink_host::connection::listen("127.0.0.1:0").unwrap();
+    let tool = Running::start(&format!("info --peer {}", listener.local_addr()));
+    let peer = listener.accept(&mut worker, Duration::from_secs(60)).unwrap();
+    let _ = worker.close(peer, Duration::from_secs(60));
+    let text = success(tool.output());
+    assert!(text.starts_with("The peer is reached over tcp"), "{text}");
+    assert!(text.contains(&format!("  shm:shm {}\n", rclink::Verdict::NotOnPeer)), "{text}");
 }

@@ -1,6 +1,7 @@
 //! The examples, run as real processes.
 
 mod echo;
+mod guide;
 mod program;
 mod readme;
 mod services;
@@ -30,6 +31,12 @@ fn four_processes_reduce_a_vector() {
         output_of(env!("CARGO_BIN_EXE_all_reduce"), &[]),
         "4 processes agree on 262144 sums"
     );
+}
+
+#[test]
+fn ranks_that_know_only_names_exchange_their_halos() {
+    let output = output_of(env!("CARGO_BIN_EXE_halo"), &[]);
+    assert_eq!(output, "4 ranks agree with the whole plate after 50 steps");
 }
 
 #[test]

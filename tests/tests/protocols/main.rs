@@ -25,6 +25,7 @@ mod split;
 mod stopped;
 mod stranger;
 mod timeouts;
+mod traffic;
 mod trespass;
 mod unexpected;
 mod unwinding;

@@ -1,5 +1,7 @@
 //! `rclink info`: what this machine offers.
 
+mod peer;
+
 use std::fmt::{self, Display, Formatter};
 
 use anyhow::Result;
@@ -11,15 +13,32 @@ use rclink_host::{Backend, DeviceName};
 use serde::{Serialize, Serializer};
 
 use crate::{output, settings};
+use peer::PeerInfo;
 
 #[derive(Debug, Args)]
 pub struct Options {
+    /// Connect to the worker that listens at HOST:PORT, and say which device reaches it and why
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "listen")]
+    peer: Option<String>,
+
+    /// The same for the first worker that connects to ADDR:PORT
+    #[arg(long, value_name = "ADDR:PORT")]
+    listen: Option<String>,
+
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    let peer = match (&options.peer, &options.listen) {
+        (Some(address), _) => Some(PeerInfo::of_server(address)?),
+        (_, Some(address)) => Some(PeerInfo::of_client(address)?),
+        (None, None) => None,
+    };
+    if let Some(peer) = peer {
+        return if options.json { output::print_json(&peer) } else { output::print(peer) };
+    }
     let machine = Machine {
         version: env!("CARGO_PKG_VERSION"),
         backends: Backend::ALL.iter().copied().map(BackendInfo::probe).collect(),
@@ -77,18 +96,20 @@ struct Abilities {
 /// Named numbers, in the order in which they are shown.
 struct Figures(Vec<(&'static str, u64)>);
 
+impl LeftOut {
+    fn new((device, error): &(DeviceName, SetupError)) -> Self {
+        Self { device: device.to_string(), reason: explain(*error) }
+    }
+}
+
 impl AutoInfo {
     fn probe() -> Self {
         match settings::allocator().open_auto_worker(&settings::config()) {
             Ok(auto) => {
-                let describe = |(device, error): &(DeviceName, SetupError)| LeftOut {
-                    device: device.to_string(),
-                    reason: explain(*error),
-                };
                 let opened = auto.opened.iter().map(DeviceName::to_string).collect();
                 Self {
                     opened,
-                    left_out: auto.left_out.iter().map(describe).collect(),
+                    left_out: auto.left_out.iter().map(LeftOut::new).collect(),
                     reason: None,
                 }
             }
