@@ -20,6 +20,7 @@ class Load:
     loop: str
     sizes: tuple[int, ...]
     variant: str | None = None
+    is_on_tcp: bool = False
 
     def arguments(self, count: int) -> list[str]:
         variant = self.variant.split() if self.variant else []
@@ -28,6 +29,8 @@ class Load:
     def count(self, span: float) -> int:
         """About as many messages as take `span` seconds."""
         each = (150e-9 if self.loop == "ping" else 40e-9) + mean(self.sizes) / 10e9
+        if self.is_on_tcp:
+            each = (10e-6 if self.loop == "ping" else 4e-6) + mean(self.sizes) / 3e9
         return max(64, round(span / each))
 
 
@@ -38,7 +41,7 @@ class Program:
 
     def environment(self) -> dict[str, str]:
         """Nothing is tuned but what `settings` names."""
-        prefixes = ("UCX_", "RCLINK_")
+        prefixes = ("UCX_", "RCLINK_", "RACE_")
         clean = {name: text for name, text in os.environ.items() if not name.startswith(prefixes)}
         return clean | dict(self.settings)
 
@@ -70,6 +73,11 @@ def rclink(**settings: str) -> Program:
 def ucx() -> list[Program]:
     """One for each of its two set-ups."""
     return [Program(PLAIN / "race-ucx", (("UCX_TLS", names),)) for names in UCX_TRANSPORTS]
+
+
+def ucx_on_tcp() -> Program:
+    """On the loopback interface, which rclink's connection also crosses."""
+    return Program(PLAIN / "race-ucx", (("UCX_TLS", "tcp"), ("UCX_NET_DEVICES", "lo")))
 
 
 def ring() -> Program:

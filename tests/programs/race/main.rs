@@ -1,4 +1,4 @@
-//! Tagged messages on shared memory, as an application sends them. Prints nanoseconds per message.
+//! Tagged messages, as an application sends them. Prints nanoseconds per message.
 //!
 //! The buffers are on the heap, the sender writes every cache line, and the receiver checks every
 //! one. Each loop runs twice, and the first pass warms up. Build it with `--profile plain`, which
@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rclink::{Buffer, Clock, Config, Filter, Instant, Peer, Tag};
 use rclink_host::connection::{connect, listen};
 use rclink_host::environment::Settings;
-use rclink_host::{Backend, Device, Iface, SystemClock, Worker, allocate, open_worker, worker_on};
+use rclink_host::{Backend, Device, Iface, SystemClock, Worker, allocate, connect_workers, open_worker, worker_on};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use loops::{Load, PATIENCE};
@@ -29,7 +29,9 @@ The variants of ping and stream use requests: `allocated` on buffers from alloca
 `allocated directed` or `owned directed` with receives that name their peer. A stream can also have
 a list of sizes, such as 8,4096, or go through a `crowd` of 64 peers.
 The variants of solo are exact (the default), directed, masked, deep, owned and blocking,
-and verbs, which is exact on the fastest verbs port, for counting instructions.";
+and verbs, which is exact on the fastest verbs port, for counting instructions.
+Two processes use shared memory alone, unless RACE_DEVICES is `tcp`, `idle-tcp` for shared memory
+beside a TCP device, or `idle-tcp-peer` for the same with a silent peer on that device.";
 
 /// The peers that a `crowd` has between its two processes.
 const CROWD: usize = 64;
@@ -134,7 +136,7 @@ fn lead(part: Part, peers: usize, load: &Load, arguments: &[&str]) -> Result {
     let mut follower = command.spawn()?;
     let mut race = || -> Result<f64> {
         pin(cpu)?;
-        let worker = &mut open_worker([Backend::Shm], &settings()?)?;
+        let (worker, _bystander) = &mut open(true)?;
         let peers = (0..peers).map(|_| Ok(listener.accept(worker, PATIENCE)?));
         let peers = peers.collect::<Result<Vec<_>>>()?;
         let nanos = part(worker, &peers, load, true)?;
@@ -157,11 +159,31 @@ fn lead(part: Part, peers: usize, load: &Load, arguments: &[&str]) -> Result {
 fn follow(part: Part, peers: usize, load: &Load, address: &str) -> Result {
     let [_, cpu] = two_cpus()?;
     pin(cpu)?;
-    let worker = &mut open_worker([Backend::Shm], &settings()?)?;
+    let (worker, _bystander) = &mut open(false)?;
     let peers = (0..peers).map(|_| Ok(connect(worker, address, PATIENCE)?));
     let peers = peers.collect::<Result<Vec<_>>>()?;
     part(worker, &peers, load, false)?;
     close(worker, &peers)
+}
+
+/// A process's worker, and the other end of its silent peer if it has one.
+fn open(leads: bool) -> Result<(Worker, Option<Worker>)> {
+    use Backend::{Shm, Tcp};
+    let open = |backends: &[Backend]| -> Result<Worker> {
+        Ok(open_worker(backends.iter().copied(), &settings()?)?)
+    };
+    match std::env::var("RACE_DEVICES").as_deref() {
+        Err(_) => Ok((open(&[Shm])?, None)),
+        // A program has shared memory too. But if both had, they would use it.
+        Ok("tcp") => Ok((open(if leads { &[Shm, Tcp] } else { &[Tcp] })?, None)),
+        Ok("idle-tcp") => Ok((open(&[Shm, Tcp])?, None)),
+        Ok("idle-tcp-peer") => {
+            let (mut worker, mut bystander) = (open(&[Shm, Tcp])?, open(&[Tcp])?);
+            connect_workers(&mut worker, &mut bystander)?;
+            Ok((worker, Some(bystander)))
+        }
+        Ok(_) => Err(USAGE.into()),
+    }
 }
 
 fn close(worker: &mut Worker, peers: &[Peer]) -> Result {

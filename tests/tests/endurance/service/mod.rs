@@ -52,6 +52,11 @@ fn a_few_seconds_over_shm() {
 }
 
 #[test]
+fn a_few_seconds_over_tcp() {
+    endure(Ground::Tcp, Duration::from_secs(3));
+}
+
+#[test]
 fn a_few_seconds_over_roce() {
     endure(Ground::Roce, Duration::from_secs(3));
 }
@@ -60,6 +65,12 @@ fn a_few_seconds_over_roce() {
 #[ignore = "takes ten minutes; tools/endure runs it"]
 fn ten_minutes_over_shm() {
     endure(Ground::Shm, duration_or(600));
+}
+
+#[test]
+#[ignore = "takes ten minutes; tools/endure runs it"]
+fn ten_minutes_over_tcp() {
+    endure(Ground::Tcp, duration_or(600));
 }
 
 #[test]
@@ -81,6 +92,7 @@ fn duration_or(seconds: u64) -> Duration {
 #[derive(Clone, Copy, Debug)]
 enum Ground {
     Shm,
+    Tcp,
     Roce,
     Verbs,
 }
@@ -91,6 +103,8 @@ impl Ground {
         let config = &Config::new();
         match self {
             Self::Shm => open_worker([Backend::Shm], config).unwrap(),
+            // The service has the devices that any program gets, and its clients only the last.
+            Self::Tcp => open_worker([Backend::Shm, Backend::Tcp].into_iter().skip(side), config).unwrap(),
             Self::Roce => open_worker([Backend::Roce], config).unwrap(),
             Self::Verbs => worker_with(backend::Verbs::default().device(side, config), config),
         }
@@ -287,9 +301,9 @@ impl Run {
         let status = child.process.wait().unwrap();
         let is_killed = is_doomed && status.signal() == Some(libc::SIGKILL);
         assert!(is_killed || status.success(), "client {number}: {status}");
-        // On verbs the kernel keeps a killed process's QPs, and answers for them, for as long as a
-        // forked child has the device open. So there the child ends with its parent.
-        let hides_death = is_killed && matches!(self.ground, Ground::Verbs);
+        // The kernel keeps a killed process's QPs and sockets, and answers for them, for as long as a
+        // forked child has them open. So there the child ends with its parent.
+        let hides_death = is_killed && matches!(self.ground, Ground::Verbs | Ground::Tcp);
         Ended {
             number,
             exit: if is_killed { Exit::Killed } else { exit_of(number) },
