@@ -83,7 +83,7 @@ impl Socket {
         bytes.unsigned_abs().into()
     }
 
-    /// For how long the peer's kernel has been silent, if TCP has asked it twice in vain: by
+    /// For how long the peer's kernel has been silent, if TCP has asked it again and again in vain: by
     /// retransmitting, or by probing a closed window. One whose program does not read still answers.
     pub fn silence(&self) -> Option<Duration> {
         let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
@@ -96,7 +96,10 @@ impl Socket {
             info.assume_init()
         };
         let silence = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
-        (info.tcpi_retransmits.max(info.tcpi_probes) >= 2)
+        // A kernel that is short of memory drops a segment but answers it, which leaves the count as it is.
+        let is_unanswered = info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
+        // Linux answers at most two probes a second, so one may be ignored while the next is on its way.
+        ((info.tcpi_retransmits >= 2 && is_unanswered) || info.tcpi_probes >= 3)
             .then_some(Duration::from_millis(silence.into()))
     }
 }

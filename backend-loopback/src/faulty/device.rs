@@ -470,6 +470,12 @@ unsafe impl<D: DeviceOps> SocketOps for Faulty<D> {
         self.inner.sockets().is_some_and(|inner| inner.offer(slot, socket))
     }
 
+    fn accept_long(&mut self, header: u8) {
+        if let Some(inner) = self.inner.sockets() {
+            inner.accept_long(header);
+        }
+    }
+
     unsafe fn post_long(
         &mut self,
         slot: QpSlot,
@@ -481,7 +487,9 @@ unsafe impl<D: DeviceOps> SocketOps for Faulty<D> {
         self.intercept(slot, [summary].into_iter(), |this| {
             let inner = this.inner.sockets().ok_or(PostError::Failed(Fault::LocalOperation))?;
             // SAFETY: the caller's promise.
-            unsafe { inner.post_long(slot, work, head, payload) }
+            unsafe { inner.post_long(slot, work, head, payload) }?;
+            this.state.get_mut().tally.long_bytes += payload.len() as u64;
+            Ok(())
         })
     }
 
@@ -491,7 +499,9 @@ unsafe impl<D: DeviceOps> SocketOps for Faulty<D> {
 
     unsafe fn read_payload(&mut self, into: NonNull<[u8]>) -> usize {
         // SAFETY: the caller's promise.
-        self.inner.sockets().map_or(0, |inner| unsafe { inner.read_payload(into) })
+        let len = self.inner.sockets().map_or(0, |inner| unsafe { inner.read_payload(into) });
+        self.state.get_mut().tally.bytes_in_place += len as u64;
+        len
     }
 
     fn output(&mut self, slot: QpSlot) -> Output {

@@ -118,6 +118,10 @@ pub struct Tally {
     pub windows: u64,
     /// The bytes of its reads and writes that were not inline.
     pub rma_bytes: u64,
+    /// The bytes of payload in the long messages that it has posted.
+    pub long_bytes: u64,
+    /// The bytes of long messages that it has read from a socket straight to their place.
+    pub bytes_in_place: u64,
 }
 
 /// Everything that a script can change.

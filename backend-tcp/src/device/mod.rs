@@ -4,6 +4,8 @@
 mod ops;
 mod receive;
 mod send;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::collections::VecDeque;
@@ -50,6 +52,8 @@ pub struct Tcp {
     /// The calls of `poll_receive` so far.
     polls: u64,
     segment: usize,
+    /// The first byte of the long messages that it takes, if it takes any.
+    long_header: Option<u8>,
     send_depth: usize,
     /// How long the peer's kernel may be silent.
     patience: Option<Duration>,
@@ -75,6 +79,7 @@ impl Tcp {
             holds_doorbell: false,
             polls: 0,
             segment: 0,
+            long_header: None,
             send_depth: 0,
             patience: None,
             creations: 0,
@@ -135,6 +140,10 @@ impl Tcp {
         let Some(qp) = self.qps.get_mut(slot.index()).filter(is_running) else { return false };
         qp.stop(fault, &mut self.completions);
         self.watch.update(slot, qp);
+        // The iface takes the next empty poll to mean that it has had the QP's last messages.
+        if qp.interest.is_some() {
+            self.mark_readable(slot);
+        }
         self.watch.wake();
         true
     }

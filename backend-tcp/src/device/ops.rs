@@ -229,6 +229,10 @@ unsafe impl SocketOps for Tcp {
         socket.downcast_mut().is_some_and(|offer| self.take_offer(slot, offer))
     }
 
+    fn accept_long(&mut self, header: u8) {
+        self.long_header = Some(header);
+    }
+
     unsafe fn post_long(
         &mut self,
         slot: QpSlot,

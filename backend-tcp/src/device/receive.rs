@@ -8,6 +8,7 @@ use rustix::io::Errno;
 
 use super::Tcp;
 use crate::input::Frame;
+use crate::qp::State;
 
 /// The most messages in one burst, after which the other QPs have their turns.
 const BURST: usize = 64;
@@ -44,9 +45,10 @@ impl Tcp {
         while let Some(slot) = self.ready.pop_front() {
             let turn = self.take_turn(slot);
             let qp = &mut self.qps[slot.index()];
-            let has_frame = matches!(turn, Turn::Arrived(_)) && qp.input.has_frame();
-            qp.listings.ready = has_frame;
-            if has_frame {
+            let has_arrived = matches!(turn, Turn::Arrived(_));
+            let has_frame = has_arrived && qp.input.has_frame();
+            qp.listings.ready = has_frame || (has_arrived && qp.state == State::Stopped);
+            if qp.listings.ready {
                 self.ready.push_back(slot);
             }
             let mut arrival = match turn {
@@ -77,14 +79,18 @@ impl Tcp {
         let qp = &mut self.qps[slot.index()];
         let turn = loop {
             match (qp.input.next(), &qp.socket) {
-                (Some(Frame::Message(bytes) | Frame::Piece(bytes)), _) => {
+                (Some(Frame::Message(bytes)), _) => break Turn::Arrived(bytes.into()),
+                (Some(Frame::Piece(bytes)), _) if self.long_header.as_ref() == bytes.first() => {
                     break Turn::Arrived(bytes.into());
                 }
                 (Some(Frame::Ping), _) => is_pinged = true,
                 (Some(Frame::Pong), _) => is_answered = true,
-                (Some(Frame::Malformed), _) => break Turn::Ended(Fault::Protocol),
+                (Some(Frame::Piece(_) | Frame::Malformed), _) => {
+                    break Turn::Ended(Fault::Protocol);
+                }
                 (None, Some(socket)) if qp.is_readable => {
-                    qp.is_readable = false;
+                    // A socket that has been shut down gets no more, so it can be read to its end.
+                    qp.is_readable = qp.state == State::Stopped;
                     match qp.input.fill(|room| socket.receive(room)) {
                         Ok(1..) => {}
                         Err(Errno::AGAIN | Errno::INTR) => break Turn::Idle,

@@ -36,7 +36,7 @@ pub struct Watch {
     is_armed: bool,
     /// The alarm has gone off since the last `arm`.
     has_rung: bool,
-    /// A QP that was full has got room since the last `arm`.
+    /// A socket that was full has taken more since the last `arm`.
     has_room: bool,
     /// Arrivals make the descriptor readable, as they do unless a sleeper has asked otherwise.
     hears_arrivals: bool,
@@ -184,7 +184,12 @@ impl Tcp {
                 flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
             self.qps[slot.index()].has_hung_up |= has_hung_up;
             if flags.contains(EventFlags::OUT) {
+                let before = self.qps[slot.index()].output.written();
                 self.write(slot);
+                // A send may have been waiting for these bytes, although no post was refused.
+                if self.qps[slot.index()].output.written() > before {
+                    self.watch.announce_room();
+                }
             }
             if has_hung_up || flags.contains(EventFlags::IN) {
                 self.mark_readable(slot);

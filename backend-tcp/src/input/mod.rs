@@ -130,7 +130,7 @@ impl Input {
         let len = long.left.min(self.end - self.start);
         let first = self.start - long.head_len;
         self.buffer[first..self.start].copy_from_slice(&long.head[..long.head_len]);
-        self.piece = Some(Piece::new(long.delivered, long.left - len));
+        self.piece = Some(Piece::new(long.delivered, len, long.left - len));
         self.start += len;
         self.count_payload(len);
         Some(Frame::Piece(&self.buffer[first..self.start]))

@@ -16,6 +16,8 @@ record! {
     pub struct Piece {
         /// Where it starts in the payload.
         pub offset: usize,
+        /// How many bytes it has, behind the head.
+        pub len: usize,
         /// The bytes of the payload that come after it.
         pub left: usize,
     }
@@ -47,6 +49,10 @@ pub unsafe trait SocketOps {
     /// Offers a QP its socket, or the promise of one, as a type of the device's own. Returns whether
     /// the QP wants it.
     fn offer(&mut self, slot: QpSlot, socket: &mut dyn Any) -> bool;
+
+    /// Has it take the long messages whose heads start with this byte. Any other fails its QP, so
+    /// that no handler mistakes a piece for a message.
+    fn accept_long(&mut self, header: u8);
 
     /// Posts a long message, whose head has `wr.len` bytes. It keeps a copy of whatever the socket
     /// does not take at once.

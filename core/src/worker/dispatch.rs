@@ -11,7 +11,7 @@ use super::state::State;
 use super::storage::Handle;
 use crate::memory::{Arena, Table};
 use crate::ops::{
-    Burst, Completion, Context, Endpoint, EndpointOps, Handler, IfaceOps, Message, Resume,
+    Burst, Completion, Context, Endpoint, EndpointOps, Handler, IfaceOps, Internal, Message, Resume,
 };
 use crate::proto::LaneId;
 use crate::{Error, SetupError};
@@ -95,6 +95,10 @@ impl<I: IfaceOps> Handler<I> for Dispatcher<'_> {
             Ok(()) => {}
             Err(Error::Closed) => {
                 self.state.now = context.now();
+                // It may have received sends that the socket has taken since this peer's last turn.
+                if let Some(output) = context.engine_mut(Internal).output(message.source) {
+                    self.state.end_written(source, output.written);
+                }
                 self.state.end_peer(source, Error::Closed, Teardown::Purge);
             }
             Err(error) => self.state.cut_off(source, error),

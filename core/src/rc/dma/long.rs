@@ -23,6 +23,14 @@ impl<D: DeviceOps> RcIface<D> {
         self.has_sockets() && self.settings.completes_on_post && self.tracer.is_none()
     }
 
+    /// Lets peers send long messages with this id, whose handler asks for the [`piece`](Self::piece).
+    #[inline]
+    pub(crate) fn accept_long(&mut self, id: AmId) {
+        if let Some(sockets) = self.device.sockets() {
+            sockets.accept_long(id.get());
+        }
+    }
+
     /// Sends a long message whose head is `header`, in parts. The bytes are free when it returns.
     ///
     /// # Safety

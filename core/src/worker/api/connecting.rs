@@ -227,6 +227,7 @@ impl<I: IfaceOps> Worker<I> {
         let (state, iface) = (&mut self.state, Context::new(iface));
         let sender = &mut Sender { state, iface, peer, lane, lane_id: LaneId::PRIMARY };
         sender.connection().hint = hint;
+        sender.accept_long();
         // A send on a socket may outlast its post, so it needs a request.
         let has_sockets = capabilities.operations.contains(Operations::SOCKETS);
         if sender.peer().status == Status::Open && !has_sockets {

@@ -15,10 +15,12 @@
 
 use core::ptr::NonNull;
 
+use zerocopy::FromBytes;
 use zerocopy::little_endian::U64;
 
 use super::{eager, rma_am, rndv};
 use crate::Error;
+use crate::device::Piece;
 use crate::ops::{AmId, Context, EndpointOps, IfaceOps, Internal};
 use crate::worker::label::Peer;
 use crate::worker::send_queue::Sender;
@@ -50,6 +52,12 @@ impl<I: IfaceOps> Rest<'_, '_, I> {
 }
 
 impl<I: IfaceOps> Sender<'_, I> {
+    /// Lets the peers on this iface send long fragments.
+    #[inline]
+    pub fn accept_long(&mut self) {
+        self.iface.engine_mut(Internal).accept_long(LONG);
+    }
+
     /// Whether a request's fragments can be long ones.
     #[inline]
     pub(super) fn sends_long(&mut self, id: RequestId) -> bool {
@@ -74,6 +82,13 @@ impl<I: IfaceOps> Sender<'_, I> {
     }
 }
 
+/// A piece's header and payload. The head must be just that header, or what the fragment means would
+/// depend on where the socket cuts it.
+fn open<H: FromBytes>(fragment: &[u8], piece: Piece) -> Result<(H, &[u8]), Error> {
+    let (header, bytes) = split(fragment)?;
+    if bytes.len() == piece.len { Ok((header, bytes)) } else { Err(VIOLATION) }
+}
+
 impl State {
     #[inline(never)]
     pub(super) fn on_long<I: IfaceOps>(
@@ -87,7 +102,7 @@ impl State {
         let mut rest = (piece.left > 0).then_some(Rest(iface));
         match AmId::new(id).ok_or(VIOLATION)? {
             eager::EAGER_MIDDLE => {
-                let (eager::Middle { offset }, bytes) = split(fragment)?;
+                let (eager::Middle { offset }, bytes) = open(fragment, piece)?;
                 self.on_eager_middle(source, (eager::Middle { offset: moved(offset) }, bytes))?;
                 if let (Some(rest), Some(message)) = (&mut rest, self.peers[source.0.id].assembly)
                     && self.unexpected.messages.get(message).is_some()
@@ -97,19 +112,19 @@ impl State {
                 Ok(())
             }
             rndv::DATA => {
-                let (header, bytes) = split::<rndv::DataHeader>(fragment)?;
+                let (header, bytes) = open::<rndv::DataHeader>(fragment, piece)?;
                 let header = rndv::DataHeader { offset: moved(header.offset), ..header };
                 self.on_data(source, (header, bytes))?;
                 rest.map_or(Ok(()), |rest| self.read_data(source, header, rest))
             }
             rma_am::GET_REPLY if rma_am::has_rma_am::<I>() => {
-                let (header, bytes) = split::<rma_am::ReplyHeader>(fragment)?;
+                let (header, bytes) = open::<rma_am::ReplyHeader>(fragment, piece)?;
                 let header = rma_am::ReplyHeader { offset: moved(header.offset), ..header };
                 self.on_get_reply(source, (header, bytes))?;
                 rest.map_or(Ok(()), |rest| self.read_get_reply(source, header, rest))
             }
             rma_am::PUT if rma_am::has_rma_am::<I>() => {
-                let (target, bytes) = split::<rma_am::Target>(fragment)?;
+                let (target, bytes) = open::<rma_am::Target>(fragment, piece)?;
                 self.on_long_put(iface, source, (target.at(piece.offset), bytes), piece.left);
                 Ok(())
             }

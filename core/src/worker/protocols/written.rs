@@ -8,8 +8,10 @@ use super::Op;
 use crate::Error;
 use crate::ops::{EndpointOps, IfaceOps, Internal, Resume};
 use crate::unwind::guarded;
+use crate::worker::label::Peer;
 use crate::worker::peer::SendQueue;
 use crate::worker::send_queue::Sender;
+use crate::worker::state::State;
 use crate::worker::storage::RequestId;
 
 /// The writes that an endpoint gets between two polls, before its sends wait for the next.
@@ -37,6 +39,8 @@ impl<I: IfaceOps> Sender<'_, I> {
     /// Runs `turn` as one batch, and then ends the sends that have been written.
     #[inline(never)]
     pub fn take_batched_turn(&mut self, turn: impl FnOnce(&mut Self) -> Resume) -> Resume {
+        // A send may end here at its start, and then a wait for it would make no progress.
+        self.state.is_poll_owed = true;
         let ring = |sender: &mut Self| sender.iface.engine_mut(Internal).ring_doorbell();
         // An answer is likely to follow.
         self.state.rota.resting = 0;
@@ -44,16 +48,10 @@ impl<I: IfaceOps> Sender<'_, I> {
         let resume = guarded(self, turn, ring);
         ring(self);
         let output = self.iface.engine_mut(Internal).output(self.lane.endpoint).unwrap_or_default();
-        while let Some(id) = self.peer().queue(SendQueue::Unwritten).front() {
-            match self.state.active(id).op {
-                Op::Unwritten(end) if end > output.written => return self.await_socket(resume),
-                _ => self.state.end(id, Ok(())),
-            }
-            self.peer().watch.has_taken = true;
-            // A close may have been waiting for it.
-            self.state.schedule(self.peer.0.id);
+        match self.state.end_written(self.peer, output.written) {
+            true => resume,
+            false => self.await_socket(resume),
         }
-        resume
     }
 
     /// Keeps the peer in the endpoint's pending queue, after a turn that came to `resume`.
@@ -66,5 +64,21 @@ impl<I: IfaceOps> Sender<'_, I> {
                 Resume::Done
             }
         }
+    }
+}
+
+impl State {
+    /// Ends a peer's sends that lie within the `written` bytes. Returns whether that was all of them.
+    pub fn end_written(&mut self, peer: Peer, written: u64) -> bool {
+        while let Some(id) = self.peers[peer.0.id].queue(SendQueue::Unwritten).front() {
+            match self.active(id).op {
+                Op::Unwritten(end) if end > written => return false,
+                _ => self.end(id, Ok(())),
+            }
+            self.peers[peer.0.id].watch.has_taken = true;
+            // A close may have been waiting for it.
+            self.schedule(peer.0.id);
+        }
+        true
     }
 }
