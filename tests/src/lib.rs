@@ -5,7 +5,7 @@
 //! [`Iface`], so a new backend adds almost nothing to the time that the suite takes to compile.
 //!
 //! ```text
-//! cargo test -p rclink-tests --features log                    on loopback, shm and roce
+//! cargo test -p rclink-tests --features log                    on loopback, shm, roce and tcp
 //! cargo test -p rclink-tests -- --ignored verbs::              between rxe0 and rxe1
 //! RCLINK_TEST_DEVICES=mlx5_0,mlx5_1 cargo test ...             between other devices
 //! ```
@@ -21,6 +21,7 @@ pub mod os;
 pub mod process;
 pub mod protocols;
 mod rig;
+pub mod tap;
 mod values;
 mod wakes;
 mod workers;
@@ -34,11 +35,20 @@ pub use values::{SECOND, STALE, UNREACHABLE, around, contents, pattern, plain};
 pub use wakes::Wakes;
 pub use workers::{Crowd, Duo, Station, Worker, connect_peers, driving, introduce, worker_config};
 
-/// Makes the tests `loopback::NAME`, `shm::NAME`, `roce_lossy::NAME`, `roce_udp::NAME` and
+/// Makes the tests `loopback::NAME`, `shm::NAME`, `roce_lossy::NAME`, `roce_udp::NAME`, `tcp::NAME` and
 /// `verbs::NAME` of each scenario `fn NAME(&Rig)`.
+///
+/// Scenarios about something that TCP does not have come last, as `#[not_on_tcp = "REASON"] { NAME, .. }`.
+/// They show as ignored there, with that reason.
 #[macro_export]
 macro_rules! on_every_backend {
-    ($($scenario:ident),* $(,)?) => {
+    (
+        $($scenario:ident),* $(,)?
+        $(#[not_on_tcp = $reason:literal] { $($other:ident),+ $(,)? })*
+    ) => {
+        $crate::on_every_backend!(@tests $($scenario [])* $($($other [$reason])+)*);
+    };
+    (@tests $($scenario:ident [$($not_on_tcp:literal)?])*) => {
         mod loopback {
             $(#[test]
             fn $scenario() {
@@ -70,6 +80,7 @@ macro_rules! on_every_backend {
 
         mod tcp {
             $(#[test]
+            $(#[ignore = $not_on_tcp])?
             fn $scenario() {
                 super::$scenario(&$crate::Rig::new($crate::backend::tcp::Streams::default()));
             })*
@@ -102,6 +113,19 @@ macro_rules! without_rma {
             $(#[test]
             fn $scenario() {
                 super::$scenario(&$crate::Rig::new($crate::backend::Shm).without_rma());
+            })*
+        }
+    };
+}
+
+/// Makes the test `tcp::NAME` of each scenario `fn NAME(&Rig)`, for those that only [`without_rma!`] lists.
+#[macro_export]
+macro_rules! on_tcp {
+    ($($scenario:ident),* $(,)?) => {
+        mod tcp {
+            $(#[test]
+            fn $scenario() {
+                super::$scenario(&$crate::Rig::new($crate::backend::tcp::Streams::default()));
             })*
         }
     };

@@ -6,8 +6,8 @@ use std::ops::{Deref, DerefMut};
 use rclink::device::{DeviceFeatures, DeviceOps};
 use rclink::prelude::*;
 use rclink::transport::{
-    AmId, Completion, Endpoint, EndpointCounters, EndpointSnapshot, Handler, Message, Outcome,
-    RcIface, RemoteKey, Resume,
+    AmId, Completion, Endpoint, EndpointCounters, EndpointSnapshot, Handler, Message, Operations,
+    Outcome, RcIface, RemoteKey, Resume,
 };
 use rclink::{Access, Buffer, Error, Region};
 
@@ -187,6 +187,11 @@ impl Node {
     /// buffers nor send buffers for them.
     pub fn receives_in_place(&self) -> bool {
         self.device().info().features.contains(DeviceFeatures::RECEIVES_IN_PLACE)
+    }
+
+    /// Whether its device runs over sockets. Such a one only sends, and sees a peer's endpoint go.
+    pub fn is_on_sockets(&self) -> bool {
+        self.capabilities().operations.contains(Operations::SOCKETS)
     }
 
     /// Sends a numbered message.

@@ -68,6 +68,11 @@ impl Rig {
         Self { has_rma: false, ..self }
     }
 
+    /// Whether its devices write, read and have atomics, and do not only send.
+    pub fn has_rma(&self) -> bool {
+        self.has_rma
+    }
+
     /// Those of `wanted` that its devices can carry.
     pub fn protocols<const N: usize>(
         &self,

@@ -12,6 +12,7 @@ use rclink::transport::{
 use rclink::{
     Access, Atomic, AtomicMode, Buffer, Error, Event, Filter, Label, RendezvousScheme, Tag,
 };
+use rclink_tests::backend::tcp::{SocketBuffers, Streams};
 use rclink_tests::{
     Context, Drive, ID, Iface, Pair, Rig, TestClock, config, driving, on_every_backend, plain,
     worker_config,
@@ -111,31 +112,36 @@ impl Quiet {
         outcome.into_buffer()
     }
 
-    /// Sends 25 messages among one of everything else.
-    fn do_everything(&mut self, key: RemoteKey, buffer: Buffer) -> Buffer {
+    /// Sends 24 messages, among one of everything else that a device which only sends can do.
+    fn send_every_way(&mut self, buffer: Buffer) -> Buffer {
         let to = self.pair.ab;
-        self.retry(|q| q.pair.a.am_short(to, ID, 0, b"short"));
+        self.retry(|q| q.pair.a.batch(|a| a.am_short(to, ID, 0, b"short")));
         self.retry(|q| q.pair.a.am_short_iov(to, ID, &[b"i", b"ov"]));
         self.retry(|q| q.pair.a.am_bcopy(to, ID, 500, |room| room.fill(1)));
-        self.retry(|q| q.pair.a.batch(|a| a.put_short(to, key, b"short")));
-        self.retry(|q| q.pair.a.put_bcopy(to, key, 500, |room| room.fill(2)));
         self.pair.a.fence(to).unwrap();
-        self.retry(|q| q.pair.a.atomic_post(to, key, Atomic::Add(1_u64)));
         let flush = self.pair.a.flush(to).unwrap().unwrap();
         self.pair.a.abandon(flush).unwrap();
         self.pair.a.check(to).unwrap();
         (0..20).for_each(|number| _ = self.pair.a.pending_add(to, number).unwrap());
-
-        self.run(|a, to| a.get_short(to, key, 8));
-        self.run(|a, to| a.get_bcopy(to, key, 500));
-        self.run(|a, to| a.atomic_fetch(to, key, Atomic::CompareSwap { expected: 0_u64, new: 1 }));
         let buffer = self.run(|a, to| a.am_zcopy(to, ID, b"header", buffer)).unwrap();
-        let buffer = self.run(|a, to| a.put_zcopy(to, key, [buffer])).unwrap();
-        let buffer = self.run(|a, to| a.put_notify(to, key, buffer, ID, b"notice")).unwrap();
-        let buffer = self.run(|a, to| a.get_zcopy(to, key, buffer)).unwrap();
         self.retry(|q| q.pair.a.arm(Interest::all()));
         self.pass(Duration::from_secs(1));
         buffer
+    }
+
+    /// Does one of each put, get and atomic, and so sends one notice.
+    fn access_every_way(&mut self, key: RemoteKey, buffer: Buffer) -> Buffer {
+        let to = self.pair.ab;
+        self.retry(|q| q.pair.a.batch(|a| a.put_short(to, key, b"short")));
+        self.retry(|q| q.pair.a.put_bcopy(to, key, 500, |room| room.fill(2)));
+        self.pair.a.fence(to).unwrap();
+        self.retry(|q| q.pair.a.atomic_post(to, key, Atomic::Add(1_u64)));
+        self.run(|a, to| a.get_short(to, key, 8));
+        self.run(|a, to| a.get_bcopy(to, key, 500));
+        self.run(|a, to| a.atomic_fetch(to, key, Atomic::CompareSwap { expected: 0_u64, new: 1 }));
+        let buffer = self.run(|a, to| a.put_zcopy(to, key, [buffer])).unwrap();
+        let buffer = self.run(|a, to| a.put_notify(to, key, buffer, ID, b"notice")).unwrap();
+        self.run(|a, to| a.get_zcopy(to, key, buffer)).unwrap()
     }
 }
 
@@ -151,12 +157,19 @@ fn no_operation_allocates(rig: &Rig) {
     assert!(after_setup > before_setup, "allocations are not being counted");
 
     for _ in 0..4 {
-        buffer = quiet.do_everything(key, buffer);
+        if rig.has_rma() {
+            buffer = quiet.access_every_way(key, buffer);
+        }
+        buffer = quiet.send_every_way(buffer);
     }
-    quiet.until("the messages", |q| q.handlers[1].messages == 100);
+    let messages = if rig.has_rma() { 100 } else { 96 };
+    quiet.until("the messages", |q| q.handlers[1].messages == messages);
     let Pair { a, ab, .. } = &mut quiet.pair;
     a.device().fail_completion(0, rclink::Fault::Unreachable);
-    let _ = a.put_zcopy(*ab, key, buffer).unwrap();
+    let _ = match rig.has_rma() {
+        true => a.put_zcopy(*ab, key, buffer).unwrap(),
+        false => a.am_zcopy(*ab, ID, &[], buffer).unwrap(),
+    };
     quiet.until("the failure", |q| q.handlers[0].errors == 1);
     quiet.pair.a.destroy_endpoint(quiet.pair.ab).unwrap();
     quiet.until("the QP to go", |q| q.pair.a.device().tally().qps == 0);
@@ -205,13 +218,35 @@ fn no_worker_operation_allocates(rig: &Rig) {
     }
 }
 
+/// The device keeps what a socket does not take, which may be a batch and a long fragment together.
+#[test]
+fn a_full_socket_allocates_nothing() {
+    const LEN: usize = 1 << 20;
+    let mut p = Rig::new(Streams::new(SocketBuffers::TINY)).duo(&worker_config(|_| {}));
+    let (_region, key) = p.b.region(&vec![0; LEN], AtomicMode::Cpu, Access::all());
+    let (bytes, mut room) = (&*vec![1; LEN].leak(), vec![0; LEN]);
+    let after_setup = ALLOCATIONS.get();
+
+    for len in [1000; 100].into_iter().chain([LEN]) {
+        let put = p.a.start_put(p.ab, &key, 0, &bytes[..len]).unwrap();
+        p.a.abandon(put).unwrap();
+    }
+    p.a.fence(p.ab).unwrap();
+    p.a.get(p.ab, &key, 0, &mut room, driving(&mut p.b)).unwrap();
+    assert_eq!(ALLOCATIONS.get(), after_setup);
+    assert!(room == bytes && p.a.device().tally().long_bytes > 0);
+}
+
 fn a_failed_or_finished_iface_leaves_no_allocation(rig: &Rig) {
     let config = config(|_| {});
     let open_and_drop = || {
         let mut pair = rig.pair(&config);
         let (_region, key) = pair.b.region(&[0; 8], Access::all());
         let buffer = pair.a.buffer(&[0; 8]);
-        let _ = pair.a.get_zcopy(pair.ab, key, buffer).unwrap();
+        let _ = match rig.has_rma() {
+            true => pair.a.get_zcopy(pair.ab, key, buffer).unwrap(),
+            false => pair.a.am_zcopy(pair.ab, ID, &[], buffer).unwrap(),
+        };
         // Such a device has no receive pool to attach.
         for skip in 0..if pair.a.receives_in_place() { 2 } else { 3 } {
             let device = rig.device(&config);

@@ -1,4 +1,4 @@
-//! The top-level modules of the core import one another in one direction only.
+//! The top-level modules of the core, and those of the TCP device, import one another in one direction only.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -73,6 +73,16 @@ fn find_cycle<'a>(imports: &'a Imports, trail: &[&'a str]) -> Option<Vec<&'a str
 fn no_modules_of_the_core_import_each_other() {
     let imports = imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../core/src"));
     assert!(imports["rc"].contains("config"), "re-exports are not followed");
+    let cycle = imports.keys().find_map(|module| find_cycle(&imports, &[module]));
+    assert_eq!(cycle, None);
+}
+
+#[test]
+fn no_modules_of_the_tcp_device_import_each_other() {
+    let imports = imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../backend-tcp/src"));
+    assert!(imports["device"].contains("qp"), "imports are not found");
+    // The parser makes no system call, so it can be tested on any bytes.
+    assert_eq!(Vec::from_iter(&imports["input"]), ["frame"]);
     let cycle = imports.keys().find_map(|module| find_cycle(&imports, &[module]));
     assert_eq!(cycle, None);
 }

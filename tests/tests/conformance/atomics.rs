@@ -9,12 +9,15 @@ use crate::prelude::*;
 
 on_every_backend!(
     every_atomic_works_or_is_unsupported_as_the_capabilities_say,
-    the_old_value_is_the_same_in_either_reply_order,
-    a_misaligned_atomic_is_refused_and_changes_nothing,
-    a_cpu_region_takes_atomics_only_from_a_coherent_device,
-    posted_adds_from_several_senders_give_the_exact_sum,
-    fetching_adds_from_several_senders_see_each_value_once,
-    each_step_of_a_compare_swap_race_has_one_winner,
+    #[not_on_tcp = "the device has no atomics"]
+    {
+        the_old_value_is_the_same_in_either_reply_order,
+        a_misaligned_atomic_is_refused_and_changes_nothing,
+        a_cpu_region_takes_atomics_only_from_a_coherent_device,
+        posted_adds_from_several_senders_give_the_exact_sum,
+        fetching_adds_from_several_senders_see_each_value_once,
+        each_step_of_a_compare_swap_race_has_one_winner,
+    }
 );
 
 /// Runs each operation, posted and fetching, on a word that lies between two others.
@@ -60,7 +63,8 @@ where
 
 fn check_both_widths(p: &mut Pair) {
     let limits = *p.a.capabilities();
-    assert!(limits.atomics64.contains(AtomicKinds::ADD | AtomicKinds::COMPARE_SWAP));
+    let has_the_basics = limits.atomics64.contains(AtomicKinds::ADD | AtomicKinds::COMPARE_SWAP);
+    assert_eq!(has_the_basics, !p.a.is_on_sockets());
     // The sums carry out of the word.
     check_width(p, limits.atomics64, 0x0102_0304_0506_0708_u64, 0xff0f_00f0_1234_5678);
     check_width(p, limits.atomics32, 0x0102_0304_u32, 0xff0f_5678);

@@ -38,7 +38,8 @@ impl Side {
         let stream = &mut self.streams[(roll >> 8) as usize % LINKS];
         let (to, key) = (stream.from, self.target.1);
         let result = match Operation::ALL.get(roll as usize % 20) {
-            Some(&operation) => {
+            Some(operation) => {
+                let operation = operation.or_send(node);
                 let Some(buffer) = self.buffers.pop() else { return };
                 let (mut buffer, is_atomic) =
                     (Some(buffer), Operation::ATOMICS.contains(&operation));

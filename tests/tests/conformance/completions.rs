@@ -19,7 +19,7 @@ fn operations_end_once_and_in_order(rig: &Rig) {
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     let free = p.a.free();
-    let operations = Operation::ALL.iter().filter_map(|op| op.post(&mut p.a, p.ab, key));
+    let operations = Operation::all_of(&p.a).iter().filter_map(|op| op.post(&mut p.a, p.ab, key));
     let started: Vec<_> = operations.collect();
     // No flush is needed for an operation with a completion to end.
     p.until("the operations", |p| p.a.seen.completions.len() == started.len());
@@ -44,7 +44,7 @@ fn an_outcome_carries_its_user_data_and_is_taken_once(rig: &Rig) {
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     let mut ended = Vec::new();
     for user_data in [Some(u64::MAX), None, Some(5), None] {
-        let put = Operation::PutZcopy.post(&mut p.a, p.ab, key).unwrap();
+        let put = Operation::PutZcopy.post_or_send(&mut p.a, p.ab, key);
         assert_eq!(p.a.is_finished(put), Ok(false));
         assert!(p.a.try_finish(put).is_none());
         if let Some(user_data) = user_data {
@@ -63,7 +63,7 @@ fn a_wait_that_times_out_can_be_resumed(rig: &Rig) {
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(b"at last!", Access::READ);
     p.a.device().hold_completions(true);
-    let got = p.a.get_short(p.ab, key, 8).unwrap();
+    let got = Operation::GetShort.post_or_send(&mut p.a, p.ab, key);
     let started = p.a.now();
     let idle = || rig.clock.advance(Duration::from_millis(1));
     let timeout = Duration::from_millis(20);
@@ -72,7 +72,8 @@ fn a_wait_that_times_out_can_be_resumed(rig: &Rig) {
 
     p.a.device().hold_completions(false);
     rig.clock.set_pace(Pace::Real);
-    assert_eq!(p.a.wait(got, &mut (), 60 * SECOND).unwrap().bytes().unwrap(), b"at last!");
+    let fetched: &[u8] = if rig.has_rma() { b"at last!" } else { b"" };
+    assert_eq!(p.a.wait(got, &mut (), 60 * SECOND).unwrap().bytes(), Ok(fetched));
 }
 
 fn a_waker_is_woken_once_when_its_operation_ends(rig: &Rig) {
@@ -82,7 +83,7 @@ fn a_waker_is_woken_once_when_its_operation_ends(rig: &Rig) {
     let counts = || wakes.each_ref().map(|wakes| wakes.count());
     let [replaced, waiting, late, canceled] = wakes.clone().map(Waker::from);
 
-    let got = p.a.get_short(p.ab, key, 8).unwrap();
+    let got = Operation::GetShort.post_or_send(&mut p.a, p.ab, key);
     p.a.set_waker(got, &replaced).unwrap();
     p.a.set_waker(got, &waiting).unwrap();
     assert_eq!(counts(), [0; 4]);
@@ -91,7 +92,7 @@ fn a_waker_is_woken_once_when_its_operation_ends(rig: &Rig) {
     assert_eq!(counts(), [0, 1, 1, 0]);
 
     p.a.device().hold_completions(true);
-    let got = p.a.get_short(p.ab, key, 8).unwrap();
+    let got = Operation::GetShort.post_or_send(&mut p.a, p.ab, key);
     p.a.set_waker(got, &canceled).unwrap();
     drop(p);
     assert_eq!(counts(), [0, 1, 1, 1]);
@@ -104,7 +105,7 @@ fn an_abandoned_operation_goes_on_and_frees_what_it_held(rig: &Rig) {
     let (region, key) = p.b.region(&[0; 8], Access::all());
     let free = p.a.free();
     for ended_first in [false, true] {
-        for operation in Operation::ALL {
+        for operation in Operation::all_of(&p.a) {
             let Some(completion) = operation.post(&mut p.a, p.ab, key) else { continue };
             if ended_first {
                 p.flush();
@@ -115,23 +116,27 @@ fn an_abandoned_operation_goes_on_and_frees_what_it_held(rig: &Rig) {
         p.flush();
         assert_eq!(p.a.free(), free);
         assert_eq!(p.a.seen.completions.is_empty(), !ended_first);
-        assert_eq!(region.load(0), Ok(3_u64), "a put of 1 and two adds of 1");
+        let word: u64 = if rig.has_rma() { 3 } else { 0 };
+        assert_eq!(region.load(0), Ok(word), "a put of 1 and two adds of 1");
     }
-    p.deliver(2 * Operation::MESSAGES.len());
+    p.deliver(2 * Operation::messages_of(&p.a).len());
 }
 
 fn untaken_outcomes_hold_their_completions(rig: &Rig) {
     let mut p = rig.pair(&config(|c| (c.max_endpoints, c.max_completions) = (1, 4)));
     let (_region, key) = p.b.region(&[0; 8], Access::READ);
-    let gets = [(); 4].map(|()| p.a.get_short(p.ab, key, 8).unwrap());
+    let gets = [(); 4].map(|()| Operation::GetShort.post_or_send(&mut p.a, p.ab, key));
     p.flush();
-    assert_eq!(p.a.get_short(p.ab, key, 8), Err(Error::TryAgain(Resource::Completions)));
+    let get = Operation::GetShort.or_send(&p.a);
+    assert_refused(&mut p.a, &[get], p.ab, key, Error::TryAgain(Resource::Completions));
+    p.deliver(if rig.has_rma() { 0 } else { gets.len() });
     assert_works(&mut p);
 
     // A queued request that lacks only a completion runs once one is taken.
     let started = Shelf::default();
+    let mut buffer = Some(p.a.buffer(&[0; 8]));
     p.a.on_pending(with!(started => move |context, from, _| {
-        resume(context.get_short(from, key, 8).map(|got| started.push(got)))
+        resume(get.start(context, from, key, &mut buffer).map(|got| started.push(got)))
     }));
     p.a.pending_add(p.ab, 0).unwrap();
     p.settle();
@@ -153,9 +158,10 @@ fn a_handle_from_another_iface_is_refused(rig: &Rig) {
         }));
         node.on_pending(|_, _, _| Resume::Blocked);
         node.send(to, 0).unwrap();
-        handles.push((node.get_short(to, key, 8).unwrap(), node.pending_add(to, 0).unwrap()));
+        let completion = Operation::GetShort.post_or_send(node, to, key);
+        handles.push((completion, node.pending_add(to, 0).unwrap()));
     }
-    p.until("the messages", |_| kept.len() == 2);
+    p.until("the messages", |_| kept.len() == if rig.has_rma() { 2 } else { 4 });
 
     let (completion, request) = handles[1];
     assert_stale(&mut p.a, completion);

@@ -17,10 +17,16 @@ use crate::prelude::*;
 
 on_every_backend!(
     only_signalled_work_is_reported,
-    a_misaligned_atomic_fails,
-    work_behind_a_failure_is_flushed,
-    a_span_outside_its_registration_fails,
     delays_keep_the_last_messages_of_a_peer_that_has_closed,
+    #[not_on_tcp = "the device has no atomics"]
+    {
+        a_misaligned_atomic_fails,
+    }
+    #[not_on_tcp = "the device has no keys to check, nor any work that the peer can refuse"]
+    {
+        work_behind_a_failure_is_flushed,
+        a_span_outside_its_registration_fails,
+    }
 );
 
 const QP: QpSlot = QpSlot::new(0);
@@ -130,9 +136,17 @@ impl Drive for Wire {
 
 fn only_signalled_work_is_reported(rig: &Rig) {
     let mut wire = Wire::new(rig);
-    (0..6).for_each(|word| wire.write(word, word % 3 == 2).unwrap());
+    for word in 0..6 {
+        let opcode = if rig.has_rma() { Opcode::Write(wire.b.at(8 * word)) } else { Opcode::Send };
+        wire.post(word, word % 3 == 2, opcode, wire.a.span(8 * word as usize)).unwrap();
+    }
     assert_eq!(wire.reports(2), [(2, Ok(())), (5, Ok(()))]);
-    assert_eq!(wire.b.words(), [1, 1, 1, 1, 1, 1, 0, 0]);
+    if rig.has_rma() {
+        assert_eq!(wire.b.words(), [1, 1, 1, 1, 1, 1, 0, 0]);
+    } else {
+        let arrivals = std::iter::from_fn(|| wire.b.device.poll_receive());
+        assert_eq!(Vec::from_iter(arrivals.map(|arrival| arrival.bytes.len())), [8; 6]);
+    }
 }
 
 fn a_misaligned_atomic_fails(rig: &Rig) {

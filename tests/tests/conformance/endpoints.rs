@@ -171,12 +171,16 @@ fn a_handler_can_destroy_the_endpoint_that_it_was_called_for(rig: &Rig) {
                 p.a.device().fail_completion(0, Fault::Unreachable);
             }
         }
-        let gets = [(); 3].map(|()| p.a.get_bcopy(to, key, 8).unwrap());
+        let gets = [(); 3].map(|()| Operation::GetBcopy.post_or_send(&mut p.a, to, key));
         p.until(handler, |p| p.a.status(to) == Err(STALE));
         gets.into_iter().for_each(|get| drop(p.finish(get)));
         p.a.clean_up();
         assert_eq!((p.a.free(), p.a.device().tally().qps), (free, 0));
         reconnect(&mut p);
+        // Without RMA, messages have stood in for the gets.
+        if !rig.has_rma() {
+            p.b.seen.messages.clear();
+        }
         assert_works(&mut p);
     }
 }
@@ -188,7 +192,7 @@ fn late_completions_of_a_destroyed_endpoint_do_not_touch_its_successor(rig: &Rig
     let free = p.a.free();
     for (round, status) in (1..).zip([Ok(()), Err(Fault::Flushed), Err(Fault::Unreachable)]) {
         p.a.device().hold_completions(true);
-        let old = [(); 10].map(|()| Operation::PutZcopy.post(&mut p.a, p.ab, key).unwrap());
+        let old = [(); 10].map(|()| Operation::PutZcopy.post_or_send(&mut p.a, p.ab, key));
         let number = p.a.state(p.ab).qp_number;
         reconnect(&mut p);
         // Other devices choose for themselves when a number comes round again.

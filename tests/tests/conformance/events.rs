@@ -169,7 +169,7 @@ fn a_completion_at_any_point_before_sleep_is_not_missed(rig: &Rig) {
         &mut p,
         Interest::SEND,
         |p| p.a.seen.completions.clear(),
-        |p| _ = p.a.get_short(p.ab, key, 8).unwrap(),
+        |p| _ = Operation::GetShort.post_or_send(&mut p.a, p.ab, key),
         |p| !p.a.seen.completions.is_empty(),
     );
 }

@@ -22,7 +22,10 @@ fn a_put_to_a_dead_peer_is_accepted_and_then_its_flush_fails(rig: &Rig) {
     let (_region, key) = p.b.region(&[0; 8], Access::WRITE);
     let free = p.a.free();
     p.b.destroy_and_wait(p.ba);
-    p.a.put_short(p.ab, key, b"anyone?").unwrap();
+    match rig.has_rma() {
+        true => p.a.put_short(p.ab, key, b"anyone?").unwrap(),
+        false => p.a.send(p.ab, 0).unwrap(),
+    }
     let flush = p.a.flush(p.ab).unwrap().unwrap();
     assert_eq!(p.finish(flush).status, Err(UNREACHABLE));
     assert_eq!(failure_of_a(&mut p), UNREACHABLE);
@@ -100,7 +103,7 @@ fn an_error_in_the_middle_of_a_batch_accounts_for_every_operation(rig: &Rig) {
     p.a.device().hold_completions(true);
     // The two endpoints take turns, so this is the fourth put of the first.
     p.a.device().fail_completion(6, Fault::RemoteOperation);
-    let mut put = |to| Operation::PutZcopy.post(&mut p.a, to, key).unwrap();
+    let mut put = |to| Operation::PutZcopy.post_or_send(&mut p.a, to, key);
     let puts = [(); 8].map(|()| [put(p.ab), put(other.ab)]);
     p.settle();
     p.a.device().hold_completions(false);
@@ -119,8 +122,9 @@ fn an_error_in_the_middle_of_a_batch_accounts_for_every_operation(rig: &Rig) {
 fn a_failed_receive_in_the_middle_of_a_batch_loses_no_buffer(rig: &Rig) {
     let mut p = rig.unequal_pair(&config(|_| {}), &config(|c| c.rx_queue_len = 8));
     let other = p.link();
-    // The third message of one endpoint: rings are read one after the other, a queue in turns.
-    p.b.device().fail_arrival(if p.b.receives_in_place() { 6 } else { 4 }, Fault::LocalOperation);
+    // The third message of one endpoint: rings are read one after the other, a queue or sockets in turns.
+    let has_rings = p.b.receives_in_place() && !p.b.is_on_sockets();
+    p.b.device().fail_arrival(if has_rings { 6 } else { 4 }, Fault::LocalOperation);
     let send_on_both = |p: &mut Pair, number| {
         [p.ab, other.ab].into_iter().for_each(|to| p.a.send(to, number).unwrap());
         p.a.until("the flush", |a| a.poll_flush_all());
@@ -143,8 +147,8 @@ fn a_post_that_fails_hands_back_its_buffer_and_ends_the_endpoint(rig: &Rig) {
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     let free = p.a.free();
     let error = Error::ConnectionLost(Fault::LocalOperation);
-    for operation in Operation::ALL {
-        let earlier = p.a.get_bcopy(p.ab, key, 8).unwrap();
+    for operation in Operation::all_of(&p.a) {
+        let earlier = Operation::GetBcopy.post_or_send(&mut p.a, p.ab, key);
         p.a.device().fail_post(0, Fault::LocalOperation);
         assert_refused(&mut p.a, &[*operation], p.ab, key, error);
         assert_eq!(failure_of_a(&mut p), error);
@@ -196,7 +200,12 @@ fn a_peer_can_fail_at_each_step_of_a_close(rig: &Rig) {
         };
         step(&mut p, 0);
         let mut started = vec![Operation::AmZcopy.post(&mut p.a, p.ab, key).unwrap()];
-        assert_eq!(p.a.send_until_refused(p.ab, 1), (8, Error::TryAgain(Resource::Window)));
+        let refusal = p.a.send_until_refused(p.ab, 1);
+        // A socket takes nothing more once its peer has answered with a reset.
+        let is_reset = p.a.is_on_sockets()
+            && fatal_step == 0
+            && refusal.1 == Error::TryAgain(Resource::Device);
+        assert!(is_reset || refusal == (8, Error::TryAgain(Resource::Window)), "{refusal:?}");
         step(&mut p, 1);
         let flush = p.a.flush(p.ab).unwrap().unwrap();
         started.push(flush);

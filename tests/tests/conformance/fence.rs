@@ -9,11 +9,14 @@ use rclink::FenceMode;
 use crate::prelude::*;
 
 on_every_backend!(
-    a_fetching_add_after_a_fence_sees_the_posted_add,
     a_fence_does_nothing_in_mode_none,
-    without_the_devices_help_the_next_operation_waits_for_earlier_fetches,
-    a_get_does_not_see_a_put_that_follows_a_fence,
-    a_fenced_message_that_is_retransmitted_does_not_wait_for_a_later_get,
+    #[not_on_tcp = "the device has no gets or atomics for a fence to order"]
+    {
+        a_fetching_add_after_a_fence_sees_the_posted_add,
+        without_the_devices_help_the_next_operation_waits_for_earlier_fetches,
+        a_get_does_not_see_a_put_that_follows_a_fence,
+        a_fenced_message_that_is_retransmitted_does_not_wait_for_a_later_get,
+    }
 );
 
 fn fenced(node: &Node) -> u64 {
@@ -103,7 +106,7 @@ fn an_idle_endpoint_still_owes_its_fence_after_the_counter_would_wrap() {
 fn a_fence_does_nothing_in_mode_none(rig: &Rig) {
     let mut p = rig.pair(&config(|c| c.fence_mode = FenceMode::None));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
-    for operation in Operation::ALL {
+    for operation in Operation::all_of(&p.a) {
         p.a.fence(p.ab).unwrap();
         p.a.fence_all();
         operation.post(&mut p.a, p.ab, key);

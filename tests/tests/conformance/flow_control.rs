@@ -4,7 +4,6 @@ use crate::prelude::*;
 
 on_every_backend!(
     a_full_window_refuses_messages_until_a_grant_comes,
-    a_full_window_does_not_hold_up_puts_gets_or_atomics,
     with_flow_control_off_no_window_limits_messages_or_flushes,
     one_soft_request_brings_one_grant_on_a_reply,
     a_grant_that_cannot_go_yet_keeps_the_sender_blocked_until_it_does,
@@ -13,6 +12,10 @@ on_every_backend!(
     a_purge_gives_the_users_requests_and_leaves_an_owed_grant,
     peers_with_different_windows_or_none_work_together,
     two_sides_that_queue_everything_before_polling_do_not_deadlock,
+    #[not_on_tcp = "the device has no puts, gets or atomics"]
+    {
+        a_full_window_does_not_hold_up_puts_gets_or_atomics,
+    }
 );
 
 const NO_WINDOW: Error = Error::TryAgain(Resource::Window);
@@ -38,10 +41,11 @@ fn a_full_window_refuses_messages_until_a_grant_comes(rig: &Rig) {
     rig.account_for_messages();
     let mut p = window_of_8(rig);
     let (_region, key) = p.b.region(&[0; 8], Access::all());
+    let messages = Operation::messages_of(&p.a);
     for round in 1..=3 {
         assert_eq!(p.a.send_until_refused(p.ab, 8 * (round - 1)), (8 * round, NO_WINDOW));
         p.a.settle();
-        assert_refused(&mut p.a, Operation::MESSAGES, p.ab, key, NO_WINDOW);
+        assert_refused(&mut p.a, messages, p.ab, key, NO_WINDOW);
         p.until("the grant", |p| p.a.window(p.ab) > 0);
         p.deliver_in_order(8 * round);
         let (sender, receiver) = (p.a.counters(p.ab), p.b.counters(p.ba));

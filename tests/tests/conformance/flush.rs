@@ -6,7 +6,6 @@ use crate::prelude::*;
 
 on_every_backend!(
     an_idle_endpoint_is_flushed_at_once,
-    a_put_is_in_the_targets_memory_once_the_iface_is_flushed,
     a_send_has_ended_by_the_time_its_flush_has,
     a_message_is_intact_after_a_polled_flush_whatever_follows,
     a_flush_queued_behind_messages_ends_after_them_all,
@@ -17,6 +16,10 @@ on_every_backend!(
     flushes_beyond_the_pool_are_refused_and_the_rest_end_once,
     cancelling_ends_every_operation_and_the_endpoint,
     cancelling_ends_even_an_idle_endpoint,
+    #[not_on_tcp = "the device has no puts or gets"]
+    {
+        a_put_is_in_the_targets_memory_once_the_iface_is_flushed,
+    }
 );
 
 fn an_idle_endpoint_is_flushed_at_once(rig: &Rig) {
@@ -157,7 +160,7 @@ fn many_flushes_fit_a_small_completion_queue(rig: &Rig) {
     let (_region, key) = p.b.region(&[0; 8], Access::WRITE);
     let mut started = Vec::new();
     for _ in 0..8 {
-        started.extend(Operation::PutZcopy.post(&mut p.a, p.ab, key));
+        started.push(Operation::PutZcopy.post_or_send(&mut p.a, p.ab, key));
         started.extend([(); 10].map(|()| p.a.flush(p.ab).unwrap().unwrap()));
     }
     p.flush();
@@ -188,11 +191,13 @@ fn cancelling_ends_every_operation_and_the_endpoint(rig: &Rig) {
     let free = p.a.free();
     // The second message finds no receive buffer, and holds up all that follows.
     (0..2).for_each(|number| p.a.send(p.ab, number).unwrap());
-    // A ring takes it, so there it is an atomic on the program's memory that waits.
-    if p.b.receives_in_place() {
+    // A socket takes it unless it is full. So does a ring, where an atomic on the program's memory waits.
+    if p.b.is_on_sockets() {
+        fill_receiver(&mut p, 0);
+    } else if p.b.receives_in_place() {
         p.a.atomic_post(p.ab, key, Atomic::Add(1_u64)).unwrap();
     }
-    let operations = Operation::ALL.iter().filter_map(|op| op.post(&mut p.a, p.ab, key));
+    let operations = Operation::all_of(&p.a).iter().filter_map(|op| op.post(&mut p.a, p.ab, key));
     let mut started: Vec<_> = operations.collect();
     started.extend(p.a.flush(p.ab).unwrap());
     p.a.pending_add(p.ab, 9).unwrap();

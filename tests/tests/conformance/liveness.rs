@@ -4,7 +4,6 @@ use crate::prelude::*;
 
 on_every_backend!(
     checks_raise_nothing_until_the_peer_dies_and_then_one_error,
-    a_check_that_cannot_be_posted_yet_still_finds_the_dead_peer,
     a_check_needs_no_completion_credit,
     keepalive_finds_a_dead_peer_of_an_idle_endpoint,
     keepalive_spares_a_peer_that_is_alive_but_paused,
@@ -13,6 +12,10 @@ on_every_backend!(
     the_default_settings_notice_a_dead_peer,
     a_peer_that_never_receives_is_stalled,
     a_slow_peer_is_not_stalled,
+    #[not_on_tcp = "a socket shows its peer's end without a check"]
+    {
+        a_check_that_cannot_be_posted_yet_still_finds_the_dead_peer,
+    }
 );
 
 const PERIOD: Duration = Duration::from_millis(50);
@@ -25,10 +28,16 @@ fn checks_raise_nothing_until_the_peer_dies_and_then_one_error(rig: &Rig) {
         p.poll();
     }
     p.flush();
-    p.b.destroy_and_wait(p.ba);
+    // A socket would show the peer's end without a check.
+    if !p.a.is_on_sockets() {
+        p.b.destroy_and_wait(p.ba);
+    }
     p.settle();
     assert_eq!((&p.a.seen.errors[..], p.b.seen.messages.len()), (&[][..], 0));
 
+    if p.a.is_on_sockets() {
+        p.b.destroy_and_wait(p.ba);
+    }
     p.a.check(p.ab).unwrap();
     assert_eq!(failure_of_a(&mut p), UNREACHABLE);
     p.settle();
@@ -92,6 +101,10 @@ fn a_peer_that_dies_under_steady_sending_is_found(rig: &Rig) {
 }
 
 fn a_sender_that_waits_for_a_grant_finds_its_peer_dead(rig: &Rig) {
+    // What fills a socket is not acknowledged, so there the window must be the limit.
+    if !rig.has_rma() {
+        rig.account_for_messages();
+    }
     let mut p = rig.pair(&impatient(|c| (c.keepalive, c.fc_window) = (Some(PERIOD), 4)));
     let (next, _) = p.a.send_until_refused(p.ab, 0);
     p.a.until("the flush", |a| a.poll_flush(p.ab).unwrap());

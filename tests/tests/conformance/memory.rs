@@ -12,11 +12,14 @@ on_every_backend!(
     an_empty_region_has_a_key_for_empty_operations,
     small_buffers_share_registrations_but_not_keys,
     dropped_buffers_do_not_pile_up,
-    the_device_refuses_a_revoked_key,
-    the_device_refuses_a_wrong_key,
-    the_device_refuses_a_range_beyond_the_region,
-    the_device_refuses_a_right_that_was_not_granted,
     the_device_refuses_a_message_longer_than_its_buffers,
+    #[not_on_tcp = "the device has no keys to check"]
+    {
+        the_device_refuses_a_revoked_key,
+        the_device_refuses_a_wrong_key,
+        the_device_refuses_a_range_beyond_the_region,
+        the_device_refuses_a_right_that_was_not_granted,
+    }
 );
 
 fn a_buffer_is_usable_only_while_it_is_registered_here(rig: &Rig) {
@@ -26,7 +29,8 @@ fn a_buffer_is_usable_only_while_it_is_registered_here(rig: &Rig) {
     let _decoys = [(); 2].map(|()| p.a.buffer(&[0; 8]));
     let mut buffer = Some(p.b.buffer(&[0; 8]));
     let assert_unusable = |p: &mut Pair, buffer: &mut Option<Buffer>| {
-        for operation in Operation::ALL.iter().filter(|operation| operation.takes_buffer()) {
+        for operation in Operation::all_of(&p.a).iter().filter(|operation| operation.takes_buffer())
+        {
             let refusal = operation.start(&mut *p.a, p.ab, key, buffer);
             assert_eq!(refusal, Err(Invalid::NotRegistered.into()), "{operation:?}");
         }
@@ -37,12 +41,37 @@ fn a_buffer_is_usable_only_while_it_is_registered_here(rig: &Rig) {
     let before = p.a.device().tally().registrations;
     (0..2).for_each(|_| p.a.register(buffer.as_mut().unwrap()).unwrap());
     assert_eq!(p.a.device().tally().registrations, before + 1);
-    let put = lend(&mut buffer, |buffer| p.a.put_zcopy(p.ab, key, buffer)).unwrap();
-    buffer = Some(p.finish(put).into_buffer());
+    let put = Operation::PutZcopy.or_send(&p.a).start(&mut *p.a, p.ab, key, &mut buffer);
+    buffer = Some(p.finish(put.unwrap().unwrap()).into_buffer());
+    p.deliver(usize::from(!rig.has_rma()));
     p.a.deregister(buffer.as_mut().unwrap()).unwrap();
     assert_eq!(p.a.device().tally().registrations, before);
     assert_changes_nothing(&mut p, |p| assert_unusable(p, &mut buffer));
     p.b.deregister(buffer.as_mut().unwrap()).unwrap();
+}
+
+/// Puts a buffer, or sends it if the device has no puts.
+fn put_or_send(
+    node: &mut Node,
+    to: Endpoint,
+    key: RemoteKey,
+    buffer: Buffer,
+) -> Result<Completion, Error> {
+    match node.is_on_sockets() {
+        true => Ok(node.am_zcopy(to, ID, &[], buffer)?),
+        false => Ok(node.put_zcopy(to, key, buffer)?),
+    }
+}
+
+/// What [`put_or_send`] has brought to a node: the `len` bytes of its region, or of its messages.
+fn landed(node: &mut Node, region: &Region, len: usize) -> Vec<u8> {
+    if !node.is_on_sockets() {
+        return read(region, len);
+    }
+    node.until_some("the messages", |node| {
+        let bytes = node.seen.messages.iter().flat_map(|message| message.payload.clone());
+        Some(Vec::from_iter(bytes)).filter(|bytes| bytes.len() >= len)
+    })
 }
 
 fn both_parts_of_a_split_buffer_stay_registered(rig: &Rig) {
@@ -50,13 +79,13 @@ fn both_parts_of_a_split_buffer_stay_registered(rig: &Rig) {
     let (region, key) = p.b.region(&[0; 8], Access::WRITE);
     let mut front = p.a.buffer(b"12345678");
     let back = front.split_off(3).unwrap();
-    let put = p.a.put_zcopy(p.ab, key, back).unwrap();
+    let put = put_or_send(&mut p.a, p.ab, key, back).unwrap();
     // The other part is in flight.
     assert!(p.a.deregister(&mut front).is_err());
-    let _ = p.a.put_zcopy(p.ab, key.at(5), front).unwrap();
+    let _ = put_or_send(&mut p.a, p.ab, key.at(5), front).unwrap();
     assert_eq!(p.finish(put).status, Ok(()));
     p.flush();
-    assert_eq!(read(&region, 8), b"45678123");
+    assert_eq!(landed(&mut p.b, &region, 8), b"45678123");
 }
 
 fn the_registration_limit_is_enforced_and_dropping_makes_room(rig: &Rig) {
@@ -80,7 +109,10 @@ fn a_region_is_a_buffer_again_only_once_it_is_revoked(rig: &Rig) {
     let (mut region, key) = p.b.region(&[0; 4], Access::WRITE);
     assert!(p.b.expose(&mut region, Access::READ).is_err());
     assert!(p.a.revoke(&mut region).is_err());
-    p.a.put_short(p.ab, key, b"mine").unwrap();
+    match rig.has_rma() {
+        true => p.a.put_short(p.ab, key, b"mine").unwrap(),
+        false => region.write(0, b"mine").unwrap(),
+    }
     p.flush();
 
     p.b.device().refuse_teardown(true);
@@ -126,15 +158,18 @@ fn small_buffers_share_registrations_but_not_keys(rig: &Rig) {
     let mut region = Region::new(held.swap_remove(1));
     let key = p.b.expose(&mut region, Access::all()).unwrap();
     let longer = forge(key, |packed| shift(packed, LEN, 64));
-    assert_denied(&mut p, &PUT_GET_ATOMIC, &region, longer.at(64));
+    if rig.has_rma() {
+        assert_denied(&mut p, &PUT_GET_ATOMIC, &region, longer.at(64));
+    }
 
     let (theirs, key) = p.a.region(&[0; 64], Access::WRITE);
     p.b.deregister(&mut held[2]).unwrap();
-    let refused = p.b.put_zcopy(p.ba, key, held.swap_remove(2)).unwrap_err();
-    assert_eq!(refused.error, Invalid::NotRegistered.into());
-    let put = p.b.put_zcopy(p.ba, key, held.swap_remove(3)).unwrap();
+    let refused = put_or_send(&mut p.b, p.ba, key, held.swap_remove(2)).unwrap_err();
+    assert_eq!(refused, Invalid::NotRegistered.into());
+    let put = put_or_send(&mut p.b, p.ba, key, held.swap_remove(3)).unwrap();
     assert_eq!(p.until_some("the put", |p| p.b.try_finish(put)).status, Ok(()));
-    assert!(read(&theirs, 64) == [7; 64] && held.iter().all(|buffer| **buffer == [7; 64]));
+    assert_eq!(landed(&mut p.a, &theirs, 64), [7; 64]);
+    assert!(held.iter().all(|buffer| **buffer == [7; 64]));
 }
 
 fn dropped_buffers_do_not_pile_up(rig: &Rig) {
@@ -234,7 +269,13 @@ fn the_device_refuses_a_message_longer_than_its_buffers(rig: &Rig) {
 
     p.a.am_bcopy(ab, ID, 1000, |room| room.fill(1)).unwrap();
     p.until("both ends to fail", |p| p.a.status(ab).is_err() && p.b.status(ba).is_err());
-    assert_eq!(p.a.status(ab), Err(Error::ConnectionLost(Fault::RemoteOperation)));
+    if p.a.is_on_sockets() {
+        // A socket carries no reason back, so only the receiver knows it.
+        let violation = Error::ConnectionLost(Fault::Protocol);
+        assert_eq!([p.a.status(ab), p.b.status(ba)], [Err(UNREACHABLE), Err(violation)]);
+    } else {
+        assert_eq!(p.a.status(ab), Err(Error::ConnectionLost(Fault::RemoteOperation)));
+    }
     // The only receive buffer has come back, for the other connection.
     assert_works(&mut p);
     assert_eq!(p.b.seen.messages, []);

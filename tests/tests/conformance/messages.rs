@@ -284,18 +284,23 @@ fn the_tracer_sees_every_form_in_both_directions(rig: &Rig) {
     p.a.am_short_iov(p.ab, ID, &[b"i", b"ov"]).unwrap();
     p.a.am_bcopy(p.ab, ID, 5, |room| room.copy_from_slice(b"bcopy")).unwrap();
     let _ = p.a.am_zcopy(p.ab, ID, b"zero ", body).unwrap();
-    let _ = p.a.put_notify(p.ab, key, put, ID, b"notice").unwrap();
+    let mut bodies = vec!["header, short", "iov", "bcopy", "zero copy"];
+    if rig.has_rma() {
+        let _ = p.a.put_notify(p.ab, key, put, ID, b"notice").unwrap();
+        bodies.push("notice");
+    }
     p.a.device().refuse_posts(1);
     assert!(p.a.send(p.ab, 0).is_err());
-    p.deliver(5);
+    p.deliver(bodies.len());
     p.a.set_tracer(None);
     p.b.set_tracer(None);
     p.a.send(p.ab, 0).unwrap();
-    p.deliver(6);
+    p.deliver(bodies.len() + 1);
 
-    let bodies = ["header, short", "iov", "bcopy", "zero copy", "notice"];
     let sides = [(Direction::Sent, p.ab), (Direction::Received, p.ba)];
-    let expected = sides.map(|(way, end)| bodies.map(|body| (way, end, ID, Vec::from(body))));
+    let expected = sides.map(|(way, end)| {
+        Vec::from_iter(bodies.iter().map(|&body| (way, end, ID, Vec::from(body))))
+    });
     assert_eq!(*traces.lock().unwrap(), expected.concat());
 }
 

@@ -17,14 +17,19 @@ fn each_operation_is_counted_with_its_bytes(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
-    Operation::ALL.iter().for_each(|operation| _ = operation.post(&mut p.a, p.ab, key));
-    p.deliver(5);
-    p.until("the operations", |p| p.a.seen.completions.len() == 7);
+    Operation::all_of(&p.a).iter().for_each(|operation| _ = operation.post(&mut p.a, p.ab, key));
     // The zero-copy bytes include the notice of the put that has one.
-    let expected = "am=5 put=4 get=3 atomic=2 bytes_short=32 bytes_bcopy=24 bytes_zcopy=40";
+    let (messages, completions, expected) = match rig.has_rma() {
+        true => (5, 7, "am=5 put=4 get=3 atomic=2 bytes_short=32 bytes_bcopy=24 bytes_zcopy=40"),
+        false => (4, 1, "am=4 bytes_short=16 bytes_bcopy=8 bytes_zcopy=8"),
+    };
+    p.deliver(messages);
+    p.until("the operations", |p| p.a.seen.completions.len() == completions);
     assert_eq!(p.a.counters(p.ab).to_string(), expected);
     assert_eq!(p.a.snapshot().counters.tx_completion, p.a.device().tally().signaled);
-    assert_eq!(p.b.snapshot().counters.to_string(), "rx_am=5 rx_am_bytes=40 rx_completion=5");
+    let received =
+        format!("rx_am={messages} rx_am_bytes={} rx_completion={messages}", 8 * messages);
+    assert_eq!(p.b.snapshot().counters.to_string(), received);
     assert_eq!(p.b.counters(p.ba).to_string(), "all zero");
 }
 
@@ -39,6 +44,9 @@ fn each_refusal_is_counted_with_its_cause(rig: &Rig) {
     ];
     for (config, operation, expected) in shortages {
         let mut p = rig.pair(&config);
+        if !Operation::all_of(&p.a).contains(&operation) {
+            continue;
+        }
         let (_region, key) = p.b.region(&[0; 8], Access::all());
         while operation.start(&mut *p.a, p.ab, key, &mut None).is_ok() {}
         // A bad argument is no shortage.

@@ -46,6 +46,27 @@ impl Operation {
     pub const GETS: &[Self] = &[GetShort, GetBcopy, GetZcopy];
     pub const ATOMICS: &[Self] = &[AtomicPost, AtomicFetch];
 
+    /// Those of [`ALL`](Self::ALL) that a node's device must have.
+    pub fn all_of(node: &Node) -> &'static [Self] {
+        if node.is_on_sockets() { &Self::ALL[..4] } else { Self::ALL }
+    }
+
+    /// Those of [`MESSAGES`](Self::MESSAGES) that a node's device must have.
+    pub fn messages_of(node: &Node) -> &'static [Self] {
+        if node.is_on_sockets() { &Self::MESSAGES[..4] } else { Self::MESSAGES }
+    }
+
+    /// Itself, or else the one operation with a completion that a device has which only sends.
+    pub fn or_send(self, node: &Node) -> Self {
+        if Self::all_of(node).contains(&self) { self } else { AmZcopy }
+    }
+
+    /// Posts [`or_send`](Self::or_send), for a scenario that needs only some completion.
+    #[track_caller]
+    pub fn post_or_send(self, node: &mut Node, to: Endpoint, key: RemoteKey) -> Completion {
+        self.or_send(node).post(node, to, key).expect("the operation has no completion")
+    }
+
     /// Starts it. A zero-copy one takes `buffer`, unless it is refused.
     pub fn start(
         self,

@@ -56,10 +56,11 @@ fn requests_queued_for_any_shortage_are_all_sent_in_order(rig: &Rig) {
 fn a_request_is_queued_even_when_it_could_go_at_once(rig: &Rig) {
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
+    let operations = Operation::all_of(&p.a);
     // A message opens the fast path for the next.
     p.a.send(p.ab, 0).unwrap();
     queue(&mut p.a, p.ab, 1..2);
-    assert_refused(&mut p.a, Operation::ALL, p.ab, key, QUEUED);
+    assert_refused(&mut p.a, operations, p.ab, key, QUEUED);
     assert_eq!((p.a.flush(p.ab), p.a.poll_flush(p.ab)), (Err(QUEUED), Ok(false)));
     p.deliver_in_order(2);
     p.a.send(p.ab, 2).unwrap();

@@ -11,6 +11,7 @@ pub use rclink::transport::{Completion, Endpoint, RemoteKey, Resume};
 pub use rclink::{Access, Atomic, Buffer, Config, Error, Fault, Invalid, Resource, SetupErrorKind};
 use rclink::{Refused, Region};
 pub use rclink_loopback::{Faulty, Feature};
+use rclink_tests::backend::tcp::SocketBuffers;
 pub use rclink_tests::*;
 
 pub use crate::operation::{Operation, assert_refused};
@@ -166,6 +167,12 @@ pub fn fill_receiver(p: &mut Pair, posted: u64) -> u64 {
     if !p.b.receives_in_place() {
         (0..posted).for_each(|number| p.a.send(p.ab, number).unwrap());
         return posted;
+    }
+    if p.b.is_on_sockets() {
+        // The last of these stay in the sender's socket, which still takes more.
+        let count = SocketBuffers::OVERFLOW.div_ceil(1000) as u64;
+        (0..count).for_each(|number| p.a.retry(|a| send_copy(&mut a.iface, p.ab, number)));
+        return count;
     }
     let mut count = 0;
     for send in [send_copy, |a: &mut Iface, to, number| a.am_short(to, ID, number, &[])] {

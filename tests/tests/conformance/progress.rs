@@ -47,11 +47,15 @@ fn nothing_ends_or_runs_while_send_progress_is_off(rig: &Rig) {
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::READ);
     p.a.disable_progress(Progress::SEND);
-    let got = p.a.get_short(p.ab, key, 8).unwrap();
+    let got = Operation::GetShort.post_or_send(&mut p.a, p.ab, key);
     p.a.pending_add(p.ab, 0).unwrap();
     p.b.send(p.ba, 0).unwrap();
     p.until("the message", |p| p.a.numbers() == [0]);
     p.settle();
+    if !rig.has_rma() {
+        // This one stands in for the get.
+        assert_eq!(p.b.seen.messages.remove(0).number(), 1);
+    }
     assert_eq!((p.a.is_finished(got), p.b.numbers()), (Ok(false), vec![]));
     p.a.enable_progress(Progress::SEND);
     assert_eq!(p.finish(got).status, Ok(()));
@@ -63,7 +67,7 @@ fn backlog(rig: &Rig, config: &Config, count: u64) -> Pair {
     let mut p = rig.pair(config);
     let (_region, key) = p.b.region(&[0; 8], Access::READ);
     for number in 0..count {
-        let _ = p.a.get_short(p.ab, key, 8).unwrap();
+        let _ = Operation::GetShort.post_or_send(&mut p.a, p.ab, key);
         p.b.send(p.ba, number).unwrap();
     }
     p.b.until("the flush", |b| b.poll_flush_all());
@@ -101,7 +105,7 @@ fn a_stream_of_messages_does_not_starve_completions_for_ever(rig: &Rig) {
     let mut p = rig.pair(&config(|c| c.rx_max_poll = 1));
     let (_region, key) = p.b.region(&[0; 8], Access::READ);
     p.settle();
-    let _ = p.a.get_short(p.ab, key, 8).unwrap();
+    let _ = Operation::GetShort.post_or_send(&mut p.a, p.ab, key);
     for _ in 0..1000 {
         if !p.a.seen.completions.is_empty() {
             return;

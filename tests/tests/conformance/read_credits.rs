@@ -3,13 +3,16 @@
 use crate::prelude::*;
 
 on_every_backend!(
-    gets_stop_when_the_budget_is_spent_and_it_all_comes_back,
-    a_get_over_the_size_limit_costs_nothing,
-    a_get_refused_for_anything_else_costs_nothing,
-    without_read_credits_every_operation_waits,
-    messages_queued_for_read_credits_go_before_a_direct_one,
-    a_message_from_a_gets_completion_does_not_pass_queued_ones,
-    a_get_that_is_abandoned_or_fails_returns_its_credits,
+    #[not_on_tcp = "the device has no gets"]
+    {
+        gets_stop_when_the_budget_is_spent_and_it_all_comes_back,
+        a_get_over_the_size_limit_costs_nothing,
+        a_get_refused_for_anything_else_costs_nothing,
+        without_read_credits_every_operation_waits,
+        messages_queued_for_read_credits_go_before_a_direct_one,
+        a_message_from_a_gets_completion_does_not_pass_queued_ones,
+        a_get_that_is_abandoned_or_fails_returns_its_credits,
+    }
 );
 
 const BUDGET: i64 = 1000;

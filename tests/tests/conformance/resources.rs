@@ -57,9 +57,10 @@ fn a_full_send_queue_refuses_and_progress_alone_reopens_it(rig: &Rig) {
     rig.clock.set_pace(Pace::Frozen);
     let mut p = rig.pair(&config(|c| c.tx_queue_len = 32));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
+    let operations = Operation::all_of(&p.a);
     let full = Error::TryAgain(Resource::SendQueue);
     assert_eq!(p.a.send_until_refused(p.ab, 0), (32, full));
-    assert_refused(&mut p.a, Operation::ALL, p.ab, key, full);
+    assert_refused(&mut p.a, operations, p.ab, key, full);
     (32..100).for_each(|number| p.retry(|p| p.a.send(p.ab, number)));
     p.deliver_in_order(100);
 }
@@ -75,9 +76,12 @@ fn one_endpoint_borrows_most_of_a_shared_pool_and_leaves_each_other_its_part(rig
         let mut p = rig.pair_on(&config, |device| device.without(Feature::Inline));
         let (_region, key) = p.b.region(&[0; 8], Access::all());
         let endpoints = [p.ab, p.link().ab, p.link().ab, p.link().ab];
+        let operation = operation.or_send(&p.a);
         let shares = endpoints.map(|to| {
-            let refusal =
-                |taken| Some((taken, operation.start(&mut *p.a, to, key, &mut None).err()?));
+            let refusal = |taken| {
+                let mut buffer = operation.takes_buffer().then(|| p.a.buffer(&[0; 8]));
+                Some((taken, operation.start(&mut *p.a, to, key, &mut buffer).err()?))
+            };
             (0..100).find_map(refusal).unwrap()
         });
         assert_eq!(shares, [16, 2, 1, 1].map(|share| (share, Error::TryAgain(pool))));
@@ -109,9 +113,10 @@ fn many_endpoints_share_few_send_buffers_and_return_them_all(rig: &Rig) {
 fn a_device_that_is_full_refuses_and_changes_nothing(rig: &Rig) {
     let mut p = rig.pair(&config(|_| {}));
     let (_region, key) = p.b.region(&[0; 8], Access::all());
+    let operations = Operation::all_of(&p.a);
     assert_changes_nothing(&mut p, |p| {
         p.a.device().block_posts(true);
-        assert_refused(&mut p.a, Operation::ALL, p.ab, key, Error::TryAgain(Resource::Device));
+        assert_refused(&mut p.a, operations, p.ab, key, Error::TryAgain(Resource::Device));
         p.a.device().block_posts(false);
     });
 
@@ -132,8 +137,10 @@ fn operations_end_in_order_across_the_first_wrap(rig: &Rig) {
         p.a.seen.completions.clear();
         (0..before).for_each(|number| send_copy(&mut *p.a, p.ab, number).unwrap());
         let kinds = [Operation::PutNotify, Operation::GetBcopy, Operation::AtomicFetch];
-        let started = kinds.map(|operation| operation.post(&mut p.a, p.ab, key).unwrap());
-        assert_eq!(p.a.state(p.ab).outstanding, before as usize + 4);
+        let started = kinds.map(|operation| operation.post_or_send(&mut p.a, p.ab, key));
+        // A put and its notice are two work requests.
+        let posted = if rig.has_rma() { 4 } else { 3 };
+        assert_eq!(p.a.state(p.ab).outstanding, before as usize + posted);
         p.flush();
         assert_eq!(p.a.seen.completions, started);
         started.into_iter().for_each(|completion| assert_eq!(p.finish(completion).status, Ok(())));

@@ -5,18 +5,21 @@ use rclink::Region;
 use crate::prelude::*;
 
 on_every_backend!(
-    short_puts_land_exactly_at_every_size,
-    copied_puts_land_exactly_at_every_size,
-    zero_copy_puts_land_exactly_at_every_size,
-    short_and_copied_gets_fetch_exactly_at_every_size,
-    zero_copy_gets_fetch_exactly_at_every_size,
-    puts_gather_and_gets_scatter,
-    a_notice_arrives_only_after_its_put,
-    a_put_and_its_notice_are_refused_together,
-    a_put_or_get_over_its_limit_is_refused_and_changes_nothing,
-    a_put_or_get_that_its_key_forbids_is_refused_and_changes_nothing,
-    a_fetched_copy_stays_intact_until_it_is_taken,
-    the_target_of_a_put_or_get_need_not_make_progress,
+    #[not_on_tcp = "the device has no puts or gets"]
+    {
+        short_puts_land_exactly_at_every_size,
+        copied_puts_land_exactly_at_every_size,
+        zero_copy_puts_land_exactly_at_every_size,
+        short_and_copied_gets_fetch_exactly_at_every_size,
+        zero_copy_gets_fetch_exactly_at_every_size,
+        puts_gather_and_gets_scatter,
+        a_notice_arrives_only_after_its_put,
+        a_put_and_its_notice_are_refused_together,
+        a_put_or_get_over_its_limit_is_refused_and_changes_nothing,
+        a_put_or_get_that_its_key_forbids_is_refused_and_changes_nothing,
+        a_fetched_copy_stays_intact_until_it_is_taken,
+        the_target_of_a_put_or_get_need_not_make_progress,
+    }
 );
 
 /// Several packets at any MTU.

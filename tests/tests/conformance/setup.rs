@@ -25,6 +25,8 @@ on_every_backend!(
 #[track_caller]
 fn exercise(p: &mut Pair, unsupported: &[Operation]) {
     let (mut region, key) = p.b.region(&[0; 8], Access::all());
+    let lacking = if p.a.is_on_sockets() { Operation::ONE_SIDED } else { &[] };
+    let unsupported = &[unsupported, lacking].concat();
     assert_refused(&mut p.a, unsupported, p.ab, key, Error::Unsupported);
     let mut buffer = Some(p.a.buffer(&[0; 8]));
     for operation in Operation::ALL.iter().filter(|operation| !unsupported.contains(operation)) {
@@ -168,9 +170,10 @@ fn a_device_that_lacks_a_feature_does_the_rest(rig: &Rig) {
         let limits = *p.a.capabilities();
         let has = |operations| limits.operations.contains(operations);
         assert_eq!(has(Operations::AM_ZCOPY), feature != Feature::Gather);
-        assert_eq!(has(Operations::GET), feature != Feature::Read);
-        assert_eq!(has(Operations::PUT), feature != Feature::Write);
-        assert_eq!(limits.atomics64 == AtomicKinds::empty(), feature == Feature::Atomics);
+        assert_eq!(has(Operations::GET), rig.has_rma() && feature != Feature::Read);
+        assert_eq!(has(Operations::PUT), rig.has_rma() && feature != Feature::Write);
+        let has_atomics = limits.atomics64 != AtomicKinds::empty();
+        assert_eq!(has_atomics, rig.has_rma() && feature != Feature::Atomics);
         exercise(&mut p, unsupported);
     }
 
@@ -219,8 +222,12 @@ fn things_can_be_dropped_in_every_order(rig: &Rig) {
             rig.unequal_pair(&config(|_| {}), &config(|c| c.rx_queue_len = 2));
         let (region, key) = b.region(&[0; 64], Access::all());
         let mut idle_part = a.buffer(&[0; 64]);
-        let _ = a.get_zcopy(ab, key, idle_part.split_off(32).unwrap()).unwrap();
-        Operation::ALL.iter().for_each(|operation| _ = operation.post(&mut a, ab, key));
+        let busy_part = idle_part.split_off(32).unwrap();
+        let _ = match rig.has_rma() {
+            true => a.get_zcopy(ab, key, busy_part).unwrap(),
+            false => a.am_zcopy(ab, ID, &[], busy_part).unwrap(),
+        };
+        Operation::all_of(&a).iter().for_each(|operation| _ = operation.post(&mut a, ab, key));
 
         let mut nodes = [Some(a), Some(b)];
         let (mut region, mut idle_part) = (Some(region), Some(idle_part));
@@ -245,7 +252,10 @@ fn close_while_busy(rig: &Rig, refuse: bool) -> (Result<(), rclink::SetupError>,
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     let ended = Operation::AmZcopy.post(&mut p.a, p.ab, key).unwrap();
     p.a.until("the first send", |a| a.is_finished(ended).unwrap());
-    Operation::ALL.iter().for_each(|operation| _ = operation.post(&mut p.a, p.ab, key));
+    if p.b.is_on_sockets() {
+        fill_receiver(&mut p, 0);
+    }
+    Operation::all_of(&p.a).iter().for_each(|operation| _ = operation.post(&mut p.a, p.ab, key));
     p.a.pending_add(p.ab, 0).unwrap();
 
     let taken = Shelf::default();
@@ -263,14 +273,17 @@ fn close_while_busy(rig: &Rig, refuse: bool) -> (Result<(), rclink::SetupError>,
 fn closing_ends_every_operation_and_hands_back_its_buffers(rig: &Rig) {
     let (closed, taken) = close_while_busy(rig, false);
     assert_eq!(closed, Ok(()));
-    assert_eq!(Vec::from_iter(taken.iter().map(|done| done.status)), [Err(Error::Canceled); 7]);
-    assert_eq!(taken.iter().map(|done| done.buffers.len()).sum::<usize>(), 4);
+    let (operations, buffers) = if rig.has_rma() { (7, 4) } else { (1, 1) };
+    let statuses = Vec::from_iter(taken.iter().map(|done| done.status));
+    assert_eq!(statuses, vec![Err(Error::Canceled); operations]);
+    assert_eq!(taken.iter().map(|done| done.buffers.len()).sum::<usize>(), buffers);
 }
 
 fn a_close_that_the_device_refuses_hands_nothing_back(rig: &Rig) {
     let (closed, taken) = close_while_busy(rig, true);
     assert_eq!(closed.unwrap_err().kind(), SetupErrorKind::Device);
-    assert_eq!(Vec::from_iter(taken.iter().map(|done| done.buffers.len())), [0; 7]);
+    let operations = if rig.has_rma() { 7 } else { 1 };
+    assert_eq!(Vec::from_iter(taken.iter().map(|done| done.buffers.len())), vec![0; operations]);
 }
 
 fn a_qp_that_will_not_go_keeps_its_place_and_its_buffers(rig: &Rig) {
@@ -279,7 +292,7 @@ fn a_qp_that_will_not_go_keeps_its_place_and_its_buffers(rig: &Rig) {
     let (_region, key) = p.b.region(&[0; 8], Access::all());
     p.a.device().refuse_teardown(true);
     p.a.device().hold_completions(true);
-    let got = Operation::GetZcopy.post(&mut p.a, stuck.ab, key).unwrap();
+    let got = Operation::GetZcopy.post_or_send(&mut p.a, stuck.ab, key);
     p.a.destroy_and_wait(stuck.ab);
     // For all that the iface knows, the device is still writing the buffer.
     let done = p.finish(got);
@@ -293,5 +306,7 @@ fn a_qp_that_will_not_go_keeps_its_place_and_its_buffers(rig: &Rig) {
     p.a.pass(2 * SECOND);
     p.a.create_endpoint().expect("the place is back");
     assert_eq!(p.a.device().tally().qps, 2);
+    p.deliver(usize::from(!rig.has_rma()));
+    p.b.seen.messages.clear();
     exercise(&mut p, &[]);
 }

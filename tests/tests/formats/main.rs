@@ -12,4 +12,5 @@ mod refusals;
 // Its words are in the host's order.
 #[cfg(target_endian = "little")]
 mod shm;
+mod tcp;
 mod worker;

@@ -46,4 +46,9 @@ exercise! {
     ];
     shm: 100, ["received", "written to", "asked", "sent", "fetched", "atomic", "lost"];
     settings: 300, ["accepted", "refused", "warned", "opened"];
+    tcp: 1000, [
+        "violation", "sent", "received", "received by a future", "blocking call done", "put", "fetched",
+        "LONG", "read in place", "pong", "RTR again", "DATA again", "STOP", "CANCEL, stopped",
+        "GET_REPLY", "GET_REPLY that refuses", "FLUSH_REPLY", "FLUSH_REPLY that refuses",
+    ];
 }

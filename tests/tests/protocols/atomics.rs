@@ -91,7 +91,8 @@ pub fn check_every_atomic(p: &mut Duo, mode: AtomicMode) {
 fn every_atomic_works_on_a_device_region(rig: &Rig) {
     let mut p = rig.duo(&defaults());
     check_every_atomic(&mut p, AtomicMode::Device);
-    assert_eq!(p.b.device().tally().sends, 0, "the target's program took part");
+    let is_unaided = p.b.device().tally().sends == 0;
+    assert_eq!(is_unaided, rig.has_rma(), "the target's program serves only what the device lacks");
 }
 
 fn every_atomic_works_on_a_cpu_region(rig: &Rig) {

@@ -54,7 +54,7 @@ fn a_receive_that_times_out_leaves_its_slice_and_the_next_message_alone(rig: &Ri
 }
 
 fn a_send_that_times_out_is_withdrawn(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let mut p = protocol.duo(rig);
         let bytes = pattern(0, protocol.typical_len());
         let sent = {
@@ -79,7 +79,7 @@ fn a_wait_that_times_out_leaves_its_request_running(rig: &Rig) {
 
 fn a_matched_receive_that_is_cut_short_is_written_to_no_more(rig: &Rig) {
     for (protocol, unwinds) in
-        [Protocol::Put, Protocol::Messages].into_iter().flat_map(|p| [(p, false), (p, true)])
+        rig.protocols([Protocol::Put, Protocol::Messages]).flat_map(|p| [(p, false), (p, true)])
     {
         let (mut p, mut room) = (protocol.duo(rig), vec![0; LARGE]);
         let send = p.a.offer(p.ab, TAG, &[POISON; LARGE]);
@@ -99,7 +99,7 @@ fn a_matched_receive_that_is_cut_short_is_written_to_no_more(rig: &Rig) {
 
 fn a_send_that_is_cut_short_is_read_no_more(rig: &Rig) {
     for (protocol, unwinds) in
-        Protocol::RENDEZVOUS.into_iter().flat_map(|p| [(p, false), (p, true)])
+        rig.protocols(Protocol::RENDEZVOUS).flat_map(|p| [(p, false), (p, true)])
     {
         let (mut p, mut bytes) = (protocol.duo(rig), vec![1; LARGE]);
         cut_short(unwinds, || p.a.send(p.ab, TAG, &bytes, hasty(rig, unwinds)));

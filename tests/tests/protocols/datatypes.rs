@@ -131,7 +131,7 @@ fn start(w: &mut Station, to: Option<Peer>, layout: Layout, bytes: &[u8]) -> Tak
 fn any_layout_can_be_received_into_any_other(rig: &Rig) {
     use Layout::*;
     const LAYOUTS: [Layout; 4] = [Registered, Scattered, ScatteredAndRegistered, Custom];
-    for protocol in &Protocol::ALL[1..] {
+    for protocol in rig.protocols(Protocol::ALL).skip(1) {
         let mut p = protocol.duo(rig);
         for (from, into) in LAYOUTS.into_iter().flat_map(|from| LAYOUTS.map(|into| (from, into))) {
             for (len, is_expected) in [(0, true), (30, false), (SEVERAL, true), (SEVERAL, false)] {
@@ -168,7 +168,7 @@ fn lists_of_slices_are_sent_and_received_by_the_blocking_calls(rig: &Rig) {
 }
 
 fn an_unpack_error_becomes_the_status_of_the_receive(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let (mut p, len) = (protocol.duo(rig), protocol.typical_len());
         for (limit, is_expected) in [(0, true), (0, false), (len / 2, true), (len - 1, false)] {
             let send = p.a.offer(p.ab, TAG, &pattern(0, len));

@@ -10,14 +10,17 @@ on_every_backend!(
     either_side_may_die_at_any_moment_of_any_protocol,
     whole_messages_outlive_their_sender,
     a_close_just_after_a_failure_leaves_its_error_to_the_requests,
-    a_buffer_comes_back_only_once_the_device_has_let_go_of_it,
     a_malformed_message_fails_only_its_peer,
     a_peer_that_overdraws_its_share_is_failed,
     data_cannot_go_past_the_receive,
-    a_split_send_waits_for_its_ats_and_refuses_a_second_rtr,
-    a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages,
     random_messages_cause_no_panic_and_no_leak,
     a_peer_may_die_at_any_moment_of_a_close_behind_a_full_window,
+    #[not_on_tcp = "the device has no puts or gets for a rendezvous"]
+    {
+        a_buffer_comes_back_only_once_the_device_has_let_go_of_it,
+        a_split_send_waits_for_its_ats_and_refuses_a_second_rtr,
+        a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages,
+    }
 );
 
 const VIOLATION: Error = Error::ConnectionLost(Fault::Protocol);
@@ -286,7 +289,8 @@ fn a_split_receive_waits_for_the_senders_half_and_refuses_it_as_messages(rig: &R
 }
 
 fn random_messages_cause_no_panic_and_no_leak(rig: &Rig) {
-    let mut s = Stranger::new(rig, &worker_config(|c| Protocol::Put.force(&mut c.worker)));
+    let protocol = if rig.has_rma() { Protocol::Put } else { Protocol::Messages };
+    let mut s = Stranger::new(rig, &protocol.config());
     for seed in 0..if rig.clock.devices_run_alone() { 12 } else { 400 } {
         println!("seed {seed}");
         let mut dice = Dice::new(seed);

@@ -41,8 +41,8 @@ fn messages_outlast_the_close_of_their_peer_but_not_its_abort(rig: &Rig) {
 }
 
 fn two_sides_that_close_refuse_what_they_have_not_matched(rig: &Rig) {
-    for (protocol, have_arrived) in Protocol::RENDEZVOUS.into_iter().zip([true, false, false, true])
-    {
+    for protocol in rig.protocols(Protocol::RENDEZVOUS) {
+        let have_arrived = matches!(protocol, Protocol::Get | Protocol::Messages);
         let mut p = protocol.duo(rig);
         let sends =
             [p.a.offer(p.ab, TAG, &[1; LARGE]), p.b.offer(p.ba, Label::active(TAG), &[2; LARGE])];

@@ -21,6 +21,7 @@ mod remote;
 mod rma_am;
 mod scope;
 mod sizes;
+mod sockets;
 mod split;
 mod stopped;
 mod stranger;

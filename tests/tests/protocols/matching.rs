@@ -91,7 +91,7 @@ fn a_receive_that_names_its_source_passes_over_other_peers(rig: &Rig) {
 }
 
 fn a_probe_leaves_a_message_and_a_claim_sets_it_aside(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let (mut p, len) = (protocol.duo(rig), protocol.typical_len());
         assert_eq!((p.b.probe(Filter::ANY), p.b.claim(Filter::ANY)), (None, None));
         let sends = [0, 1].map(|seed| p.a.offer(p.ab, TAG, &pattern(seed, len - seed as usize)));
@@ -112,7 +112,7 @@ fn a_probe_leaves_a_message_and_a_claim_sets_it_aside(rig: &Rig) {
 }
 
 fn a_discarded_message_counts_as_received(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let mut p = protocol.duo(rig);
         for label in [TAG.into(), Label::synchronous(TAG), Label::active(TAG)] {
             let send = p.a.offer(p.ab, label, &pattern(0, protocol.typical_len()));
@@ -148,7 +148,7 @@ fn active_messages_come_in_order_and_match_no_receive(rig: &Rig) {
 
 fn too_little_room_truncates_the_receive_and_not_the_send(rig: &Rig) {
     const GUARD: usize = 64;
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let mut p = protocol.duo(rig);
         for (len, is_expected) in
             [8, protocol.typical_len()].into_iter().flat_map(|len| [(len, true), (len, false)])
@@ -178,7 +178,7 @@ fn too_little_room_truncates_the_receive_and_not_the_send(rig: &Rig) {
 }
 
 fn a_larger_buffer_reports_the_length_that_was_sent(rig: &Rig) {
-    for protocol in Protocol::RENDEZVOUS {
+    for protocol in rig.protocols(Protocol::RENDEZVOUS) {
         let mut p = protocol.duo(rig);
         for (len, room) in [(1, 2), (1, LARGE), (LARGE, LARGE + 1), (LARGE, 3 * LARGE)] {
             let (receive, send) = (p.b.ask(TAG, room), p.a.offer(p.ab, TAG, &pattern(0, len)));
@@ -209,7 +209,7 @@ fn a_worker_can_send_to_itself(rig: &Rig) {
 }
 
 fn four_bytes_of_data_come_with_the_tag_and_take_no_part_in_matching(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let (mut p, bytes) = (protocol.duo(rig), pattern(0, protocol.typical_len()));
         for data in [Some(0), None, Some(u32::MAX)] {
             let label = data.map_or(TAG.into(), |data| TAG.with_data(data));
@@ -224,7 +224,7 @@ fn four_bytes_of_data_come_with_the_tag_and_take_no_part_in_matching(rig: &Rig) 
 }
 
 fn discard_next_drops_one_message_whether_or_not_it_has_come(rig: &Rig) {
-    for (protocol, has_come) in Protocol::ALL.into_iter().flat_map(|p| [(p, false), (p, true)]) {
+    for (protocol, has_come) in rig.protocols(Protocol::ALL).flat_map(|p| [(p, false), (p, true)]) {
         let mut p = protocol.duo(rig);
         let unwanted = p.a.offer(p.ab, TAG, &pattern(0, protocol.typical_len()));
         if has_come {

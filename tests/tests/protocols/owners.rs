@@ -34,7 +34,7 @@ where
 }
 
 fn every_owner_is_sent_and_received_in_place(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let (mut p, len) = (protocol.duo(rig), protocol.typical_len());
         let (bytes, zeros) = (|| pattern(1, len), || vec![0; len]);
         carry(&mut p, bytes(), zeros());
@@ -55,7 +55,7 @@ fn every_owner_is_sent_and_received_in_place(rig: &Rig) {
 fn read_only_data_can_be_in_several_sends_at_once(rig: &Rig) {
     // It lies in pages that cannot be written.
     static CONSTANT: [u8; LARGE] = [7; LARGE];
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let mut p = protocol.duo(rig);
         let sends = [(); 3].map(|()| p.a.start_send(p.ab, TAG, &CONSTANT[..]).unwrap());
         for send in sends {

@@ -55,7 +55,7 @@ fn buffers() -> [ReadOnlyBuffer; 3] {
 }
 
 fn it_is_sent_and_put_registered_or_not(rig: &Rig) {
-    for protocol in [Protocol::ZeroCopy, Protocol::Get, Protocol::Put] {
+    for protocol in rig.protocols([Protocol::ZeroCopy, Protocol::Get, Protocol::Put]) {
         let mut p = protocol.duo(rig);
         let (region, key) = p.b.region(&[0; LARGE], rclink::AtomicMode::Device, Access::all());
         for (mut buffer, is_registered) in buffers().into_iter().zip([true, false, true]) {

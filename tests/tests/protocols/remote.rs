@@ -9,7 +9,7 @@ on_every_backend!(
     puts_and_gets_move_any_length_by_every_protocol,
     long_puts_and_gets_survive_try_again_and_the_smallest_settings,
     a_put_or_get_that_its_key_does_not_allow_sends_nothing,
-    a_revoked_key_fails_the_peer_and_changes_nothing,
+    a_put_with_a_revoked_key_fails_and_changes_nothing,
     a_flush_ends_only_after_all_that_was_queued,
     flush_all_covers_every_peer,
     a_fence_orders_what_follows_it,
@@ -58,6 +58,7 @@ pub fn round_trip(p: &mut Duo, region: &mut Region, key: &RegionKey, len: usize)
 fn puts_and_gets_move_any_length_by_every_protocol(rig: &Rig) {
     for (protocol, suffix) in Protocol::ALL.into_iter().zip(["short", "bcopy", "zcopy"]) {
         let mut p = protocol.duo(rig);
+        let suffix = if rig.has_rma() { suffix } else { "am" };
         assert_eq!(protocol_for(&p, Operation::Put, 8), format!("put_{suffix}"));
         assert_eq!(protocol_for(&p, Operation::Get, 8), format!("get_{suffix}"));
         let can = *p.a.ifaces()[0].capabilities();
@@ -102,15 +103,21 @@ fn a_put_or_get_that_its_key_does_not_allow_sends_nothing(rig: &Rig) {
     assert!(p.a.device().tally().work_requests == 0 && p.a.is_idle());
 }
 
-fn a_revoked_key_fails_the_peer_and_changes_nothing(rig: &Rig) {
+fn a_put_with_a_revoked_key_fails_and_changes_nothing(rig: &Rig) {
     for protocol in [Protocol::Copy, Protocol::ZeroCopy] {
         let mut p = protocol.duo(rig);
         let (mut region, key) = target(&mut p.b, SEVERAL);
         p.b.revoke(&mut region).unwrap();
         let put = p.a.put(p.ab, &key, 0, &[1; SEVERAL], driving(&mut p.b));
         let flushed = put.and_then(|()| p.a.flush(p.ab, driving(&mut p.b)));
-        assert!(matches!(flushed, Err(Error::ConnectionLost(_))), "{flushed:?}");
-        assert!(p.a.status(p.ab).is_err() && contents(&region) == [0; SEVERAL]);
+        if rig.has_rma() {
+            assert!(matches!(flushed, Err(Error::ConnectionLost(_))), "{flushed:?}");
+            assert!(p.a.status(p.ab).is_err());
+        } else {
+            // The target's CPU refuses it, which costs only that put.
+            assert_eq!((flushed, p.a.status(p.ab)), (Err(Invalid::AccessDenied.into()), Ok(())));
+        }
+        assert!(contents(&region) == [0; SEVERAL]);
         p.until_idle();
     }
 }

@@ -24,6 +24,24 @@ without_rma!(
     atomics_on_a_device_region_are_the_targets,
 );
 
+on_tcp!(
+    any_length_is_put_and_fetched,
+    a_get_of_several_parts_works_with_one_reply_record_or_many,
+    puts_wait_for_no_answer_until_they_are_flushed,
+    a_flush_and_a_close_wait_for_the_targets_program,
+    a_worker_is_drained_only_once_its_puts_are_in_place,
+    a_revoked_key_costs_only_its_operation,
+    a_region_may_be_revoked_in_the_middle_of_a_reply,
+    a_stopped_get_ends_at_once_and_its_reply_is_dropped,
+    a_stopped_get_asks_for_no_more,
+    a_fence_keeps_a_put_behind_a_long_get,
+    a_long_reply_takes_turns_with_other_traffic,
+    both_sides_put_and_get_at_once,
+    a_target_may_close_in_the_middle_of_a_reply,
+    a_target_that_stops_is_failed_by_the_stall_timeout,
+    atomics_on_a_device_region_are_the_targets,
+);
+
 /// The most that one GET asks for.
 const PART: usize = 1 << 20;
 const DENIED: Result<(), Error> = Err(Error::Invalid(Invalid::AccessDenied));
@@ -84,6 +102,10 @@ fn puts_wait_for_no_answer_until_they_are_flushed(rig: &Rig) {
     for index in 0..20 {
         let put = p.a.start_put(p.ab, &key, index.into(), vec![index]).unwrap();
         p.a.fence(p.ab).unwrap();
+        // On a socket, a burst waits for the sender's own next poll.
+        if p.a.ifaces()[0].capabilities().backend == "tcp" {
+            p.a.poll();
+        }
         assert_eq!(p.a.take(put).unwrap().unwrap().status, Ok(()));
     }
     p.until("the puts", |_| contents(&region) == Vec::from_iter(0..20));

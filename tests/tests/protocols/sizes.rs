@@ -9,9 +9,6 @@ on_every_backend!(
     short_messages_arrive_at_every_boundary,
     copied_messages_arrive_at_every_boundary,
     zero_copy_messages_arrive_at_every_boundary,
-    rendezvous_by_get_arrives_at_every_boundary,
-    rendezvous_by_put_arrives_at_every_boundary,
-    a_split_rendezvous_arrives_at_every_boundary,
     rendezvous_by_messages_arrives_at_every_boundary,
     the_cost_models_choice_arrives_on_both_sides_of_each_crossing,
     only_an_eager_send_ends_before_it_is_matched,
@@ -22,11 +19,17 @@ on_every_backend!(
     a_device_that_lacks_a_feature_still_carries_every_size,
     memory_that_cannot_be_registered_is_copied,
     try_send_takes_one_segment_and_names_its_limit,
-    a_64_mib_message_arrives_by_get,
-    a_message_of_just_over_8_mib_arrives_by_put,
     try_again_at_every_fragment_changes_no_byte,
     no_protocol_that_can_be_forced_costs_less_than_the_automatic_choice,
     every_pool_of_0_1_or_2_is_refused_by_name_or_works,
+    #[not_on_tcp = "the device has no puts or gets for a rendezvous"]
+    {
+        rendezvous_by_get_arrives_at_every_boundary,
+        rendezvous_by_put_arrives_at_every_boundary,
+        a_split_rendezvous_arrives_at_every_boundary,
+        a_64_mib_message_arrives_by_get,
+        a_message_of_just_over_8_mib_arrives_by_put,
+    }
 );
 
 without_rma!(
@@ -130,7 +133,7 @@ fn the_cost_models_choice_arrives_on_both_sides_of_each_crossing(rig: &Rig) {
 }
 
 fn only_an_eager_send_ends_before_it_is_matched(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let (mut p, bytes) = (protocol.duo(rig), pattern(2, protocol.typical_len()));
         let send = p.a.offer(p.ab, TAG, &bytes);
         p.until_stored(1);
@@ -160,7 +163,7 @@ fn a_synchronous_send_stays_open_until_its_receive_is_posted(rig: &Rig) {
 }
 
 fn each_protocol_uses_the_device_as_its_name_says(rig: &Rig) {
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let mut p = protocol.duo(rig);
         let before = [p.a.device().tally(), p.b.device().tally()];
         transfer(&mut p, TAG, protocol.typical_len(), true);
@@ -169,6 +172,9 @@ fn each_protocol_uses_the_device_as_its_name_says(rig: &Rig) {
         let registered = [0, 1].map(|side| after[side].setup_steps > before[side].setup_steps);
         let expected = match protocol {
             Protocol::Short => ([1, 0], [false, false]),
+            // On a socket, one long fragment has all the payload.
+            Protocol::Copy if !rig.has_rma() => ([2, 0], [false, false]),
+            Protocol::Messages if !rig.has_rma() => ([2, 2], [false, false]),
             Protocol::Copy => ([3, 0], [false, false]),
             Protocol::ZeroCopy => ([3, 0], [true, false]),
             Protocol::Get => ([1, 1], [true, true]),
@@ -184,7 +190,7 @@ fn each_protocol_uses_the_device_as_its_name_says(rig: &Rig) {
 fn try_again_at_any_fragment_changes_no_byte(rig: &Rig) {
     let mut odds = Odds::NEVER;
     (odds.full_queue, odds.delay) = (2, 8);
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let mut p = protocol.duo(rig);
         p.a.device().set_odds(1, odds);
         p.b.device().set_odds(2, odds);
@@ -229,7 +235,9 @@ fn a_device_that_lacks_a_feature_still_carries_every_size(rig: &Rig) {
 }
 
 fn memory_that_cannot_be_registered_is_copied(rig: &Rig) {
-    for protocol in [Protocol::ZeroCopy, Protocol::Get, Protocol::Put, Protocol::Split] {
+    for protocol in
+        rig.protocols([Protocol::ZeroCopy, Protocol::Get, Protocol::Put, Protocol::Split])
+    {
         let mut p = protocol.duo(rig);
         p.a.device().fail_setup_step(0);
         transfer(&mut p, TAG, SEVERAL, true);
@@ -321,7 +329,7 @@ fn no_protocol_that_can_be_forced_costs_less_than_the_automatic_choice(rig: &Rig
     let automatic = rig.duo(&defaults());
     let edges = crossings(&automatic, Operation::Send).into_iter();
     let sizes = around(edges.chain((0..=22).map(|bits| 1 << bits)));
-    for protocol in Protocol::ALL {
+    for protocol in rig.protocols(Protocol::ALL) {
         let forced = protocol.duo(rig);
         for &len in &sizes {
             assert!(cost(&automatic, len) <= cost(&forced, len), "{len} bytes");

@@ -78,7 +78,7 @@ fn payloads_beyond_the_share_wait_with_their_sender(rig: &Rig) {
 }
 
 fn control_traffic_passes_a_sender_that_is_held_up(rig: &Rig) {
-    for protocol in Protocol::RENDEZVOUS {
+    for protocol in rig.protocols(Protocol::RENDEZVOUS) {
         let mut p = protocol.duo(rig);
         let rendezvous = p.a.offer(p.ab, TAG, &pattern(0, LARGE));
         let share = p.a.state(p.ab).message_credits;

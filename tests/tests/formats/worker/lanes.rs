@@ -23,7 +23,7 @@ fn a_lane_is_proved_by_hello_and_its_stripe_follows_the_rts() {
     let mut worker = Station::new(nodes().map(|node| node.iface), &config, rig.clock);
     let (peer, mut rails) = (worker.create_peer().unwrap(), nodes());
     let theirs = worker.address(peer).unwrap().to_bytes();
-    let mut ours = format!("'W' 04 02 {CREDITS} 04");
+    let mut ours = format!("'W' 05 02 {CREDITS} 04 000000");
     let endpoints = [0, 1].map(|index| {
         let (node, route) = (&mut rails[index], &theirs[11 + 45 * index..][..45]);
         let endpoint = node.create_endpoint().unwrap();

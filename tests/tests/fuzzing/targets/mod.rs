@@ -24,6 +24,7 @@ pub fn find(name: &str) -> Option<Target> {
         "roce" => roce::run,
         "settings" => settings::run,
         "shm" => shm::run,
+        "tcp" => protocol::run_on_tcp,
         _ => return None,
     })
 }

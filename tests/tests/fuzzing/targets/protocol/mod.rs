@@ -1,14 +1,18 @@
 //! The RC header and the worker's messages, from a stranger to a worker with requests in flight.
+//! Over a socket, the TCP device's frames too.
 //!
 //! Every request must end, every pool must be whole afterwards, and a healthy peer's rendezvous,
 //! which is open all the while, must come to no harm.
 
+mod socket;
 mod stranger;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use rclink::device::DeviceOps;
+use rclink::handshake::Connectable;
 use rclink::prelude::*;
 use rclink::task::SharedWorker;
 use rclink::transport::RcIface;
@@ -16,20 +20,22 @@ use rclink::{
     Access, Atomic, AtomicMode, Buffer, Claimed, Config, Error, Event, Fault, Filter, Label, Peer,
     Region, RegionKey, RendezvousScheme, Request, Returned, Tag, Threshold, Wanted, WorkerAddress,
 };
-use rclink_loopback::{Fabric, Faulty, Feature, Loopback};
+use rclink_loopback::{Faulty, Feature};
+use rclink_tcp::{Offer, Tcp};
 
-use self::stranger::{Credits, LENGTHS, Stranger, field};
+use self::socket::Socket;
+use self::stranger::{Credits, LENGTHS, Line, Stranger, field};
 use super::Input;
 use super::bare::Bare;
 use super::bench::{self, Guards, filled, until, zeros};
 
 /// Where the iface's address starts in that of a worker with one iface.
-const ADDRESS_AT: usize = 23;
+const ADDRESS_AT: usize = 26;
 /// A get of it takes several fragments, and its last word is only half there.
 const REGION_LEN: usize = 604;
 const FRIENDS_TAG: Tag = Tag(99);
 
-type Station = bench::Station<Faulty<Loopback>>;
+type Station<D> = bench::Station<Faulty<D>>;
 
 #[derive(Clone, Copy)]
 enum Started {
@@ -41,8 +47,8 @@ enum Started {
     Plain(Request<()>),
 }
 
-struct Scene<'a> {
-    worker: &'a SharedWorker<RcIface<Faulty<Loopback>>>,
+struct Scene<'a, D: DeviceOps> {
+    worker: &'a SharedWorker<RcIface<Faulty<D>>>,
     peer: Peer,
     stranger: Stranger,
     started: Vec<Started>,
@@ -62,7 +68,34 @@ pub fn run(input: &mut Input<'_>) {
         let device = Faulty::new(bench::port(&fabric, &config));
         bench::worker(if has_rma { device } else { device.without(Feature::Rma) }, &config).unwrap()
     };
-    let (mut worker, mut friend) = (open(), open());
+    play(input, &config, (open(), open()), |worker, peer, packed| {
+        let (device, address) = Bare::connect(&fabric, &config, &packed[ADDRESS_AT..]);
+        let forged = [&packed[..ADDRESS_AT], &address].concat();
+        worker.connect(peer, &WorkerAddress::from_bytes(&forged).unwrap()).unwrap();
+        Line::Loopback(device)
+    });
+}
+
+pub fn run_on_tcp(input: &mut Input<'_>) {
+    let config = config(input);
+    let open = || bench::worker(Faulty::new(Tcp::new().unwrap()), &config).unwrap();
+    play(input, &config, (open(), open()), |worker, peer, packed| {
+        let (ours, theirs) = Socket::pair();
+        assert!(worker.offer_socket(peer, &mut Offer::Promise));
+        // An address names no socket, so the worker's own will do for the stranger's.
+        worker.connect(peer, &WorkerAddress::from_bytes(packed).unwrap()).unwrap();
+        assert!(worker.offer_socket(peer, &mut Offer::Socket(Some(theirs))));
+        Line::Socket(ours)
+    });
+}
+
+/// Runs a script. `connect` joins a stranger to a new peer of the worker, whose packed address it gets.
+fn play<D: DeviceOps>(
+    input: &mut Input<'_>,
+    config: &Config,
+    (mut worker, mut friend): (Station<D>, Station<D>),
+    connect: impl Fn(&mut Station<D>, Peer, &[u8]) -> Line,
+) {
     let when_new = bench::holdings(&worker);
     let link = rclink_host::connect_workers(&mut worker, &mut friend).unwrap();
     let held = worker.start_send(link.0, FRIENDS_TAG, filled(3000, 4)).unwrap();
@@ -71,7 +104,13 @@ pub fn run(input: &mut Input<'_>) {
     let mut region = Region::with_atomic_mode(guards.buffer(REGION_LEN, 0), AtomicMode::Cpu);
     let key = worker.expose(&mut region, Access::all()).unwrap().to_bytes();
     let key = *key.last_chunk().unwrap();
-    let (peer, stranger) = meet(&mut worker, &fabric, &config, key);
+    let meet = |worker: &mut Station<D>| {
+        let peer = worker.create_peer().unwrap();
+        let packed = worker.address(peer).unwrap().to_bytes();
+        let credits = Credits { messages: field(&packed, 4, 2), cells: field(&packed, 6, 4) };
+        (peer, Stranger::new(connect(worker, peer, &packed), key, credits))
+    };
+    let (peer, stranger) = meet(&mut worker);
     let shared = SharedWorker::new(worker);
     let mut scene = Scene {
         worker: &shared,
@@ -89,8 +128,7 @@ pub fn run(input: &mut Input<'_>) {
         // Now and then the script goes on with a peer that has ended.
         if scene.status().is_err() && !input.one_in(4) {
             scene.part(input);
-            (scene.peer, scene.stranger) =
-                shared.with(|worker| meet(worker, &fabric, &config, key));
+            (scene.peer, scene.stranger) = shared.with(meet);
         }
     }
     scene.part(input);
@@ -118,7 +156,7 @@ pub fn run(input: &mut Input<'_>) {
     });
 }
 
-fn discard_all(worker: &mut Station, claimed: &[Claimed]) {
+fn discard_all(worker: &mut Station<impl DeviceOps>, claimed: &[Claimed]) {
     // Most of them are stale by now.
     claimed.iter().for_each(|&message| _ = worker.discard(message));
     while let Some(message) = worker.claim(Filter::ANY) {
@@ -144,17 +182,7 @@ fn config(input: &mut Input<'_>) -> Config {
     config
 }
 
-fn meet(worker: &mut Station, fabric: &Fabric, config: &Config, key: [u8; 30]) -> (Peer, Stranger) {
-    let peer = worker.create_peer().unwrap();
-    let packed = worker.address(peer).unwrap().to_bytes();
-    let (device, address) = Bare::connect(fabric, config, &packed[ADDRESS_AT..]);
-    let forged = [&packed[..ADDRESS_AT], &address].concat();
-    worker.connect(peer, &WorkerAddress::from_bytes(&forged).unwrap()).unwrap();
-    let credits = Credits { messages: field(&packed, 4, 2), cells: field(&packed, 6, 4) };
-    (peer, Stranger::new(device, key, credits))
-}
-
-impl Scene<'_> {
+impl<D: DeviceOps> Scene<'_, D> {
     fn status(&self) -> Result<(), Error> {
         self.worker.inspect(|worker| worker.status(self.peer))
     }
@@ -169,7 +197,7 @@ impl Scene<'_> {
             27..31 => self.interrupt(input),
             _ => bench::pass(Duration::from_millis(input.below(32) as u64)),
         }
-        for _ in 0..input.pick(&[2, 2, 0, 0, 1, 4]) {
+        for _ in 0..input.pick(&[2, 2, 0, 0, 1, 4]) + self.stranger.line.take_backlog() {
             self.round(input);
             // A future that is not polled holds on to its message.
             if !input.one_in(3) {
@@ -184,6 +212,9 @@ impl Scene<'_> {
         self.worker.with(|worker| {
             if worker.snapshot().free_budget_bytes < self.memory_budget {
                 input.reach("borrowed");
+            }
+            if worker.ifaces()[0].device().tally().bytes_in_place > 0 {
+                input.reach("read in place");
             }
             self.started.retain(|&started| match started {
                 Started::Message(request, milestone) | Started::Rma(request, milestone) => {
@@ -310,7 +341,7 @@ impl Scene<'_> {
     }
 
     fn strangers_key(&self, input: &mut Input<'_>) -> RegionKey {
-        let window = self.stranger.device.window;
+        let window = self.stranger.line.window();
         let head = [b'R', 1, 1, b'K', 1, Access::all().bits(), input.below(2) as u8, 0, 0];
         let keys = [window.key.get().to_le_bytes(); 2];
         let range = [window.address, Bare::WINDOW_LEN as u64].map(u64::to_le_bytes);
@@ -366,6 +397,6 @@ impl Scene<'_> {
     }
 }
 
-fn is_running(worker: &mut Station, request: Request<impl Returned>) -> bool {
+fn is_running(worker: &mut Station<impl DeviceOps>, request: Request<impl Returned>) -> bool {
     worker.take(request).unwrap().is_none()
 }

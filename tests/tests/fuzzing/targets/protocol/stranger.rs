@@ -2,21 +2,22 @@
 
 use rclink::device::{Opcode, RemoteAddress};
 
+use super::socket::Socket;
 use crate::targets::Input;
 use crate::targets::bare::{Bare, place};
 use crate::targets::bench::Guards;
 
 const EAGER_ONLY: u8 = 2;
 const EAGER_FIRST: u8 = 3;
-const EAGER_MIDDLE: u8 = 4;
+pub const EAGER_MIDDLE: u8 = 4;
 const RTS: u8 = 9;
 const ATS: u8 = 10;
 const RTR: u8 = 11;
-const DATA: u8 = 12;
+pub const DATA: u8 = 12;
 const ATP: u8 = 16;
-const PUT: u8 = 17;
+pub const PUT: u8 = 17;
 const GET: u8 = 18;
-const GET_REPLY: u8 = 19;
+pub const GET_REPLY: u8 = 19;
 const ATOMIC: u8 = 20;
 const ATOMIC_REPLY: u8 = 21;
 const FLUSH_REPLY: u8 = 22;
@@ -68,8 +69,40 @@ impl Credits {
     }
 }
 
+/// What carries its messages.
+#[allow(clippy::large_enum_variant)]
+pub enum Line {
+    Loopback(Bare),
+    Socket(Socket),
+}
+
+impl Line {
+    /// Its memory for peers. A socket has none, but a stranger on one may still claim some.
+    pub fn window(&self) -> RemoteAddress {
+        match self {
+            Self::Loopback(device) => device.window,
+            Self::Socket(_) => place(0x7000, 7),
+        }
+    }
+
+    fn poll(&mut self, input: &mut Input<'_>) -> Option<Vec<u8>> {
+        match self {
+            Self::Loopback(device) => device.poll(),
+            Self::Socket(socket) => socket.poll(input),
+        }
+    }
+
+    /// The polls that the worker needs, beyond one, to read what has been sent since the last call.
+    pub fn take_backlog(&mut self) -> usize {
+        match self {
+            Self::Loopback(_) => 0,
+            Self::Socket(socket) => std::mem::take(&mut socket.writes).saturating_sub(1),
+        }
+    }
+}
+
 pub struct Stranger {
-    pub device: Bare,
+    pub line: Line,
     /// How many RTS and RTR messages the worker has sent it.
     pub rendezvous: usize,
     /// The packed key to a region of the worker's.
@@ -99,9 +132,9 @@ pub fn field(bytes: &[u8], at: usize, len: usize) -> u64 {
 }
 
 impl Stranger {
-    pub fn new(device: Bare, region: [u8; 30], credits: Credits) -> Self {
+    pub fn new(line: Line, region: [u8; 30], credits: Credits) -> Self {
         Self {
-            device,
+            line,
             rendezvous: 0,
             region,
             awaited: Vec::new(),
@@ -114,7 +147,7 @@ impl Stranger {
     }
 
     pub fn listen(&mut self, input: &mut Input<'_>) {
-        while let Some(message) = self.device.poll() {
+        while let Some(message) = self.line.poll(input) {
             let Some((&header, body)) = message.split_first() else { continue };
             assert!(!body.ends_with(&[Guards::SECRET; 12]), "the worker read out of bounds");
             if header & PURE_GRANT != PURE_GRANT {
@@ -168,15 +201,26 @@ impl Stranger {
             _ => self.credit(input),
         };
         let flow_control = input.pick(&[0, 0, 0, 0x20, 0x40, 0x60, 0x80, 0xa0, 0xc0]);
+        // A long message has no such bits, and a socket needs no flow control.
+        let is_plain = matches!(self.line, Line::Socket(_)) && !input.one_in(8);
+        let flow_control = if is_plain { 0 } else { flow_control };
         let mut message = [&[id | flow_control][..], &body].concat();
         if input.one_in(32) {
             input.damage(&mut message);
         }
-        self.device.post(Opcode::Send, &message);
+        match &mut self.line {
+            Line::Loopback(device) => device.post(Opcode::Send, &message),
+            Line::Socket(socket) => socket.send(input, &message),
+        }
     }
 
-    /// Writes or reads with an rkey that it was once given, however long ago.
+    /// Writes or reads with an rkey that it was once given, however long ago. On a socket, where it
+    /// cannot, it meddles with the frames.
     pub fn trespass(&mut self, input: &mut Input<'_>) {
+        let device = match &mut self.line {
+            Line::Loopback(device) => device,
+            Line::Socket(socket) => return socket.meddle(input),
+        };
         let Some(Transfer { buffer: Some(buffer), len, cause, .. }) = input.recent(&self.exposed)
         else {
             return;
@@ -185,14 +229,14 @@ impl Stranger {
         let offset = input.near(len.saturating_sub(300));
         let target = place(buffer.address.wrapping_add(offset), buffer.key.get());
         let writes = (cause == RTR) != input.one_in(8);
-        self.device.post(if writes { Opcode::Write(target) } else { Opcode::Read(target) }, &bytes);
+        device.post(if writes { Opcode::Write(target) } else { Opcode::Read(target) }, &bytes);
     }
 
     fn remote_buffer(&self, input: &mut Input<'_>) -> Vec<u8> {
         if input.below(2) == 0 {
             return vec![0; 13];
         }
-        let RemoteAddress { address, key, .. } = self.device.window;
+        let RemoteAddress { address, key, .. } = self.line.window();
         let key = (input.near(key.get().into()) as u32).to_le_bytes();
         [&[1][..], &key, &words(&[input.near(address)])].concat()
     }
