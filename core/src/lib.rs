@@ -73,7 +73,7 @@ pub use time::{Clock, Instant};
 pub use worker::{
     Claimed, Completed, DeviceChoice, Envelope, Event, Filter, Finished, Label, Pack, Peer,
     PeerSnapshot, RawSlice, RawSliceMut, ReceiveError, RegionKey, Request, Returned, Scope,
-    ScopedRequest, Sink, Source, Tag, Unpack, Verdict, Wanted, Worker, WorkerAddress,
+    ScopedRequest, Sink, Source, Tag, Traffic, Unpack, Verdict, Wanted, Worker, WorkerAddress,
     WorkerSnapshot,
 };
 

@@ -7,6 +7,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::label::Peer;
 use super::peer::{Connection, Lane, PeerState, SendQueue, Status};
+use super::protocols::frames::FrameTurn;
 use super::protocols::{self, Op, has_rma_am};
 use super::state::State;
 use super::storage::{PeerId, RequestId};
@@ -272,11 +273,17 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
             Status::Disconnecting => return self.step_queue(Ordered),
             _ => {}
         }
-        if self.send_credits()? || self.send_atomic_reply()? || self.send_acknowledgement()? {
+        let is_remote_due = self.peer().remote.is_due();
+        let may_owe_get = has_rma_am::<I>() && is_remote_due;
+        if self.send_credits()?
+            || (is_remote_due && self.send_remote_control()?)
+            || self.send_acknowledgement()?
+            || (may_owe_get && self.send_get_reply_in_turn()?)
+        {
             return Ok(Step::Advanced);
         }
-        if has_rma_am::<I>() && (self.send_put_flush()? || self.send_get_reply_in_turn()?) {
-            return Ok(Step::Advanced);
+        if self.peer().service.frames == FrameTurn::Next {
+            return self.send_frames();
         }
         let order = if self.peer().service.is_bulks_turn {
             [Control, Bulk, Ordered]
@@ -285,11 +292,15 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
         };
         for queue in order {
             if self.step_queue(queue)? == Step::Advanced {
+                self.peer().service.frames.pass();
                 return Ok(Step::Advanced);
             }
         }
-        if has_rma_am::<I>() && self.send_get_reply()? {
+        if may_owe_get && self.send_get_reply()? {
             return Ok(Step::Advanced);
+        }
+        if self.peer().service.frames.is_waiting() {
+            return self.send_frames();
         }
         let peer = self.peer();
         if peer.is_fence_due && peer.queue(Ordered).is_empty() && peer.remote.are_answered() {

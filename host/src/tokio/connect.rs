@@ -29,7 +29,7 @@ impl<I: IfaceOps> Worker<I> {
         timeout: Duration,
     ) -> Result<Peer, Error> {
         let connecting = Connecting::start(&resolve(address).await?, &[], timeout)?;
-        Ok(self.establish(connecting).await?.handle())
+        Ok(self.establish(connecting.without_further_connection()).await?.handle())
     }
 
     /// Sees through a connection that the program has started, with private data, say. If it fails
@@ -114,7 +114,9 @@ impl<I: IfaceOps> Listener<I> {
         loop {
             match self.next_event().await? {
                 Event::Connected(connection) => return Ok(connection.handle()),
-                Event::Request(request) => _ = self.admit(request, &[]),
+                Event::Request(request) => {
+                    _ = self.admit(request.without_further_connection(), &[])
+                }
                 Event::Failed(..) => {}
             }
         }

@@ -12,5 +12,6 @@ mod refusals;
 // Its words are in the host's order.
 #[cfg(target_endian = "little")]
 mod shm;
+mod streams;
 mod tcp;
 mod worker;

@@ -4,6 +4,7 @@
 mod blocking;
 mod choice;
 mod connecting;
+mod frames;
 mod futures;
 mod inspect;
 #[cfg(feature = "alloc")]

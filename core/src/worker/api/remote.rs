@@ -80,7 +80,12 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Puts a new request's data at once if that is a copy in one piece, and otherwise queues it.
     fn launch_rma(&mut self, id: RequestId, operation: Operation, to: Peer, target: RegionKey) {
-        let peer = &self.state.peers[to.0.id];
+        let (peer, len) = (&mut self.state.peers[to.0.id], self.state.requests[id].data.len());
+        let total = match operation {
+            Operation::Put => &mut peer.traffic.put_bytes,
+            _ => &mut peer.traffic.get_bytes,
+        };
+        *total = total.wrapping_add(len as u64);
         if operation == Operation::Put
             && let Some(Connection { lane, put_copy_below, .. }) = peer.connection
             && let Some(bytes) = self.state.requests[id].data.outgoing()
@@ -94,7 +99,8 @@ impl<I: IfaceOps> Worker<I> {
         {
             return self.state.complete(id, Ok(()));
         }
-        self.state.submit(id, to, Op::Rma(Rma::new(operation, target, peer.running > 0)));
+        let rma = Rma::new(operation, target, peer.running > 0);
+        self.state.submit(id, to, Op::Rma(rma));
     }
 
     /// Starts `atomic` on a word, which must be aligned. The request's data is the old value.

@@ -142,6 +142,13 @@ impl Accounts {
 }
 
 impl PeerState {
+    /// Notes that a send cannot start until the peer returns credits.
+    #[cold]
+    pub fn await_credits(&mut self) {
+        let is_new = !core::mem::replace(&mut self.awaits_credits, true);
+        self.traffic.credit_waits = self.traffic.credit_waits.wrapping_add(is_new.into());
+    }
+
     /// Whether the peer has no credits, and no receive that is under way here will return any.
     pub const fn is_held_up(&self) -> bool {
         let is_busy = self.running > 0 || self.is_stalled || !self.acknowledgements.is_empty();
@@ -150,9 +157,10 @@ impl PeerState {
 }
 
 impl State {
-    /// Frees the credits of a message that went straight into a receive.
+    /// Counts messages that went straight into receives, and frees their credits.
     #[inline(always)]
-    pub(super) fn pass_credits(&mut self, id: PeerId, cost: Credits) {
+    pub(super) fn pass_credits(&mut self, id: PeerId, cost: Credits, bytes: usize) {
+        self.peers[id].traffic.count_received(cost.messages, bytes);
         let Accounts { messages, cells, .. } = &mut self.peers[id].accounts;
         messages.owe(cost.messages);
         cells.owe(cost.cells);
@@ -272,6 +280,7 @@ impl State {
         peer.accounts.is_answer_due |= credit.flags & WANTS_ANSWER != 0;
         peer.watch.credits = (peer.watch.credits + credit.messages.get()).min(window.messages);
         peer.probe = Probe::None;
+        peer.awaits_credits = false;
         if !peer.is_clear() || peer.accounts.is_answer_due {
             self.schedule(source.0.id);
         }

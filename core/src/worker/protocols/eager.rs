@@ -63,6 +63,7 @@ pub fn send_whole(
     if !peer.is_clear() {
         return Err(Error::TryAgain(Resource::QueuedRequests));
     } else if !peer.credits.cover(cost) {
+        peer.await_credits();
         return Err(Error::TryAgain(Resource::PeerCredits));
     }
     // Before the post, because a tracer may unwind once the message has gone.
@@ -81,7 +82,11 @@ pub fn send_whole(
             }
         },
     );
-    sent.inspect_err(|_| peer.credits.add(cost))
+    match sent {
+        Ok(()) => peer.traffic.count_sent(payload.len()),
+        Err(_) => peer.credits.add(cost),
+    }
+    sent
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -142,21 +147,33 @@ impl<I: IfaceOps> Sender<'_, I> {
     }
 }
 
-/// Takes a burst's EAGER_ONLY messages for as long as `deliver` does, and gives what they have cost.
+/// The EAGER_ONLY messages of a burst that have gone straight into receives.
+#[derive(Clone, Copy, Default)]
+struct Delivered {
+    cost: Credits,
+    bytes: usize,
+}
+
+/// Takes a burst's EAGER_ONLY messages for as long as `deliver` does, and adds them to `taken`.
 #[inline(always)]
-fn take_eager(burst: &mut impl Burst, mut deliver: impl FnMut(&[u8]) -> bool) -> Credits {
-    let mut cost = Credits::default();
+fn take_eager(
+    burst: &mut impl Burst,
+    mut taken: Delivered,
+    mut deliver: impl FnMut(&[u8]) -> bool,
+) -> Delivered {
     burst.take_while(
         #[inline(always)]
         |id, message| {
             let is_delivered = id == EAGER_ONLY && deliver(message);
             if is_delivered {
-                cost.add(Credits::for_whole(message.len() - size_of::<TagHeader>()));
+                let len = message.len() - size_of::<TagHeader>();
+                taken.cost.add(Credits::for_whole(len));
+                taken.bytes += len;
             }
             is_delivered
         },
     );
-    cost
+    taken
 }
 
 impl RequestState {
@@ -191,7 +208,8 @@ impl State {
         if !self.deliver(source, message) {
             return self.record_eager_only(source, message);
         }
-        self.pass_credits(source.0.id, Credits::for_whole(message.len() - size_of::<TagHeader>()));
+        let len = message.len() - size_of::<TagHeader>();
+        self.pass_credits(source.0.id, Credits::for_whole(len), len);
         Ok(())
     }
 
@@ -199,11 +217,11 @@ impl State {
     #[inline(never)]
     pub fn on_eager_burst(&mut self, source: Peer, mut burst: impl Burst) {
         // Until a message comes out of order, only the oldest receive needs a look.
-        let cost = match self.posted.has_hashed() || !self.candidates.is_empty() {
+        let taken = match self.posted.has_hashed() || !self.candidates.is_empty() {
             false => self.take_in_order(source, &mut burst, |_, _| false),
             true => self.take_beside_hashed(source, &mut burst),
         };
-        self.pass_credits(source.0.id, cost);
+        self.pass_credits(source.0.id, taken.cost, taken.bytes);
     }
 
     /// Takes messages for the oldest receives that have not been hashed, until one `may_match_hashed`.
@@ -214,9 +232,10 @@ impl State {
         source: Peer,
         burst: &mut impl Burst,
         may_match_hashed: impl Fn(&Self, Tag) -> bool,
-    ) -> Credits {
+    ) -> Delivered {
         take_eager(
             burst,
+            Delivered::default(),
             #[inline(always)]
             |message| match TagHeader::open(source, message) {
                 Some(whole) => !may_match_hashed(self, whole.0.tag) && self.deliver_in_order(whole),
@@ -226,14 +245,13 @@ impl State {
     }
 
     #[inline(never)]
-    fn take_beside_hashed(&mut self, source: Peer, burst: &mut impl Burst) -> Credits {
-        let mut cost = Credits::default();
+    fn take_beside_hashed(&mut self, source: Peer, burst: &mut impl Burst) -> Delivered {
+        let mut taken = Delivered::default();
         if let Some(shape) = self.posted.lone_shape().filter(|_| self.candidates.is_empty()) {
-            cost =
+            taken =
                 self.take_in_order(source, burst, |state, tag| state.has_hash(shape, tag, source));
         }
-        cost.add(take_eager(burst, |message| self.deliver(source, message)));
-        cost
+        take_eager(burst, taken, |message| self.deliver(source, message))
     }
 
     /// Copies an EAGER_ONLY into its receive if that is ready for it, and returns whether it has.

@@ -28,6 +28,7 @@ impl<I: IfaceOps> Sender<'_, I> {
         let len = self.state.requests[id].data.len();
         let (credits, is_out_of_cells) = (self.peer().credits, self.peer().is_out_of_cells);
         if credits.messages == 0 {
+            self.peer().await_credits();
             return Ok(Step::Held);
         }
         let lacks_cells = credits.cells < Credits::for_eager(len).cells;
@@ -44,7 +45,10 @@ impl<I: IfaceOps> Sender<'_, I> {
                     return Ok(Step::Held);
                 }
                 Family::Rendezvous(scheme) => break self.begin_rndv_send(id, label, scheme),
-                _ if lacks_cells => return Ok(Step::Held),
+                _ if lacks_cells => {
+                    self.peer().await_credits();
+                    return Ok(Step::Held);
+                }
                 Family::ZeroCopy if !self.register(id, 0..len, None) => {
                     restrictions |= Restrictions::NO_REGISTERING
                 }
@@ -54,6 +58,7 @@ impl<I: IfaceOps> Sender<'_, I> {
                 _ => break Op::EagerSend(EagerSend::new(label, self.copying(id))),
             }
         };
+        self.peer().traffic.count_sent(len);
         self.state.active(id).op = op;
         if self.state.active(id).lane.is_primary() {
             super::step(self, id)

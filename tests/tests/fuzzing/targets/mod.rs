@@ -10,6 +10,7 @@ mod protocol;
 mod roce;
 mod settings;
 mod shm;
+mod streams;
 mod victim;
 
 pub use input::{Input, noise};
@@ -25,6 +26,7 @@ pub fn find(name: &str) -> Option<Target> {
         "settings" => settings::run,
         "shm" => shm::run,
         "tcp" => protocol::run_on_tcp,
+        "streams" => streams::run,
         _ => return None,
     })
 }
