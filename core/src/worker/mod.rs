@@ -43,7 +43,6 @@ pub use label::{Claimed, Envelope, Event, Filter, Label, Peer, ReceiveError, Tag
 pub use peer::{DeviceChoice, RegionKey, Traffic, Verdict, WorkerAddress};
 pub use protocols::frames::{Multiplexer, PostFrame};
 pub use request::{Completed, Finished, Request};
-pub(crate) use rota::MAX_DESCRIPTORS;
 pub use storage::{ReleasePages, Reservation};
 
 use self::dispatch::Dispatcher;

@@ -5,17 +5,14 @@ use core::time::Duration;
 
 use super::Worker;
 use super::dispatch::Dispatcher;
-use crate::ops::{IfaceOps, Internal, Operations};
-use crate::{Descriptor, IS_MICROCONTROLLER, Instant, MAX_DEVICES};
+use crate::ops::{Descriptors, IfaceOps, Internal, Operations};
+use crate::{Descriptor, IS_MICROCONTROLLER, Instant};
 
 /// The time between two turns while something may come soon. It is what a message on a resting
 /// device waits at most, and the turns take about a hundredth of the worker's time.
 const SHORT_PERIOD: Duration = Duration::from_micros(25);
 /// The time between two turns otherwise. A device rests once it has received nothing for as long.
 const LONG_PERIOD: Duration = Duration::from_millis(1);
-
-/// The descriptors that a worker sleeps on: one for each iface, and its connector's.
-pub const MAX_DESCRIPTORS: usize = MAX_DEVICES + 1;
 
 pub struct Rota {
     /// The bits of the ifaces that run over sockets, if the worker has any other.
@@ -149,7 +146,7 @@ impl<I: IfaceOps> Worker<I> {
         self.descriptors().map(IntoIterator::into_iter)
     }
 
-    pub(super) fn descriptors(&self) -> Option<heapless::Vec<Descriptor, MAX_DESCRIPTORS>> {
+    pub(super) fn descriptors(&self) -> Option<Descriptors> {
         let own = self.working_ifaces().map(I::event_descriptor);
         #[cfg(feature = "alloc")]
         let own = own.chain(self.connector().map(|connector| Some(connector.descriptor())));

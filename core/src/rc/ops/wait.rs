@@ -4,8 +4,7 @@ use core::time::Duration;
 
 use super::{Descriptor, IfaceOps, Interest, Internal};
 use crate::device::DeviceOps;
-use crate::worker::MAX_DESCRIPTORS;
-use crate::{Clock, Error, Instant};
+use crate::{Clock, Error, Instant, MAX_DEVICES};
 
 /// How long a blocking call may wait, and what it does meanwhile.
 ///
@@ -83,7 +82,8 @@ impl<W: Wait + ?Sized> Wait for &mut W {
     }
 }
 
-pub(crate) type Descriptors = heapless::Vec<Descriptor, MAX_DESCRIPTORS>;
+/// What a sleeper watches: one for each iface, and that of a worker's connector.
+pub(crate) type Descriptors = heapless::Vec<Descriptor, { MAX_DEVICES + 1 }>;
 
 /// What a blocking call waits on: an iface or a worker.
 pub(crate) trait Awaited {
