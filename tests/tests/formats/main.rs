@@ -13,4 +13,5 @@ mod refusals;
 #[cfg(target_endian = "little")]
 mod shm;
 mod streams;
+mod tcp;
 mod worker;

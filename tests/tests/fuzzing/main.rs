@@ -49,4 +49,9 @@ exercise! {
         "accepted", "opened", "refused", "read", "written", "ended", "shut down", "reset", "violation",
     ];
     settings: 300, ["accepted", "refused", "warned", "opened"];
+    tcp: 1000, [
+        "violation", "sent", "received", "received by a future", "blocking call done", "put", "fetched",
+        "LONG", "read in place", "pong", "RTR again", "DATA again", "STOP", "CANCEL, stopped",
+        "GET_REPLY", "GET_REPLY that refuses", "FLUSH_REPLY", "FLUSH_REPLY that refuses",
+    ];
 }
