@@ -11,11 +11,14 @@
 //! | `qp` | a QP's state, and the work requests that await their acknowledgement |
 //! | `device` | the QPs together: polling, sleeping and failure |
 //! | `socket` | the system calls |
+//! | `fork` | keeping the sockets from forked children |
 
 // Each module that may use it says so on its `mod` line.
 #![deny(unsafe_code)]
 
 mod device;
+#[allow(unsafe_code)]
+mod fork;
 mod frame;
 mod input;
 #[allow(unsafe_code)]

@@ -8,11 +8,13 @@ use std::time::Duration;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown, sockopt};
 
+use crate::fork::Uninherited;
+
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
 #[derive(Debug)]
 pub struct Socket {
-    descriptor: OwnedFd,
+    descriptor: Uninherited,
     /// Otherwise it is a Unix socket, whose peer has each byte as soon as it is written.
     is_tcp: bool,
 }
@@ -20,7 +22,7 @@ pub struct Socket {
 impl Socket {
     pub fn new(descriptor: OwnedFd) -> Self {
         let is_tcp = sockopt::set_tcp_nodelay(&descriptor, true).is_ok();
-        Self { descriptor, is_tcp }
+        Self { descriptor: Uninherited::new(descriptor), is_tcp }
     }
 
     pub fn send(&self, bytes: &[u8]) -> Result<usize> {
@@ -67,7 +69,7 @@ impl Socket {
         usize::try_from(len).unwrap_or(0)
     }
 
-    /// Ends the connection. Closing would not, while a forked child has a copy.
+    /// Ends the connection. Closing would not, while a child that is being spawned has a copy.
     pub fn shut_down(&self) {
         let _ = net::shutdown(self, Shutdown::Both);
     }
@@ -106,6 +108,6 @@ impl Socket {
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.descriptor.as_fd()
+        self.descriptor.0.as_fd()
     }
 }

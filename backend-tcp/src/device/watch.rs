@@ -120,7 +120,7 @@ impl Watch {
         }
     }
 
-    /// Closing the socket would not do, since a forked child may have a copy.
+    /// Closing the socket would not do, since a child that is being spawned may have a copy.
     pub fn remove(&mut self, slot: QpSlot, qp: &mut Qp) {
         if let (Some(socket), Some(_)) = (&qp.socket, qp.interest) {
             let _ = epoll::delete(&self.epoll, socket);

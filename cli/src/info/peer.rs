@@ -49,11 +49,12 @@ impl PeerInfo {
         let choice = auto.worker.devices(peer)?;
         // The other side may have closed first, and the answer stands either way.
         let _ = auto.worker.close(peer, Sleeping(PATIENCE));
-        let findings = auto.opened.iter().zip(choice.iter()).map(|(device, (_, verdict))| Finding {
-            device: device.to_string(),
-            is_used: verdict == Verdict::Used,
-            verdict: verdict.to_string(),
-        });
+        let findings =
+            auto.opened.iter().zip(choice.iter()).map(|(device, (_, verdict))| Finding {
+                device: device.to_string(),
+                is_used: verdict == Verdict::Used,
+                verdict: verdict.to_string(),
+            });
         Ok(Self {
             backend: choice.backend(),
             is_fallback: choice.is_fallback(),

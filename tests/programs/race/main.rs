@@ -15,7 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use rclink::{Buffer, Clock, Config, Filter, Instant, Peer, Tag};
 use rclink_host::connection::{connect, listen};
 use rclink_host::environment::Settings;
-use rclink_host::{Backend, Device, Iface, SystemClock, Worker, allocate, connect_workers, open_worker, worker_on};
+use rclink_host::{
+    Backend, Device, Iface, SystemClock, Worker, allocate, connect_workers, open_worker, worker_on,
+};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use loops::{Load, PATIENCE};

@@ -320,6 +320,34 @@ fn a_peer_that_is_killed_ends_alone_and_wakes_a_sleeper() {
     assert_delivers(&mut server, to_other, &mut other);
 }
 
+#[test]
+fn a_forked_child_does_not_hide_its_parents_death() {
+    let role = Role::new(|line| {
+        let mut worker = tcp_worker();
+        connect(&mut worker, line.hear_address(), PATIENCE).unwrap();
+        // SAFETY: the child only waits for the test to close the line, and ends here.
+        unsafe {
+            if libc::fork() == 0 {
+                libc::poll(
+                    &mut libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 },
+                    1,
+                    -1,
+                );
+                libc::_exit(0);
+            }
+        }
+        line.say(b"forked");
+        line.hear();
+    });
+    let mut server = open_worker([Backend::Tcp], &rclink_tests::host::untimed_config()).unwrap();
+    let mut listener = patient_listener();
+    let mut child = invite(&role, &listener);
+    let doomed = listener.accept(&mut server, PATIENCE).unwrap();
+    child.line.hear();
+    child.process.kill().unwrap();
+    assert_eq!(await_end(&mut server), (doomed, Error::ConnectionLost(Fault::Unreachable)));
+}
+
 fn ip(arguments: &str) {
     assert!(Command::new("ip").args(arguments.split(' ')).status().unwrap().success());
 }

@@ -33,6 +33,7 @@ macro_rules! exercise {
 exercise! {
     addresses: 300, ["refused", "forged", "raw", "fetched", "lost"];
     handshake: 200, ["connected", "connected though tampered with", "failed"];
+    names: 200, ["parsed", "not parsed", "accepted", "refused", "dropped"];
     protocol: 1000, [
         "violation", "sent", "received", "received by a future", "blocking call done", "fetched",
         "atomic answered", "borrowed", "CREDIT", "CREDIT, out of cells", "RTR for a put",

@@ -104,7 +104,9 @@ impl Ground {
         match self {
             Self::Shm => open_worker([Backend::Shm], config).unwrap(),
             // The service has the devices that any program gets, and its clients only the last.
-            Self::Tcp => open_worker([Backend::Shm, Backend::Tcp].into_iter().skip(side), config).unwrap(),
+            Self::Tcp => {
+                open_worker([Backend::Shm, Backend::Tcp].into_iter().skip(side), config).unwrap()
+            }
             Self::Roce => open_worker([Backend::Roce], config).unwrap(),
             Self::Verbs => worker_with(backend::Verbs::default().device(side, config), config),
         }
@@ -301,9 +303,9 @@ impl Run {
         let status = child.process.wait().unwrap();
         let is_killed = is_doomed && status.signal() == Some(libc::SIGKILL);
         assert!(is_killed || status.success(), "client {number}: {status}");
-        // The kernel keeps a killed process's QPs and sockets, and answers for them, for as long as a
-        // forked child has them open. So there the child ends with its parent.
-        let hides_death = is_killed && matches!(self.ground, Ground::Verbs | Ground::Tcp);
+        // On verbs the kernel keeps a killed process's QPs, and answers for them, for as long as a
+        // forked child has the device open. So there the child ends with its parent.
+        let hides_death = is_killed && matches!(self.ground, Ground::Verbs);
         Ended {
             number,
             exit: if is_killed { Exit::Killed } else { exit_of(number) },

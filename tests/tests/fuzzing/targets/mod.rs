@@ -6,6 +6,7 @@ mod bare;
 mod bench;
 mod handshake;
 mod input;
+mod names;
 mod protocol;
 mod roce;
 mod settings;
@@ -21,6 +22,7 @@ pub fn find(name: &str) -> Option<Target> {
     Some(match name {
         "addresses" => addresses::run,
         "handshake" => handshake::run,
+        "names" => names::run,
         "protocol" => protocol::run,
         "roce" => roce::run,
         "settings" => settings::run,
