@@ -7,7 +7,7 @@ use tokio::io::ReadBuf;
 
 use super::failure::Failure;
 use super::frame::Kind;
-use super::inbox::Inbox;
+use super::inbox::{Inbox, Spares};
 use super::limits::{INITIAL_WINDOW, MAX_GROWTH, MAX_UNSENT, MAX_WINDOW};
 
 /// How far one direction is in its life.
@@ -85,7 +85,12 @@ impl Channel {
     ///
     /// # Errors
     /// What the peer has sent, if the protocol does not allow that.
-    pub fn on_frame(&mut self, kind: Kind, payload: &[u8]) -> Result<(), &'static str> {
+    pub fn on_frame(
+        &mut self,
+        kind: Kind,
+        payload: &[u8],
+        spares: &mut Spares,
+    ) -> Result<(), &'static str> {
         match (kind, self.reading) {
             // These have crossed the frame that tells the peer to send no more.
             _ if self.is_released => {}
@@ -101,7 +106,7 @@ impl Channel {
             (Kind::Data(_) | Kind::Fin, Half::Finished) => return Err("more after its end"),
             (Kind::Data(len), _) => {
                 self.granted = self.granted.checked_sub(len).ok_or("more than its window")?;
-                self.inbox.push(payload);
+                self.inbox.push(payload, spares);
                 self.reader.wake();
             }
             (Kind::Fin, _) => {
@@ -154,9 +159,10 @@ impl Channel {
         &mut self,
         waker: &Waker,
         into: &mut ReadBuf<'_>,
+        spares: &mut Spares,
     ) -> Poll<Result<(), Failure>> {
         if !self.inbox.is_empty() || into.remaining() == 0 {
-            self.freed += self.inbox.read(into) as u32;
+            self.freed += self.inbox.read(into, spares) as u32;
             return Poll::Ready(Ok(()));
         }
         match self.reading {

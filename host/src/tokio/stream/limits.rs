@@ -18,3 +18,6 @@ pub const MAX_GROWTH: u32 = 64 << 20;
 /// The most bytes of one stream that wait for the transport. It also bounds how long a busy stream
 /// delays the others, since a peer's frames go in order.
 pub const MAX_UNSENT: usize = 64 << 10;
+
+/// The most memory that a worker keeps for bytes that have yet to arrive.
+pub const MAX_SPARE_BYTES: usize = 2 << 20;

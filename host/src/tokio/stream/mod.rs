@@ -26,6 +26,7 @@ use tokio::task::coop;
 
 use self::failure::Failure;
 use self::frame::StreamId;
+use self::inbox::Spares;
 pub use self::listener::StreamListener;
 use self::session::Session;
 pub use self::table::Streams;
@@ -91,7 +92,9 @@ impl<I: IfaceOps> Worker<I> {
             Ok::<_, Failure>(id)
         })?;
         let stream = Stream { worker: self.clone(), peer, id };
-        let is_open = |session: &mut Session, waker: &Waker| session.channel(id).poll_open(waker);
+        let is_open = |session: &mut Session, _: &mut Spares, waker: &Waker| {
+            session.channel(id).poll_open(waker)
+        };
         poll_fn(|context| stream.poll_session(context, is_open)).await?;
         Ok(stream)
     }
@@ -108,14 +111,14 @@ impl<I: IfaceOps> Stream<I> {
     fn poll_session(
         &self,
         context: &mut Context<'_>,
-        poll: impl FnOnce(&mut Session, &Waker) -> Poll<Result<(), Failure>>,
+        poll: impl FnOnce(&mut Session, &mut Spares, &Waker) -> Poll<Result<(), Failure>>,
     ) -> Poll<io::Result<()>> {
         let budget = ready!(coop::poll_proceed(context));
         let mut table = self.worker.streams().lock();
-        let session = table.session(self.peer);
+        let (session, spares) = table.session_and_spares(self.peer);
         // Whoever has queued an earlier frame sees to the whole queue.
         let had_queued = session.has_queued();
-        let polled = poll(session, context.waker());
+        let polled = poll(session, spares, context.waker());
         let must_send = !had_queued && session.has_queued();
         let polled = table.unless_stopped(polled);
         drop(table);
@@ -161,7 +164,9 @@ impl<I: IfaceOps> AsyncRead for Stream<I> {
         context: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.poll_session(context, |session, waker| session.poll_read(self.id, waker, into))
+        self.poll_session(context, |session, spares, waker| {
+            session.poll_read(self.id, waker, into, spares)
+        })
     }
 }
 
@@ -194,11 +199,11 @@ impl<I: IfaceOps> AsyncWrite for Stream<I> {
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_session(context, |session, waker| session.channel(self.id).poll_flush(waker))
+        self.poll_session(context, |session, _, waker| session.channel(self.id).poll_flush(waker))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_session(context, |session, waker| session.poll_shutdown(self.id, waker))
+        self.poll_session(context, |session, _, waker| session.poll_shutdown(self.id, waker))
     }
 }
 

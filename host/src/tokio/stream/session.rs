@@ -14,7 +14,7 @@ use super::channel::{Channel, Half};
 use super::failure::Failure;
 use super::frame::{Frame, HEADER_LEN, Kind, Opener, Reason, StreamId, VERSION};
 use super::gather::Gather;
-use super::inbox::Inbox;
+use super::inbox::{Inbox, Spares};
 use super::limits::{MAX_REFUSALS, MAX_STREAMS};
 
 /// What a peer gets for a frame that no one stream can be blamed for.
@@ -77,8 +77,9 @@ impl Session {
         id: StreamId,
         waker: &Waker,
         into: &mut ReadBuf<'_>,
+        spares: &mut Spares,
     ) -> Poll<Result<(), Failure>> {
-        ready!(self.channel(id).poll_read(waker, into))?;
+        ready!(self.channel(id).poll_read(waker, into, spares))?;
         let grant = self.channels.get_mut(&id).and_then(|it| it.take_grant(&mut self.growth));
         if let Some(bytes) = grant {
             self.enqueue(id, Kind::Window(bytes));
@@ -194,7 +195,12 @@ impl Session {
     }
 
     /// Acts on any other frame.
-    pub fn on_frame(&mut self, Frame { stream, kind }: Frame, payload: &[u8]) -> Result<(), Error> {
+    pub fn on_frame(
+        &mut self,
+        Frame { stream, kind }: Frame,
+        payload: &[u8],
+        spares: &mut Spares,
+    ) -> Result<(), Error> {
         let Some(channel) = self.channels.get_mut(&stream) else {
             // A frame may cross the end of its stream. A RESET may also follow an OPEN that came
             // before this worker had streams.
@@ -202,7 +208,7 @@ impl Session {
             let is_harmless = has_existed || matches!(kind, Kind::Reset(_));
             return is_harmless.then_some(()).ok_or(VIOLATION);
         };
-        if let Err(what) = channel.on_frame(kind, payload) {
+        if let Err(what) = channel.on_frame(kind, payload, spares) {
             channel.fail_for_violation(what);
             self.enqueue(stream, Kind::Reset(Reason::Violation));
         }

@@ -11,6 +11,7 @@ use super::Port;
 use super::channel::{Half, Waiter};
 use super::failure::Failure;
 use super::frame::{self, Frame, Kind, Parsed, Reason, StreamId};
+use super::inbox::Spares;
 use super::limits::MAX_BACKLOG;
 use super::session::{Session, VIOLATION};
 
@@ -25,6 +26,7 @@ pub struct Streams(Arc<Mutex<Table>>);
 pub struct Table {
     sessions: HashMap<Peer, Session>,
     listeners: HashMap<Port, Backlog>,
+    spares: Spares,
     /// Why nothing makes progress any more, once that is so.
     stopped: Option<Error>,
 }
@@ -55,6 +57,10 @@ impl Table {
     /// The session of a peer that has not ended, or that has a stream left.
     pub fn session(&mut self, peer: Peer) -> &mut Session {
         self.sessions.entry(peer).or_default()
+    }
+
+    pub fn session_and_spares(&mut self, peer: Peer) -> (&mut Session, &mut Spares) {
+        (self.sessions.entry(peer).or_default(), &mut self.spares)
     }
 
     /// Turns a wait into an error if nothing would end it.
@@ -128,7 +134,10 @@ impl Multiplexer for Streams {
             Parsed::Frame(Frame { stream, kind: Kind::Open(port) }, _) => {
                 table.on_open(source, stream, port)?;
             }
-            Parsed::Frame(frame, payload) => table.session(source).on_frame(frame, payload)?,
+            Parsed::Frame(frame, payload) => {
+                let (session, spares) = table.session_and_spares(source);
+                session.on_frame(frame, payload, spares)?;
+            }
             Parsed::Foreign => table.session(source).on_foreign_frame()?,
             Parsed::Notice(version) => table.session(source).on_notice(version),
         }

@@ -120,7 +120,8 @@ fn a_message_of_the_wrong_length_or_an_unknown_id_fails_its_peer() {
     ];
     let short = headers.iter().chain(&exact).map(|&(id, len)| (id, len - 1));
     let long = exact.iter().map(|&(id, len)| (id, len + 1));
-    let is_known = |id| short.clone().any(|known| known.0 == id) || id == DISCONNECT || id == ABORT;
+    let is_known =
+        |id| short.clone().any(|known| known.0 == id) || [DISCONNECT, ABORT, FRAME].contains(&id);
     let unknown = (0..32).filter(|&id| !is_known(id)).map(|id| (id, 16));
     for (id, len) in short.clone().chain(long).chain(unknown) {
         let mut s = Stranger::eager();
