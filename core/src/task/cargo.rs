@@ -6,7 +6,6 @@ use crate::worker::Parcel;
 use crate::{Buffer, Envelope, Error, ReceiveError, Refused, Request};
 
 /// A job's data. Each kind is empty while a request has it.
-#[expect(clippy::large_enum_variant, reason = "there is no allocator to box it with")]
 pub enum Cargo {
     Buffer(Buffer),
     /// The source of a send, or the elastic room of a receive.

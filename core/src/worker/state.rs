@@ -89,6 +89,8 @@ pub struct State {
     /// There has been no progress since a blocking call began, or a send ended at its start.
     pub is_poll_owed: bool,
     pub arming: Arming,
+    /// The program sleeps whenever it has no work, so each round trip costs two wake-ups.
+    pub sleeps_eagerly: bool,
     /// How long dropping the worker may take.
     pub linger: Duration,
     pub next_warning: Instant,
@@ -154,6 +156,7 @@ impl State {
             linger: config.worker.cancel_timeout,
             is_poll_owed: false,
             arming: Arming::Unarmed,
+            sleeps_eagerly: false,
             next_warning: Instant::default(),
         })
     }

@@ -125,8 +125,8 @@ async fn call_all(worker: Worker, address: &str, limit: Duration, calls: &[Strin
     let server = worker.connect(address, PATIENCE).await?;
     let client = Arc::new(Client { worker, server, next_call: AtomicU64::new(0) });
     let mut tasks = JoinSet::new();
-    for call in calls.iter().cloned() {
-        let client = client.clone();
+    for call in calls {
+        let (client, call) = (client.clone(), call.clone());
         tasks.spawn(async move {
             let (method, argument) = call.split_once(':').unwrap_or((&call, ""));
             match client.call(method, argument.into(), limit).await {

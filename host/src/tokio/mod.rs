@@ -96,6 +96,9 @@ impl<I: IfaceOps + Send + 'static> Worker<I> {
             None => failure(Invalid, "the runtime is shutting down"),
         })?;
 
+        if busy_poll.is_zero() {
+            worker.expect_sleep();
+        }
         let streams = Streams::default();
         worker.set_multiplexer(Box::new(streams.clone()));
         let shared = Arc::new(SharedWorker::with_lock(worker, SystemLock::default()));

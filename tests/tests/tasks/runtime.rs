@@ -369,3 +369,27 @@ fn a_device_that_fails_leaves_the_driver_serving_the_others() {
         assert_eq!((sent, received.unwrap().1.len()), (Ok(()), LARGE));
     });
 }
+
+/// The hang-up and the message make one edge, so the driver's next `arm` does not read the sockets.
+#[test]
+fn a_peer_that_goes_just_after_a_message_is_noticed_with_no_keepalive() {
+    run(&one_thread(), async {
+        let mut config = Config::new();
+        config.keepalive = None;
+        let open = || rclink_host::open_worker([rclink_host::Backend::Shm], &config).unwrap();
+        let (mut leaver, mut stayer) = (open(), open());
+        let (to_stayer, to_leaver) =
+            rclink_host::connect_workers(&mut leaver, &mut stayer).unwrap();
+        let stayer = rclink_host::tokio::Worker::new(stayer).unwrap();
+        for _ in 0..3 {
+            leaver.progress();
+            sleep(MOMENT).await;
+        }
+        leaver.try_send(to_stayer, TAG, b"last").unwrap();
+        drop(leaver);
+        let from_leaver = Filter::from_peer(to_leaver, TAG);
+        assert_eq!(stayer.receive_bytes(from_leaver, 8).await.unwrap().1, b"last");
+        let lost = stayer.receive_bytes(from_leaver, 8).await.unwrap_err();
+        assert!(matches!(lost.error, Error::ConnectionLost(_)), "{lost}");
+    });
+}

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use rclink::Pack;
-use rclink_host::SystemClock;
+use rclink::transport::RcIface;
+use rclink_host::{SystemClock, allocate, connect_workers, worker_on};
+use rclink_shm::Shm;
 use tokio::task::yield_now;
 
 use crate::runtime::{Worker, one_thread, open_with, plain_pair, run};
@@ -148,4 +150,49 @@ fn a_datatype_is_finished_once_whether_its_send_ends_or_is_dropped_at_any_stage(
     drop(sends);
     s.settle();
     assert_eq!(UNFINISHED.load(Ordering::Relaxed), 0);
+}
+
+#[test]
+fn a_long_vector_is_read_by_its_receiver_unless_that_needs_the_sender() {
+    for (device, has_kernel_copies) in
+        [(Shm::new as fn() -> _, true), (|| Shm::new().map(Shm::without_kernel_copies), false)]
+    {
+        run(&one_thread(), async {
+            let config = Config::new();
+            let open = || {
+                let storage = allocate(config.iface_storage_bytes()).unwrap();
+                let iface = RcIface::open(device().unwrap(), &config, storage, &SystemClock);
+                worker_on([iface.unwrap()], &config).unwrap()
+            };
+            let (mut a, mut b) = (open(), open());
+            let (ab, ba) = connect_workers(&mut a, &mut b).unwrap();
+            let [a, b] = [a, b].map(|side| rclink_host::tokio::Worker::new(side).unwrap());
+            let sending = a.send_owned(ab, TAG, pattern(1, 200_000));
+            let receiving = b.receive_bytes(Filter::from_peer(ba, TAG), 1 << 20);
+            let (sent, received) = tokio::join!(sending, receiving);
+            assert!(received.unwrap().1 == sent.unwrap());
+            let in_messages = b.inspect(|b| b.ifaces()[0].snapshot().counters.rx_am_bytes);
+            assert_eq!(in_messages < 200_000, has_kernel_copies);
+        });
+    }
+}
+
+/// A peer could say that it has filled the vector, which would then give out old memory.
+#[test]
+fn a_new_vector_is_never_exposed_to_a_put() {
+    for protocol in [Protocol::Put, Protocol::Split] {
+        run(&one_thread(), async {
+            let (a, ab, b) = pair_with(&loopback_rig(), &protocol.config());
+            let sending = a.send_owned(ab, TAG, pattern(1, LARGE));
+            let receiving = async {
+                let source = b.incoming(TAG).await.unwrap().envelope().source;
+                b.receive_bytes(Filter::from_peer(source, TAG), LARGE).await
+            };
+            let (sent, received) = tokio::join!(sending, receiving);
+            assert!(received.unwrap().1 == sent.unwrap());
+            let sender =
+                a.inspect(|a| a.ifaces()[0].snapshot().endpoints().next().unwrap().counters);
+            assert_eq!(sender.put, 0, "{protocol:?}");
+        });
+    }
 }

@@ -61,6 +61,12 @@ impl<I: IfaceOps> Worker<I> {
         iface.is_some_and(|iface| iface.engine_mut(Internal).device_mut().use_edges())
     }
 
+    /// Says that the program sleeps whenever it has no work, so that protocols spare wake-ups.
+    #[doc(hidden)]
+    pub const fn expect_sleep(&mut self) {
+        self.state.sleeps_eagerly = true;
+    }
+
     /// Lets the devices collect what is posted until [`ring_doorbells`](Self::ring_doorbells). A
     /// peer that sleeps is then woken once for all the fragments of a message.
     pub(crate) fn hold_doorbells(&mut self) {

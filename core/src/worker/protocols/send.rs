@@ -4,7 +4,7 @@ use super::Op;
 use super::eager::EagerSend;
 use super::fragments::Gathering;
 
-use crate::ops::IfaceOps;
+use crate::ops::{EndpointOps, IfaceOps};
 use crate::proto::{Family, Operation, Restrictions};
 use crate::worker::budget::Credits;
 use crate::worker::label::{Class, Label};
@@ -35,6 +35,9 @@ impl<I: IfaceOps> Sender<'_, I> {
         restrictions.set(Restrictions::NO_EAGER, lacks_cells && is_out_of_cells);
         let op = loop {
             match self.choose(id, operation, is_pipelined, restrictions)?.family {
+                Family::Rendezvous(RendezvousScheme::Messages) if self.had_better_expose(id) => {
+                    break self.begin_rndv_send(id, label, RendezvousScheme::Get);
+                }
                 Family::Rendezvous(scheme) if self.had_better_copy(scheme, len) => {
                     restrictions |= Restrictions::NO_REGISTERING
                 }
@@ -60,6 +63,21 @@ impl<I: IfaceOps> Sender<'_, I> {
         } else {
             Ok(Step::Advanced)
         }
+    }
+
+    /// Whether a wake-up costs more than the schemes of rendezvous differ by. That is so where the
+    /// CPUs copy and the program sleeps, which the cost model does not know of.
+    pub(super) fn spares_wakeups(&self) -> bool {
+        !crate::IS_MICROCONTROLLER
+            && self.state.sleeps_eagerly
+            && self.state.config.rendezvous_scheme == RendezvousScheme::Auto
+            && self.iface.capabilities().performance.cpu_copies
+    }
+
+    /// Whether to offer a get in place of messages, whose RTR would wake both sides once more.
+    fn had_better_expose(&self, id: RequestId) -> bool {
+        let data = &self.state.requests[id].data;
+        self.spares_wakeups() && data.len() > 0 && data.contiguous().is_some() && !data.is_lent()
     }
 
     /// Whether the device overrules the cost model's choice of `scheme`, which no setting has forced.

@@ -169,7 +169,7 @@ impl<I: IfaceOps> Sender<'_, I> {
         let can_get = is_in_place
             && has_source
             && self.iface.capabilities().operations.contains(Operations::GET)
-            && !(may_yield && self.needs_peer(source));
+            && !((may_yield || self.spares_wakeups()) && self.needs_peer(source));
         let may_expose = !may_yield && self.state.requests[id].data.may_be_exposed();
         let takes_put = is_in_place && rts.offers_put && may_expose;
         let share = match (takes_put, has_source, can_get) {
