@@ -119,7 +119,9 @@ impl WorkerSnapshot<'_> {
     /// What has gone to and come from all its peers, with those that have been removed.
     pub fn traffic(&self) -> Traffic {
         let State { peers, departed, .. } = self.state;
-        peers.ids().fold(departed.traffic, |sum, id| sum + peers[id].traffic)
+        let mut sum = departed.traffic;
+        peers.ids().for_each(|id| sum += peers[id].traffic);
+        sum
     }
 
     /// The receives that no message has matched yet. Counting them takes a walk over the requests.

@@ -80,12 +80,8 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Puts a new request's data at once if that is a copy in one piece, and otherwise queues it.
     fn launch_rma(&mut self, id: RequestId, operation: Operation, to: Peer, target: RegionKey) {
-        let (peer, len) = (&mut self.state.peers[to.0.id], self.state.requests[id].data.len());
-        let total = match operation {
-            Operation::Put => &mut peer.traffic.put_bytes,
-            _ => &mut peer.traffic.get_bytes,
-        };
-        *total = total.wrapping_add(len as u64);
+        let peer = &mut self.state.peers[to.0.id];
+        peer.traffic.count_rma(operation, self.state.requests[id].data.len());
         if operation == Operation::Put
             && let Some(Connection { lane, put_copy_below, .. }) = peer.connection
             && let Some(bytes) = self.state.requests[id].data.outgoing()

@@ -57,7 +57,7 @@ impl State {
             departed.held[loan] += held;
             departed.borrowed[loan] += borrowed;
         }
-        departed.traffic = departed.traffic + peer.traffic;
+        departed.traffic += peer.traffic;
         self.peers.remove(id);
         self.fit_departed();
     }

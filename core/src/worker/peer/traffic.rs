@@ -1,11 +1,15 @@
 //! The counts of what has gone to and come from a peer, for a service's metrics.
 
-use core::ops::Add;
+use core::ops::AddAssign;
+
+use crate::IS_MICROCONTROLLER;
+use crate::proto::Operation;
 
 /// Running totals of one peer, or of a whole worker. They only grow, and wrap at 2^64.
 ///
 /// A message counts with its whole payload as soon as it starts to go or to arrive, even if it is
-/// then withdrawn or truncated. The frames of byte streams count as messages.
+/// then withdrawn or truncated. The frames of byte streams count as messages. A microcontroller has
+/// no flash for the counting, so there they all stay zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -27,32 +31,47 @@ pub struct Traffic {
     pub credit_waits: u64,
 }
 
+#[inline(always)]
+const fn count(total: &mut u64, amount: u64) {
+    if !IS_MICROCONTROLLER {
+        *total = total.wrapping_add(amount);
+    }
+}
+
 impl Traffic {
     #[inline(always)]
     pub(crate) const fn count_sent(&mut self, bytes: usize) {
-        self.sent_messages = self.sent_messages.wrapping_add(1);
-        self.sent_bytes = self.sent_bytes.wrapping_add(bytes as u64);
+        count(&mut self.sent_messages, 1);
+        count(&mut self.sent_bytes, bytes as u64);
     }
 
     #[inline(always)]
     pub(crate) const fn count_received(&mut self, messages: u32, bytes: usize) {
-        self.received_messages = self.received_messages.wrapping_add(messages as u64);
-        self.received_bytes = self.received_bytes.wrapping_add(bytes as u64);
+        count(&mut self.received_messages, messages as u64);
+        count(&mut self.received_bytes, bytes as u64);
+    }
+
+    #[inline(always)]
+    pub(crate) const fn count_rma(&mut self, operation: Operation, bytes: usize) {
+        match operation {
+            Operation::Put => count(&mut self.put_bytes, bytes as u64),
+            _ => count(&mut self.get_bytes, bytes as u64),
+        }
+    }
+
+    pub(crate) const fn count_credit_wait(&mut self) {
+        count(&mut self.credit_waits, 1);
     }
 }
 
-impl Add for Traffic {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            sent_messages: self.sent_messages.wrapping_add(other.sent_messages),
-            sent_bytes: self.sent_bytes.wrapping_add(other.sent_bytes),
-            received_messages: self.received_messages.wrapping_add(other.received_messages),
-            received_bytes: self.received_bytes.wrapping_add(other.received_bytes),
-            put_bytes: self.put_bytes.wrapping_add(other.put_bytes),
-            get_bytes: self.get_bytes.wrapping_add(other.get_bytes),
-            credit_waits: self.credit_waits.wrapping_add(other.credit_waits),
-        }
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, other: Self) {
+        count(&mut self.sent_messages, other.sent_messages);
+        count(&mut self.sent_bytes, other.sent_bytes);
+        count(&mut self.received_messages, other.received_messages);
+        count(&mut self.received_bytes, other.received_bytes);
+        count(&mut self.put_bytes, other.put_bytes);
+        count(&mut self.get_bytes, other.get_bytes);
+        count(&mut self.credit_waits, other.credit_waits);
     }
 }

@@ -145,8 +145,9 @@ impl PeerState {
     /// Notes that a send cannot start until the peer returns credits.
     #[cold]
     pub fn await_credits(&mut self) {
-        let is_new = !core::mem::replace(&mut self.awaits_credits, true);
-        self.traffic.credit_waits = self.traffic.credit_waits.wrapping_add(is_new.into());
+        if !core::mem::replace(&mut self.awaits_credits, true) {
+            self.traffic.count_credit_wait();
+        }
     }
 
     /// Whether the peer has no credits, and no receive that is under way here will return any.

@@ -366,6 +366,9 @@ impl<T, K: Copy, const LISTS: usize> IndexMut<Id<K>> for Slab<T, K, LISTS> {
 
 impl<T, K, const LISTS: usize> Drop for Slab<T, K, LISTS> {
     fn drop(&mut self) {
+        if !core::mem::needs_drop::<T>() {
+            return;
+        }
         let blocks = self.records.chunks_mut(BLOCK).zip(self.is_resident.iter());
         let records = blocks.filter(|(_, is_resident)| **is_resident).flat_map(|(block, _)| block);
         for record in records.filter(|record| record.is_used()) {
