@@ -504,6 +504,10 @@ unsafe impl<D: DeviceOps> SocketOps for Faulty<D> {
         len
     }
 
+    fn defer_doorbell(&mut self) {
+        self.inner.sockets().into_iter().for_each(|sockets| sockets.defer_doorbell());
+    }
+
     fn output(&mut self, slot: QpSlot) -> Output {
         self.inner.sockets().map_or_else(Output::default, |inner| inner.output(slot))
     }

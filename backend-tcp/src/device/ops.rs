@@ -273,6 +273,10 @@ unsafe impl SocketOps for Tcp {
         })
     }
 
+    fn defer_doorbell(&mut self) {
+        self.holds_doorbell = false;
+    }
+
     fn output(&mut self, slot: QpSlot) -> Output {
         self.qps.get(slot.index()).map_or_else(Output::default, |qp| {
             let (poll, writes) = qp.writes;

@@ -80,6 +80,10 @@ pub unsafe trait SocketOps {
     /// `into` is valid for writes, and no reference covers it.
     unsafe fn read_payload(&mut self, into: NonNull<[u8]>) -> usize;
 
+    /// Ends a [hold of the doorbell](super::DeviceOps::hold_doorbell), but leaves what it has collected
+    /// until that QP's next write, or the next poll or `arm`.
+    fn defer_doorbell(&mut self);
+
     /// How far a QP is with writing.
     fn output(&mut self, slot: QpSlot) -> Output;
 }

@@ -95,6 +95,10 @@ impl<D: DeviceOps> RcIface<D> {
         self.device.hold_doorbell();
     }
 
+    pub(crate) fn defer_doorbell(&mut self) {
+        self.device.sockets().into_iter().for_each(|sockets| sockets.defer_doorbell());
+    }
+
     pub(crate) fn ring_doorbell(&mut self) {
         self.device.ring_doorbell();
     }

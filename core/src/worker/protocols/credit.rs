@@ -22,7 +22,7 @@ use crate::ops::{AmId, IfaceOps};
 use crate::worker::budget::{Credits, Loan};
 use crate::worker::label::Peer;
 use crate::worker::matching::{Body, Place};
-use crate::worker::peer::{PeerState, Probe, SendQueue};
+use crate::worker::peer::{PeerState, Probe, SendQueue, Status};
 use crate::worker::request::{Active, Stage};
 use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
@@ -148,6 +148,14 @@ impl PeerState {
         if !core::mem::replace(&mut self.awaits_credits, true) {
             self.traffic.count_credit_wait();
         }
+    }
+
+    /// Whether the CREDIT that is due only tops the peer up: it has half its window without it.
+    pub(super) fn are_credits_spare(&self) -> bool {
+        let Accounts { messages, cells, is_answer_due, has_said_out_of_cells } = self.accounts;
+        let has_half = |it: Account| it.available().saturating_sub(it.owed) >= it.window / 2;
+        let is_urgent = is_answer_due || has_said_out_of_cells || self.probe == Probe::Due;
+        self.status == Status::Open && !is_urgent && has_half(messages) && has_half(cells)
     }
 
     /// Whether the peer has no credits, and no receive that is under way here will return any.

@@ -6,6 +6,7 @@
 
 use super::Op;
 use crate::Error;
+use crate::device::Output;
 use crate::ops::{EndpointOps, IfaceOps, Internal, Resume};
 use crate::unwind::guarded;
 use crate::worker::label::Peer;
@@ -18,10 +19,15 @@ use crate::worker::storage::RequestId;
 const EAGER_WRITES: u32 = 4;
 
 impl<I: IfaceOps> Sender<'_, I> {
+    #[inline]
+    fn output(&mut self) -> Option<Output> {
+        self.iface.engine_mut(Internal).output(self.lane.endpoint)
+    }
+
     /// Ends a send that has posted its last fragment, or has it wait for the socket.
     #[inline]
     pub(super) fn end_send(&mut self, id: RequestId) {
-        match self.iface.engine_mut(Internal).output(self.lane.endpoint) {
+        match self.output() {
             Some(output) if output.written < output.taken => {
                 self.state.enqueue(id, SendQueue::Unwritten, Op::Unwritten(output.taken));
             }
@@ -32,8 +38,7 @@ impl<I: IfaceOps> Sender<'_, I> {
     /// Whether what the peer has to send had better wait for the next `progress`.
     #[inline]
     pub fn is_in_burst(&mut self) -> bool {
-        let output = self.iface.engine_mut(Internal).output(self.lane.endpoint);
-        output.is_some_and(|output| output.recent_writes >= EAGER_WRITES)
+        self.output().is_some_and(|output| output.recent_writes >= EAGER_WRITES)
     }
 
     /// Runs `turn` as one batch, and then ends the sends that have been written.
@@ -45,13 +50,27 @@ impl<I: IfaceOps> Sender<'_, I> {
         // An answer is likely to follow.
         self.state.rota.resting = 0;
         self.iface.engine_mut(Internal).hold_doorbell();
+        let credits_end = guarded(self, Self::send_spare_credits, ring);
         let resume = guarded(self, turn, ring);
-        ring(self);
-        let output = self.iface.engine_mut(Internal).output(self.lane.endpoint).unwrap_or_default();
+        if credits_end.is_some() && credits_end == self.output().map(|output| output.taken) {
+            self.iface.engine_mut(Internal).defer_doorbell();
+        } else {
+            ring(self);
+        }
+        let output = self.output().unwrap_or_default();
         match self.state.end_written(self.peer, output.written) {
             true => resume,
             false => self.await_socket(resume),
         }
+    }
+
+    /// Posts a CREDIT that the peer is not yet short of, if nothing else waits to be written, and gives
+    /// where that ends. It can go with the program's reply, which saves both sides a system call.
+    fn send_spare_credits(&mut self) -> Option<u64> {
+        let is_written = self.output().is_some_and(|output| output.written == output.taken);
+        // If it is refused, the turn meets the same refusal.
+        let is_sent = is_written && self.peer().are_credits_spare() && self.send_credits() == Ok(true);
+        self.output().filter(|_| is_sent).map(|output| output.taken)
     }
 
     /// Keeps the peer in the endpoint's pending queue, after a turn that came to `resume`.
