@@ -8,8 +8,8 @@ use rustix::io::Errno;
 use crate::frame::{HEADER_LEN, Header};
 use crate::socket::Socket;
 
-/// A batch is written once it has this many bytes.
-const BATCH_BYTES: usize = 32 << 10;
+/// A batch is written once it has this many bytes, which is about what Linux sends as one packet.
+const BATCH_BYTES: usize = 60 << 10;
 /// The most work requests that an iface posts as one.
 pub const MAX_POSTED: usize = 2;
 

@@ -25,6 +25,19 @@ impl Socket {
         Self { descriptor: Uninherited::new(descriptor), is_tcp }
     }
 
+    /// Has the kernel take `bytes` of the peer's without this program reading any.
+    ///
+    /// `SO_RCVBUF` would turn autotuning off, and is capped at about 400 KiB. Since Linux 4.18, raising
+    /// `SO_RCVLOWAT` grows the buffer to fit instead, and lowering it again leaves the buffer so.
+    pub fn make_room(&self, bytes: usize) {
+        for mark in [libc::c_int::try_from(bytes).unwrap_or(libc::c_int::MAX), 1] {
+            let (socket, len) = (self.as_fd().as_raw_fd(), size_of_val(&mark) as libc::socklen_t);
+            let value = (&raw const mark).cast();
+            // SAFETY: the option is one `int`. If it fails, the buffer keeps the system's size.
+            unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, len) };
+        }
+    }
+
     pub fn send(&self, bytes: &[u8]) -> Result<usize> {
         net::send(self, bytes, SEND_FLAGS)
     }

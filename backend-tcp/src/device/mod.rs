@@ -55,6 +55,9 @@ pub struct Tcp {
     /// The first byte of the long messages that it takes, if it takes any.
     long_header: Option<u8>,
     send_depth: usize,
+    /// Twice what a peer's credits let it send. If the kernel here did not take all of that, a peer
+    /// that exits meanwhile would take sends with it that had ended well.
+    unread_bytes: usize,
     /// How long the peer's kernel may be silent.
     patience: Option<Duration>,
     creations: u32,
@@ -81,6 +84,7 @@ impl Tcp {
             segment: 0,
             long_header: None,
             send_depth: 0,
+            unread_bytes: 0,
             patience: None,
             creations: 0,
             process: std::process::id(),
@@ -123,7 +127,9 @@ impl Tcp {
             (State::Promised | State::Connected, Offer::Promise) => {}
             (State::Connected, Offer::Socket(socket)) => {
                 let Some(socket) = socket.take() else { return false };
-                qp.attach(Socket::new(socket), self.segment, self.send_depth);
+                let socket = Socket::new(socket);
+                socket.make_room(self.unread_bytes);
+                qp.attach(socket, self.segment, self.send_depth);
                 if self.watch.add(slot, qp).is_err() {
                     self.fail(slot, Fault::Device);
                 }

@@ -18,6 +18,8 @@ use crate::frame::VERSION;
 use crate::output::MAX_POSTED;
 use crate::qp::Qp;
 
+/// The bytes of a message that its credits do not count: its headers, and a short payload.
+const MESSAGE_OVERHEAD: usize = 64;
 const MALFORMED: PostError = PostError::Failed(Fault::LocalOperation);
 
 // SAFETY: it reads SGEs only within `post`, and gives peers no access to memory. It reports only
@@ -50,6 +52,9 @@ unsafe impl DeviceOps for Tcp {
         self.patience = config.timeout.map(|timeout| timeout.saturating_mul(tries));
         self.segment = config.segment_size as usize;
         self.send_depth = queues.send_depth;
+        let (bytes, messages) = (config.worker.unexpected_bytes, config.worker.unexpected_messages);
+        self.unread_bytes =
+            (bytes as usize + messages as usize * MESSAGE_OVERHEAD).saturating_mul(2);
         self.qps.resize_with(qps, Qp::default);
         self.ready.reserve(qps);
         self.batched.reserve(qps);

@@ -133,7 +133,7 @@ impl<I: IfaceOps> Ends<Peer> for Worker<I> {
     }
 
     fn end_status(&self, peer: Peer) -> Result<(), Error> {
-        self.status(peer)
+        if self.awaits_connection_to_close(peer) { Ok(()) } else { self.status(peer) }
     }
 
     fn hand_over_end(&mut self, peer: Peer) {

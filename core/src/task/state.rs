@@ -136,8 +136,8 @@ impl<I: IfaceOps> State<I> {
             waiters.wake_driver();
             worker.serve_futures();
         }
-        // A receive that has been started or dropped may have set a timer.
-        if !waiters.wakes_by(worker.next_timer()) {
+        // A receive that has been started or dropped may have set a timer, or named a lazy peer.
+        if !waiters.wakes_by(worker.next_timer()) || worker.wants_connection() {
             waiters.wake_driver();
         }
         // One at a time is enough, since its poll or its drop leads here again.

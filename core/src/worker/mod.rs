@@ -289,10 +289,9 @@ impl<I: IfaceOps> Worker<I> {
         // Some of the budget may have come free since the last poll, and a peer may be waiting for it.
         self.state.retry_borrowing();
         self.state.rota.expire();
-        let wants_connection = !self.state.wanted.is_empty();
         if self.state.has_deferred_work
             || self.state.arming == Arming::Overtaken
-            || wants_connection
+            || self.wants_connection()
         {
             self.state.arming = Arming::Unarmed;
             return Err(Error::TryAgain(Resource::Events));

@@ -67,6 +67,11 @@ impl Rota {
 }
 
 impl<I: IfaceOps> Worker<I> {
+    /// Whether a lazy peer waits for the connector.
+    pub(crate) const fn wants_connection(&self) -> bool {
+        !self.state.wanted.is_empty()
+    }
+
     /// Takes a turn if one is due, and returns how many events that handled.
     #[inline]
     pub(super) fn take_turn_if_due(&mut self) -> usize {

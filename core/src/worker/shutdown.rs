@@ -5,6 +5,7 @@ use core::time::Duration;
 use super::Worker;
 use super::request::Stage;
 use super::state::State;
+use crate::LogLevel;
 use crate::ops::{Awaited, IfaceOps};
 use crate::unwind::guarded;
 
@@ -48,7 +49,9 @@ impl<I: IfaceOps> Worker<I> {
         let deadline = before + self.state.linger;
         loop {
             for _ in 0..POLLS {
-                if self.now() >= deadline || self.poll_drained() {
+                if self.now() >= deadline {
+                    return self.warn_undrained();
+                } else if self.poll_drained() {
                     return;
                 }
                 if self.progress() == 0 {
@@ -58,6 +61,15 @@ impl<I: IfaceOps> Worker<I> {
             if core::mem::replace(&mut before, self.now()) + LEAST_TIME > before {
                 return;
             }
+        }
+    }
+
+    fn warn_undrained(&self) {
+        if !self.state.linger.is_zero() {
+            log!(
+                LogLevel::Warn,
+                "a worker was dropped before its peers had taken all that it sent; close them first",
+            );
         }
     }
 

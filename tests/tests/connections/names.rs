@@ -204,6 +204,73 @@ fn a_name_gets_a_new_peer_after_a_close() {
     }
 }
 
+/// Polls only these workers, until a handshake has got as far as they can take it.
+fn poll_alone(workers: &mut [&mut Worker]) {
+    for _ in 0..5 {
+        workers.iter_mut().for_each(|worker| while worker.progress() > 0 {});
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+#[test]
+fn a_side_that_sends_and_closes_can_be_the_one_that_is_called() {
+    for backend in BOTH {
+        let [(mut a, of_a), (mut b, of_b)] = [backend; 2].map(named);
+        let (to_b, to_a) = (a.peer_named(&of_b).unwrap(), b.peer_named(&of_a).unwrap());
+        let receive = b.start_receive(Filter::from_peer(to_a, Tag(1)), vec![0; 6]).unwrap();
+        poll_alone(&mut [&mut b]);
+        let send = a.start_send(to_b, Tag(1), b"result".to_vec()).unwrap();
+        a.close(to_b, (PATIENCE, || _ = b.progress())).unwrap();
+        finish(&mut a, send, &mut b).unwrap();
+        assert_eq!(finish(&mut b, receive, &mut a).unwrap(), b"result");
+    }
+}
+
+#[test]
+fn a_caller_that_comes_back_has_one_peer_whenever_the_old_one_is_closed() {
+    for backend in BOTH {
+        let [(mut a, of_a), (mut b, of_b)] = [backend; 2].map(named);
+        let (to_b, old) = (a.peer_named(&of_b).unwrap(), b.peer_named(&of_a).unwrap());
+        a.send(to_b, Tag(1), b"", (PATIENCE, || _ = b.progress())).unwrap();
+        a.close(to_b, (PATIENCE, || _ = b.progress())).unwrap();
+        let to_b = a.peer_named(&of_b).unwrap();
+        let _send = a.start_send(to_b, Tag(2), b"again".to_vec()).unwrap();
+        poll_alone(&mut [&mut a]);
+        poll_alone(&mut [&mut b]);
+        b.close(old, PATIENCE).unwrap();
+        let new = b.peer_named(&of_a).unwrap();
+        let receive = b.start_receive(Filter::from_peer(new, Tag(2)), vec![0; 5]).unwrap();
+        assert_eq!(finish(&mut b, receive, &mut a).unwrap(), b"again");
+        assert_eq!((a.peer_named(&of_b), peers(&a), peers(&b)), (Ok(to_b), 1, 1));
+    }
+}
+
+#[test]
+fn a_call_that_is_given_up_leaves_nothing_on_either_side() {
+    for (backend, aborts) in BOTH.into_iter().zip([false, true]) {
+        let [(mut a, of_a), (mut b, of_b)] = [backend; 2].map(named);
+        let (to_b, to_a) = (a.peer_named(&of_b).unwrap(), b.peer_named(&of_a).unwrap());
+        let timed_out = a.send(to_b, Tag(1), b"", Sleeping(Duration::from_millis(50)));
+        assert_eq!(timed_out, Err(Error::TimedOut));
+        if aborts { a.abort(to_b) } else { a.close(to_b, PATIENCE) }.unwrap();
+        assert!(!a.connector().unwrap().is_busy());
+        b.send(to_a, Tag(2), b"hi", (PATIENCE, || _ = a.progress())).unwrap();
+        assert_eq!(a.receive(Tag(2), &mut [0; 2], PATIENCE).unwrap().len, 2);
+    }
+}
+
+#[tokio::test]
+async fn on_tokio_a_receive_from_a_worker_that_has_gone_fails() {
+    let (_, of_gone) = named(Backend::Tcp);
+    let (worker, _) = named_with(Backend::Tcp, &rclink_tests::host::untimed_config());
+    let worker = rclink_host::tokio::Worker::new(worker).unwrap();
+    let gone = worker.with(|worker| worker.peer_named(&of_gone)).unwrap();
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    let receive = worker.receive_bytes(Filter::from_peer(gone, Tag(1)), 8);
+    let outcome = tokio::time::timeout(PATIENCE, receive).await.unwrap();
+    assert_eq!(outcome.unwrap_err().error, UNREACHABLE);
+}
+
 #[test]
 fn dropping_a_worker_connects_and_sends_what_it_has_accepted() {
     let [(mut a, _), (mut b, of_b)] = [Backend::Tcp; 2].map(named);

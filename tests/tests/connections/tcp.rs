@@ -321,6 +321,25 @@ fn a_peer_that_is_killed_ends_alone_and_wakes_a_sleeper() {
 }
 
 #[test]
+fn eager_sends_that_have_ended_outlast_their_worker_though_the_receiver_computes() {
+    for len in [1, 1000, 8000, 60_000] {
+        let (mut listener, mut a, mut b) = (patient_listener(), tcp_worker(), tcp_worker());
+        let (to_a, to_b) = meet(&mut listener, &mut b, &mut a);
+        let (message, short) = (pattern(1, len), Duration::from_millis(50));
+        let sent = (0..).take_while(|_| a.send(to_b, Tag(1), &message, short).is_ok()).count();
+        assert!(sent >= 4);
+        drop(a);
+        // A socket that has been closed answers this with a reset, and drops what it has not sent.
+        let _ = b.try_send(to_a, Tag(2), b"");
+        let mut room = vec![0; len];
+        for _ in 0..sent {
+            b.receive(rclink::Filter::from_peer(to_a, Tag(1)), &mut room, PATIENCE).unwrap();
+            assert!(room == message);
+        }
+    }
+}
+
+#[test]
 fn a_forked_child_does_not_hide_its_parents_death() {
     let role = Role::new(|line| {
         let mut worker = tcp_worker();

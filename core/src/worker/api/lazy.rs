@@ -18,6 +18,9 @@ pub trait Connector<I>: Send + Sync {
     /// wanted, at its deadline, after a sleep, and otherwise at least once a millisecond.
     fn poll(&mut self, worker: &mut Worker<I>) -> bool;
 
+    /// Gives up any handshake of a peer that the program is about to remove.
+    fn cancel(&mut self, worker: &mut Worker<I>, peer: Peer);
+
     /// It is readable when `poll` has work. It never changes.
     fn descriptor(&self) -> Descriptor;
 
@@ -73,15 +76,22 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Creates a peer that has no endpoint yet. It takes operations, blocking ones too, and the first
-    /// of them makes it wanted.
+    /// of them makes it wanted. Its end is no event until it is connected or
+    /// [disclosed](Self::disclose_peer).
     ///
     /// # Errors
     /// If all `max_endpoints` places are taken, and by no peer that has ended.
     pub fn create_lazy_peer(&mut self) -> Result<Peer, SetupError> {
         let peer = self.insert_peer()?;
         self.state.peers[peer.0.id].setup = Setup::Unused;
+        self.state.peers[peer.0.id].is_withheld = true;
         self.count_peer();
         Ok(peer)
+    }
+
+    /// Notes that the program has been given a lazy peer, so that it hears of its end.
+    pub fn disclose_peer(&mut self, peer: Peer) {
+        self.state.disclose(peer);
     }
 
     /// Takes the next lazy peer that has been used. Each is given once.

@@ -130,7 +130,7 @@ impl<I: IfaceOps> Worker<I> {
     /// this takes an eighth off a stream of 64 KiB. A poll would disarm a worker that is armed.
     fn poll_if_held(&mut self, id: RequestId) {
         let is_long = self.state.requests[id].data.len() >= MIN_POLLING_SEND;
-        if !is_long || self.state.arming == Arming::Armed {
+        if !is_long || self.state.arming == Arming::Armed || self.state.is_batching(id) {
             return;
         }
         // The first poll may take one message and no more.

@@ -96,13 +96,10 @@ impl<I: IfaceOps> Worker<I> {
         self.create_peer().inspect(|peer| self.state.peers[peer.0.id].is_withheld = true)
     }
 
-    /// The program now has the peer, and hears of its end even if that has passed.
+    /// Gives the program a peer whose handshake is over.
     pub(crate) fn hand_over(&mut self, peer: Peer) {
-        let Some(state) = self.state.peers.get_mut(peer.0) else { return };
-        state.is_withheld = false;
-        if state.ending().is_some() {
-            self.state.report_ended(peer.0.id);
-        } else if state.is_lazy() {
+        self.state.disclose(peer);
+        if self.state.peer(peer).is_ok_and(PeerState::is_lazy) {
             self.state.advance_setup(peer.0.id, Setup::Done);
             self.set_dormant(peer, false);
             self.state.schedule(peer.0.id);
@@ -125,6 +122,11 @@ impl<I: IfaceOps> Worker<I> {
         if state.is_lazy() { state.takes_operations() } else { state.connected().map(drop) }
     }
 
+    /// Whether it is a lazy peer that is being closed, and whose handshake goes on for its sends.
+    pub(crate) fn awaits_connection_to_close(&self, peer: Peer) -> bool {
+        self.state.peer(peer).is_ok_and(|state| state.is_lazy() && state.is_closing())
+    }
+
     /// Starts to close a peer gracefully: it takes no new operations, its running requests finish,
     /// all that was sent is flushed, and the other side is told. A send that waits to be matched
     /// holds this up, so give one of them a deadline if the other side may never receive it.
@@ -140,13 +142,16 @@ impl<I: IfaceOps> Worker<I> {
     #[doc(alias = "ucp_ep_close_nbx")]
     pub fn start_close(&mut self, peer: Peer) -> Result<Request<()>, Error> {
         let state = self.state.peer(peer)?;
-        let (status, is_unused) =
-            (state.status, (state.connection.is_none() || state.is_lazy()) && state.running == 0);
+        let (status, is_lazy) = (state.status, state.is_lazy());
+        let is_unused = (state.connection.is_none() || is_lazy) && state.running == 0;
         if let Status::Closing | Status::Disconnecting = status {
             return Err(Error::Closed);
         }
         let close = self.state.new_request::<(), Nothing>(None, ())?;
         Ok(self.launch(close, |worker| {
+            if is_lazy && is_unused {
+                worker.stop_connecting(peer);
+            }
             let state = &mut worker.state;
             if is_unused || matches!(status, Status::Ended(_)) {
                 let failure =
@@ -165,13 +170,22 @@ impl<I: IfaceOps> Worker<I> {
     /// keepalive.
     #[doc(alias = "UCP_EP_CLOSE_FLAG_FORCE")]
     pub fn abort(&mut self, peer: Peer) -> Result<(), Error> {
-        self.state.peer(peer)?;
+        if self.state.peer(peer)?.is_lazy() {
+            self.stop_connecting(peer);
+        }
         self.state.end_peer(peer, Error::Canceled, Teardown::Abort);
         while let Some(message) = self.state.peers[peer.0.id].messages.list.front() {
             self.state.free_message(message);
         }
         self.run_deferred_work();
         Ok(())
+    }
+
+    /// Has the connector take back any call for a lazy peer now, since the program may not poll again.
+    #[cfg_attr(not(feature = "alloc"), expect(unused_variables, reason = "there is no connector"))]
+    fn stop_connecting(&mut self, peer: Peer) {
+        #[cfg(feature = "alloc")]
+        self.with_connector(|connector, worker| connector.cancel(worker, peer));
     }
 
     pub(super) fn remove(&mut self, peer: Peer, teardown: Teardown) {

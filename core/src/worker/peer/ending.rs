@@ -94,6 +94,14 @@ impl State {
         }
     }
 
+    /// The program now has a peer that was withheld, and hears of its end even if that has passed.
+    pub fn disclose(&mut self, peer: Peer) {
+        let Some(state) = self.peers.get_mut(peer.0) else { return };
+        if core::mem::take(&mut state.is_withheld) && state.ending().is_some() {
+            self.report_ended(peer.0.id);
+        }
+    }
+
     /// Makes the end of a peer an event.
     pub fn report_ended(&mut self, id: PeerId) {
         if self.peers[id].event.is_none() {

@@ -126,6 +126,8 @@ pub struct Service {
     /// A request has been stopped, so what the transport last refused may no longer be waiting.
     pub has_stopped: bool,
     pub is_bulks_turn: bool,
+    /// Its sends wait for the next `progress`, so that its socket gets them in one write.
+    pub is_in_burst: bool,
     pub frames: FrameTurn,
 }
 

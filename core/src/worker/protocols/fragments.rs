@@ -28,7 +28,11 @@ impl<I: IfaceOps> Sender<'_, I> {
     /// How a request's bytes get to the device if that is not to read them by itself.
     #[inline]
     pub(super) fn copying(&mut self, id: RequestId) -> Gathering {
-        if self.sends_long(id) { Gathering::Long } else { Gathering::Copied }
+        if self.sends_long(id) && !self.joins_batch(id) {
+            Gathering::Long
+        } else {
+            Gathering::Copied
+        }
     }
 
     /// Posts the next few fragments of `bytes`, and gives the offset that it has reached. `at` gives

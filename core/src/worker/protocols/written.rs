@@ -17,6 +17,8 @@ use crate::worker::storage::RequestId;
 
 /// The writes that an endpoint gets between two polls, before its sends wait for the next.
 const EAGER_WRITES: u32 = 4;
+/// Copying a message up to this long into a batch costs less than a system call of its own.
+const MAX_BATCHED: usize = 32 << 10;
 
 impl<I: IfaceOps> Sender<'_, I> {
     #[inline]
@@ -38,7 +40,16 @@ impl<I: IfaceOps> Sender<'_, I> {
     /// Whether what the peer has to send had better wait for the next `progress`.
     #[inline]
     pub fn is_in_burst(&mut self) -> bool {
-        self.output().is_some_and(|output| output.recent_writes >= EAGER_WRITES)
+        let Some(output) = self.output() else { return false };
+        self.peer().service.is_in_burst = output.recent_writes >= EAGER_WRITES;
+        self.peer().service.is_in_burst
+    }
+
+    /// Whether a request is short, and has others behind it in its queue with which to share a write.
+    pub(super) fn joins_batch(&mut self, id: RequestId) -> bool {
+        let queue = self.state.active(id).queue.map(|queue| *self.peer().queue(queue));
+        self.state.requests[id].data.len() <= MAX_BATCHED
+            && queue.is_some_and(|queue| queue.after(&self.state.requests, Some(id)).is_some())
     }
 
     /// Runs `turn` as one batch, and then ends the sends that have been written.
@@ -47,6 +58,7 @@ impl<I: IfaceOps> Sender<'_, I> {
         // A send may end here at its start, and then a wait for it would make no progress.
         self.state.is_poll_owed = true;
         let ring = |sender: &mut Self| sender.iface.engine_mut(Internal).ring_doorbell();
+        self.peer().service.is_in_burst = false;
         // An answer is likely to follow.
         self.state.rota.resting = 0;
         self.iface.engine_mut(Internal).hold_doorbell();
@@ -69,7 +81,8 @@ impl<I: IfaceOps> Sender<'_, I> {
     fn send_spare_credits(&mut self) -> Option<u64> {
         let is_written = self.output().is_some_and(|output| output.written == output.taken);
         // If it is refused, the turn meets the same refusal.
-        let is_sent = is_written && self.peer().are_credits_spare() && self.send_credits() == Ok(true);
+        let is_sent =
+            is_written && self.peer().are_credits_spare() && self.send_credits() == Ok(true);
         self.output().filter(|_| is_sent).map(|output| output.taken)
     }
 
@@ -87,6 +100,14 @@ impl<I: IfaceOps> Sender<'_, I> {
 }
 
 impl State {
+    /// Whether a send waits only so that it can share a system call with those that follow it. A poll
+    /// would have it go alone.
+    pub fn is_batching(&mut self, id: RequestId) -> bool {
+        let is_short = self.requests[id].data.len() <= MAX_BATCHED;
+        let peer = self.requests[id].as_active().map(|active| active.peer.0.id);
+        is_short && peer.is_some_and(|peer| self.peers[peer].service.is_in_burst)
+    }
+
     /// Ends a peer's sends that lie within the `written` bytes. Returns whether that was all of them.
     pub fn end_written(&mut self, peer: Peer, written: u64) -> bool {
         while let Some(id) = self.peers[peer.0.id].queue(SendQueue::Unwritten).front() {

@@ -28,6 +28,8 @@ use crate::connection::{ConnectError, Error, Listener, Request};
 const LISTENER: u64 = u64::MAX;
 /// How long a call that was turned away for the time being waits until it is made again.
 const BACK_OFF: Duration = Duration::from_millis(100);
+/// How often a waiting attempt is looked at, in case its peer has gone with a close that timed out.
+const LOOK_PERIOD: Duration = Duration::from_secs(1);
 /// A listener that hangs up this many times with no word is taken for another program's.
 const MAX_HANG_UPS: u32 = 8;
 
@@ -57,6 +59,9 @@ pub struct Book {
     /// By the index of the peer. An entry stays until another peer has that index.
     entries: Vec<Option<Entry>>,
     peers: HashMap<Name, Peer>,
+    /// The peers of callers whose names still had one. Each takes over when it is connected, or when
+    /// that one has gone.
+    successors: HashMap<Name, Peer>,
     timers: BTreeSet<(Instant, usize)>,
     attempts: usize,
     /// The last poll used up its budget.
@@ -88,6 +93,7 @@ impl Book {
             epoll,
             entries: Vec::new(),
             peers: HashMap::new(),
+            successors: HashMap::new(),
             timers: BTreeSet::new(),
             attempts: 0,
             is_behind: false,
@@ -107,7 +113,8 @@ impl Book {
     }
 
     fn find(&self, worker: &Worker<impl IfaceOps>, name: &Name) -> Option<Peer> {
-        self.peers.get(name).copied().filter(|&peer| !is_gone(worker, peer))
+        let known = [&self.peers, &self.successors].into_iter().filter_map(|map| map.get(name));
+        known.copied().find(|&peer| !is_gone(worker, peer))
     }
 
     /// The peer of a name, for the program.
@@ -118,6 +125,7 @@ impl Book {
     ) -> Result<Peer, SetupError> {
         let peer = self.find(worker, &name).map_or_else(|| self.add(worker, name), Ok)?;
         self.entry_at(peer.index()).into_iter().for_each(|entry| entry.is_known = true);
+        worker.disclose_peer(peer);
         Ok(peer)
     }
 
@@ -137,12 +145,17 @@ impl Book {
             hang_ups: 0,
             failure: None,
         };
-        if let Some(old) = self.entries[index].replace(entry)
-            && self.peers.get(&old.name) == Some(&old.peer)
-        {
-            self.peers.remove(&old.name);
+        if let Some(old) = self.entries[index].replace(entry) {
+            for map in [&mut self.peers, &mut self.successors] {
+                if map.get(&old.name) == Some(&old.peer) {
+                    map.remove(&old.name);
+                }
+            }
         }
-        if self.find(worker, &name).is_none() {
+        if let Some(present) = self.find(worker, &name) {
+            self.peers.insert(name, present);
+            self.successors.insert(name, peer);
+        } else {
             self.peers.insert(name, peer);
         }
         Ok(peer)
@@ -198,7 +211,8 @@ impl Book {
         let is_answer = matches!(attempt, Ok(Attempt::Answering(_)));
         match attempt.and_then(|attempt| attempt.poll(worker, peer, self.watcher(index), now)) {
             Ok(Some(attempt)) => {
-                self.set_timer(index, attempt.next_deadline(now));
+                let due = Instant::earliest(attempt.next_deadline(now), Some(now + LOOK_PERIOD));
+                self.set_timer(index, due);
                 self.attempts += 1;
                 self.entry_at(index).expect("a polled peer has an entry").attempt = Some(attempt);
             }
@@ -326,6 +340,10 @@ impl<I: IfaceOps> Connector<I> for Book {
             }
         }
         has_worked
+    }
+
+    fn cancel(&mut self, worker: &mut Worker<I>, peer: Peer) {
+        self.give_up(worker, peer.index());
     }
 
     fn descriptor(&self) -> Descriptor {

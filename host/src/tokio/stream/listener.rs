@@ -50,7 +50,7 @@ impl<I: IfaceOps> StreamListener<I> {
         let next = table.poll_accept(self.port, context.waker()).map(Ok);
         let (peer, id) = ready!(table.unless_stopped(next))?;
         budget.made_progress();
-        Poll::Ready(Ok(Stream { worker: self.worker.clone(), peer, id }))
+        Poll::Ready(Ok(Stream { worker: self.worker.clone(), peer, id, is_given: true }))
     }
 
     /// The port that it listens on.

@@ -73,6 +73,8 @@ pub struct Stream<I: IfaceOps = Iface> {
     worker: Worker<I>,
     peer: Peer,
     id: StreamId,
+    /// The program has got it. One that is dropped before that is reset, and does not end cleanly.
+    is_given: bool,
 }
 
 /// # Streams
@@ -91,11 +93,12 @@ impl<I: IfaceOps> Worker<I> {
             worker.send_frames(peer);
             Ok::<_, Failure>(id)
         })?;
-        let stream = Stream { worker: self.clone(), peer, id };
+        let mut stream = Stream { worker: self.clone(), peer, id, is_given: false };
         let is_open = |session: &mut Session, _: &mut Spares, waker: &Waker| {
             session.channel(id).poll_open(waker)
         };
         poll_fn(|context| stream.poll_session(context, is_open)).await?;
+        stream.is_given = true;
         Ok(stream)
     }
 }
@@ -210,7 +213,10 @@ impl<I: IfaceOps> AsyncWrite for Stream<I> {
 impl<I: IfaceOps> Drop for Stream<I> {
     fn drop(&mut self) {
         let peer = self.peer;
-        self.worker.streams().lock().tidy_after(peer, |session| session.close(self.id));
+        self.worker.streams().lock().tidy_after(peer, |session| match self.is_given {
+            true => session.close(self.id),
+            false => session.abandon(self.id),
+        });
         self.worker.clean_up(move |worker| worker.send_frames(peer));
     }
 }

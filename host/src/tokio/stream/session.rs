@@ -138,9 +138,6 @@ impl Session {
     /// The program has dropped a stream. What it has written is still sent, and then its end.
     pub fn close(&mut self, id: StreamId) {
         let Channel { reading, writing, .. } = *self.channel(id);
-        if reading == Half::Opening {
-            return self.abandon(id);
-        }
         // STOP goes first, so that a peer which has seen the end cannot write either.
         if reading == Half::Open {
             self.enqueue(id, Kind::Stop);
