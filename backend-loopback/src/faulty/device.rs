@@ -65,6 +65,27 @@ impl State {
 }
 
 impl<D: DeviceOps> Faulty<D> {
+    /// A fault strikes the work request that the iface posts in place of a declined send.
+    fn declines_send(&mut self, slot: QpSlot) -> bool {
+        let state = self.state.get_mut();
+        if !self.completes_on_post {
+            return true;
+        } else if state.posts_to_refuse == 0 && state.dice.queue_is_full() {
+            state.posts_to_refuse = 1;
+        }
+        let is_refused = state.posts_to_refuse > 0 || state.posts_blocked;
+        is_refused || state.post_failure.is_running() || state.scheduled_failure.is(slot)
+    }
+
+    /// Accounts for a send within a run.
+    fn count_send(&mut self, slot: QpSlot) {
+        let state = self.state.get_mut();
+        state.tally.work_requests += 1;
+        state.tally.sends += 1;
+        state.tally.completed_on_post += 1;
+        state.maybe_fail_qp(slot);
+    }
+
     fn count_registration(
         &mut self,
         slot: MemorySlot,
@@ -306,23 +327,11 @@ unsafe impl<D: DeviceOps> DeviceOps for Faulty<D> {
         len: usize,
         fill: F,
     ) -> Result<(), F> {
-        if !self.completes_on_post {
-            return Err(fill);
-        }
-        // A fault strikes the work request that the iface posts in place of a declined send.
-        let state = self.state.get_mut();
-        if state.posts_to_refuse == 0 && state.dice.queue_is_full() {
-            state.posts_to_refuse = 1;
-        }
-        let is_refused = state.posts_to_refuse > 0 || state.posts_blocked;
-        if is_refused || state.post_failure.is_running() || state.scheduled_failure.is(slot) {
+        if self.declines_send(slot) {
             return Err(fill);
         }
         self.inner.try_send(slot, header, len, fill)?;
-        state.tally.work_requests += 1;
-        state.tally.sends += 1;
-        state.tally.completed_on_post += 1;
-        state.maybe_fail_qp(slot);
+        self.count_send(slot);
         Ok(())
     }
 
@@ -491,6 +500,17 @@ unsafe impl<D: DeviceOps> SocketOps for Faulty<D> {
             this.state.get_mut().tally.long_bytes += payload.len() as u64;
             Ok(())
         })
+    }
+
+    unsafe fn try_send_long(&mut self, slot: QpSlot, head: &[u8], payload: NonNull<[u8]>) -> bool {
+        // SAFETY: the caller's promise.
+        let send = |inner: &mut dyn SocketOps| unsafe { inner.try_send_long(slot, head, payload) };
+        let is_sent = !self.declines_send(slot) && self.inner.sockets().is_some_and(send);
+        if is_sent {
+            self.state.get_mut().tally.long_bytes += payload.len() as u64;
+            self.count_send(slot);
+        }
+        is_sent
     }
 
     fn piece(&mut self) -> Option<Piece> {

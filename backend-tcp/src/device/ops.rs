@@ -7,7 +7,7 @@ use rclink::device::{
     Arrival, DeviceAddress, DeviceEvent, DeviceFeatures, DeviceInfo, DeviceOps, Inline, LinkKind,
     MAX_LONG_HEAD, MAX_LONG_PAYLOAD, MemoryKeys, MemorySlot, Opcode, Output, Path, Piece,
     PostError, QpIdentity, QpSlot, Queues, ReceiveSlot, RemoteAddress, SendCompletion, SocketOps,
-    Wakeups, Work,
+    Wakeups, Work, WorkFlags, WrId,
 };
 use rclink::{
     Access, Config, Descriptor, Error, Fault, Instant, Resource, SetupError, SetupErrorKind,
@@ -260,6 +260,12 @@ unsafe impl SocketOps for Tcp {
             false => self.note_write(slot),
         }
         Ok(())
+    }
+
+    unsafe fn try_send_long(&mut self, slot: QpSlot, head: &[u8], payload: NonNull<[u8]>) -> bool {
+        let unsignaled = Inline::new(WrId::default(), WorkFlags::empty(), None, head.len());
+        // SAFETY: the caller's promise.
+        unsafe { self.post_long(slot, unsignaled, head, payload) }.is_ok()
     }
 
     fn piece(&mut self) -> Option<Piece> {

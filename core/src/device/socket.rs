@@ -70,6 +70,13 @@ pub unsafe trait SocketOps {
         payload: NonNull<[u8]>,
     ) -> Result<(), PostError>;
 
+    /// Sends a long message within a run, as [`DeviceOps::try_send`](super::DeviceOps::try_send) does
+    /// a short one. Returns whether it has. If not, the iface posts it.
+    ///
+    /// # Safety
+    /// As for [`post_long`](Self::post_long).
+    unsafe fn try_send_long(&mut self, slot: QpSlot, head: &[u8], payload: NonNull<[u8]>) -> bool;
+
     /// Which piece the latest arrival is, if it is of a long message.
     fn piece(&mut self) -> Option<Piece>;
 

@@ -2,6 +2,7 @@
 
 use core::ptr::NonNull;
 
+use crate::collections::Slot;
 use crate::device::{DeviceOps, Inline, MAX_LONG_HEAD, MAX_LONG_PAYLOAD, Output, Piece};
 use crate::memory::concatenate;
 use crate::ops::{AmId, Endpoint};
@@ -46,20 +47,39 @@ impl<D: DeviceOps> RcIface<D> {
         let head_len = 1 + header[0].len() + header[1].len();
         check_len(head_len, MAX_LONG_HEAD)?;
         check_len(payload.len(), MAX_LONG_PAYLOAD)?;
-        let flags = self.admit(slot, Needs::ONE_WR)?;
         let head = &mut [0; MAX_LONG_HEAD][..head_len];
         concatenate(head, &[&[id.get()], header[0], header[1]]);
+        // Outside a run, every so many are signalled, which costs the peer a system call to answer.
+        let is_in_run = self.connections[slot].run_admits(0);
+        let sockets = self.device.sockets().ok_or(Error::Unsupported)?;
+        // SAFETY: the caller's promise.
+        if !(is_in_run && unsafe { sockets.try_send_long(slot.into(), head, payload) }) {
+            // SAFETY: the caller's promise.
+            unsafe { self.post_long(slot, head, payload) }?;
+        }
+        let counters = &mut self.connections[slot].counters;
+        counters.am += 1;
+        counters.bytes_zcopy += (head_len - 1 + payload.len()) as u64;
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`send_long`](Self::send_long).
+    unsafe fn post_long(
+        &mut self,
+        slot: Slot,
+        head: &[u8],
+        payload: NonNull<[u8]>,
+    ) -> Result<(), Error> {
+        let flags = self.admit(slot, Needs::ONE_WR)?;
         let connection = &self.connections[slot];
         let wr_id = (connection.posted + 1).wr_id(connection.token_bits);
         let sockets = self.device.sockets().ok_or(Error::Unsupported)?;
-        let wr = Inline::new(wr_id, flags, None, head_len);
+        let wr = Inline::new(wr_id, flags, None, head.len());
         // SAFETY: the caller's promise.
         let posted = unsafe { sockets.post_long(slot.into(), wr, head, payload) };
         posted.map_err(|error| self.on_post_error(slot, error))?;
         self.posted_data(slot, 1, flags);
-        let counters = &mut self.connections[slot].counters;
-        counters.am += 1;
-        counters.bytes_zcopy += (head_len - 1 + payload.len()) as u64;
         Ok(())
     }
 
