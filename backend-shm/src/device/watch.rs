@@ -44,6 +44,10 @@ impl Shm {
         });
         if let Some(edges) = &mut self.edges {
             edges.on_answered(rung.len());
+            // The peer that rang has made an edge, so the work that follows needs no alarm.
+            if self.sleep == Sleep::Armed && !rung.is_empty() {
+                self.sleep = Sleep::Roused;
+            }
         }
         for slot in rung.drain(..) {
             if self.phase(slot) == Phase::Connecting {

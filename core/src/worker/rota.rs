@@ -8,9 +8,12 @@ use super::dispatch::Dispatcher;
 use crate::ops::{Descriptors, IfaceOps, Internal, Operations};
 use crate::{Descriptor, IS_MICROCONTROLLER, Instant};
 
-/// The time between two turns while something may come soon. It is what a message on a resting
-/// device waits at most, and the turns take about a hundredth of the worker's time.
+/// The time between two turns while something may come soon.
 const SHORT_PERIOD: Duration = Duration::from_micros(25);
+/// A resting device that has a peer gets a turn after this part of its silence, and at least this
+/// often. A turn can cost the other devices 2 µs.
+const SILENCE_PER_PERIOD: u32 = 32;
+const RESTING_PERIOD: Duration = Duration::from_micros(200);
 /// The time between two turns otherwise. A device rests once it has received nothing for as long.
 const LONG_PERIOD: Duration = Duration::from_millis(1);
 
@@ -26,6 +29,8 @@ pub struct Rota {
     /// When the ifaces that are not resting are next looked at, and their arrivals at the last look.
     next_look: Instant,
     arrivals: u64,
+    /// When they were last seen to receive anything.
+    last_heard: Instant,
     /// When the connector is next polled.
     next_connector: Instant,
 }
@@ -48,6 +53,7 @@ impl Rota {
             next_turn: (may_rest != 0).then_some(now),
             next_look: now,
             arrivals: 0,
+            last_heard: now,
             next_connector: now,
         }
     }
@@ -86,7 +92,9 @@ impl<I: IfaceOps> Worker<I> {
         if self.state.rota.may_rest != 0 {
             let is_connected;
             (events, is_connected) = self.poll_resting(now);
-            next_turn = Some(now + if is_connected { SHORT_PERIOD } else { LONG_PERIOD });
+            let silence = now.since(self.state.rota.last_heard);
+            let period = (silence / SILENCE_PER_PERIOD).clamp(SHORT_PERIOD, RESTING_PERIOD);
+            next_turn = Some(now + if is_connected { period } else { LONG_PERIOD });
         }
         #[cfg(feature = "alloc")]
         if self.connector.is_some() {
@@ -118,9 +126,13 @@ impl<I: IfaceOps> Worker<I> {
         let rota = &mut state.rota;
         if events > 0 {
             rota.resting = 0;
+            rota.last_heard = now;
             rota.next_look = now + LONG_PERIOD;
         } else if now >= rota.next_look {
             let is_quiet = core::mem::replace(&mut rota.arrivals, arrivals) == arrivals;
+            if !is_quiet {
+                rota.last_heard = now;
+            }
             rota.resting = if is_quiet && is_other_used { rota.may_rest } else { unused };
             rota.next_look = now + LONG_PERIOD;
         }
