@@ -66,6 +66,12 @@ impl<I: IfaceOps> Worker<I> {
         Ok(self.request(request.0)?.result.is_some())
     }
 
+    /// Whether a receive has matched a message. One that has not can be cancelled with no message
+    /// changing its place.
+    pub fn has_matched<T>(&self, request: Request<T>) -> Result<bool, Error> {
+        Ok(self.request(request.0)?.envelope.is_some())
+    }
+
     /// Takes the request's result and data if it has ended, which also ends the handle.
     #[doc(alias = "ucp_request_free")]
     #[inline]

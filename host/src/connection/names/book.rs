@@ -80,15 +80,11 @@ fn is_gone(worker: &Worker<impl IfaceOps>, peer: Peer) -> bool {
 }
 
 impl Book {
-    pub fn new(listener: Listener) -> Result<Self, Error> {
-        let open = || -> Result<_, Errno> {
-            let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-            epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
-            Ok((epoll, Token::random()?))
-        };
-        let (epoll, token) = open().map_err(|errno| Error::io("listening by name", errno))?;
+    pub fn new(listener: Listener, name: Name) -> Result<Self, Errno> {
+        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
+        epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         Ok(Self {
-            name: Name::new(listener.local_addr(), token),
+            name,
             listener,
             epoll,
             entries: Vec::new(),

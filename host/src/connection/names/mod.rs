@@ -24,14 +24,15 @@ mod book;
 mod name;
 
 use std::io;
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 
 use rclink::transport::IfaceOps;
 use rclink::{Peer, SetupError, SetupErrorKind, Worker};
 
 use self::book::Book;
 pub use self::name::{BadName, Name};
-use super::Error;
+use super::token::Token;
+use super::{Error, Listener};
 
 /// The methods by which a [`Worker`] connects by name.
 pub trait ByName {
@@ -42,6 +43,13 @@ pub trait ByName {
     /// If no address can be bound, or the worker has a name already. A name holds one address, so a
     /// wildcard such as `0.0.0.0` is refused.
     fn listen_by_name(&mut self, address: impl ToSocketAddrs) -> Result<Name, Error>;
+
+    /// Listens on `address` under a name that the others have already: a [public](Name::public) one, or
+    /// that of an earlier worker. The address may be a wildcard, or lie behind one that is translated.
+    ///
+    /// # Errors
+    /// If the address cannot be bound, or the worker has a name already.
+    fn listen_as(&mut self, name: Name, address: SocketAddr) -> Result<(), Error>;
 
     /// The worker's own name, if it has one.
     fn name(&self) -> Option<Name>;
@@ -63,25 +71,42 @@ pub trait ByName {
     fn connect_error(&self, peer: Peer) -> Option<&Error>;
 }
 
+const LISTENING: &str = "listening by name";
+
+fn refusal(why: &str) -> Error {
+    Error::io(LISTENING, io::Error::other(why))
+}
+
+/// Gives a worker its listener and its name.
+fn adopt<I: IfaceOps>(worker: &mut Worker<I>, listener: Listener, name: Name) -> Result<(), Error> {
+    if worker.connector().is_some() {
+        return Err(refusal("the worker has a name already"));
+    }
+    let book = Book::new(listener, name).map_err(|errno| Error::io(LISTENING, errno))?;
+    worker.set_connector(Box::new(book));
+    Ok(())
+}
+
 fn book_of<I: IfaceOps>(worker: &Worker<I>) -> Option<&Book> {
     worker.connector()?.as_any().downcast_ref()
 }
 
 impl<I: IfaceOps> ByName for Worker<I> {
     fn listen_by_name(&mut self, address: impl ToSocketAddrs) -> Result<Name, Error> {
-        let refuse = |why| Err(Error::io("listening by name", io::Error::other(why)));
         let addresses = super::wait::resolve(address)?;
-        if self.connector().is_some() {
-            return refuse("the worker has a name already");
-        } else if addresses.iter().any(|address| address.ip().is_unspecified()) {
-            return refuse(
+        if addresses.iter().any(|address| address.ip().is_unspecified()) {
+            return Err(refusal(
                 "a name holds one address; give the one by which the others reach this host",
-            );
+            ));
         }
-        let book = Book::new(super::listen(&addresses[..])?)?;
-        let name = book.name;
-        self.set_connector(Box::new(book));
-        Ok(name)
+        let listener = super::listen(&addresses[..])?;
+        let token = Token::random().map_err(|errno| Error::io(LISTENING, errno))?;
+        let name = Name::new(listener.local_addr(), token);
+        adopt(self, listener, name).map(|()| name)
+    }
+
+    fn listen_as(&mut self, name: Name, address: SocketAddr) -> Result<(), Error> {
+        adopt(self, super::listen(address)?, name)
     }
 
     fn name(&self) -> Option<Name> {

@@ -48,6 +48,12 @@ impl Name {
         Self { address, token }
     }
 
+    /// The name of a server that is known by its address alone. It has no secret, so whoever can reach
+    /// a worker that [listens as](super::ByName::listen_as) this can connect.
+    pub fn public(address: SocketAddr) -> Self {
+        Self::new(address, Token::default())
+    }
+
     /// Where its worker listens.
     pub const fn address(&self) -> SocketAddr {
         self.address

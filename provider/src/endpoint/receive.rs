@@ -1,0 +1,172 @@
+//! Receiving messages, and peeking at them.
+
+use rclink::{Completed, Error, Filter, Invalid, Tag, Wanted};
+
+use super::memory::Memory;
+use super::operation::{Operation, OperationId, Stage};
+use super::{Call, Endpoint, UNTAGGED};
+use crate::abi::*;
+use crate::domain::Shared;
+use crate::errno::{Errno, INVALID, Result, ensure};
+use crate::queue::{Completion, Failure};
+use crate::vector::Address;
+
+const TAGGED_RECEIVE: u64 = FI_RECV | FI_TAGGED;
+
+/// Whether a receive from one peer has failed only because that has closed. An MPI program may still
+/// cancel such a receive, so it is no error.
+const fn is_orphaned(error: Error) -> bool {
+    matches!(error, Error::Closed | Error::Invalid(Invalid::StaleHandle))
+}
+
+impl Endpoint {
+    #[inline(always)]
+    pub fn receive_tagged(
+        &mut self,
+        shared: &mut Shared,
+        call: Call<'_>,
+        tag: u64,
+        ignore: u64,
+    ) -> Result {
+        if call.flags & (FI_PEEK | FI_CLAIM | FI_DISCARD) != 0 {
+            return self.peek_or_claim(shared, call, tag, ignore);
+        }
+        let filter = self.tagged_filter(shared, call.address, tag, ignore)?;
+        let operation = self.new_receive(call, TAGGED_RECEIVE);
+        self.start_receive(shared, filter.into(), operation)
+    }
+
+    pub fn receive_untagged(&mut self, shared: &mut Shared, call: Call<'_>) -> Result {
+        let filter = self.directed(shared, call.address, Tag(UNTAGGED).into())?;
+        let operation = self.new_receive(call, FI_RECV | FI_MSG);
+        let is_multi = call.flags & FI_MULTI_RECV != 0;
+        ensure(!is_multi || call.parts.single().is_some(), FI_EINVAL)?;
+        if is_multi || self.multi_receives.are_waiting() {
+            self.multi_receives.add(filter, operation, is_multi);
+            self.fill_multi_receives(shared);
+            return Ok(());
+        }
+        self.start_receive(shared, filter.into(), operation)
+    }
+
+    #[inline(always)]
+    fn tagged_filter(
+        &mut self,
+        shared: &Shared,
+        source: Address,
+        tag: u64,
+        ignore: u64,
+    ) -> Result<Filter> {
+        ensure(tag & !ignore & UNTAGGED == 0, FI_EINVAL)?;
+        self.directed(shared, source, Filter::masked(Tag(tag & !UNTAGGED), !ignore | UNTAGGED))
+    }
+
+    /// Without `FI_DIRECTED_RECV`, a receive's source is ignored.
+    #[inline(always)]
+    fn directed(&mut self, shared: &Shared, source: Address, filter: Filter) -> Result<Filter> {
+        if source == Address::ANY || self.setup.caps & FI_DIRECTED_RECV == 0 {
+            return Ok(filter);
+        }
+        Ok(filter.only_from(self.route(shared, source)?.peer))
+    }
+
+    #[inline(always)]
+    fn new_receive(&self, call: Call<'_>, kind: u64) -> Operation {
+        let (reports, memory) =
+            (self.setup.receive.reports(call.flags), Memory::incoming(call.parts));
+        Operation { context: call.context, kind, reports, memory, stage: Stage::Orphaned }
+    }
+
+    #[inline(always)]
+    pub(super) fn start_receive(
+        &mut self,
+        shared: &mut Shared,
+        wanted: Wanted,
+        operation: Operation,
+    ) -> Result {
+        // SAFETY: the operation keeps the memory until its request has been taken.
+        match self.worker.start_receive(wanted, unsafe { operation.memory.sink() }) {
+            Ok(request) => {
+                self.track(request, Operation { stage: Stage::Receiving(request), ..operation })
+            }
+            Err(refused) if is_orphaned(refused.error) => _ = self.operations.insert(operation),
+            Err(refused) => return self.refuse(shared, operation.completion(), refused.error),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn on_received(
+        &mut self,
+        shared: &mut Shared,
+        id: OperationId,
+        completed: Completed,
+    ) {
+        if completed.envelope.is_none() && completed.status.is_err_and(is_orphaned) {
+            self.operations[id.0].stage = Stage::Orphaned;
+            return;
+        }
+        let operation = self.operations.remove(id.0);
+        let reports = operation.reports;
+        self.report(shared, self.describe(operation, completed), reports);
+    }
+
+    /// The completion of a receive, whose bytes are then in the program's buffers.
+    #[inline(always)]
+    pub(super) fn describe(&self, operation: Operation, completed: Completed) -> Completion {
+        let mut completion = operation.completion().with_status(completed.status);
+        if let Some(envelope) = completed.envelope {
+            completion = completion.with_message(self.id, envelope, operation.memory.len());
+        }
+        completion.entry.buf = operation.memory.start();
+        operation.memory.deliver(completion.entry.len);
+        completion
+    }
+
+    #[inline(never)]
+    fn peek_or_claim(
+        &mut self,
+        shared: &mut Shared,
+        call: Call<'_>,
+        tag: u64,
+        ignore: u64,
+    ) -> Result {
+        let has = |flag: u64| call.flags & flag != 0;
+        ensure(has(FI_PEEK) || has(FI_CLAIM), FI_EBADFLAGS)?;
+        ensure(!has(FI_CLAIM) || call.context != Context(0), FI_EINVAL)?;
+        let envelope = if has(FI_PEEK) {
+            let filter = self.tagged_filter(shared, call.address, tag, ignore)?;
+            self.progress(shared);
+            let envelope = self.worker.probe(filter);
+            let claimed = (has(FI_CLAIM) || has(FI_DISCARD)).then(|| self.worker.claim(filter));
+            match claimed.flatten() {
+                Some(message) if has(FI_DISCARD) => self.worker.discard(message)?,
+                Some(message) => _ = self.claims.insert(call.context, message),
+                None => {}
+            }
+            envelope
+        } else {
+            // Open MPI gives no source here, so the context alone names the message.
+            let message = *self.claims.get(&call.context).ok_or(INVALID)?;
+            if !has(FI_DISCARD) {
+                let operation = self.new_receive(call, TAGGED_RECEIVE);
+                self.start_receive(shared, message.into(), operation)?;
+                self.claims.remove(&call.context);
+                return Ok(());
+            }
+            self.claims.remove(&call.context);
+            self.worker.discard(message)?;
+            Some(message.envelope)
+        };
+        let completion = Completion::new(call.context, TAGGED_RECEIVE);
+        let completion = match envelope {
+            Some(envelope) => completion.with_message(self.id, envelope, usize::MAX),
+            None => completion.with_status(Err(Failure::Provider(Errno(FI_ENOMSG)))),
+        };
+        // Nothing has been received, so no counter counts it.
+        if let Some(queue) = self.setup.receive.queue {
+            shared.queues[queue].completions.push_back(completion);
+        }
+        Ok(())
+    }
+}

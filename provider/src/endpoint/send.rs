@@ -1,0 +1,110 @@
+//! Sending messages.
+
+use std::time::{Duration, Instant};
+
+use rclink::{Error, Invalid, Label, Peer, Resource, Tag};
+
+use super::memory::Memory;
+use super::operation::{Operation, Stage};
+use super::{Call, Endpoint, Route, UNTAGGED};
+use crate::abi::*;
+use crate::domain::Shared;
+use crate::errno::{Result, ensure};
+use crate::queue::Completion;
+
+/// An inject that has no credits gives `FI_EAGAIN`, so that it never depends on a later call. But a peer
+/// that returns none for this long has filled its budget, and waits for something behind the inject.
+const CREDIT_PATIENCE: Duration = Duration::from_millis(100);
+
+/// The completions that wait until the peer has the message.
+const ACKNOWLEDGED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+
+impl Endpoint {
+    /// Sends a message, which is untagged if it has no `tag`.
+    #[inline(always)]
+    pub fn send(&mut self, shared: &mut Shared, call: Call<'_>, tag: Option<u64>) -> Result {
+        ensure(tag.unwrap_or(0) & UNTAGGED == 0, FI_EINVAL)?;
+        let is_inject = call.flags & FI_INJECT != 0;
+        ensure(!is_inject || call.parts.len() <= self.inject_size, FI_EMSGSIZE)?;
+        let route = self.route(shared, call.address)?;
+        let kind = FI_SEND | if tag.is_some() { FI_TAGGED } else { FI_MSG };
+        let tag = Tag(tag.unwrap_or(UNTAGGED));
+        let needs_match = call.flags & FI_MATCH_COMPLETE != 0;
+        let label = if needs_match { Label::synchronous(tag) } else { tag.into() };
+        let label = call.remote_data().map_or(label, |data| label.with_data(data));
+        let reports = !call.is_silent && self.setup.transmit.reports(call.flags);
+
+        // On a socket, a send that has a request can share its system call with others.
+        let is_for_now = route.is_shared_memory || (is_inject && call.flags & ACKNOWLEDGED == 0);
+        if let Some(bytes) = call.parts.bytes().filter(|bytes| bytes.len() <= self.inject_size)
+            && is_for_now
+            && !needs_match
+        {
+            match self.worker.try_send(route.peer, label, bytes) {
+                Ok(()) => {
+                    self.refused_since = None;
+                    self.report(shared, Completion::new(call.context, kind), reports);
+                    return Ok(());
+                }
+                Err(error) if is_inject && !self.may_queue_inject(error) => {
+                    return self.refuse(shared, Completion::new(call.context, kind), error);
+                }
+                Err(_) => {}
+            }
+        }
+        self.start_send(shared, call, route, label, (kind, reports))
+    }
+
+    /// Whether an inject that has been refused with `error` is to be copied, and sent later.
+    #[cold]
+    fn may_queue_inject(&mut self, error: Error) -> bool {
+        match error {
+            // The peer's segments are shorter than ours.
+            Error::Invalid(Invalid::TooLong { .. }) => true,
+            Error::TryAgain(Resource::PeerCredits | Resource::QueuedRequests) => {
+                self.refused_since.get_or_insert_with(Instant::now).elapsed() >= CREDIT_PATIENCE
+            }
+            _ => false,
+        }
+    }
+
+    #[inline(never)]
+    fn start_send(
+        &mut self,
+        shared: &mut Shared,
+        call: Call<'_>,
+        route: Route,
+        label: Label,
+        (kind, reports): (u64, bool),
+    ) -> Result {
+        let needs_flush = !self.is_on_shared_memory(call, route)
+            && call.flags & ACKNOWLEDGED != 0
+            && call.flags & FI_MATCH_COMPLETE == 0;
+        let memory = Memory::outgoing(call.parts, call.flags & FI_INJECT != 0);
+        // SAFETY: the operation keeps the memory until its request has been taken.
+        match self.worker.start_send(route.peer, label, unsafe { memory.source() }) {
+            Ok(request) => {
+                let to_flush: Option<Peer> = needs_flush.then_some(route.peer);
+                let stage = if call.is_silent {
+                    Stage::Injecting
+                } else {
+                    Stage::Sending(request, to_flush)
+                };
+                self.track(
+                    request,
+                    Operation { context: call.context, kind, reports, memory, stage },
+                );
+                Ok(())
+            }
+            Err(refused) => self.refuse(shared, Completion::new(call.context, kind), refused.error),
+        }
+    }
+
+    /// Finds that out once the peer is connected.
+    fn is_on_shared_memory(&mut self, call: Call<'_>, route: Route) -> bool {
+        let is_so = route.is_shared_memory
+            || self.worker.devices(route.peer).is_ok_and(|choice| choice.backend() == "shm");
+        self.routes[call.address.index()] = Some(Route { is_shared_memory: is_so, ..route });
+        is_so
+    }
+}
