@@ -50,7 +50,6 @@ const QUEUE_SIZE: usize = 16_384;
 const MAX_QUEUE_SIZE: usize = 1 << 18;
 /// The bytes of a segment that a message's headers take.
 const HEADER_BYTES: usize = 14;
-pub const MAX_ERROR_TEXT: usize = 256;
 
 /// The attributes of an `fi_info`, without its pointers. In hints, zero means anything.
 #[derive(Clone, Copy, Debug)]
@@ -206,7 +205,6 @@ impl Attributes {
             cntr_cnt: limit(hints.cntr_cnt, MANY)?,
             mr_iov_limit: limit(hints.mr_iov_limit, 1)?,
             caps: REACH,
-            max_err_data: MAX_ERROR_TEXT,
             // Transfers may take half of the registrations.
             mr_cnt: limit(hints.mr_cnt, usize::from(config.max_registrations) / 2)?,
             ..self.domain

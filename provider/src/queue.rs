@@ -82,7 +82,9 @@ impl Completion {
 #[derive(Debug, Default)]
 pub struct Queue {
     pub completions: VecDeque<Completion>,
-    /// The text of the last error that was read, to which its entry points.
+    /// That of the last error entry that was read.
+    pub last_failure: Option<Failure>,
+    /// What `fi_cq_strerror` last returned.
     pub error_text: CString,
 }
 

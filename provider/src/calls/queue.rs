@@ -1,6 +1,6 @@
 //! fi_cq(3).
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,8 +13,7 @@ use super::{
 use crate::abi::*;
 use crate::domain::{Binding, Domain, QueueId, State};
 use crate::errno::{AGAIN, Errno, INVALID, Result, ensure};
-use crate::info::MAX_ERROR_TEXT;
-use crate::queue::{Completion, Queue};
+use crate::queue::{Completion, Failure, Queue};
 
 static FID: fi_ops = closing::<fid_cq>();
 static OPS: fi_ops_cq = fi_ops_cq {
@@ -207,30 +206,29 @@ unsafe extern "C" fn signal(queue: *mut fid_cq) -> c_int {
     status(|| unsafe { own(queue) }.map(|queue| queue.is_signaled.store(true, SeqCst)))
 }
 
-/// An entry's `err_data` is the text of its error.
+/// The provider has no `err_data`, since programs leave that field and its size unset.
 unsafe extern "C" fn read_error(queue: *mut fid_cq, into: *mut fi_cq_err_entry, _: u64) -> isize {
-    // SAFETY: the caller keeps to the manual.
+    // SAFETY: the caller keeps to the manual. Only the fields that its release has are touched.
     count(|| unsafe {
-        let (QueueHandle { domain, id, .. }, given) = (own(queue)?, into.as_mut().ok_or(INVALID)?);
+        let QueueHandle { domain, id, .. } = own(queue)?;
+        ensure(!into.is_null(), FI_EINVAL)?;
         domain.with(|state| {
             let queue = &mut state.shared.queues[*id];
             let failed = queue.completions.pop_front_if(|first| first.failure.is_some());
-            let Completion { entry, failure, overflow, source } = failed.ok_or(AGAIN)?;
-            let (err, text) = failure.map(|it| (it.errno(), it.text())).ok_or(Errno(FI_EOTHER))?;
-            queue.error_text = CString::new(&text.as_bytes()[..text.len().min(MAX_ERROR_TEXT - 1)])
-                .unwrap_or_default();
-            let fi_cq_tagged_entry { op_context, flags, len, buf, data, tag } = entry;
-            (given.op_context, given.flags, given.len, given.buf) = (op_context, flags, len, buf);
-            (given.data, given.tag, given.olen) = (data, tag, overflow);
-            (given.err, given.prov_errno) = (err, err);
-            // Before 1.5 the entry ends at `err_data`, and from 1.20 it has the source's address behind its size.
-            let has_size = domain.api_version >= version(1, 5);
-            if has_size && given.err_data_size > 0 && !given.err_data.is_null() {
-                given.err_data_size =
-                    copy_text(queue.error_text.as_bytes(), given.err_data, given.err_data_size);
+            let Some(Completion { entry, failure: Some(failure), overflow, source }) = failed else {
+                return Err(AGAIN);
+            };
+            queue.last_failure = Some(failure);
+            into.cast::<fi_cq_tagged_entry>().write(entry);
+            (*into).olen = overflow;
+            (*into).err = failure.errno();
+            (*into).prov_errno = failure.errno();
+            if domain.api_version < version(1, 5) || (*into).err_data_size == 0 {
+                (*into).err_data = null_mut();
             } else {
-                given.err_data = queue.error_text.as_ptr().cast_mut().cast();
+                (*into).err_data_size = 0;
             }
+            // From 1.20 the entry ends with the source's address.
             if domain.api_version >= version(1, 20) {
                 into.add(1).cast::<u64>().write(source_of(state, source));
             }
@@ -239,17 +237,27 @@ unsafe extern "C" fn read_error(queue: *mut fid_cq, into: *mut fi_cq_err_entry, 
     })
 }
 
+/// For the number of the last error that was read, the text names its cause.
 unsafe extern "C" fn describe(
-    _: *mut fid_cq,
-    _: c_int,
-    error_text: *const c_char,
+    queue: *mut fid_cq,
+    errno: c_int,
+    _: *const c_char,
     into: *mut c_char,
     room: usize,
 ) -> *const c_char {
-    // SAFETY: the caller keeps to the manual, so the text is that of an entry.
-    unsafe {
-        let text =
-            if error_text.is_null() { c"see the entry's err" } else { CStr::from_ptr(error_text) };
-        if copy_text(text.to_bytes(), into.cast(), room) > 0 { into } else { text.as_ptr() }
-    }
+    let mut described = c"this is no completion queue".as_ptr();
+    // SAFETY: the caller keeps to the manual.
+    status(|| unsafe {
+        let QueueHandle { domain, id, .. } = own(queue)?;
+        domain.with(|state| {
+            let queue = &mut state.shared.queues[*id];
+            let failure = queue.last_failure.filter(|failure| failure.errno() == errno);
+            let text = failure.unwrap_or(Failure::Provider(Errno(errno))).text();
+            queue.error_text = CString::new(text).unwrap_or_default();
+            let is_copied = copy_text(queue.error_text.as_bytes(), into.cast(), room) > 0;
+            described = if is_copied { into } else { queue.error_text.as_ptr() };
+        });
+        Ok(())
+    });
+    described
 }
