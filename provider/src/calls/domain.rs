@@ -48,7 +48,10 @@ pub unsafe extern "C" fn open(
         let (users, attributes) = (own(fabric)?.clone(), read(read(info)?.domain_attr)?);
         ensure(!into.is_null(), FI_EINVAL)?;
         let is_locked = attributes.threading != FI_THREAD_DOMAIN;
-        let has_virtual_addresses = attributes.mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR) != 0;
+        // Open MPI opens its domain for messages alone, with no mode. It then adds an endpoint for
+        // RMA, whose `fi_info` has virtual addresses.
+        let has_offsets = attributes.mr_mode & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR) == FI_MR_PROV_KEY;
+        let has_virtual_addresses = !has_offsets;
         let domain = Domain::new(users, (*fabric).api_version, is_locked, has_virtual_addresses);
         let public =
             fid_domain { fid: new_fid::<fid_domain>(&FID, context), ops: &OPS, mr: &region::OPS };
