@@ -66,9 +66,21 @@ static void what_was_sent_outlives_its_sender(void) {
     FAILED(&b, 2, FI_ECONNRESET);
 }
 
+static void an_unmatched_send_that_reports_nothing_does_not_hold_it_up(void) {
+    open_domain(hints_for(FI_TAGGED));
+    prepare(&a, FI_SELECTIVE_COMPLETION);
+    prepare(&b, 0);
+    join_pair();
+    POST(send_with(&a, pattern(4 << 20, 0), 4 << 20, 0, 1, 0));
+    settle();
+    alarm(3);
+    CLOSE(a.ep);
+}
+
 int main(void) {
     RUN(the_wrong_order_is_refused);
     RUN(outstanding_operations_are_dropped);
     RUN(what_was_sent_outlives_its_sender);
+    RUN(an_unmatched_send_that_reports_nothing_does_not_hold_it_up);
     return failures;
 }

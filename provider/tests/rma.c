@@ -99,8 +99,11 @@ static void writes_past_the_budget_all_succeed(void) {
     static char target[WRITES];
     char *sent = pattern(WRITES, 0);
     setenv("RCLINK_MEMORY_BUDGET", "262144", 1);
-    open_pair(hints_for(FI_RMA));
+    open_pair(hints_for(FI_RMA | FI_TAGGED));
     uint64_t key = fi_mr_key(expose(target, WRITES, BOTH));
+    /* Receives take most of the worker's requests, and the writes wait for their key. */
+    for (int index = 0; index < 15000; index++)
+        POST(receive_with(&a, NULL, 0, 0, 2, 0));
     for (int at = 0; at < WRITES; at++)
         POST(fi_write(a.ep, sent + at, 1, NULL, a.peer, at, key, CONTEXT(1)));
     for (int at = 0; at < WRITES; at++)

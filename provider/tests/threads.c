@@ -70,8 +70,22 @@ static void a_wait_ends_by_time_signal_or_entry(void) {
     EQUAL(done.tag, 3);
 }
 
+static void a_signal_wakes_every_waiter(void) {
+    pthread_t threads[2];
+    entry done[2];
+    open_safe_pair();
+    for (int index = 0; index < 2; index++)
+        OK(pthread_create(&threads[index], NULL, wait_for_ever, &done[index]));
+    usleep(300000);
+    OK(fi_cq_signal(b.cq));
+    struct timespec limit = {.tv_sec = time(NULL) + 3};
+    for (int index = 0; index < 2; index++)
+        OK(pthread_timedjoin_np(threads[index], NULL, &limit));
+}
+
 int main(void) {
     RUN(threads_share_endpoints_and_queues);
     RUN(a_wait_ends_by_time_signal_or_entry);
+    RUN(a_signal_wakes_every_waiter);
     return failures;
 }
