@@ -49,8 +49,8 @@ impl Registration {
             // region makes no reference to its bytes, so the program may use them meanwhile.
             Region::new(unsafe { Buffer::from_raw(self.memory, Lease::STATIC) })
         } else {
-            // SAFETY: likewise. The memory may be mapped read-only, and the slice only passes its place on.
-            Region::read_only(ReadOnlyBuffer::from_static(unsafe { self.memory.as_ref() }))
+            // SAFETY: likewise.
+            Region::read_only(unsafe { ReadOnlyBuffer::from_raw(self.memory) })
         };
         (region, access)
     }

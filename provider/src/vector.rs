@@ -23,8 +23,8 @@ pub struct Vector {
     names: Vec<Option<Name>>,
     /// An insertion takes the lowest place that is free.
     vacant: BTreeSet<Address>,
-    /// The first address of each name.
-    addresses: HashMap<Name, Address>,
+    /// A name may be inserted more than once.
+    addresses: HashMap<Name, BTreeSet<Address>>,
     /// The entries that the program has said to expect.
     expected: usize,
 }
@@ -45,7 +45,7 @@ impl Vector {
             Address(self.names.len() as u64 - 1)
         });
         self.names[address.index()] = Some(name);
-        self.addresses.entry(name).or_insert(address);
+        self.addresses.entry(name).or_default().insert(address);
         address
     }
 
@@ -54,7 +54,7 @@ impl Vector {
         let Some(name) = self.names.get_mut(address.index()).and_then(Option::take) else {
             return false;
         };
-        if self.addresses.get(&name) == Some(&address) {
+        if self.addresses.get_mut(&name).is_some_and(|all| all.remove(&address) && all.is_empty()) {
             self.addresses.remove(&name);
         }
         self.vacant.insert(address)
@@ -65,6 +65,6 @@ impl Vector {
     }
 
     pub fn address(&self, name: &Name) -> Option<Address> {
-        self.addresses.get(name).copied()
+        self.addresses.get(name)?.first().copied()
     }
 }

@@ -51,6 +51,17 @@ impl ReadOnlyBuffer {
         Self(unsafe { Buffer::from_raw(NonNull::from_ref(bytes), Lease::STATIC) })
     }
 
+    /// A buffer over memory that Rust does not own, such as a C program's.
+    ///
+    /// # Safety
+    /// `memory` is readable until every buffer and region made from this is gone and no iface has it
+    /// registered. Nothing writes to it meanwhile, unless the buffer only ever becomes a
+    /// [`Region`](crate::Region), which makes no reference to its bytes.
+    pub const unsafe fn from_raw(memory: NonNull<[u8]>) -> Self {
+        // SAFETY: the caller's promise, and this type only reads the bytes.
+        Self(unsafe { Buffer::from_raw(memory, Lease::STATIC) })
+    }
+
     /// A buffer over the bytes of `owner`, which is dropped with the last clone and registration.
     #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
     pub fn new<T: AsRef<[u8]> + Send + Sync + 'static>(owner: T) -> Self {

@@ -23,6 +23,7 @@ static OPS: fi_ops_cntr = fi_ops_cntr {
 
 impl Class for fid_cntr {
     const CLASS: usize = FI_CLASS_CNTR;
+    const OPS: &'static fi_ops = &FID;
     type Own = (Arc<Domain>, CounterId);
 
     fn close(&(ref domain, id): &Self::Own) -> Result {
@@ -47,11 +48,7 @@ pub unsafe extern "C" fn open(
         ensure(attributes.events == FI_CNTR_EVENTS_COMP, FI_ENOSYS)?;
         check_wait_object(attributes.wait_obj)?;
         let id = CounterId(domain.with(|state| state.shared.counters.0.insert(Counter::default())));
-        give(
-            into,
-            fid_cntr { fid: new_fid::<fid_cntr>(&FID, context), ops: &OPS },
-            (domain.clone(), id),
-        );
+        give(into, fid_cntr { fid: new_fid::<fid_cntr>(context), ops: &OPS }, (domain.clone(), id));
         Ok(())
     })
 }

@@ -29,6 +29,7 @@ static OPS: fi_ops_domain = fi_ops_domain {
 
 impl Class for fid_domain {
     const CLASS: usize = FI_CLASS_DOMAIN;
+    const OPS: &'static fi_ops = &FID;
     /// Each of its objects has a clone.
     type Own = Arc<Domain>;
 
@@ -54,7 +55,7 @@ pub unsafe extern "C" fn open(
         let has_virtual_addresses = !has_offsets;
         let domain = Domain::new(users, (*fabric).api_version, is_locked, has_virtual_addresses);
         let public =
-            fid_domain { fid: new_fid::<fid_domain>(&FID, context), ops: &OPS, mr: &region::OPS };
+            fid_domain { fid: new_fid::<fid_domain>(context), ops: &OPS, mr: &region::OPS };
         give(into, public, Arc::new(domain));
         Ok(())
     })

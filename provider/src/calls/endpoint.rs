@@ -120,6 +120,7 @@ impl EndpointHandle {
 
 impl Class for fid_ep {
     const CLASS: usize = FI_CLASS_EP;
+    const OPS: &'static fi_ops = &FID;
     type Own = EndpointHandle;
 
     fn close(handle: &EndpointHandle) -> Result {
@@ -162,7 +163,7 @@ pub unsafe extern "C" fn open(
             ..Setup::default()
         };
         let public = fid_ep {
-            fid: new_fid::<fid_ep>(&FID, context),
+            fid: new_fid::<fid_ep>(context),
             ops: &OPS,
             cm: &NAMES,
             msg: &message::UNTAGGED,

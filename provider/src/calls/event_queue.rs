@@ -31,6 +31,7 @@ pub struct EventQueue {
 
 impl Class for fid_eq {
     const CLASS: usize = FI_CLASS_EQ;
+    const OPS: &'static fi_ops = &FID;
     type Own = EventQueue;
 
     fn close(_: &EventQueue) -> Result {
@@ -52,7 +53,7 @@ pub unsafe extern "C" fn open(
         check_wait_object(attributes.wait_obj)?;
         let queue =
             EventQueue { events: Mutex::default(), written: Condvar::new(), _fabric: fabric };
-        give(into, fid_eq { fid: new_fid::<fid_eq>(&FID, context), ops: &OPS }, queue);
+        give(into, fid_eq { fid: new_fid::<fid_eq>(context), ops: &OPS }, queue);
         Ok(())
     })
 }

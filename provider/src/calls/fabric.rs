@@ -21,6 +21,7 @@ static OPS: fi_ops_fabric = fi_ops_fabric {
 
 impl Class for fid_fabric {
     const CLASS: usize = FI_CLASS_FABRIC;
+    const OPS: &'static fi_ops = &FID;
     /// Each of its domains and event queues has a clone.
     type Own = Arc<()>;
 
@@ -41,7 +42,7 @@ pub unsafe extern "C" fn open(
         ensure(text(name)?.is_none_or(|name| name == FABRIC_NAME), FI_ENODATA)?;
         give(
             into,
-            fid_fabric { fid: new_fid::<fid_fabric>(&FID, context), ops: &OPS, api_version },
+            fid_fabric { fid: new_fid::<fid_fabric>(context), ops: &OPS, api_version },
             Arc::default(),
         );
         Ok(())

@@ -29,6 +29,8 @@ use crate::errno::{Errno, INVALID, Result, ensure};
 /// One of libfabric's structs for an object, which starts with a `fid`.
 trait Class: Sized + 'static {
     const CLASS: usize;
+    /// Its address tells the class's objects from all others, another provider's too.
+    const OPS: &'static fi_ops;
     /// What the provider keeps behind it.
     type Own;
 
@@ -54,12 +56,12 @@ unsafe fn give<F: Class>(into: *mut *mut F, public: F, own: F::Own) {
 /// What the provider keeps behind an object.
 ///
 /// # Safety
-/// `object` is null, or is one of the provider's objects that stays open throughout `'a`.
+/// `object` is null, or is any provider's object that stays open throughout `'a`.
 #[inline(always)]
 unsafe fn own<'a, F: Class>(object: *mut F) -> Result<&'a F::Own> {
-    // SAFETY: the caller's promise. Every object starts with a `fid`, whose class gives its type.
+    // SAFETY: the caller's promise. Every object starts with a `fid`, whose operations give its type.
     unsafe {
-        ensure(!object.is_null() && (*object.cast::<fid>()).fclass == F::CLASS, FI_EINVAL)?;
+        ensure(!object.is_null() && std::ptr::eq((*object.cast::<fid>()).ops, F::OPS), FI_EINVAL)?;
         Ok(&(*object.cast::<Object<F>>()).own)
     }
 }
@@ -94,8 +96,8 @@ const fn closing<F: Class>() -> fi_ops {
     }
 }
 
-const fn new_fid<F: Class>(ops: &'static fi_ops, context: Context) -> fid {
-    fid { fclass: F::CLASS, context, ops }
+const fn new_fid<F: Class>(context: Context) -> fid {
+    fid { fclass: F::CLASS, context, ops: F::OPS }
 }
 
 extern "C" fn unsupported() -> isize {

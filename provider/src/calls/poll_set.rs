@@ -46,6 +46,7 @@ impl PollSet {
 
 impl Class for fid_poll {
     const CLASS: usize = FI_CLASS_POLL;
+    const OPS: &'static fi_ops = &FID;
     type Own = PollSet;
 
     fn close(set: &PollSet) -> Result {
@@ -63,7 +64,7 @@ pub unsafe extern "C" fn open(
     status(|| unsafe {
         ensure(!into.is_null() && read(flags)? == 0, FI_EINVAL)?;
         let set = PollSet { domain: own(domain)?.clone(), members: Mutex::default() };
-        give(into, fid_poll { fid: new_fid::<fid_poll>(&FID, Context(0)), ops: &OPS }, set);
+        give(into, fid_poll { fid: new_fid::<fid_poll>(Context(0)), ops: &OPS }, set);
         Ok(())
     })
 }

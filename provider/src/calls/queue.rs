@@ -3,8 +3,8 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{
     Class, check_wait_object, closing, copy_text, count, give, milliseconds, new_fid, own, read,
@@ -39,11 +39,15 @@ pub struct QueueHandle {
     pub domain: Arc<Domain>,
     pub id: QueueId,
     format: Format,
+    /// The calls of `fi_cq_signal` so far, which end every wait that is under way.
+    signals: AtomicUsize,
+    /// No wait has seen the last of them, so it ends the next.
     is_signaled: AtomicBool,
 }
 
 impl Class for fid_cq {
     const CLASS: usize = FI_CLASS_CQ;
+    const OPS: &'static fi_ops = &FID;
     type Own = QueueHandle;
 
     fn close(queue: &QueueHandle) -> Result {
@@ -63,20 +67,24 @@ pub unsafe extern "C" fn open(
 ) -> c_int {
     // SAFETY: the caller keeps to the manual.
     status(|| unsafe {
-        let (domain, attributes) = (own(domain)?.clone(), read(attributes)?);
+        let (domain, asked) = (own(domain)?.clone(), read(attributes)?);
         ensure(!into.is_null(), FI_EINVAL)?;
-        ensure(attributes.flags & !FI_AFFINITY == 0, FI_EBADFLAGS)?;
-        check_wait_object(attributes.wait_obj)?;
-        let format = match attributes.format {
+        ensure(asked.flags & !FI_AFFINITY == 0, FI_EBADFLAGS)?;
+        check_wait_object(asked.wait_obj)?;
+        let format = match asked.format {
             FI_CQ_FORMAT_UNSPEC | FI_CQ_FORMAT_CONTEXT => Format::Context,
             FI_CQ_FORMAT_MSG => Format::Message,
             FI_CQ_FORMAT_DATA => Format::Data,
             FI_CQ_FORMAT_TAGGED => Format::Tagged,
             _ => return Err(INVALID),
         };
+        if asked.format == FI_CQ_FORMAT_UNSPEC {
+            (*attributes).format = FI_CQ_FORMAT_CONTEXT;
+        }
         let id = QueueId(domain.with(|state| state.shared.queues.0.insert(Queue::default())));
-        let queue = QueueHandle { domain, id, format, is_signaled: false.into() };
-        give(into, fid_cq { fid: new_fid::<fid_cq>(&FID, context), ops: &OPS }, queue);
+        let queue =
+            QueueHandle { domain, id, format, signals: 0.into(), is_signaled: false.into() };
+        give(into, fid_cq { fid: new_fid::<fid_cq>(context), ops: &OPS }, queue);
         Ok(())
     })
 }
@@ -193,17 +201,25 @@ unsafe extern "C" fn wait_and_read_with_sources(
     count(|| unsafe {
         let queue = own(queue)?;
         ensure(!into.is_null() || room == 0, FI_EINVAL)?;
+        let signals = queue.signals.load(SeqCst);
+        let is_signaled =
+            || queue.is_signaled.swap(false, SeqCst) || queue.signals.load(SeqCst) != signals;
         let poll = |state: &mut State| {
             let taken = queue.take(state, into, room, sources);
-            (taken != Err(AGAIN) || queue.is_signaled.swap(false, SeqCst)).then_some(taken)
+            (taken != Err(AGAIN) || is_signaled()).then_some(taken)
         };
         queue.domain.wait(milliseconds(timeout), poll).unwrap_or(Err(AGAIN))
     })
 }
 
 unsafe extern "C" fn signal(queue: *mut fid_cq) -> c_int {
-    // SAFETY: the caller keeps to the manual.
-    status(|| unsafe { own(queue) }.map(|queue| queue.is_signaled.store(true, SeqCst)))
+    status(|| {
+        // SAFETY: the caller keeps to the manual.
+        let queue = unsafe { own(queue) }?;
+        queue.is_signaled.store(true, SeqCst);
+        queue.signals.fetch_add(1, SeqCst);
+        Ok(())
+    })
 }
 
 /// The provider has no `err_data`, since programs leave that field and its size unset.
@@ -215,7 +231,8 @@ unsafe extern "C" fn read_error(queue: *mut fid_cq, into: *mut fi_cq_err_entry, 
         domain.with(|state| {
             let queue = &mut state.shared.queues[*id];
             let failed = queue.completions.pop_front_if(|first| first.failure.is_some());
-            let Some(Completion { entry, failure: Some(failure), overflow, source }) = failed else {
+            let Some(Completion { entry, failure: Some(failure), overflow, source }) = failed
+            else {
                 return Err(AGAIN);
             };
             queue.last_failure = Some(failure);

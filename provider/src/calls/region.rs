@@ -20,6 +20,7 @@ pub static OPS: fi_ops_mr = fi_ops_mr {
 
 impl Class for fid_mr {
     const CLASS: usize = FI_CLASS_MR;
+    const OPS: &'static fi_ops = &FID;
     type Own = (Arc<Domain>, Key);
 
     fn close(&(ref domain, key): &Self::Own) -> Result {
@@ -122,8 +123,7 @@ unsafe extern "C" fn register_list(
             state.shared.registrations.insert(key, registration);
             key
         });
-        let public =
-            fid_mr { fid: new_fid::<fid_mr>(&FID, context), mem_desc: null_mut(), key: key.0 };
+        let public = fid_mr { fid: new_fid::<fid_mr>(context), mem_desc: null_mut(), key: key.0 };
         give(into, public, (domain.clone(), key));
         Ok(())
     })
@@ -141,6 +141,7 @@ unsafe extern "C" fn bind(region: *mut fid, other: *mut fid, flags: u64) -> c_in
         ensure(Arc::ptr_eq(domain, owner), FI_EDOMAIN)?;
         ensure(flags == FI_REMOTE_WRITE, FI_EBADFLAGS)?;
         domain.with(|state| {
+            ensure(!state.endpoints.iter().any(|(_, it)| it.has_exposed(*key)), FI_EOPBADSTATE)?;
             let registration =
                 state.shared.registrations.get_mut(key).filter(|it| it.counter.is_none());
             registration.ok_or(INVALID)?.counter = Some(id);

@@ -29,6 +29,7 @@ static OPS: fi_ops_av = fi_ops_av {
 
 impl Class for fid_av {
     const CLASS: usize = FI_CLASS_AV;
+    const OPS: &'static fi_ops = &FID;
     type Own = (Arc<Domain>, VectorId);
 
     fn close(&(ref domain, id): &Self::Own) -> Result {
@@ -57,11 +58,7 @@ pub unsafe extern "C" fn open(
         }
         let id =
             VectorId(domain.with(|state| state.shared.vectors.0.insert(Vector::new(asked.count))));
-        give(
-            into,
-            fid_av { fid: new_fid::<fid_av>(&FID, context), ops: &OPS },
-            (domain.clone(), id),
-        );
+        give(into, fid_av { fid: new_fid::<fid_av>(context), ops: &OPS }, (domain.clone(), id));
         Ok(())
     })
 }

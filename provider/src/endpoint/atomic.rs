@@ -69,12 +69,13 @@ impl Endpoint {
         if let Err(error) = self.worker.check_usable(peer) {
             return self.refuse(shared, Completion::new(call.context, kind), error);
         }
+        let memory = Memory::incoming(results)?;
         self.await_reply(shared)?;
         let id = self.operations.insert(Operation {
             context: call.context,
             kind,
             reports: !call.is_silent && self.setup.transmit.reports(call.flags),
-            memory: Memory::incoming(results),
+            memory,
             stage: Stage::Atomic(peer),
         });
         let request = Request {

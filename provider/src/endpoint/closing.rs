@@ -14,15 +14,20 @@ impl Endpoint {
     /// domain's other endpoints go on meanwhile, since they may be its peers.
     pub fn close(domain: &Domain, id: EndpointId) {
         let patience = domain.with(|state| state.endpoints[id.0].stop_operations());
-        let wait_until = |is_done: &dyn Fn(&Self) -> bool| {
+        let wait_until = |limit, is_done: &dyn Fn(&Self) -> bool| {
             let poll = |state: &mut State| is_done(&state.endpoints[id.0]).then_some(());
-            if domain.wait(Some(patience), poll).is_none() {
+            if domain.wait(Some(limit), poll).is_none() {
                 log::warn!("an endpoint is closed before its peers have taken all that it sent");
             }
         };
-        wait_until(&|endpoint| !endpoint.owes_operations());
+        wait_until(patience, &|endpoint| !endpoint.owes_operations());
+        // A peer that does not let go of a cancelled operation's memory is not waited for.
+        let limit = domain.with(|state| {
+            let endpoint = &mut state.endpoints[id.0];
+            if endpoint.has_lent_memory() { *endpoint.worker.linger() } else { patience }
+        });
         let peers = domain.with(|state| state.endpoints[id.0].close_peers());
-        wait_until(&|endpoint| {
+        wait_until(limit, &|endpoint| {
             peers.iter().all(|&peer| endpoint.worker.snapshot().peer(peer).is_none())
         });
         domain.with(|state| state.endpoints.remove(id.0).drop_worker());
@@ -37,7 +42,7 @@ impl Endpoint {
         self.multi_receives.stop();
         for (_, operation) in &self.operations {
             let _ = match operation.stage {
-                Stage::Sending(request, _) if operation.reports => self.worker.cancel(request),
+                Stage::Sending { request, is_owed: false, .. } => self.worker.cancel(request),
                 Stage::Receiving(request) => self.worker.cancel(request),
                 _ => Ok(()),
             };
@@ -45,13 +50,17 @@ impl Endpoint {
         self.patience
     }
 
-    /// Whether a one-sided operation is under way that the program may take for done, since its success
-    /// is never reported. Closing a peer waits for the sends by itself.
+    /// Whether an operation is under way that the program may take for done, since its success is never reported.
     fn owes_operations(&self) -> bool {
-        let is_one_sided = |stage: &Stage| {
-            matches!(stage, Stage::Transferring(_) | Stage::Flushing(_) | Stage::Atomic(_))
-        };
-        self.operations.iter().any(|(_, it)| !it.reports && is_one_sided(&it.stage))
+        self.operations.iter().any(|(_, operation)| match operation.stage {
+            Stage::Sending { is_owed, .. } => is_owed,
+            Stage::Transferring(_) | Stage::Flushing(_) | Stage::Atomic(_) => !operation.reports,
+            _ => false,
+        })
+    }
+
+    fn has_lent_memory(&self) -> bool {
+        self.operations.iter().any(|(_, operation)| operation.stage.lends_memory())
     }
 
     fn close_peers(&mut self) -> Vec<Peer> {
@@ -66,10 +75,7 @@ impl Endpoint {
         *self.worker.linger() = Duration::ZERO;
         drop(self.worker);
         // A peer that has stopped may still be able to reach the memory of these.
-        let is_lent = |stage: &Stage| {
-            !matches!(stage, Stage::Orphaned | Stage::Atomic(_) | Stage::Flushing(_))
-        };
-        self.operations.drain().filter(|it| is_lent(&it.stage)).for_each(std::mem::forget);
+        self.operations.drain().filter(|it| it.stage.lends_memory()).for_each(std::mem::forget);
     }
 
     fn log_traffic(&self) {

@@ -1,9 +1,10 @@
 //! An operation's local memory.
 
 use rclink::{RawSlice, RawSliceMut};
+use zerocopy::FromZeros;
 
 use crate::abi::*;
-use crate::errno::{INVALID, Result, ensure};
+use crate::errno::{Errno, INVALID, Result, ensure};
 
 /// The longest list of buffers that an operation takes.
 pub const MAX_PARTS: usize = 4;
@@ -91,21 +92,28 @@ impl Memory {
     }
 
     #[inline]
-    pub fn outgoing(parts: Parts<'_>, must_copy: bool) -> Self {
-        parts.single().filter(|_| !must_copy).map_or_else(|| Self::gathered(parts), Self::in_place)
+    pub fn outgoing(parts: Parts<'_>, must_copy: bool) -> Result<Self> {
+        let in_place = parts.single().filter(|_| !must_copy).map(Self::in_place);
+        in_place.map_or_else(|| Self::gathered(parts), Ok)
     }
 
     #[inline]
-    pub fn incoming(parts: Parts<'_>) -> Self {
-        let staged = || Self::staged(vec![0; parts.len], parts.list.to_vec());
-        parts.single().map_or_else(staged, Self::in_place)
+    pub fn incoming(parts: Parts<'_>) -> Result<Self> {
+        parts.single().map(Self::in_place).map_or_else(|| Self::to_scatter(parts), Ok)
     }
 
     #[cold]
-    fn gathered(parts: Parts<'_>) -> Self {
+    fn to_scatter(parts: Parts<'_>) -> Result<Self> {
+        let bytes = u8::new_vec_zeroed(parts.len).map_err(|_| Errno(FI_ENOMEM))?;
+        Ok(Self::staged(bytes, parts.list.to_vec()))
+    }
+
+    #[cold]
+    fn gathered(parts: Parts<'_>) -> Result<Self> {
         let mut bytes = Vec::new();
+        bytes.try_reserve_exact(parts.len).map_err(|_| Errno(FI_ENOMEM))?;
         parts.append_to(&mut bytes);
-        Self::staged(bytes, Vec::new())
+        Ok(Self::staged(bytes, Vec::new()))
     }
 
     #[cold]

@@ -165,6 +165,9 @@ impl Endpoint {
         if self.control.has_work() {
             self.serve_control(shared);
         }
+        if self.keys.has_ready_transfers() {
+            self.start_ready_transfers(shared);
+        }
         if self.multi_receives.are_waiting() {
             self.fill_multi_receives(shared);
         }

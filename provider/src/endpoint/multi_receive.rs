@@ -6,12 +6,13 @@
 
 use std::collections::VecDeque;
 
-use rclink::{Completed, Error, Filter};
+use rclink::{Completed, Error, Filter, Peer};
 use slab::Slab;
 
 use super::Endpoint;
 use super::memory::Memory;
 use super::operation::{Operation, OperationId, Stage};
+use super::receive::is_orphaned;
 use crate::abi::*;
 use crate::domain::Shared;
 use crate::queue::Completion;
@@ -22,6 +23,7 @@ pub struct BufferId(usize);
 #[derive(Debug)]
 struct Buffer {
     filter: Filter,
+    source: Option<Peer>,
     operation: Operation,
     is_multi: bool,
     used: usize,
@@ -29,7 +31,8 @@ struct Buffer {
     receiving: usize,
     /// It takes no more, and is released once those have come.
     is_full: bool,
-    is_canceled: bool,
+    /// It has been cancelled, or its source has died.
+    error: Option<Error>,
 }
 
 #[derive(Debug, Default)]
@@ -50,15 +53,22 @@ impl MultiReceives {
         self.waiting.clear();
     }
 
-    pub fn add(&mut self, filter: Filter, operation: Operation, is_multi: bool) {
+    pub fn add(
+        &mut self,
+        filter: Filter,
+        source: Option<Peer>,
+        operation: Operation,
+        is_multi: bool,
+    ) {
         let buffer = Buffer {
             filter,
+            source,
             operation,
             is_multi,
             used: 0,
             receiving: 0,
             is_full: false,
-            is_canceled: false,
+            error: None,
         };
         self.waiting.push_back(BufferId(self.buffers.insert(buffer)));
     }
@@ -147,11 +157,10 @@ impl Endpoint {
 
     /// Gives a buffer back with a completion of its own.
     fn release(&mut self, shared: &mut Shared, id: BufferId) {
-        let Buffer { operation, is_multi, is_canceled, .. } =
-            self.multi_receives.buffers.remove(id.0);
+        let Buffer { operation, is_multi, error, .. } = self.multi_receives.buffers.remove(id.0);
         let mut flags = if is_multi { FI_MULTI_RECV } else { 0 };
-        flags |= if is_canceled { operation.kind } else { 0 };
-        let status = if is_canceled { Err(Error::Canceled) } else { Ok(()) };
+        flags |= error.map_or(0, |_| operation.kind);
+        let status = error.map_or(Ok(()), Err);
         self.report(shared, Completion::new(operation.context, flags).with_status(status), true);
     }
 
@@ -165,15 +174,28 @@ impl Endpoint {
         let operation = self.operations.remove(id.0);
         let buffer = &mut self.multi_receives.buffers[of.0];
         buffer.receiving -= 1;
-        let (is_last, is_canceled) = (buffer.is_full && buffer.receiving == 0, buffer.is_canceled);
+        let (is_last, has_failed) =
+            (buffer.is_full && buffer.receiving == 0, buffer.error.is_some());
         let (reports, mut completion) = (operation.reports, self.describe(operation, completed));
-        if is_last && !is_canceled {
+        if is_last && !has_failed {
             self.multi_receives.buffers.remove(of.0);
             completion.entry.flags |= FI_MULTI_RECV;
         }
-        self.report(shared, completion, reports || (is_last && !is_canceled));
-        if is_last && is_canceled {
+        self.report(shared, completion, reports || (is_last && !has_failed));
+        if is_last && has_failed {
             self.release(shared, of);
+        }
+    }
+
+    /// Fails the buffers that wait for a peer which has died, once they have its last messages.
+    pub(super) fn fail_multi_receives(&mut self, shared: &mut Shared, peer: Peer, error: Error) {
+        self.fill_in_order(shared);
+        for place in (0..self.multi_receives.waiting.len()).rev() {
+            let buffer = &mut self.multi_receives.buffers[self.multi_receives.waiting[place].0];
+            if buffer.source == Some(peer) && !is_orphaned(error) {
+                buffer.error = Some(error);
+                self.retire(shared, place);
+            }
         }
     }
 
@@ -182,7 +204,7 @@ impl Endpoint {
         if let Some(place) =
             waiting.iter().position(|id| buffers[id.0].operation.context == context)
         {
-            buffers[waiting[place].0].is_canceled = true;
+            buffers[waiting[place].0].error = Some(Error::Canceled);
             self.retire(shared, place);
         }
     }

@@ -28,10 +28,13 @@ pub struct Operation {
 
 #[derive(Debug)]
 pub enum Stage {
-    /// If it names a peer, a flush of that follows.
-    Sending(Request<RawSlice>, Option<Peer>),
-    /// An inject, which the program takes for sent.
-    Injecting,
+    Sending {
+        request: Request<RawSlice>,
+        /// The peer to flush before it is reported.
+        to_flush: Option<Peer>,
+        /// It is short and reports no success, so the program may take it for sent.
+        is_owed: bool,
+    },
     Receiving(Request<RawSliceMut>),
     /// It receives into a part of a multi-receive buffer.
     Sharing(BufferId),
@@ -43,6 +46,13 @@ pub enum Stage {
     Flushing(Option<Box<Transfer>>),
     /// It waits for this peer's reply.
     Atomic(Peer),
+}
+
+impl Stage {
+    /// Whether the worker has the operation's memory.
+    pub const fn lends_memory(&self) -> bool {
+        !matches!(self, Self::Orphaned | Self::Atomic(_) | Self::Flushing(_))
+    }
 }
 
 impl Operation {
@@ -85,7 +95,7 @@ impl Endpoint {
                 let _ = self.worker.take(request);
                 self.on_received(shared, id, completed);
             }
-            Stage::Sending(request, to_flush) => {
+            Stage::Sending { request, to_flush, .. } => {
                 let _ = self.worker.take(request);
                 match to_flush.filter(|_| completed.status.is_ok()) {
                     Some(peer) => self.flush(shared, id, peer, None),
@@ -162,6 +172,7 @@ impl Endpoint {
     pub(super) fn on_peer_ended(&mut self, shared: &mut Shared, peer: Peer, error: Error) {
         // Its last messages may be answers.
         self.serve_control(shared);
+        self.fail_multi_receives(shared, peer, error);
         let atomics = self
             .operations
             .iter()

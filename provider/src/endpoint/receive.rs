@@ -1,6 +1,6 @@
 //! Receiving messages, and peeking at them.
 
-use rclink::{Completed, Error, Filter, Invalid, Tag, Wanted};
+use rclink::{Completed, Error, Filter, Invalid, Peer, Tag, Wanted};
 
 use super::memory::Memory;
 use super::operation::{Operation, OperationId, Stage};
@@ -15,7 +15,7 @@ const TAGGED_RECEIVE: u64 = FI_RECV | FI_TAGGED;
 
 /// Whether a receive from one peer has failed only because that has closed. An MPI program may still
 /// cancel such a receive, so it is no error.
-const fn is_orphaned(error: Error) -> bool {
+pub(super) const fn is_orphaned(error: Error) -> bool {
     matches!(error, Error::Closed | Error::Invalid(Invalid::StaleHandle))
 }
 
@@ -32,18 +32,24 @@ impl Endpoint {
             return self.peek_or_claim(shared, call, tag, ignore);
         }
         let filter = self.tagged_filter(shared, call.address, tag, ignore)?;
-        let operation = self.new_receive(call, TAGGED_RECEIVE);
+        let operation = self.new_receive(call, TAGGED_RECEIVE)?;
         self.start_receive(shared, filter.into(), operation)
     }
 
     pub fn receive_untagged(&mut self, shared: &mut Shared, call: Call<'_>) -> Result {
         let filter = self.directed(shared, call.address, Tag(UNTAGGED).into())?;
-        let operation = self.new_receive(call, FI_RECV | FI_MSG);
+        let operation = self.new_receive(call, FI_RECV | FI_MSG)?;
         let is_multi = call.flags & FI_MULTI_RECV != 0;
         ensure(!is_multi || call.parts.single().is_some(), FI_EINVAL)?;
         if is_multi || self.multi_receives.are_waiting() {
-            self.multi_receives.add(filter, operation, is_multi);
+            let source = self.source(shared, call.address)?;
+            self.multi_receives.add(filter, source, operation, is_multi);
             self.fill_multi_receives(shared);
+            if let Some(peer) = source
+                && let Err(error) = self.worker.check_usable(peer)
+            {
+                self.fail_multi_receives(shared, peer, error);
+            }
             return Ok(());
         }
         self.start_receive(shared, filter.into(), operation)
@@ -63,18 +69,23 @@ impl Endpoint {
 
     /// Without `FI_DIRECTED_RECV`, a receive's source is ignored.
     #[inline(always)]
-    fn directed(&mut self, shared: &Shared, source: Address, filter: Filter) -> Result<Filter> {
-        if source == Address::ANY || self.setup.caps & FI_DIRECTED_RECV == 0 {
-            return Ok(filter);
+    fn source(&mut self, shared: &Shared, address: Address) -> Result<Option<Peer>> {
+        if address == Address::ANY || self.setup.caps & FI_DIRECTED_RECV == 0 {
+            return Ok(None);
         }
-        Ok(filter.only_from(self.route(shared, source)?.peer))
+        Ok(Some(self.route(shared, address)?.peer))
     }
 
     #[inline(always)]
-    fn new_receive(&self, call: Call<'_>, kind: u64) -> Operation {
+    fn directed(&mut self, shared: &Shared, address: Address, filter: Filter) -> Result<Filter> {
+        Ok(self.source(shared, address)?.map_or(filter, |peer| filter.only_from(peer)))
+    }
+
+    #[inline(always)]
+    fn new_receive(&self, call: Call<'_>, kind: u64) -> Result<Operation> {
         let (reports, memory) =
-            (self.setup.receive.reports(call.flags), Memory::incoming(call.parts));
-        Operation { context: call.context, kind, reports, memory, stage: Stage::Orphaned }
+            (self.setup.receive.reports(call.flags), Memory::incoming(call.parts)?);
+        Ok(Operation { context: call.context, kind, reports, memory, stage: Stage::Orphaned })
     }
 
     #[inline(always)]
@@ -135,6 +146,7 @@ impl Endpoint {
         ensure(has(FI_PEEK) || has(FI_CLAIM), FI_EBADFLAGS)?;
         ensure(!has(FI_CLAIM) || call.context != Context(0), FI_EINVAL)?;
         let envelope = if has(FI_PEEK) {
+            ensure(!has(FI_CLAIM) || !self.claims.contains_key(&call.context), FI_EINVAL)?;
             let filter = self.tagged_filter(shared, call.address, tag, ignore)?;
             self.progress(shared);
             let envelope = self.worker.probe(filter);
@@ -149,7 +161,7 @@ impl Endpoint {
             // Open MPI gives no source here, so the context alone names the message.
             let message = *self.claims.get(&call.context).ok_or(INVALID)?;
             if !has(FI_DISCARD) {
-                let operation = self.new_receive(call, TAGGED_RECEIVE);
+                let operation = self.new_receive(call, TAGGED_RECEIVE)?;
                 self.start_receive(shared, message.into(), operation)?;
                 self.claims.remove(&call.context);
                 return Ok(());

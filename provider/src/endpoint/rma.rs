@@ -3,8 +3,8 @@
 //! A worker's key is longer than libfabric's 64 bits. So the program's key only numbers a registration,
 //! and an initiator asks its target for the rest once. The transfers are then the worker's own.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 
 use rclink::{Envelope, Error, Label, MemoryOps, Peer, Region, RegionKey};
 use zerocopy::little_endian::{I32, U32, U64};
@@ -52,11 +52,18 @@ pub struct Keys {
     known: HashMap<(Peer, Key), RemoteRegion>,
     /// The keys that have been asked for, and the operations that wait for each.
     asked: HashMap<(Peer, Key), Vec<OperationId>>,
+    /// The operations that have waited for their key, and have not been started yet.
+    ready: VecDeque<(OperationId, RemoteRegion)>,
     /// The domain's registrations that peers have asked this endpoint for.
     exposed: HashMap<Key, (Region, RegionKey)>,
 }
 
 impl Keys {
+    #[inline]
+    pub fn has_ready_transfers(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     /// Gives the operations that have been waiting for its answers.
     pub fn forget_peer(&mut self, peer: Peer) -> Vec<OperationId> {
         self.known.retain(|&(owner, _), _| owner != peer);
@@ -91,14 +98,17 @@ impl Endpoint {
         direction: u64,
         target: Target,
     ) -> Result {
-        let is_inject = call.flags & FI_INJECT != 0;
-        ensure(!is_inject || direction == FI_WRITE, FI_EBADFLAGS)?;
+        let is_inject = call.flags & FI_INJECT != 0 && direction == FI_WRITE;
         ensure(!is_inject || call.parts.len() <= self.inject_size, FI_EMSGSIZE)?;
         let (peer, kind) = (self.route(shared, call.address)?.peer, FI_RMA | direction);
         let completion = Completion::new(call.context, kind);
         if let Err(error) = self.worker.check_usable(peer) {
             return self.refuse(shared, completion, error);
         }
+        let memory = match direction {
+            FI_WRITE => Memory::outgoing(call.parts, is_inject)?,
+            _ => Memory::incoming(call.parts)?,
+        };
         let region = self.keys.known.get(&(peer, target.key)).copied();
         if region.is_none() {
             self.await_reply(shared)?;
@@ -108,10 +118,7 @@ impl Endpoint {
             context: call.context,
             kind,
             reports: !call.is_silent && self.setup.transmit.reports(call.flags),
-            memory: match direction {
-                FI_WRITE => Memory::outgoing(call.parts, is_inject),
-                _ => Memory::incoming(call.parts),
-            },
+            memory,
             stage: Stage::Transferring(Box::new(Transfer {
                 peer,
                 target,
@@ -211,17 +218,31 @@ impl Endpoint {
         };
         let name = (source, Key(reply.key.get()));
         let waiting = self.keys.asked.remove(&name)?;
-        self.control.unanswered -= waiting.len();
         if self.keys.known.len() >= MAX_KNOWN_KEYS {
             self.keys.known.clear();
         }
         self.keys.known.extend(region.map(|region| (name, region)));
-        for id in waiting {
-            if let Err(failure) = region.and_then(|region| Ok(self.start_transfer(id, &region)?)) {
-                self.finish(shared, id, Err(failure));
+        match region {
+            Ok(region) => self.keys.ready.extend(waiting.into_iter().map(|id| (id, region))),
+            Err(failure) => {
+                self.control.unanswered -= waiting.len();
+                waiting.into_iter().for_each(|id| self.finish(shared, id, Err(failure)));
             }
         }
         Some(())
+    }
+
+    /// Starts the operations whose keys have come, as far as the worker has requests for them.
+    pub(super) fn start_ready_transfers(&mut self, shared: &mut Shared) {
+        while let Some(&(id, region)) = self.keys.ready.front() {
+            match self.start_transfer(id, &region) {
+                Err(Error::TryAgain(_)) => return,
+                Err(error) => self.finish(shared, id, Err(error.into())),
+                Ok(()) => {}
+            }
+            self.keys.ready.pop_front();
+            self.control.unanswered -= 1;
+        }
     }
 
     pub(super) fn on_key_request(
@@ -266,6 +287,11 @@ impl Endpoint {
             .chain(registration.counter.and(Some(FI_REMOTE_WRITE)))
             .fold(0, |all, kind| all | kind);
         Ok(RemoteRegion { key: exposed, base: registration.base, counted })
+    }
+
+    /// Whether a peer has asked for a registration, and so knows whether that is counted.
+    pub fn has_exposed(&self, key: Key) -> bool {
+        self.keys.exposed.contains_key(&key)
     }
 
     /// Ends peers' access to a registration that is being closed.

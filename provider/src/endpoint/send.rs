@@ -77,19 +77,17 @@ impl Endpoint {
         label: Label,
         (kind, reports): (u64, bool),
     ) -> Result {
+        let needs_match = call.flags & FI_MATCH_COMPLETE != 0;
         let needs_flush = !self.is_on_shared_memory(call, route)
             && call.flags & ACKNOWLEDGED != 0
-            && call.flags & FI_MATCH_COMPLETE == 0;
-        let memory = Memory::outgoing(call.parts, call.flags & FI_INJECT != 0);
+            && !needs_match;
+        let memory = Memory::outgoing(call.parts, call.flags & FI_INJECT != 0)?;
         // SAFETY: the operation keeps the memory until its request has been taken.
         match self.worker.start_send(route.peer, label, unsafe { memory.source() }) {
             Ok(request) => {
                 let to_flush: Option<Peer> = needs_flush.then_some(route.peer);
-                let stage = if call.is_silent {
-                    Stage::Injecting
-                } else {
-                    Stage::Sending(request, to_flush)
-                };
+                let is_owed = !reports && !needs_match && memory.len() <= self.inject_size;
+                let stage = Stage::Sending { request, to_flush, is_owed };
                 self.track(
                     request,
                     Operation { context: call.context, kind, reports, memory, stage },
