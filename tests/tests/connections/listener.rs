@@ -162,7 +162,8 @@ fn a_blocking_accept_serves_the_other_peers_meanwhile() {
         });
         listener.accept(&mut server, PATIENCE).unwrap();
     });
-    assert_eq!(server.take(receive).unwrap().unwrap().into_result().unwrap()[..], [7]);
+    // The client could call only once its send had been matched. The payload may still be in the ring.
+    assert_eq!(server.wait(receive, PATIENCE).unwrap().into_result().unwrap()[..], [7]);
 }
 
 #[test]

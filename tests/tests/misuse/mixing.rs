@@ -18,7 +18,10 @@ use crate::prelude::*;
 on_every_backend!(
     a_region_is_a_buffer_again_only_once_each_iface_has_revoked_it,
     a_buffer_that_another_iface_registered_in_the_same_slot_is_refused,
-    a_region_that_is_dropped_while_exposed_is_not_freed_under_its_peer,
+    #[not_on_tcp = "the device has no puts or gets"]
+    {
+        a_region_that_is_dropped_while_exposed_is_not_freed_under_its_peer,
+    }
 );
 
 fn a_region_is_a_buffer_again_only_once_each_iface_has_revoked_it(rig: &Rig) {
