@@ -19,7 +19,7 @@ mod receive;
 mod rma;
 mod send;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -33,7 +33,7 @@ pub use self::atomic::{AtomicCall, MAX_ATOMIC_BYTES};
 use self::control::Control;
 pub use self::memory::{MAX_PARTS, Parts};
 use self::multi_receive::MultiReceives;
-use self::operation::Operation;
+use self::operation::{Operation, OperationId};
 use self::rma::Keys;
 pub use self::rma::Target;
 use crate::abi::*;
@@ -118,6 +118,8 @@ pub struct Endpoint {
     /// By the index of the address, once it has been used.
     routes: Vec<Option<Route>>,
     operations: Slab<Operation>,
+    /// The operations whose flush has had no request yet.
+    unflushed: VecDeque<(OperationId, Peer)>,
     /// The messages that peeks have claimed.
     claims: HashMap<Context, Claimed>,
     multi_receives: MultiReceives,
@@ -142,6 +144,7 @@ impl Endpoint {
             setup,
             routes: Vec::new(),
             operations: Slab::new(),
+            unflushed: VecDeque::new(),
             claims: HashMap::new(),
             multi_receives: MultiReceives::default(),
             keys: Keys::default(),
@@ -165,7 +168,8 @@ impl Endpoint {
         if self.control.has_work() {
             self.serve_control(shared);
         }
-        if self.keys.has_ready_transfers() {
+        if !self.unflushed.is_empty() || self.keys.has_ready_transfers() {
+            self.start_flushes(shared);
             self.start_ready_transfers(shared);
         }
         if self.multi_receives.are_waiting() {

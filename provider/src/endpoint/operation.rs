@@ -137,13 +137,22 @@ impl Endpoint {
         peer: Peer,
         transfer: Option<Box<Transfer>>,
     ) {
-        match self.worker.start_flush(peer) {
-            Ok(flush) => {
-                self.operations[id.0].stage = Stage::Flushing(transfer);
-                self.follow(flush, id);
+        self.operations[id.0].stage = Stage::Flushing(transfer);
+        self.unflushed.push_back((id, peer));
+        self.start_flushes(shared);
+    }
+
+    /// Starts the flushes that wait, as far as the worker has requests for them.
+    pub(super) fn start_flushes(&mut self, shared: &mut Shared) {
+        while let Some(&(id, peer)) = self.unflushed.front() {
+            let is_send = matches!(self.operations[id.0].stage, Stage::Flushing(None));
+            match self.worker.start_flush(peer) {
+                Ok(flush) => self.follow(flush, id),
+                Err(Error::TryAgain(_)) => return,
+                Err(Error::Closed) if is_send => self.finish(shared, id, Ok(())),
+                Err(error) => self.finish(shared, id, Err(error.into())),
             }
-            Err(Error::Closed) if transfer.is_none() => self.finish(shared, id, Ok(())),
-            Err(error) => self.finish(shared, id, Err(error.into())),
+            self.unflushed.pop_front();
         }
     }
 

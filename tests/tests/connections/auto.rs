@@ -63,7 +63,7 @@ fn a_local_peer_is_reached_through_shared_memory() {
 }
 
 mod verbs {
-    use rclink_host::{allocate_for, open_auto_worker, open_iface, worker_on};
+    use rclink_host::{allocate_for, open_auto_worker};
     use rustix::process::{Resource, Rlimit, setrlimit};
 
     use super::*;
@@ -163,6 +163,7 @@ mod verbs {
         child.join();
     }
 
+    /// Only the kernel can tell the users apart, so shared memory fails when it is tried.
     #[test]
     #[ignore = "needs rxe0, and root"]
     fn another_user_is_reached_through_verbs() {
@@ -170,27 +171,6 @@ mod verbs {
             become_user(NOBODY);
             auto_worker()
         });
-    }
-
-    /// As in a user namespace, the child's address names a user that the kernel disagrees with.
-    #[test]
-    #[ignore = "needs rxe0, and root"]
-    fn a_route_that_fails_only_when_tried_gives_way_to_verbs() {
-        let role = Role::new(|line| {
-            become_user(NOBODY);
-            let config = &Config::new();
-            let shm = open_iface(Backend::Shm, config).unwrap();
-            // A verbs device serves only the credentials that opened it.
-            become_user(0);
-            let verbs = open_iface(Backend::Verbs, config).unwrap();
-            call(worker_on([shm, verbs], config).unwrap(), line);
-        });
-        let (mut listener, mut worker) = (patient_listener(), auto_worker());
-        let child = invite(&role, &listener);
-        let peer = listener.accept(&mut worker, PATIENCE).unwrap();
-        assert_eq!(backend_of(&worker, peer), "verbs");
-        echo(&mut worker, 1);
-        child.join();
     }
 
     #[test]

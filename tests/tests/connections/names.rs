@@ -184,6 +184,19 @@ fn strangers_and_wrong_tokens_get_no_peer() {
 }
 
 #[test]
+fn a_server_can_be_known_by_its_address_alone() {
+    let ((mut client, _), mut server) =
+        (named(Backend::Tcp), open_worker(BOTH, &Config::new()).unwrap());
+    // This process has the address to itself, so the port is free.
+    let [_, a, b, c] = std::process::id().to_be_bytes();
+    let address = ([127, a | 64, b, c], 7000).into();
+    server.listen_as(Name::public(address), address).unwrap();
+    let to_server = client.peer_named(&Name::public(address)).unwrap();
+    client.send(to_server, Tag(1), b"hello", (PATIENCE, || _ = server.progress())).unwrap();
+    assert_eq!(server.receive(Tag(1), &mut [0; 5], PATIENCE).unwrap().len, 5);
+}
+
+#[test]
 fn a_name_gets_a_new_peer_after_a_close() {
     for backend in BOTH {
         let [(mut a, of_a), (mut b, of_b)] = [backend; 2].map(named);
