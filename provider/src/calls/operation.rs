@@ -41,38 +41,46 @@ impl Arguments {
         side: impl FnOnce(&Endpoint) -> &Side,
         start: impl FnOnce(&mut Endpoint, &mut Shared, Call<'_>) -> Result,
     ) -> isize {
-        let body = |endpoint: &mut Endpoint, shared: &mut Shared| {
-            let with_data = |flags, data: Option<u64>| {
-                data.map_or((flags, 0), |data| (flags | FI_REMOTE_CQ_DATA, data))
-            };
-            let (flags, data) = match self.flags {
-                Flags::Default(data) => with_data(side(endpoint).default_flags, data),
-                Flags::Inject(data) => with_data(FI_INJECT, data),
-                Flags::Given { flags, allowed, data } => {
-                    ensure(flags & !allowed == 0, FI_EBADFLAGS).and(Ok((flags, data)))?
-                }
-            };
-            // SAFETY: the caller's promise.
-            let parts = unsafe { Parts::new(list(self.parts.0, self.parts.1)?) }?;
-            let is_silent = matches!(self.flags, Flags::Inject(_));
-            start(
-                endpoint,
-                shared,
-                Call {
-                    parts,
-                    address: Address(self.address),
-                    context: self.context,
-                    flags,
-                    data,
-                    is_silent,
-                },
-            )
-        };
-        // SAFETY: the caller's promise.
+        // The calls differ in constants, which fold away only if all of this is inlined in each.
         started(
             #[inline(always)]
-            || unsafe { own(self.endpoint) }?.with(body),
+            move || {
+                // SAFETY: the caller's promise.
+                let handle = unsafe { own(self.endpoint) }?;
+                // SAFETY: likewise.
+                let parts = unsafe { Parts::new(list(self.parts.0, self.parts.1)?) }?;
+                handle.with(
+                    #[inline(always)]
+                    move |endpoint, shared| {
+                        let call = self.to_call(parts, side(endpoint))?;
+                        start(endpoint, shared, call)
+                    },
+                )
+            },
         )
+    }
+
+    #[inline(always)]
+    fn to_call<'a>(self, parts: Parts<'a>, side: &Side) -> Result<Call<'a>> {
+        let with_data = |flags, data: Option<u64>| {
+            data.map_or((flags, 0), |data| (flags | FI_REMOTE_CQ_DATA, data))
+        };
+        let (flags, data) = match self.flags {
+            Flags::Default(data) => with_data(side.default_flags, data),
+            Flags::Inject(data) => with_data(FI_INJECT, data),
+            Flags::Given { flags, allowed, data } => {
+                ensure(flags & !allowed == 0, FI_EBADFLAGS).and(Ok((flags, data)))?
+            }
+        };
+        let is_silent = matches!(self.flags, Flags::Inject(_));
+        Ok(Call {
+            parts,
+            address: Address(self.address),
+            context: self.context,
+            flags,
+            data,
+            is_silent,
+        })
     }
 }
 

@@ -268,6 +268,9 @@ impl<I: IfaceOps> Worker<I> {
             let request = Request::new(self.state.requests.handle(id));
             let state = &mut self.state.requests[id];
             let user_data = state.attach().user_data.take()?;
+            // With nothing else attached, taking it is as quick as for a request that never had a word.
+            state.attachments.take_if(|rest| rest.is_empty());
+
             Some(Completed { user_data, status: state.result?, envelope: state.envelope, request })
         })
     }

@@ -146,6 +146,24 @@ pub struct Attachments {
     pub needs_finish: bool,
 }
 
+impl Attachments {
+    #[inline]
+    pub const fn is_empty(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                taker: Taker::Program,
+                waker: None,
+                user_data: None,
+                deadline: None,
+                message: None,
+                listed: None,
+                needs_finish: false
+            }
+        )
+    }
+}
+
 impl RequestState {
     /// Adds a request that has no data yet, unless there is no room. It is written field by field,
     /// because most of its bytes are room that only some requests use.
