@@ -27,4 +27,4 @@ mod qp;
 #[allow(unsafe_code)]
 mod socket;
 
-pub use device::{Offer, Tcp};
+pub use device::{AdmittedSend, Offer, Tcp};

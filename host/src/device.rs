@@ -134,6 +134,13 @@ impl Device {
     }
 }
 
+/// Does what [`Device::outlined`] does, for a call that has borrowed its device already.
+#[cold]
+#[inline(never)]
+fn outline(call: impl FnOnce()) {
+    call();
+}
+
 // SAFETY: every call goes, unchanged, to a device that keeps the contract.
 unsafe impl DeviceOps for Device {
     fn info(&self) -> DeviceInfo {
@@ -275,7 +282,16 @@ unsafe impl DeviceOps for Device {
         len: usize,
         fill: F,
     ) -> Result<(), F> {
-        each!(self, device => device.try_send(slot, header, len, fill))
+        // Only these two complete on post. A `match` on all five would cost a jump through a table.
+        if let Self::Shm(device) = self {
+            return device.try_send(slot, header, len, fill);
+        }
+        let Self::Tcp(device) = self else { return Err(fill) };
+        core::hint::cold_path();
+        // In two steps, because a `fill` that could come back from a call would be kept in memory.
+        let Some(send) = device.admit_send(slot, len) else { return Err(fill) };
+        outline(move || send.finish(header, fill));
+        Ok(())
     }
 
     #[inline]

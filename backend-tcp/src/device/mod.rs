@@ -8,6 +8,8 @@ mod send;
 mod tests;
 mod watch;
 
+pub use send::AdmittedSend;
+
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::time::Duration;

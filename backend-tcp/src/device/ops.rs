@@ -132,13 +132,8 @@ unsafe impl DeviceOps for Tcp {
         len: usize,
         fill: F,
     ) -> Result<(), F> {
-        let fits = len < self.segment;
-        let (true, Ok(qp)) = (fits, self.admit(slot)) else { return Err(fill) };
-        qp.output.push_message(1 + len, |message| {
-            message[0] = header;
-            fill(&mut message[1..]);
-        });
-        self.submit(slot);
+        let Some(send) = self.admit_send(slot, len) else { return Err(fill) };
+        send.finish(header, fill);
         Ok(())
     }
 
@@ -197,8 +192,12 @@ unsafe impl DeviceOps for Tcp {
         self.next_arrival()
     }
 
+    #[inline(always)]
     fn poll_burst(&mut self, mut take: impl FnMut(&[u8], Option<ReceiveSlot>) -> bool) {
-        self.take_burst(|message| take(message, None));
+        self.take_burst(
+            #[inline(always)]
+            |message| take(message, None),
+        );
     }
 
     #[inline]

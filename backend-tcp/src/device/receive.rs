@@ -110,12 +110,14 @@ impl Tcp {
     }
 
     /// Shows `take` the whole messages that lie behind the latest arrival.
+    #[inline(always)]
     pub(super) fn take_burst(&mut self, mut take: impl FnMut(&[u8]) -> bool) {
         let Some(qp) = self.qps.get_mut(self.current.index()) else { return };
         for _ in 0..BURST {
-            let Some(message) = qp.input.peek_message().filter(|message| take(message)) else {
+            let Some(message) = qp.input.peek_message() else { return };
+            if !take(message) {
                 return;
-            };
+            }
             qp.input.skip_message(message.len());
         }
     }

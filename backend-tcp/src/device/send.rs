@@ -7,7 +7,35 @@ use super::Tcp;
 use crate::frame::Header;
 use crate::qp::{Qp, State};
 
+/// A message for which a QP has room: the first half of [`DeviceOps::try_send`].
+///
+/// [`DeviceOps::try_send`]: rclink::device::DeviceOps::try_send
+#[derive(Debug)]
+#[must_use]
+pub struct AdmittedSend<'a> {
+    device: &'a mut Tcp,
+    slot: QpSlot,
+    len: usize,
+}
+
+impl AdmittedSend<'_> {
+    /// Sends `header`, and then the bytes that `fill` writes.
+    pub fn finish(self, header: u8, fill: impl FnOnce(&mut [u8])) {
+        self.device.qps[self.slot.index()].output.push_message(1 + self.len, |message| {
+            message[0] = header;
+            fill(&mut message[1..]);
+        });
+        self.device.submit(self.slot);
+    }
+}
+
 impl Tcp {
+    /// Admits a message of `len` bytes after its header, if it can be sent at once.
+    pub fn admit_send(&mut self, slot: QpSlot, len: usize) -> Option<AdmittedSend<'_>> {
+        let has_room = len < self.segment && self.admit(slot).is_ok();
+        has_room.then_some(AdmittedSend { device: self, slot, len })
+    }
+
     /// A QP that can take a post now.
     ///
     /// One whose connection has broken is full and not failed, until its last messages have been read.

@@ -141,9 +141,9 @@ pub(super) struct Following<'a, D: DeviceOps>(pub &'a mut RcIface<D>, pub &'a mu
 
 impl<D: DeviceOps> Burst for Following<'_, D> {
     #[inline(always)]
-    fn take_while(&mut self, mut take: impl FnMut(AmId, &[u8]) -> bool) {
+    fn take_while(&mut self, mut take: impl FnMut(AmId, &[u8]) -> bool) -> (usize, usize) {
         if self.0.tracer.is_some() {
-            return;
+            return (0, 0);
         }
         let (mut messages, mut bytes) = (0, 0);
         let receives = &mut self.0.receives;
@@ -164,6 +164,7 @@ impl<D: DeviceOps> Burst for Following<'_, D> {
         self.0.counters.rx_am += messages as u64;
         self.0.counters.rx_am_bytes += bytes as u64;
         *self.1 += messages;
+        (messages, bytes)
     }
 }
 

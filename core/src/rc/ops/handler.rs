@@ -56,7 +56,8 @@ pub trait Handler<I: IfaceOps> {
 /// Messages that have arrived in a row on one endpoint.
 pub trait Burst {
     /// Shows `take` the id and the payload of each in turn, and takes them until it gives `false`.
-    fn take_while(&mut self, take: impl FnMut(AmId, &[u8]) -> bool);
+    /// Returns how many it has taken, and the bytes of their payloads.
+    fn take_while(&mut self, take: impl FnMut(AmId, &[u8]) -> bool) -> (usize, usize);
 }
 
 impl<I: IfaceOps> Handler<I> for () {}

@@ -16,11 +16,11 @@ use crate::proto::Operation;
 pub struct Traffic {
     /// Tagged and active messages that this side has sent.
     pub sent_messages: u64,
-    /// Their payloads.
-    pub sent_bytes: u64,
-    /// Tagged and active messages that have arrived, whether or not a receive has taken them yet.
+    /// Those that have arrived, whether or not a receive has taken them yet.
     pub received_messages: u64,
-    /// Their payloads.
+    /// The payloads of the messages that it has sent.
+    pub sent_bytes: u64,
+    /// The payloads of those that have arrived.
     pub received_bytes: u64,
     /// The bytes of the puts that this side has started.
     pub put_bytes: u64,
@@ -43,6 +43,13 @@ impl Traffic {
     pub(crate) const fn count_sent(&mut self, bytes: usize) {
         count(&mut self.sent_messages, 1);
         count(&mut self.sent_bytes, bytes as u64);
+    }
+
+    /// Undoes [`count_sent`](Self::count_sent) for a message that the transport has refused.
+    #[inline]
+    pub(crate) const fn take_back_sent(&mut self, bytes: usize) {
+        count(&mut self.sent_messages, 1_u64.wrapping_neg());
+        count(&mut self.sent_bytes, (bytes as u64).wrapping_neg());
     }
 
     #[inline(always)]

@@ -143,7 +143,7 @@ impl Accounts {
 
 impl PeerState {
     /// Notes that a send cannot start until the peer returns credits.
-    #[cold]
+    #[inline]
     pub fn await_credits(&mut self) {
         if !core::mem::replace(&mut self.awaits_credits, true) {
             self.traffic.count_credit_wait();

@@ -68,6 +68,7 @@ pub fn send_whole(
     }
     // Before the post, because a tracer may unwind once the message has gone.
     peer.credits.spend(cost);
+    peer.traffic.count_sent(payload.len());
     let sent = iface.am_bcopy(
         endpoint,
         EAGER_ONLY,
@@ -82,11 +83,10 @@ pub fn send_whole(
             }
         },
     );
-    match sent {
-        Ok(()) => peer.traffic.count_sent(payload.len()),
-        Err(_) => peer.credits.add(cost),
-    }
-    sent
+    sent.inspect_err(|_| {
+        peer.credits.add(cost);
+        peer.traffic.take_back_sent(payload.len());
+    })
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -161,18 +161,19 @@ fn take_eager(
     mut taken: Delivered,
     mut deliver: impl FnMut(&[u8]) -> bool,
 ) -> Delivered {
-    burst.take_while(
+    let mut cells = 0;
+    let (messages, bytes) = burst.take_while(
         #[inline(always)]
         |id, message| {
             let is_delivered = id == EAGER_ONLY && deliver(message);
             if is_delivered {
-                let len = message.len() - size_of::<TagHeader>();
-                taken.cost.add(Credits::for_whole(len));
-                taken.bytes += len;
+                cells += Credits::for_whole(message.len() - size_of::<TagHeader>()).cells;
             }
             is_delivered
         },
     );
+    taken.cost.add(Credits { messages: messages as u32, cells });
+    taken.bytes += bytes - messages * size_of::<TagHeader>();
     taken
 }
 
