@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ptr::null;
 
 use super::operation::{Arguments, Flags, TRANSMIT_FLAGS, calls, transmit_side};
-use super::{list, own, started, status};
+use super::{list, own, status};
 use crate::abi::*;
 use crate::endpoint::AtomicKind::{self, Compare, Fetch, Update};
 use crate::endpoint::{AtomicCall, AtomicOp, MAX_ATOMIC_BYTES, MAX_PARTS, Parts, Target};
@@ -98,11 +98,10 @@ unsafe fn start(
     aim: Aim,
     context: Context,
     flags: Flags,
-) -> isize {
+) -> Result {
     let (address, remote, key, datatype, op) = aim;
-    let mut outcome = 0;
     // SAFETY: the caller's promise.
-    let checked = started(|| unsafe {
+    unsafe {
         let op = AtomicOp::new(kind, datatype, op)?;
         let [operands, compared, results] = lists.map(|list| in_bytes(list, op.width()));
         // A read has no operands, whatever their count says.
@@ -116,14 +115,12 @@ unsafe fn start(
             context,
             flags,
         };
-        outcome = arguments.run(transmit_side, |endpoint, shared, call| {
+        arguments.run(transmit_side, |endpoint, shared, call| {
             let (target, len) =
                 (Target { key: Key(key), address: remote }, call.parts.len().max(results.len()));
             endpoint.atomic(shared, call, AtomicCall { op, target, len, compared, results })
-        });
-        Ok(())
-    });
-    checked.min(outcome)
+        })
+    }
 }
 
 unsafe fn start_by_struct(
@@ -132,13 +129,13 @@ unsafe fn start_by_struct(
     message: *const fi_msg_atomic,
     [compared, results]: [Elements; 2],
     flags: u64,
-) -> isize {
+) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         let Some((message, Ok(&[remote]))) =
             message.as_ref().map(|it| (it, list(it.rma_iov, it.rma_iov_count)))
         else {
-            return -(FI_EINVAL as isize);
+            return Err(INVALID);
         };
         let aim = (message.addr, remote.addr, remote.key, message.datatype, message.op);
         let flags = Flags::Given { flags, allowed: TRANSMIT_FLAGS, data: message.data };

@@ -3,6 +3,7 @@
 use super::operation::Flags::{self, Default, Inject};
 use super::operation::{Arguments, TRANSMIT_FLAGS, arguments, calls, receive_side, transmit_side};
 use crate::abi::*;
+use crate::errno::{INVALID, Result};
 
 pub static UNTAGGED: fi_ops_msg = fi_ops_msg {
     size: size_of::<fi_ops_msg>(),
@@ -32,12 +33,12 @@ pub static TAGGED: fi_ops_tagged = fi_ops_tagged {
 /// What has been received is in place at its completion, which satisfies every level that a program may name.
 const RECEIVE_FLAGS: u64 =
     FI_COMPLETION | FI_MORE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_REMOTE_CQ_DATA;
-const NO_MESSAGE: isize = -(FI_EINVAL as isize);
+const NO_MESSAGE: Result = Err(INVALID);
 
 /// # Safety
 /// As for [`Arguments::run`], and so for the next two.
 #[inline(always)]
-unsafe fn transmit(arguments: Arguments, tag: Option<u64>) -> isize {
+unsafe fn transmit(arguments: Arguments, tag: Option<u64>) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         arguments.run(
@@ -49,7 +50,7 @@ unsafe fn transmit(arguments: Arguments, tag: Option<u64>) -> isize {
 }
 
 #[inline(always)]
-unsafe fn receive_tagged(arguments: Arguments, tag: u64, ignore: u64) -> isize {
+unsafe fn receive_tagged(arguments: Arguments, tag: u64, ignore: u64) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         arguments.run(
@@ -60,7 +61,7 @@ unsafe fn receive_tagged(arguments: Arguments, tag: u64, ignore: u64) -> isize {
     }
 }
 
-unsafe fn receive(arguments: Arguments) -> isize {
+unsafe fn receive(arguments: Arguments) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         arguments

@@ -118,7 +118,7 @@ fn count(body: impl FnOnce() -> Result<usize>) -> isize {
 fn started(body: impl FnOnce() -> Result) -> isize {
     count(
         #[inline(always)]
-        || body().map(|()| 0),
+        move || body().map(|()| 0),
     )
 }
 

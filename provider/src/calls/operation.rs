@@ -1,6 +1,6 @@
 //! What the many calls of each operation have in common.
 
-use super::{list, own, started};
+use super::{list, own};
 use crate::abi::*;
 use crate::domain::Shared;
 use crate::endpoint::{Call, Endpoint, Parts, Side};
@@ -40,22 +40,16 @@ impl Arguments {
         self,
         side: impl FnOnce(&Endpoint) -> &Side,
         start: impl FnOnce(&mut Endpoint, &mut Shared, Call<'_>) -> Result,
-    ) -> isize {
-        // The calls differ in constants, which fold away only if all of this is inlined in each.
-        started(
+    ) -> Result {
+        // SAFETY: the caller's promise.
+        let handle = unsafe { own(self.endpoint) }?;
+        // SAFETY: likewise.
+        let parts = unsafe { Parts::new(list(self.parts.0, self.parts.1)?) }?;
+        handle.with(
             #[inline(always)]
-            move || {
-                // SAFETY: the caller's promise.
-                let handle = unsafe { own(self.endpoint) }?;
-                // SAFETY: likewise.
-                let parts = unsafe { Parts::new(list(self.parts.0, self.parts.1)?) }?;
-                handle.with(
-                    #[inline(always)]
-                    move |endpoint, shared| {
-                        let call = self.to_call(parts, side(endpoint))?;
-                        start(endpoint, shared, call)
-                    },
-                )
+            move |endpoint, shared| {
+                let call = self.to_call(parts, side(endpoint))?;
+                start(endpoint, shared, call)
             },
         )
     }
@@ -94,12 +88,13 @@ pub const fn receive_side(endpoint: &Endpoint) -> &Side {
     &endpoint.setup.receive
 }
 
-/// Defines calls that each put their arguments in order for one function.
+/// Defines calls that each put their arguments in order for one function. They differ in constants,
+/// which fold away because each has a closure of its own with that function inlined.
 macro_rules! calls {
     ($($name:ident($($argument:tt: $type:ty),*) => $body:expr;)*) => {$(
         unsafe extern "C" fn $name($($argument: $type),*) -> isize {
             // SAFETY: the caller keeps to the manual.
-            unsafe { $body }
+            super::started(#[inline(always)] move || unsafe { $body })
         }
     )*};
 }

@@ -5,7 +5,7 @@ use super::operation::Flags::{self, Default, Inject};
 use super::operation::{Arguments, TRANSMIT_FLAGS, arguments, calls, transmit_side};
 use crate::abi::*;
 use crate::endpoint::Target;
-use crate::errno::ensure;
+use crate::errno::{INVALID, Result, ensure};
 use crate::region::Key;
 
 pub static OPS: fi_ops_rma = fi_ops_rma {
@@ -23,7 +23,7 @@ pub static OPS: fi_ops_rma = fi_ops_rma {
 
 /// # Safety
 /// As for [`Arguments::run`], and so for the next.
-unsafe fn transfer(direction: u64, arguments: Arguments, address: u64, key: u64) -> isize {
+unsafe fn transfer(direction: u64, arguments: Arguments, address: u64, key: u64) -> Result {
     let target = Target { key: Key(key), address };
     // SAFETY: the caller's promise.
     unsafe {
@@ -38,13 +38,13 @@ unsafe fn transfer_by_struct(
     ep: *mut fid_ep,
     message: *const fi_msg_rma,
     flags: u64,
-) -> isize {
+) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         let Some((message, Ok(&[remote]))) =
             message.as_ref().map(|it| (it, list(it.rma_iov, it.rma_iov_count)))
         else {
-            return -(FI_EINVAL as isize);
+            return Err(INVALID);
         };
         arguments!(ep, message, flags within TRANSMIT_FLAGS).run(
             transmit_side,

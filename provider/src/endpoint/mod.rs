@@ -180,7 +180,7 @@ impl Endpoint {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn route(&mut self, shared: &Shared, address: Address) -> Result<Route> {
         match self.routes.get(address.index()) {
             Some(&Some(route)) => Ok(route),

@@ -238,7 +238,11 @@ impl<I: IfaceOps> Worker<I> {
 
     /// The earliest message that has arrived and that `filter` accepts. It makes no progress.
     #[doc(alias = "ucp_tag_probe_nb")]
+    #[inline]
     pub fn probe(&self, filter: impl Into<Filter>) -> Option<Envelope> {
+        if self.state.unexpected.is_empty() {
+            return None;
+        }
         let message = self.state.first_seen(&filter.into())?;
         Some(self.state.unexpected.messages[message].envelope)
     }

@@ -74,9 +74,12 @@ impl<I: IfaceOps> Worker<I> {
 
     /// Takes the request's result and data if it has ended, which also ends the handle.
     #[doc(alias = "ucp_request_free")]
-    #[inline]
+    #[inline(always)]
     pub fn take<T: Returned>(&mut self, request: Request<T>) -> Result<Option<Finished<T>>, Error> {
-        self.is_finished(request)?.then(|| self.hand_back(request)).transpose()
+        if !self.is_finished(request)? {
+            return Ok(None);
+        }
+        self.hand_back(request).map(Some)
     }
 
     /// Makes progress until the request has ended, and takes it.

@@ -174,6 +174,7 @@ impl State {
     }
 
     /// Takes a request out of the completion queue, or the list of those to notify.
+    #[inline]
     pub fn unlist(&mut self, id: RequestId) {
         match self.requests[id].attach().listed.take() {
             Some(Listed::Notifications) => self.notifications.remove(&mut self.requests, id),

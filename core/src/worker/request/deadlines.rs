@@ -29,15 +29,21 @@ impl Deadlines {
     }
 
     /// Takes a request's deadline away, and returns it.
+    #[inline]
     pub fn clear(&mut self, requests: &mut Requests, id: RequestId) -> Option<Instant> {
         let position = requests[id].attachments.as_mut()?.deadline.take()? as usize;
+        Some(self.remove(requests, position))
+    }
+
+    #[inline(never)]
+    fn remove(&mut self, requests: &mut Requests, position: usize) -> Instant {
         let (deadline, last) = (self.0[position].0, self.0.len() - 1);
         self.0.swap(position, last);
         self.0.truncate(last);
         if position < last {
             self.sift(requests, position);
         }
-        Some(deadline)
+        deadline
     }
 
     /// Moves the entry at `position` up or down to where it belongs.
