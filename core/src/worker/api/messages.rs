@@ -29,7 +29,7 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Error::TryAgain`] if the peer's credits, or the transport, leave no room, or if earlier
     /// operations are waiting. [`Invalid::TooLong`] gives the limit, and a synchronous label is
     /// [`Invalid::NoProtocol`].
-    #[inline]
+    #[inline(always)]
     pub fn try_send(
         &mut self,
         to: Peer,
@@ -46,7 +46,7 @@ impl<I: IfaceOps> Worker<I> {
         } else if bytes.len() > max_whole {
             return Err(Error::too_long(max_whole));
         }
-        self.post_whole(to, TagHeader::new(label), bytes)
+        self.post_copied(to, TagHeader::new(label), bytes)
     }
 
     /// Starts to send `data`, of any size. The request ends when the data is no longer needed: a
@@ -80,19 +80,29 @@ impl<I: IfaceOps> Worker<I> {
     /// piece. Returns whether it has gone.
     #[inline(always)]
     pub(super) fn send_if_copied(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
-        // Up to `INLINE_COPY` the copy takes no call, so nothing has to be kept across one. To have
-        // that case in the caller saves about 50 instructions. Bare metal has no flash for it.
         label.class != Class::Synchronous
             && self.state.peers.get(to.0).is_some_and(|peer| bytes.len() < peer.send_copy_below)
-            && match bytes.len() <= INLINE_COPY && !IS_BARE_METAL {
-                true => self.post_whole(to, TagHeader::new(label), bytes).is_ok(),
-                false => self.post_whole_outlined(to, TagHeader::new(label), bytes),
-            }
+            && self.post_copied(to, TagHeader::new(label), bytes).is_ok()
+    }
+
+    /// Up to `INLINE_COPY` the copy takes no call, so nothing has to be kept across one. To have that
+    /// case in the caller saves about 50 instructions. Bare metal has no flash for it.
+    #[inline(always)]
+    fn post_copied(&mut self, to: Peer, header: TagHeader, bytes: &[u8]) -> Result<(), Error> {
+        match bytes.len() <= INLINE_COPY && !IS_BARE_METAL {
+            true => self.post_whole(to, header, bytes),
+            false => self.post_whole_outlined(to, header, bytes),
+        }
     }
 
     #[inline(never)]
-    fn post_whole_outlined(&mut self, to: Peer, header: TagHeader, bytes: &[u8]) -> bool {
-        self.post_whole(to, header, bytes).is_ok()
+    fn post_whole_outlined(
+        &mut self,
+        to: Peer,
+        header: TagHeader,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        self.post_whole(to, header, bytes)
     }
 
     /// Sends a message that fits in one segment to an open peer, unless it would have to wait.
