@@ -12,7 +12,8 @@ use rclink::{Error, Tag};
 
 use super::message::{HEALTHY, Id, Message, Stream};
 
-const ENTRY: usize = 9;
+/// It divides the page size, because a kill can cut a write short between two pages.
+const ENTRY: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
@@ -63,7 +64,7 @@ impl Ledger {
 
     pub fn record(&self, id: Id, fate: Fate) {
         let mut entry = [fate as u8; ENTRY];
-        entry[1..].copy_from_slice(&id.to_bits().to_le_bytes());
+        entry[ENTRY - 8..].copy_from_slice(&id.to_bits().to_le_bytes());
         if id.client != HEALTHY {
             assert_eq!((&self.0).write(&entry).unwrap(), ENTRY);
         }
@@ -95,7 +96,7 @@ impl Totals {
         let entries = fs::read(path).unwrap();
         File::create(path).unwrap();
         let (mut fates, mut latest) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
-        for &[fate, ref id @ ..] in entries.as_chunks::<ENTRY>().0 {
+        for &[fate, _, _, _, _, _, _, _, ref id @ ..] in entries.as_chunks::<ENTRY>().0 {
             let (id, fate) = (Id::from_bits(u64::from_le_bytes(*id)), Fate::ALL[usize::from(fate)]);
             // A client asks for its replies in any order.
             if fate == Fate::Received && id.stream != Stream::Replies {
