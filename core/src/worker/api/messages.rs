@@ -46,7 +46,10 @@ impl<I: IfaceOps> Worker<I> {
         } else if bytes.len() > max_whole {
             return Err(Error::too_long(max_whole));
         }
-        self.post_copied(to, TagHeader::new(label), bytes)
+        match Self::copies_inline(bytes) {
+            true => self.post_whole(to, TagHeader::new(label), bytes),
+            false => self.post_whole_outlined(to, TagHeader::new(label), bytes),
+        }
     }
 
     /// Starts to send `data`, of any size. The request ends when the data is no longer needed: a
@@ -82,17 +85,17 @@ impl<I: IfaceOps> Worker<I> {
     pub(super) fn send_if_copied(&mut self, to: Peer, label: Label, bytes: &[u8]) -> bool {
         label.class != Class::Synchronous
             && self.state.peers.get(to.0).is_some_and(|peer| bytes.len() < peer.send_copy_below)
-            && self.post_copied(to, TagHeader::new(label), bytes).is_ok()
+            && match Self::copies_inline(bytes) {
+                true => self.post_whole(to, TagHeader::new(label), bytes).is_ok(),
+                false => self.post_whole_outlined(to, TagHeader::new(label), bytes).is_ok(),
+            }
     }
 
     /// Up to `INLINE_COPY` the copy takes no call, so nothing has to be kept across one. To have that
     /// case in the caller saves about 50 instructions. Bare metal has no flash for it.
     #[inline(always)]
-    fn post_copied(&mut self, to: Peer, header: TagHeader, bytes: &[u8]) -> Result<(), Error> {
-        match bytes.len() <= INLINE_COPY && !IS_BARE_METAL {
-            true => self.post_whole(to, header, bytes),
-            false => self.post_whole_outlined(to, header, bytes),
-        }
+    const fn copies_inline(bytes: &[u8]) -> bool {
+        bytes.len() <= INLINE_COPY && !IS_BARE_METAL
     }
 
     #[inline(never)]
