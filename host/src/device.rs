@@ -295,6 +295,12 @@ unsafe impl DeviceOps for Device {
     }
 
     #[inline]
+    fn try_send_slices(&mut self, slot: QpSlot, header: u8, parts: [&[u8]; 2]) -> bool {
+        let Self::Shm(device) = self else { return false };
+        device.try_send_slices(slot, header, parts)
+    }
+
+    #[inline]
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
         unsafe { each!(self, device => device.post(slot, batch)) }

@@ -88,10 +88,10 @@ pub enum Binding {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) {
         for (_, endpoint) in &mut self.endpoints {
-            endpoint.progress(&mut self.shared);
+            endpoint.poll(&mut self.shared);
         }
     }
 

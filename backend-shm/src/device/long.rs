@@ -4,7 +4,7 @@
 use std::ptr::NonNull;
 
 use rclink::Fault;
-use rclink::device::QpSlot;
+use rclink::device::{QpSlot, copy_long};
 
 use super::Shm;
 use super::loans::LongSends;
@@ -26,6 +26,13 @@ pub struct Room {
     body: NonNull<[u8]>,
     /// Where the sender writes it: the body, or the staging buffer if it is streamed.
     pub bytes: NonNull<[u8]>,
+}
+
+impl Room {
+    #[inline(always)]
+    fn is_streamed(&self) -> bool {
+        self.bytes.addr() != self.body.addr()
+    }
 }
 
 impl Shm {
@@ -53,10 +60,16 @@ impl Shm {
     /// Publishes the latest room, whose bytes have been written.
     #[inline(always)]
     pub(super) fn commit_long(&mut self, slot: QpSlot, room: &Room) {
-        if room.bytes.addr() != room.body.addr() {
-            // SAFETY: a body ends within a line of its own, and the staging buffer has one to spare.
-            unsafe { streaming::copy(&self.staging, room.body) };
+        if room.is_streamed() {
+            // SAFETY: the body is reserved, and ends within a line of its own.
+            unsafe { streaming::copy(&[], &self.staging[..room.body.len()], room.body.cast()) };
         }
+        self.publish_long(slot, room);
+    }
+
+    /// Publishes the latest room, whose bytes are in its body.
+    #[inline(always)]
+    fn publish_long(&mut self, slot: QpSlot, room: &Room) {
         if let Some(place) = room.place {
             self.qps[slot.index()].long_sends.writer.commit(place);
             // SAFETY: the record was reserved for a descriptor, and a body is aligned to 8 bytes.
@@ -84,6 +97,33 @@ impl Shm {
         message[0] = header;
         self.commit_long(slot, &room);
         Ok(())
+    }
+
+    /// As [`send_now`](Self::send_now), for a long message that is in memory. It needs no staging
+    /// buffer to be streamed, which on Zen 3 takes a sixth off a transfer to a far peer.
+    pub(super) fn send_slices(&mut self, slot: QpSlot, header: u8, parts: [&[u8]; 2]) -> bool {
+        let [head, payload] = parts;
+        let mut front = [header; streaming::MAX_HEAD];
+        let Some(front) = front.get_mut(..=head.len()) else { return false };
+        front[1..].copy_from_slice(head);
+        let is_clear = self.qps.get(slot.index()).is_some_and(|qp| qp.is_clear());
+        if !is_clear || payload.len() < MIN_LONG {
+            return false;
+        }
+        let Some(room) = self.reserve_long(slot, front.len() + payload.len()) else { return false };
+        let to = room.body.cast::<u8>();
+        // SAFETY: the body is reserved for both parts, and ends within a line of its own.
+        unsafe {
+            if room.is_streamed() {
+                streaming::copy(front, payload, to);
+            } else {
+                // The front comes last, because the peer may be polling its line.
+                copy_long(payload.as_ptr(), to.add(front.len()).as_ptr(), payload.len());
+                to.as_ptr().copy_from_nonoverlapping(front.as_ptr(), front.len());
+            }
+        }
+        self.publish_long(slot, &room);
+        true
     }
 
     /// The message whose descriptor is `body`, which has just been taken from a QP's ring.

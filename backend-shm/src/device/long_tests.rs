@@ -35,12 +35,16 @@ impl Pair {
         message
     }
 
-    /// Sends by each of the device's two ways in turn. Returns whether there was room.
+    /// Sends by each of the device's three ways in turn. Returns whether there was room.
     fn send(&mut self, index: usize, len: usize) -> bool {
         let (slot, message) = (QpSlot::new(index as u16), Self::message(self.sent, len));
         let work = Inline::new(Default::default(), Default::default(), None, len);
-        let is_sent = match self.sent % 2 {
+        let is_sent = match self.sent % 3 {
             0 => self.a.post_inline(slot, work, |to| to.copy_from_slice(&message)).is_ok(),
+            1 if len > 2000 => {
+                let (head, payload) = message[1..].split_at(self.sent % 64);
+                self.a.try_send_slices(slot, message[0], [head, payload])
+            }
             _ => {
                 let fill = |to: &mut [u8]| to.copy_from_slice(&message[1..]);
                 self.a.try_send(slot, message[0], len - 1, fill).is_ok()

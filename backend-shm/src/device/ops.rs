@@ -20,7 +20,7 @@ use super::{Shm, estimates, pack_address, parse_address};
 use crate::error::{failed, invalid};
 use crate::link::{CloseReason, Host};
 use crate::memory::{request, sges};
-use crate::ring::{Doorbell, LINE, Shape};
+use crate::ring::{Doorbell, Shape};
 use crate::sync::barrier;
 
 // SAFETY: SGEs and requests are checked against the registry each time that they are touched, and
@@ -75,7 +75,7 @@ unsafe impl DeviceOps for Shm {
         self.rung.reserve(qps);
         self.events.reserve(qps);
         self.completions.reserve(queues.send_completions);
-        self.staging.resize(self.segment_size + LINE, 0);
+        self.staging.resize(self.segment_size, 0);
         self.loans = Loans::new(&self.heap);
         Ok(())
     }
@@ -201,6 +201,10 @@ unsafe impl DeviceOps for Shm {
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
         self.send_inline(slot, work, fill)
+    }
+
+    fn try_send_slices(&mut self, slot: QpSlot, header: u8, parts: [&[u8]; 2]) -> bool {
+        self.send_slices(slot, header, parts)
     }
 
     unsafe fn post(&mut self, slot: QpSlot, batch: &[Work<'_>]) -> Result<(), PostError> {

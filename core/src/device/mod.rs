@@ -271,6 +271,13 @@ pub unsafe trait DeviceOps: Send {
         Err(fill)
     }
 
+    /// As [`try_send`](Self::try_send), for a short head and a payload that are in memory already.
+    /// It is for a device that copies those faster than a `fill` would. Returns whether it has sent them.
+    #[inline]
+    fn try_send_slices(&mut self, _slot: QpSlot, _header: u8, _parts: [&[u8]; 2]) -> bool {
+        false
+    }
+
     /// Posts all of `batch` or none of it.
     ///
     /// # Errors

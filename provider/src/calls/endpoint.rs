@@ -71,7 +71,10 @@ pub struct EndpointHandle {
 impl EndpointHandle {
     /// Runs `action` on the endpoint, if that is enabled.
     #[inline(always)]
-    pub fn with(&self, action: impl FnOnce(&mut Endpoint, &mut Shared) -> Result) -> Result {
+    pub fn with<R>(
+        &self,
+        action: impl FnOnce(&mut Endpoint, &mut Shared) -> Result<R>,
+    ) -> Result<R> {
         self.domain.with(
             #[inline(always)]
             |State { endpoints, shared, .. }| {

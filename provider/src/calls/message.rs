@@ -36,16 +36,27 @@ const RECEIVE_FLAGS: u64 =
 const NO_MESSAGE: Result = Err(INVALID);
 
 /// # Safety
-/// As for [`Arguments::run`], and so for the next two.
+/// As for [`Arguments::run`], and so for the next three.
 #[inline(always)]
 unsafe fn transmit(arguments: Arguments, tag: Option<u64>) -> Result {
     // SAFETY: the caller's promise.
-    unsafe {
+    let is_sent = unsafe {
         arguments.run(
             transmit_side,
             #[inline(always)]
-            |endpoint, shared, call| endpoint.send(shared, call, tag),
+            |endpoint, shared, call| Ok(endpoint.send_at_once(shared, call, tag)),
         )
+    }?;
+    // SAFETY: likewise.
+    if is_sent { Ok(()) } else { unsafe { transmit_otherwise(arguments, tag) } }
+}
+
+/// It starts again from the arguments, so that a short send keeps nothing in memory for its sake.
+#[inline(never)]
+unsafe fn transmit_otherwise(arguments: Arguments, tag: Option<u64>) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        arguments.run(transmit_side, |endpoint, shared, call| endpoint.send(shared, call, tag))
     }
 }
 

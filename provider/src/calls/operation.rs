@@ -36,11 +36,11 @@ impl Arguments {
     /// # Safety
     /// They are those of a caller that keeps to the manual.
     #[inline(always)]
-    pub unsafe fn run(
+    pub unsafe fn run<R>(
         self,
         side: impl FnOnce(&Endpoint) -> &Side,
-        start: impl FnOnce(&mut Endpoint, &mut Shared, Call<'_>) -> Result,
-    ) -> Result {
+        start: impl FnOnce(&mut Endpoint, &mut Shared, Call<'_>) -> Result<R>,
+    ) -> Result<R> {
         // SAFETY: the caller's promise.
         let handle = unsafe { own(self.endpoint) }?;
         // SAFETY: likewise.

@@ -102,12 +102,11 @@ impl QueueHandle {
         room: usize,
         sources: *mut u64,
     ) -> Result<usize> {
-        let first = state.shared.queues[self.id].completions.front().ok_or(AGAIN)?;
-        ensure(first.failure.is_none(), FI_EAVAIL)?;
+        let queue = &state.shared.queues[self.id].completions;
+        ensure(queue.front().ok_or(AGAIN)?.failure.is_none(), FI_EAVAIL)?;
         let mut taken = 0;
         while taken < room
-            && let Some(completion) =
-                state.shared.queues[self.id].completions.pop_front_if(|it| it.failure.is_none())
+            && let Some(completion) = queue.get(taken).filter(|it| it.failure.is_none())
         {
             let fi_cq_tagged_entry { op_context, flags, len, buf, data, .. } = completion.entry;
             // SAFETY: the caller's promise.
@@ -133,6 +132,12 @@ impl QueueHandle {
                 }
             }
             taken += 1;
+        }
+        let queue = &mut state.shared.queues[self.id].completions;
+        if taken == queue.len() {
+            queue.clear()
+        } else {
+            drop(queue.drain(..taken))
         }
         Ok(taken)
     }

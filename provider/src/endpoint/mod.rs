@@ -23,7 +23,7 @@ use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use rclink::{Claimed, Event, Peer};
+use rclink::{Claimed, Event, Peer, RawSliceMut};
 use rclink_host::Worker;
 use rclink_host::names::{ByName, Name};
 use slab::Slab;
@@ -155,29 +155,54 @@ impl Endpoint {
         })
     }
 
-    #[inline]
-    pub fn progress(&mut self, shared: &mut Shared) {
+    /// Makes progress, and acts on what the worker reports. Most often that is nothing, or receives that
+    /// have succeeded, so all the rest is out of line.
+    #[inline(always)]
+    pub fn poll(&mut self, shared: &mut Shared) {
         self.worker.progress();
         while let Some(event) = self.worker.next_event() {
-            match event {
-                Event::ActiveMessage(message) => self.control.take(&mut self.worker, message),
-                Event::PeerEnded(peer, error) => self.on_peer_ended(shared, peer, error),
-                _ => {}
+            self.on_event(shared, event);
+        }
+        if self.control.has_work() | !self.unflushed.is_empty() | self.keys.has_ready_transfers() {
+            self.resume_waiting(shared);
+        }
+        if self.can_fill_multi_receives() {
+            self.fill_multi_receives(shared);
+        }
+        loop {
+            if let Some((id, filled)) = self.worker.take_completion::<RawSliceMut>() {
+                self.on_filled(shared, OperationId(id as usize), filled.envelope);
+            } else if let Some(completed) = { self.worker.completions().next() } {
+                self.on_completed(shared, completed);
+            } else {
+                break;
             }
         }
+    }
+
+    /// As [`poll`](Self::poll), for a caller whose latency does not matter.
+    #[inline(never)]
+    pub fn progress(&mut self, shared: &mut Shared) {
+        self.poll(shared);
+    }
+
+    #[inline(never)]
+    fn on_event(&mut self, shared: &mut Shared, event: Event) {
+        match event {
+            Event::ActiveMessage(message) => self.control.take(&mut self.worker, message),
+            Event::PeerEnded(peer, error) => self.on_peer_ended(shared, peer, error),
+            _ => {}
+        }
+    }
+
+    /// Goes on with whatever has waited for a request or a key.
+    #[inline(never)]
+    fn resume_waiting(&mut self, shared: &mut Shared) {
         if self.control.has_work() {
             self.serve_control(shared);
         }
-        if !self.unflushed.is_empty() || self.keys.has_ready_transfers() {
-            self.start_flushes(shared);
-            self.start_ready_transfers(shared);
-        }
-        if self.multi_receives.are_waiting() {
-            self.fill_multi_receives(shared);
-        }
-        while let Some(completed) = { self.worker.completions().next() } {
-            self.on_completed(shared, completed);
-        }
+        self.start_flushes(shared);
+        self.start_ready_transfers(shared);
     }
 
     #[inline(always)]

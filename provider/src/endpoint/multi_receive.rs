@@ -6,13 +6,13 @@
 
 use std::collections::VecDeque;
 
-use rclink::{Completed, Error, Filter, Peer};
+use rclink::{Error, Filter, Peer, Tag};
 use slab::Slab;
 
-use super::Endpoint;
 use super::memory::Memory;
-use super::operation::{Operation, OperationId, Stage};
+use super::operation::{Ending, Operation, OperationId, Stage};
 use super::receive::is_orphaned;
+use super::{Endpoint, UNTAGGED};
 use crate::abi::*;
 use crate::domain::Shared;
 use crate::queue::Completion;
@@ -75,17 +75,17 @@ impl MultiReceives {
 }
 
 impl Endpoint {
-    #[inline]
-    pub(super) fn fill_multi_receives(&mut self, shared: &mut Shared) {
+    /// Whether a buffer that waits may have something to do. An MPI always has some that wait.
+    #[inline(always)]
+    pub(super) fn can_fill_multi_receives(&self) -> bool {
         let MultiReceives { buffers, waiting } = &self.multi_receives;
-        let is_first_plain = waiting.front().is_some_and(|first| !buffers[first.0].is_multi);
-        if is_first_plain || self.worker.probe(rclink::Tag(super::UNTAGGED)).is_some() {
-            self.fill_in_order(shared);
-        }
+        waiting.front().is_some_and(|first| {
+            !buffers[first.0].is_multi || self.worker.probe(Tag(UNTAGGED)).is_some()
+        })
     }
 
     #[inline(never)]
-    fn fill_in_order(&mut self, shared: &mut Shared) {
+    pub(super) fn fill_multi_receives(&mut self, shared: &mut Shared) {
         let mut place = 0;
         // With no request to spare, the messages wait for a later call.
         while let Some(&id) = self.multi_receives.waiting.get(place)
@@ -164,19 +164,20 @@ impl Endpoint {
         self.report(shared, Completion::new(operation.context, flags).with_status(status), true);
     }
 
+    #[inline(always)]
     pub(super) fn on_share_received(
         &mut self,
         shared: &mut Shared,
         id: OperationId,
         of: BufferId,
-        completed: Completed,
+        ending: Ending,
     ) {
         let operation = self.operations.remove(id.0);
         let buffer = &mut self.multi_receives.buffers[of.0];
         buffer.receiving -= 1;
         let (is_last, has_failed) =
             (buffer.is_full && buffer.receiving == 0, buffer.error.is_some());
-        let (reports, mut completion) = (operation.reports, self.describe(operation, completed));
+        let (reports, mut completion) = (operation.reports, self.describe(operation, ending));
         if is_last && !has_failed {
             self.multi_receives.buffers.remove(of.0);
             completion.entry.flags |= FI_MULTI_RECV;
@@ -189,7 +190,7 @@ impl Endpoint {
 
     /// Fails the buffers that wait for a peer which has died, once they have its last messages.
     pub(super) fn fail_multi_receives(&mut self, shared: &mut Shared, peer: Peer, error: Error) {
-        self.fill_in_order(shared);
+        self.fill_multi_receives(shared);
         for place in (0..self.multi_receives.waiting.len()).rev() {
             let buffer = &mut self.multi_receives.buffers[self.multi_receives.waiting[place].0];
             if buffer.source == Some(peer) && !is_orphaned(error) {

@@ -1,7 +1,7 @@
 //! What is kept of an operation until its completion. Its place in the table is the user data of its
 //! request.
 
-use rclink::{Completed, Error, Peer, RawSlice, RawSliceMut, Request};
+use rclink::{Completed, Envelope, Error, Peer, RawSlice, RawSliceMut, Request};
 
 use super::Endpoint;
 use super::memory::Memory;
@@ -48,6 +48,13 @@ pub enum Stage {
     Atomic(Peer),
 }
 
+/// How an operation's request has ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub status: std::result::Result<(), Error>,
+    pub envelope: Option<Envelope>,
+}
+
 impl Stage {
     /// Whether the worker has the operation's memory.
     pub const fn lends_memory(&self) -> bool {
@@ -87,34 +94,41 @@ impl Endpoint {
         self.report(shared, operation.completion().with_status(status), operation.reports);
     }
 
-    #[inline]
-    pub(super) fn on_completed(&mut self, shared: &mut Shared, completed: Completed) {
-        let id = OperationId(completed.user_data as usize);
+    /// A request has filled its memory, and has been taken.
+    #[inline(always)]
+    pub(super) fn on_filled(
+        &mut self,
+        shared: &mut Shared,
+        id: OperationId,
+        envelope: Option<Envelope>,
+    ) {
+        let ending = Ending { status: Ok(()), envelope };
         match self.operations[id.0].stage {
-            Stage::Receiving(request) => {
-                let _ = self.worker.take(request);
-                self.on_received(shared, id, completed);
-            }
-            Stage::Sending { request, to_flush, .. } => {
-                let _ = self.worker.take(request);
-                match to_flush.filter(|_| completed.status.is_ok()) {
-                    Some(peer) => self.flush(shared, id, peer, None),
-                    None => self.finish(shared, id, completed.status.map_err(Failure::Worker)),
-                }
-            }
-            _ => self.on_other_completed(shared, id, completed),
+            Stage::Receiving(_) => self.on_received(shared, id, ending),
+            Stage::Sharing(buffer) => self.on_share_received(shared, id, buffer, ending),
+            _ => self.on_ended(shared, id, Ending { status: Ok(()), envelope: None }),
         }
     }
 
     #[inline(never)]
-    fn on_other_completed(&mut self, shared: &mut Shared, id: OperationId, completed: Completed) {
-        let status = completed.status.map_err(Failure::Worker);
+    pub(super) fn on_completed(&mut self, shared: &mut Shared, completed: Completed) {
+        let Completed { user_data, status, envelope, .. } = completed;
         // The request is of one of these types, and taking it as another changes nothing.
-        let _ = self.worker.take(completed.request::<RawSlice>());
-        let _ = self.worker.take(completed.request::<RawSliceMut>());
-        let _ = self.worker.take(completed.request::<()>());
+        let _ = self.worker.take(completed.request::<RawSlice>()).is_ok()
+            || self.worker.take(completed.request::<RawSliceMut>()).is_ok()
+            || self.worker.take(completed.request::<()>()).is_ok();
+        self.on_ended(shared, OperationId(user_data as usize), Ending { status, envelope });
+    }
+
+    #[inline(never)]
+    fn on_ended(&mut self, shared: &mut Shared, id: OperationId, ending: Ending) {
+        let status = ending.status.map_err(Failure::Worker);
         match std::mem::replace(&mut self.operations[id.0].stage, Stage::Orphaned) {
-            Stage::Sharing(buffer) => self.on_share_received(shared, id, buffer, completed),
+            Stage::Receiving(_) => self.on_received(shared, id, ending),
+            Stage::Sending { to_flush: Some(peer), .. } if status.is_ok() => {
+                self.flush(shared, id, peer, None)
+            }
+            Stage::Sharing(buffer) => self.on_share_received(shared, id, buffer, ending),
             Stage::Transferring(transfer) if status.is_ok() => {
                 self.on_transferred(shared, id, transfer)
             }
@@ -122,7 +136,7 @@ impl Endpoint {
                 self.end_transfer(shared, id, &transfer)
             }
             // A peer that has all that it wants may close before it has answered the flush.
-            Stage::Flushing(None) if completed.status == Err(Error::Closed) => {
+            Stage::Flushing(None) if ending.status == Err(Error::Closed) => {
                 self.finish(shared, id, Ok(()))
             }
             _ => self.finish(shared, id, status),

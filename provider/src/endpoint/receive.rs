@@ -1,9 +1,9 @@
 //! Receiving messages, and peeking at them.
 
-use rclink::{Completed, Error, Filter, Invalid, Peer, Tag, Wanted};
+use rclink::{Error, Filter, Invalid, Peer, Tag, Wanted};
 
 use super::memory::Memory;
-use super::operation::{Operation, OperationId, Stage};
+use super::operation::{Ending, Operation, OperationId, Stage};
 use super::{Call, Endpoint, UNTAGGED};
 use crate::abi::*;
 use crate::domain::Shared;
@@ -106,27 +106,22 @@ impl Endpoint {
         Ok(())
     }
 
-    #[inline]
-    pub(super) fn on_received(
-        &mut self,
-        shared: &mut Shared,
-        id: OperationId,
-        completed: Completed,
-    ) {
-        if completed.envelope.is_none() && completed.status.is_err_and(is_orphaned) {
+    #[inline(always)]
+    pub(super) fn on_received(&mut self, shared: &mut Shared, id: OperationId, ending: Ending) {
+        if ending.envelope.is_none() && ending.status.is_err_and(is_orphaned) {
             self.operations[id.0].stage = Stage::Orphaned;
             return;
         }
         let operation = self.operations.remove(id.0);
         let reports = operation.reports;
-        self.report(shared, self.describe(operation, completed), reports);
+        self.report(shared, self.describe(operation, ending), reports);
     }
 
     /// The completion of a receive, whose bytes are then in the program's buffers.
     #[inline(always)]
-    pub(super) fn describe(&self, operation: Operation, completed: Completed) -> Completion {
-        let mut completion = operation.completion().with_status(completed.status);
-        if let Some(envelope) = completed.envelope {
+    pub(super) fn describe(&self, operation: Operation, ending: Ending) -> Completion {
+        let mut completion = operation.completion().with_status(ending.status);
+        if let Some(envelope) = ending.envelope {
             completion = completion.with_message(self.id, envelope, operation.memory.len());
         }
         completion.entry.buf = operation.memory.start();

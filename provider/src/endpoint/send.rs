@@ -19,40 +19,74 @@ const CREDIT_PATIENCE: Duration = Duration::from_millis(100);
 /// The completions that wait until the peer has the message.
 const ACKNOWLEDGED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
+/// What a send's call and tag make of it.
+#[derive(Clone, Copy)]
+struct Outgoing {
+    label: Label,
+    /// The flags of its completion.
+    kind: u64,
+    reports: bool,
+}
+
 impl Endpoint {
-    /// Sends a message, which is untagged if it has no `tag`.
+    /// As [`send`](Self::send), if the message needs no request and nothing is wrong. Returns whether
+    /// it has gone.
     #[inline(always)]
+    pub fn send_at_once(&mut self, shared: &mut Shared, call: Call<'_>, tag: Option<u64>) -> bool {
+        let Some(&Some(route)) = self.routes.get(call.address.index()) else { return false };
+        let Ok(outgoing) = self.outgoing(call, tag) else { return false };
+        self.try_send(shared, call, route, outgoing) == Some(Ok(()))
+    }
+
+    /// Sends a message, which is untagged if it has no `tag`.
     pub fn send(&mut self, shared: &mut Shared, call: Call<'_>, tag: Option<u64>) -> Result {
-        ensure(tag.unwrap_or(0) & UNTAGGED == 0, FI_EINVAL)?;
+        let outgoing = self.outgoing(call, tag)?;
         let is_inject = call.flags & FI_INJECT != 0;
         ensure(!is_inject || call.parts.len() <= self.inject_size, FI_EMSGSIZE)?;
         let route = self.route(shared, call.address)?;
+        match self.try_send(shared, call, route, outgoing) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(error)) if is_inject && !self.may_queue_inject(error) => {
+                self.refuse(shared, Completion::new(call.context, outgoing.kind), error)
+            }
+            _ => self.start_send(shared, call, route, outgoing),
+        }
+    }
+
+    #[inline(always)]
+    fn outgoing(&self, call: Call<'_>, tag: Option<u64>) -> Result<Outgoing> {
+        ensure(tag.unwrap_or(0) & UNTAGGED == 0, FI_EINVAL)?;
         let kind = FI_SEND | if tag.is_some() { FI_TAGGED } else { FI_MSG };
         let tag = Tag(tag.unwrap_or(UNTAGGED));
         let needs_match = call.flags & FI_MATCH_COMPLETE != 0;
         let label = if needs_match { Label::synchronous(tag) } else { tag.into() };
         let label = call.remote_data().map_or(label, |data| label.with_data(data));
         let reports = !call.is_silent && self.setup.transmit.reports(call.flags);
+        Ok(Outgoing { label, kind, reports })
+    }
 
+    /// Sends with no request, unless the message is one that should have one.
+    #[inline(always)]
+    fn try_send(
+        &mut self,
+        shared: &mut Shared,
+        call: Call<'_>,
+        route: Route,
+        Outgoing { label, kind, reports }: Outgoing,
+    ) -> Option<std::result::Result<(), Error>> {
         // On a socket, a send that has a request can share its system call with others.
-        let is_for_now = route.is_shared_memory || (is_inject && call.flags & ACKNOWLEDGED == 0);
-        if let Some(bytes) = call.parts.bytes().filter(|bytes| bytes.len() <= self.inject_size)
-            && is_for_now
-            && !needs_match
-        {
-            match self.worker.try_send(route.peer, label, bytes) {
-                Ok(()) => {
-                    self.refused_since = None;
-                    self.report(shared, Completion::new(call.context, kind), reports);
-                    return Ok(());
-                }
-                Err(error) if is_inject && !self.may_queue_inject(error) => {
-                    return self.refuse(shared, Completion::new(call.context, kind), error);
-                }
-                Err(_) => {}
-            }
+        let is_for_now =
+            route.is_shared_memory || call.flags & (FI_INJECT | ACKNOWLEDGED) == FI_INJECT;
+        let bytes = call.parts.bytes().filter(|bytes| bytes.len() <= self.inject_size)?;
+        if !is_for_now || call.flags & FI_MATCH_COMPLETE != 0 {
+            return None;
         }
-        self.start_send(shared, call, route, label, (kind, reports))
+        let sent = self.worker.try_send(route.peer, label, bytes);
+        if sent.is_ok() {
+            self.refused_since = None;
+            self.report(shared, Completion::new(call.context, kind), reports);
+        }
+        Some(sent)
     }
 
     /// Whether an inject that has been refused with `error` is to be copied, and sent later.
@@ -68,14 +102,12 @@ impl Endpoint {
         }
     }
 
-    #[inline(never)]
     fn start_send(
         &mut self,
         shared: &mut Shared,
         call: Call<'_>,
         route: Route,
-        label: Label,
-        (kind, reports): (u64, bool),
+        Outgoing { label, kind, reports }: Outgoing,
     ) -> Result {
         let needs_match = call.flags & FI_MATCH_COMPLETE != 0;
         let needs_flush = !self.is_on_shared_memory(call, route)

@@ -207,6 +207,10 @@ unsafe impl DeviceOps for AnyDevice {
         inner!(self, device => device.try_send(slot, header, len, fill))
     }
 
+    fn try_send_slices(&mut self, slot: QpSlot, header: u8, parts: [&[u8]; 2]) -> bool {
+        inner!(self, device => device.try_send_slices(slot, header, parts))
+    }
+
     fn poll_burst(&mut self, take: impl FnMut(&[u8], Option<ReceiveSlot>) -> bool) {
         inner!(self, device => device.poll_burst(take))
     }

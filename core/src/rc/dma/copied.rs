@@ -85,6 +85,20 @@ impl<D: DeviceOps> RcIface<D> {
         Ok(())
     }
 
+    /// Sends a head and a payload, if the device takes them as they are. Returns whether it has.
+    #[inline(always)]
+    pub(crate) fn try_send_slices(&mut self, to: Endpoint, id: AmId, parts: [&[u8]; 2]) -> bool {
+        let len = parts[0].len() + parts[1].len();
+        let connection = self.connections.get_mut(to.0).filter(|_| ADMITS_RUNS);
+        let Some(connection) = connection.filter(|it| it.run_admits(len)) else { return false };
+        let is_sent = self.device.try_send_slices(to.0.slot().into(), id.get(), parts);
+        if is_sent {
+            connection.counters.am += 1;
+            connection.counters.bytes_bcopy += len as u64;
+        }
+        is_sent
+    }
+
     /// Makes every check, sends the message, and admits a run of further ones if it can.
     #[cold]
     #[inline(never)]

@@ -290,8 +290,15 @@ impl<I: IfaceOps> Worker<I> {
     }
 
     /// Takes the earliest event. Events wait, in bounded memory, until they are taken.
+    #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
         self.run_deferred_work();
+        let has_none = self.state.unexpected.active.is_empty() && self.state.ended.is_empty();
+        if has_none { None } else { self.earliest_event() }
+    }
+
+    #[inline(never)]
+    fn earliest_event(&mut self) -> Option<Event> {
         loop {
             let State { unexpected, ended, peers, .. } = &mut self.state;
             let ended_at = ended.front().and_then(|id| peers[id].event).unwrap_or(u64::MAX);

@@ -5,6 +5,7 @@ use core::task::Waker;
 use crate::ops::{IfaceOps, Waiting};
 use crate::unwind::guarded;
 use crate::worker::request::{RequestState, Stage, Taker};
+use crate::worker::state::State;
 use crate::worker::storage::{Handle, RequestId, kind};
 use crate::worker::{Completed, Finished, Request, Returned, Worker};
 use crate::{Error, Instant, Invalid, Refused, Wait};
@@ -264,18 +265,40 @@ impl<I: IfaceOps> Worker<I> {
     /// and have not been taken, in the order of their ends. Each comes once, in constant time
     /// however many others are running, and must then be [taken](Completed::request).
     #[doc(alias("ibv_poll_cq", "fi_cq_read"))]
+    #[inline]
     pub fn completions(&mut self) -> impl Iterator<Item = Completed> {
-        core::iter::from_fn(|| {
-            let id = self.state.completions.front()?;
-            self.state.unlist(id);
-            let request = Request::new(self.state.requests.handle(id));
-            let state = &mut self.state.requests[id];
-            let user_data = state.attach().user_data.take()?;
-            // With nothing else attached, taking it is as quick as for a request that never had a word.
-            state.attachments.take_if(|rest| rest.is_empty());
+        core::iter::from_fn(
+            #[inline(always)]
+            || self.next_completion(self.state.completions.front()?),
+        )
+    }
 
-            Some(Completed { user_data, status: state.result?, envelope: state.envelope, request })
-        })
+    #[inline]
+    fn next_completion(&mut self, id: RequestId) -> Option<Completed> {
+        self.state.unlist(id);
+        let request = Request::new(self.state.requests.handle(id));
+        let state = &mut self.state.requests[id];
+        let user_data = state.attach().user_data.take()?;
+        // With nothing else attached, taking it is as quick as for a request that never had a word.
+        state.attachments.take_if(|rest| rest.is_empty());
+
+        Some(Completed { user_data, status: state.result?, envelope: state.envelope, request })
+    }
+
+    /// Takes the first of the [completions](Self::completions) and its request in one step, if it has
+    /// succeeded and its data is a `T`. It gives the program's word too.
+    #[inline(always)]
+    pub fn take_completion<T: Returned>(&mut self) -> Option<(u64, Finished<T>)> {
+        let State { completions, requests, .. } = &mut self.state;
+        let is_wanted = |request: &RequestState| {
+            matches!((&request.stage, request.result), (Stage::Idle, Some(Ok(()))))
+                && request.data.is::<T>()
+        };
+        let (id, request) = completions.pop_front_if(requests, is_wanted)?;
+        let (user_data, envelope) = (request.attachments.take()?.user_data?, request.envelope);
+        let data = request.data.take()?;
+        requests.forget(id);
+        Some((user_data, Finished { status: Ok(()), envelope, data }))
     }
 
     /// Makes progress until there is a [completion](Self::completions), and gives it.

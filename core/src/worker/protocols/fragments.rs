@@ -85,6 +85,12 @@ impl<I: IfaceOps> Sender<'_, I> {
                 Ok(iface.am_zcopy(endpoint, am_id, header, views)?)
             });
         }
+        let whole = self.state.requests[id].data.outgoing();
+        if let Some(payload) = whole.and_then(|whole| whole.get(offset..offset + len))
+            && self.iface.engine_mut(Internal).try_send_slices(endpoint, am_id, [header, payload])
+        {
+            return Ok(len);
+        }
         self.packing(id, |sender| {
             let data = &mut sender.state.requests[id].data;
             sender.iface.am_bcopy(endpoint, am_id, header.len() + len, |message| {
