@@ -9,7 +9,7 @@ use rclink::device::{QpSlot, copy_long};
 use super::Shm;
 use super::loans::LongSends;
 use crate::memory::streaming;
-use crate::ring::{BULK_BYTES, Descriptor, Reservation, Tag};
+use crate::ring::{BULK_BYTES, Descriptor, Reservation, Tag, prefetch_message};
 use crate::segment::Rights;
 
 /// The shortest message that counts as long. A shorter one loses more by its descriptor than it gains.
@@ -143,7 +143,9 @@ impl Shm {
         qp.consumer.shorten_turn(place.len());
         // SAFETY: `take` has checked that the place lies within the buffer.
         let start = unsafe { mapping.start().add(place.offset()) };
-        Ok(NonNull::slice_from_raw_parts(start, place.len()))
+        let message = NonNull::slice_from_raw_parts(start, place.len());
+        prefetch_message(message);
+        Ok(message)
     }
 
     /// Maps the bulk buffer that a QP's peer offers, or unmaps one that it has withdrawn.

@@ -36,6 +36,7 @@ impl Shm {
                         if self.poller.count() == 1
                             && !self.channels.doorbells().news.has_rung() =>
                     {
+                        qp.consumer.await_expected();
                         None
                     }
                     _ => self.begin_turn(),
@@ -52,6 +53,7 @@ impl Shm {
         let more = std::mem::replace(&mut self.poller.found_message, true);
         if !more && bytes.len() < MIN_LONG {
             qp.producer.expect_answer(bytes.len());
+            qp.consumer.expect(bytes.len());
         }
         let mut arrival = Arrival::message(qp.number, None, bytes, more);
         arrival.slot = Some(slot);

@@ -26,13 +26,23 @@ pub struct Consumer {
     max_message: u32,
     /// The producer has been told that it need not fence.
     is_watched: bool,
+    /// The last lone message took two lines.
+    expects_two_lines: bool,
 }
 
 impl Consumer {
     /// The end of `ring` that takes messages of up to `max_message` bytes by the short way.
     pub fn new(ring: Ring, max_message: usize) -> Self {
         let max_message = max_message.min(ring.shape().max_body()) as u32;
-        Self { ring, position: FIRST, turn_ends: 0, released: 0, max_message, is_watched: false }
+        Self {
+            ring,
+            position: FIRST,
+            turn_ends: 0,
+            released: 0,
+            max_message,
+            is_watched: false,
+            expects_two_lines: false,
+        }
     }
 
     pub const fn ring(&self) -> &Ring {
@@ -46,6 +56,21 @@ impl Consumer {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.ring.line(self.position).stamp.load(Acquire) != self.position as u32
+    }
+
+    /// Takes it that the next lone message will have `len` bytes too.
+    #[inline(always)]
+    pub const fn expect(&mut self, len: usize) {
+        self.expects_two_lines = lines_for(len) == 2;
+    }
+
+    /// Has both lines of such a message cross together, which on Zen 5 takes 5% off a ping-pong of
+    /// 64 bytes between two L3 caches. A longer one would only lose the line while it was being written.
+    #[inline(always)]
+    pub fn await_expected(&self) {
+        if self.expects_two_lines {
+            prefetch::to_read(self.ring.start(self.position), 1..2);
+        }
     }
 
     /// Lets `take_message` go on for this many lines.

@@ -20,6 +20,8 @@ mod producer;
 #[allow(unsafe_code)]
 mod tests;
 
+use std::ptr::NonNull;
+
 pub use bulk::{BULK_BYTES, BulkReader, BulkWriter, Descriptor};
 pub use consumer::{Consumer, Record};
 pub use distance::Distance;
@@ -34,6 +36,13 @@ const HEADER: usize = 8;
 const SHORT_LINES: usize = 2;
 /// The most lines that are prefetched at once, which is as many as Zen 3 can wait for.
 const MAX_PREFETCH: usize = 24;
+
+/// Starts to fetch a message that lies outside the ring, which its handler would do only once it had
+/// matched the first line.
+#[inline(always)]
+pub fn prefetch_message(message: NonNull<[u8]>) {
+    prefetch::to_read(message.cast(), 0..MAX_PREFETCH.min(message.len().div_ceil(LINE)));
+}
 
 /// A count of lines since the ring was made.
 pub type Position = u64;
