@@ -143,7 +143,6 @@ impl Endpoint {
         let envelope = if has(FI_PEEK) {
             ensure(!has(FI_CLAIM) || !self.claims.contains_key(&call.context), FI_EINVAL)?;
             let filter = self.tagged_filter(shared, call.address, tag, ignore)?;
-            self.progress(shared);
             let envelope = self.worker.probe(filter);
             let claimed = (has(FI_CLAIM) || has(FI_DISCARD)).then(|| self.worker.claim(filter));
             match claimed.flatten() {
@@ -174,6 +173,10 @@ impl Endpoint {
         if let Some(queue) = self.setup.receive.queue {
             shared.queues[queue].completions.push_back(completion);
         }
+        // Progress follows the peek, as in the stock providers. MPICH's `MPI_Dist_graph_create` probes
+        // and then receives from any source, and miscounts if the probe sees a peer's message before
+        // one that the rank has sent to itself.
+        self.progress(shared);
         Ok(())
     }
 }
