@@ -20,6 +20,15 @@
 //! operation and comes back when it ends, and a [`Region`] that peers can write lends no references.
 //!
 //! # Features
+//! These are on by default, and `full` names them all. Firmware leaves some out to save flash.
+//! - `rndv`: messages that are synchronous, or too long to be eager.
+//! - `rma`, `atomics`: a worker's puts and gets, and its atomics.
+//! - `datatypes`: [`Pack`] and [`Unpack`], and scatter lists of more than two buffers.
+//! - `cost-model`: choose each [protocol](proto) by its cost, and not by fixed thresholds.
+//! - `stats`: count traffic and events. Without it, the counts stay zero.
+//! - `error-text`: errors print as sentences with a remedy, and not as their names.
+//!
+//! These are off by default.
 //! - `alloc`: let requests take a `Vec`, a `Box` or an `Arc`. The crate still allocates nothing.
 //! - `bytes`: let them take the `bytes` crate's `Bytes` and `BytesMut`.
 //! - `log`: log through the `log` crate.
@@ -40,6 +49,7 @@ mod config;
 #[allow(unsafe_code)]
 pub mod device;
 mod error;
+mod features;
 mod format;
 pub mod handshake;
 mod memory;
@@ -64,6 +74,7 @@ pub use config::{
 };
 pub use device::Descriptor;
 pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
+pub use features::{Feature, Protocols};
 pub use memory::{Access, Atomic, AtomicMode, Buffer, MAX_DEVICES, ReadOnlyBuffer, Region, Word};
 use rc::ops;
 pub use rc::ops::{MemoryOps, PackedBytes, Wait};
@@ -78,7 +89,20 @@ pub use worker::{
 };
 
 /// A microcontroller needs its flash more than what only a host's CPU and NICs would gain by.
-const IS_MICROCONTROLLER: bool = cfg!(all(target_os = "none", target_pointer_width = "32"));
+/// `--cfg rclink_microcontroller` has a host's tests run that code.
+const IS_MICROCONTROLLER: bool =
+    cfg!(any(rclink_microcontroller, all(target_os = "none", target_pointer_width = "32")));
+
+/// Checks one of the crate's own invariants, which the host's tests and fuzzers thus exercise. A release
+/// build for bare metal must link with no panic, so there the caller goes on with a stand-in.
+#[inline(always)]
+#[track_caller]
+fn check_invariant(holds: bool) {
+    assert!(
+        holds || cfg!(all(target_os = "none", not(debug_assertions))),
+        "rclink's state is inconsistent"
+    );
+}
 
 /// The traits whose methods a program calls.
 pub mod prelude {

@@ -115,6 +115,7 @@ macro_rules! errors {
         impl ::core::fmt::Display for $name {
             fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
                 match self {
+                    _ if !$crate::features::HAS_ERROR_TEXT => ::core::fmt::Debug::fmt(self, f),
                     $(Self::$variant $(($value))? $({ $field })? => write!(f, $message),)*
                 }
             }

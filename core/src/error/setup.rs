@@ -3,6 +3,7 @@
 use core::fmt;
 
 use super::Error;
+use crate::features::HAS_ERROR_TEXT;
 
 /// The class of a [`SetupError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +29,8 @@ pub enum SetupErrorKind {
 
 /// A set-up step that failed: which one, with what value, and what to do about it.
 ///
-/// It prints as `step (value unit): remedy (os error N)`.
+/// It prints as `step (value unit): remedy (os error N)`. Without the feature `error-text`, its kind
+/// stands in the place of the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct SetupError {
@@ -43,7 +45,9 @@ pub struct SetupError {
 
 impl SetupError {
     /// An error in `step`, which is an action ("registering memory") or a setting's name.
+    #[inline(always)]
     pub const fn new(kind: SetupErrorKind, step: &'static str, remedy: &'static str) -> Self {
+        let remedy = if HAS_ERROR_TEXT { remedy } else { "" };
         Self { kind, step, value: None, unit: "", limit: None, remedy, os_error: None }
     }
 
@@ -85,6 +89,7 @@ impl SetupError {
         self.os_error
     }
 
+    #[inline(always)]
     pub(crate) const fn invalid(step: &'static str, remedy: &'static str) -> Self {
         Self::new(SetupErrorKind::Invalid, step, remedy)
     }
@@ -100,21 +105,14 @@ impl SetupError {
 
 impl fmt::Display for SetupError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Text goes round `write!`, whose padding would cost a firmware 700 bytes.
-        f.write_str(self.step)?;
+        let Self { kind, step, unit, remedy, .. } = self;
+        f.write_str(step)?;
         if let Some(value) = self.value {
-            write!(f, " ({value}")?;
-            if !self.unit.is_empty() {
-                f.write_str(" ")?;
-                f.write_str(self.unit)?;
-            }
-            if let Some(limit) = self.limit {
-                write!(f, ", limit {limit}")?;
-            }
+            write!(f, " ({value}{}{unit}", if unit.is_empty() { "" } else { " " })?;
+            self.limit.map_or(Ok(()), |limit| write!(f, ", limit {limit}"))?;
             f.write_str(")")?;
         }
-        f.write_str(": ")?;
-        f.write_str(self.remedy)?;
+        if HAS_ERROR_TEXT { write!(f, ": {remedy}") } else { write!(f, ": {kind:?}") }?;
         self.os_error.map_or(Ok(()), |code| write!(f, " (os error {code})"))
     }
 }

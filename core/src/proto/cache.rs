@@ -93,11 +93,16 @@ impl Cache {
         let index = self.next_victim;
         self.next_victim = if index + 1 < self.entries.len() { index + 1 } else { 0 };
         let estimates = endpoint.estimates(selector);
-        let rows = envelope(&estimates, selector.pipelined).into_iter().map(|(max, winner)| {
+        let entry = self.entries.at_mut(index);
+        entry.name = name;
+        entry.rows.clear();
+        for &(max, winner) in &envelope(&estimates, selector.pipelined) {
             let estimate = winner.and_then(|(index, _)| estimates.get(usize::from(index)));
-            (max, estimate.map(|&Estimate { family, fragment, .. }| Choice { family, fragment }))
-        });
-        *self.entries.at_mut(index) = Entry { name, rows: rows.collect() };
+            let choice =
+                estimate.map(|&Estimate { family, fragment, .. }| Choice { family, fragment });
+            // It has as many rows as an envelope.
+            let _ = entry.rows.push((max, choice));
+        }
         index
     }
 }

@@ -3,12 +3,14 @@
 //! Every protocol either declines a [`Selector`] or gives an [`Estimate`]: the sizes
 //! that it serves, and a straight line of cost for each range of them. The lower envelope of the
 //! lines is a short table, which is cached. [`Worker::explain`](crate::Worker::explain) shows it.
+//! Without the feature `cost-model`, fixed thresholds choose instead.
 
 mod cache;
 mod cost;
 mod envelope;
 mod estimate;
 mod explain;
+pub(crate) mod fixed;
 mod lanes;
 mod model;
 mod protocol;

@@ -18,9 +18,9 @@ impl Family {
     const fn needs(self) -> Restrictions {
         match self {
             Self::Short | Self::Copy => Restrictions::NO_EAGER,
-            Self::ZeroCopy => Restrictions::all(),
-            Self::Rendezvous(RendezvousScheme::Messages) => Restrictions::empty(),
-            Self::Rendezvous(_) => Restrictions::NO_REGISTERING,
+            Self::ZeroCopy => Restrictions::NO_EAGER.union(Restrictions::NO_REGISTERING),
+            Self::Rendezvous(RendezvousScheme::Messages) => Restrictions::NO_RENDEZVOUS,
+            Self::Rendezvous(_) => Restrictions::NO_RENDEZVOUS.union(Restrictions::NO_REGISTERING),
         }
     }
 }
@@ -61,7 +61,9 @@ impl EndpointConfig<'_> {
             let (threshold, priority) = self.setting(family);
             Some(Estimate { name, summary, family, threshold, priority, ..estimate(&model)? })
         });
-        estimates.filter(|estimate| !estimate.ranges.is_empty()).collect()
+        let mut served = heapless::Vec::new();
+        estimates.filter(|estimate| !estimate.ranges.is_empty()).for_each(|it| _ = served.push(it));
+        served
     }
 
     fn setting(&self, family: Family) -> (Threshold, u8) {

@@ -52,6 +52,8 @@ flags! {
         const NO_EAGER = 1 << 0;
         /// The memory could not be registered.
         const NO_REGISTERING = 1 << 1;
+        /// One of the two sides lacks the feature `rndv`.
+        const NO_RENDEZVOUS = 1 << 2;
     }
 }
 

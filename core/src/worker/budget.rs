@@ -1,9 +1,10 @@
 //! How much of each thing a worker can hold: a part that is set aside, and a part that is borrowed
 //! from `memory_budget`.
 
-use super::matching::{CREDIT_BYTES, Cells, INLINE_BYTES, UnexpectedQueue};
+use super::matching::{CREDIT_BYTES, Cells, HASHES, INLINE_BYTES, UnexpectedQueue};
 use super::request::REQUEST_BYTES;
 use crate::Config;
+use crate::features::{HAS_ATOMICS, HAS_COST_MODEL, HAS_RMA};
 use crate::proto::MAX_LANES;
 
 /// Up to this many of `max_requests` have storage of their own. The others borrow.
@@ -102,6 +103,8 @@ pub struct Capacities {
     pub nodes: usize,
     pub cells: usize,
     pub replies: usize,
+    /// The cost model's.
+    pub tables: u8,
 }
 
 impl Capacities {
@@ -114,9 +117,10 @@ impl Capacities {
             peers,
             requests: min(config.worker.max_requests as usize, requests),
             messages,
-            nodes: if budget.messages > 0 { min(2 * messages, MAX_RECORDS) } else { 0 },
+            nodes: if budget.messages > 0 && HASHES { min(2 * messages, MAX_RECORDS) } else { 0 },
             cells: peers * each.window.cells as usize + budget.cells as usize,
-            replies: peers * each.atomics as usize,
+            replies: if HAS_ATOMICS || HAS_RMA { peers * each.atomics as usize } else { 0 },
+            tables: if HAS_COST_MODEL { config.worker.protocol_tables } else { 0 },
         }
     }
 

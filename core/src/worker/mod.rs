@@ -50,6 +50,8 @@ use self::request::Deregistration;
 use self::rota::Rota;
 use self::state::{Arming, State};
 use self::storage::Layout;
+use crate::RendezvousScheme;
+use crate::features::HAS_COST_MODEL;
 use crate::memory::{Arena, Table};
 use crate::ops::{Awaited, Descriptors, IfaceOps, Interest, Internal};
 use crate::{Config, Error, Instant, MAX_DEVICES, Resource, SetupError};
@@ -118,6 +120,14 @@ impl<I: IfaceOps> Worker<I> {
     ) -> Result<Self, SetupError> {
         const { assert!(1 <= N && N <= MAX_DEVICES, "a worker has one to six ifaces") };
         config.validate()?;
+        let scheme = config.worker.rendezvous_scheme;
+        if !HAS_COST_MODEL && !matches!(scheme, RendezvousScheme::Auto | RendezvousScheme::Messages)
+        {
+            return Err(SetupError::invalid(
+                "rendezvous_scheme",
+                "it needs the feature cost-model",
+            ));
+        }
         for iface in &mut ifaces {
             // Such a completion could pass for a request's, whose buffer would then go back early.
             if !iface.poll_flush_all() {

@@ -12,11 +12,12 @@ use super::protocols::{self, Op, has_rma_am};
 use super::state::State;
 use super::storage::{PeerId, RequestId};
 use super::wire::RemoteBuffers;
-use crate::memory::concatenate;
+use crate::features::{HAS_ATOMICS, HAS_COST_MODEL, HAS_RNDV};
+use crate::memory::{Table, concatenate};
 use crate::ops::{AmId, Context, EndpointOps, IfaceOps, Internal, Resume};
-use crate::proto::{Choice, LaneId, Operation, Restrictions, Selector};
+use crate::proto::{Choice, LaneId, Operation, Restrictions, Selector, fixed};
 use crate::unwind::guarded;
-use crate::{Error, Invalid};
+use crate::{Error, Invalid, check_invariant};
 
 /// Steps in one turn of a peer, after which the iface's other endpoints have theirs.
 const TURN: usize = 16;
@@ -94,7 +95,7 @@ impl State {
     }
 
     /// Sends what can be sent to a peer now, and leaves the rest to its endpoints' pending queues.
-    pub fn serve(&mut self, id: PeerId, ifaces: &mut [impl IfaceOps]) {
+    pub fn serve(&mut self, id: PeerId, ifaces: &mut Table<impl IfaceOps>) {
         let peer = Peer(self.peers.handle(id));
         if self.peers[id].teardown.is_some() {
             return self.tear_down(id, ifaces);
@@ -105,7 +106,7 @@ impl State {
         for lane_id in LaneId::all() {
             let Some(lane) = self.peers[id].lane(lane_id) else { return };
             let (iface, pending) =
-                (&mut ifaces[usize::from(lane.iface)], &mut self.peers[id].service.pending);
+                (ifaces.at_mut(lane.iface.into()), &mut self.peers[id].service.pending);
             if has_stopped && pending.contains(lane_id) {
                 pending.set(lane_id, false);
                 // It fails only for a handle that is stale, and the peer's is not.
@@ -160,7 +161,10 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
 
     #[inline]
     pub fn connection(&mut self) -> &mut Connection {
-        self.peer().connection.as_mut().expect("a sender's peer is connected")
+        let lane = self.lane;
+        let connection = &mut self.peer().connection;
+        check_invariant(connection.is_some());
+        connection.get_or_insert_with(|| Connection::new(lane))
     }
 
     /// Sends a message that is only a header.
@@ -220,9 +224,13 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
     /// The protocol for `len` bytes of such data, and the largest size that it also serves.
     #[inline]
     pub fn choose_for(&mut self, selector: Selector, len: usize) -> Result<(Choice, u64), Error> {
-        let mut hint = self.connection().hint;
+        let restrictions = selector.restrictions | self.connection().restrictions();
+        let (selector, mut hint) = (Selector { restrictions, ..selector }, self.connection().hint);
         let State { cache, config, peers, .. } = &mut *self.state;
         let endpoint = || peers[self.peer.0.id].endpoint_config(&self.iface, config);
+        if !HAS_COST_MODEL {
+            return fixed::choose(&endpoint()?, selector, len as u64);
+        }
         let choice = cache.choose(&mut hint, selector, len as u64, endpoint);
         self.connection().hint = hint;
         choice
@@ -273,11 +281,11 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
             Status::Disconnecting => return self.step_queue(Ordered),
             _ => {}
         }
-        let is_remote_due = self.peer().remote.is_due();
+        let is_remote_due = (HAS_ATOMICS || has_rma_am::<I>()) && self.peer().remote.is_due();
         let may_owe_get = has_rma_am::<I>() && is_remote_due;
         if self.send_credits()?
             || (is_remote_due && self.send_remote_control()?)
-            || self.send_acknowledgement()?
+            || (HAS_RNDV && self.send_acknowledgement()?)
             || (may_owe_get && self.send_get_reply_in_turn()?)
         {
             return Ok(Step::Advanced);
@@ -344,6 +352,8 @@ impl<'a, I: IfaceOps> Sender<'a, I> {
             // An operation that was queued before its peer connected is checked only now.
             Err(
                 error @ (Error::Unsupported
+                | Error::MissingFeature(_)
+                | Error::PeerLacks(_)
                 | Error::Invalid(
                     Invalid::NoProtocol | Invalid::AccessDenied | Invalid::OutOfBounds,
                 )),

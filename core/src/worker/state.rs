@@ -14,7 +14,10 @@ use super::request::{self, Deadlines, REQUEST_BYTES, RequestList, Requests};
 use super::rota::Rota;
 use super::storage::{Index, Layout, List, Slab, kind};
 use crate::proto::Cache;
-use crate::{Config, Error, Instant, Invalid, Resource, SetupError, WorkerConfig};
+use crate::{
+    Config, Error, IS_MICROCONTROLLER, Instant, Invalid, Protocols, Resource, SetupError,
+    WorkerConfig,
+};
 
 /// The most requests that each peer is guaranteed, however many the others have.
 const GUARANTEED_REQUESTS: usize = 16;
@@ -39,6 +42,7 @@ pub struct State {
     pub config: WorkerConfig,
     /// What each peer is promised.
     pub limits: PeerLimits,
+    pub protocols: Protocols,
     pub budget: Budget,
     /// For each kind of [`Loan`](super::budget::Loan), whether some peer has been refused it.
     pub is_refused: [bool; 2],
@@ -110,7 +114,7 @@ impl State {
             .saturating_add(UnexpectedQueue::storage_bytes(most.unexpected(ifaces)))
             .saturating_add(Replies::storage_bytes(most.replies))
             .saturating_add(Orphans::storage_bytes(most.holdings()))
-            .saturating_add(Cache::storage_bytes(config.worker.protocol_tables))
+            .saturating_add(Cache::storage_bytes(most.tables))
     }
 
     pub fn new(
@@ -127,9 +131,10 @@ impl State {
         Ok(Self {
             config: config.worker.clone(),
             limits: PeerLimits::of(config),
+            protocols: Protocols::LINKED,
             budget: Budget::new(config),
             is_refused: [false; 2],
-            cache: Cache::new(&mut layout.arena, config.worker.protocol_tables)?,
+            cache: Cache::new(&mut layout.arena, most.tables)?,
             directory: Directory::new(&mut layout.arena, ifaces, most.peers)?,
             peers: Slab::new(layout, most.peers)?,
             departed: Departed::default(),
@@ -209,7 +214,7 @@ impl State {
     /// A peer can take nearly all the requests, but none of those that are kept for the others.
     fn has_request_for(&self, peer: Option<Peer>) -> bool {
         let running = peer.and_then(|peer| self.peers.get(peer.0)).map_or(0, |peer| peer.running);
-        let share = (self.guaranteed_requests / self.peers.capacity()).max(1);
+        let share = (self.guaranteed_requests / self.peers.capacity().max(1)).max(1);
         self.free_requests() > if running < share { 0 } else { self.guaranteed_requests }
     }
 
@@ -226,7 +231,7 @@ impl State {
     /// Releases the storage that a burst has left unused, once that is due at `now`.
     pub fn trim_if_due(&mut self, now: Instant) {
         let spare = self.requests.spare_bytes() + self.unexpected.spare_bytes();
-        if spare <= SPARE_BYTES {
+        if IS_MICROCONTROLLER || spare <= SPARE_BYTES {
             self.next_trim = None;
         } else if spare > MAX_SPARE_BYTES || now >= *self.next_trim.get_or_insert(now + TRIM_DELAY)
         {

@@ -13,7 +13,8 @@ use crate::worker::send_queue::Sender;
 use crate::worker::wire::TagHeader;
 use crate::worker::{Peer, Worker, WorkerAddress};
 use crate::{
-    Error, IS_MICROCONTROLLER, Invalid, LogLevel, MAX_DEVICES, SetupError, SetupErrorKind,
+    Error, IS_MICROCONTROLLER, Invalid, LogLevel, MAX_DEVICES, Protocols, SetupError,
+    SetupErrorKind,
 };
 
 const CONNECTING: &str = "connecting a peer";
@@ -31,6 +32,12 @@ const FORBIDDEN: SetupError = SetupError::new(
 
 /// # Connecting
 impl<I: IfaceOps> Worker<I> {
+    /// Has it speak no more than `protocols` with the peers that it connects from now on. One program
+    /// has one set of Cargo features, so this is how a test stands in for a board that has fewer.
+    pub const fn offer_only(&mut self, protocols: Protocols) {
+        self.state.protocols = Protocols::LINKED.intersection(protocols);
+    }
+
     /// The address that the other side passes to [`connect`](Self::connect). It can be taken
     /// before or after this side has connected.
     #[doc(alias = "ucp_worker_get_address")]
@@ -61,7 +68,13 @@ impl<I: IfaceOps> Worker<I> {
         }
         let max_lanes = self.state.config.max_lanes.min(MAX_LANES as u8);
         let verdicts = if IS_MICROCONTROLLER { [None; _] } else { self.verdicts_by_medium(peer) };
-        Ok(WorkerAddress { limits: self.state.limits, max_lanes, verdicts, routes })
+        Ok(WorkerAddress {
+            limits: self.state.limits,
+            protocols: self.state.protocols,
+            max_lanes,
+            verdicts,
+            routes,
+        })
     }
 
     /// Connects to the peer at `remote`, through the fastest pair of ifaces that reach each other.
@@ -202,22 +215,19 @@ impl<I: IfaceOps> Worker<I> {
         let primary = *pairs.first().ok_or(Invalid::NotConnected)?;
         let (lane, limits) = (self.lane_of(peer, primary)?, remote.limits);
         let (state, iface) =
-            (&mut self.state.peers[peer.0.id], &mut self.ifaces[usize::from(lane.iface)]);
+            (&mut self.state.peers[peer.0.id], self.ifaces.at_mut(lane.iface.into()));
         let capabilities = iface.endpoint_capabilities(lane.endpoint)?;
         let segment = capabilities.max_am_bcopy;
         let max_whole = (segment - size_of::<TagHeader>()).min(limits.eager_limit() as usize);
         let bandwidth = |index| pairs.get(index).map_or(0, Pair::bandwidth_mb_s);
         state.connection = Some(Connection {
-            lane,
             bandwidths: Bandwidths(core::array::from_fn(bandwidth)),
             limits,
+            protocols: remote.protocols & self.state.protocols,
             is_software: primary.far.address.device().kind() == LinkKind::SOFTWARE_ROCE,
             segment,
             max_whole,
-            put_copy_below: 0,
-            hint: Hint::default(),
-            verdicts: [None; _],
-            is_fallback: false,
+            ..Connection::new(lane)
         });
         state.credits = limits.window;
         state.watch.credits = limits.window.messages;

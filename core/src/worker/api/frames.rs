@@ -32,7 +32,7 @@ impl<I: IfaceOps> Worker<I> {
         if peer.service.frames.is_waiting() || peer.service.pending.contains(LaneId::PRIMARY) {
             return Err(Error::TryAgain(Resource::QueuedRequests));
         }
-        let iface = &mut self.ifaces[usize::from(lane.iface)];
+        let iface = self.ifaces.at_mut(lane.iface.into());
         frames::post(iface, lane.endpoint, &mut peer.traffic, parts)
     }
 

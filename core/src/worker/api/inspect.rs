@@ -8,7 +8,7 @@ use crate::worker::matching::CELL_BYTES;
 use crate::worker::peer::{Connection, LaneState, Traffic};
 use crate::worker::state::State;
 use crate::worker::{Peer, Worker};
-use crate::{Error, Invalid};
+use crate::{Error, Feature, Invalid};
 
 /// The state of a worker and its peers. It prints as a tree.
 #[derive(Clone, Copy)]
@@ -73,12 +73,16 @@ impl<I: IfaceOps> Worker<I> {
     /// Which protocol serves which sizes of an operation to an open peer, and why.
     ///
     /// # Errors
-    /// [`Invalid::NotConnected`] before the peer is connected.
+    /// [`Invalid::NotConnected`] before the peer is connected, and [`Error::MissingFeature`] in a build
+    /// with no cost model.
     pub fn explain(&self, peer: Peer, selector: Selector) -> Result<Explanation<'_>, Error> {
+        Feature::CostModel.require()?;
         let state = self.state.peer(peer)?;
-        let primary = state.lane(LaneId::PRIMARY).ok_or(Invalid::NotConnected)?;
+        let connection = state.connection.as_ref().ok_or(Invalid::NotConnected)?;
+        let restrictions = selector.restrictions | connection.restrictions();
+        let (primary, selector) = (connection.lane, Selector { restrictions, ..selector });
         let mut endpoint =
-            state.endpoint_config(&self.ifaces[usize::from(primary.iface)], &self.state.config)?;
+            state.endpoint_config(self.ifaces.at(primary.iface.into()), &self.state.config)?;
         let (working, mut ifaces) = (state.lanes(|lane| lane != LaneState::Failed), [0; MAX_LANES]);
         for id in LaneId::all() {
             match state.lane(id).filter(|_| working.contains(id)) {

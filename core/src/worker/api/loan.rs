@@ -56,7 +56,7 @@ impl<I: IfaceOps> Worker<I> {
     /// Ends and frees a request at once, because the call that lent it its data is unwinding.
     #[cold]
     pub(super) fn end_loan(&mut self, id: RequestId) {
-        let (state, ifaces) = (&mut self.state, &mut self.ifaces[..]);
+        let (state, ifaces) = (&mut self.state, &mut self.ifaces);
         state.stop(id, Error::Canceled);
         if let Some(active) =
             state.requests[id].as_active().filter(|active| active.device.has_views)

@@ -51,7 +51,7 @@ impl<I: IfaceOps> MemoryOps for Worker<I> {
                 *key = exposed.inspect_err(undo)?;
             }
         }
-        Ok(RegionKey::new(keys[0], &keys[1..self.ifaces.len()]))
+        Ok(RegionKey::new(keys[0], keys.get(1..self.ifaces.len()).unwrap_or_default()))
     }
 
     fn revoke(&mut self, region: &mut Region) -> Result<(), SetupError> {

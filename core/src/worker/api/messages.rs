@@ -71,7 +71,7 @@ impl<I: IfaceOps> Worker<I> {
             && let Some(bytes) = Data::piece_of(&mut data)
             && self.send_if_copied(to, label, bytes)
         {
-            let (handle, request) = self.state.new_plain_request(data);
+            let (handle, request) = self.state.new_plain_request(data)?;
             request.result = Some(Ok(()));
             self.state.is_poll_owed = true;
             return Ok(Request::new(handle));
@@ -181,7 +181,7 @@ impl<I: IfaceOps> Worker<I> {
             return self.match_receive(filter().into(), data);
         }
         let posted = state.posted.number(filter());
-        let (handle, request) = state.new_plain_request(data);
+        let (handle, request) = state.new_plain_request(data)?;
         request.stage = Stage::Posted(posted, ReceiveMode::Plain);
         state.append_posted(handle.id);
         Ok(Request::new(handle))

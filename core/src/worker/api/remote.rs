@@ -1,6 +1,7 @@
 //! Puts, gets, atomics, flushes and fences, without blocking.
 
 use crate::device::AtomicRequest;
+use crate::memory::concatenate;
 use crate::ops::IfaceOps;
 use crate::proto::Operation;
 use crate::worker::data::{Incoming, Nothing, OldValue, Outgoing, Owner};
@@ -9,7 +10,7 @@ use crate::worker::protocols::{AtomicOp, Op, Rma, has_rma_am};
 use crate::worker::request::Taker;
 use crate::worker::storage::RequestId;
 use crate::worker::{Peer, RegionKey, Request, Sink, Source, Worker};
-use crate::{Access, Atomic, Error, Refused, Word};
+use crate::{Access, Atomic, Error, Feature, Refused, Word};
 
 /// # Remote memory
 ///
@@ -51,15 +52,21 @@ impl<I: IfaceOps> Worker<I> {
         operation: Operation,
         peer: Peer,
         (key, offset): (&RegionKey, u64),
-        data: D,
+        mut data: D,
     ) -> Result<Request<D>, Refused<D>> {
-        let request = self.state.new_request::<D, Role>(Some(peer), data)?;
-        let len = self.state.requests[request.id].data.len();
-        match self.check_rma(operation, peer, (key, offset), len) {
-            Ok(target) => Ok(self
-                .launch(request, |worker| worker.launch_rma(request.id, operation, peer, target))),
-            Err(error) => Err(self.refuse(request, error)),
-        }
+        let (request, target) = if D::IS_DATATYPE {
+            // Its length is known only once its request has started it.
+            let request = self.state.new_request::<D, Role>(Some(peer), data)?;
+            let len = self.state.requests[request.id].data.len();
+            let target = self.check_rma(operation, peer, (key, offset), len);
+            (request, target.map_err(|error| self.refuse(request, error))?)
+        } else {
+            match self.check_rma(operation, peer, (key, offset), data.start().1) {
+                Ok(target) => (self.state.new_request::<D, Role>(Some(peer), data)?, target),
+                Err(error) => return Err(Refused { error, returned: data }),
+            }
+        };
+        Ok(self.launch(request, |worker| worker.launch_rma(request.id, operation, peer, target)))
     }
 
     /// The key to the place, if `operation` on `len` bytes there is allowed.
@@ -70,6 +77,8 @@ impl<I: IfaceOps> Worker<I> {
         (key, offset): (&RegionKey, u64),
         len: usize,
     ) -> Result<RegionKey, Error> {
+        self.state.peer(peer)?.takes_operations()?;
+        Feature::Rma.require()?;
         let access = if operation == Operation::Put { Access::WRITE } else { Access::READ };
         if let Some(Connection { lane, .. }) = self.state.peer(peer)?.connection {
             key.through(lane.remote_iface)?;
@@ -88,9 +97,9 @@ impl<I: IfaceOps> Worker<I> {
             && bytes.len() < put_copy_below
             && peer.is_clear()
             && let Ok(key) = target.through(lane.remote_iface)
-            && let iface = &mut self.ifaces[usize::from(lane.iface)]
+            && let iface = self.ifaces.at_mut(lane.iface.into())
             && iface
-                .put_bcopy(lane.endpoint, key, bytes.len(), |into| into.copy_from_slice(bytes))
+                .put_bcopy(lane.endpoint, key, bytes.len(), |into| concatenate(into, &[bytes]))
                 .is_ok()
         {
             return self.state.complete(id, Ok(()));
@@ -128,8 +137,8 @@ impl<I: IfaceOps> Worker<I> {
         let peer = self.state.peer(to)?;
         peer.takes_operations()?;
         let op = AtomicOp::new(key, offset, atomic)?;
-        if let Some(Connection { lane, .. }) = peer.connection {
-            op.device_key(self.ifaces[usize::from(lane.iface)].capabilities(), lane.remote_iface)?;
+        if let Some(connection @ Connection { lane, .. }) = &peer.connection {
+            op.device_key(self.ifaces.at(lane.iface.into()).capabilities(), connection)?;
         }
         let request = self.state.new_request::<W, OldValue>(Some(to), W::truncate(0))?;
         Ok(self.launch(request, |worker| worker.state.submit(request.id, to, Op::Atomic(op))))
@@ -147,9 +156,9 @@ impl<I: IfaceOps> Worker<I> {
         let peer = self.state.peer(to)?;
         peer.takes_operations()?;
         let op = AtomicOp::new(key, offset, atomic.into())?;
-        if let Some(Connection { lane, .. }) = peer.connection
-            && let iface = &mut self.ifaces[usize::from(lane.iface)]
-            && let Some(key) = op.device_key(iface.capabilities(), lane.remote_iface)?
+        if let Some(connection @ Connection { lane, .. }) = &peer.connection
+            && let iface = self.ifaces.at_mut(lane.iface.into())
+            && let Some(key) = op.device_key(iface.capabilities(), connection)?
             && peer.is_clear()
             && (!has_rma_am::<I>() || peer.remote.puts.are_confirmed())
             && op.post(iface, lane.endpoint, key).is_ok()

@@ -15,13 +15,16 @@ pub use parcel::{Elastic, Parcel};
 pub use raw::{Lent, RawSlice, RawSliceMut};
 
 use crate::collections::Slot;
+use crate::features::HAS_DATATYPES;
 use crate::memory::{Buffers, Lease, MAX_GATHER, copy_long, copy_message};
 use crate::ops::Internal;
 use crate::proto::Datatype;
 use crate::{Buffer, Error};
 
 /// Room for the largest owner, which is a scatter list.
-type Room = MaybeUninit<[u64; size_of::<[Buffer; MAX_GATHER]>().div_ceil(8)]>;
+type Room = MaybeUninit<[u64; size_of::<[Buffer; MAX_SCATTER]>().div_ceil(8)]>;
+
+const MAX_SCATTER: usize = if HAS_DATATYPES { MAX_GATHER } else { 2 };
 
 type MakeRoom = unsafe fn(*mut Room, usize) -> Option<NonNull<u8>>;
 
@@ -41,6 +44,8 @@ struct Methods {
 
 impl Methods {
     const fn of<T: Owner<Role>, Role>() -> Self {
+        let is_plain = !T::IS_DATATYPE && size_of::<T>() <= size_of::<Room>();
+        assert!(HAS_DATATYPES || is_plain, "this data needs rclink's feature `datatypes`");
         assert!(size_of::<T>() <= size_of::<Room>(), "this data is too large to be held inline");
         assert!(align_of::<T>() <= align_of::<Room>());
         // SAFETY: each is called only with a pointer to a `T` that nothing else is using.
@@ -193,7 +198,7 @@ impl Data {
     /// Whether the program's own code packs or unpacks it.
     #[inline]
     pub fn is_datatype(&self) -> bool {
-        self.methods.is_some_and(|methods| methods.is_datatype)
+        HAS_DATATYPES && self.methods.is_some_and(|methods| methods.is_datatype)
     }
 
     /// Whether a message of `len` bytes that is written to it can be read back.

@@ -1,6 +1,6 @@
 //! The payloads of unexpected messages, as chains of small cells.
 
-use crate::worker::storage::{Id, Layout, List, Slab, kind};
+use crate::worker::storage::{Blank, Id, Layout, List, Slab, kind};
 use crate::{Error, SetupError};
 
 /// A sender pays for one cell for each this many bytes of a payload, beyond the first 16.
@@ -56,7 +56,8 @@ impl Cells {
             let last = chain.cells.back().filter(|_| used > 0);
             let Some(cell) = last.or_else(|| self.add_cell(chain)) else { return };
             let piece = (len - done).min(CELL_BYTES - used);
-            fill(done, &mut self.0[cell][used..][..piece]);
+            let Some(room) = self.0[cell].get_mut(used..used + piece) else { return };
+            fill(done, room);
             chain.len += piece as u32;
             done += piece;
         }
@@ -86,5 +87,11 @@ impl Cells {
             self.0.remove(cell);
         }
         chain.len = 0;
+    }
+}
+
+impl Blank for [u8; CELL_BYTES] {
+    fn blank() -> Self {
+        [0; _]
     }
 }

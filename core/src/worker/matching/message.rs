@@ -6,8 +6,8 @@ use core::cell::Cell;
 
 use super::Chain;
 use crate::Error;
-use crate::worker::label::Envelope;
-use crate::worker::storage::{Id, RequestId, kind};
+use crate::worker::label::{Envelope, Peer, Tag};
+use crate::worker::storage::{Blank, Handle, Id, RequestId, kind};
 use crate::worker::wire::{RemoteBuffer, WireId};
 
 /// Payloads up to this long are stored in the message's record, and take no cell.
@@ -88,6 +88,30 @@ pub struct Message {
 }
 
 impl Message {
+    /// One that is in no queue yet.
+    #[inline(always)]
+    pub const fn new(
+        envelope: Envelope,
+        sender: WireId,
+        body: Body,
+        cells: u32,
+        order: u64,
+    ) -> Self {
+        Self {
+            envelope,
+            body,
+            place: Place::Matched,
+            if_put_back: Fate::Offered,
+            sender,
+            receive: None,
+            attempt: 0,
+            cells,
+            order,
+            shape_nodes: Cell::new(None),
+            sender_node: Cell::new(None),
+        }
+    }
+
     /// Whether some of the payload has yet to arrive, for the next receive that matches it.
     pub const fn is_coming(&self) -> bool {
         match self.body {
@@ -95,5 +119,13 @@ impl Message {
             Body::Remote(_) => true,
             Body::Inline(_) | Body::Held | Body::Lost(_) => false,
         }
+    }
+}
+
+impl Blank for Message {
+    fn blank() -> Self {
+        let source = Peer(Handle::from_bits(0));
+        let envelope = Envelope { tag: Tag(0), source, len: 0, data: None };
+        Self::new(envelope, WireId::default(), Body::Held, 0, 0)
     }
 }

@@ -12,7 +12,7 @@ mod unexpected;
 pub use cells::{CELL_BYTES, CREDIT_BYTES, Cells, Chain};
 pub use message::{Body, Fate, INLINE_BYTES, Message, Place, Rts};
 pub use posted::{Posted, PostedQueue};
-pub use unexpected::{PeerMessages, QUEUE, UnexpectedQueue};
+pub use unexpected::{HASHES, PeerMessages, QUEUE, UnexpectedQueue};
 
 use super::label::{Filter, Peer, Tag};
 

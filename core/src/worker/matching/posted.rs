@@ -193,7 +193,7 @@ impl State {
         if let Some(source) = source {
             self.peers[source.0.id].requests.push_back(&mut self.requests, id);
         }
-        self.posted.shapes[position].0.hash(tag, source)
+        self.posted.shapes.get(position).map_or(0, |(shape, _)| shape.hash(tag, source))
     }
 
     /// Takes a receive out of the queue. The caller gives it its next stage.
@@ -207,7 +207,7 @@ impl State {
         }
         let PostedQueue { shapes, index, .. } = &mut self.posted;
         index.remove(&mut self.requests, id);
-        shapes[usize::from(shape)].1 -= 1;
+        shapes.get_mut(usize::from(shape)).into_iter().for_each(|(_, receives)| *receives -= 1);
         while let Some((_, 0)) = shapes.last() {
             shapes.pop();
         }

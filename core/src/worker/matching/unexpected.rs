@@ -6,11 +6,15 @@
 
 use core::cell::RefCell;
 
-use super::{Body, Cells, Fate, MAX_SHAPES, Message, Place, Rts, Shape, hash};
+use super::{Body, Cells, MAX_SHAPES, Message, Place, Rts, Shape, hash};
+use crate::proto::MAX_LANES;
 use crate::worker::label::{Envelope, Filter};
-use crate::worker::storage::{Handle, Id, Index, Layout, List, MessageId, Slab, kind};
+use crate::worker::storage::{Blank, Handle, Id, Index, Layout, List, MessageId, Slab, kind};
 use crate::worker::wire::{RemoteBuffers, WireId};
-use crate::{Error, SetupError};
+use crate::{Error, IS_MICROCONTROLLER, SetupError};
+
+/// A microcontroller's queue is short, so it is always searched in order.
+pub const HASHES: bool = !IS_MICROCONTROLLER;
 
 /// The link for the one queue that a message waits in.
 pub const QUEUE: usize = 0;
@@ -110,19 +114,8 @@ impl UnexpectedQueue {
         cells: u32,
     ) -> Option<MessageId> {
         self.arrivals += 1;
-        let (handle, _) = self.messages.insert(|| Message {
-            envelope,
-            body,
-            place: Place::Matched,
-            if_put_back: Fate::Offered,
-            sender,
-            receive: None,
-            attempt: 0,
-            cells,
-            order: self.arrivals,
-            shape_nodes: None.into(),
-            sender_node: None.into(),
-        })?;
+        let (handle, _) =
+            self.messages.insert(|| Message::new(envelope, sender, body, cells, self.arrivals))?;
         from.list.push_back(&mut self.messages, handle.id);
         Some(handle.id)
     }
@@ -144,7 +137,9 @@ impl UnexpectedQueue {
     pub fn set_body(&mut self, id: MessageId, body: Body) {
         match core::mem::replace(&mut self.messages[id].body, body) {
             Body::Fragments { mut chain, .. } => self.cells.release(&mut chain),
-            Body::Remote(Rts { stripes: Some(stripes), .. }) => self.stripes.remove(stripes),
+            Body::Remote(Rts { stripes: Some(stripes), .. }) if MAX_LANES > 1 => {
+                self.stripes.remove(stripes)
+            }
             _ => {}
         }
     }
@@ -157,7 +152,7 @@ impl UnexpectedQueue {
     ) -> Result<(), Error> {
         let message = &self.messages[id];
         match &message.body {
-            Body::Inline(bytes) => sink(0, &bytes[..message.envelope.len]),
+            Body::Inline(bytes) => sink(0, bytes.get(..message.envelope.len).unwrap_or(bytes)),
             Body::Fragments { chain, .. } => self.cells.read(*chain, sink),
             Body::Lost(error) => Err(*error),
             Body::Remote(_) | Body::Held => Ok(()),
@@ -197,7 +192,17 @@ impl UnexpectedQueue {
         while let next @ Some(_) = self.tagged.after(messages, previous).filter(is_earlier) {
             previous = next;
         }
-        // It may belong among those that have been hashed. With no node for it, they all start anew.
+        if HASHES {
+            self.hash_if_passed(id);
+        }
+        self.tagged.insert_after(&mut self.messages, previous, id);
+    }
+
+    /// Hashes a message that is put back among those that have been. With no node for it, they all
+    /// start anew.
+    fn hash_if_passed(&mut self, id: MessageId) {
+        let messages = &self.messages;
+        let is_earlier = |&other: &MessageId| messages[other].order < messages[id].order;
         let searches = self.searches.get_mut();
         let Envelope { tag, source, .. } = messages[id].envelope;
         for (position, (shape, hashed_to)) in searches.shapes.clone().into_iter().enumerate() {
@@ -222,7 +227,6 @@ impl UnexpectedQueue {
                 break;
             }
         }
-        self.tagged.insert_after(&mut self.messages, previous, id);
     }
 
     /// Moves a message to `place`, out of the unexpected queue or that of active messages.
@@ -230,6 +234,7 @@ impl UnexpectedQueue {
     pub fn dequeue(&mut self, id: MessageId, place: Place) {
         match core::mem::replace(&mut self.messages[id].place, place) {
             Place::Active => _ = self.active.remove(&mut self.messages, id),
+            Place::Unexpected if !HASHES => _ = self.tagged.remove(&mut self.messages, id),
             Place::Unexpected => {
                 let previous = self.tagged.remove(&mut self.messages, id);
                 let searches = self.searches.get_mut();
@@ -257,11 +262,13 @@ impl UnexpectedQueue {
     fn search(&self, filter: &Filter) -> Option<MessageId> {
         let accepts =
             |message: &Message| filter.accepts(message.envelope.tag, message.envelope.source);
+        let in_order = || self.tagged.iter(&self.messages).find(|&id| accepts(&self.messages[id]));
+        if !HASHES {
+            return in_order();
+        }
         let searches = &mut *self.searches.borrow_mut();
         let shape = Shape::of(filter);
-        let Some(position) = searches.position_of(shape, self.tag_mask) else {
-            return self.tagged.iter(&self.messages).find(|&id| accepts(&self.messages[id]));
-        };
+        let Some(position) = searches.position_of(shape, self.tag_mask) else { return in_order() };
         let key = Key {
             shape: Some(position as u8),
             hash: shape.hash(filter.tag, filter.source),
@@ -276,6 +283,9 @@ impl UnexpectedQueue {
 
     /// The message that a peer's request has sent, wherever that is.
     pub fn find_sent_by(&mut self, from: &mut PeerMessages, sender: WireId) -> Option<MessageId> {
+        if !HASHES {
+            return from.list.iter(&self.messages).find(|&id| self.messages[id].sender == sender);
+        }
         let source = self.messages[from.list.front()?].envelope.source;
         let hash_of = |sender: WireId| hash(sender.to_bits(), source.0.to_bits());
         let key = Key {
@@ -363,7 +373,7 @@ impl Searches {
     /// Frees a node and its siblings.
     #[inline]
     fn remove(&mut self, mut next: Option<NodeId>) {
-        while let Some(node) = next {
+        while HASHES && let Some(node) = next {
             next = self.remove_node(node);
         }
     }
@@ -375,5 +385,17 @@ impl Searches {
         self.index.remove(&mut self.nodes, node);
         self.nodes.remove(node);
         sibling
+    }
+}
+
+impl Blank for Node {
+    fn blank() -> Self {
+        Self { message: Handle::from_bits(0).id, shape: None, sibling: None }
+    }
+}
+
+impl Blank for RemoteBuffers {
+    fn blank() -> Self {
+        Self::default()
     }
 }

@@ -10,7 +10,7 @@ use crate::format::Format;
 use crate::memory::RemoteKey;
 use crate::ops::{Address, PackedBytes};
 use crate::worker::budget::{Credits, PeerLimits};
-use crate::{Access, AtomicMode, Error, IS_MICROCONTROLLER, Invalid, MAX_DEVICES};
+use crate::{Access, AtomicMode, Error, IS_MICROCONTROLLER, Invalid, MAX_DEVICES, Protocols};
 
 /// One way to reach a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,7 @@ impl Route {
 #[doc(alias = "ucp_address_t")]
 pub struct WorkerAddress {
     pub(in crate::worker) limits: PeerLimits,
+    pub(in crate::worker) protocols: Protocols,
     pub(in crate::worker) max_lanes: u8,
     /// For each [`Medium`], why its side does not use that for this peer, as far as it knows.
     pub(in crate::worker) verdicts: [Option<Verdict>; Medium::COUNT],
@@ -54,6 +55,7 @@ struct Head {
     messages: U16,
     cells: U32,
     max_lanes: u8,
+    protocols: u8,
     verdicts: [u8; Medium::COUNT],
 }
 
@@ -68,7 +70,7 @@ struct RouteHead {
     is_rail: u8,
 }
 
-const ADDRESS_FORMAT: Format = Format::new(b'W', 5);
+const ADDRESS_FORMAT: Format = Format::new(b'W', 6);
 const KEY_FORMAT: Format = Format::new(b'R', 1);
 
 static_assertions::const_assert!(
@@ -84,14 +86,27 @@ impl WorkerAddress {
     /// The most bytes in a packed address.
     pub const MAX_PACKED_LEN: usize = 512;
 
+    /// What its worker answers. The other side chooses among those.
+    pub const fn protocols(&self) -> Protocols {
+        self.protocols
+    }
+
     /// Packs the address, to be sent to the other side by any means.
     pub fn to_bytes(&self) -> PackedBytes<{ Self::MAX_PACKED_LEN }> {
         let PeerLimits { window, atomics } = self.limits;
         let (routes, messages) = (self.routes().count() as u8, (window.messages as u16).into());
         let (cells, max_lanes) = (window.cells.into(), self.max_lanes);
-        let verdicts = self.verdicts.map(Verdict::code);
-        let head =
-            Head { format: ADDRESS_FORMAT, routes, atomics, messages, cells, max_lanes, verdicts };
+        let (protocols, verdicts) = (self.protocols.bits(), self.verdicts.map(Verdict::code));
+        let head = Head {
+            format: ADDRESS_FORMAT,
+            routes,
+            atomics,
+            messages,
+            cells,
+            max_lanes,
+            protocols,
+            verdicts,
+        };
         let mut bytes = PackedBytes::new();
         bytes.append(head.as_bytes());
         for route in self.routes() {
@@ -149,7 +164,8 @@ impl WorkerAddress {
         {
             *verdict = Verdict::from_code(code).ok_or(Invalid::Malformed)?;
         }
-        Ok(Self { limits: PeerLimits { window, atomics }, max_lanes, verdicts, routes })
+        let protocols = Protocols::from_bits(head.protocols).ok_or(Invalid::Malformed)?;
+        Ok(Self { limits: PeerLimits { window, atomics }, protocols, max_lanes, verdicts, routes })
     }
 
     pub(in crate::worker) fn routes(&self) -> impl Iterator<Item = &Route> + Clone {

@@ -5,6 +5,7 @@
 
 use super::{Setup, Status};
 use crate::Error;
+use crate::memory::Table;
 use crate::ops::IfaceOps;
 use crate::proto::LaneId;
 use crate::worker::label::Peer;
@@ -134,14 +135,14 @@ impl State {
 
     /// Does what a peer's end needs of the ifaces.
     #[cold]
-    pub fn tear_down(&mut self, id: PeerId, ifaces: &mut [impl IfaceOps]) {
+    pub fn tear_down(&mut self, id: PeerId, ifaces: &mut Table<impl IfaceOps>) {
         let Some(teardown) = self.peers[id].teardown.take() else { return };
         // The ifaces clean their endpoints up in `progress`.
         self.rota.resting = 0;
         let peer = &mut self.peers[id];
         // These calls fail only for a handle that is stale, and the peer's are not.
         for (id, lane) in LaneId::all().filter_map(|id| Some((id, peer.lane(id)?))) {
-            let (iface, endpoint) = (&mut ifaces[usize::from(lane.iface)], lane.endpoint);
+            let (iface, endpoint) = (ifaces.at_mut(lane.iface.into()), lane.endpoint);
             let _ = iface.pending_purge(endpoint, drop);
             // A closer may still await an acknowledgement, which a NIC can drop along with its QP.
             let has_closed = peer.status == Status::Ended(Error::Closed);

@@ -24,10 +24,10 @@ use super::matching::{self, PeerMessages};
 use super::protocols::frames::FrameTurn;
 use super::protocols::{Accounts, RemoteAccess};
 use super::request::{self, RequestList};
-use super::storage::{Handle, List, Slab, kind};
+use super::storage::{Blank, Handle, List, Slab, kind};
 use crate::ops::Endpoint;
-use crate::proto::{Bandwidths, Hint, LaneId, LaneSet, MAX_LANES};
-use crate::{Error, Instant, Invalid, MAX_DEVICES};
+use crate::proto::{Bandwidths, Hint, LaneId, LaneSet, MAX_LANES, Restrictions};
+use crate::{Error, Feature, Instant, Invalid, MAX_DEVICES, Protocols};
 
 /// The link for the list of peers that have something to send, or to tear down.
 pub const READY: usize = 0;
@@ -89,6 +89,8 @@ pub struct Connection {
     pub bandwidths: Bandwidths,
     /// What the peer has promised.
     pub limits: PeerLimits,
+    /// Those that both sides offer.
+    pub protocols: Protocols,
     /// The peer's device is software, which answers only while its program makes progress.
     pub is_software: bool,
     /// The longest message of the transport.
@@ -101,6 +103,34 @@ pub struct Connection {
     /// What connecting made of each iface, and whether that was TCP in the place of a NIC.
     pub verdicts: [Option<Verdict>; MAX_DEVICES],
     pub is_fallback: bool,
+}
+
+impl Connection {
+    /// One that can carry nothing yet.
+    pub fn new(lane: Lane) -> Self {
+        Self {
+            lane,
+            bandwidths: Bandwidths::default(),
+            limits: PeerLimits::default(),
+            protocols: Protocols::empty(),
+            is_software: false,
+            segment: 0,
+            max_whole: 0,
+            put_copy_below: 0,
+            hint: Hint::default(),
+            verdicts: [None; _],
+            is_fallback: false,
+        }
+    }
+
+    /// What no operation to its peer can use.
+    #[inline]
+    pub const fn restrictions(&self) -> Restrictions {
+        match self.protocols.require(Feature::Rndv) {
+            Ok(()) => Restrictions::empty(),
+            Err(_) => Restrictions::NO_RENDEZVOUS,
+        }
+    }
 }
 
 /// The queues in which a peer's requests wait for the transport.
@@ -257,5 +287,11 @@ impl PeerState {
     #[inline]
     pub const fn is_clear(&self) -> bool {
         self.queues[SendQueue::Ordered as usize].is_empty() && !self.is_fence_due
+    }
+}
+
+impl Blank for PeerState {
+    fn blank() -> Self {
+        Self::default()
     }
 }

@@ -2,14 +2,14 @@
 
 use core::ops::AddAssign;
 
-use crate::IS_MICROCONTROLLER;
+use crate::features::HAS_STATS;
 use crate::proto::Operation;
 
 /// Running totals of one peer, or of a whole worker. They only grow, and wrap at 2^64.
 ///
 /// A message counts with its whole payload as soon as it starts to go or to arrive, even if it is
-/// then withdrawn or truncated. The frames of byte streams count as messages. A microcontroller has
-/// no flash for the counting, so there they all stay zero.
+/// then withdrawn or truncated. The frames of byte streams count as messages. Without the feature
+/// `stats` they all stay zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -33,7 +33,7 @@ pub struct Traffic {
 
 #[inline(always)]
 const fn count(total: &mut u64, amount: u64) {
-    if !IS_MICROCONTROLLER {
+    if HAS_STATS {
         *total = total.wrapping_add(amount);
     }
 }

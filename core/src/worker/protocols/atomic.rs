@@ -20,13 +20,13 @@ use crate::device::{AtomicRequest, DeviceKey, RemoteAddress};
 use crate::memory::{AtomicKinds, RemoteKey};
 use crate::ops::{AmId, Capabilities, Context, Endpoint, EndpointOps, IfaceOps, Operations};
 use crate::worker::label::Peer;
-use crate::worker::peer::RegionKey;
+use crate::worker::peer::{Connection, RegionKey};
 use crate::worker::request::Taker;
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
 use crate::worker::wire::{VIOLATION, WireId, headers};
-use crate::{Atomic, AtomicMode, Error, Invalid};
+use crate::{Atomic, AtomicMode, Error, Feature, Invalid};
 
 pub const ATOMIC: AmId = AmId::of::<20>();
 pub const ATOMIC_REPLY: AmId = AmId::of::<21>();
@@ -104,7 +104,8 @@ impl CasWord {
 
 impl AtomicOp {
     /// An atomic on the word at `offset`, if the key allows it.
-    pub fn new(region: &RegionKey, offset: u64, atomic: AtomicRequest) -> Result<Self, Invalid> {
+    pub fn new(region: &RegionKey, offset: u64, atomic: AtomicRequest) -> Result<Self, Error> {
+        Feature::Atomics.require()?;
         region.first.at(offset).permit_atomic(atomic.width())?;
         Ok(Self { region: *region, offset, atomic, phase: Phase::Queued })
     }
@@ -114,19 +115,24 @@ impl AtomicOp {
     }
 
     /// Works out who performs it, and with what key, on a lane whose device `can` do this much.
-    fn plan(&self, can: &Capabilities, remote_iface: u8) -> Result<(Method, RemoteKey), Error> {
-        let (whole, width) = (self.region.through(remote_iface)?, self.atomic.width());
+    fn plan(
+        &self,
+        can: &Capabilities,
+        connection: &Connection,
+    ) -> Result<(Method, RemoteKey), Error> {
+        let (whole, width) =
+            (self.region.through(connection.lane.remote_iface)?, self.atomic.width());
         let key = whole.at(self.offset);
         let is_for_cpu = key.atomic_mode() == AtomicMode::Cpu;
         let is_coherent = !is_for_cpu || can.operations.contains(Operations::CPU_ATOMICS);
         if is_coherent && can.atomics(width).contains(self.atomic.kind()) {
             return Ok((Method::Device, key));
         } else if is_for_cpu || !can.has_atomics() {
-            return Ok((Method::Cpu, key));
+            return connection.protocols.require(Feature::Atomics).map(|()| (Method::Cpu, key));
         }
         let swaps = |&width: &usize| can.atomics(width).contains(AtomicKinds::COMPARE_SWAP);
         let word_width = [width, 8].into_iter().find(swaps).ok_or(Error::Unsupported)?;
-        let lead = key.target(false).address % word_width as u64;
+        let lead = key.target(false).address & (word_width as u64 - 1);
         let key = whole.at(self.offset.checked_sub(lead).ok_or(Invalid::OutOfBounds)?);
         key.permit_atomic(word_width)?;
         let shift =
@@ -138,9 +144,9 @@ impl AtomicOp {
     pub fn device_key(
         &self,
         can: &Capabilities,
-        remote_iface: u8,
+        connection: &Connection,
     ) -> Result<Option<RemoteKey>, Error> {
-        self.plan(can, remote_iface).map(|(method, key)| (method == Method::Device).then_some(key))
+        self.plan(can, connection).map(|(method, key)| (method == Method::Device).then_some(key))
     }
 
     /// Posts it on the device, with its old value discarded.
@@ -196,7 +202,8 @@ impl AtomicHeader {
 
 impl<I: IfaceOps> Sender<'_, I> {
     pub(super) fn step_atomic(&mut self, id: RequestId, op: AtomicOp) -> Result<Step, Error> {
-        let (method, key) = op.plan(self.iface.capabilities(), self.lane.remote_iface)?;
+        let connection = *self.connection();
+        let (method, key) = op.plan(self.iface.capabilities(), &connection)?;
         let with = |phase| Op::Atomic(AtomicOp { phase, ..op });
         match method {
             // The device would overtake the puts that the target's CPU has yet to store.

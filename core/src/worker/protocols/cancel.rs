@@ -14,6 +14,7 @@
 use super::Op;
 use super::rndv::RndvReceive;
 use crate::Error;
+use crate::features::HAS_RNDV;
 use crate::ops::{AmId, IfaceOps};
 use crate::worker::label::Peer;
 use crate::worker::matching::{Body, Fate, Place};
@@ -88,6 +89,7 @@ impl State {
         let message = &self.unexpected.messages[id];
         let is_unmatched = matches!(message.place, Place::Unexpected | Place::Active);
         match (reason, message.body) {
+            (Reason::Requested | Reason::Finished, _) if !HAS_RNDV => return Err(VIOLATION),
             (Reason::Requested, Body::Remote(_)) if is_unmatched => self.refuse(id),
             (Reason::Requested, _) => {
                 self.unexpected.messages[id].if_put_back = message.if_put_back.max(Fate::Refused)

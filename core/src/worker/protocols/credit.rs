@@ -28,7 +28,7 @@ use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
 use crate::worker::storage::{PeerId, RequestId};
 use crate::worker::wire::{VIOLATION, headers};
-use crate::{Error, LogLevel, Resource};
+use crate::{Error, Feature, LogLevel, Resource};
 
 pub const CREDIT: AmId = AmId::of::<24>();
 
@@ -321,8 +321,19 @@ impl State {
                         && matches!(last.body, Body::Remote(_))
                 })
         };
-        let is_held_up =
-            |peer: PeerId| self.peers[peer].is_held_up() || has_announced(&self.peers[peer]);
+        // With no rendezvous, such a sender can only wait for cells.
+        let lacks_cells = |peer: &PeerState| {
+            let Account { window, .. } = peer.accounts.cells;
+            peer.accounts.cells.available() < window / 2
+                && peer
+                    .connection
+                    .as_ref()
+                    .is_some_and(|it| it.protocols.require(Feature::Rndv).is_err())
+        };
+        let is_held_up = |id: PeerId| {
+            let peer = &self.peers[id];
+            peer.is_held_up() || has_announced(peer) || lacks_cells(peer)
+        };
         let limit = match &self.requests[id].stage {
             Stage::Posted(posted, _) => match posted.filter.source {
                 Some(source) => is_held_up(source.0.id),
@@ -341,8 +352,9 @@ impl State {
                 .then_some(Resource::MemoryBudget),
             Stage::Active(active) => self.peers.get(active.peer.0).and_then(|peer| {
                 let limits = peer.connection?.limits;
-                let awaits_credit =
-                    active.queue == Some(SendQueue::Ordered) && peer.credits.messages == 0;
+                let awaits_credit = active.queue == Some(SendQueue::Ordered)
+                    && (peer.credits.messages == 0
+                        || (peer.awaits_credits && peer.is_out_of_cells));
                 let would_be_eager = matches!(active.op, Op::RndvSend(_))
                     && peer.is_out_of_cells
                     && self.requests[id].data.len() <= limits.eager_limit() as usize;

@@ -318,7 +318,7 @@ impl State {
             }
             _ if len <= INLINE_BYTES => {
                 let mut inline = [0; INLINE_BYTES];
-                concatenate(&mut inline[..len], &[bytes]);
+                concatenate(&mut inline, &[bytes]);
                 Body::Inline(inline)
             }
             // What was sent before a failure is still delivered, but nothing more will come.
@@ -392,7 +392,9 @@ impl State {
             self.store(request, write, |state| finish(state, request));
             return Ok(());
         }
-        let fill = |at, piece: &mut [u8]| piece.copy_from_slice(&bytes[at..][..piece.len()]);
+        let fill = |at, piece: &mut [u8]| {
+            concatenate(piece, &[bytes.get(at..at + piece.len()).unwrap_or_default()])
+        };
         self.unexpected.cells.append(chain, bytes.len(), fill);
         if let Some(request) = message.receive.filter(|_| is_last) {
             self.store(

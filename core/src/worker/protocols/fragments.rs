@@ -94,9 +94,10 @@ impl<I: IfaceOps> Sender<'_, I> {
         self.packing(id, |sender| {
             let data = &mut sender.state.requests[id].data;
             sender.iface.am_bcopy(endpoint, am_id, header.len() + len, |message| {
-                let (head, payload) = message.split_at_mut(header.len());
-                data.read(offset, payload);
-                head.copy_from_slice(header);
+                if let Some((head, payload)) = message.split_at_mut_checked(header.len()) {
+                    data.read(offset, payload);
+                    head.copy_from_slice(header);
+                }
             })
         })?;
         Ok(len)

@@ -57,8 +57,9 @@ use super::send_queue::{Sender, Step};
 use super::state::State;
 use super::storage::RequestId;
 use super::wire::{VIOLATION, split, whole};
+use crate::features::{HAS_ATOMICS, HAS_COST_MODEL, HAS_RMA, HAS_RNDV};
 use crate::ops::{AmId, Context, EndpointOps, IfaceOps, Internal};
-use crate::proto::{EndpointConfig, Protocol};
+use crate::proto::{EndpointConfig, MAX_LANES, Protocol};
 use crate::{Error, Fault, Instant, Invalid, WorkerConfig};
 
 /// Those among which the cost model chooses. Of two that cost the same, the earlier is taken.
@@ -92,7 +93,11 @@ impl PeerState {
     ) -> Result<EndpointConfig<'a>, Error> {
         let connection = self.connection.as_ref().ok_or(Invalid::NotConnected)?;
         Ok(EndpointConfig {
-            protocols: if has_rma_am::<I>() { &PROTOCOLS } else { &WITHOUT_RMA_AM },
+            protocols: match (HAS_COST_MODEL, has_rma_am::<I>()) {
+                (false, _) => &[],
+                (true, true) => &PROTOCOLS,
+                (true, false) => &WITHOUT_RMA_AM,
+            },
             capabilities: iface.endpoint_capabilities(connection.lane.endpoint)?,
             eager_limit: connection.limits.eager_limit(),
             bandwidths: connection.bandwidths,
@@ -196,19 +201,19 @@ fn on_other_message<I: IfaceOps>(
     peer.owes_answer = false;
     match id {
         eager::EAGER_FIRST => state.on_eager_first(source, split(message)?),
-        rndv::RTS => state.on_rts(source, split(message)?),
+        rndv::RTS if HAS_RNDV => state.on_rts(source, split(message)?),
         // The rest concern requests and partial messages, and those have ended with the peer.
         _ if state.peers[source.0.id].ending().is_some() => Ok(()),
         eager::EAGER_MIDDLE => state.on_eager_middle(source, split(message)?),
-        rndv::RTR => state.on_rtr(source, split(message)?),
-        rndv::DATA => state.on_data(source, split(message)?),
-        rndv::ATP => state.on_atp(source, whole(message)?),
-        rndv::ATS => state.on_ats(source, whole(message)?),
-        rndv::STOP => state.on_stop(source, whole(message)?),
+        rndv::RTR if HAS_RNDV => state.on_rtr(source, split(message)?),
+        rndv::DATA if HAS_RNDV => state.on_data(source, split(message)?),
+        rndv::ATP if HAS_RNDV => state.on_atp(source, whole(message)?),
+        rndv::ATS if HAS_RNDV => state.on_ats(source, whole(message)?),
+        rndv::STOP if HAS_RNDV => state.on_stop(source, whole(message)?),
         cancel::CANCEL => state.on_cancel(source, whole(message)?),
         credit::CREDIT => state.on_credit(source, whole(message)?),
-        atomic::ATOMIC => state.on_atomic(iface, source, whole(message)?),
-        atomic::ATOMIC_REPLY => state.on_atomic_reply(source, whole(message)?),
+        atomic::ATOMIC if HAS_ATOMICS => state.on_atomic(iface, source, whole(message)?),
+        atomic::ATOMIC_REPLY if HAS_ATOMICS => state.on_atomic_reply(source, whole(message)?),
         rma_am::PUT if has_rma_am::<I>() => state.on_put(iface, source, split(message)?),
         rma_am::GET if has_rma_am::<I>() => state.on_get(source, whole(message)?),
         rma_am::GET_REPLY if has_rma_am::<I>() => state.on_get_reply(source, split(message)?),
@@ -218,7 +223,7 @@ fn on_other_message<I: IfaceOps>(
             state.on_long(iface, source, split(message)?)
         }
         frames::FRAME => state.on_frame(source, message),
-        hello::HELLO => state.on_hello(source, whole(message)?),
+        hello::HELLO if MAX_LANES > 1 => state.on_hello(source, whole(message)?),
         close::DISCONNECT => Err(Error::Closed),
         close::ABORT => Err(Error::ConnectionLost(Fault::Aborted)),
         _ => Err(VIOLATION),
@@ -230,20 +235,29 @@ pub fn step<I: IfaceOps>(sender: &mut Sender<'_, I>, id: RequestId) -> Result<St
     match sender.state.active(id).op {
         Op::Send(send) => sender.begin_send(id, send),
         Op::EagerSend(send) => sender.step_eager(id, send),
-        Op::RndvSend(send) => sender.step_rndv_send(id, send),
+        Op::RndvSend(send) if HAS_RNDV => sender.step_rndv_send(id, send),
         Op::Cancel(reason) => sender.step_cancel(id, reason),
-        Op::RndvReceive(binding, receive) => sender.step_rndv_receive(id, binding, receive),
-        Op::RndvReply(reply) => sender.step_rndv_reply(id, reply),
-        Op::Rma(rma) => sender.step_rma(id, rma),
+        Op::RndvReceive(binding, receive) if HAS_RNDV => {
+            sender.step_rndv_receive(id, binding, receive)
+        }
+        Op::RndvReply(reply) if HAS_RNDV => sender.step_rndv_reply(id, reply),
+        Op::Rma(rma) if HAS_RMA => sender.step_rma(id, rma),
         Op::PutAm(put) if has_rma_am::<I>() => sender.step_put_am(id, put),
         Op::GetAm(get) if has_rma_am::<I>() => sender.step_get_am(id, get),
-        Op::PutAm(_) | Op::GetAm(_) => Err(Error::Unsupported),
-        Op::Atomic(atomic) => sender.step_atomic(id, atomic),
+        Op::Atomic(atomic) if HAS_ATOMICS => sender.step_atomic(id, atomic),
         Op::Flush => sender.step_flush(id),
         Op::Close(close) => sender.step_close(id, close),
         Op::Unwritten(_) | Op::Fragments(_) | Op::Handover(_) | Op::Reposting(_) | Op::Over => {
             Ok(Step::Held)
         }
+        // No request reaches a protocol that has been left out.
+        Op::RndvSend(_)
+        | Op::RndvReceive(..)
+        | Op::RndvReply(_)
+        | Op::Rma(_)
+        | Op::PutAm(_)
+        | Op::GetAm(_)
+        | Op::Atomic(_) => Err(Error::Unsupported),
     }
 }
 
@@ -262,12 +276,14 @@ pub fn on_completion(state: &mut State, id: RequestId, fetched: Option<&[u8]>) {
         state.schedule(peer.0.id);
     }
     match (state.active(id).op, fetched) {
-        (Op::Rma(rma), Some(bytes)) => state.on_rma_completion(id, rma, bytes),
-        (Op::Atomic(atomic), Some(bytes)) => state.on_atomic_completion(id, atomic, bytes),
-        (Op::RndvReceive(binding, receive), Some(_)) => {
+        (Op::Rma(rma), Some(bytes)) if HAS_RMA => state.on_rma_completion(id, rma, bytes),
+        (Op::Atomic(atomic), Some(bytes)) if HAS_ATOMICS => {
+            state.on_atomic_completion(id, atomic, bytes)
+        }
+        (Op::RndvReceive(binding, receive), Some(_)) if HAS_RNDV => {
             state.advance_rndv_receive(id, binding, receive)
         }
-        (Op::RndvSend(send), Some(_)) => state.advance_rndv_send(id, send),
+        (Op::RndvSend(send), Some(_)) if HAS_RNDV => state.advance_rndv_send(id, send),
         (Op::Cancel(reason), _) => state.on_cancel_completion(id, reason),
         (Op::Reposting(_), _) => state.repost(id),
         (Op::Close(close), _) => state.on_close_completion(id, close, fetched.is_some()),
@@ -298,21 +314,25 @@ impl State {
         match active.op {
             _ if active.is_ending && active.device.has_views => {}
             Op::EagerSend(send) => self.stop_eager(id, send, reason),
-            Op::RndvSend(send) => self.stop_rndv_send(id, send, reason),
+            Op::RndvSend(send) if HAS_RNDV => self.stop_rndv_send(id, send, reason),
             Op::Fragments(binding) | Op::Handover(binding) => {
                 self.give_up(id, binding.message, reason)
             }
-            Op::RndvReceive(binding, receive) => {
+            Op::RndvReceive(binding, receive) if HAS_RNDV => {
                 self.stop_rndv_receive(id, binding, receive, reason)
             }
             // The device has the rest of it, so it will be received.
             Op::Unwritten(_) => self.end(id, Ok(())),
-            Op::RndvReply(_) => self.release_data(id, Ok(())),
-            Op::Rma(rma) => self.stop_rma(id, rma, reason),
+            Op::RndvReply(_) if HAS_RNDV => self.release_data(id, Ok(())),
+            Op::Rma(rma) if HAS_RMA => self.stop_rma(id, rma, reason),
             Op::Close(_) => self.stop_close(id, reason),
             Op::Over if active.device.completions == 0 => {}
             Op::Cancel(_) => {}
             Op::Send(_)
+            | Op::RndvSend(_)
+            | Op::RndvReceive(..)
+            | Op::RndvReply(_)
+            | Op::Rma(_)
             | Op::Reposting(_)
             | Op::PutAm(_)
             | Op::GetAm(_)

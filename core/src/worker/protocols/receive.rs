@@ -1,6 +1,7 @@
 //! What all receives share: matching a message, finishing with it, and putting it back.
 
 use super::Op;
+use crate::features::HAS_RNDV;
 use crate::unwind::guarded;
 use crate::worker::budget::Credits;
 use crate::worker::data::Data;
@@ -195,7 +196,7 @@ impl State {
                     self.report(holder);
                 }
             }
-            (Body::Remote(rts), _) => self.receive_rendezvous(id, binding, rts),
+            (Body::Remote(rts), _) if HAS_RNDV => self.receive_rendezvous(id, binding, rts),
             _ if record.is_coming() => self.receive_fragments(id, binding),
             _ => {
                 let fits = truncation(record.envelope.len, self.requests[id].data.len());
@@ -314,7 +315,9 @@ impl State {
         self.requests[id].envelope = None;
         let record = &mut self.unexpected.messages[message];
         match (record.body, record.receive.take_if(|receive| *receive == id), record.receive) {
-            (Body::Remote(_), Some(_), _) => self.give_up_rendezvous(id, message, reason),
+            (Body::Remote(_), Some(_), _) if HAS_RNDV => {
+                self.give_up_rendezvous(id, message, reason)
+            }
             (_, receive, holder) => {
                 if let Some(holder) = holder {
                     self.requests[holder].attach().taker = Taker::NextReceive(None);
@@ -335,7 +338,9 @@ impl State {
         let record = &mut self.unexpected.messages[message];
         if record.if_put_back == Fate::Claimed {
             record.place = Place::Claimed;
-        } else if let (Fate::Refused, Body::Remote(_)) = (record.if_put_back, record.body) {
+        } else if HAS_RNDV
+            && let (Fate::Refused, Body::Remote(_)) = (record.if_put_back, record.body)
+        {
             self.refuse(message);
         } else if !self.refuse_if_closing(message) && !self.stall(message) {
             self.offer(message);
@@ -347,7 +352,7 @@ impl State {
         self.unexpected.dequeue(message, Place::Matched);
         let record = &self.unexpected.messages[message];
         match (record.body, record.receive) {
-            (Body::Remote(_), _) => self.acknowledge(message),
+            (Body::Remote(_), _) if HAS_RNDV => self.acknowledge(message),
             // The request that holds the payload frees the message at its end.
             (Body::Held, Some(holder)) if self.binding_of(holder).is_some() => self.abandon(holder),
             _ => self.free_message(message),

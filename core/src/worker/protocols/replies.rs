@@ -4,13 +4,16 @@
 //! target's address says how many of those each peer has, as `max_rd_atomic` does for a NIC. So an
 //! initiator waits for a free one, and a target always has room for what arrives.
 
+use zerocopy::FromZeros;
+
 use super::atomic::ReplyHeader;
 use super::rma_am::{GetHeader, Puts, has_rma_am};
 use crate::Error;
+use crate::features::HAS_ATOMICS;
 use crate::ops::IfaceOps;
 use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
-use crate::worker::storage::{List, PeerId, Slab, kind};
+use crate::worker::storage::{Blank, List, PeerId, Slab, kind};
 use crate::worker::wire::VIOLATION;
 
 /// A reply that waits for the transport.
@@ -62,7 +65,8 @@ impl<I: IfaceOps> Sender<'_, I> {
     /// Sends an ATOMIC_REPLY, a FLUSH_REPLY or a FLUSH if one is due, and returns whether it did.
     #[inline(never)]
     pub fn send_remote_control(&mut self) -> Result<bool, Error> {
-        Ok(self.send_atomic_reply()? || (has_rma_am::<I>() && self.send_put_flush()?))
+        Ok((HAS_ATOMICS && self.send_atomic_reply()?)
+            || (has_rma_am::<I>() && self.send_put_flush()?))
     }
 }
 
@@ -120,5 +124,11 @@ impl State {
         remote.unanswered = remote.unanswered.checked_sub(1).ok_or(VIOLATION)?;
         self.schedule(peer);
         Ok(())
+    }
+}
+
+impl Blank for Reply {
+    fn blank() -> Self {
+        Self::Atomic(FromZeros::new_zeroed())
     }
 }

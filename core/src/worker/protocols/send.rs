@@ -4,13 +4,14 @@ use super::Op;
 use super::eager::EagerSend;
 use super::fragments::Gathering;
 
+use crate::features::HAS_RNDV;
 use crate::ops::{EndpointOps, IfaceOps};
 use crate::proto::{Family, Operation, Restrictions};
 use crate::worker::budget::Credits;
 use crate::worker::label::{Class, Label};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::storage::RequestId;
-use crate::{Error, RendezvousScheme};
+use crate::{Error, Feature, RendezvousScheme};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Send {
@@ -26,6 +27,12 @@ impl<I: IfaceOps> Sender<'_, I> {
         let is_synchronous = label.class == Class::Synchronous;
         let operation = if is_synchronous { Operation::SynchronousSend } else { Operation::Send };
         let len = self.state.requests[id].data.len();
+        let rendezvous = self.connection().protocols.require(Feature::Rndv);
+        if rendezvous.is_err()
+            && (is_synchronous || len > self.connection().limits.eager_limit() as usize)
+        {
+            rendezvous?;
+        }
         let (credits, is_out_of_cells) = (self.peer().credits, self.peer().is_out_of_cells);
         if credits.messages == 0 {
             self.peer().await_credits();
@@ -33,9 +40,13 @@ impl<I: IfaceOps> Sender<'_, I> {
         }
         let lacks_cells = credits.cells < Credits::for_eager(len).cells;
         let mut restrictions = Restrictions::empty();
-        restrictions.set(Restrictions::NO_EAGER, lacks_cells && is_out_of_cells);
+        restrictions
+            .set(Restrictions::NO_EAGER, lacks_cells && is_out_of_cells && rendezvous.is_ok());
         let op = loop {
             match self.choose(id, operation, is_pipelined, restrictions)?.family {
+                Family::Rendezvous(_) if !HAS_RNDV => {
+                    return Err(Error::MissingFeature(Feature::Rndv));
+                }
                 Family::Rendezvous(RendezvousScheme::Messages) if self.had_better_expose(id) => {
                     break self.begin_rndv_send(id, label, RendezvousScheme::Get);
                 }

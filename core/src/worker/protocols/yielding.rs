@@ -51,7 +51,22 @@ impl Candidates {
     /// Forgets a request that is no longer active.
     #[inline]
     pub fn remove(&mut self, id: RequestId) {
-        self.0.retain(|candidate| candidate.id != id);
+        self.retain(|candidate| candidate.id != id);
+    }
+
+    /// The vector's own `retain` has a path that panics.
+    #[inline]
+    fn retain(&mut self, is_kept: impl Fn(&Candidate) -> bool) {
+        let mut kept = 0;
+        for index in 0..self.0.len() {
+            if let Some(candidate) = self.0.get(index).copied().filter(&is_kept)
+                && let Some(place) = self.0.get_mut(kept)
+            {
+                *place = candidate;
+                kept += 1;
+            }
+        }
+        self.0.truncate(kept);
     }
 }
 
@@ -59,9 +74,9 @@ impl State {
     /// Starts to count the silence of the sender that a receive now waits for.
     pub(super) fn watch_receive(&mut self, id: RequestId, binding: Binding) {
         let Some(posted) = binding.posted.filter(|_| binding.is_from_anyone()) else { return };
+        self.candidates.retain(|other| !other.is_passed || self.posted.is_latest(&other.posted));
         let (list, envelope) =
             (&mut self.candidates.0, self.unexpected.messages[binding.message].envelope);
-        list.retain(|other| !other.is_passed || self.posted.is_latest(&other.posted));
         list.truncate(CAPACITY - 1);
         let _ = list.push(Candidate { id, posted, envelope, is_passed: false, silence: 0 });
         self.peers[envelope.source.0.id].watch.has_answered = true;

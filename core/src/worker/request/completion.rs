@@ -3,15 +3,14 @@
 //! The program's own code (a waker, a datatype's `finish`, the drop of abandoned data) never runs
 //! in the middle of a protocol. It runs in [`State::notify`], so a panic in it breaks nothing.
 
-use super::{Active, DeviceUse, Listed, RequestState, Stage, Taker};
-use crate::proto::LaneId;
+use super::{Active, Listed, RequestState, Stage, Taker};
 use crate::unwind::guarded;
 use crate::worker::data::Owner;
 use crate::worker::label::Peer;
 use crate::worker::protocols::Op;
 use crate::worker::state::State;
 use crate::worker::storage::{Handle, RequestId, kind};
-use crate::{Error, Refused};
+use crate::{Error, Refused, Resource, check_invariant};
 
 impl State {
     /// A new request with `data`, for an operation to `peer` or for a receive.
@@ -38,33 +37,25 @@ impl State {
         Ok(handle)
     }
 
-    /// A new request that needs no protocol. Its data is no datatype, and a request is spare.
+    /// A new request that needs no protocol. Its data is no datatype, and a request is spare, so it
+    /// is never refused.
     #[inline(always)]
     pub fn new_plain_request<D: Owner<Role>, Role>(
         &mut self,
         data: D,
-    ) -> (Handle<kind::Request>, &mut RequestState) {
-        let (handle, request) =
-            RequestState::insert(&mut self.requests).expect("a request is spare");
+    ) -> Result<(Handle<kind::Request>, &mut RequestState), Refused<D>> {
+        let Some((handle, request)) = RequestState::insert(&mut self.requests) else {
+            return Err(Refused { error: Error::TryAgain(Resource::Requests), returned: data });
+        };
         request.data.set(data);
-        (handle, request)
+        Ok((handle, request))
     }
 
     /// Makes a request one of `peer`'s, with `op` as its protocol's state.
     #[inline]
     pub fn activate(&mut self, id: RequestId, peer: Peer, op: Op) {
         let request = &mut self.requests[id];
-        request.stage = Stage::Active(Active {
-            peer,
-            op,
-            queue: None,
-            lane: LaneId::PRIMARY,
-            is_fenced: false,
-            is_ending: request.result.is_some(),
-            status: Ok(()),
-            stop_reason: None,
-            device: DeviceUse::default(),
-        });
+        request.stage = Stage::Active(Active::new(peer, op, request.result.is_some()));
         // A message that a future's request holds can outlast its peer.
         if let Some(peer) = self.peers.get_mut(peer.0) {
             peer.requests.push_back(&mut self.requests, id);
@@ -92,7 +83,16 @@ impl State {
     /// The state of a request that the caller knows to be active.
     #[inline]
     pub fn active(&mut self, id: RequestId) -> &mut Active {
-        self.requests[id].as_active().expect("the request is active")
+        let stage = &mut self.requests[id].stage;
+        loop {
+            check_invariant(matches!(stage, Stage::Active(_)));
+            match stage {
+                Stage::Active(active) => return active,
+                _ => {
+                    *stage = Stage::Active(Active::new(Peer(Handle::from_bits(0)), Op::Over, true))
+                }
+            }
+        }
     }
 
     /// Records a failure of an active request.

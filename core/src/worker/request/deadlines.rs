@@ -25,40 +25,39 @@ impl Deadlines {
     pub fn set(&mut self, requests: &mut Requests, id: RequestId, deadline: Instant) {
         self.clear(requests, id);
         self.0.push((deadline, id));
-        self.sift(requests, self.0.len() - 1);
+        self.sift(requests, self.0.len() - 1, (deadline, id));
     }
 
     /// Takes a request's deadline away, and returns it.
     #[inline]
     pub fn clear(&mut self, requests: &mut Requests, id: RequestId) -> Option<Instant> {
         let position = requests[id].attachments.as_mut()?.deadline.take()? as usize;
-        Some(self.remove(requests, position))
+        self.remove(requests, position)
     }
 
     #[inline(never)]
-    fn remove(&mut self, requests: &mut Requests, position: usize) -> Instant {
-        let (deadline, last) = (self.0[position].0, self.0.len() - 1);
-        self.0.swap(position, last);
-        self.0.truncate(last);
-        if position < last {
-            self.sift(requests, position);
+    fn remove(&mut self, requests: &mut Requests, position: usize) -> Option<Instant> {
+        let (deadline, _) = *self.0.get(position)?;
+        let last = self.0.pop()?;
+        if position < self.0.len() {
+            self.sift(requests, position, last);
         }
-        deadline
+        Some(deadline)
     }
 
-    /// Moves the entry at `position` up or down to where it belongs.
-    fn sift(&mut self, requests: &mut Requests, mut position: usize) {
-        let heap = &mut self.0[..];
-        let entry = heap[position];
+    /// Puts `entry` where it belongs, by moving the hole at `position` up or down.
+    fn sift(&mut self, requests: &mut Requests, mut position: usize, entry: (Instant, RequestId)) {
         loop {
-            let parent = position.checked_sub(1).map(|before| before / 2);
-            let children = (2 * position + 1..heap.len()).take(2);
-            let child = children.min_by_key(|&child| heap[child].0);
-            let up = parent.filter(|&parent| heap[parent].0 > entry.0);
-            let next = up.or(child.filter(|&child| heap[child].0 < entry.0));
-            heap[position] = next.map_or(entry, |next| heap[next]);
-            requests[heap[position].1].attach().deadline = Some(position as u32);
-            let Some(next) = next else { return };
+            let at = |position: usize| self.0.get(position).map(|&other| (position, other));
+            let parent = position.checked_sub(1).and_then(|before| at(before / 2));
+            let children = at(2 * position + 1).into_iter().chain(at(2 * position + 2));
+            let child = children.min_by_key(|(_, (deadline, _))| *deadline);
+            let up = parent.filter(|(_, (deadline, _))| *deadline > entry.0);
+            let next = up.or(child.filter(|(_, (deadline, _))| *deadline < entry.0));
+            let Some(hole) = self.0.get_mut(position) else { return };
+            *hole = next.map_or(entry, |(_, moved)| moved);
+            requests[hole.1].attach().deadline = Some(position as u32);
+            let Some((next, _)) = next else { return };
             position = next;
         }
     }

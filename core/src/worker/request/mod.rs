@@ -27,7 +27,7 @@ use super::label::{Envelope, Peer};
 use super::matching::Posted;
 use super::peer::SendQueue;
 use super::protocols::Op;
-use super::storage::{Handle, Index, List, Slab, kind};
+use super::storage::{Blank, Handle, Index, List, Slab, kind};
 use crate::proto::LaneId;
 use crate::{Error, Instant};
 
@@ -99,6 +99,21 @@ pub struct Active {
 }
 
 impl Active {
+    #[inline(always)]
+    fn new(peer: Peer, op: Op, is_ending: bool) -> Self {
+        Self {
+            peer,
+            op,
+            queue: None,
+            lane: LaneId::PRIMARY,
+            is_fenced: false,
+            is_ending,
+            status: Ok(()),
+            stop_reason: None,
+            device: DeviceUse::default(),
+        }
+    }
+
     /// Whether some of its work has yet to complete, or has failed. It then ends with its peer.
     pub const fn awaits_device(&self) -> bool {
         self.device.completions > 0 || self.status.is_err()
@@ -212,5 +227,17 @@ impl RequestState {
     #[inline]
     pub const fn as_active(&mut self) -> Option<&mut Active> {
         if let Stage::Active(active) = &mut self.stage { Some(active) } else { None }
+    }
+}
+
+impl Blank for RequestState {
+    fn blank() -> Self {
+        Self {
+            stage: Stage::Idle,
+            result: None,
+            envelope: None,
+            attachments: None,
+            data: Data::NONE,
+        }
     }
 }

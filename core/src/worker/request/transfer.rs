@@ -9,7 +9,7 @@ use core::time::Duration;
 
 use super::Active;
 use crate::collections::Slot;
-use crate::memory::{Buffers, MemoryKind, RemoteKey};
+use crate::memory::{Buffers, MemoryKind, RemoteKey, Table};
 use crate::ops::{Completion, Context, EndpointOps, IfaceOps, Internal, Outcome};
 use crate::proto::MAX_LANES;
 use crate::rc::{Ending, Use};
@@ -239,13 +239,13 @@ impl State {
 
     /// Ends the transfer's registrations and windows as far as it can now, and gives what is left to
     /// wait for. One is refused if a peer is stopped in the middle of a write to it.
-    fn try_deregister(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) -> Ending {
+    fn try_deregister(&mut self, id: RequestId, ifaces: &mut Table<impl IfaceOps>) -> Ending {
         let (user_data, mut worst) = (self.requests.handle(id).to_bits(), Ending::Ended);
         let Some(Active { device, peer, .. }) = self.requests[id].as_active() else { return worst };
         for registration in &mut device.registrations {
             let Some((iface, slot)) = *registration else { continue };
             let ending =
-                ifaces[usize::from(iface)].engine_mut(Internal).end_transfer(slot, user_data);
+                ifaces.at_mut(iface.into()).engine_mut(Internal).end_transfer(slot, user_data);
             if ending == Ending::Ended {
                 *registration = None;
                 self.spare_registrations += 1;
@@ -257,14 +257,14 @@ impl State {
     }
 
     /// Tries to end the registrations of a request that was listed for it, and otherwise waits.
-    pub fn deregister(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) {
+    pub fn deregister(&mut self, id: RequestId, ifaces: &mut Table<impl IfaceOps>) {
         let ending = self.try_deregister(id, ifaces);
         let active = self.active(id);
         match ending {
             Ending::Invalidating => active.device.deregistration = Deregistration::Invalidating,
             Ending::Refused => {
                 active.device.deregistration = Deregistration::Retrying;
-                self.deadlines.set(&mut self.requests, id, ifaces[0].now() + RETRY_PERIOD);
+                self.deadlines.set(&mut self.requests, id, ifaces.at(0).now() + RETRY_PERIOD);
             }
             Ending::Ended => {
                 active.device.deregistration = Deregistration::NotBegun;
@@ -275,11 +275,11 @@ impl State {
 
     /// Ends a request's registrations as its worker is dropped, and returns whether its data can be
     /// dropped too. A window needs nothing, since the registration under it keeps the memory alive.
-    pub fn let_go(&mut self, id: RequestId, ifaces: &mut [impl IfaceOps]) -> bool {
+    pub fn let_go(&mut self, id: RequestId, ifaces: &mut Table<impl IfaceOps>) -> bool {
         if let Some(active) = self.requests[id].as_active() {
             for registration in &mut active.device.registrations {
                 registration.take_if(|(iface, slot)| {
-                    ifaces[usize::from(*iface)].engine(Internal).is_window(*slot)
+                    ifaces.at((*iface).into()).engine(Internal).is_window(*slot)
                 });
             }
         }

@@ -10,7 +10,7 @@
 
 use super::slab::Links;
 use super::{Id, Layout, Reserved, Slab};
-use crate::SetupError;
+use crate::{IS_MICROCONTROLLER, SetupError};
 
 /// The link of an item that holds its ring.
 const RING: usize = 0;
@@ -29,8 +29,9 @@ impl<K: Copy + Eq> Index<K> {
     /// The most that an item adds to the table.
     pub const ITEM_BYTES: usize = 4 * size_of::<Option<Id<K>>>();
 
+    /// A microcontroller has few items, so one bucket does and the table never changes its size.
     const fn max_buckets(items: usize) -> usize {
-        (2 * items).next_power_of_two()
+        if IS_MICROCONTROLLER { 1 } else { (2 * items).next_power_of_two() }
     }
 
     pub const fn storage_bytes(items: usize) -> usize {
@@ -39,19 +40,19 @@ impl<K: Copy + Eq> Index<K> {
 
     pub fn new(layout: &mut Layout, items: usize) -> Result<Self, SetupError> {
         let mut buckets = Reserved::new(layout, Self::max_buckets(items))?;
-        (0..MIN_BUCKETS).for_each(|_| buckets.push(None));
+        (0..MIN_BUCKETS.min(buckets.capacity())).for_each(|_| buckets.push(None));
         Ok(Self { buckets, queues: 0 })
     }
 
     #[inline]
     fn bucket(&self, hash: u32) -> usize {
-        hash as usize & (self.buckets.len() - 1)
+        if IS_MICROCONTROLLER { 0 } else { hash as usize & (self.buckets.len() - 1) }
     }
 
     /// The oldest item with `hash`.
     #[inline]
     pub fn first<T, const N: usize>(&self, slab: &Slab<T, K, N>, hash: u32) -> Option<Id<K>> {
-        let mut id = self.buckets[self.bucket(hash)]?;
+        let mut id = (*self.buckets.get(self.bucket(hash))?)?;
         while slab.links(id)[CHAIN].previous != hash {
             id = Id::from_link(slab.links(id)[CHAIN].next)?;
         }
@@ -82,12 +83,13 @@ impl<K: Copy + Eq> Index<K> {
         }
         let own = Id::to_link(Some(id));
         let bucket = self.bucket(hash);
-        let next_queue = Id::to_link(self.buckets[bucket].replace(id));
+        let next_queue =
+            Id::to_link(self.buckets.get_mut(bucket).and_then(|first| first.replace(id)));
         let links = slab.links_mut(id);
         links[RING] = Links { next: own, previous: own };
         links[CHAIN] = Links { next: next_queue, previous: hash };
         self.queues += 1;
-        if 2 * self.queues > self.buckets.len() {
+        if !IS_MICROCONTROLLER && 2 * self.queues > self.buckets.len() {
             self.rehash(slab, 2 * self.buckets.len());
         }
     }
@@ -153,9 +155,10 @@ impl<K: Copy + Eq> Index<K> {
         heir: Option<Id<K>>,
     ) {
         let bucket = self.bucket(slab.links(id)[CHAIN].previous);
-        let mut queue = self.buckets[bucket];
+        let Some(head) = self.buckets.get_mut(bucket) else { return };
+        let mut queue = *head;
         if queue == Some(id) {
-            self.buckets[bucket] = heir;
+            *head = heir;
             return;
         }
         while let Some(first) = queue {

@@ -3,6 +3,7 @@
 //! Each takes the storage for its whole capacity when the worker opens, and touches it only as it
 //! fills. On a host that storage is address space, so an unused page costs nothing.
 
+mod id;
 mod index;
 mod list;
 #[allow(unsafe_code)]
@@ -10,10 +11,11 @@ mod reserved;
 #[allow(unsafe_code)]
 mod slab;
 
+pub use id::{Handle, Id};
 pub use index::Index;
 pub use list::List;
 pub use reserved::{Layout, ReleasePages, Reservation, Reserved};
-pub use slab::{Handle, Id, Slab};
+pub use slab::{Blank, Slab};
 
 macro_rules! kinds {
     ($($kind:ident),*) => {

@@ -79,6 +79,7 @@ impl<T> Reserved<T> {
         self.capacity
     }
 
+    #[allow(dead_code, reason = "a microcontroller releases nothing")]
     pub const fn can_release(&self) -> bool {
         self.release.is_some()
     }

@@ -77,7 +77,7 @@ impl Target {
 /// Whether a worker on `I` has this protocol. Where it is `false`, none of its code is linked.
 #[inline(always)]
 pub const fn has_rma_am<I: EndpointOps>() -> bool {
-    !I::EngineDevice::ALWAYS_HAS_RMA
+    crate::features::HAS_RMA && !I::EngineDevice::ALWAYS_HAS_RMA
 }
 
 /// The state in which `operation` starts at `key`, if a device with these `operations` lacks it.
