@@ -16,7 +16,7 @@ pub(crate) const HAS_ERROR_TEXT: bool = cfg!(feature = "error-text");
 errors! {
     /// A Cargo feature that an operation needs.
     #[repr(u32)]
-    pub enum Feature {
+    pub enum CargoFeature {
         Rndv => "rndv, which a message needs if it is synchronous or over half the receiver's unexpected_bytes",
         Rma => "rma, which puts and gets need",
         Atomics => "atomics",
@@ -24,7 +24,7 @@ errors! {
     }
 }
 
-impl Feature {
+impl CargoFeature {
     /// `Ok` if this build has it.
     #[inline]
     pub(crate) const fn require(self) -> Result<(), Error> {
@@ -63,12 +63,12 @@ impl Protocols {
 
     /// `Ok` if this build has `feature`, and a peer with these protocols answers it.
     #[inline]
-    pub(crate) const fn require(self, feature: Feature) -> Result<(), Error> {
+    pub(crate) const fn require(self, feature: CargoFeature) -> Result<(), Error> {
         let needed = match feature {
-            Feature::Rndv => Self::RNDV,
-            Feature::Rma => Self::RMA,
-            Feature::Atomics => Self::ATOMICS,
-            Feature::CostModel => Self::empty(),
+            CargoFeature::Rndv => Self::RNDV,
+            CargoFeature::Rma => Self::RMA,
+            CargoFeature::Atomics => Self::ATOMICS,
+            CargoFeature::CostModel => Self::empty(),
         };
         match feature.require() {
             Ok(()) if !self.contains(needed) => Err(Error::PeerLacks(feature)),

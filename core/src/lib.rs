@@ -74,7 +74,7 @@ pub use config::{
 };
 pub use device::Descriptor;
 pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
-pub use features::{Feature, Protocols};
+pub use features::{CargoFeature, Protocols};
 pub use memory::{Access, Atomic, AtomicMode, Buffer, MAX_DEVICES, ReadOnlyBuffer, Region, Word};
 use rc::ops;
 pub use rc::ops::{MemoryOps, PackedBytes, Wait};

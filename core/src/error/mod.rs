@@ -8,7 +8,7 @@ use core::fmt;
 
 pub use setup::{SetupError, SetupErrorKind};
 
-use crate::Feature;
+use crate::CargoFeature;
 
 errors! {
     /// Why an operation was refused, or why an accepted one did not succeed.
@@ -24,9 +24,9 @@ errors! {
         /// The device lacks this operation, as its capabilities say.
         Unsupported => "the device does not support this operation",
         /// The operation needs a Cargo feature that this build lacks.
-        MissingFeature(feature: Feature) => "rclink was built without the feature {feature}",
+        MissingFeature(feature: CargoFeature) => "rclink was built without the feature {feature}",
         /// The operation needs a Cargo feature that the peer's build lacks.
-        PeerLacks(feature: Feature) => "the peer lacks the feature {feature}",
+        PeerLacks(feature: CargoFeature) => "the peer lacks the feature {feature}",
         /// The connection has failed for good. Abort the peer or destroy the endpoint, and connect
         /// another.
         ConnectionLost(fault: Fault) => "connection lost: {fault}",

@@ -12,7 +12,7 @@ type Unpack = fn(&[u8]) -> Option<Error>;
 /// Each packed form, and the error that unpacking gives.
 fn forms() -> [(Vec<u8>, Unpack); 4] {
     let worker =
-        format!("'W' 05 01 02 2000 80000000 04 000000 00 18 e8030000 d4300000 00 01 {ADDRESS}");
+        format!("'W' 06 01 02 2000 80000000 04 07 000000 00 18 e8030000 d4300000 00 01 {ADDRESS}");
     [
         (bytes(ADDRESS), |bytes| Address::from_bytes(bytes).err()),
         (bytes(KEY), |bytes| RemoteKey::from_bytes(bytes).err()),

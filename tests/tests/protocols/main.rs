@@ -11,6 +11,7 @@ mod deep;
 mod emulation;
 mod failure;
 mod hosted;
+mod lacking;
 mod lanes;
 mod last_messages;
 mod matching;

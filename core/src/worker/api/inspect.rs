@@ -8,7 +8,7 @@ use crate::worker::matching::CELL_BYTES;
 use crate::worker::peer::{Connection, LaneState, Traffic};
 use crate::worker::state::State;
 use crate::worker::{Peer, Worker};
-use crate::{Error, Feature, Invalid};
+use crate::{CargoFeature, Error, Invalid};
 
 /// The state of a worker and its peers. It prints as a tree.
 #[derive(Clone, Copy)]
@@ -76,7 +76,7 @@ impl<I: IfaceOps> Worker<I> {
     /// [`Invalid::NotConnected`] before the peer is connected, and [`Error::MissingFeature`] in a build
     /// with no cost model.
     pub fn explain(&self, peer: Peer, selector: Selector) -> Result<Explanation<'_>, Error> {
-        Feature::CostModel.require()?;
+        CargoFeature::CostModel.require()?;
         let state = self.state.peer(peer)?;
         let connection = state.connection.as_ref().ok_or(Invalid::NotConnected)?;
         let restrictions = selector.restrictions | connection.restrictions();

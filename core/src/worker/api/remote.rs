@@ -10,7 +10,7 @@ use crate::worker::protocols::{AtomicOp, Op, Rma, has_rma_am};
 use crate::worker::request::Taker;
 use crate::worker::storage::RequestId;
 use crate::worker::{Peer, RegionKey, Request, Sink, Source, Worker};
-use crate::{Access, Atomic, Error, Feature, Refused, Word};
+use crate::{Access, Atomic, CargoFeature, Error, Refused, Word};
 
 /// # Remote memory
 ///
@@ -78,7 +78,7 @@ impl<I: IfaceOps> Worker<I> {
         len: usize,
     ) -> Result<RegionKey, Error> {
         self.state.peer(peer)?.takes_operations()?;
-        Feature::Rma.require()?;
+        CargoFeature::Rma.require()?;
         let access = if operation == Operation::Put { Access::WRITE } else { Access::READ };
         if let Some(Connection { lane, .. }) = self.state.peer(peer)?.connection {
             key.through(lane.remote_iface)?;

@@ -27,7 +27,7 @@ use super::request::{self, RequestList};
 use super::storage::{Blank, Handle, List, Slab, kind};
 use crate::ops::Endpoint;
 use crate::proto::{Bandwidths, Hint, LaneId, LaneSet, MAX_LANES, Restrictions};
-use crate::{Error, Feature, Instant, Invalid, MAX_DEVICES, Protocols};
+use crate::{CargoFeature, Error, Instant, Invalid, MAX_DEVICES, Protocols};
 
 /// The link for the list of peers that have something to send, or to tear down.
 pub const READY: usize = 0;
@@ -126,7 +126,7 @@ impl Connection {
     /// What no operation to its peer can use.
     #[inline]
     pub const fn restrictions(&self) -> Restrictions {
-        match self.protocols.require(Feature::Rndv) {
+        match self.protocols.require(CargoFeature::Rndv) {
             Ok(()) => Restrictions::empty(),
             Err(_) => Restrictions::NO_RENDEZVOUS,
         }

@@ -26,7 +26,7 @@ use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
 use crate::worker::wire::{VIOLATION, WireId, headers};
-use crate::{Atomic, AtomicMode, Error, Feature, Invalid};
+use crate::{Atomic, AtomicMode, CargoFeature, Error, Invalid};
 
 pub const ATOMIC: AmId = AmId::of::<20>();
 pub const ATOMIC_REPLY: AmId = AmId::of::<21>();
@@ -105,7 +105,7 @@ impl CasWord {
 impl AtomicOp {
     /// An atomic on the word at `offset`, if the key allows it.
     pub fn new(region: &RegionKey, offset: u64, atomic: AtomicRequest) -> Result<Self, Error> {
-        Feature::Atomics.require()?;
+        CargoFeature::Atomics.require()?;
         region.first.at(offset).permit_atomic(atomic.width())?;
         Ok(Self { region: *region, offset, atomic, phase: Phase::Queued })
     }
@@ -128,7 +128,10 @@ impl AtomicOp {
         if is_coherent && can.atomics(width).contains(self.atomic.kind()) {
             return Ok((Method::Device, key));
         } else if is_for_cpu || !can.has_atomics() {
-            return connection.protocols.require(Feature::Atomics).map(|()| (Method::Cpu, key));
+            return connection
+                .protocols
+                .require(CargoFeature::Atomics)
+                .map(|()| (Method::Cpu, key));
         }
         let swaps = |&width: &usize| can.atomics(width).contains(AtomicKinds::COMPARE_SWAP);
         let word_width = [width, 8].into_iter().find(swaps).ok_or(Error::Unsupported)?;

@@ -28,7 +28,7 @@ use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
 use crate::worker::storage::{PeerId, RequestId};
 use crate::worker::wire::{VIOLATION, headers};
-use crate::{Error, Feature, LogLevel, Resource};
+use crate::{CargoFeature, Error, LogLevel, Resource};
 
 pub const CREDIT: AmId = AmId::of::<24>();
 
@@ -328,7 +328,7 @@ impl State {
                 && peer
                     .connection
                     .as_ref()
-                    .is_some_and(|it| it.protocols.require(Feature::Rndv).is_err())
+                    .is_some_and(|it| it.protocols.require(CargoFeature::Rndv).is_err())
         };
         let is_held_up = |id: PeerId| {
             let peer = &self.peers[id];

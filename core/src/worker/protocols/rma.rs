@@ -26,7 +26,7 @@ use crate::worker::request::{Cursor, Direction, Stripes};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::state::State;
 use crate::worker::storage::RequestId;
-use crate::{Error, Feature};
+use crate::{CargoFeature, Error};
 
 /// The bytes at the end of a striped put that are written after all the others. The primary lane's
 /// stripe is always longer.
@@ -108,7 +108,7 @@ impl<I: IfaceOps> Sender<'_, I> {
                     let key = rma.target.through(self.lane.remote_iface)?;
                     let operations = self.iface.capabilities().operations;
                     if let Some(op) = rma_am::begin(rma.operation, operations, key) {
-                        self.connection().protocols.require(Feature::Rma)?;
+                        self.connection().protocols.require(CargoFeature::Rma)?;
                         self.state.active(id).op = op;
                         return super::step(self, id);
                     } else if !self.confirm_puts() {

@@ -11,7 +11,7 @@ use crate::worker::budget::Credits;
 use crate::worker::label::{Class, Label};
 use crate::worker::send_queue::{Sender, Step};
 use crate::worker::storage::RequestId;
-use crate::{Error, Feature, RendezvousScheme};
+use crate::{CargoFeature, Error, RendezvousScheme};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Send {
@@ -27,7 +27,7 @@ impl<I: IfaceOps> Sender<'_, I> {
         let is_synchronous = label.class == Class::Synchronous;
         let operation = if is_synchronous { Operation::SynchronousSend } else { Operation::Send };
         let len = self.state.requests[id].data.len();
-        let rendezvous = self.connection().protocols.require(Feature::Rndv);
+        let rendezvous = self.connection().protocols.require(CargoFeature::Rndv);
         if rendezvous.is_err()
             && (is_synchronous || len > self.connection().limits.eager_limit() as usize)
         {
@@ -45,7 +45,7 @@ impl<I: IfaceOps> Sender<'_, I> {
         let op = loop {
             match self.choose(id, operation, is_pipelined, restrictions)?.family {
                 Family::Rendezvous(_) if !HAS_RNDV => {
-                    return Err(Error::MissingFeature(Feature::Rndv));
+                    return Err(Error::MissingFeature(CargoFeature::Rndv));
                 }
                 Family::Rendezvous(RendezvousScheme::Messages) if self.had_better_expose(id) => {
                     break self.begin_rndv_send(id, label, RendezvousScheme::Get);

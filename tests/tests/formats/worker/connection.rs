@@ -19,11 +19,12 @@ fn an_address_has_the_credits_and_a_route_for_each_iface() {
         format!("{} 00 00 {}", hex(speed.as_flattened()), hex(&address))
     });
     let layout = format!(
-        "'W' 05 02       # version, routes
+        "'W' 06 02       # version, routes
          05              # atomics
          2000            # messages
          80000000        # cells
          04              # lanes at most
+         07              # rendezvous, remote memory and atomics
          000000          # no verdict on shared memory, RDMA or TCP
          00 21 {first}   # iface, address length, latency, bandwidth, NUMA distance, rail, address
          01 21 {second}"

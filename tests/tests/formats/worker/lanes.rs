@@ -23,9 +23,9 @@ fn a_lane_is_proved_by_hello_and_its_stripe_follows_the_rts() {
     let mut worker = Station::new(nodes().map(|node| node.iface), &config, rig.clock);
     let (peer, mut rails) = (worker.create_peer().unwrap(), nodes());
     let theirs = worker.address(peer).unwrap().to_bytes();
-    let mut ours = format!("'W' 05 02 {CREDITS} 04 000000");
+    let mut ours = format!("'W' 06 02 {CREDITS} 04 07 000000");
     let endpoints = [0, 1].map(|index| {
-        let (node, route) = (&mut rails[index], &theirs[14 + 45 * index..][..45]);
+        let (node, route) = (&mut rails[index], &theirs[15 + 45 * index..][..45]);
         let endpoint = node.create_endpoint().unwrap();
         node.connect(endpoint, &Address::from_bytes(&route[12..]).unwrap()).unwrap();
         let address = hex(&node.address(endpoint).unwrap().to_bytes());

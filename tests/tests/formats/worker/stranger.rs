@@ -111,13 +111,13 @@ impl Stranger {
         let mut node = rig.node(&config);
         let (peer, endpoint) = (worker.create_peer().unwrap(), node.create_endpoint().unwrap());
         let theirs = worker.address(peer).unwrap().to_bytes();
-        node.connect(endpoint, &Address::from_bytes(&theirs[26..]).unwrap()).unwrap();
+        node.connect(endpoint, &Address::from_bytes(&theirs[27..]).unwrap()).unwrap();
         // Its segments have 64 bytes, so a message has at most 63.
         let ours = node.address(endpoint).unwrap().to_bytes();
         let len = ours.len();
         let ours = format!("{} 40000000 {}", hex(&ours[..4]), hex(&ours[8..]));
         let route = format!("00 {len:02x} 00000000 d4300000 00 00 {ours}");
-        let ours = bytes(&format!("'W' 05 01 {credits} 04 000000 {route}"));
+        let ours = bytes(&format!("'W' 06 01 {credits} 04 07 000000 {route}"));
         worker.connect(peer, &WorkerAddress::from_bytes(&ours).unwrap()).unwrap();
         Self { worker, peer, node, endpoint }
     }
