@@ -73,8 +73,9 @@ pub use config::{
     settings,
 };
 pub use device::Descriptor;
-pub use error::{Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind};
-pub use features::{CargoFeature, Protocols};
+pub use error::{
+    CargoFeature, Error, Fault, Invalid, Refused, Resource, SetupError, SetupErrorKind,
+};
 pub use memory::{Access, Atomic, AtomicMode, Buffer, MAX_DEVICES, ReadOnlyBuffer, Region, Word};
 use rc::ops;
 pub use rc::ops::{MemoryOps, PackedBytes, Wait};
@@ -83,9 +84,9 @@ pub use shared::Shared;
 pub use time::{Clock, Instant};
 pub use worker::{
     Claimed, Completed, DeviceChoice, Envelope, Event, Filter, Finished, Label, Pack, Peer,
-    PeerSnapshot, RawSlice, RawSliceMut, ReceiveError, RegionKey, Request, Returned, Scope,
-    ScopedRequest, Sink, Source, Tag, Traffic, Unpack, Verdict, Wanted, Worker, WorkerAddress,
-    WorkerSnapshot,
+    PeerSnapshot, Protocols, RawSlice, RawSliceMut, ReceiveError, RegionKey, Request, Returned,
+    Scope, ScopedRequest, Sink, Source, Tag, Traffic, Unpack, Verdict, Wanted, Worker,
+    WorkerAddress, WorkerSnapshot,
 };
 
 /// A microcontroller needs its flash more than what only a host's CPU and NICs would gain by.

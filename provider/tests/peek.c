@@ -50,6 +50,16 @@ static void peek_claim_and_discard(void) {
     }
 }
 
+/* MPICH's graph topologies go wrong if a first peek sees what no earlier call has taken in. */
+static void a_peek_looks_first_and_then_makes_progress(void) {
+    open_pair(hints_for(FI_TAGGED));
+    POST(fi_tinject(a.ep, "c", 1, a.peer, 6));
+    peek(6, 1, FI_DISCARD);
+    OK(fi_tinject(a.ep, "p", 1, a.peer, 7));
+    is_absent(7);
+    EQUAL(peek(7, 3, 0).len, 1);
+}
+
 static void a_claimed_message_outlives_its_sender(void) {
     char got = 0;
     open_pair(hints_for(FI_TAGGED));
@@ -81,6 +91,7 @@ static void cancelling(void) {
 
 int main(void) {
     RUN(peek_claim_and_discard);
+    RUN(a_peek_looks_first_and_then_makes_progress);
     RUN(a_claimed_message_outlives_its_sender);
     RUN(cancelling);
     return failures;

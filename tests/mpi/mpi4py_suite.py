@@ -23,7 +23,8 @@ MODULES = [
     *("rma", "rma_nb", "win", "util_pkl5", "util_sync"),
 ]
 QUICK = ["cco_obj", "request", "msgzero", "threads", "p2p_obj", "p2p_buf_matched", "rma_nb", "win"]
-# On MPICH this test fails in about two runs of five, over the stock providers too.
+# MPICH probes and then receives from any source in this test, and miscounts if those find different
+# messages. That happens now and then over the stock providers too.
 UNSTEADY = "testDistgraphcomm"
 ATTEMPTS = 6
 

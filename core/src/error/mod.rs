@@ -2,13 +2,13 @@
 //!
 //! On bare metal their tags are whole words: an error in odd bytes takes code to pass on.
 
+mod feature;
 mod setup;
 
 use core::fmt;
 
+pub use feature::CargoFeature;
 pub use setup::{SetupError, SetupErrorKind};
-
-use crate::CargoFeature;
 
 errors! {
     /// Why an operation was refused, or why an accepted one did not succeed.

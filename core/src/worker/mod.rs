@@ -40,7 +40,7 @@ pub use data::Elastic;
 pub(crate) use data::Parcel;
 pub use data::{Pack, RawSlice, RawSliceMut, Returned, Sink, Source, Unpack};
 pub use label::{Claimed, Envelope, Event, Filter, Label, Peer, ReceiveError, Tag, Wanted};
-pub use peer::{DeviceChoice, RegionKey, Traffic, Verdict, WorkerAddress};
+pub use peer::{DeviceChoice, Protocols, RegionKey, Traffic, Verdict, WorkerAddress};
 pub use protocols::frames::{Multiplexer, PostFrame};
 pub use request::{Completed, Finished, Request};
 pub use storage::{ReleasePages, Reservation};

@@ -274,7 +274,7 @@ fn the_frames_are_fixed() {
     let address_len = (request.len() - HEAD - 2) as u8;
     assert_eq!(
         request[..HEAD + 4],
-        [b"RCLK\x01\x01\x01\x02\0", &[address_len][..], b"\0hiW\x05"].concat()
+        [b"RCLK\x01\x01\x01\x02\0", &[address_len][..], b"\0hiW\x06"].concat()
     );
     talk.server.handshake.feed(&request);
     talk.server.handshake.reject("no");

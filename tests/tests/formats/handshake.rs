@@ -12,9 +12,9 @@ const NOTIFY: &str = "'RCLK' 01 04 00 0000 0000";
 const DISCONNECT: &str = "'RCLK' 01 05 00 0000 0000";
 const RELEASE: &str = "'RCLK' 01 06 00 0000 0000";
 
-/// On loopback a transport's address has 33 bytes, and a worker's 59.
+/// On loopback a transport's address has 33 bytes, and a worker's 60.
 const TRANSPORT: &str = "02 0200 2100 'hi'";
-const WORKER: &str = "01 0200 3b00 'hi'";
+const WORKER: &str = "01 0200 3c00 'hi'";
 
 fn start() -> Instant {
     Instant::default()

@@ -36,7 +36,7 @@ fn a_mebibyte_between_registered_buffers_is_read_in_place_with_no_registration()
 #[ignore = "needs rxe0 and rxe1"]
 fn the_key_of_a_send_is_dead_afterwards_even_while_its_window_serves_the_next() {
     const ATS: AmId = AmId::new(10).unwrap();
-    const ADDRESS_AT: usize = 26;
+    const ADDRESS_AT: usize = 27;
     for sends_again in [false, true] {
         let (rig, config) = (rig(), Config::new());
         let mut s = Keeper { worker: rig.station(&config), node: rig.node(&config) };

@@ -4,6 +4,7 @@ use crate::prelude::*;
 
 on_every_backend!(
     requests_with_a_word_complete_once_in_the_order_of_their_ends,
+    a_completion_is_taken_in_one_step_only_if_it_is_first_good_and_of_that_type,
     wait_any_takes_one_and_wait_all_takes_all_or_none,
 );
 
@@ -29,6 +30,27 @@ fn requests_with_a_word_complete_once_in_the_order_of_their_ends(rig: &Rig) {
         assert_eq!(p.b.take(completed.request::<Buffer>()).err(), Some(STALE));
         assert_eq!(p.on_b(completed.request::<Vec<u8>>()).data, [byte]);
     }
+    p.until_idle();
+}
+
+fn a_completion_is_taken_in_one_step_only_if_it_is_first_good_and_of_that_type(rig: &Rig) {
+    let mut p = rig.duo(&defaults());
+    let receives = [0, 1, 2].map(|tag| p.b.start_receive(Tag(tag), vec![0; 1]).unwrap());
+    (0..3).for_each(|tag| p.b.set_user_data(receives[tag], 100 + tag as u64).unwrap());
+    assert!(p.b.take_completion::<Vec<u8>>().is_none());
+    for (tag, bytes) in [(1, &[1][..]), (0, &[7, 7]), (2, &[2])] {
+        p.retry(|p| p.a.try_send(p.ab, Tag(tag), bytes));
+    }
+    p.until("the last message", |p| p.b.is_finished(receives[2]).unwrap());
+
+    assert!(p.b.take_completion::<Buffer>().is_none());
+    let (word, first) = p.b.take_completion::<Vec<u8>>().unwrap();
+    assert_eq!((word, first.envelope.unwrap().tag, first.data), (101, Tag(1), vec![1]));
+    assert_eq!(p.b.take(receives[1]).err(), Some(STALE));
+    assert!(p.b.take_completion::<Vec<u8>>().is_none(), "the next has failed");
+    assert_eq!(p.b.completions().next().unwrap().status, Err(Error::Truncated));
+    assert_eq!(p.on_b(receives[0]).data, [7]);
+    assert_eq!(p.b.take_completion::<Vec<u8>>().unwrap().1.data, [2]);
     p.until_idle();
 }
 

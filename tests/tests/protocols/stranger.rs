@@ -50,7 +50,7 @@ pub const HEADERS: [(u8, usize); 17] = [
 pub const SENDER: u64 = 77;
 
 /// Where the iface's address starts in that of a worker with one iface.
-const ADDRESS_AT: usize = 26;
+const ADDRESS_AT: usize = 27;
 
 pub fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()

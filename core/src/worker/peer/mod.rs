@@ -4,6 +4,7 @@ mod address;
 mod choice;
 mod departed;
 mod ending;
+mod offer;
 pub mod routing;
 mod setup;
 mod traffic;
@@ -15,6 +16,7 @@ pub(super) use choice::Medium;
 pub use choice::{DeviceChoice, Verdict};
 pub use departed::Departed;
 pub use ending::Teardown;
+pub use offer::Protocols;
 pub use setup::Setup;
 pub use traffic::Traffic;
 pub use watch::{Probe, Watch};
@@ -27,7 +29,7 @@ use super::request::{self, RequestList};
 use super::storage::{Blank, Handle, List, Slab, kind};
 use crate::ops::Endpoint;
 use crate::proto::{Bandwidths, Hint, LaneId, LaneSet, MAX_LANES, Restrictions};
-use crate::{CargoFeature, Error, Instant, Invalid, MAX_DEVICES, Protocols};
+use crate::{CargoFeature, Error, Instant, Invalid, MAX_DEVICES};
 
 /// The link for the list of peers that have something to send, or to tear down.
 pub const READY: usize = 0;

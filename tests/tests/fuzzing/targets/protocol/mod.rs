@@ -30,7 +30,7 @@ use super::bare::Bare;
 use super::bench::{self, Guards, filled, until, zeros};
 
 /// Where the iface's address starts in that of a worker with one iface.
-const ADDRESS_AT: usize = 26;
+const ADDRESS_AT: usize = 27;
 /// A get of it takes several fragments, and its last word is only half there.
 const REGION_LEN: usize = 604;
 const FRIENDS_TAG: Tag = Tag(99);
