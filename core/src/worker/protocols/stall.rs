@@ -19,6 +19,8 @@ use crate::worker::peer::Probe;
 use crate::worker::state::State;
 use crate::worker::storage::MessageId;
 
+type IsHidden<'a> = &'a dyn Fn(&State, MessageId) -> bool;
+
 impl State {
     /// Whether messages can come from more than one peer.
     pub fn has_rivals(&self) -> bool {
@@ -104,7 +106,7 @@ impl State {
     /// The message that a receive for `filter` takes, once no posted receive has an earlier right to it.
     pub(super) fn first_in_turn(&mut self, filter: &Filter) -> Option<MessageId> {
         loop {
-            let id = self.first_unless(filter, Self::is_stalled)?;
+            let id = self.first_unless(filter, &Self::is_stalled)?;
             if self.posted.is_empty() || !self.is_from_stalled(id) {
                 return Some(id);
             }
@@ -116,27 +118,39 @@ impl State {
     /// is seen while a posted receive may have the right to it.
     pub fn first_seen(&self, filter: &Filter) -> Option<MessageId> {
         if self.posted.is_empty() {
-            self.first_unless(filter, Self::is_stalled).or_else(|| self.unexpected.find(filter))
+            self.first_unless(filter, &Self::is_stalled).or_else(|| self.unexpected.find(filter))
         } else {
-            self.first_unless(filter, Self::is_from_stalled)
+            self.first_unless(filter, &Self::is_from_stalled)
         }
     }
 
     /// The earliest message that `filter` accepts, of the peers whose own earliest is not `is_hidden`.
+    #[inline]
     pub(super) fn first_unless(
         &self,
         filter: &Filter,
-        is_hidden: impl Fn(&Self, MessageId) -> bool,
+        is_hidden: IsHidden<'_>,
     ) -> Option<MessageId> {
-        let is_seen = |&id: &MessageId| !is_hidden(self, id);
         let first = self.unexpected.find(filter)?;
-        if is_seen(&first) || filter.source.is_some() {
-            return Some(first).filter(is_seen);
+        match is_hidden(self, first) {
+            false => Some(first),
+            true if filter.source.is_some() => None,
+            true => self.first_of_other_peers(filter, is_hidden),
         }
-        let senders = self.peers.ids().filter(|&id| !self.peers[id].messages.list.is_empty());
-        let senders = senders.map(|id| Peer(self.peers.handle(id)));
-        let firsts = senders.filter_map(|peer| self.unexpected.find(&filter.only_from(peer)));
-        let departed = self.departed.first(&self.unexpected, filter);
-        firsts.filter(is_seen).chain(departed).min_by_key(|&id| self.unexpected.messages[id].order)
+    }
+
+    #[cold]
+    fn first_of_other_peers(&self, filter: &Filter, is_hidden: IsHidden<'_>) -> Option<MessageId> {
+        let mut earliest = self.departed.first(&self.unexpected, filter);
+        for id in self.peers.ids().filter(|&id| !self.peers[id].messages.list.is_empty()) {
+            if let Some(first) =
+                self.unexpected.find(&filter.only_from(Peer(self.peers.handle(id))))
+                && !is_hidden(self, first)
+                && earliest.is_none_or(|other| self.unexpected.is_earlier(first, other))
+            {
+                earliest = Some(first);
+            }
+        }
+        earliest
     }
 }

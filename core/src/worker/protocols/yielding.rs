@@ -137,7 +137,7 @@ impl State {
             messages[other].envelope.source == peer || state.is_stalled(other)
         };
         let is_free = is_silent && is_unspoiled && can_put_back && self.is_in_turn(id);
-        if !is_free || self.first_unless(&posted.filter, is_hidden).is_none() {
+        if !is_free || self.first_unless(&posted.filter, &is_hidden).is_none() {
             return false;
         }
         // A future may have reserved its message long before, and loses its place when it yields.
