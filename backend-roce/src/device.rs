@@ -43,6 +43,8 @@ pub struct Roce<L> {
     is_used: bool,
     /// The program may be asleep on the link's descriptor, which a post must then not empty.
     is_armed: bool,
+    /// The slots below this have yet to be reported as failed, after a change of address.
+    stale_slots: usize,
 }
 
 impl<L: Link> Roce<L> {
@@ -65,6 +67,7 @@ impl<L: Link> Roce<L> {
             was_served: false,
             is_used: false,
             is_armed: false,
+            stale_slots: 0,
         })
     }
 
@@ -352,6 +355,14 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
     }
 
     fn tick(&mut self, now: Instant) -> Option<DeviceEvent> {
+        if let Some(address) = self.link.take_new_address() {
+            self.info.address = address;
+            self.stale_slots = self.queues.qps;
+        }
+        if let Some(slot) = self.stale_slots.checked_sub(1) {
+            self.stale_slots = slot;
+            return Some(DeviceEvent::QpFailed(QpSlot::new(slot as u16), Fault::Unreachable));
+        }
         // The answer that a timer waits for may have come.
         self.serve();
         self.transport.run_timers(now, &mut self.link);

@@ -13,6 +13,12 @@ pub trait Link: Send {
     /// What the link is. It is asked once.
     fn info(&self) -> LinkInfo;
 
+    /// Takes up the address that it has been given since the last call, if that is a new one. The
+    /// device then fails every endpoint, because their peers know it by the old address.
+    fn take_new_address(&mut self) -> Option<Ipv4Addr> {
+        None
+    }
+
     /// Starts to find the way to `peer`: when it is connected, and whenever it has gone quiet.
     fn seek(&mut self, _peer: Ipv4Addr) {}
 

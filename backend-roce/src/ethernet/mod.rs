@@ -32,6 +32,17 @@ pub trait Port: Send {
     /// The longest frame, without its checksum: 1514 on ordinary Ethernet.
     fn max_frame(&self) -> usize;
 
+    /// Writes into `interface` the address that a network stack has obtained since the last call.
+    #[doc(hidden)]
+    fn update_address(&mut self, _interface: &mut Interface) {}
+
+    /// Whether a network stack takes each frame of the backlog promptly. Later frames then stay in
+    /// the driver until it has, so that none is dropped for want of room.
+    #[doc(hidden)]
+    fn waits_for_stack(&self) -> bool {
+        false
+    }
+
     /// Sends the `len` bytes that `fill` writes. Returns `false`, without calling `fill`, if it
     /// has no room.
     fn transmit(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
@@ -122,6 +133,12 @@ impl<P: Port> Link for Ethernet<P> {
         }
     }
 
+    fn take_new_address(&mut self) -> Option<Ipv4Addr> {
+        let before = self.interface.address;
+        self.shared.get_mut().0.update_address(&mut self.interface);
+        Some(self.interface.address).filter(|&address| address != before)
+    }
+
     fn seek(&mut self, peer: Ipv4Addr) {
         let hop = self.interface.next_hop(peer);
         self.neighbours.want(hop);
@@ -150,6 +167,9 @@ impl<P: Port> Link for Ethernet<P> {
     fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
         let Self { shared, interface, neighbours, bounce, counters, .. } = self;
         let (port, backlog) = shared.get_mut();
+        if port.waits_for_stack() && !backlog.is_empty() {
+            return false;
+        }
         let mut asker = None;
         let has_frame = port.receive(|frame| {
             match Frame::parse(frame) {
