@@ -6,7 +6,7 @@ use core::time::Duration;
 use super::frame::{Inbox, Outbox, Step};
 use super::owner::{End, lost};
 use super::{ConnectError, Connectable, Kind, MAX_DATA};
-use crate::{Error, Instant, Invalid, SetupErrorKind};
+use crate::{Error, IS_MICROCONTROLLER, Instant, Invalid, SetupErrorKind};
 
 /// How soon an owner that said "try again" is asked again.
 const RETRY: Duration = Duration::from_millis(1);
@@ -147,6 +147,18 @@ impl Handshake {
         !self.outbox.unsent().is_empty()
     }
 
+    /// The bytes that [`drain`](Self::drain) would offer, for a write that has to wait.
+    #[cfg(feature = "embedded-io-async")]
+    pub(crate) fn output(&self) -> &[u8] {
+        self.outbox.unsent()
+    }
+
+    /// Whether the owner has said "try again", so that the next move waits only for the clock.
+    #[cfg(feature = "embedded-io-async")]
+    pub(crate) const fn is_retrying(&self) -> bool {
+        self.retry.is_some()
+    }
+
     /// Says that the stream has ended or broken, after all that it brought has been fed.
     pub fn hang_up(&mut self) {
         self.outbox.clear();
@@ -172,14 +184,17 @@ impl Handshake {
             Err(ConnectError::Setup(error)) if error.kind() == SetupErrorKind::TryAgain => {
                 self.retry = Some(now + RETRY);
             }
-            Err(error) => {
+            // A microcontroller names only the step, since the whole text would bring in `core::fmt`.
+            Err(error @ ConnectError::Setup(cause)) if IS_MICROCONTROLLER => {
+                self.refuse(error, cause.step());
+            }
+            Err(error @ ConnectError::Setup(cause)) => {
                 let mut reason = heapless::String::<MAX_DATA>::new();
-                if let ConnectError::Setup(error) = error {
-                    // A reason that is cut short will do.
-                    let _ = write!(reason, "{error}");
-                }
+                // A reason that is cut short will do.
+                let _ = write!(reason, "{cause}");
                 self.refuse(error, &reason);
             }
+            Err(error) => self.refuse(error, ""),
         }
         let is_requested = self.poll_request(now);
         if let State::Failed(_) = self.state {

@@ -63,16 +63,13 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         handshake: &mut Handshake,
         stream: &mut impl ByteStream,
     ) -> Result<Stage<Peer>, ConnectError> {
-        let mut attempt = Attempt { shared: self, handshake, is_under_way: true };
+        let mut attempt = Attempt::new(self, handshake);
         loop {
-            let handshake = &mut *attempt.handshake;
-            let stage = self.with(|worker| handshake.poll(worker, worker.now()));
-            if stage != Ok(Stage::Pending) {
-                attempt.is_under_way = false;
-                return stage;
+            if let Poll::Ready(outcome) = attempt.advance() {
+                return outcome;
             }
-            let deadline = handshake.next_deadline().unwrap_or(Instant::from_nanos(u64::MAX));
-            let mut alarm = pin!(self.run(Sleep, deadline));
+            let mut alarm = pin!(attempt.alarm());
+            let handshake = &mut *attempt.handshake;
             let news = poll_fn(|context| match exchange(handshake, stream, context) {
                 true => Poll::Ready(Ok(())),
                 false => alarm.as_mut().poll(context),
@@ -105,10 +102,30 @@ fn exchange(
     true
 }
 
-struct Attempt<'a, I: IfaceOps, L: Lock> {
+/// A handshake that a future is running. It is given up if the future is dropped.
+pub(super) struct Attempt<'a, I: IfaceOps, L: Lock> {
     shared: &'a SharedWorker<I, L>,
-    handshake: &'a mut Handshake,
+    pub handshake: &'a mut Handshake,
     is_under_way: bool,
+}
+
+impl<'a, I: IfaceOps, L: Lock> Attempt<'a, I, L> {
+    pub const fn new(shared: &'a SharedWorker<I, L>, handshake: &'a mut Handshake) -> Self {
+        Self { shared, handshake, is_under_way: true }
+    }
+
+    /// Takes the handshake as far as it can go without the stream.
+    pub fn advance(&mut self) -> Poll<Result<Stage<Peer>, ConnectError>> {
+        let stage = self.shared.with(|worker| self.handshake.poll(worker, worker.now()));
+        self.is_under_way = stage == Ok(Stage::Pending);
+        if self.is_under_way { Poll::Pending } else { Poll::Ready(stage) }
+    }
+
+    /// Ends when the handshake must advance although no bytes have moved, or the worker has stopped.
+    pub fn alarm(&self) -> impl Future<Output = Result<(), Error>> + use<'a, I, L> {
+        let deadline = self.handshake.next_deadline().unwrap_or(Instant::from_nanos(u64::MAX));
+        self.shared.run(Sleep, deadline)
+    }
 }
 
 impl<I: IfaceOps, L: Lock> Drop for Attempt<'_, I, L> {

@@ -8,8 +8,9 @@ use crate::unwind::guarded;
 
 /// The lock of a [`SharedWorker`](super::SharedWorker). It is never held across an `await`.
 ///
-/// [`Local`] suits the tasks of one thread, and `Shared<()>` spins between cores. One over a
-/// critical section lets tasks of several interrupt priorities share a worker.
+/// [`Local`] suits the tasks of one thread, and `Shared<()>` spins between cores. With the
+/// `embassy-sync` feature, that crate's `blocking_mutex::Mutex<M, ()>` is one too. Over a critical
+/// section, it lets tasks of several interrupt priorities share a worker.
 ///
 /// # Safety
 /// No two actions of one lock overlap, on any threads, and each sees all that earlier ones wrote.
@@ -49,6 +50,17 @@ unsafe impl Lock for crate::Shared<()> {
     #[inline]
     fn hold<R>(&self, action: impl FnOnce() -> R) -> R {
         self.with(|()| action())
+    }
+}
+
+#[cfg(feature = "embassy-sync")]
+// SAFETY: `lock` lends its closure a `&mut` in safe code, so it admits one at a time, whatever `M` is.
+unsafe impl<M: embassy_sync::blocking_mutex::raw::RawMutex> Lock
+    for embassy_sync::blocking_mutex::Mutex<M, ()>
+{
+    #[inline]
+    fn hold<R>(&self, action: impl FnOnce() -> R) -> R {
+        self.lock(|()| action())
     }
 }
 

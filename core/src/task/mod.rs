@@ -34,6 +34,8 @@ mod connect;
 #[allow(unsafe_code)]
 mod future;
 mod incoming;
+#[cfg(feature = "embedded-io-async")]
+mod io;
 mod job;
 #[allow(unsafe_code)]
 mod lock;

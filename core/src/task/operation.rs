@@ -137,6 +137,7 @@ impl Perform<'_> {
             }
             return None;
         }
+        state.start_job = Some(Job::try_start);
         Some(state.status.map_or_else(|error| Self::give_up(job, state, error), |()| Step::Queue))
     }
 

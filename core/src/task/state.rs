@@ -14,6 +14,9 @@ pub struct State<I> {
     pub waiters: Waiters,
     /// The worker's activity, and `receives`, when the jobs were last tried.
     last_tried: ((u32, usize), Receives),
+    /// [`Job::try_start`], once a job has waited. A program that starts its own requests and only
+    /// waits for them never sets it, and so does not link every operation.
+    pub start_job: Option<fn(&mut Job, &mut Worker<I>, &mut Receives) -> bool>,
     /// `Ok` until nothing makes progress any more.
     pub status: Result<(), Error>,
     /// For each iface, whether the driver sleeps on the edges of its descriptor.
@@ -83,6 +86,7 @@ impl<I: IfaceOps> State<I> {
             worker,
             waiters,
             last_tried: ((0, 0), Receives::NONE),
+            start_job: None,
             status: Ok(()),
             uses_edges: [false; MAX_DEVICES],
         }
@@ -122,9 +126,9 @@ impl<I: IfaceOps> State<I> {
         loop {
             let mut has_started = false;
             let now = (worker.activity(), waiters.receives);
-            if self.last_tried != now {
+            if let Some(start_job) = self.start_job.filter(|_| self.last_tried != now) {
                 waiters.jobs.visit(|job| {
-                    let is_ready = job.try_start(worker, &mut waiters.receives);
+                    let is_ready = start_job(job, worker, &mut waiters.receives);
                     has_started |= is_ready;
                     if is_ready { Visit::Wake } else { Visit::Stay }
                 });
