@@ -42,6 +42,7 @@
 //!
 //! # Features
 //! - `smoltcp`, `embassy`: the adapter of that name.
+//! - `embassy-net`: the module `embassy`, which runs a worker and embassy-net on one driver.
 //! - `std`: the UDP link, on Linux.
 //! - `defmt`: implement `defmt::Format` on the public types.
 
@@ -63,6 +64,8 @@ pub use device::{Roce, storage_bytes};
 pub use ethernet::Embassy;
 #[cfg(feature = "smoltcp")]
 pub use ethernet::Smoltcp;
+#[cfg(feature = "embassy-net")]
+pub use ethernet::net as embassy;
 pub use ethernet::{Ethernet, EthernetCounters, Interface, Port, Share};
 pub use link::{Bounce, BounceCause, Link, LinkInfo};
 pub use seed::Seed;

@@ -5,18 +5,28 @@ use core::task::{Context, Waker};
 use embassy_net_driver::{Driver, HardwareAddress, RxToken, TxToken};
 
 use super::Port;
+#[cfg(feature = "embassy-net")]
+use super::net::{Arbiter, Sender};
 
 /// An `embassy_net_driver::Driver` as a [`Port`]. It must be an Ethernet driver.
 #[derive(Debug)]
 pub struct Embassy<D> {
     driver: D,
     waker: Waker,
+    /// Present once embassy-net has a share of the driver.
+    #[cfg(feature = "embassy-net")]
+    pub(super) arbiter: Option<Arbiter>,
 }
 
 impl<D: Driver> Embassy<D> {
     /// Wraps a driver.
     pub fn new(driver: D) -> Self {
-        Self { driver, waker: Waker::noop().clone() }
+        Self {
+            driver,
+            waker: Waker::noop().clone(),
+            #[cfg(feature = "embassy-net")]
+            arbiter: None,
+        }
     }
 
     /// Has the driver wake `waker` once it has the frame, or the room, that a later poll lacks.
@@ -28,6 +38,28 @@ impl<D: Driver> Embassy<D> {
     pub const fn driver(&mut self) -> &mut D {
         &mut self.driver
     }
+
+    /// Sends a frame if the driver has room, and it is not the other sender's turn.
+    #[cfg(feature = "embassy-net")]
+    pub(super) fn send(
+        &mut self,
+        sender: Sender,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let may_send = self.arbiter.as_ref().is_none_or(|arbiter| arbiter.may_send(sender));
+        let is_sent = may_send && self.send_if_room(len, fill);
+        if let Some(arbiter) = &mut self.arbiter {
+            arbiter.record(sender, is_sent, &self.waker);
+        }
+        is_sent
+    }
+
+    #[inline]
+    fn send_if_room(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let token = self.driver.transmit(&mut Context::from_waker(&self.waker));
+        token.map(|token| token.consume(len, fill)).is_some()
+    }
 }
 
 impl<D: Driver + Send> Port for Embassy<D> {
@@ -38,10 +70,31 @@ impl<D: Driver + Send> Port for Embassy<D> {
         }
     }
 
+    #[cfg(feature = "embassy-net")]
+    fn update_address(&mut self, interface: &mut super::Interface) {
+        if let Some(arbiter) = &mut self.arbiter {
+            arbiter.update_address(interface);
+        }
+    }
+
+    #[cfg(feature = "embassy-net")]
+    fn waits_for_stack(&self) -> bool {
+        self.arbiter.is_some()
+    }
+
+    /// Only a device with a descriptor can be armed. The runner sleeps on the driver's waker
+    /// instead, so this is the number that `poll` ignores.
+    #[cfg(feature = "embassy-net")]
+    fn descriptor(&self) -> Option<rclink::Descriptor> {
+        self.arbiter.as_ref().map(|_| rclink::Descriptor::new(-1))
+    }
+
     #[inline]
     fn transmit(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        let token = self.driver.transmit(&mut Context::from_waker(&self.waker));
-        token.map(|token| token.consume(len, fill)).is_some()
+        #[cfg(feature = "embassy-net")]
+        return self.send(Sender::Roce, len, fill);
+        #[cfg(not(feature = "embassy-net"))]
+        self.send_if_room(len, fill)
     }
 
     #[inline]

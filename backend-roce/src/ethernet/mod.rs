@@ -5,6 +5,8 @@ mod backlog;
 mod embassy;
 mod interface;
 mod neighbours;
+#[cfg(feature = "embassy-net")]
+pub mod net;
 mod share;
 #[cfg(feature = "smoltcp")]
 mod smoltcp;

@@ -1,0 +1,113 @@
+//! Neither stack starves the other, drops its frames or misses a wake-up.
+
+use embedded_io_async::{Read, Write};
+use rclink::SetupErrorKind;
+use rclink_roce::{Interface, embassy};
+
+use crate::board::*;
+use crate::stage::{Outcome, Stage};
+
+const LEN: usize = 60_000;
+
+/// Starts a TCP stream of the pattern from the client, whose outcome is what the server has read.
+fn stream(stage: &mut Stage, pair: Pair) -> Outcome<Vec<u8>> {
+    let (mut reader, mut writer) = (pair.server.socket(), pair.client.socket());
+    // Otherwise the last segment waits for a delayed acknowledgement, which needs the clock.
+    writer.set_nagle_enabled(false);
+    let accepting = stage.spawn(async move { reader.accept(80).await.map(|()| reader) });
+    let calling =
+        stage.spawn(async move { writer.connect((address(2), 80)).await.map(|()| writer) });
+    let (mut reader, mut writer) =
+        (stage.finish(accepting).unwrap(), stage.finish(calling).unwrap());
+    stage.plugs[0].controller().sent.clear();
+    stage.spawn(async move {
+        writer.write_all(&pattern(LEN)).await.unwrap();
+        writer.flush().await.unwrap();
+    });
+    stage.spawn(async move {
+        let mut bytes = vec![0; LEN];
+        reader.read_exact(&mut bytes).await.unwrap();
+        bytes
+    })
+}
+
+#[test]
+fn a_put_through_a_driver_with_room_for_one_frame_needs_no_timer() {
+    let stage = &mut Stage::new();
+    let pair = Pair::start(stage);
+    stage.plugs.iter().for_each(|plug| plug.controller().capacity = 1);
+    let (region, key) = pair.server.expose(LEN);
+    stage.at_once(pair.put(key)).unwrap();
+    assert_eq!(contents(&region), pattern(LEN));
+}
+
+#[test]
+fn a_burst_of_tcp_passes_through_a_backlog_of_one_frame_with_no_loss() {
+    let stage = &mut Stage::new();
+    let pair = Pair::start(stage);
+    let reading = stream(stage, pair);
+    stage.settle();
+    assert_eq!(reading.take(), Some(pattern(LEN)));
+    assert_eq!(pair.server.counters().unshared, 0);
+}
+
+#[test]
+fn tcp_and_rdma_take_turns_on_a_full_driver() {
+    const PROTOCOL: usize = 23;
+    const TCP: u8 = 6;
+    let stage = &mut Stage::new();
+    let pair = Pair::start(stage);
+    let (region, key) = pair.server.expose(LEN);
+    let reading = stream(stage, pair);
+    stage.plugs[0].controller().capacity = 1;
+    stage.at_once(pair.put(key)).unwrap();
+    assert_eq!((reading.take(), contents(&region)), (Some(pattern(LEN)), pattern(LEN)));
+
+    // Each has more than 40 frames to send, and either could fill the driver alone.
+    let sent = &stage.plugs[0].controller().sent[..40];
+    let of_tcp = sent.iter().filter(|frame| frame[PROTOCOL] == TCP).count();
+    assert!((18..=22).contains(&of_tcp), "TCP had {of_tcp} of the first 40 frames");
+}
+
+#[test]
+fn idle_boards_sleep() {
+    let stage = &mut Stage::new();
+    Board::start(stage, 1);
+    stage.settle();
+    let before = stage.polls;
+    stage.pass(5000);
+    assert_eq!(stage.polls, before);
+}
+
+#[test]
+fn a_deadline_wakes_the_runner() {
+    let stage = &mut Stage::new();
+    let worker = Board::start(stage, 1).worker;
+    let request = worker.with(|worker| {
+        let request = worker.start_receive(rclink::Tag(1), buffer(vec![0; 8])).unwrap();
+        worker.set_deadline(request, worker.now() + TIMEOUT).map(|()| request)
+    });
+    let waiting = stage.spawn(worker.wait(request.unwrap()));
+    stage.settle();
+    stage.pass(TIMEOUT.as_millis() as u64 - 1);
+    assert!(waiting.take().is_none());
+    stage.pass(1);
+    assert_eq!(waiting.take().unwrap().unwrap().status, Err(rclink::Error::TimedOut));
+}
+
+#[test]
+fn a_short_backlog_and_a_second_stack_are_refused() {
+    let stage = Stage::new();
+    let mut interface = Interface::unassigned();
+    interface.backlog = 592;
+    let worker = open(&stage.plugs[0], interface);
+    let share_short = || {
+        let resources = leak(embassy::Resources::<1, 590>::new());
+        embassy::share(worker, Default::default(), resources, 0).map(drop)
+    };
+    let resources = leak(embassy::Resources::<1>::new());
+    let error = embassy::share(worker, Default::default(), resources, 0).err().unwrap();
+    assert_eq!((error.kind(), error.value()), (SetupErrorKind::Invalid, Some(592)));
+    assert_eq!(share_short(), Ok(()));
+    assert_eq!(share_short().unwrap_err().kind(), SetupErrorKind::Invalid);
+}
