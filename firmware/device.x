@@ -1,1 +1,3 @@
-/* cortex-m-rt includes this file for the names of interrupt handlers. There are none. */
+/* The board's interrupts. Each is unhandled unless the program binds it. */
+PROVIDE(TIMER1 = DefaultHandler);
+PROVIDE(ETHERNET = DefaultHandler);

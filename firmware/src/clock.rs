@@ -1,4 +1,4 @@
-//! Time, from SysTick.
+//! Time from SysTick, for a program that does not run on Embassy.
 
 use core::cell::Cell;
 

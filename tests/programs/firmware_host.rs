@@ -1,11 +1,18 @@
-//! The host of the sensor in `firmware/`: `firmware_host BACKEND:DEVICE`.
+//! The host of the sensor in `firmware/`: `firmware_host BACKEND:DEVICE [INTERFACE]`.
 //!
 //! It has the sensor stream into a ring in its memory, checks every byte, and sends commands
 //! meanwhile. It hangs up in mid-stream, does it all again when the sensor calls back, and halts it.
+//!
+//! Given an interface, it is also the sensor's DHCP server there, by busybox's udhcpd. Before the
+//! halt it then changes the address on offer, asks for the cable to be replugged, and checks a third
+//! stream. The sensor calls for that only if its new address has ended the old connection.
 
 #[path = "../../firmware/src/bin/sensor/protocol.rs"]
 mod protocol;
 
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use protocol::*;
@@ -19,17 +26,34 @@ const RING_BLOCKS: u32 = 8;
 const BLOCKS: u32 = 256;
 /// Both sides may be emulated, on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
+const LEASES: [Ipv4Addr; 2] = [Ipv4Addr::new(192, 0, 2, 50), Ipv4Addr::new(192, 0, 2, 51)];
+
+/// How a connection ends.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    HangUp,
+    NewAddress,
+    Halt,
+}
 
 fn main() -> Result {
-    let device = std::env::args().nth(1).ok_or("usage: firmware_host BACKEND:DEVICE")?;
+    let mut arguments = std::env::args().skip(1);
+    let device = arguments.next().ok_or("usage: firmware_host BACKEND:DEVICE [INTERFACE]")?;
+    let interface = arguments.next();
     let mut config = Config::new();
     (config.max_endpoints, config.rx_queue_len, config.tx_buffers) = (4, 64, 16);
     (config.worker.max_requests, config.timeout) = (16, Some(Duration::from_secs(8)));
     let worker = &mut open_worker([device.parse::<DeviceName>()?], &config)?;
     let mut listener = listen(HOST)?.with_timeout(PATIENCE);
     println!("listening on {HOST}, with {device}");
+    let offer = |lease| interface.as_deref().map(|name| DhcpServer::start(name, lease)).transpose();
+    let mut dhcp = offer(LEASES[0])?;
+    let mut abandoned = Vec::new();
 
-    for is_last in [false, true] {
+    for ending in [Ending::HangUp, Ending::NewAddress, Ending::Halt] {
+        if ending == Ending::NewAddress && dhcp.is_none() {
+            continue;
+        }
         let peer = listener.accept(worker, PATIENCE)?;
         let mut ring = Region::new(allocate(RING_BLOCKS as usize * BLOCK_LEN)?);
         let key = worker.expose(&mut ring, Access::WRITE)?.to_bytes();
@@ -43,17 +67,50 @@ fn main() -> Result {
         if written != BLOCKS {
             return Err(format!("the sensor counted {written} blocks").into());
         }
-        if is_last {
-            println!("peak stack: {peak_stack}");
-            sensor.expect(HALT, &[], HALT, &[])?;
-        } else {
-            sensor.send(GRANT, &u32::MAX.to_le_bytes())?;
-            sensor.receive(FILLED)?;
+        match ending {
+            Ending::HangUp => {
+                sensor.send(GRANT, &u32::MAX.to_le_bytes())?;
+                sensor.receive(FILLED)?;
+            }
+            Ending::NewAddress => {
+                drop(dhcp);
+                dhcp = offer(LEASES[1])?;
+                println!("replug the sensor's cable");
+                // The old connection stays open here, so that nothing but the address can end it.
+                abandoned.push(ring);
+                continue;
+            }
+            Ending::Halt => {
+                println!("peak stack: {peak_stack}");
+                sensor.expect(HALT, &[], HALT, &[])?;
+            }
         }
         worker.close(peer, (PATIENCE, std::thread::yield_now))?;
         worker.revoke(&mut ring)?;
     }
     Ok(())
+}
+
+/// udhcpd, with one address to lease. It ends when this is dropped.
+struct DhcpServer(Child);
+
+impl DhcpServer {
+    fn start(interface: &str, lease: Ipv4Addr) -> Result<Self> {
+        let arguments = ["udhcpd", "-f", "-a", "100", "/dev/stdin"];
+        let mut server =
+            Self(Command::new("busybox").args(arguments).stdin(Stdio::piped()).spawn()?);
+        let mut settings = server.0.stdin.take().ok_or("udhcpd has no input")?;
+        writeln!(settings, "interface {interface}\nstart {lease}\nend {lease}\nmax_leases 1")?;
+        writeln!(settings, "option subnet 255.255.255.0\nlease_file /dev/null")?;
+        Ok(server)
+    }
+}
+
+impl Drop for DhcpServer {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 struct Sensor<'a> {

@@ -57,9 +57,9 @@ pub struct Board {
 impl Board {
     /// Starts the board that is host 1 or host 2.
     pub fn start(stage: &mut Stage, host: u8) -> Self {
-        let worker = open(&stage.plugs[usize::from(host) - 1], Interface::unassigned());
+        let worker = open(&stage.plugs[usize::from(host) - 1], Interface::unassigned(1514));
         let config = embassy_net::Config::ipv4_static(assignment(host));
-        let resources = leak(embassy::Resources::<4>::new());
+        let resources = leak(embassy::Resources::<4, 1514>::new());
         let (stack, mut runner) = embassy::share(worker, config, resources, host.into()).unwrap();
         stage.spawn(async move { runner.run().await });
         Self { worker, stack }

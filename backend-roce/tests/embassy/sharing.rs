@@ -98,14 +98,12 @@ fn a_deadline_wakes_the_runner() {
 #[test]
 fn a_short_backlog_and_a_second_stack_are_refused() {
     let stage = Stage::new();
-    let mut interface = Interface::unassigned();
-    interface.backlog = 592;
-    let worker = open(&stage.plugs[0], interface);
+    let worker = open(&stage.plugs[0], Interface::unassigned(590));
     let share_short = || {
         let resources = leak(embassy::Resources::<1, 590>::new());
         embassy::share(worker, Default::default(), resources, 0).map(drop)
     };
-    let resources = leak(embassy::Resources::<1>::new());
+    let resources = leak(embassy::Resources::<1, 591>::new());
     let error = embassy::share(worker, Default::default(), resources, 0).err().unwrap();
     assert_eq!((error.kind(), error.value()), (SetupErrorKind::Invalid, Some(592)));
     assert_eq!(share_short(), Ok(()));

@@ -1,9 +1,13 @@
-//! A polled driver for the board's LAN9118, as an ordinary smoltcp device. It knows nothing of
-//! RDMA. It has met only QEMU's model, so it leaves the PHY's negotiation alone.
+//! A driver for the board's LAN9118. It knows nothing of RDMA. It has met only QEMU's model, so it
+//! leaves the PHY's negotiation alone.
 
-use smoltcp::phy::{self, DeviceCapabilities};
-use smoltcp::time::Instant;
+mod embassy;
+mod polled;
+mod registers;
+
 use static_cell::ConstStaticCell;
+
+use self::registers::{MacRegister, PhyRegister, Register};
 
 const MAX_FRAME: usize = 1514;
 const CHECKSUM_LEN: usize = 4;
@@ -17,6 +21,9 @@ type Frame = [[u8; 4]; MAX_FRAME.div_ceil(4)];
 pub struct Lan9118 {
     incoming: &'static mut Frame,
     outgoing: &'static mut Frame,
+    mac: [u8; 6],
+    /// What the PHY said after its latest interrupt, or `None` before those have been set up.
+    is_link_up: Option<bool>,
 }
 
 impl Lan9118 {
@@ -38,15 +45,13 @@ impl Lan9118 {
         MacRegister::AddressHigh.write(u32::from_le_bytes([e, f, 0, 0]));
         Register::TransmitConfig.write(TRANSMITTER_ON | STATUS_MAY_OVERRUN);
         MacRegister::Control.write(RECEIVE_AND_TRANSMIT);
-        Some(Self { incoming, outgoing })
+        Some(Self { incoming, outgoing, mac, is_link_up: None })
     }
 
     /// Has the PHY return every frame, and put none on the wire.
     pub fn loop_back(&mut self) {
         const LOOPBACK_AT_100_FULL: u32 = 1 << 14 | 1 << 13 | 1 << 8;
-        const WRITE_PHY_CONTROL: u32 = 1 << 11 | 1 << 1 | 1;
-        MacRegister::PhyData.write(LOOPBACK_AT_100_FULL);
-        MacRegister::PhyAccess.write(WRITE_PHY_CONTROL);
+        PhyRegister::Control.write(LOOPBACK_AT_100_FULL);
     }
 
     fn has_frame(&self) -> bool {
@@ -58,32 +63,12 @@ impl Lan9118 {
     }
 }
 
-impl phy::Device for Lan9118 {
-    type RxToken<'a> = Incoming<'a>;
-    type TxToken<'a> = Outgoing<'a>;
-
-    fn receive(&mut self, _: Instant) -> Option<(Incoming<'_>, Outgoing<'_>)> {
-        let is_ready = self.has_frame() && self.has_room();
-        is_ready.then_some((Incoming(self.incoming), Outgoing(self.outgoing)))
-    }
-
-    fn transmit(&mut self, _: Instant) -> Option<Outgoing<'_>> {
-        self.has_room().then_some(Outgoing(self.outgoing))
-    }
-
-    fn capabilities(&self) -> DeviceCapabilities {
-        let mut capabilities = DeviceCapabilities::default();
-        capabilities.max_transmission_unit = MAX_FRAME;
-        capabilities
-    }
-}
-
 /// The right to take the frame that waits.
 pub struct Incoming<'a>(&'a mut Frame);
 
-impl phy::RxToken for Incoming<'_> {
+impl<'a> Incoming<'a> {
     /// A damaged or overlong frame is given as an empty one.
-    fn consume<R, F: FnOnce(&[u8]) -> R>(self, take: F) -> R {
+    fn read(self) -> &'a mut [u8] {
         const DAMAGED: u32 = 1 << 15;
         let status = Register::ReceiveStatus.read();
         let len = (status >> 16 & 0x3fff) as usize;
@@ -93,74 +78,28 @@ impl phy::RxToken for Incoming<'_> {
                 *place = word.to_le_bytes();
             }
         }
-        let frame = self.0.as_flattened().get(..len.saturating_sub(CHECKSUM_LEN));
-        take(frame.filter(|_| status & DAMAGED == 0).unwrap_or_default())
+        let frame = self.0.as_flattened_mut().get_mut(..len.saturating_sub(CHECKSUM_LEN));
+        frame.filter(|_| status & DAMAGED == 0).unwrap_or_default()
     }
 }
 
 /// The right to send one frame.
 pub struct Outgoing<'a>(&'a mut Frame);
 
-impl phy::TxToken for Outgoing<'_> {
-    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, fill: F) -> R {
-        const FIRST_AND_LAST: u32 = 1 << 13 | 1 << 12;
+impl Outgoing<'_> {
+    fn send<R>(self, len: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let len = if len < MAX_FRAME { len } else { MAX_FRAME };
         let result = fill(self.0.as_flattened_mut().get_mut(..len).unwrap_or_default());
+        self.write(len);
+        result
+    }
+
+    fn write(self, len: usize) {
+        const FIRST_AND_LAST: u32 = 1 << 13 | 1 << 12;
         Register::TransmitData.write(FIRST_AND_LAST | len as u32);
         Register::TransmitData.write(len as u32);
         for &word in self.0.iter().take(len.div_ceil(4)) {
             Register::TransmitData.write(u32::from_le_bytes(word));
         }
-        result
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Register {
-    ReceiveData = 0x00,
-    TransmitData = 0x20,
-    ReceiveStatus = 0x40,
-    ByteTest = 0x64,
-    TransmitConfig = 0x70,
-    ReceiveLevels = 0x7c,
-    TransmitLevels = 0x80,
-    MacCommand = 0xa4,
-    MacData = 0xa8,
-}
-
-impl Register {
-    const BASE: usize = 0x4020_0000;
-
-    fn address(self) -> *mut u32 {
-        core::ptr::with_exposed_provenance_mut(Self::BASE + self as usize)
-    }
-
-    fn read(self) -> u32 {
-        // SAFETY: the board has this register, and the controller touches no memory.
-        unsafe { self.address().read_volatile() }
-    }
-
-    fn write(self, value: u32) {
-        // SAFETY: as in `read`.
-        unsafe { self.address().write_volatile(value) }
-    }
-}
-
-/// The registers that are reached through `MacCommand`.
-#[derive(Clone, Copy)]
-enum MacRegister {
-    Control = 1,
-    AddressHigh = 2,
-    AddressLow = 3,
-    PhyAccess = 6,
-    PhyData = 7,
-}
-
-impl MacRegister {
-    fn write(self, value: u32) {
-        const BUSY: u32 = 1 << 31;
-        Register::MacData.write(value);
-        Register::MacCommand.write(BUSY | self as u32);
-        while Register::MacCommand.read() & BUSY != 0 {}
     }
 }

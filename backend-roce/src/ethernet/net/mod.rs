@@ -15,9 +15,10 @@
 //!     storage: Buffer,
 //!     seeds: (Seed, u64),
 //! ) -> Result<(), SetupError> {
-//!     let worker = embassy::open(driver, Interface::unassigned(), &Config::small(), seeds.0, storage)?;
+//!     let interface = Interface::unassigned(1514);
+//!     let worker = embassy::open(driver, interface, &Config::small(), seeds.0, storage)?;
 //!     let worker = SharedWorker::new(worker);
-//!     let mut resources = embassy::Resources::<2>::new();
+//!     let mut resources = embassy::Resources::<2, 1514>::new();
 //!     let (stack, mut runner) = embassy::share(&worker, addressing, &mut resources, seeds.1)?;
 //!     // Other tasks use `stack` and `worker`.
 //!     runner.run().await
@@ -50,8 +51,6 @@ pub use self::runner::{Resources, Runner, share};
 use super::{Embassy, Ethernet, Interface, Share};
 use crate::{Mac, Roce, Seed, invalid};
 
-/// The longest frame of ordinary Ethernet, without its checksum.
-const MAX_FRAME: usize = 1514;
 /// What the backlog keeps beside each frame.
 const LENGTH_PREFIX: usize = 2;
 
@@ -60,21 +59,24 @@ pub type Iface<D> = RcIface<Roce<Ethernet<Embassy<D>>>>;
 
 impl Interface {
     /// An interface for [`embassy::open`](open), which takes its addresses from the driver and from
-    /// embassy-net. Its backlog holds one full frame.
-    pub const fn unassigned() -> Self {
+    /// embassy-net. Its backlog holds one frame of `stack_frame` bytes, which is the `FRAME` of the
+    /// stack's [`Resources`].
+    pub const fn unassigned(stack_frame: usize) -> Self {
         let mut interface = Self::new(Mac([0; 6]), Ipv4Addr::UNSPECIFIED, 0);
-        interface.backlog = MAX_FRAME + LENGTH_PREFIX;
+        interface.backlog = stack_frame.saturating_add(LENGTH_PREFIX);
         interface
     }
 }
 
 /// The bytes of storage that [`open`] needs.
 pub const fn storage_bytes<D: Driver + Send>(interface: &Interface, config: &Config) -> usize {
-    let [link, device, iface, worker] = layer_bytes::<D>(interface, config);
+    total(layer_bytes::<D>(interface, config))
+}
+
+const fn total([link, device, iface, worker]: [usize; 4]) -> usize {
     link.saturating_add(device).saturating_add(iface).saturating_add(worker)
 }
 
-#[inline]
 const fn layer_bytes<D: Driver + Send>(interface: &Interface, config: &Config) -> [usize; 4] {
     [
         interface.storage_bytes(config),
@@ -102,8 +104,9 @@ pub fn open<D: Driver + Send>(
     let HardwareAddress::Ethernet(mac) = driver.hardware_address() else {
         return Err(invalid("opening an Embassy driver", "RoCE needs an Ethernet driver"));
     };
-    let [for_link, for_device, for_iface, for_worker] = layer_bytes::<D>(&interface, config);
-    let mut arena = Arena::new(storage, storage_bytes::<D>(&interface, config))?;
+    let layers @ [for_link, for_device, for_iface, for_worker] =
+        layer_bytes::<D>(&interface, config);
+    let mut arena = Arena::new(storage, total(layers))?;
 
     interface.mac = Mac(mac);
     // A link refuses to open without an address, so it is given one that it then forgets.

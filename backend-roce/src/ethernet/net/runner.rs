@@ -25,7 +25,7 @@ use rclink::{Instant, SetupError, Worker};
 
 use super::arbiter::{Arbiter, Assignment};
 use super::stack_driver::{StackDriver, StackPort};
-use super::{Iface, LENGTH_PREFIX, MAX_FRAME, link, with_share};
+use super::{Iface, LENGTH_PREFIX, link, with_share};
 use crate::invalid;
 
 /// The frame of the longest datagram that every IPv4 host must accept, and that DHCP may send.
@@ -33,9 +33,9 @@ const MIN_FRAME: usize = 590;
 
 /// The memory of a stack with `SOCKETS` sockets, of which DHCP takes one.
 ///
-/// `FRAME` is the stack's longest frame. A program that needs only DHCP and the handshake can lower
-/// it to 590, and [`Interface::backlog`](crate::Interface::backlog) to two more. RoCE's MTU stays.
-pub struct Resources<const SOCKETS: usize, const FRAME: usize = MAX_FRAME> {
+/// `FRAME` is the stack's longest frame: 1514 for all of Ethernet's, or as little as 590 for a program
+/// that needs only DHCP and the handshake. It does not limit RoCE's frames.
+pub struct Resources<const SOCKETS: usize, const FRAME: usize> {
     stack: StackResources<SOCKETS>,
     outgoing: RefCell<heapless::Vec<u8, FRAME>>,
 }

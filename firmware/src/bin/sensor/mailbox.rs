@@ -1,4 +1,4 @@
-//! Commands and their answers, one at a time, through one buffer. Nothing here waits.
+//! Commands and their answers, one at a time, through one buffer.
 
 use defmt::{unwrap, warn};
 use rclink::storage::Storage;
@@ -21,28 +21,27 @@ pub enum Answer {
 pub struct Mailbox(Request<Buffer>);
 
 impl Mailbox {
-    pub fn open(worker: &mut Worker) -> Self {
+    pub fn open(worker: &Worker) -> Self {
         static MEMORY: ConstStaticCell<Storage<MAX_COMMAND>> = ConstStaticCell::new(Storage::new());
         Self::listen(worker, MEMORY.take().lend())
     }
 
-    fn listen(worker: &mut Worker, mut buffer: Buffer) -> Self {
+    fn listen(worker: &Worker, mut buffer: Buffer) -> Self {
         _ = buffer.set_len(MAX_COMMAND);
-        // The sensor never has more than three of its eight requests running.
-        Self(unwrap!(worker.start_receive(Filter::ANY, buffer).ok()))
+        // The sensor never has more than four of its eight requests running.
+        Self(unwrap!(worker.with(|worker| worker.start_receive(Filter::ANY, buffer).ok())))
     }
 
-    /// If a command has come from `host`, gives `obey` its tag, the buffer and its length.
-    pub fn serve(
+    /// Waits for the request to end. If that brings a command from `host`, it gives `obey` the tag,
+    /// the buffer and the length. Dropping the future loses nothing.
+    pub async fn serve(
         &mut self,
-        worker: &mut Worker,
+        worker: &Worker,
         host: Peer,
         obey: impl FnOnce(Tag, &mut [u8], usize) -> Answer,
     ) {
-        let Ok(Some(Finished { status, envelope, data: mut buffer, .. })) = worker.take(self.0)
-        else {
-            return;
-        };
+        let Finished { status, envelope, data: mut buffer, .. } =
+            unwrap!(worker.wait(self.0).await);
         // Only a receive has an envelope, and it fails if the command is too long.
         let answer = envelope.filter(|command| command.source == host).and_then(|command| {
             match status.map(|()| obey(command.tag, &mut buffer, command.len)) {
@@ -57,7 +56,7 @@ impl Mailbox {
         *self = match answer {
             Some((tag, len)) => {
                 _ = buffer.set_len(len);
-                let sending = worker.start_send(host, tag, buffer);
+                let sending = worker.with(|worker| worker.start_send(host, tag, buffer));
                 sending.map_or_else(|refused| Self::listen(worker, refused.returned), Self)
             }
             None => Self::listen(worker, buffer),

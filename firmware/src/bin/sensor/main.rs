@@ -1,50 +1,55 @@
-//! A sensor that streams blocks of samples into a server's memory by RDMA write, and answers the
-//! server's commands. All its memory is static.
+//! A sensor on Embassy that streams blocks of samples into a server's memory by RDMA write, and
+//! answers the server's commands. All its memory is static.
 
 #![no_std]
 #![no_main]
 
-mod dialer;
 mod mailbox;
 mod network;
 mod protocol;
 mod session;
 mod stream;
 
-use board::clock;
-use defmt::{info, unwrap};
+use defmt::{info, unwrap, warn};
 use defmt_semihosting as _;
+use embassy_net::Stack;
+use embassy_time::{Instant, Timer};
 
-use crate::dialer::Dialer;
 use crate::mailbox::Mailbox;
+use crate::network::Worker;
 use crate::session::Session;
-use crate::stream::Blocks;
+use crate::stream::Buffers;
 
-#[cortex_m_rt::entry]
-fn main() -> ! {
-    clock::start(unwrap!(cortex_m::Peripherals::take()).SYST);
-    let worker = &mut unwrap!(network::open());
-    let mut blocks = unwrap!(Blocks::register(worker));
+#[embassy_executor::main(executor = "board::Executor", entry = "cortex_m_rt::entry")]
+async fn main(spawner: embassy_executor::Spawner) {
+    let (worker, stack) = network::start(spawner);
+    // In a task of its own, so that the stack which the set-up has taken is given back.
+    spawner.spawn(unwrap!(sense(worker, stack).ok()));
+}
+
+#[embassy_executor::task]
+async fn sense(worker: &'static Worker, stack: Stack<'static>) {
+    let mut buffers = unwrap!(Buffers::register(worker));
     let mut mailbox = Mailbox::open(worker);
-    let mut dialer = Dialer::new(worker);
 
     loop {
-        let host = dialer.connect(worker, protocol::HOST);
-        info!("connected");
-        let mut session = Session::new(host);
-        let ending = loop {
-            dialer.turn(worker);
-            if let Err(error) = session.serve(worker, &mut mailbox, &mut blocks) {
-                break error;
+        let host = match network::connect(worker, stack).await {
+            Ok(host) => host,
+            Err(error) => {
+                warn!("no connection: {}", error);
+                Timer::after_millis(500).await;
+                continue;
             }
         };
+        info!("connected");
+        let mut session = Session::new(host);
+        let Err(ending) = session.serve(worker, &mut mailbox, &mut buffers).await;
         info!("the connection has ended: {}", ending);
 
-        // Every write that is still running ends now, and gives its buffer back.
-        _ = worker.abort(host);
-        while !blocks.are_all_free() {
-            dialer.turn(worker);
-            blocks.reclaim(worker);
+        // Every request that is still running ends now, and gives its buffer back.
+        _ = worker.with(|worker| worker.abort(host));
+        while !buffers.are_all_free() {
+            _ = buffers.reclaim(worker).await;
         }
         if session.is_last {
             info!("halting");
@@ -53,7 +58,7 @@ fn main() -> ! {
     }
 }
 
-defmt::timestamp!("{=u64:us}", clock::now().as_nanos() / 1000);
+defmt::timestamp!("{=u64:us}", Instant::now().as_micros());
 
 /// Without the message, which would bring in `core::fmt`. `unwrap!` has logged its own.
 #[panic_handler]

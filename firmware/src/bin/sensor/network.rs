@@ -1,62 +1,59 @@
-//! The worker, from the driver up, and all the memory that it will ever use.
+//! The whole set-up: a worker and embassy-net on one driver, and the call to the host.
 
-use core::net::Ipv4Addr;
 use core::time::Duration;
 
-use board::{Lan9118, clock};
+use board::{Lan9118, entropy};
 use defmt::unwrap;
-use rclink::storage::Storage;
-use rclink::transport::RcIface;
-use rclink::{Config, SetupError, Threshold};
-use rclink_roce::{Ethernet, Interface, Mac, Roce, Seed, Share, Smoltcp};
-use static_cell::ConstStaticCell;
+use embassy_net::{Stack, tcp::TcpSocket};
+use rclink::{Config, Peer, Threshold, handshake::ConnectError, storage::Storage};
+use rclink_roce::{Interface, Seed, embassy};
+use static_cell::{ConstStaticCell, StaticCell};
 
-use crate::protocol::BLOCK_LEN;
+pub type Worker = rclink::task::SharedWorker<embassy::Iface<Lan9118>>;
 
-type Port = Smoltcp<Lan9118>;
-type Iface = RcIface<Roce<Ethernet<Port>>>;
-pub type Worker = rclink::Worker<Iface>;
-
-pub const INTERFACE: Interface = {
-    let mut interface = Interface::new(Mac([2, 0, 0, 0, 0, 2]), Ipv4Addr::new(192, 0, 2, 2), 24);
-    // Room for smoltcp's frames, which are ARP, pings and the handshake.
-    interface.backlog = 2048;
-    interface
-};
-
+/// The stack carries only DHCP and the handshake, so the shortest frames that IPv4 allows will do.
+const STACK_FRAME: usize = 590;
+const INTERFACE: Interface = Interface::unassigned(STACK_FRAME);
 const CONFIG: Config = {
     let mut config = Config::small();
-    // An emulated host can stall for many seconds. On a real network the defaults will do.
+    // An emulated host can stall for many seconds. On a real network the default will do.
     config.timeout = Some(Duration::from_secs(8));
     // Blocks go from where they lie, and leave the send buffers to messages.
-    config.worker.zcopy_threshold = Threshold::From(BLOCK_LEN as u64);
+    config.worker.zcopy_threshold = Threshold::From(crate::protocol::BLOCK_LEN as u64);
     config
 };
+const BYTES: usize = embassy::storage_bytes::<Lan9118>(&INTERFACE, &CONFIG);
 
-/// Lends a `static` of this many bytes, once.
-macro_rules! storage {
-    ($bytes:expr) => {{
-        static STORAGE: ConstStaticCell<Storage<{ $bytes }>> = ConstStaticCell::new(Storage::new());
-        STORAGE.take().lend()
-    }};
+board::bind_interrupts!();
+
+/// Opens the worker and the stack, and spawns the task that drives both.
+pub fn start(spawner: embassy_executor::Spawner) -> (&'static Worker, Stack<'static>) {
+    static STORAGE: ConstStaticCell<Storage<BYTES>> = ConstStaticCell::new(Storage::new());
+    static RESOURCES: StaticCell<embassy::Resources<2, STACK_FRAME>> = StaticCell::new();
+    static WORKER: StaticCell<Worker> = StaticCell::new();
+
+    let driver = unwrap!(Lan9118::take([2, 0, 0, 0, 0, 2]));
+    let (seed, net_seed) = (Seed::new(unwrap!(entropy())), u64::from_le_bytes(unwrap!(entropy())));
+    let open = || unwrap!(embassy::open(driver, INTERFACE, &CONFIG, seed, STORAGE.take().lend()));
+    let worker = &*WORKER.init_with(|| Worker::new(open()));
+    let dhcp = embassy_net::Config::dhcpv4(Default::default());
+    let resources = RESOURCES.init_with(Default::default);
+    let (stack, runner) = unwrap!(embassy::share(worker, dhcp, resources, net_seed));
+    spawner.spawn(unwrap!(run(runner).ok()));
+    (worker, stack)
 }
 
-/// Opens the worker. Out of line, so that the stack which this takes is given back.
-#[inline(never)]
-pub fn open() -> Result<Worker, SetupError> {
-    let for_link = storage!(INTERFACE.storage_bytes(&CONFIG));
-    let for_device = storage!(rclink_roce::storage_bytes(&CONFIG));
-    let for_iface = storage!(CONFIG.iface_storage_bytes());
-    let for_worker = storage!(CONFIG.worker_storage_bytes::<Iface>(1));
-
-    let driver = unwrap!(Lan9118::take(INTERFACE.mac.0));
-    let link = Ethernet::new(Smoltcp::new(driver), INTERFACE, &CONFIG, for_link)?;
-    let device = Roce::new(link, &CONFIG, Seed::new(unwrap!(board::entropy())), for_device)?;
-    let iface = RcIface::open(device, &CONFIG, for_iface, &clock::now)?;
-    Worker::new([iface], &CONFIG, for_worker)
+#[embassy_executor::task]
+async fn run(mut runner: embassy::Runner<'static, Lan9118>) -> ! {
+    runner.run().await
 }
 
-/// The worker's Ethernet port, as a device for smoltcp.
-pub fn port(worker: &Worker) -> Share<'_, Port> {
-    unwrap!(worker.ifaces()[0].device().link().share())
+/// Waits for an address, and calls the host's `rclink_host::connection::Listener`.
+pub async fn connect(worker: &Worker, stack: Stack<'_>) -> Result<Peer, ConnectError> {
+    stack.wait_config_up().await;
+    let [incoming, outgoing] = &mut [[0; 256]; 2];
+    let mut socket = TcpSocket::new(stack, incoming, outgoing);
+    socket.set_timeout(Some(embassy_time::Duration::from_secs(30)));
+    socket.connect(crate::protocol::HOST).await.map_err(|_| ConnectError::HungUp)?;
+    worker.connect_over_io(&mut socket, Duration::from_secs(60)).await
 }

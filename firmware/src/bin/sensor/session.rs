@@ -1,13 +1,16 @@
 //! One connection to the host: its commands, and the stream that they start.
 
+use core::convert::Infallible;
+
 use board::stack;
 use defmt::info;
+use embassy_futures::select::{Either3, select3};
 use rclink::{Error, Event, Peer, RegionKey, Tag};
 
 use crate::mailbox::{Answer, Mailbox};
 use crate::network::Worker;
 use crate::protocol::{ECHO, GRANT, HALT, STATUS, STREAM};
-use crate::stream::{Blocks, Stream};
+use crate::stream::{Buffers, Stream};
 
 pub struct Session {
     host: Peer,
@@ -21,22 +24,26 @@ impl Session {
         Self { host, stream: None, is_last: false }
     }
 
-    /// Does what can be done without waiting. An error is the end of the connection.
-    pub fn serve(
+    /// Serves the host until the connection ends, and says why it has.
+    pub async fn serve(
         &mut self,
-        worker: &mut Worker,
+        worker: &Worker,
         mailbox: &mut Mailbox,
-        blocks: &mut Blocks,
-    ) -> Result<(), Error> {
-        mailbox.serve(worker, self.host, |tag, buffer, len| self.obey(tag, buffer, len));
-        match worker.next_event() {
-            Some(Event::PeerEnded(_, error)) => return Err(error),
-            Some(Event::ActiveMessage(message)) => worker.discard(message)?,
-            _ => {}
-        }
-        match &mut self.stream {
-            Some(stream) => stream.advance(worker, self.host, blocks),
-            None => Ok(()),
+        buffers: &mut Buffers,
+    ) -> Result<Infallible, Error> {
+        let host = self.host;
+        loop {
+            let command =
+                mailbox.serve(worker, host, |tag, buffer, len| self.obey(tag, buffer, len));
+            let news = select3(worker.next_event(), buffers.reclaim(worker), command).await;
+            let written = match news {
+                Either3::First(event) => check(worker, host, event?).map(|()| 0)?,
+                Either3::Second(written) => written?,
+                Either3::Third(()) => 0,
+            };
+            if let Some(stream) = &mut self.stream {
+                stream.advance(worker, host, buffers, written)?;
+            }
         }
     }
 
@@ -67,5 +74,14 @@ impl Session {
             }
             _ => Answer::Refused,
         }
+    }
+}
+
+/// Gives an error if `event` is the end of the connection to `host`.
+fn check(worker: &Worker, host: Peer, event: Event) -> Result<(), Error> {
+    match event {
+        Event::PeerEnded(peer, error) if peer == host => Err(error),
+        Event::ActiveMessage(message) => worker.with(|worker| worker.discard(message)),
+        _ => Ok(()),
     }
 }
