@@ -41,7 +41,9 @@ pub fn assignment(host: u8) -> StaticConfigV4 {
 }
 
 pub fn open(plug: &Plug, interface: Interface) -> &'static Worker {
-    let config = Config::small();
+    let mut config = Config::small();
+    // A copied put has too few buffers here to keep a driver full.
+    config.worker.zcopy_threshold = rclink::Threshold::From(2048);
     let storage = buffer(vec![0; embassy::storage_bytes::<Plug>(&interface, &config)]);
     let worker =
         embassy::open(plug.clone(), interface, &config, Seed::new([plug.mac[5]; 16]), storage);
@@ -130,6 +132,7 @@ impl Pair {
     /// Writes the pattern into all of a region of the server's.
     pub async fn put(self, key: RegionKey) -> Result<(), Error> {
         let mut data = buffer(pattern(key.len() as usize));
+        self.client.worker.with(|worker| worker.register(&mut data)).unwrap();
         self.client.worker.put(self.to_server, &key, 0, &mut data).await?;
         self.client.worker.flush(self.to_server).await
     }

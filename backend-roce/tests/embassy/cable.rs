@@ -14,7 +14,7 @@ pub struct Controller {
     incoming: VecDeque<Vec<u8>>,
     outgoing: VecDeque<Vec<u8>>,
     /// The frames that it can hold for sending.
-    pub capacity: usize,
+    capacity: usize,
     /// All that it has put on the cable.
     pub sent: Vec<Vec<u8>>,
     on_frame: Option<Waker>,
@@ -35,6 +35,12 @@ impl Plug {
 
     pub fn controller(&self) -> MutexGuard<'_, Controller> {
         self.controller.lock().unwrap()
+    }
+
+    pub fn set_capacity(&self, frames: usize) {
+        let mut controller = self.controller();
+        controller.capacity = frames;
+        controller.on_room.take().into_iter().for_each(Waker::wake);
     }
 
     /// Carries all that it holds to `other`, and returns whether there was anything.

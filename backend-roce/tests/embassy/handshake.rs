@@ -143,3 +143,27 @@ fn a_broken_stream_and_a_dropped_future_leave_no_peer() {
     assert!(stage.finish(calling).is_err());
     assert_eq!(peers(worker), 0);
 }
+
+#[test]
+fn a_server_whose_last_endpoint_is_being_cleaned_up_accepts_a_moment_later() {
+    let stage = &mut Stage::new();
+    let pair = Pair::start(stage);
+    let (client, server) = (pair.client.worker, pair.server.worker);
+    let [mut one, mut other] = line();
+    let calling = stage.spawn(async move { client.connect_over_io(&mut one, TIMEOUT).await });
+    let accepting = stage.spawn(async move {
+        let deadline = server.inspect(|worker| worker.now()) + TIMEOUT;
+        let mut handshake = Handshake::server(deadline);
+        server.shake_hands_io(&mut handshake, &mut other).await?;
+        server.with(|worker| {
+            while worker.create_peer().is_ok() {}
+            worker.abort(pair.to_client).unwrap();
+        });
+        handshake.accept(&[], deadline)?;
+        server.shake_hands_io(&mut handshake, &mut other).await.map(drop)
+    });
+    stage.settle();
+    assert_eq!(accepting.take(), None);
+    assert_eq!(stage.finish(accepting), Ok(()));
+    assert!(stage.finish(calling).is_ok());
+}

@@ -9,6 +9,8 @@ use crate::unwind::guarded;
 use crate::worker::{Holding, Orphans, Parcel};
 use crate::{Error, Instant, MAX_DEVICES, Peer, Worker};
 
+type StartJob<I> = fn(&mut Job, &mut Worker<I>, &mut Receives) -> bool;
+
 pub struct State<I> {
     pub worker: Worker<I>,
     pub waiters: Waiters,
@@ -16,7 +18,7 @@ pub struct State<I> {
     last_tried: ((u32, usize), Receives),
     /// [`Job::try_start`], once a job has waited. A program that starts its own requests and only
     /// waits for them never sets it, and so does not link every operation.
-    pub start_job: Option<fn(&mut Job, &mut Worker<I>, &mut Receives) -> bool>,
+    pub start_job: Option<StartJob<I>>,
     /// `Ok` until nothing makes progress any more.
     pub status: Result<(), Error>,
     /// For each iface, whether the driver sleeps on the edges of its descriptor.

@@ -101,3 +101,38 @@ impl Arbiter {
         sender == Sender::Roce && !matches!(self.addressing, Addressing::Assigned)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::task::Wake;
+
+    use super::*;
+
+    struct Flag(AtomicBool);
+
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[test]
+    fn the_runner_is_woken_when_a_refused_sender_gets_its_turn() {
+        for waiter in [Sender::Roce, Sender::Stack] {
+            let is_woken = Arc::new(Flag(false.into()));
+            let runner = Waker::from(is_woken.clone());
+            let mut arbiter = Arbiter { addressing: Addressing::Assigned, ..Arbiter::new() };
+            arbiter.record(waiter, true, &runner);
+            arbiter.record(waiter.other(), false, &runner);
+            assert!(!arbiter.may_send(waiter));
+            arbiter.record(waiter, false, &runner);
+            assert!(!is_woken.0.load(Ordering::Relaxed));
+
+            arbiter.record(waiter.other(), true, &runner);
+            assert!(is_woken.0.load(Ordering::Relaxed));
+            assert!(arbiter.may_send(waiter) && !arbiter.may_send(waiter.other()));
+        }
+    }
+}
