@@ -137,6 +137,7 @@ macro_rules! on_tcp {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/async.md")]
+#[doc = include_str!("../../docs/bare-metal.md")]
 #[doc = include_str!("../../docs/connections.md")]
 #[doc = include_str!("../../docs/guide.md")]
 #[doc = include_str!("../../docs/protocols.md")]
