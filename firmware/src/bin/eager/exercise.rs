@@ -57,7 +57,7 @@ pub fn everything(worker: &mut Worker) -> Option<()> {
 fn the_rest(worker: &mut Worker, to: Peer, _: &RegionKey, [out, _]: [Buffer; 2]) -> Option<Buffer> {
     let send = worker.start_send(any(to), any(rclink::Label::synchronous(Tag(3))), out).ok()?;
     let Finished { status, data, .. } = finish(worker, send)?;
-    (status == Err(Error::MissingFeature(rclink::Feature::Rndv))).then_some(data)
+    (status == Err(Error::MissingFeature(rclink::CargoFeature::Rndv))).then_some(data)
 }
 
 #[cfg(feature = "full")]
