@@ -9,6 +9,7 @@
 //!     Port              sends and receives frames
 //!       Smoltcp<D>      a `smoltcp::phy::Device`
 //!       Embassy<D>      an `embassy_net_driver::Driver`
+//!         Vlan<D>       either kind of driver, or a port, on one VLAN
 //! ```
 //!
 //! The device works only while it is polled, so a peer's reads and writes wait for `progress` here.
@@ -63,13 +64,13 @@ pub use device::{Roce, storage_bytes};
 pub use ethernet::Embassy;
 #[cfg(feature = "smoltcp")]
 pub use ethernet::Smoltcp;
-pub use ethernet::{Ethernet, EthernetCounters, Interface, Port, Share};
+pub use ethernet::{Ethernet, EthernetCounters, Interface, Port, Share, Vlan};
 pub use link::{Bounce, BounceCause, Link, LinkInfo};
 pub use seed::Seed;
 pub use transport::Counters;
 #[cfg(feature = "std")]
 pub use udp::Udp;
-pub use wire::Mac;
+pub use wire::{Mac, Offload};
 
 const fn invalid(step: &'static str, remedy: &'static str) -> rclink::SetupError {
     rclink::SetupError::new(rclink::SetupErrorKind::Invalid, step, remedy)

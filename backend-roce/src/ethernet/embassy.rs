@@ -49,6 +49,16 @@ impl<D: Driver + Send> Port for Embassy<D> {
         let tokens = self.driver.receive(&mut Context::from_waker(&self.waker));
         tokens.map(|(token, _)| token.consume(|frame| take(frame))).is_some()
     }
+
+    fn offload(&self) -> crate::Offload {
+        use embassy_net_driver::Checksum;
+        // The capabilities say what is left to software.
+        let software = self.driver.capabilities().checksum.ipv4;
+        crate::Offload {
+            inserts: matches!(software, Checksum::Rx | Checksum::None),
+            verifies: matches!(software, Checksum::Tx | Checksum::None),
+        }
+    }
 }
 
 #[cfg(feature = "smoltcp")]

@@ -8,6 +8,7 @@ mod neighbours;
 mod share;
 #[cfg(feature = "smoltcp")]
 mod smoltcp;
+mod vlan;
 
 use core::cell::RefCell;
 use core::fmt;
@@ -24,7 +25,8 @@ use self::neighbours::Neighbours;
 pub use self::share::Share;
 #[cfg(feature = "smoltcp")]
 pub use self::smoltcp::Smoltcp;
-use crate::wire::{Arp, Envelope, FRAME_HEADER, Frame, Mac, mtu_within};
+pub use self::vlan::Vlan;
+use crate::wire::{Arp, Envelope, FRAME_HEADER, Frame, Mac, Offload, mtu_within};
 use crate::{Bounce, Link, LinkInfo, invalid};
 
 /// An Ethernet driver. A frame starts with its destination address. No method blocks.
@@ -43,6 +45,11 @@ pub trait Port: Send {
     fn descriptor(&self) -> Option<Descriptor> {
         None
     }
+
+    /// What the controller does about checksums. It is asked once.
+    fn offload(&self) -> Offload {
+        Offload::default()
+    }
 }
 
 /// The frames that an [`Ethernet`] link has dropped. Each count wraps.
@@ -50,7 +57,7 @@ pub trait Port: Send {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct EthernetCounters {
-    /// RoCE frames with a wrong length or ICRC.
+    /// RoCE frames with a wrong length, IP checksum or ICRC.
     pub corrupt: u32,
     /// Other frames, for which the [backlog](Interface::backlog) had no room.
     pub unshared: u32,
@@ -63,6 +70,7 @@ pub struct Ethernet<P> {
     shared: RefCell<(P, Backlog)>,
     interface: Interface,
     mtu: Mtu,
+    offload: Offload,
     neighbours: Neighbours,
     /// The latest. A packet whose bounce is dropped is sent again, and bounces again.
     bounce: Option<Bounce>,
@@ -87,6 +95,7 @@ impl<P: Port> Ethernet<P> {
         let arena = &mut Arena::new(storage, interface.storage_bytes(config))?;
         Ok(Self {
             neighbours: Neighbours::new(arena, config.max_endpoints.into())?,
+            offload: port.offload(),
             shared: RefCell::new((port, Backlog::new(arena, interface.backlog)?)),
             interface,
             mtu,
@@ -143,16 +152,16 @@ impl<P: Port> Link for Ethernet<P> {
         self.shared
             .get_mut()
             .0
-            .transmit(Envelope::LEN + len, |frame| _ = envelope.wrap(frame, fill))
+            .transmit(Envelope::LEN + len, |frame| _ = envelope.wrap(frame, self.offload, fill))
     }
 
     #[inline]
     fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
-        let Self { shared, interface, neighbours, bounce, counters, .. } = self;
+        let Self { shared, interface, offload, neighbours, bounce, counters, .. } = self;
         let (port, backlog) = shared.get_mut();
         let mut asker = None;
         let has_frame = port.receive(|frame| {
-            match Frame::parse(frame) {
+            match Frame::parse(frame, *offload) {
                 Frame::Roce(envelope, packet) if envelope.to == interface.address => {
                     if let Some(mac) = neighbours.entry(interface.next_hop(envelope.from)) {
                         mac.get_or_insert(envelope.from_mac);

@@ -3,7 +3,7 @@
 use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
 use smoltcp::time::Instant;
 
-use super::{Port, Share};
+use super::{Offload, Port, Share};
 
 /// A `smoltcp::phy::Device` as a [`Port`]. Its medium must be Ethernet.
 ///
@@ -42,6 +42,12 @@ impl<D: Device + Send> Port for Smoltcp<D> {
     #[inline]
     fn receive(&mut self, take: impl FnOnce(&[u8])) -> bool {
         self.driver.receive(self.now).map(|(token, _)| token.consume(take)).is_some()
+    }
+
+    fn offload(&self) -> Offload {
+        // The capabilities say what is left to software.
+        let software = self.driver.capabilities().checksum.ipv4;
+        Offload { inserts: !software.tx(), verifies: !software.rx() }
     }
 }
 

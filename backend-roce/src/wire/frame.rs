@@ -5,7 +5,7 @@ use core::net::Ipv4Addr;
 use rclink::Mtu;
 
 use super::icrc::{ICRC_LEN, IP_UDP_LEN, icrc};
-use super::{Arp, put, take};
+use super::{Arp, NO_VLAN, put, split_tag, take};
 use crate::{Bounce, BounceCause};
 
 /// RoCE v2's UDP port.
@@ -32,6 +32,18 @@ pub struct Mac(pub [u8; 6]);
 
 impl Mac {
     pub(crate) const BROADCAST: Self = Self([0xff; 6]);
+}
+
+/// What a controller does about the IPv4 header's checksum. Software does the rest.
+///
+/// RoCE leaves UDP's checksum out, and no Ethernet controller knows the ICRC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Offload {
+    /// It inserts the checksum, and is given a zero in its place.
+    pub inserts: bool,
+    /// It drops a frame whose checksum is wrong.
+    pub verifies: bool,
 }
 
 /// The largest MTU whose packets fit in IP packets of `ip_len` bytes.
@@ -63,11 +75,12 @@ pub fn seal(from: Ipv4Addr, to: Ipv4Addr, datagram: &mut [u8]) -> Option<[u8; IP
     Some(headers)
 }
 
-fn set_ip_checksum(headers: &mut [u8; IP_UDP_LEN]) {
+/// The checksum of an IP header that has none yet. That of one whose checksum is right is zero.
+fn ip_checksum(headers: &[u8; IP_UDP_LEN]) -> u16 {
     let words = headers.as_chunks().0.iter().take(10);
     let sum: u32 = words.map(|word| u32::from(u16::from_be_bytes(*word))).sum();
     let sum = (sum & 0xffff) + (sum >> 16);
-    [headers[10], headers[11]] = (!(sum + (sum >> 16)) as u16).to_be_bytes();
+    !(sum + (sum >> 16)) as u16
 }
 
 /// The two ends of a frame.
@@ -85,7 +98,12 @@ impl Envelope {
 
     /// Makes all of `frame` a frame of the packet that `fill` writes.
     #[inline]
-    pub fn wrap(&self, mut frame: &mut [u8], fill: impl FnOnce(&mut [u8])) -> Option<()> {
+    pub fn wrap(
+        &self,
+        mut frame: &mut [u8],
+        offload: Offload,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<()> {
         put(&mut frame, self.to_mac.0);
         put(&mut frame, self.from_mac.0);
         put(&mut frame, IPV4);
@@ -94,7 +112,9 @@ impl Envelope {
         let packet_len = datagram.len().checked_sub(ICRC_LEN)?;
         fill(datagram.get_mut(..packet_len)?);
         *headers = seal(self.from, self.to, datagram)?;
-        set_ip_checksum(headers);
+        if !offload.inserts {
+            [headers[10], headers[11]] = ip_checksum(headers).to_be_bytes();
+        }
         Some(())
     }
 }
@@ -104,7 +124,7 @@ impl Envelope {
 pub enum Frame<'a> {
     /// A packet whose ICRC is right.
     Roce(Envelope, &'a [u8]),
-    /// A datagram to RoCE's port, with a wrong length or ICRC.
+    /// A datagram to RoCE's port, with a wrong length, IP checksum or ICRC.
     Corrupt,
     Arp(Arp),
     /// ICMP's report of a packet that was not delivered.
@@ -113,12 +133,14 @@ pub enum Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub fn parse(frame: &'a [u8]) -> Self {
-        Self::recognise(frame).unwrap_or(Self::Other)
+    /// A frame that has only a priority tag counts as untagged, and one of a VLAN as `Other`.
+    pub fn parse(frame: &'a [u8], offload: Offload) -> Self {
+        Self::recognise(frame, offload).unwrap_or(Self::Other)
     }
 
-    fn recognise(mut frame: &'a [u8]) -> Option<Self> {
-        let (to_mac, from_mac) = (Mac(take(&mut frame)?), Mac(take(&mut frame)?));
+    fn recognise(frame: &'a [u8], offload: Offload) -> Option<Self> {
+        let (addresses, NO_VLAN, mut frame) = split_tag(frame)? else { return None };
+        let (to_mac, from_mac) = (Mac(*addresses.first_chunk()?), Mac(*addresses.last_chunk()?));
         match take(&mut frame)? {
             ARP => return Arp::parse(frame).map(Self::Arp),
             IPV4 => {}
@@ -140,6 +162,7 @@ impl<'a> Frame<'a> {
         }
         // Ethernet's padding, and with some drivers its own checksum, may follow.
         let datagram = rest.get(..usize::from(ip_len).wrapping_sub(IP_UDP_LEN));
+        let datagram = datagram.filter(|_| offload.verifies || ip_checksum(headers) == 0);
         Some(match datagram.and_then(<[u8]>::split_last_chunk) {
             Some((packet, trailer)) if icrc(headers, packet) == Some(*trailer) => {
                 Self::Roce(Envelope { from_mac, to_mac, from, to }, packet)

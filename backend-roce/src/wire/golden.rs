@@ -40,9 +40,9 @@ fn check(header: Header, payload: &str, packet: &str, ip_checksum: &str, icrc: &
 
     let mut frame = vec![0xa5; Envelope::LEN + header.packet_len(payload.len())];
     let fill = |room: &mut [u8]| header.write(room, payload.len()).copy_from_slice(payload);
-    ENVELOPE.wrap(&mut frame, fill).unwrap();
+    ENVELOPE.wrap(&mut frame, Offload::default(), fill).unwrap();
     assert_eq!(frame, expected, "{header:?}");
-    assert_eq!(Frame::parse(&expected), Frame::Roce(ENVELOPE, &bytes(packet)));
+    assert_eq!(Frame::parse(&expected, Offload::default()), Frame::Roce(ENVELOPE, &bytes(packet)));
     assert_eq!(Header::parse(&bytes(packet)), Some((header, payload)));
 }
 
@@ -109,6 +109,9 @@ fn an_arp_request_and_a_reply() {
         let (arp, mut frame) =
             (Arp { sender_mac, sender, target_mac, target }, [0xa5; Arp::FRAME_LEN]);
         arp.write_frame(&mut frame);
-        assert_eq!((&frame[..], Frame::parse(&expected)), (&expected[..], Frame::Arp(arp)));
+        assert_eq!(
+            (&frame[..], Frame::parse(&expected, Offload::default())),
+            (&expected[..], Frame::Arp(arp))
+        );
     }
 }

@@ -7,17 +7,19 @@ mod golden;
 mod icrc;
 mod packet;
 mod sequence;
+mod tag;
 #[cfg(test)]
 mod tests;
 
 pub use arp::Arp;
-pub use frame::{Envelope, FRAME_HEADER, Frame, Mac, mtu_within};
+pub use frame::{Envelope, FRAME_HEADER, Frame, Mac, Offload, mtu_within};
 #[cfg(feature = "std")]
 pub use frame::{IP_OVERHEAD, PORT, seal};
 #[cfg(feature = "std")]
 pub use icrc::ICRC_LEN;
 pub use packet::{Answer, Header, Kind, Part, Refusal, Target};
 pub use sequence::Seq;
+pub use tag::{ADDRESSES, NO_VLAN, Tag, split_tag};
 
 /// Takes a field from the front of `bytes`.
 #[inline]

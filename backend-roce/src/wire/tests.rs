@@ -85,15 +85,18 @@ fn a_frame_has_its_layout_and_its_checksums() {
     };
     let written = encode(&header(Kind::Write(ONLY, Target::new(PLACE, 5))), b"hello");
     let mut frame = vec![0xa5; Envelope::LEN + written.len()];
-    envelope.wrap(&mut frame, |room| room.copy_from_slice(&written)).unwrap();
+    envelope.wrap(&mut frame, Offload::default(), |room| room.copy_from_slice(&written)).unwrap();
     assert_eq!(frame, expected);
 
     for len in 0..frame.len() {
-        assert!(matches!(Frame::parse(&frame[..len]), Frame::Corrupt | Frame::Other));
+        assert!(matches!(
+            Frame::parse(&frame[..len], Offload::default()),
+            Frame::Corrupt | Frame::Other
+        ));
     }
     // Some drivers leave Ethernet's checksum on.
     frame.extend([0; 4]);
-    assert_eq!(Frame::parse(&frame), Frame::Roce(envelope, &packet));
+    assert_eq!(Frame::parse(&frame, Offload::default()), Frame::Roce(envelope, &packet));
 }
 
 #[test]
@@ -114,7 +117,8 @@ fn every_frame_of_a_capture_is_understood() {
     let mut packets = 0;
     while let Some(record) = take::<16>(rest) {
         let len = u32::from_le_bytes(*record[8..].first_chunk().unwrap());
-        let packet = match Frame::parse(rest.split_off(..len as usize).unwrap()) {
+        let packet = match Frame::parse(rest.split_off(..len as usize).unwrap(), Offload::default())
+        {
             Frame::Roce(_, packet) => packet,
             Frame::Arp(_) => continue,
             other => panic!("{other:?} after {packets} packets"),

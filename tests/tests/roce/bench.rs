@@ -16,6 +16,8 @@ pub use rclink_tests::{Done, ID, config, contents, pattern, plain};
 
 pub type Iface<L = Ethernet<Jack>> = RcIface<Roce<L>>;
 
+/// Where a frame's IP header starts.
+pub const IP: usize = 14;
 /// Where a frame's base transport header starts.
 pub const PACKET: usize = 42;
 pub const MTU: usize = 512;
@@ -39,6 +41,29 @@ pub fn opcode(frame: &[u8]) -> Option<u8> {
 
 pub fn sequence_number(frame: &[u8]) -> u32 {
     u32::from_be_bytes(*frame[PACKET + 8..].first_chunk().unwrap()) & 0xff_ffff
+}
+
+pub fn set_ip_checksum(frame: &mut [u8]) {
+    frame[IP + 10..][..2].fill(0);
+    let words = frame[IP..][..20].as_chunks().0.iter().map(|word| u16::from_be_bytes(*word));
+    let checksum = !(words.map(u32::from).sum::<u32>() % 0xffff) as u16;
+    frame[IP + 10..][..2].copy_from_slice(&checksum.to_be_bytes());
+}
+
+/// Sets a frame's lengths and checksums right again. It shares no code with the device.
+pub fn reseal(frame: &mut [u8]) {
+    let len = frame.len();
+    frame[IP + 2..][..2].copy_from_slice(&((len - IP) as u16).to_be_bytes());
+    frame[IP + 24..][..2].copy_from_slice(&((len - IP - 20) as u16).to_be_bytes());
+    set_ip_checksum(frame);
+    let mut covered = frame[IP..len - 4].to_vec();
+    for variant in [1, 8, 10, 11, 26, 27, 32] {
+        covered[variant] = 0xff;
+    }
+    let crc = [0xff; 8].iter().chain(&covered).fold(!0_u32, |crc, &byte| {
+        (0..8).fold(crc ^ u32::from(byte), |crc, _| (crc >> 1) ^ ((crc & 1) * 0xedb8_8320))
+    });
+    frame[len - 4..].copy_from_slice(&(!crc).to_le_bytes());
 }
 
 pub fn device<L: Link>(link: L, config: &Config, seed: Seed) -> Roce<L> {

@@ -2,7 +2,6 @@
 
 use crate::bench::*;
 
-const IP: usize = 14;
 /// The fields of a write's first packet.
 const ADDRESS: usize = PACKET + 12;
 const KEY: usize = PACKET + 20;
@@ -10,21 +9,6 @@ const LEN: usize = PACKET + 24;
 
 const INVALID_REQUEST: u8 = 0x61;
 const ACCESS_ERROR: u8 = 0x62;
-
-/// Sets a frame's lengths and ICRC right again. It shares no code with the device.
-fn reseal(frame: &mut [u8]) {
-    let len = frame.len();
-    frame[IP + 2..][..2].copy_from_slice(&((len - IP) as u16).to_be_bytes());
-    frame[IP + 24..][..2].copy_from_slice(&((len - IP - 20) as u16).to_be_bytes());
-    let mut covered = frame[IP..len - 4].to_vec();
-    for variant in [1, 8, 10, 11, 26, 27, 32] {
-        covered[variant] = 0xff;
-    }
-    let crc = [0xff; 8].iter().chain(&covered).fold(!0_u32, |crc, &byte| {
-        (0..8).fold(crc ^ u32::from(byte), |crc, _| (crc >> 1) ^ ((crc & 1) * 0xedb8_8320))
-    });
-    frame[len - 4..].copy_from_slice(&(!crc).to_le_bytes());
-}
 
 #[derive(Debug, PartialEq)]
 enum Effect {
@@ -85,7 +69,18 @@ fn the_icrc_covers_all_but_what_a_router_may_change() {
     for byte in IP..PACKET + 28 + 32 + 4 {
         let may_change = [1, 8, 10, 11, 26, 27, 32].contains(&(byte - IP));
         let expected = if may_change { Effect::Written } else { Effect::Ignored };
-        assert_eq!(effect_of(Access::all(), |frame| frame[byte] ^= 2), expected, "byte {byte}");
+        let as_a_router = |frame: &mut Vec<u8>| {
+            frame[byte] ^= 2;
+            set_ip_checksum(frame);
+        };
+        assert_eq!(effect_of(Access::all(), as_a_router), expected, "byte {byte}");
+    }
+}
+
+#[test]
+fn the_ip_checksum_covers_the_rest_of_its_header() {
+    for byte in [1, 8, 10, 11] {
+        assert_eq!(effect_of(Access::all(), |frame| frame[IP + byte] ^= 2), Effect::Ignored);
     }
 }
 

@@ -97,10 +97,14 @@ pub fn frame(packet: &[u8]) -> Vec<u8> {
     [&ethernet, &ip.concat(), udp.as_flattened(), packet, &[0; ICRC]].concat()
 }
 
-/// Makes a frame's last bytes its ICRC, if it is long enough to have one.
+/// Sets a frame's IP checksum, and makes its last bytes its ICRC, if it is long enough to have one.
 pub fn seal(frame: &mut [u8]) {
     let Some((covered, icrc)) = frame.split_last_chunk_mut::<ICRC>() else { return };
     if covered.len() >= HEADERS + 12 {
+        covered[24..26].fill(0);
+        let words = covered[14..34].as_chunks().0.iter().map(|word| u16::from_be_bytes(*word));
+        let checksum = !(words.map(u32::from).sum::<u32>() % 0xffff) as u16;
+        covered[24..26].copy_from_slice(&checksum.to_be_bytes());
         let mut masked = [&[0xff; 8], &covered[14..]].concat();
         [1, 8, 10, 11, 26, 27, 32].into_iter().for_each(|variant| masked[8 + variant] = 0xff);
         *icrc = crc32fast::hash(&masked).to_le_bytes();
