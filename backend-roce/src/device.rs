@@ -2,6 +2,7 @@
 
 use core::fmt;
 use core::net::{Ipv4Addr, Ipv6Addr};
+use core::num::NonZeroU16;
 use core::ptr::NonNull;
 
 use rclink::device::{
@@ -118,17 +119,18 @@ impl<L: Link> Roce<L> {
         let link = RdmaLink::Roce { version: RoceVersion::V2, gid };
         let mut address = RdmaAddress::new(link, self.info.mtu);
         address.software = Some(self.info.process);
+        address.window = NonZeroU16::new(self.info.window).filter(|_| self.info.limits_peers);
         address
     }
 
-    /// The IP address of a device that this one reaches, and its process if it is software.
-    fn address_of(&self, peer: &DeviceAddress) -> Option<(Ipv4Addr, Option<u64>)> {
+    /// The IP address of a device that this one reaches, and all else that its address says.
+    fn address_of(&self, peer: &DeviceAddress) -> Option<(Ipv4Addr, RdmaAddress)> {
         let peer =
             RdmaAddress::unpack(peer).ok().filter(|peer| self.own_address().reaches(peer))?;
         let RdmaLink::Roce { gid, .. } = peer.link else { return None };
         let is_host =
             |ip: &Ipv4Addr| !(ip.is_unspecified() || ip.is_multicast() || ip.is_broadcast());
-        Some((Ipv6Addr::from_octets(gid.0).to_ipv4_mapped().filter(is_host)?, peer.software))
+        Some((Ipv6Addr::from_octets(gid.0).to_ipv4_mapped().filter(is_host)?, peer))
     }
 }
 
@@ -168,7 +170,10 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
 
     fn info(&self) -> DeviceInfo {
         let mut info = DeviceInfo::new("roce");
-        info.features = DeviceFeatures::WRITE | DeviceFeatures::READ | DeviceFeatures::EMPTY_WRITE;
+        info.features = DeviceFeatures::WRITE
+            | DeviceFeatures::READ
+            | DeviceFeatures::EMPTY_WRITE
+            | DeviceFeatures::KEEPS_PEER_WINDOW;
         info.atomics64 = ATOMICS;
         info.max_inline = MAX_INLINE as u32;
         info.max_spans = MAX_SGES as u8;
@@ -256,12 +261,15 @@ unsafe impl<L: Link> DeviceOps for Roce<L> {
         const STEP: &str = "connecting a QP";
         let remedy = "the peer is not a RoCE v2 port with an IPv4 address; check its gid_index";
         let unreachable = SetupError::new(SetupErrorKind::Unreachable, STEP, remedy);
-        let (address, software) = self.address_of(&path.device).ok_or(unreachable)?;
+        let (address, port) = self.address_of(&path.device).ok_or(unreachable)?;
         if path.mtu > self.info.mtu || path.read_depth > self.transport.shared.settings.read_depth {
             return Err(invalid(STEP, "the path's MTU or read depth is beyond the device's"));
         }
         let Path { qp, mtu, initiator_depth: read_depth, .. } = *path;
-        let peer = Peer { address, software, qp: qp.number, mtu, read_depth };
+        let own_window = self.transport.shared.settings.window;
+        let window = port.window.map_or(own_window, |theirs| own_window.min(theirs.get()));
+        let peer =
+            Peer { address, software: port.software, qp: qp.number, mtu, read_depth, window };
         let connected = self.transport.connect(slot, peer, qp.first_psn.into());
         connected.ok_or(invalid(STEP, "it is not new"))?;
         self.link.seek(address);

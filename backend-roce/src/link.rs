@@ -27,6 +27,12 @@ pub trait Link: Send {
     /// Returns `false` if nothing was waiting.
     fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool;
 
+    /// Whether the latest packet came with ECN's mark of congestion. A link that sends its packets
+    /// as ECN-capable must tell.
+    fn is_marked(&self) -> bool {
+        false
+    }
+
     /// Whether it has had to do with `host`. One that has not gets no reply to a stray packet.
     fn knows(&mut self, _host: Ipv4Addr) -> bool {
         true
@@ -99,6 +105,8 @@ pub struct LinkInfo {
     pub mtu: Mtu,
     /// The most packets in flight to one device, replies to reads included.
     pub window: u16,
+    /// Whether it buffers so few packets that peers must keep within that window too.
+    pub limits_peers: bool,
     /// What it costs to use.
     pub performance: Performance,
     /// The word that a peer's link gives to [`Link::has_exited`], or zero.
@@ -117,6 +125,6 @@ impl LinkInfo {
         performance.own_memory_mb_s = 11;
         performance.registration_ns = 5_000;
         performance.registration_ns_per_kib = 0;
-        Self { address, mtu, window: 8, performance, process: 0 }
+        Self { address, mtu, window: 8, limits_peers: false, performance, process: 0 }
     }
 }

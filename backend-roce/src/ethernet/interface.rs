@@ -21,8 +21,8 @@ pub struct Interface {
     pub prefix_len: u8,
     /// The router for peers outside the subnet. With none, every peer is looked for on the link.
     pub gateway: Option<Ipv4Addr>,
-    /// The most packets that one endpoint keeps in flight. Replies to its reads count, so keep it
-    /// within what the port can buffer.
+    /// The most packets in flight to a peer, and the most that a peer is told to have in flight to
+    /// here. Each of the former can draw a reply, so make it half of the frames that the port buffers.
     pub window: u16,
     /// The bytes in which frames other than RoCE's wait for a network stack. Each takes two more
     /// than its length.
@@ -30,9 +30,9 @@ pub struct Interface {
 }
 
 impl Interface {
-    /// An interface with no gateway, a window of 8 packets and no backlog.
+    /// An interface with no gateway, no backlog, and a window of 2 for a port of four frames.
     pub const fn new(mac: Mac, address: Ipv4Addr, prefix_len: u8) -> Self {
-        Self { mac, address, prefix_len, gateway: None, window: 8, backlog: 0 }
+        Self { mac, address, prefix_len, gateway: None, window: 2, backlog: 0 }
     }
 
     /// The bytes of storage that [`Ethernet::new`](crate::Ethernet::new) needs for it and `config`.

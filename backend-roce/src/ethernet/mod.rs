@@ -26,7 +26,7 @@ pub use self::share::Share;
 #[cfg(feature = "smoltcp")]
 pub use self::smoltcp::Smoltcp;
 pub use self::vlan::Vlan;
-use crate::wire::{Arp, Envelope, FRAME_HEADER, Frame, Mac, Offload, mtu_within};
+use crate::wire::{Arp, Ecn, Envelope, FRAME_HEADER, Frame, Mac, Offload, mtu_within};
 use crate::{Bounce, Link, LinkInfo, invalid};
 
 /// An Ethernet driver. A frame starts with its destination address. No method blocks.
@@ -74,6 +74,8 @@ pub struct Ethernet<P> {
     neighbours: Neighbours,
     /// The latest. A packet whose bounce is dropped is sent again, and bounces again.
     bounce: Option<Bounce>,
+    /// That of the latest packet.
+    ecn: Ecn,
     counters: EthernetCounters,
 }
 
@@ -100,6 +102,7 @@ impl<P: Port> Ethernet<P> {
             interface,
             mtu,
             bounce: None,
+            ecn: Ecn::Unmarked,
             counters: EthernetCounters::default(),
         })
     }
@@ -127,6 +130,7 @@ impl<P: Port> Link for Ethernet<P> {
     fn info(&self) -> LinkInfo {
         LinkInfo {
             window: self.interface.window,
+            limits_peers: true,
             ..LinkInfo::new(self.interface.address, self.mtu)
         }
     }
@@ -157,12 +161,13 @@ impl<P: Port> Link for Ethernet<P> {
 
     #[inline]
     fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
-        let Self { shared, interface, offload, neighbours, bounce, counters, .. } = self;
+        let Self { shared, interface, offload, neighbours, bounce, ecn, counters, .. } = self;
         let (port, backlog) = shared.get_mut();
         let mut asker = None;
         let has_frame = port.receive(|frame| {
             match Frame::parse(frame, *offload) {
-                Frame::Roce(envelope, packet) if envelope.to == interface.address => {
+                Frame::Roce(envelope, mark, packet) if envelope.to == interface.address => {
+                    *ecn = mark;
                     if let Some(mac) = neighbours.entry(interface.next_hop(envelope.from)) {
                         mac.get_or_insert(envelope.from_mac);
                     }
@@ -186,6 +191,10 @@ impl<P: Port> Link for Ethernet<P> {
             self.send_arp(arp.sender, Some(arp.sender_mac));
         }
         has_frame
+    }
+
+    fn is_marked(&self) -> bool {
+        self.ecn == Ecn::Marked
     }
 
     fn take_bounce(&mut self) -> Option<Bounce> {

@@ -23,6 +23,12 @@ pub struct Counters {
     pub refused: u32,
     /// Waits for an answer that ran out.
     pub timeouts: u32,
+    /// NAKs for a loss that only a NIC's silence showed.
+    pub unprompted_naks: u32,
+    /// Congestion notification packets (CNPs) with which it answered ECN marks.
+    pub cnps_sent: u32,
+    /// CNPs from its peers.
+    pub cnps_received: u32,
 }
 
 #[inline]

@@ -15,6 +15,8 @@ struct Destination {
     address: Ipv4Addr,
     /// The QPs that have a [`Seat`] here. With none, the entry is free.
     qps: u16,
+    /// The most packets in flight.
+    window: u16,
     in_flight: u32,
     waiting: Queue,
     /// The seats that have been given out.
@@ -27,7 +29,7 @@ struct Destination {
 impl Destination {
     fn new(address: Ipv4Addr) -> Self {
         let waiting = Queue::default();
-        Self { address, qps: 0, in_flight: 0, waiting, seats: 0, closed_through: 0 }
+        Self { address, qps: 0, window: 0, in_flight: 0, waiting, seats: 0, closed_through: 0 }
     }
 }
 
@@ -44,7 +46,6 @@ pub struct Destinations {
     /// No entry from here on has been used.
     used: u16,
     links: Links,
-    window: u32,
 }
 
 impl Destinations {
@@ -52,13 +53,13 @@ impl Destinations {
         Arena::table_bytes::<Destination>(qps) + Links::storage_bytes(qps)
     }
 
-    pub fn new(arena: &mut Arena, qps: usize, window: u16) -> Result<Self, SetupError> {
+    pub fn new(arena: &mut Arena, qps: usize) -> Result<Self, SetupError> {
         let table = arena.table(qps, |_| Destination::new(Ipv4Addr::UNSPECIFIED))?;
-        Ok(Self { table, used: 0, links: Links::new(arena, qps)?, window: window.into() })
+        Ok(Self { table, used: 0, links: Links::new(arena, qps)? })
     }
 
     /// There is an entry for each QP, so a QP that has no seat always gets one.
-    pub fn join(&mut self, address: Ipv4Addr) -> Option<Seat> {
+    pub fn join(&mut self, address: Ipv4Addr, window: u16) -> Option<Seat> {
         let used = || self.table.iter().take(self.used.into());
         let known = used().position(|entry| entry.address == address);
         let index = known.or_else(|| used().position(|entry| entry.qps == 0));
@@ -68,6 +69,7 @@ impl Destinations {
             *entry = Destination::new(address);
         }
         entry.qps += 1;
+        entry.window = window;
         entry.seats = entry.seats.saturating_add(1);
         self.used = self.used.max(index + 1);
         Some(Seat { index, number: entry.seats, in_flight: 0 })
@@ -88,7 +90,7 @@ impl Destinations {
         if entry.waiting.first(&self.links).is_some_and(|first| first != slot) {
             return 0;
         }
-        self.window.saturating_sub(entry.in_flight - seat.in_flight)
+        u32::from(entry.window).saturating_sub(entry.in_flight - seat.in_flight)
     }
 
     /// Ends the turn of a QP that has had room.
@@ -110,7 +112,7 @@ impl Destinations {
         let entry = self.table.at_mut(seat.index.into());
         entry.in_flight = entry.in_flight - seat.in_flight + in_flight;
         seat.in_flight = in_flight;
-        entry.waiting.first(&self.links).filter(|_| entry.in_flight < self.window)
+        entry.waiting.first(&self.links).filter(|_| entry.in_flight < entry.window.into())
     }
 
     /// The device has closed since `seat` was taken. A host reports that for only a few packets a

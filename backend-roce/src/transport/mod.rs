@@ -3,6 +3,7 @@
 //! Taking a packet only changes state and marks its QP ready. Packets are made later, from that
 //! state, straight into the link's buffer; so is a retransmission, and no packet is ever kept.
 
+mod alarm;
 mod counters;
 mod destinations;
 #[allow(unsafe_code)]
@@ -34,10 +35,10 @@ use self::memory::{Pieces, Registrations};
 use self::qp::Qp;
 use self::ready_list::{Links, ReadyList};
 use self::receives::Receives;
-use self::responder::Replies;
+use self::responder::{Batch, Replies};
 use self::timers::Timers;
 use self::work_requests::WorkRequests;
-use crate::wire::{Header, Seq};
+use crate::wire::{Header, Kind, Seq};
 use crate::{Bounce, BounceCause, Link, LinkInfo};
 
 /// The longest message. At the smallest MTU this takes a quarter of all sequence numbers.
@@ -52,6 +53,7 @@ pub struct Shared {
     pub work_requests: WorkRequests,
     pub receives: Receives,
     pub counters: Counters,
+    pub batch: Batch,
 }
 
 pub struct Transport {
@@ -67,6 +69,16 @@ pub struct Transport {
 pub struct Outgoing<'a> {
     header: Header,
     payload: Pieces<'a>,
+}
+
+/// What became of a packet.
+enum Fate {
+    /// Nothing more follows from it.
+    Done,
+    /// A QP has taken it, and must answer it if it has met congestion.
+    Taken { slot: QpSlot, is_read_reply: bool },
+    /// It is a request for a QP that does not exist, and this is the reply.
+    Stray(Ipv4Addr, Header),
 }
 
 /// What became of a QP's turn to send.
@@ -106,10 +118,11 @@ impl Transport {
                 work_requests: WorkRequests::new(arena, queues.send_completions)?,
                 receives: Receives::new(arena, queues.receive_depth)?,
                 counters: Counters::default(),
+                batch: Batch::default(),
             },
             qps,
             ready: ReadyList::new(arena, queues.qps)?,
-            destinations: Destinations::new(arena, queues.qps, settings.window)?,
+            destinations: Destinations::new(arena, queues.qps)?,
             timers: Timers::new(arena, queues.qps)?,
         })
     }
@@ -117,7 +130,7 @@ impl Transport {
     /// Connects a QP, unless it is not new.
     pub fn connect(&mut self, slot: QpSlot, peer: Peer, first: Seq) -> Option<()> {
         let qp = self.qps.get_mut(slot.index()).filter(|qp| qp.state == State::Created)?;
-        qp.connect(peer, self.destinations.join(peer.address)?, first);
+        qp.connect(peer, self.destinations.join(peer.address, peer.window)?, first);
         Some(())
     }
 
@@ -177,15 +190,27 @@ impl Transport {
     fn take_packets(&mut self, link: &mut impl Link) -> bool {
         let was_clogged = self.shared.receives.is_clogged();
         for _ in 0..BUDGET {
-            let mut reply = None;
-            if !link.receive(|source, packet| reply = self.on_packet(source, packet)) {
+            let mut fate = Fate::Done;
+            if !link.receive(|source, packet| fate = self.on_packet(source, packet)) {
+                self.shared.batch.end();
                 return true;
             }
-            // If it is lost, the request comes again.
-            if let Some((source, header)) = reply.filter(|&(source, _)| link.knows(source)) {
+            let reply = match fate {
+                Fate::Taken { slot, is_read_reply } if link.is_marked() => {
+                    let qp = self.qps.at_mut(slot.index());
+                    qp.on_mark(is_read_reply, self.timers.now).map(|cnp| (qp.peer.address, cnp))
+                }
+                Fate::Stray(source, header) if link.knows(source) => Some((source, header)),
+                _ => None,
+            };
+            // If it is lost, the request or the mark comes again.
+            if let Some((source, header)) = reply {
                 let packet = Outgoing { header, payload: Pieces::default() };
                 if packet.transmit(source, link) {
                     count(&mut self.shared.counters.sent);
+                    if matches!(packet.header.kind, Kind::Cnp) {
+                        count(&mut self.shared.counters.cnps_sent);
+                    }
                 }
             }
             // The program is about to free buffers, so the next send can wait instead of failing.
@@ -197,13 +222,12 @@ impl Transport {
         false
     }
 
-    /// Returns the reply to a request for a QP that does not exist.
-    fn on_packet(&mut self, source: Ipv4Addr, packet: &[u8]) -> Option<(Ipv4Addr, Header)> {
+    fn on_packet(&mut self, source: Ipv4Addr, packet: &[u8]) -> Fate {
         let shared = &mut self.shared;
         count(&mut shared.counters.received);
         let Some((header, payload)) = Header::parse(packet) else {
             count(&mut shared.counters.ignored);
-            return None;
+            return Fate::Done;
         };
         let slot = Qp::slot_of(header.to);
         let qp = self.qps.get_mut(slot.index());
@@ -214,7 +238,14 @@ impl Transport {
             if !header.kind.is_request() || qp.responder.has_unsent() {
                 self.ready.push(slot);
             }
-            return None;
+            if qp.responder.has_timer() {
+                self.timers.watch(slot);
+            }
+            return match header.kind {
+                // Two congested ends would otherwise answer each other's CNPs for ever.
+                Kind::Cnp => Fate::Done,
+                kind => Fate::Taken { slot, is_read_reply: matches!(kind, Kind::ReadReply(_)) },
+            };
         }
         count(&mut shared.counters.ignored);
         if let Some(missing) = header.missing_qp()
@@ -223,7 +254,7 @@ impl Transport {
             self.give_up(slot);
         }
         let is_due = header.kind.is_request() && header.wants_ack && !exists;
-        is_due.then(|| (source, Header::no_such_qp(&header)))
+        if is_due { Fate::Stray(source, Header::no_such_qp(&header)) } else { Fate::Done }
     }
 
     #[cold]

@@ -1,6 +1,7 @@
 //! A queue pair: a requester and a responder with one peer and one fate.
 
 use core::net::Ipv4Addr;
+use core::time::Duration;
 
 use rclink::device::{Psn, QpIdentity, QpNumber, QpSlot};
 use rclink::{Fault, Instant, Mtu};
@@ -8,7 +9,7 @@ use rclink::{Fault, Instant, Mtu};
 use super::destinations::Seat;
 use super::requester::Requester;
 use super::responder::Responder;
-use super::{Outgoing, Settings, Shared};
+use super::{Outgoing, Settings, Shared, count};
 use crate::Seed;
 use crate::wire::{Header, Kind, Seq};
 
@@ -17,6 +18,8 @@ use crate::wire::{Header, Kind, Seq};
 const SLOT_BITS: u32 = 14;
 /// Leaving out the first and the last keeps clear of the reserved numbers: 0, 1 and all ones.
 const GENERATIONS: core::ops::Range<u32> = 1..(1 << (24 - SLOT_BITS)) - 1;
+/// The least time between two CNPs of one QP.
+const CNP_INTERVAL: Duration = Duration::from_micros(50);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
@@ -37,6 +40,8 @@ pub struct Peer {
     pub qp: QpNumber,
     pub mtu: Mtu,
     pub read_depth: u8,
+    /// The most packets in flight to it: the smaller of the two links' windows.
+    pub window: u16,
 }
 
 impl Peer {
@@ -58,7 +63,7 @@ impl Peer {
 impl Default for Peer {
     fn default() -> Self {
         let (address, qp) = (Ipv4Addr::UNSPECIFIED, QpNumber::default());
-        Self { address, software: None, qp, mtu: Mtu::Bytes256, read_depth: 0 }
+        Self { address, software: None, qp, mtu: Mtu::Bytes256, read_depth: 0, window: 0 }
     }
 }
 
@@ -76,6 +81,7 @@ pub struct Qp {
     /// Its last packet was a reply. Those alternate with requests, or a peer that kept reading over
     /// a slow link would hold the requests back until they timed out.
     pub favours_request: bool,
+    next_cnp: Instant,
 }
 
 impl Qp {
@@ -102,6 +108,7 @@ impl Qp {
         self.state = State::Connected;
         self.peer = peer;
         self.seat = Some(seat);
+        self.requester.open_window(&peer);
         self.responder.restart(first);
     }
 
@@ -141,10 +148,26 @@ impl Qp {
     pub fn on_packet(&mut self, header: &Header, payload: &[u8], shared: &mut Shared) {
         let outcome = if header.kind.is_request() {
             self.responder.on_request(header, payload, &self.peer, shared)
+        } else if matches!(header.kind, Kind::Cnp) {
+            count(&mut shared.counters.cnps_received);
+            self.requester.on_congestion();
+            return self.responder.on_congestion(&self.peer);
         } else {
             self.requester.on_response(header, payload, &self.peer, shared)
         };
         outcome.unwrap_or_else(|fault| self.fail(fault, shared));
+    }
+
+    /// Returns the CNP for a packet that has met congestion, unless it has just sent one.
+    pub fn on_mark(&mut self, is_read_reply: bool, now: Instant) -> Option<Header> {
+        if is_read_reply {
+            // It is this side's window that sets their pace.
+            self.requester.on_congestion();
+        }
+        (self.state == State::Connected && now >= self.next_cnp).then(|| {
+            self.next_cnp = now + CNP_INTERVAL;
+            Header::new(self.peer.qp, Seq::default(), Kind::Cnp)
+        })
     }
 
     pub fn on_timeout(&mut self, now: Instant, shared: &mut Shared) {

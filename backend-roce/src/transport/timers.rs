@@ -7,6 +7,7 @@ use rclink::storage::Arena;
 use rclink::{Fault, Instant, SetupError};
 
 use super::Transport;
+use super::qp::Qp;
 use super::ready_list::ReadyList;
 use crate::Link;
 
@@ -22,7 +23,8 @@ pub struct Timers {
     quiet: ReadyList,
     quiet_due: Option<Instant>,
     next_reclaim: Instant,
-    now: Instant,
+    /// The time of the latest tick.
+    pub now: Instant,
 }
 
 impl Timers {
@@ -70,6 +72,12 @@ impl Transport {
 
     fn run_timer(&mut self, slot: QpSlot, now: Instant, link: &mut impl Link) {
         let qp = self.qps.at_mut(slot.index());
+        if qp.responder.has_timer() {
+            self.timers.watch(slot);
+            if qp.responder.run_timers(now, &mut self.shared) {
+                self.ready.push(slot);
+            }
+        }
         let Some(seat) = qp.seat.as_ref().filter(|_| !qp.requester.is_idle()) else { return };
         let is_in_line = qp.requester.in_flight() == 0 && self.destinations.share(slot, seat) == 0;
         let timer = &mut qp.requester.timer;
@@ -104,9 +112,11 @@ impl Transport {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        let requesters = self.timers.busy.iter().map(|slot| &self.qps.at(slot.index()).requester);
-        let busy = requesters.filter(|requester| !requester.is_idle());
-        let earliest = busy.map(|requester| requester.timer.deadline(self.timers.now)).min();
-        Instant::earliest(earliest, self.timers.quiet_due)
+        let now = self.timers.now;
+        self.timers.busy.iter().fold(self.timers.quiet_due, |earliest, slot| {
+            let Qp { requester, responder, .. } = self.qps.at(slot.index());
+            let request = (!requester.is_idle()).then(|| requester.timer.deadline(now));
+            Instant::earliest(earliest, Instant::earliest(request, responder.deadline(now)))
+        })
     }
 }

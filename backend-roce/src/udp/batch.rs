@@ -13,11 +13,20 @@ use crate::wire::{IP_OVERHEAD, PORT};
 const CAPACITY: usize = 32;
 const CACHE_LINE: usize = 64;
 
+/// The one control message that comes with a datagram. Its data follows a header whose size is a
+/// multiple of its alignment, which is where `CMSG_DATA` points.
+#[repr(C)]
+struct TypeOfService {
+    header: libc::cmsghdr,
+    value: u8,
+}
+
 /// What the kernel is pointed at.
 struct Descriptors {
     headers: [libc::mmsghdr; CAPACITY],
     vectors: [libc::iovec; CAPACITY],
     addresses: [libc::sockaddr_in; CAPACITY],
+    services: [TypeOfService; CAPACITY],
 }
 
 /// A queue that is filled, and then emptied. It is used either to send or to receive.
@@ -58,6 +67,39 @@ impl Batch {
             }
         }
         Self { descriptors, buffers, stride, start: 0, end: 0 }
+    }
+
+    /// A batch that also takes each datagram's type of service.
+    pub fn for_receiving(mtu: Mtu) -> Self {
+        let mut batch = Self::new(mtu);
+        batch.offer_services(CAPACITY);
+        batch
+    }
+
+    /// Gives the first `count` headers their room for a control message. The kernel replaces the
+    /// length of each that it fills.
+    #[inline]
+    fn offer_services(&mut self, count: usize) {
+        let all = self.descriptors.as_ptr();
+        for index in 0..count.min(CAPACITY) {
+            // SAFETY: the descriptors are ours, and no system call is using them.
+            unsafe {
+                let header = &raw mut (*all).headers[index].msg_hdr;
+                (*header).msg_control = (&raw mut (*all).services[index]).cast();
+                (*header).msg_controllen = size_of::<TypeOfService>() as _;
+            }
+        }
+    }
+
+    /// That of the datagram which [`pop`](Self::pop) gave last.
+    #[inline]
+    pub fn latest_type_of_service(&self) -> Option<u8> {
+        // SAFETY: the descriptors are ours, and only `&mut self` lets the kernel write them.
+        let (all, index) = (unsafe { self.descriptors.as_ref() }, self.start.checked_sub(1)?);
+        let TypeOfService { header, value } = all.services.get(index)?;
+        let is_given = all.headers.get(index)?.msg_hdr.msg_controllen > 0
+            && (header.cmsg_level, header.cmsg_type) == (libc::SOL_IP, libc::IP_TOS);
+        is_given.then_some(*value)
     }
 
     pub const fn is_empty(&self) -> bool {
@@ -140,6 +182,7 @@ impl Batch {
     /// gave an error instead, which says nothing of what waits.
     pub fn receive(&mut self, socket: &UdpSocket) -> bool {
         self.start = 0;
+        self.offer_services(self.end);
         let (count, flags) = (CAPACITY as _, libc::MSG_DONTWAIT as _);
         // SAFETY: every header describes a buffer and an address of ours.
         let received = unsafe {

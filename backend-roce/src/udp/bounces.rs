@@ -100,12 +100,16 @@ impl Bounces {
         // SAFETY: the kernel has filled in the control messages, and one of this level and type
         // starts with this structure.
         let error = unsafe {
-            let message = libc::CMSG_FIRSTHDR(&header);
-            let is_error = |it: &libc::cmsghdr| {
-                it.cmsg_level == libc::SOL_IP && it.cmsg_type == libc::IP_RECVERR
+            // The type of service comes first.
+            let mut message = libc::CMSG_FIRSTHDR(&header);
+            let is_other = |it: &libc::cmsghdr| {
+                it.cmsg_level != libc::SOL_IP || it.cmsg_type != libc::IP_RECVERR
             };
+            while message.as_ref().is_some_and(is_other) {
+                message = libc::CMSG_NXTHDR(&header, message);
+            }
             let data = || libc::CMSG_DATA(message).cast::<libc::sock_extended_err>();
-            message.as_ref().is_some_and(is_error).then(|| data().read_unaligned().ee_errno)
+            (!message.is_null()).then(|| data().read_unaligned().ee_errno)
         };
         let is_closed = error == Some(libc::ECONNREFUSED as u32);
         let cause = if is_closed { BounceCause::PortClosed } else { BounceCause::NoRoute };

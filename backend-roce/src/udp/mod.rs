@@ -19,7 +19,7 @@ use rustix::net::sockopt;
 
 use self::batch::Batch;
 use self::bounces::Bounces;
-use crate::wire::{ICRC_LEN, PORT, mtu_within, seal};
+use crate::wire::{ECN_CAPABLE, Ecn, ICRC_LEN, PORT, mtu_within, seal};
 use crate::{Bounce, Link, LinkInfo, Seed, invalid};
 
 const STEP: &str = "opening a UDP link";
@@ -68,7 +68,7 @@ impl Udp {
             bounces: Bounces::new(&socket, granted).map_err(failure)?,
             socket,
             info: describe(address, mtu, granted),
-            incoming: Batch::new(mtu),
+            incoming: Batch::for_receiving(mtu),
             outgoing: Batch::new(mtu),
             was_emptied: false,
             creator: std::process::id(),
@@ -103,6 +103,8 @@ impl Udp {
 fn configure(socket: &UdpSocket) -> Result<usize, Errno> {
     // On a socket that is not connected, this also makes every packet's id zero.
     sockopt::set_ip_mtu_discover(socket, sockopt::Ipv4PathMtuDiscovery::DO)?;
+    sockopt::set_ip_tos(socket, ECN_CAPABLE)?;
+    sockopt::set_ip_recvtos(socket, true)?;
     sockopt::set_socket_send_buffer_size(socket, SOCKET_BUFFER)?;
     sockopt::set_socket_recv_buffer_size(socket, SOCKET_BUFFER)?;
     sockopt::socket_recv_buffer_size(socket)
@@ -179,6 +181,11 @@ impl Link for Udp {
             take(source, packet);
         }
         true
+    }
+
+    #[inline]
+    fn is_marked(&self) -> bool {
+        self.incoming.latest_type_of_service().map(Ecn::of) == Some(Ecn::Marked)
     }
 
     #[inline]

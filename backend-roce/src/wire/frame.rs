@@ -5,6 +5,7 @@ use core::net::Ipv4Addr;
 use rclink::Mtu;
 
 use super::icrc::{ICRC_LEN, IP_UDP_LEN, icrc};
+use super::packet::CNP;
 use super::{Arp, NO_VLAN, put, split_tag, take};
 use crate::{Bounce, BounceCause};
 
@@ -14,6 +15,12 @@ pub const FRAME_HEADER: usize = 14;
 /// The most that an IP packet holds besides its payload: that of a write's first packet.
 pub const IP_OVERHEAD: usize = IP_UDP_LEN + 28 + ICRC_LEN;
 
+/// ECT(0), in the type of service (RFC 3168).
+pub const ECN_CAPABLE: u8 = 0b10;
+
+const CONGESTION_EXPERIENCED: u8 = 0b11;
+/// DSCP 48, which NICs give their CNPs so that switches can let those pass the congestion.
+const CNP_SERVICE: u8 = 48 << 2 | ECN_CAPABLE;
 const IPV4: [u8; 2] = [0x08, 0x00];
 pub(super) const ARP: [u8; 2] = [0x08, 0x06];
 const VERSION_4_NO_OPTIONS: u8 = 0x45;
@@ -56,7 +63,7 @@ pub fn mtu_within(ip_len: usize) -> Option<Mtu> {
 fn ip_udp_headers(from: Ipv4Addr, to: Ipv4Addr, len: usize) -> [u8; IP_UDP_LEN] {
     let mut headers = [0; IP_UDP_LEN];
     let room = &mut &mut headers[..];
-    put(room, [VERSION_4_NO_OPTIONS, 0]);
+    put(room, [VERSION_4_NO_OPTIONS, ECN_CAPABLE]);
     put(room, ((IP_UDP_LEN + len) as u16).to_be_bytes());
     put(room, [0, 0, DONT_FRAGMENT, 0, TIME_TO_LIVE, UDP, 0, 0]);
     put(room, from.octets());
@@ -112,6 +119,9 @@ impl Envelope {
         let packet_len = datagram.len().checked_sub(ICRC_LEN)?;
         fill(datagram.get_mut(..packet_len)?);
         *headers = seal(self.from, self.to, datagram)?;
+        if datagram.first() == Some(&CNP) {
+            headers[1] = CNP_SERVICE;
+        }
         if !offload.inserts {
             [headers[10], headers[11]] = ip_checksum(headers).to_be_bytes();
         }
@@ -119,11 +129,25 @@ impl Envelope {
     }
 }
 
+/// Whether a switch has marked a packet as having met congestion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ecn {
+    Unmarked,
+    Marked,
+}
+
+impl Ecn {
+    pub const fn of(type_of_service: u8) -> Self {
+        let bits = type_of_service & CONGESTION_EXPERIENCED;
+        if bits == CONGESTION_EXPERIENCED { Self::Marked } else { Self::Unmarked }
+    }
+}
+
 /// What an Ethernet frame holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Frame<'a> {
     /// A packet whose ICRC is right.
-    Roce(Envelope, &'a [u8]),
+    Roce(Envelope, Ecn, &'a [u8]),
     /// A datagram to RoCE's port, with a wrong length, IP checksum or ICRC.
     Corrupt,
     Arp(Arp),
@@ -148,7 +172,7 @@ impl<'a> Frame<'a> {
         }
         let (headers, rest) = frame.split_first_chunk::<IP_UDP_LEN>()?;
         let fields = &mut &headers[..];
-        let ([version, _], ip_len) = (take(fields)?, u16::from_be_bytes(take(fields)?));
+        let ([version, service], ip_len) = (take(fields)?, u16::from_be_bytes(take(fields)?));
         let [_, _, flags, offset, _, protocol, _, _] = take(fields)?;
         let (from, to) = (take::<4>(fields)?.into(), take::<4>(fields)?.into());
         let [icmp_type, icmp_code, port @ ..] = take::<4>(fields)?;
@@ -165,7 +189,7 @@ impl<'a> Frame<'a> {
         let datagram = datagram.filter(|_| offload.verifies || ip_checksum(headers) == 0);
         Some(match datagram.and_then(<[u8]>::split_last_chunk) {
             Some((packet, trailer)) if icrc(headers, packet) == Some(*trailer) => {
-                Self::Roce(Envelope { from_mac, to_mac, from, to }, packet)
+                Self::Roce(Envelope { from_mac, to_mac, from, to }, Ecn::of(service), packet)
             }
             _ => Self::Corrupt,
         })

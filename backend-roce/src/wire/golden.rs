@@ -32,8 +32,10 @@ fn bytes(hex: &str) -> Vec<u8> {
 fn check(header: Header, payload: &str, packet: &str, ip_checksum: &str, icrc: &str) {
     let (payload, len) = (payload.as_bytes(), bytes(packet).len());
     let ethernet = "020000000002 020000000001 0800";
-    // No id, no fragments, 64 hops, and UDP.
-    let ip = format!("45 00 {:04x} 0000 4000 40 11 {ip_checksum} c0000201 c0000202", len + 32);
+    let service = if header.kind == Kind::Cnp { "c2" } else { "02" };
+    // ECT(0), no id, no fragments, 64 hops, and UDP.
+    let ip =
+        format!("45 {service} {:04x} 0000 4000 40 11 {ip_checksum} c0000201 c0000202", len + 32);
     // From and to port 4791, with no checksum.
     let udp = format!("12b7 12b7 {:04x} 0000", len + 12);
     let expected = bytes(&[ethernet, &ip, &udp, packet, icrc].concat());
@@ -42,7 +44,10 @@ fn check(header: Header, payload: &str, packet: &str, ip_checksum: &str, icrc: &
     let fill = |room: &mut [u8]| header.write(room, payload.len()).copy_from_slice(payload);
     ENVELOPE.wrap(&mut frame, Offload::default(), fill).unwrap();
     assert_eq!(frame, expected, "{header:?}");
-    assert_eq!(Frame::parse(&expected, Offload::default()), Frame::Roce(ENVELOPE, &bytes(packet)));
+    assert_eq!(
+        Frame::parse(&expected, Offload::default()),
+        Frame::Roce(ENVELOPE, Ecn::Unmarked, &bytes(packet))
+    );
     assert_eq!(Header::parse(&bytes(packet)), Some((header, payload)));
 }
 
@@ -56,28 +61,28 @@ fn each_opcode() {
     // The opcode and flags, what follows the base header, and the two checksums.
     #[rustfmt::skip]
     let packets = [
-        (Send(FIRST), "abcd", "00 40", "61626364", "b6b9", "2cec7b1e"),
-        (Send(MIDDLE), "abcd", "01 40", "61626364", "b6b9", "bd7d13b0"),
-        (Send(LAST), "a", "02 70", "61 000000", "b6b9", "f5ea201a"),
-        (Send(ONLY), "abc", "04 50", "616263 00", "b6b9", "a59af7c4"),
+        (Send(FIRST), "abcd", "00 40", "61626364", "b6b7", "2cec7b1e"),
+        (Send(MIDDLE), "abcd", "01 40", "61626364", "b6b7", "bd7d13b0"),
+        (Send(LAST), "a", "02 70", "61 000000", "b6b7", "f5ea201a"),
+        (Send(ONLY), "abc", "04 50", "616263 00", "b6b7", "a59af7c4"),
         (Write(FIRST, TARGET), "abcd", "06 40",
-            "1122334455667788 99aabbcc 00000102 61626364", "b6a9", "2f6a2b21"),
-        (Write(MIDDLE, none), "abcd", "07 40", "61626364", "b6b9", "591482e3"),
-        (Write(LAST, none), "ab", "08 60", "6162 0000", "b6b9", "d8d0a2e1"),
+            "1122334455667788 99aabbcc 00000102 61626364", "b6a7", "2f6a2b21"),
+        (Write(MIDDLE, none), "abcd", "07 40", "61626364", "b6b7", "591482e3"),
+        (Write(LAST, none), "ab", "08 60", "6162 0000", "b6b7", "d8d0a2e1"),
         (Write(ONLY, TARGET), "abcd", "0a 40",
-            "1122334455667788 99aabbcc 00000102 61626364", "b6a9", "5144b5b3"),
-        (Read(TARGET), "", "0c 40", "1122334455667788 99aabbcc 00000102", "b6ad", "ba71ebb4"),
+            "1122334455667788 99aabbcc 00000102 61626364", "b6a7", "5144b5b3"),
+        (Read(TARGET), "", "0c 40", "1122334455667788 99aabbcc 00000102", "b6ab", "ba71ebb4"),
         (Atomic(PLACE, swap), "", "13 40",
-            "1122334455667788 99aabbcc 0000000000000002 0000000000000001", "b6a1", "ecf48977"),
+            "1122334455667788 99aabbcc 0000000000000002 0000000000000001", "b69f", "ecf48977"),
         (Atomic(PLACE, add), "", "14 40",
-            "1122334455667788 99aabbcc 0000000000000003 0000000000000000", "b6a1", "6e23c8ed"),
-        (ReadReply(FIRST), "abcd", "0d 40", "1f000007 61626364", "b6b5", "d56d7452"),
-        (ReadReply(MIDDLE), "abcd", "0e 40", "61626364", "b6b9", "5d9fc26d"),
-        (ReadReply(LAST), "a", "0f 70", "1f000007 61 000000", "b6b5", "2cd420e2"),
-        (ReadReply(ONLY), "abcd", "10 40", "1f000007 61626364", "b6b5", "5dc0e304"),
-        (Answer(Ack), "", "11 40", "1f000007", "b6b9", "9e06d75f"),
-        (Answer(Refused(Refusal::Operation)), "", "11 40", "63000007", "b6b9", "ba193e7e"),
-        (AtomicReply(9), "", "12 40", "1f000007 0000000000000009", "b6b1", "fa6fba29"),
+            "1122334455667788 99aabbcc 0000000000000003 0000000000000000", "b69f", "6e23c8ed"),
+        (ReadReply(FIRST), "abcd", "0d 40", "1f000007 61626364", "b6b3", "d56d7452"),
+        (ReadReply(MIDDLE), "abcd", "0e 40", "61626364", "b6b7", "5d9fc26d"),
+        (ReadReply(LAST), "a", "0f 70", "1f000007 61 000000", "b6b3", "2cd420e2"),
+        (ReadReply(ONLY), "abcd", "10 40", "1f000007 61626364", "b6b3", "5dc0e304"),
+        (Answer(Ack), "", "11 40", "1f000007", "b6b7", "9e06d75f"),
+        (Answer(Refused(Refusal::Operation)), "", "11 40", "63000007", "b6b7", "ba193e7e"),
+        (AtomicReply(9), "", "12 40", "1f000007 0000000000000009", "b6af", "fa6fba29"),
     ];
     for (kind, payload, start, rest, ip_checksum, icrc) in packets {
         let (wants_ack, has_status) = (kind.is_request(), rest.contains("000007"));
@@ -93,7 +98,13 @@ fn each_opcode() {
 fn a_solicited_send_that_wants_no_ack() {
     let header =
         Header { is_solicited: true, ..Header::new(QP, Seq::new(0xab_cdef), Kind::Send(ONLY)) };
-    check(header, "abcd", "04 c0 ffff 00123456 00 abcdef 61626364", "b6b9", "cad5f6d7");
+    check(header, "abcd", "04 c0 ffff 00123456 00 abcdef 61626364", "b6b7", "cad5f6d7");
+}
+
+#[test]
+fn a_cnp_has_its_becn_bit_and_sixteen_reserved_bytes() {
+    let packet = format!("81 00 ffff 40 123456 00 000000 {}", "00".repeat(16));
+    check(Header::new(QP, Seq::new(0), Kind::Cnp), "", &packet, "b5eb", "ab54893c");
 }
 
 #[test]

@@ -12,9 +12,9 @@ mod tag;
 mod tests;
 
 pub use arp::Arp;
-pub use frame::{Envelope, FRAME_HEADER, Frame, Mac, Offload, mtu_within};
 #[cfg(feature = "std")]
-pub use frame::{IP_OVERHEAD, PORT, seal};
+pub use frame::{ECN_CAPABLE, IP_OVERHEAD, PORT, seal};
+pub use frame::{Ecn, Envelope, FRAME_HEADER, Frame, Mac, Offload, mtu_within};
 #[cfg(feature = "std")]
 pub use icrc::ICRC_LEN;
 pub use packet::{Answer, Header, Kind, Part, Refusal, Target};

@@ -24,6 +24,10 @@ const COMPARE_SWAP: u8 = 0x13;
 const FETCH_ADD: u8 = 0x14;
 /// The opcodes from here up belong to other services.
 const NOT_RC: u8 = 0x20;
+/// RoCE v2's congestion notification packet.
+pub(super) const CNP: u8 = 0x81;
+/// The reserved bytes that are all of a CNP after its base transport header.
+const CNP_RESERVED: usize = 16;
 
 const SOLICITED: u8 = 0x80;
 /// The state of a QP that has no other path to migrate to.
@@ -31,6 +35,8 @@ const MIGRATED: u8 = 0x40;
 const PADDING_SHIFT: u8 = 4;
 const VERSION_MASK: u8 = 0x0f;
 const FULL_MEMBER: u16 = 0x8000;
+/// The backward congestion notification, beside the QP's number.
+const BECN: u32 = 1 << 30;
 const WANTS_ACK: u32 = 1 << 31;
 const NO_QP: QpNumber = QpNumber::new(0);
 
@@ -146,11 +152,13 @@ pub enum Kind {
     ReadReply(Part),
     AtomicReply(u64),
     Answer(Answer),
+    /// A packet of this QP has met congestion. It has no sequence number.
+    Cnp,
 }
 
 impl Kind {
     pub const fn is_request(&self) -> bool {
-        !matches!(self, Self::ReadReply(_) | Self::AtomicReply(_) | Self::Answer(_))
+        !matches!(self, Self::ReadReply(_) | Self::AtomicReply(_) | Self::Answer(_) | Self::Cnp)
     }
 }
 
@@ -216,6 +224,7 @@ impl Header {
                 let swap = Atomic::CompareSwap { expected, new };
                 Kind::Atomic(word, if opcode == FETCH_ADD { Atomic::Add(new) } else { swap })
             }
+            CNP => take::<CNP_RESERVED>(bytes).map(|_| Kind::Cnp)?,
             NOT_RC.. => return None,
             _ => Kind::Unsupported(opcode),
         };
@@ -238,6 +247,7 @@ impl Header {
             Kind::ReadReply(Part { is_first: false, is_last: false }) => 0,
             Kind::ReadReply(_) | Kind::Answer(_) => 4,
             Kind::AtomicReply(_) => 12,
+            Kind::Cnp => CNP_RESERVED,
             Kind::Send(_) | Kind::Write(..) | Kind::Unsupported(_) => 0,
         };
         12 + extension + ((payload_len + 3) & !3)
@@ -254,6 +264,7 @@ impl Header {
             Kind::ReadReply(part) => part.opcode(READ_REPLIES),
             Kind::AtomicReply(_) => ATOMIC_REPLY,
             Kind::Answer(_) => ACKNOWLEDGE,
+            Kind::Cnp => CNP,
         }
     }
 
@@ -263,9 +274,11 @@ impl Header {
         let room = &mut packet;
         let padding = (payload_len.wrapping_neg() & 3) as u8;
         let solicited = if self.is_solicited { SOLICITED } else { 0 };
-        put(room, [self.opcode(), solicited | MIGRATED | padding << PADDING_SHIFT]);
+        let (migrated, becn) =
+            if matches!(self.kind, Kind::Cnp) { (0, BECN) } else { (MIGRATED, 0) };
+        put(room, [self.opcode(), solicited | migrated | padding << PADDING_SHIFT]);
         put(room, RdmaAddress::DEFAULT_PKEY.to_be_bytes());
-        put(room, self.to.get().to_be_bytes());
+        put(room, (self.to.get() | becn).to_be_bytes());
         put(room, (self.seq.get() | if self.wants_ack { WANTS_ACK } else { 0 }).to_be_bytes());
 
         let status = |answer: Answer| {
@@ -297,6 +310,7 @@ impl Header {
                 put(room, old.to_be_bytes());
             }
             Kind::Answer(answer) => put(room, status(answer)),
+            Kind::Cnp => put(room, [0; CNP_RESERVED]),
             Kind::Send(_) | Kind::Write(..) | Kind::ReadReply(_) | Kind::Unsupported(_) => {}
         }
         if let Some(last_word) = packet.last_chunk_mut() {

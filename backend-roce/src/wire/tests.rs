@@ -74,7 +74,7 @@ fn a_frame_has_its_layout_and_its_checksums() {
     let packet =
         bytes("0a70ffff 00123456 80abcdef 1122334455667788 99aabbcc 00000005 68656c6c6f000000");
     let outside = bytes(
-        "020000000002 020000000001 0800 45000044000040004011b6a5c0000201c0000202 12b712b700300000",
+        "020000000002 020000000001 0800 45020044000040004011b6a3c0000201c0000202 12b712b700300000",
     );
     let expected = [&outside[..], &packet, &bytes("0739e62a")].concat();
     let envelope = Envelope {
@@ -96,7 +96,10 @@ fn a_frame_has_its_layout_and_its_checksums() {
     }
     // Some drivers leave Ethernet's checksum on.
     frame.extend([0; 4]);
-    assert_eq!(Frame::parse(&frame, Offload::default()), Frame::Roce(envelope, &packet));
+    assert_eq!(
+        Frame::parse(&frame, Offload::default()),
+        Frame::Roce(envelope, Ecn::Unmarked, &packet)
+    );
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn every_frame_of_a_capture_is_understood() {
         let len = u32::from_le_bytes(*record[8..].first_chunk().unwrap());
         let packet = match Frame::parse(rest.split_off(..len as usize).unwrap(), Offload::default())
         {
-            Frame::Roce(_, packet) => packet,
+            Frame::Roce(_, _, packet) => packet,
             Frame::Arp(_) => continue,
             other => panic!("{other:?} after {packets} packets"),
         };

@@ -38,6 +38,9 @@ flags! {
         const DMA = 1 << 11;
         /// It has [`create_window`](super::DeviceOps::create_window).
         const MEMORY_WINDOWS = 1 << 12;
+        /// It keeps within a peer's [`window`](super::RdmaAddress::window) by itself. For any other
+        /// device the iface does that, by posting little at a time.
+        const KEEPS_PEER_WINDOW = 1 << 13;
     }
 }
 

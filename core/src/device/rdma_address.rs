@@ -1,6 +1,7 @@
 //! The address of an InfiniBand or RoCE port, packed as UCX packs it.
 
 use core::net::Ipv6Addr;
+use core::num::NonZeroU16;
 
 use super::{DeviceAddress, LinkKind};
 use crate::{Invalid, Mtu};
@@ -68,6 +69,9 @@ pub struct RdmaAddress {
     /// Set if the port is software, which answers only while its program polls. It is the word by
     /// which a device on the same host finds that process, or zero.
     pub software: Option<u64>,
+    /// The most request packets that a peer should have in flight to it, if it can buffer only a
+    /// few. Only the address of a port that is `software` has room for this.
+    pub window: Option<NonZeroU16>,
 }
 
 const HAS_GID_INDEX: u8 = 0x01;
@@ -87,7 +91,7 @@ impl LinkKind {
     /// InfiniBand or RoCE with UCX at the far end, which learns no first PSN from us. A device that
     /// reaches it must start sending at [`ucx::FIRST_PSN`](crate::ucx::FIRST_PSN).
     pub const UCX: Self = Self::new(0x40 | Self::RDMA.get());
-    /// RoCE in software, whose [`RdmaAddress`] ends with the word that names its process.
+    /// RoCE in software, whose [`RdmaAddress`] ends with its window and the word for its process.
     pub const SOFTWARE_ROCE: Self = Self::new(0x20 | Self::RDMA.get());
 
     pub(crate) fn is_rdma(self) -> bool {
@@ -101,7 +105,7 @@ impl RdmaAddress {
 
     /// A port in the default partition.
     pub const fn new(link: RdmaLink, mtu: Mtu) -> Self {
-        Self { link, mtu, pkey: Self::DEFAULT_PKEY, software: None }
+        Self { link, mtu, pkey: Self::DEFAULT_PKEY, software: None, window: None }
     }
 
     /// Packs it: a byte of flags, then the fields that differ from their defaults.
@@ -110,7 +114,7 @@ impl RdmaAddress {
         let mut flags = 0;
         let mut field = |flag, value: &[u8]| {
             flags |= flag;
-            // The longest address has 30 bytes.
+            // The longest address has 32 bytes.
             let _ = bytes.extend_from_slice(value);
         };
         match self.link {
@@ -136,7 +140,10 @@ impl RdmaAddress {
         if self.pkey != Self::DEFAULT_PKEY {
             field(HAS_PKEY, &self.pkey.to_le_bytes());
         }
-        self.software.inspect(|process| field(0, &process.to_le_bytes()));
+        if let Some(process) = self.software {
+            field(0, &self.window.map_or(0, NonZeroU16::get).to_le_bytes());
+            field(0, &process.to_le_bytes());
+        }
         if let Some(first) = bytes.first_mut() {
             *first = flags;
         }
@@ -149,10 +156,15 @@ impl RdmaAddress {
     /// # Errors
     /// [`Invalid::Malformed`], also for another kind of address.
     pub fn unpack(address: &DeviceAddress) -> Result<Self, Invalid> {
-        match address.bytes().split_last_chunk() {
-            Some((port, process)) if address.kind() == LinkKind::SOFTWARE_ROCE => {
+        match address.bytes().split_last_chunk::<10>() {
+            Some((port, &[low, high, ref process @ ..]))
+                if address.kind() == LinkKind::SOFTWARE_ROCE =>
+            {
                 let software = Some(u64::from_le_bytes(*process));
-                Self::parse(port).map(|port| Self { software, ..port }).ok_or(Invalid::Malformed)
+                let window = NonZeroU16::new(u16::from_le_bytes([low, high]));
+                Self::parse(port)
+                    .map(|port| Self { software, window, ..port })
+                    .ok_or(Invalid::Malformed)
             }
             _ => Self::unpack_as(LinkKind::RDMA, address),
         }

@@ -20,6 +20,8 @@ pub struct Settings {
     /// Messages keep within a window. A device that completes on post pushes back instead.
     pub fc_enable: bool,
     pub completes_on_post: bool,
+    /// The device keeps within a peer's window, so the iface need not.
+    pub device_paces: bool,
     pub segment_size: u32,
     pub max_inline: usize,
     pub send_queue_len: u16,
@@ -49,6 +51,7 @@ impl Settings {
             window: Policy::new(config),
             fc_enable: config.fc_enable && !completes_on_post,
             completes_on_post,
+            device_paces: device.features.contains(DeviceFeatures::KEEPS_PEER_WINDOW),
             segment_size: config.segment_size,
             max_inline: device.max_inline.min(config.segment_size) as usize,
             send_queue_len: config.tx_queue_len,

@@ -175,6 +175,13 @@ pub struct Jack {
     frame: Vec<u8>,
 }
 
+impl Jack {
+    /// Lets no more than so many `frames` wait at a port that is new.
+    pub fn hold_at_most(&self, frames: usize) {
+        self.switch.lock().queues[self.index].as_mut().unwrap().spare.truncate(frames);
+    }
+}
+
 impl Port for Jack {
     fn max_frame(&self) -> usize {
         self.frame.len()

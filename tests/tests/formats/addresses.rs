@@ -23,7 +23,7 @@ fn connects_by(rig: &Rig, link: impl Fn(&Node) -> String) {
         let endpoint = node.create_endpoint().unwrap();
         let qp = hex(&node.state(endpoint).qp_number.get().to_le_bytes());
         let layout = format!(
-            "'A' 02    # version
+            "'A' 03    # version
              01        # it answers requests for grants
              02        # an MTU of 512
              40040000  # segment size
@@ -41,7 +41,7 @@ fn connects_by(rig: &Rig, link: impl Fn(&Node) -> String) {
     });
     a.connect(ab, &Address::from_bytes(&of_b).unwrap()).unwrap();
     // With no features, and segments of 64 bytes.
-    let lesser = [&bytes("'A' 02 00 02 40000000"), &of_a[8..]].concat();
+    let lesser = [&bytes("'A' 03 00 02 40000000"), &of_a[8..]].concat();
     b.connect(ba, &Address::from_bytes(&lesser).unwrap()).unwrap();
     let limits = |node: &Node, end| {
         let longest = node.endpoint_capabilities(end).unwrap().max_am_bcopy;
@@ -69,10 +69,11 @@ fn on_software_roce() {
     connects_by(&Rig::new(backend::roce::Lossy::new("formats")), |node| {
         let mtu = RdmaAddress::unpack(&node.device().address()).unwrap().mtu.code();
         format!(
-            "22 1a                              # RoCE in software, 26 bytes
+            "22 1c                              # RoCE in software, 28 bytes
              4a                                 # RoCE v2 on IPv4, with an MTU
              00000000000000000000ffff c612????  # the GID, in 198.18.0.0/16
              {mtu:02x}
+             1000                               # a window of 16 packets
              0000000000000000                   # no process"
         )
     });
@@ -121,7 +122,7 @@ fn on_each_form_of_rdma_port_and_for_ucx() {
         fit(port.pack().bytes(), layout);
         let (mtu, len) = (port.mtu.code(), bytes(layout).len());
         let packed = bytes(&format!(
-            "'A' 02 01 {mtu:02x} 40200000
+            "'A' 03 01 {mtu:02x} 40200000
              56341200      # QP number
              efcdab00 10   # first PSN, read depth
              2000          # receive buffers of its own

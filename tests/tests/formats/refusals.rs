@@ -4,7 +4,7 @@ use rclink::{Invalid, RegionKey, WorkerAddress};
 
 use crate::prelude::*;
 
-const ADDRESS: &str = "'A' 02 01 05 40200000 56341200 efcdab00 10 0000 02 03 003412";
+const ADDRESS: &str = "'A' 03 01 05 40200000 56341200 efcdab00 10 0000 02 03 003412";
 const KEY: &str = "'K' 01 05 01 0201 14131211 24232221 0070000000000000 0001000000000000";
 
 type Unpack = fn(&[u8]) -> Option<Error>;

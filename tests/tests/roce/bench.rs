@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rclink::device::{LinkKind, RdmaAddress};
 pub use rclink::prelude::*;
-use rclink::transport::{Completion, Context, Endpoint, Message, RcIface, RemoteKey};
+use rclink::transport::{Address, Completion, Context, Endpoint, Message, RcIface, RemoteKey};
 pub use rclink::{Access, Atomic, Config, Error, Fault};
 use rclink::{Buffer, Instant, Region};
 use rclink_host::allocate;
-use rclink_roce::{Ethernet, Link, Roce, Seed};
+use rclink_roce::{Ethernet, Interface, Link, Roce, Seed};
 pub use rclink_tests::backend::switch::{Faults, Jack, Switch};
 pub use rclink_tests::{Done, ID, config, contents, pattern, plain};
 
@@ -21,6 +22,8 @@ pub const IP: usize = 14;
 /// Where a frame's base transport header starts.
 pub const PACKET: usize = 42;
 pub const MTU: usize = 512;
+/// The longest frame of ordinary Ethernet.
+pub const FRAME: usize = 1514;
 
 pub const SEND_LAST: u8 = 0x02;
 pub const SEND_ONLY: u8 = 0x04;
@@ -33,6 +36,10 @@ pub const READ_REPLY_ONLY: u8 = 0x10;
 pub const ACKNOWLEDGE: u8 = 0x11;
 pub const ATOMIC_REPLY: u8 = 0x12;
 pub const FETCH_ADD: u8 = 0x14;
+pub const CNP: u8 = 0x81;
+
+/// The syndrome of a NAK for a gap.
+pub const OUT_OF_SEQUENCE: u8 = 0x60;
 
 /// The opcode of a frame, unless it is ARP.
 pub fn opcode(frame: &[u8]) -> Option<u8> {
@@ -68,6 +75,29 @@ pub fn reseal(frame: &mut [u8]) {
 
 pub fn device<L: Link>(link: L, config: &Config, seed: Seed) -> Roce<L> {
     Roce::new(link, config, seed, allocate(rclink_roce::storage_bytes(config)).unwrap()).unwrap()
+}
+
+/// A device with the default settings, on an ordinary port that holds so many `frames`.
+pub fn board(switch: &Switch, config: &Config, frames: usize) -> Roce<Ethernet<Jack>> {
+    let (jack, Interface { mac, address, prefix_len, .. }) = switch.plug(FRAME);
+    jack.hold_at_most(frames);
+    let interface = Interface::new(mac, address, prefix_len);
+    let storage = allocate(interface.storage_bytes(config)).unwrap();
+    device(Ethernet::new(jack, interface, config, storage).unwrap(), config, switch.seed())
+}
+
+/// The same address, but of a NIC.
+pub fn as_nic(software: Address) -> Address {
+    let mut port = RdmaAddress::unpack(software.device()).unwrap();
+    port.software = None;
+    let port = port.pack();
+    let link = [LinkKind::RDMA.get(), port.bytes().len() as u8];
+    Address::from_bytes(&[&software.to_bytes()[..19], &link, port.bytes()].concat()).unwrap()
+}
+
+/// Whether a frame has ECN's mark of congestion.
+pub fn is_marked(frame: &[u8]) -> bool {
+    frame[IP + 1] & 0b11 == 0b11
 }
 
 pub fn region(
@@ -125,6 +155,24 @@ impl<A: Link, B: Link> Bench<A, B> {
         bench.lose(|_| false);
         bench.rounds(3);
         bench
+    }
+
+    /// Replaces the endpoints with two of which `b`'s takes `a`'s for a NIC's.
+    pub fn reconnect_a_as_nic(&mut self) {
+        (self.ab, self.ba) = (self.a.create_endpoint().unwrap(), self.b.create_endpoint().unwrap());
+        self.a.connect(self.ab, &self.b.address(self.ba).unwrap()).unwrap();
+        self.b.connect(self.ba, &as_nic(self.a.address(self.ab).unwrap())).unwrap();
+        self.rounds(3);
+        self.frames();
+    }
+
+    /// Forwards frames as a congested switch does.
+    pub fn mark_and_deliver(&self, frames: &[Vec<u8>]) {
+        for mut frame in frames.iter().filter(|frame| opcode(frame).is_some()).cloned() {
+            frame[IP + 1] |= 0b11;
+            set_ip_checksum(&mut frame);
+            self.switch.inject(&frame);
+        }
     }
 
     /// Goes on recording every frame, and loses those that `is_lost` picks.

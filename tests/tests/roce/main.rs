@@ -2,13 +2,17 @@
 //! conformance suite, these drive the devices as a program does, with nothing to tend them.
 
 mod bench;
+mod congestion;
 mod crowds;
 mod decoding;
 mod fairness;
 mod gated;
 mod neighbours;
+mod nic;
+mod overrun;
 mod recovery;
 mod silence;
+mod small_port;
 mod sockets;
 mod stranger;
 mod unwinding;

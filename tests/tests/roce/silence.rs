@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rclink::device::{DeviceOps, LinkKind, RdmaAddress};
-use rclink::transport::{Address, Completion};
+use rclink::device::DeviceOps;
+use rclink::transport::Completion;
 use rclink_tests::{SECOND, UNREACHABLE};
 
 use crate::bench::*;
@@ -57,13 +57,7 @@ fn a_silent_peer_is_given_up_by_the_clock_however_seldom_the_program_polls() {
 fn a_silent_nic_is_given_up_after_the_timeout_times_the_tries() {
     let mut bench = Bench::new(&config(|_| {}));
     let (ab, ba) = (bench.a.create_endpoint().unwrap(), bench.b.create_endpoint().unwrap());
-    let software = bench.b.address(ba).unwrap();
-    let mut port = RdmaAddress::unpack(software.device()).unwrap();
-    port.software = None;
-    let port = port.pack();
-    let link = [LinkKind::RDMA.get(), port.bytes().len() as u8];
-    let nic = [&software.to_bytes()[..19], &link, port.bytes()].concat();
-    bench.a.connect(ab, &Address::from_bytes(&nic).unwrap()).unwrap();
+    bench.a.connect(ab, &as_nic(bench.b.address(ba).unwrap())).unwrap();
     bench.ab = ab;
     let flush = start_flush(&mut bench);
     let waited = bench.poll_a(flush, TENTH, MINUTE);

@@ -47,10 +47,17 @@ impl Requester {
             next: first,
             sent: first,
             posted: first,
-            window: Window::new(settings.window),
             timer: Timer::new(settings),
             ..Self::default()
         }
+    }
+
+    pub const fn open_window(&mut self, peer: &Peer) {
+        self.window = Window::new(peer.window);
+    }
+
+    pub fn on_congestion(&mut self) {
+        self.window.on_congestion(self.in_flight());
     }
 
     pub fn is_idle(&self) -> bool {
@@ -140,6 +147,10 @@ impl Requester {
             Opcode::Write(start) => Kind::Write(part, Target::new(start, work.len)),
             Opcode::Read(start) => {
                 let len = left.min(peer.bytes_in(rest_of_burst(index, &shared.settings)));
+                // The replies must fit this side's own window, which is all that its port holds.
+                if self.in_flight() + peer.packets_for(len) > shared.settings.window.into() {
+                    return Ok(None);
+                }
                 Kind::Read(Target { len, ..Target::new(start, work.len).skip(offset) })
             }
             Opcode::Atomic(word, atomic) => Kind::Atomic(word, atomic.operation()),
@@ -156,7 +167,7 @@ impl Requester {
         let mut header = Header::new(peer.qp, self.next, kind);
         header.is_solicited = ends_with(WorkFlags::SOLICITED) && matches!(kind, Kind::Send(_));
         // Other QPs need the room that it holds, so it does not fall silent without asking.
-        let (room, window) = (share - self.in_flight(), u32::from(shared.settings.window));
+        let (room, window) = (share - self.in_flight(), u32::from(peer.window));
         let is_crowded = share < window && room <= window.div_ceil(2);
         header.wants_ack = work.is_fetch()
             || (is_crowded && (room == 1 || self.next + 1 == self.posted))

@@ -18,7 +18,7 @@ impl Requester {
         shared: &mut Shared,
     ) -> Result<(), Fault> {
         if let Kind::Answer(Answer::Refused(Refusal::Gone)) = header.kind {
-            return self.on_gone(header.seq, shared);
+            return self.on_gone(header.seq, peer, shared);
         } else if !self.awaits(header.seq) {
             // It is late, or names what was never sent, or asks for a message from its start.
             if matches!(header.kind, Kind::Answer(Answer::OutOfSequence)) && peer.software.is_some()
@@ -28,7 +28,7 @@ impl Requester {
             return Ok(());
         }
         let is_ack = matches!(header.kind, Kind::Answer(Answer::Ack));
-        if !self.acknowledge(header.seq + u32::from(is_ack), shared) {
+        if !self.acknowledge(header.seq + u32::from(is_ack), peer, shared) {
             if !self.has_gone_back {
                 self.on_loss(shared);
             }
@@ -50,9 +50,9 @@ impl Requester {
 
     /// The peer's QP has ended, having taken all before `end`.
     #[cold]
-    fn on_gone(&mut self, end: Seq, shared: &mut Shared) -> Result<(), Fault> {
+    fn on_gone(&mut self, end: Seq, peer: &Peer, shared: &mut Shared) -> Result<(), Fault> {
         if end - self.unanswered <= self.sent - self.unanswered {
-            self.acknowledge(end, shared);
+            self.acknowledge(end, peer, shared);
         }
         // With no work request to carry the fault, the next one hears of it.
         if self.is_idle() { Ok(()) } else { Err(Fault::Unreachable) }
@@ -73,17 +73,17 @@ impl Requester {
     /// Takes all before `end` as having arrived. Returns `false` if that passes over a read or an
     /// atomic, whose reply must then have been lost.
     #[inline]
-    fn acknowledge(&mut self, end: Seq, shared: &mut Shared) -> bool {
+    fn acknowledge(&mut self, end: Seq, peer: &Peer, shared: &mut Shared) -> bool {
         while self.unanswered != end {
             let oldest = self.work_requests.first().map(|slot| shared.work_requests.get(slot));
             let Some(work) = oldest.filter(|work| !work.is_fetch()) else { return false };
-            self.advance((end - self.unanswered).min(work.end - self.unanswered), shared);
+            self.advance((end - self.unanswered).min(work.end - self.unanswered), peer, shared);
         }
         true
     }
 
     /// Counts packets of the oldest work request as answered.
-    fn advance(&mut self, packets: u32, shared: &mut Shared) {
+    fn advance(&mut self, packets: u32, peer: &Peer, shared: &mut Shared) {
         self.unanswered = self.unanswered + packets;
         if self
             .work_requests
@@ -98,7 +98,7 @@ impl Requester {
         }
         self.has_gone_back = false;
         self.not_ready_retries = 0;
-        self.window.grow(packets, shared.settings.window);
+        self.window.grow(packets, peer.window);
         self.timer.on_answer(&shared.settings);
     }
 
@@ -122,7 +122,7 @@ impl Requester {
         if self.unanswered + 1 == work.end || rest_of_burst(index, &shared.settings) == 1 {
             self.fetches = self.fetches.saturating_sub(1);
         }
-        self.advance(1, shared);
+        self.advance(1, peer, shared);
         Ok(())
     }
 

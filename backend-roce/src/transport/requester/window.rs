@@ -1,4 +1,4 @@
-//! How many packets may be in flight: it halves on loss, and grows back as TCP's does.
+//! How many packets may be in flight: it halves on loss or congestion, and grows back as TCP's does.
 
 #[derive(Default)]
 pub struct Window {
@@ -7,11 +7,13 @@ pub struct Window {
     threshold: u16,
     /// Packets answered towards that one.
     answered: u32,
+    /// The packets still in flight that were sent before congestion last halved it.
+    stale: u32,
 }
 
 impl Window {
     pub const fn new(limit: u16) -> Self {
-        Self { size: limit, threshold: limit, answered: 0 }
+        Self { size: limit, threshold: limit, answered: 0, stale: 0 }
     }
 
     pub const fn size(&self) -> u32 {
@@ -20,7 +22,9 @@ impl Window {
 
     #[inline]
     pub fn grow(&mut self, packets: u32, limit: u16) {
-        if self.size < self.threshold {
+        if self.stale > 0 {
+            self.stale = self.stale.saturating_sub(packets);
+        } else if self.size < self.threshold {
             self.size = (self.size() + packets).min(self.threshold.into()) as u16;
         } else if self.size < limit {
             self.answered += packets;
@@ -34,6 +38,13 @@ impl Window {
     pub fn halve(&mut self) {
         // With two in flight, the second can show that the first was lost.
         *self = Self::new((self.threshold.max(self.size) / 2).max(self.threshold.min(2)));
+    }
+
+    /// Halves it at most once in a round trip, since no sooner can that show any effect.
+    pub fn on_congestion(&mut self, in_flight: u32) {
+        if self.stale == 0 {
+            *self = Self { stale: in_flight, ..Self::new((self.size / 2).max(1)) };
+        }
     }
 
     /// Lets one packet try alone.

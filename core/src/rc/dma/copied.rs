@@ -119,7 +119,8 @@ impl<D: DeviceOps> RcIface<D> {
         check_len(len, self.am_limit(slot, limit))?;
         // A tracer reads the message once it is posted, which takes a send buffer.
         let send_buffer = len >= self.settings.max_inline || self.tracer.is_some();
-        let flags = self.admit(slot, Needs { window: true, send_buffer, ..Needs::ONE_WR })?;
+        let flags =
+            self.admit(slot, Needs { len: len + 1, window: true, send_buffer, ..Needs::ONE_WR })?;
         let header = self.am_header(slot, id);
         let sent = self.post_copy(slot, flags, None, len + 1, send_buffer, frame(header, fill))?;
 
@@ -159,7 +160,7 @@ impl<D: DeviceOps> RcIface<D> {
             return Ok(());
         }
         let send_buffer = len > self.settings.max_inline;
-        let flags = self.admit(slot, Needs { send_buffer, ..Needs::ONE_WR })?;
+        let flags = self.admit(slot, Needs { len, send_buffer, ..Needs::ONE_WR })?;
         self.post_copy(slot, flags, Some(self.put_target(slot, key)), len, send_buffer, fill)?;
         self.sent_put(slot);
         *form.bytes(&mut self.connections[slot].counters) += len as u64;

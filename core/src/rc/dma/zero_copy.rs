@@ -80,8 +80,13 @@ impl<D: DeviceOps> RcIface<D> {
         }
         let (window, get) = (header.is_some(), matches!(payload, Payload::Get(_)));
         let wrs = 1 + u16::from(window && len > 0 && matches!(payload, Payload::Put(_)));
-        let flags =
-            self.admit(slot, Needs { wrs, window, send_buffer: false, completions, get })?;
+        let sent = match payload {
+            Payload::Message => 1 + header_len + len,
+            Payload::Put(_) => len,
+            Payload::Get(_) => 0,
+        };
+        let needs = Needs { wrs, len: sent, window, send_buffer: false, completions, get };
+        let flags = self.admit(slot, needs)?;
         let rma = match payload {
             Payload::Put(key) if len > 0 => Some(Opcode::Write(self.put_target(slot, key))),
             Payload::Get(key) => Some(Opcode::Read(key.target(false))),

@@ -43,7 +43,7 @@ struct Header {
     device_len: u8,
 }
 
-const FORMAT: Format = Format::new(b'A', 2);
+const FORMAT: Format = Format::new(b'A', 3);
 const FEATURE_GRANTS: u8 = 1 << 0;
 
 static_assertions::const_assert_eq!(size_of::<Header>(), 21);

@@ -5,11 +5,11 @@ use core::task::Waker;
 
 use super::sealed::Sealed;
 use super::{Address, AmId, Capabilities, Completion, Endpoint, Internal, Kept, Outcome, Pending};
-use crate::device::{DeviceOps, Path};
+use crate::device::{DeviceOps, Path, RdmaAddress};
 use crate::memory::{Gather, RemoteKey, concatenate};
 use crate::rc::dma::{Form, Payload};
 use crate::rc::state::flow_control::Window;
-use crate::rc::state::{Cleanup, PendingControl};
+use crate::rc::state::{Burst, Cleanup, PendingControl};
 use crate::rc::{CONNECTING, RcIface};
 use crate::{Atomic, Error, Invalid, Refused, Resource, SetupError, SetupErrorKind, Word};
 
@@ -52,15 +52,23 @@ pub trait EndpointOps: Sealed {
     }
 
     /// What a connected endpoint can do, within the limits of both sides.
+    ///
+    /// From a NIC, the lengths of messages and puts also keep within the
+    /// [`window`](RdmaAddress::window) of a peer that has one. A longer one is still accepted, but
+    /// the peer's port drops some of its packets, and they are sent again.
     fn endpoint_capabilities(&self, endpoint: Endpoint) -> Result<Capabilities, Error> {
         let iface = self.engine(Internal);
         let (slot, own) = (iface.connected(endpoint)?, iface.capabilities);
-        let within = |limit| iface.am_limit(slot, limit);
+        let burst = iface.connections[slot].burst;
+        let within = |limit| burst.within(iface.am_limit(slot, limit), 1);
         Ok(Capabilities {
             max_am_short: within(own.max_am_short),
             max_am_bcopy: within(own.max_am_bcopy),
             max_am_zcopy: within(own.max_am_zcopy),
             max_am_header: within(own.max_am_header),
+            max_put_short: burst.within(own.max_put_short, 0),
+            max_put_bcopy: burst.within(own.max_put_bcopy, 0),
+            max_put_zcopy: burst.within(own.max_put_zcopy, 0),
             ..own
         })
     }
@@ -141,6 +149,10 @@ pub trait EndpointOps: Sealed {
             peer.receive_depth.map_or(settings.window, |depth| settings.window.within(depth));
         connection.window = Window::new(policy, settings.fc_enable && peer.grants);
         connection.fence.seq = iface.fence_seq;
+        if !crate::IS_MICROCONTROLLER && !settings.device_paces {
+            let port = RdmaAddress::unpack(&peer.device).ok();
+            connection.burst = Burst::new(port.and_then(|port| port.window), mtu);
+        }
         Ok(())
     }
 

@@ -3,7 +3,8 @@
 //!
 //! It is never refused, and passes queued data. A flush WR takes the endpoint's reserved slot if it
 //! can, so that probes leave the shared ones to data, and a grant does if it must. That slot is
-//! always signalled. With no slot it stays pending until the reserved slot's completion.
+//! always signalled. With no slot it stays pending until the reserved slot's completion. It
+//! also waits for room in a peer's window, since the peer's port would drop it.
 
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, WorkFlags};
@@ -31,9 +32,12 @@ impl<D: DeviceOps> RcIface<D> {
     /// tries again, since no completion may be coming.
     pub(in crate::rc) fn post_pending_control(&mut self, slot: Slot) {
         loop {
-            let connection = &self.connections[slot];
             let is_short = self.queue_shortage(slot, 1).is_some();
-            if connection.control.is_empty() || (is_short && connection.reserved.is_some()) {
+            let connection = &mut self.connections[slot];
+            if connection.control.is_empty()
+                || (is_short && connection.reserved.is_some())
+                || !connection.join_burst(1, 0)
+            {
                 return;
             }
             match self.post_next_control(slot, is_short) {
@@ -65,7 +69,10 @@ impl<D: DeviceOps> RcIface<D> {
         };
         let is_invalidation = matches!(control, Control::Invalidation(_));
         let must_report = is_short || pending.contains(PendingControl::FLUSH);
-        let signal = must_report || is_invalidation || self.must_signal(slot, 1);
+        let signal = must_report
+            || is_invalidation
+            || connection.burst.is_limited()
+            || self.must_signal(slot, 1);
         let flags = if signal { WorkFlags::SIGNALED } else { WorkFlags::empty() };
         self.post_control(slot, flags, control)?;
 

@@ -17,6 +17,8 @@ use crate::{Access, Error, Resource};
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Needs {
     pub wrs: u16,
+    /// The bytes that its longest work request sends.
+    pub len: usize,
     pub window: bool,
     pub send_buffer: bool,
     pub completions: usize,
@@ -25,7 +27,7 @@ pub(super) struct Needs {
 
 impl Needs {
     pub const ONE_WR: Self =
-        Self { wrs: 1, window: false, send_buffer: false, completions: 0, get: false };
+        Self { wrs: 1, len: 0, window: false, send_buffer: false, completions: 0, get: false };
 }
 
 #[inline]
@@ -55,11 +57,23 @@ impl<D: DeviceOps> RcIface<D> {
         if is_fenced && !self.settings.device_fences && fence.last_fetch.is_some() {
             return Err(self.refuse(slot, Resource::Fence));
         }
+        let is_limited = self.connections[slot].burst.is_limited();
+        if is_limited {
+            self.admit_to_burst(slot, needs.wrs, needs.len)?;
+        }
         let mut flags = WorkFlags::empty();
-        flags.set(WorkFlags::SIGNALED, signal);
+        flags.set(WorkFlags::SIGNALED, signal || is_limited);
         flags.set(WorkFlags::FENCE, is_fenced && self.settings.device_fences);
         flags.set(WorkFlags::SOLICITED, needs.window);
         Ok(flags)
+    }
+
+    /// Control traffic that waits for the next burst goes first, or a stream of data would starve it.
+    #[cold]
+    fn admit_to_burst(&mut self, slot: Slot, wrs: u16, len: usize) -> Result<(), Error> {
+        let connection = &mut self.connections[slot];
+        let is_admitted = connection.control.is_empty() && connection.join_burst(wrs, len);
+        if is_admitted { Ok(()) } else { Err(self.refuse(slot, Resource::SendQueue)) }
     }
 
     fn shortage(&self, slot: Slot, needs: Needs) -> Option<Resource> {

@@ -2,7 +2,7 @@
 
 use super::counters::EndpointCounters;
 use super::flow_control::{GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
-use super::{Fence, Mark, Seq};
+use super::{Burst, Fence, Mark, Seq};
 use crate::collections::{Queue, Token};
 use crate::device::{QpIdentity, WorkFlags};
 use crate::rc::Settings;
@@ -96,6 +96,7 @@ pub struct Connection {
     pub qp: QpIdentity,
     /// The smaller of the two sides' segment sizes.
     pub segment_size: u32,
+    pub burst: Burst,
     pub cleanup: Cleanup,
     /// It has failed, and the handler has not been told.
     pub failure_unreported: bool,
@@ -155,6 +156,11 @@ impl Connection {
             || self.outstanding() + wrs >= settings.send_queue_len
     }
 
+    /// As [`Burst::take`].
+    pub fn join_burst(&mut self, wrs: u16, len: usize) -> bool {
+        self.burst.take(wrs, len, self.posted == self.completed)
+    }
+
     /// Counts work requests that the device has taken. Returns whether their completion is urgent,
     /// so as to get slots back before they run out, even while messages keep arriving.
     pub fn record_posted(&mut self, wrs: u16, flags: WorkFlags, settings: &Settings) -> bool {
@@ -184,7 +190,11 @@ impl Connection {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn begin_run(&mut self, settings: &Settings) {
         // With gets in flight, each message must be checked against the iface's read credits.
-        if self.reads_held > 0 || (settings.completes_on_post && self.unsignaled() == 0) {
+        // To a peer with a window, each must be counted.
+        if self.reads_held > 0
+            || self.burst.is_limited()
+            || (settings.completes_on_post && self.unsignaled() == 0)
+        {
             return;
         }
         // The work request that fills the queue must be signalled.

@@ -1,6 +1,7 @@
 //! The engine's mechanisms, as data structures that know nothing of the device.
 
 mod arbiter;
+mod burst;
 mod connection;
 pub mod counters;
 mod credits;
@@ -17,6 +18,7 @@ mod sequence;
 mod watermark;
 
 pub use arbiter::{Arbiter, Line, Verdict};
+pub use burst::Burst;
 pub use connection::{Cleanup, Connection, PendingControl};
 pub use credits::{Credits, Share};
 pub use fence::Fence;

@@ -156,7 +156,7 @@ impl Stranger {
 fn address(qp_and_button: &str, name: &str) -> String {
     let user = hex(&rustix::process::geteuid().as_raw().to_le_bytes());
     format!(
-        "'A' 02 01 ?? 00040000
+        "'A' 03 01 ?? 00040000
          {qp_and_button}  # the button takes the place of the first PSN
          ?? 0000
          03 15            # shared memory, 21 bytes

@@ -39,7 +39,7 @@ pub type Device = Roce<Ethernet<Jack>>;
 impl Wire {
     pub fn device(&self, host: Host, config: &Config) -> Device {
         let mut interface = Interface::new(Mac(host.mac()), host.ip().into(), 24);
-        interface.backlog = 200;
+        (interface.window, interface.backlog) = (8, 200);
         let storage = zeros(interface.storage_bytes(config));
         let link = Ethernet::new(Jack(self.clone(), host), interface, config, storage).unwrap();
         let storage = zeros(rclink_roce::storage_bytes(config));
