@@ -25,6 +25,7 @@ struct Entry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Limits {
     segment: u32,
+    put: u32,
     eager_limit: u32,
     bandwidths: Bandwidths,
 }
@@ -39,11 +40,12 @@ pub struct Hint {
 }
 
 impl Hint {
-    /// On one device, the other capabilities follow from the segment size.
+    /// On one device, the other capabilities follow from the longest message and the longest put.
     pub fn new(device: u8, endpoint: &EndpointConfig<'_>) -> Self {
         let (bandwidths, segment) =
             (endpoint.bandwidths, endpoint.capabilities.max_am_bcopy as u32);
-        let limits = Limits { segment, eager_limit: endpoint.eager_limit, bandwidths };
+        let put = endpoint.capabilities.max_put_zcopy as u32;
+        let limits = Limits { segment, put, eager_limit: endpoint.eager_limit, bandwidths };
         Self { limits, device, latest: 0 }
     }
 }

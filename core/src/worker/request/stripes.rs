@@ -117,7 +117,7 @@ impl<I: IfaceOps> Sender<'_, I> {
         };
         let (bytes, key) = (left(cursor, lane), key.at(cursor.0[lane.index()] as u64));
         if !bytes.is_empty() {
-            let can = self.iface.capabilities();
+            let can = self.iface.endpoint_capabilities(endpoint)?;
             let limit =
                 if direction == Direction::Read { can.max_get_zcopy } else { can.max_put_zcopy };
             let piece = (bytes.start, bytes.len().min(rma_fragment(limit)), can.max_gather);
