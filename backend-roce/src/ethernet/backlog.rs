@@ -3,7 +3,7 @@
 use rclink::SetupError;
 use rclink::storage::{Arena, Table};
 
-use crate::wire::{ADDRESSES, NO_VLAN, split_tag};
+use crate::wire::{ADDRESSES, NO_VLAN, join, split_tag};
 
 /// Frames end to end, each behind its length. The room comes back when all have been taken.
 pub struct Backlog {
@@ -30,21 +30,17 @@ impl Backlog {
     pub fn push(&mut self, frame: &[u8]) -> bool {
         let Some((addresses, vlan, rest)) = split_tag(frame) else { return true };
         let rest = if vlan == NO_VLAN { rest } else { frame.get(ADDRESSES..).unwrap_or_default() };
-        let len = addresses.len() + rest.len();
         if self.is_empty() {
             self.start = 0;
             self.end = 0;
         }
         let room = self.bytes.get_mut(self.end..).and_then(<[u8]>::split_first_chunk_mut::<2>);
-        let (Some((prefix, room)), Ok(short_len)) = (room, u16::try_from(len)) else {
+        let (Some((prefix, room)), Ok(len)) = (room, u16::try_from(ADDRESSES + rest.len())) else {
             return false;
         };
-        let room = room.get_mut(..len).and_then(<[u8]>::split_first_chunk_mut);
-        let Some((start, room)) = room else { return false };
-        *prefix = short_len.to_ne_bytes();
-        *start = *addresses;
-        room.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
-        self.end += prefix.len() + len;
+        let Some(kept) = join(room, addresses, rest) else { return false };
+        *prefix = len.to_ne_bytes();
+        self.end += prefix.len() + kept.len();
         true
     }
 

@@ -19,7 +19,7 @@ pub use frame::{Ecn, Envelope, FRAME_HEADER, Frame, Mac, Offload, mtu_within};
 pub use icrc::ICRC_LEN;
 pub use packet::{Answer, Header, Kind, Part, Refusal, Target};
 pub use sequence::Seq;
-pub use tag::{ADDRESSES, NO_VLAN, Tag, split_tag};
+pub use tag::{ADDRESSES, NO_VLAN, Tag, join, split_tag};
 
 /// Takes a field from the front of `bytes`.
 #[inline]

@@ -38,6 +38,17 @@ impl Tag {
     }
 }
 
+/// Writes a frame of `addresses` and `rest` at the front of `room`, if it fits.
+// Out of line, the compiler knows that the slices are apart, and links no `memmove` of 1.5 KiB.
+#[inline(never)]
+pub fn join<'a>(room: &'a mut [u8], addresses: &[u8; ADDRESSES], rest: &[u8]) -> Option<&'a [u8]> {
+    let frame = room.get_mut(..ADDRESSES + rest.len())?;
+    let (start, end) = frame.split_first_chunk_mut()?;
+    *start = *addresses;
+    end.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
+    Some(frame)
+}
+
 /// A frame's addresses, its VLAN id, and all from its type on.
 pub fn split_tag(frame: &[u8]) -> Option<(&[u8; ADDRESSES], u16, &[u8])> {
     let (addresses, rest) = frame.split_first_chunk()?;

@@ -4,7 +4,8 @@ use core::task::Context;
 
 use embassy_net_driver::{Capabilities, Driver, HardwareAddress, LinkState, RxToken, TxToken};
 
-use super::{ADDRESSES, Tag, Vlan, fill_tagged, max_untagged, split_tag};
+use super::{Tag, Vlan, fill_tagged, max_untagged, split_tag};
+use crate::wire::ADDRESSES;
 
 impl<D: Driver> Driver for Vlan<D> {
     type RxToken<'a>

@@ -9,7 +9,7 @@ use rclink::{Descriptor, SetupError};
 
 use super::{Offload, Port};
 use crate::invalid;
-use crate::wire::{ADDRESSES, Tag, split_tag};
+use crate::wire::{Tag, join, split_tag};
 
 /// The longest frame without its tag. That bounds the copy in which a tag is removed.
 const MAX_FRAME: usize = 1514;
@@ -60,11 +60,7 @@ fn take_untagged<R>(frame: &[u8], tag: Tag, take: impl FnOnce(&[u8]) -> R) -> R 
     // Some drivers leave Ethernet's checksum on.
     let mut copy = [0; MAX_FRAME + 4];
     let own = split_tag(frame).filter(|&(_, id, _)| id == tag.id());
-    let untagged = own.and_then(|(addresses, _, rest)| {
-        let room = copy.get_mut(..ADDRESSES + rest.len())?;
-        room.iter_mut().zip(addresses.iter().chain(rest)).for_each(|(to, from)| *to = *from);
-        Some(&*room)
-    });
+    let untagged = own.and_then(|(addresses, _, rest)| join(&mut copy, addresses, rest));
     take(untagged.unwrap_or_default())
 }
 
