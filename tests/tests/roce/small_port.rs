@@ -16,6 +16,8 @@ use crate::nic::Nic;
 
 const MIB: usize = 1 << 20;
 type Board = Roce<Ethernet<Jack>>;
+/// Makes one of the host's buffers.
+type HostBuffer<D> = fn(&mut Pair<D>, &[u8]) -> Buffer;
 
 struct Pair<D: DeviceOps> {
     host: Worker<RcIface<D>>,
@@ -64,7 +66,7 @@ impl<D: DeviceOps> Pair<D> {
     }
 
     /// Sends `len` bytes each way at once.
-    fn exchange(&mut self, len: usize, buffer: fn(&mut Self, &[u8]) -> Buffer) {
+    fn exchange(&mut self, len: usize, buffer: HostBuffer<D>) {
         let (down, up, zeros) = (pattern(1, len), pattern(2, len), vec![0; len]);
         let (source, sink) = (buffer(self, &down), buffer(self, &zeros));
         let at_board = self.board.start_receive(Tag(1), plain(&zeros)).unwrap();
@@ -76,7 +78,7 @@ impl<D: DeviceOps> Pair<D> {
     }
 
     /// Each side puts `len` bytes and gets them back, while the other does the same.
-    fn put_and_get(&mut self, len: usize, buffer: fn(&mut Self, &[u8]) -> Buffer) {
+    fn put_and_get(&mut self, len: usize, buffer: HostBuffer<D>) {
         let (down, up, zeros) = (pattern(3, len), pattern(4, len), vec![0; len]);
         let (source, sink) = (buffer(self, &down), buffer(self, &zeros));
         let [mut on_host, mut on_board] = [(); 2].map(|()| Region::new(plain(&zeros)));
@@ -125,7 +127,7 @@ fn assert_keeps_within<D: DeviceOps>(
     }
     for (configs, longest) in cases {
         let mut pair = Pair::new(make, &configs);
-        let buffers: [fn(&mut Pair<D>, &[u8]) -> Buffer; 2] =
+        let buffers: [HostBuffer<D>; 2] =
             [|_, bytes| plain(bytes), |pair, bytes| registered(&mut pair.host, bytes)];
         for buffer in buffers {
             for len in [8, 2049, 7000, longest] {
