@@ -212,6 +212,7 @@ pub trait EndpointOps: Sealed {
             id,
             Form::Short,
             size_of::<u64>() + payload.len(),
+            #[cfg_attr(not(target_os = "none"), inline(always))]
             move |bytes| {
                 concatenate(bytes, &[&header.to_le_bytes(), payload]);
             },
