@@ -10,6 +10,7 @@ pub mod net;
 mod share;
 #[cfg(feature = "smoltcp")]
 mod smoltcp;
+mod vlan;
 
 use core::cell::RefCell;
 use core::fmt;
@@ -26,7 +27,8 @@ use self::neighbours::Neighbours;
 pub use self::share::Share;
 #[cfg(feature = "smoltcp")]
 pub use self::smoltcp::Smoltcp;
-use crate::wire::{Arp, Envelope, FRAME_HEADER, Frame, Mac, mtu_within};
+pub use self::vlan::Vlan;
+use crate::wire::{Arp, Ecn, Envelope, FRAME_HEADER, Frame, Mac, Offload, mtu_within};
 use crate::{Bounce, Link, LinkInfo, invalid};
 
 /// An Ethernet driver. A frame starts with its destination address. No method blocks.
@@ -56,6 +58,11 @@ pub trait Port: Send {
     fn descriptor(&self) -> Option<Descriptor> {
         None
     }
+
+    /// What the controller does about checksums. It is asked once.
+    fn offload(&self) -> Offload {
+        Offload::default()
+    }
 }
 
 /// The frames that an [`Ethernet`] link has dropped. Each count wraps.
@@ -63,7 +70,7 @@ pub trait Port: Send {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct EthernetCounters {
-    /// RoCE frames with a wrong length or ICRC.
+    /// RoCE frames with a wrong length, IP checksum or ICRC.
     pub corrupt: u32,
     /// Other frames, for which the [backlog](Interface::backlog) had no room.
     pub unshared: u32,
@@ -76,9 +83,12 @@ pub struct Ethernet<P> {
     shared: RefCell<(P, Backlog)>,
     interface: Interface,
     mtu: Mtu,
+    offload: Offload,
     neighbours: Neighbours,
     /// The latest. A packet whose bounce is dropped is sent again, and bounces again.
     bounce: Option<Bounce>,
+    /// That of the latest packet.
+    ecn: Ecn,
     counters: EthernetCounters,
 }
 
@@ -100,10 +110,12 @@ impl<P: Port> Ethernet<P> {
         let arena = &mut Arena::new(storage, interface.storage_bytes(config))?;
         Ok(Self {
             neighbours: Neighbours::new(arena, config.max_endpoints.into())?,
+            offload: port.offload(),
             shared: RefCell::new((port, Backlog::new(arena, interface.backlog)?)),
             interface,
             mtu,
             bounce: None,
+            ecn: Ecn::Unmarked,
             counters: EthernetCounters::default(),
         })
     }
@@ -131,6 +143,7 @@ impl<P: Port> Link for Ethernet<P> {
     fn info(&self) -> LinkInfo {
         LinkInfo {
             window: self.interface.window,
+            limits_peers: true,
             ..LinkInfo::new(self.interface.address, self.mtu)
         }
     }
@@ -162,20 +175,21 @@ impl<P: Port> Link for Ethernet<P> {
         self.shared
             .get_mut()
             .0
-            .transmit(Envelope::LEN + len, |frame| _ = envelope.wrap(frame, fill))
+            .transmit(Envelope::LEN + len, |frame| _ = envelope.wrap(frame, self.offload, fill))
     }
 
     #[inline]
     fn receive(&mut self, take: impl FnOnce(Ipv4Addr, &[u8])) -> bool {
-        let Self { shared, interface, neighbours, bounce, counters, .. } = self;
+        let Self { shared, interface, offload, neighbours, bounce, ecn, counters, .. } = self;
         let (port, backlog) = shared.get_mut();
         if port.waits_for_stack() && !backlog.is_empty() {
             return false;
         }
         let mut asker = None;
         let has_frame = port.receive(|frame| {
-            match Frame::parse(frame) {
-                Frame::Roce(envelope, packet) if envelope.to == interface.address => {
+            match Frame::parse(frame, *offload) {
+                Frame::Roce(envelope, mark, packet) if envelope.to == interface.address => {
+                    *ecn = mark;
                     if let Some(mac) = neighbours.entry(interface.next_hop(envelope.from)) {
                         mac.get_or_insert(envelope.from_mac);
                     }
@@ -199,6 +213,10 @@ impl<P: Port> Link for Ethernet<P> {
             self.send_arp(arp.sender, Some(arp.sender_mac));
         }
         has_frame
+    }
+
+    fn is_marked(&self) -> bool {
+        self.ecn == Ecn::Marked
     }
 
     fn take_bounce(&mut self) -> Option<Bounce> {
