@@ -25,7 +25,7 @@
 //! - `rma`, `atomics`: a worker's puts and gets, and its atomics.
 //! - `datatypes`: [`Pack`] and [`Unpack`], and scatter lists of more than two buffers.
 //! - `cost-model`: choose each [protocol](proto) by its cost, and not by fixed thresholds.
-//! - `stats`: count traffic and events. Without it, the counts stay zero.
+//! - `stats`: count each peer's traffic and each endpoint's operations. Without it, those stay zero.
 //! - `error-text`: errors print as sentences with a remedy, and not as their names.
 //!
 //! These are off by default.

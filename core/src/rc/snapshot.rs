@@ -106,7 +106,7 @@ impl IfaceSnapshot<'_> {
             window: connection.window.credits().map(usize::from),
             pending_requests: self.arbiter.queued(endpoint.0.slot()).into(),
             has_pending_control: !connection.control.is_empty(),
-            counters: connection.counters,
+            counters: connection.counters.read(),
         })
     }
 

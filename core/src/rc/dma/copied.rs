@@ -7,7 +7,7 @@ use crate::memory::RemoteKey;
 use crate::ops::{AmId, Direction, Endpoint};
 use crate::rc::RcIface;
 use crate::rc::send::{Needs, check_len};
-use crate::rc::state::counters::EndpointCounters;
+use crate::rc::state::counters::{Count, EndpointCounts};
 
 const ADMITS_RUNS: bool = !crate::IS_MICROCONTROLLER;
 
@@ -21,7 +21,7 @@ pub enum Form {
 
 impl Form {
     #[inline]
-    pub(super) const fn bytes(self, counters: &mut EndpointCounters) -> &mut u64 {
+    pub(super) const fn bytes(self, counters: &mut EndpointCounts) -> &mut Count {
         match self {
             Self::Short => &mut counters.bytes_short,
             Self::Bcopy => &mut counters.bytes_bcopy,

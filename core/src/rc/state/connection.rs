@@ -1,6 +1,6 @@
 //! The state of one endpoint.
 
-use super::counters::EndpointCounters;
+use super::counters::EndpointCounts;
 use super::flow_control::{GRANT, HARD_REQUEST, SOFT_REQUEST, Window};
 use super::{Burst, Fence, Mark, Seq};
 use crate::collections::{Queue, Token};
@@ -108,7 +108,7 @@ pub struct Connection {
     /// The device has refused data since the last sweep, and taken none after that.
     pub device_full: bool,
 
-    pub counters: EndpointCounters,
+    pub counters: EndpointCounts,
 }
 
 impl Connection {

@@ -1,8 +1,39 @@
 //! What has happened so far.
 
 use core::fmt;
+use core::ops::AddAssign;
 
+use crate::features::HAS_STATS;
+
+/// A running total, which takes no room and stays zero without the feature `stats`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Count([u64; HAS_STATS as usize]);
+
+impl AddAssign<u64> for Count {
+    #[inline(always)]
+    fn add_assign(&mut self, amount: u64) {
+        if let Some(total) = self.0.first_mut() {
+            *total = total.wrapping_add(amount);
+        }
+    }
+}
+
+/// Defines a public struct of counters. With `kept in`, it also defines the form that does the counting.
 macro_rules! counters {
+    ($(#[$doc:meta])* $name:ident kept in $kept:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
+        counters! { $(#[$doc])* $name { $($(#[$field_doc])* $field,)* } }
+
+        #[derive(Debug, Default)]
+        pub struct $kept {
+            $(pub $field: Count,)*
+        }
+
+        impl $kept {
+            pub fn read(&self) -> $name {
+                $name { $($field: self.$field.0.iter().sum(),)* }
+            }
+        }
+    };
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,8 +63,8 @@ macro_rules! counters {
 }
 
 counters! {
-    /// The counters of one endpoint.
-    EndpointCounters {
+    /// The counters of one endpoint. Without the feature `stats` they stay zero.
+    EndpointCounters kept in EndpointCounts {
         /// Active messages sent.
         am,
         /// Puts.
