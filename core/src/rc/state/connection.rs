@@ -55,8 +55,6 @@ pub struct Run {
 }
 
 #[derive(Debug, Default)]
-// With the small fields first, a microcontroller reaches them by its short instructions.
-#[cfg_attr(target_os = "none", repr(C))]
 pub struct Connection {
     pub run: Run,
     pub token: Token,

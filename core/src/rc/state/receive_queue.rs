@@ -73,7 +73,7 @@ impl ReceiveQueue {
         let Some(offered) = self.idle.get_mut(self.kept.available()..self.idle_len) else { return };
         let taken = post(offered).min(offered.len());
         if taken < offered.len() {
-            close_gap(offered, taken);
+            offered.copy_within(taken.., 0);
         }
         self.idle_len -= taken;
     }
@@ -133,28 +133,5 @@ impl ReceiveQueue {
     /// Past the message's first byte.
     fn payload(&self, buffer: ReceiveSlot) -> *mut u8 {
         self.pool.buffer(buffer).wrapping_add(1)
-    }
-}
-
-/// Moves the buffers after the first `taken` to the front, in any order, with no `memmove`.
-#[inline]
-fn close_gap(buffers: &mut [ReceiveSlot], taken: usize) {
-    let (gap, left) = buffers.split_at_mut_checked(taken).unwrap_or_default();
-    gap.iter_mut().zip(left.iter().rev()).for_each(|(place, buffer)| *place = *buffer);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_partial_refill_keeps_each_buffer_that_is_left_once() {
-        for taken in 0..=7 {
-            let mut buffers: Vec<_> = (0..7).map(ReceiveSlot::new).collect();
-            close_gap(&mut buffers, taken);
-            let mut left: Vec<_> = buffers[..7 - taken].iter().map(|slot| slot.index()).collect();
-            left.sort_unstable();
-            assert_eq!(left, Vec::from_iter(taken..7));
-        }
     }
 }

@@ -61,13 +61,19 @@ fn the_rest(worker: &mut Worker, to: Peer, _: &RegionKey, [out, _]: [Buffer; 2])
 }
 
 #[cfg(feature = "full")]
-fn the_rest(worker: &mut Worker, to: Peer, key: &RegionKey, [out, into]: [Buffer; 2]) -> Option<Buffer> {
+fn the_rest(
+    worker: &mut Worker,
+    to: Peer,
+    key: &RegionKey,
+    [out, into]: [Buffer; 2],
+) -> Option<Buffer> {
     let send = worker.start_send(any(to), any(rclink::Label::synchronous(Tag(3))), out).ok()?;
     let receive = worker.start_receive(any(Filter::ANY), any(into)).ok()?;
     worker.set_deadline(any(receive), any(worker.now() + PATIENCE)).ok()?;
     finish(worker, send)?.status.ok()?;
     let into = finish(worker, receive)?.into_result().ok()?;
-    let add = worker.start_atomic(any(to), any(key), any(0), any(rclink::Atomic::Add(1_u64))).ok()?;
+    let add =
+        worker.start_atomic(any(to), any(key), any(0), any(rclink::Atomic::Add(1_u64))).ok()?;
     ensure(finish(worker, add)?.into_result() == Ok(u64::from_ne_bytes([3; 8])))?;
     let flush = worker.start_flush(any(to)).ok()?;
     finish(worker, flush)?.status.ok()?;
