@@ -1,6 +1,6 @@
 //! What can go wrong, sorted by what the caller should do about it.
 //!
-//! Their tags are whole words, because an error in odd bytes takes more instructions to pass on.
+//! On bare metal their tags are whole words: an error in odd bytes takes code to pass on.
 
 mod feature;
 mod setup;
@@ -63,7 +63,7 @@ impl core::error::Error for Error {}
 errors! {
     /// What an operation is waiting for. Of a pool that endpoints or peers have in common, each
     /// may take only its share.
-    #[repr(u32)]
+    #[cfg_attr(target_os = "none", repr(u32))]
     pub enum Resource {
         SendQueue => "the send queue is full (tx_queue_len)",
         CqCredits => "the send completion queue is full (tx_cq_len)",
@@ -95,7 +95,7 @@ errors! {
 
 errors! {
     /// What is wrong with a call.
-    #[repr(u32)]
+    #[cfg_attr(target_os = "none", repr(u32))]
     pub enum Invalid {
         StaleHandle => "the handle has ended or belongs to something else",
         NotConnected => "the endpoint is not connected yet",
@@ -134,7 +134,7 @@ impl From<Invalid> for Error {
 
 errors! {
     /// Why a connection failed.
-    #[repr(u32)]
+    #[cfg_attr(target_os = "none", repr(u32))]
     pub enum Fault {
         /// The peer is gone, or the path to it is.
         #[doc(alias = "UCS_ERR_ENDPOINT_TIMEOUT")]

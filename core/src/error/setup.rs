@@ -9,7 +9,7 @@ use crate::features::HAS_ERROR_TEXT;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-#[repr(u32)]
+#[cfg_attr(target_os = "none", repr(u32))]
 pub enum SetupErrorKind {
     /// A setting or an argument is wrong.
     Invalid,

@@ -57,13 +57,24 @@ pub unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(all(target_arch = "x86_64", not(target_os = "none")))]
 mod avx2 {
     use core::arch::x86_64::{__m256i, _mm256_loadu_si256, _mm256_storeu_si256};
+    use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
     cpufeatures::new!(has_avx2, "avx2");
     cpufeatures::new!(has_avx512, "avx512f");
 
+    /// The two answers are kept as one, so that a copy pays for a single look.
     #[inline(always)]
     pub fn is_widest() -> bool {
-        has_avx2::get() && !has_avx512::get()
+        const UNKNOWN: u8 = u8::MAX;
+        static IS_WIDEST: AtomicU8 = AtomicU8::new(UNKNOWN);
+        #[cold]
+        fn detect() -> bool {
+            let is_widest = has_avx2::get() && !has_avx512::get();
+            IS_WIDEST.store(is_widest.into(), Relaxed);
+            is_widest
+        }
+        let known = IS_WIDEST.load(Relaxed);
+        known == u8::from(true) || (known == UNKNOWN && detect())
     }
 
     const VECTOR: usize = size_of::<__m256i>();
