@@ -16,7 +16,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use protocol::*;
-use rclink::{Access, Clock, Config, Filter, MemoryOps, Peer, Region, Tag};
+use rclink::{Access, CargoFeature, Clock, Config, Error, Filter, MemoryOps, Peer, Region, Tag};
 use rclink_host::connection::listen;
 use rclink_host::{DeviceName, SystemClock, Worker, allocate, open_worker, sleep_worker};
 
@@ -124,7 +124,11 @@ impl Sensor<'_> {
         self.expect(STREAM, b"no key", REFUSED, &[])?;
         self.expect(GRANT, &1_u32.to_le_bytes(), REFUSED, &[])?;
         self.expect(ECHO, &[0; MAX_COMMAND + 1], REFUSED, &[])?;
-        self.expect(ECHO, &[0; 1 << 16], REFUSED, &[])
+        // The sensor's address says that it has no rendezvous, so this one never leaves the host.
+        match self.worker.send(self.peer, ECHO, &[0; 1 << 16], PATIENCE) {
+            Err(Error::PeerLacks(CargoFeature::Rndv)) => Ok(()),
+            other => Err(format!("a command of 64 KiB ended with {other:?}").into()),
+        }
     }
 
     fn check_stream(&mut self, ring: &Region) -> Result {

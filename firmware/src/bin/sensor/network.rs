@@ -5,7 +5,7 @@ use core::time::Duration;
 use board::{Lan9118, entropy};
 use defmt::unwrap;
 use embassy_net::{Stack, tcp::TcpSocket};
-use rclink::{Config, Peer, Threshold, handshake::ConnectError, storage::Storage};
+use rclink::{Config, Peer, handshake::ConnectError, storage::Storage};
 use rclink_roce::{Interface, Seed, embassy};
 use static_cell::{ConstStaticCell, StaticCell};
 
@@ -18,8 +18,8 @@ const CONFIG: Config = {
     let mut config = Config::small();
     // An emulated host can stall for many seconds. On a real network the default will do.
     config.timeout = Some(Duration::from_secs(8));
-    // Blocks go from where they lie, and leave the send buffers to messages.
-    config.worker.zcopy_threshold = Threshold::From(crate::protocol::BLOCK_LEN as u64);
+    // There is one host, and its last connection may still be ending.
+    config.max_endpoints = 2;
     config
 };
 const BYTES: usize = embassy::storage_bytes::<Lan9118>(&INTERFACE, &CONFIG);

@@ -12,8 +12,8 @@ pub const HOST: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 40
 
 /// The bytes in a block of samples.
 pub const BLOCK_LEN: usize = 4096;
-/// The most bytes in a command.
-pub const MAX_COMMAND: usize = 256;
+/// The most bytes in a command. The longest is a key.
+pub const MAX_COMMAND: usize = rclink::RegionKey::MAX_PACKED_LEN;
 
 /// Gives the packed key of a ring of blocks, once in a connection. The answer is empty.
 pub const STREAM: Tag = Tag(1);
