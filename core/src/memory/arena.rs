@@ -92,7 +92,7 @@ impl Arena {
     ///
     /// # Errors
     /// If too little is left.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self, len: usize, align: usize) -> Result<Buffer, SetupError> {
         self.take(len, align).ok_or(Self::TOO_SMALL)
     }
