@@ -153,6 +153,10 @@ pub trait EndpointOps: Sealed {
             let port = RdmaAddress::unpack(&peer.device).ok();
             connection.burst = Burst::new(port.and_then(|port| port.window), mtu);
         }
+        // Each message to a peer with a window must be counted, so none goes in a run.
+        if !connection.burst.is_limited() {
+            connection.max_run_len = connection.segment_size.min(settings.max_inline as u32);
+        }
         Ok(())
     }
 
@@ -214,7 +218,11 @@ pub trait EndpointOps: Sealed {
             size_of::<u64>() + payload.len(),
             #[cfg_attr(not(target_os = "none"), inline(always))]
             move |bytes| {
-                concatenate(bytes, &[&header.to_le_bytes(), payload]);
+                let Some((head, rest)) = bytes.split_first_chunk_mut() else { return };
+                *head = header.to_le_bytes();
+                if !payload.is_empty() {
+                    concatenate(rest, &[payload]);
+                }
             },
         )
     }

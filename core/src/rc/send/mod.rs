@@ -6,7 +6,7 @@
 mod control;
 
 use super::RcIface;
-use super::state::Seq;
+use super::state::{Connection, Seq};
 use crate::collections::{Slot, Token};
 use crate::device::{DeviceOps, PostError, RemoteAddress, WorkFlags};
 use crate::memory::RemoteKey;
@@ -51,20 +51,20 @@ impl<D: DeviceOps> RcIface<D> {
         let signal = needs.completions > 0
             || (needs.send_buffer && buffers.available() <= low_water + 1)
             || self.must_signal(slot, needs.wrs);
-        let fence = &mut self.connections[slot].fence;
+        let Connection { fence, burst, .. } = &mut self.connections[slot];
         let is_fenced = fence.is_due(self.fence_seq);
         fence.orders_put |= is_fenced;
         if is_fenced && !self.settings.device_fences && fence.last_fetch.is_some() {
             return Err(self.refuse(slot, Resource::Fence));
         }
-        let is_limited = self.connections[slot].burst.is_limited();
-        if is_limited {
-            self.admit_to_burst(slot, needs.wrs, needs.len)?;
-        }
         let mut flags = WorkFlags::empty();
-        flags.set(WorkFlags::SIGNALED, signal || is_limited);
+        flags.set(WorkFlags::SIGNALED, signal);
         flags.set(WorkFlags::FENCE, is_fenced && self.settings.device_fences);
         flags.set(WorkFlags::SOLICITED, needs.window);
+        if burst.is_limited() {
+            self.admit_to_burst(slot, needs.wrs, needs.len)?;
+            flags |= WorkFlags::SIGNALED;
+        }
         Ok(flags)
     }
 

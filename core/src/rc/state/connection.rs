@@ -96,6 +96,8 @@ pub struct Connection {
     pub qp: QpIdentity,
     /// The smaller of the two sides' segment sizes.
     pub segment_size: u32,
+    /// The longest message of any run, with its first byte.
+    pub max_run_len: u32,
     pub burst: Burst,
     pub cleanup: Cleanup,
     /// It has failed, and the handler has not been told.
@@ -114,8 +116,11 @@ pub struct Connection {
 impl Connection {
     /// `Ok` while it is connected and has not ended.
     pub fn status(&self) -> Result<(), Error> {
-        let error = self.error.unwrap_or(Invalid::NotConnected.into());
-        if self.is_connected { Ok(()) } else { Err(error) }
+        if self.is_connected {
+            return Ok(());
+        }
+        core::hint::cold_path();
+        Err(self.error.unwrap_or(Invalid::NotConnected.into()))
     }
 
     /// Work requests posted, and not known to have completed.
@@ -190,11 +195,7 @@ impl Connection {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn begin_run(&mut self, settings: &Settings) {
         // With gets in flight, each message must be checked against the iface's read credits.
-        // To a peer with a window, each must be counted.
-        if self.reads_held > 0
-            || self.burst.is_limited()
-            || (settings.completes_on_post && self.unsignaled() == 0)
-        {
+        if self.reads_held > 0 || (settings.completes_on_post && self.unsignaled() == 0) {
             return;
         }
         // The work request that fills the queue must be signalled.
@@ -203,7 +204,7 @@ impl Connection {
         let until_request = self.window.plain_messages();
         let numbered = room.min(until_signal).min(until_request);
         self.run.last = self.posted + if settings.completes_on_post { 0 } else { numbered };
-        self.run.max_len = self.segment_size.min(settings.max_inline as u32);
+        self.run.max_len = self.max_run_len;
     }
 
     /// Whether a run is open to a payload of `len` bytes.
