@@ -18,9 +18,11 @@ type Worker = rclink::Worker<RcIface<Loopback>>;
 /// Half of `Config::small`'s `unexpected_bytes`.
 const EAGER_LIMIT: usize = 256;
 
-/// Whether `tools/features` has asked for `feature`. Any other build has them all.
+/// Whether `tools/features` has asked for `feature`. Otherwise the workspace's build has them all, and
+/// this package's own has none.
 fn has(feature: &str) -> bool {
-    option_env!("TESTED_FEATURES").is_none_or(|list| list.split(',').any(|it| it == feature))
+    let is_listed = |list: &str| list.split(',').any(|it| it == feature);
+    option_env!("TESTED_FEATURES").map_or(!Protocols::LINKED.is_empty(), is_listed)
 }
 
 fn needing(name: &str, feature: CargoFeature) -> Result<(), Error> {
@@ -64,8 +66,13 @@ struct Pair {
 
 impl Pair {
     fn new(config: &Config) -> Self {
+        Self::offering(config, Protocols::all())
+    }
+
+    fn offering(config: &Config, protocols: Protocols) -> Self {
         let fabric = fabric();
         let [mut a, mut b] = [(); 2].map(|()| open(&fabric, config).unwrap());
+        b.offer_only(protocols);
         let (ab, ba) = Self::connect(&mut a, &mut b);
         Self { a, b, ab, ba }
     }
@@ -176,6 +183,25 @@ fn messages_are_matched_in_order_whichever_side_comes_first() {
     let counted = p.a.snapshot().traffic().sent_messages;
     assert_eq!(counted, if has("stats") { 800 } else { 0 });
     assert_eq!([&p.a, &p.b].map(|it| it.snapshot().free_requests), [8; 2]);
+}
+
+#[test]
+fn a_message_that_waits_holds_up_no_other_that_has_room_beside_it() {
+    let mut config = Config::small();
+    config.worker.unexpected_bytes = 1024;
+    let lens = [17, 145, 273, 401, 512];
+    for held in lens {
+        for (second, third) in lens.into_iter().flat_map(|a| lens.map(|b| (a, b))) {
+            let mut p = Pair::offering(&config, Protocols::empty());
+            let waiting = p.a.start_send(p.ab, Tag(0), zeros(held)).unwrap();
+            assert_eq!(p.on_a(waiting).status, Ok(()));
+            for len in [second, third] {
+                let receive = p.b.start_receive(Tag(1), zeros(len)).unwrap();
+                let send = p.a.start_send(p.ab, Tag(1), zeros(len)).unwrap();
+                assert_eq!((p.on_a(send).status, p.on_b(receive).status), (Ok(()), Ok(())));
+            }
+        }
+    }
 }
 
 #[test]

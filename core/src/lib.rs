@@ -32,6 +32,8 @@
 //! - `alloc`: let requests take a `Vec`, a `Box` or an `Arc`. The crate still allocates nothing.
 //! - `bytes`: let them take the `bytes` crate's `Bytes` and `BytesMut`.
 //! - `log`: log through the `log` crate.
+//! - `embassy-sync`: let its mutexes be the [lock](task::Lock) of a shared worker.
+//! - `embedded-io-async`: run the [handshake] over one of its streams.
 //! - `defmt`: log through `defmt`, and implement `defmt::Format` on the public types.
 
 #![cfg_attr(not(test), no_std)]

@@ -13,7 +13,7 @@ use crate::worker::send_queue::Sender;
 use crate::worker::wire::TagHeader;
 use crate::worker::{Peer, Worker, WorkerAddress};
 use crate::{
-    Error, IS_MICROCONTROLLER, Invalid, LogLevel, MAX_DEVICES, Protocols, SetupError,
+    CargoFeature, Error, IS_MICROCONTROLLER, Invalid, LogLevel, MAX_DEVICES, Protocols, SetupError,
     SetupErrorKind,
 };
 
@@ -229,6 +229,9 @@ impl<I: IfaceOps> Worker<I> {
             max_whole,
             ..Connection::new(lane)
         });
+        if state.connection.is_some_and(|it| it.protocols.require(CargoFeature::Rndv).is_err()) {
+            state.accounts.expect_only_eager();
+        }
         state.credits = limits.window;
         state.watch.credits = limits.window.messages;
         let hint = Hint::new(lane.iface, &state.endpoint_config(iface, &self.state.config)?);

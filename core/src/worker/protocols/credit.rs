@@ -54,6 +54,8 @@ struct Account {
     /// The amount owed at which to tell it.
     due_at: u32,
     window: u32,
+    /// The most that the sender may be waiting for.
+    awaited: u32,
     /// What its messages take, and how much of that is borrowed.
     held: u32,
     borrowed: u32,
@@ -61,7 +63,7 @@ struct Account {
 
 impl Account {
     const fn new(window: u32) -> Self {
-        Self { owed: 0, due_at: window / 4 + 1, window, held: 0, borrowed: 0 }
+        Self { owed: 0, due_at: window / 4 + 1, window, awaited: 1, held: 0, borrowed: 0 }
     }
 
     /// What the sender has, once it is owed nothing.
@@ -89,9 +91,10 @@ impl Account {
         self.owed >= self.due_at
     }
 
+    /// Credits are withheld only while the sender has what it may be waiting for.
     #[inline]
     fn set_due_at(&mut self) {
-        self.due_at = self.available().clamp(1, self.window / 4 + 1);
+        self.due_at = self.available().saturating_sub(self.awaited).min(self.window / 4) + 1;
     }
 }
 
@@ -109,6 +112,11 @@ impl Accounts {
     pub const fn new(window: Credits) -> Self {
         let (messages, cells) = (Account::new(window.messages), Account::new(window.cells));
         Self { messages, cells, has_said_out_of_cells: false, is_answer_due: false }
+    }
+
+    /// The peer has no rendezvous to fall back on, so it waits for the cells of any eager message.
+    pub const fn expect_only_eager(&mut self) {
+        self.cells.awaited = self.cells.window / 2;
     }
 
     /// For each kind of [`Loan`], what the peer's messages take, and how much of that is borrowed.

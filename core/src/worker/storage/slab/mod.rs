@@ -188,12 +188,16 @@ impl<T, K: Copy, const LISTS: usize> Slab<T, K, LISTS> {
     }
 
     /// The record of an id that is joining a list or is in one. Such an id was given out by this
-    /// slab, which never loses a record, so it needs no check of bounds.
+    /// slab, which never loses a record, so it needs no check of bounds. On a microcontroller a stand-in for
+    /// a broken invariant could bring any id, so there it is clamped.
     #[inline(always)]
     fn linked(&self, id: Id<K>) -> NonNull<Record<T, LISTS>> {
         debug_assert!(id.index() < self.records.all.len());
+        let position = id.0.get() as usize;
+        let position =
+            if IS_MICROCONTROLLER { position.min(self.records.all.len()) } else { position };
         // SAFETY: it is in bounds, as above.
-        unsafe { self.records.all.start().add(id.0.get() as usize).sub(1) }
+        unsafe { self.records.all.start().add(position).sub(1) }
     }
 
     #[inline(always)]
