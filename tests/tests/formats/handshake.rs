@@ -183,7 +183,7 @@ fn each_cause_of_a_refusal_is_told() {
     fit(&told(request(), &|server, _| server.reject("why")), "'RCLK' 01 03 01 0300 0000 'why'");
     fit(&told(request(), &|server, _| server.evict()), "'RCLK' 01 03 02 0000 0000");
     fit(&told(opening("01", TRANSPORT, &far), &accept), "'RCLK' 01 03 03 0000 0000");
-    fit(&told(opening("01", WORKER, &[0; 59]), &accept), "'RCLK' 01 03 04 0000 0000");
+    fit(&told(opening("01", WORKER, &[0; 60]), &accept), "'RCLK' 01 03 04 0000 0000");
     // The refusal of another version of the handshake is a frame of this version.
     fit(&told("'RCLK' 02".into(), &|_, _| {}), "'RCLK' 01 03 05 0000 0000");
     let late = told(String::new(), &|server, _| _ = server.poll_request(deadline()));
