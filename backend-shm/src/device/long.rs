@@ -24,15 +24,20 @@ pub struct Room {
     /// Where the message goes in the bulk buffer, unless it goes in the record.
     place: Option<Descriptor>,
     body: NonNull<[u8]>,
-    /// Where the sender writes it: the body, or the staging buffer if it is streamed.
+    stores: Stores,
+    /// Where the sender writes it: the body if its stores are ordinary, or else the staging buffer.
     pub bytes: NonNull<[u8]>,
 }
 
-impl Room {
-    #[inline(always)]
-    fn is_streamed(&self) -> bool {
-        self.bytes.addr() != self.body.addr()
-    }
+/// How a message's bytes are stored in its body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stores {
+    Ordinary,
+    /// Past the caches.
+    Streamed,
+    /// By the C library's `memcpy`, for a lone message to a far peer. On Zen 5 that takes a quarter
+    /// off a ping-pong of 4 KiB.
+    Memcpy,
 }
 
 impl Shm {
@@ -50,19 +55,27 @@ impl Shm {
         });
         let heard = qp.consumer.position();
         let is_lone = std::mem::replace(last_heard, heard) != heard;
-        let is_streamed = self.may_stream
-            && distance.is_far(qp.producer.ring(), len)
-            && (!is_lone || len >= MIN_LONE_STREAMED);
-        let bytes = if is_streamed { NonNull::from(&mut self.staging[..len]) } else { body };
-        Some(Room { record, place, body, bytes })
+        let stores = match self.may_stream && distance.is_far(qp.producer.ring(), len) {
+            true if !is_lone || len >= MIN_LONE_STREAMED => Stores::Streamed,
+            true if streaming::is_memcpy_fast() => Stores::Memcpy,
+            _ => Stores::Ordinary,
+        };
+        let is_staged = stores != Stores::Ordinary;
+        let bytes = if is_staged { NonNull::from(&mut self.staging[..len]) } else { body };
+        Some(Room { record, place, body, stores, bytes })
     }
 
     /// Publishes the latest room, whose bytes have been written.
     #[inline(always)]
     pub(super) fn commit_long(&mut self, slot: QpSlot, room: &Room) {
-        if room.is_streamed() {
-            // SAFETY: the body is reserved, and ends within a line of its own.
-            unsafe { streaming::copy(&[], &self.staging[..room.body.len()], room.body.cast()) };
+        let (from, to, len) = (room.bytes.cast::<u8>(), room.body.cast::<u8>(), room.body.len());
+        // SAFETY: the body is reserved, and ends within a line of its own. Staged bytes lie apart from it.
+        unsafe {
+            match room.stores {
+                Stores::Ordinary => {}
+                Stores::Streamed => streaming::copy(&[], room.bytes.as_ref(), to),
+                Stores::Memcpy => to.copy_from_nonoverlapping(from, len),
+            }
         }
         self.publish_long(slot, room);
     }
@@ -114,11 +127,14 @@ impl Shm {
         let to = room.body.cast::<u8>();
         // SAFETY: the body is reserved for both parts, and ends within a line of its own.
         unsafe {
-            if room.is_streamed() {
-                streaming::copy(front, payload, to);
-            } else {
-                // The front comes last, because the peer may be polling its line.
-                copy_long(payload.as_ptr(), to.add(front.len()).as_ptr(), payload.len());
+            let (from, rest, len) = (payload.as_ptr(), to.add(front.len()).as_ptr(), payload.len());
+            match room.stores {
+                Stores::Ordinary => copy_long(from, rest, len),
+                Stores::Streamed => streaming::copy(front, payload, to),
+                Stores::Memcpy => rest.copy_from_nonoverlapping(from, len),
+            }
+            // The front comes last, because the peer may be polling its line.
+            if room.stores != Stores::Streamed {
                 to.as_ptr().copy_from_nonoverlapping(front.as_ptr(), front.len());
             }
         }
@@ -144,7 +160,10 @@ impl Shm {
         // SAFETY: `take` has checked that the place lies within the buffer.
         let start = unsafe { mapping.start().add(place.offset()) };
         let message = NonNull::slice_from_raw_parts(start, place.len());
-        prefetch_message(message);
+        // In a run of messages, the CPU's own prefetcher does better.
+        if !self.poller.found_message {
+            prefetch_message(message);
+        }
         Ok(message)
     }
 

@@ -152,6 +152,10 @@ fn messages_of_any_length_arrive_whole_and_in_order_while_loans_come_and_go() {
             p.a.qps[index].long_sends.distance = Distance::far();
             for _ in 0..below(200) {
                 let longest = [100, 8256, 8256, 8256][below(4)];
+                if p.sent.is_multiple_of(5) {
+                    // It then passes for an answer, which is stored in another way.
+                    p.a.qps[index].long_sends.last_heard = u64::MAX;
+                }
                 p.send(index, 1 + below(longest));
                 (0..below(3)).for_each(|_| _ = p.receive());
             }

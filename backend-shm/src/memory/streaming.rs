@@ -18,6 +18,15 @@ pub fn is_worthwhile() -> bool {
     false
 }
 
+/// Whether `memcpy` is known to be faster than a loop of vectors, on lines that a far core has read.
+/// Of AMD's CPUs, that is taken to be so of those with AVX-512. On Zen 3 it is slower.
+pub fn is_memcpy_fast() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => std::is_x86_feature_detected!("avx512f"),
+        _ => false,
+    }
+}
+
 /// Copies `head` and then `rest` to `to`, and goes on to the end of the last line. All of it is stored
 /// before any later store is.
 ///

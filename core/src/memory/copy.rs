@@ -37,16 +37,15 @@ pub(crate) unsafe fn copy_message(from: &[u8], to: *mut u8) {
     }
 }
 
-/// `copy_nonoverlapping`, in vectors where the CPU's widest are AVX2's. On Zen 3 that takes up to a
-/// quarter less time than glibc's `memcpy`, whose `rep movsb` is slow on lines that another core holds.
-/// On Zen 5, which has AVX-512, it is `memcpy` that takes up to a quarter less.
+/// `copy_nonoverlapping`, in vectors where the CPU has them. On Zen 3 that takes up to a quarter
+/// less time than glibc's `memcpy`, whose `rep movsb` is slow on lines that another core holds.
 ///
 /// # Safety
 /// As for [`core::ptr::copy_nonoverlapping`].
 #[inline(always)]
 pub unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(all(target_arch = "x86_64", not(target_os = "none")))]
-    if len > avx2::STEP && avx2::is_widest() {
+    if len > avx2::STEP && avx2::is_present() {
         // SAFETY: the caller's promise, and the two checks.
         return unsafe { avx2::copy(from, to, len) };
     }
@@ -57,25 +56,9 @@ pub unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
 #[cfg(all(target_arch = "x86_64", not(target_os = "none")))]
 mod avx2 {
     use core::arch::x86_64::{__m256i, _mm256_loadu_si256, _mm256_storeu_si256};
-    use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-    cpufeatures::new!(has_avx2, "avx2");
-    cpufeatures::new!(has_avx512, "avx512f");
-
-    /// The two answers are kept as one, so that a copy pays for a single look.
-    #[inline(always)]
-    pub fn is_widest() -> bool {
-        const UNKNOWN: u8 = u8::MAX;
-        static IS_WIDEST: AtomicU8 = AtomicU8::new(UNKNOWN);
-        #[cold]
-        fn detect() -> bool {
-            let is_widest = has_avx2::get() && !has_avx512::get();
-            IS_WIDEST.store(is_widest.into(), Relaxed);
-            is_widest
-        }
-        let known = IS_WIDEST.load(Relaxed);
-        known == u8::from(true) || (known == UNKNOWN && detect())
-    }
+    cpufeatures::new!(detection, "avx2");
+    pub use detection::get as is_present;
 
     const VECTOR: usize = size_of::<__m256i>();
     const LINE: usize = 2 * VECTOR;
@@ -213,23 +196,6 @@ mod tests {
             let mut bytes = [0; 740];
             concatenate(&mut bytes[offset..], &[&pattern[..len]]);
             let zeros = [0; 740];
-            assert_eq!(
-                bytes[..],
-                [&zeros[..offset], &pattern[..len], &zeros[offset + len..]].concat()
-            );
-        }
-    }
-
-    #[test]
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    fn the_vector_loop_is_exact_also_on_a_cpu_that_does_not_choose_it() {
-        assert!(std::is_x86_feature_detected!("avx2"), "the test needs AVX2");
-        let pattern = Vec::from_iter((1..=251).cycle().take(700));
-        for (len, offset) in (avx2::STEP + 1..700).flat_map(|n| (0..65).map(move |at| (n, at))) {
-            let mut bytes = [0; 770];
-            // SAFETY: both ranges are in bounds, and the CPU has AVX2.
-            unsafe { avx2::copy(pattern.as_ptr(), bytes.as_mut_ptr().add(offset), len) };
-            let zeros = [0; 770];
             assert_eq!(
                 bytes[..],
                 [&zeros[..offset], &pattern[..len], &zeros[offset + len..]].concat()

@@ -63,6 +63,14 @@ impl Stage {
 }
 
 impl Operation {
+    pub const BLANK: Self = Self {
+        context: Context(0),
+        kind: 0,
+        reports: false,
+        memory: Memory::in_place(iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }),
+        stage: Stage::Orphaned,
+    };
+
     #[inline]
     pub const fn completion(&self) -> Completion {
         Completion::new(self.context, self.kind)

@@ -32,6 +32,28 @@ impl Endpoint {
             return self.peek_or_claim(shared, call, tag, ignore);
         }
         let filter = self.tagged_filter(shared, call.address, tag, ignore)?;
+        let reports = self.setup.receive.reports(call.flags);
+        if let Some(piece) = call.parts.single()
+            // SAFETY: the operation is kept until its request has been taken.
+            && let Ok(request) = self.worker.start_receive(filter, unsafe { Memory::in_place(piece).sink() })
+        {
+            // It is built in its place, since a copy would have to wait for the stores of its fields.
+            let id = OperationId(self.operations.insert(Operation::BLANK));
+            let operation = &mut self.operations[id.0];
+            operation.context = call.context;
+            operation.kind = TAGGED_RECEIVE;
+            operation.reports = reports;
+            operation.memory = Memory::in_place(piece);
+            operation.stage = Stage::Receiving(request);
+            self.follow(request, id);
+            return Ok(());
+        }
+        self.receive_otherwise(shared, call, filter)
+    }
+
+    /// Starts a tagged receive into several buffers, or one that the worker has just refused.
+    #[inline(never)]
+    fn receive_otherwise(&mut self, shared: &mut Shared, call: Call<'_>, filter: Filter) -> Result {
         let operation = self.new_receive(call, TAGGED_RECEIVE)?;
         self.start_receive(shared, filter.into(), operation)
     }
