@@ -19,6 +19,6 @@ pub struct Doorbells {
 #[repr(C)]
 pub struct Front {
     pub doorbells: Doorbells,
-    /// By the low 16 bits of a QP's number: the offset of its ring plus the other 8 bits, or zero.
+    /// By the low 16 bits of a QP's number: the other 8 bits, plus the offset of its ring if it has one.
     pub directory: [AtomicU64; 1 << 16],
 }

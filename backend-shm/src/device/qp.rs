@@ -225,6 +225,7 @@ impl Shm {
                 qp.deadline = None;
                 self.poller.promote(&mut self.qps, slot);
             }
+            Err(Errno::CONNRESET) => self.end(slot, Fault::Unreachable),
             Err(Errno::RANGE) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
             Err(_) => self.fail(slot, Fault::Device, CloseReason::BadOperation),
         }

@@ -161,8 +161,13 @@ impl Channels {
         self.numbers.pop()
     }
 
+    /// The directory then has the index's next count, which tells a reader that has yet to come that
+    /// it waits in vain.
     pub fn give_back_number(&mut self, number: QpNumber) {
-        self.numbers.push(QpNumber::new(number.get() + INDICES));
+        let next = QpNumber::new(number.get() + INDICES);
+        let (index, uses) = split(next);
+        self.front.directory[index].store(uses, Release);
+        self.numbers.push(next);
     }
 
     /// Makes the ring from `writer`, which is here, to `reader` on `link`.
@@ -181,7 +186,7 @@ impl Channels {
     pub fn has_ring(&self, writer: QpNumber) -> bool {
         let (index, uses) = split(writer);
         let entry = self.front.directory[index].load(Acquire);
-        entry != 0 && entry & 0xff == uses
+        entry & !0xff != 0 && entry & 0xff == uses
     }
 
     /// Gives up the writing end. If `is_expected`, a reader that has not come yet still will.
@@ -208,9 +213,8 @@ impl Channels {
         if !is_left && !ring.device.is_vacant() {
             return self.lingering.push_back(ring);
         }
-        self.front.directory[split(ring.writer).0].store(0, Release);
-        self.heap.give_back(ring.offset, stride(self.shape));
         self.give_back_number(ring.writer);
+        self.heap.give_back(ring.offset, stride(self.shape));
     }
 }
 
@@ -223,6 +227,9 @@ pub struct Incoming {
 
 impl Incoming {
     /// Takes the ring from `writer` to `reader`, if the peer has opened one on this link.
+    ///
+    /// # Errors
+    /// `CONNRESET` if `writer` has been destroyed and has left no ring.
     pub fn attach(
         link: &Link,
         writer: QpNumber,
@@ -234,7 +241,9 @@ impl Incoming {
         let entry = file.word((offset_of!(Front, directory) + index * size_of::<u64>()) as u64);
         let (offset, offered) = (entry & !0xff, opened_for(reader) | on_link(serial));
         let is_offered = |state| state & !(CLOSE_REASON | WRITER_LEFT) == offered;
-        if offset == 0 || entry & 0xff != uses || !is_offered(file.word(offset)) {
+        if entry != 0 && entry & 0xff != uses {
+            return Err(Errno::CONNRESET);
+        } else if offset == 0 || !is_offered(file.word(offset)) {
             return Ok(None);
         } else if !offset.is_multiple_of(rustix::param::page_size() as u64) {
             return Err(Errno::RANGE);

@@ -47,6 +47,38 @@ fn work_for_a_peer_that_never_connects_fails_at_its_deadline() {
     assert_eq!(a.try_finish(flush).unwrap().status, Err(UNREACHABLE));
 }
 
+#[test]
+fn an_idle_endpoint_fails_if_its_peer_is_destroyed_before_they_have_met() {
+    for (has_peer_connected, is_destroyed_first) in [(false, false), (false, true), (true, true)] {
+        let rig = Rig::new(backend::Shm);
+        rig.clock.set_pace(Pace::Frozen);
+        let [mut a, mut b] = [(); 2].map(|()| rig.node(&Config::new()));
+        // Another connection keeps the link between the two ifaces open.
+        let [(ab, ba), kept] =
+            [(); 2].map(|()| (a.create_endpoint().unwrap(), b.create_endpoint().unwrap()));
+        a.connect(kept.0, &b.address(kept.1).unwrap()).unwrap();
+        b.connect(kept.1, &a.address(kept.0).unwrap()).unwrap();
+        let address = b.address(ba).unwrap();
+        if has_peer_connected {
+            b.connect(ba, &a.address(ab).unwrap()).unwrap();
+        }
+        if !is_destroyed_first {
+            a.connect(ab, &address).unwrap();
+        }
+        b.destroy_endpoint(ba).unwrap();
+        b.pass(Duration::from_secs(1));
+        if is_destroyed_first {
+            a.connect(ab, &address).unwrap();
+        }
+        for _ in 0..10 {
+            b.pass(Duration::from_millis(100));
+            a.pass(Duration::from_millis(100));
+        }
+        assert_eq!(a.seen.errors, [(ab, UNREACHABLE)]);
+        assert_eq!(a.status(kept.0), Ok(()));
+    }
+}
+
 /// The default keepalive posts a probe, which must not count as work.
 #[test]
 fn an_idle_endpoint_waits_for_a_peer_that_is_away_for_an_hour() {
