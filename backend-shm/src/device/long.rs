@@ -116,13 +116,13 @@ impl Shm {
     /// buffer to be streamed, which on Zen 3 takes a sixth off a transfer to a far peer.
     pub(super) fn send_slices(&mut self, slot: QpSlot, header: u8, parts: [&[u8]; 2]) -> bool {
         let [head, payload] = parts;
-        let mut front = [header; streaming::MAX_HEAD];
-        let Some(front) = front.get_mut(..=head.len()) else { return false };
-        front[1..].copy_from_slice(head);
         let is_clear = self.qps.get(slot.index()).is_some_and(|qp| qp.is_clear());
         if !is_clear || payload.len() < MIN_LONG {
             return false;
         }
+        let mut front = [header; streaming::MAX_HEAD];
+        let Some(front) = front.get_mut(..=head.len()) else { return false };
+        front[1..].copy_from_slice(head);
         let Some(room) = self.reserve_long(slot, front.len() + payload.len()) else { return false };
         let to = room.body.cast::<u8>();
         // SAFETY: the body is reserved for both parts, and ends within a line of its own.

@@ -13,7 +13,7 @@ use crate::worker::send_queue::Sender;
 use crate::worker::wire::TagHeader;
 use crate::worker::{Peer, Worker, WorkerAddress};
 use crate::{
-    CargoFeature, Error, IS_MICROCONTROLLER, Invalid, LogLevel, MAX_DEVICES, Protocols, SetupError,
+    Error, IS_MICROCONTROLLER, Invalid, LogLevel, MAX_DEVICES, Protocols, SetupError,
     SetupErrorKind,
 };
 
@@ -229,7 +229,7 @@ impl<I: IfaceOps> Worker<I> {
             max_whole,
             ..Connection::new(lane)
         });
-        if state.connection.is_some_and(|it| it.protocols.require(CargoFeature::Rndv).is_err()) {
+        if state.connection.as_ref().is_some_and(Connection::is_only_eager) {
             state.accounts.expect_only_eager();
         }
         state.credits = limits.window;

@@ -125,13 +125,16 @@ impl Connection {
         }
     }
 
+    /// Whether one of its two sides has no rendezvous.
+    #[inline]
+    pub const fn is_only_eager(&self) -> bool {
+        self.protocols.require(CargoFeature::Rndv).is_err()
+    }
+
     /// What no operation to its peer can use.
     #[inline]
     pub const fn restrictions(&self) -> Restrictions {
-        match self.protocols.require(CargoFeature::Rndv) {
-            Ok(()) => Restrictions::empty(),
-            Err(_) => Restrictions::NO_RENDEZVOUS,
-        }
+        if self.is_only_eager() { Restrictions::NO_RENDEZVOUS } else { Restrictions::empty() }
     }
 }
 

@@ -22,13 +22,13 @@ use crate::ops::{AmId, IfaceOps};
 use crate::worker::budget::{Credits, Loan};
 use crate::worker::label::Peer;
 use crate::worker::matching::{Body, Place};
-use crate::worker::peer::{PeerState, Probe, SendQueue, Status};
+use crate::worker::peer::{Connection, PeerState, Probe, SendQueue, Status};
 use crate::worker::request::{Active, Stage};
 use crate::worker::send_queue::Sender;
 use crate::worker::state::State;
 use crate::worker::storage::{PeerId, RequestId};
 use crate::worker::wire::{VIOLATION, headers};
-use crate::{CargoFeature, Error, LogLevel, Resource};
+use crate::{Error, LogLevel, Resource};
 
 pub const CREDIT: AmId = AmId::of::<24>();
 
@@ -333,10 +333,7 @@ impl State {
         let lacks_cells = |peer: &PeerState| {
             let Account { window, .. } = peer.accounts.cells;
             peer.accounts.cells.available() < window / 2
-                && peer
-                    .connection
-                    .as_ref()
-                    .is_some_and(|it| it.protocols.require(CargoFeature::Rndv).is_err())
+                && peer.connection.as_ref().is_some_and(Connection::is_only_eager)
         };
         let is_held_up = |id: PeerId| {
             let peer = &self.peers[id];

@@ -28,9 +28,7 @@ impl<I: IfaceOps> Sender<'_, I> {
         let operation = if is_synchronous { Operation::SynchronousSend } else { Operation::Send };
         let len = self.state.requests[id].data.len();
         let rendezvous = self.connection().protocols.require(CargoFeature::Rndv);
-        if rendezvous.is_err()
-            && (is_synchronous || len > self.connection().limits.eager_limit() as usize)
-        {
+        if is_synchronous || len > self.connection().limits.eager_limit() as usize {
             rendezvous?;
         }
         let (credits, is_out_of_cells) = (self.peer().credits, self.peer().is_out_of_cells);
