@@ -53,6 +53,8 @@ pub struct Qp {
     pub has_writer: bool,
     /// When it stops waiting for its peer to connect.
     pub deadline: Option<Instant>,
+    /// When it last asked whether the QP that it waits for still exists.
+    pub queried_at: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -94,6 +96,7 @@ impl Qp {
             is_busy: false,
             has_writer: false,
             deadline: None,
+            queried_at: None,
         }
     }
 
@@ -206,6 +209,9 @@ impl Shm {
         let qp = &mut self.qps[slot.index()];
         let Some(route) = &mut qp.route else { return };
         let Some(link) = self.links.get(route.link) else { return };
+        if link.take_destroyed(route.peer) {
+            return self.end(slot, Fault::Unreachable);
+        }
         // Nothing may complete until the peer is sure to be able to read it.
         let has_files = link.status != Status::Open || link.sent.is_some_and(|sent| sent.has_files);
         let (Some(peer), true) = (&link.peer, has_files) else {
@@ -228,6 +234,22 @@ impl Shm {
             Err(Errno::CONNRESET) => self.end(slot, Fault::Unreachable),
             Err(Errno::RANGE) => self.fail(slot, Fault::Protocol, CloseReason::BadProtocol),
             Err(_) => self.fail(slot, Fault::Device, CloseReason::BadOperation),
+        }
+    }
+
+    /// Finds out whether the peers that connecting QPs have posted to still exist. A keepalive probe
+    /// has no deadline, and nothing else would end it if its peer was destroyed.
+    pub(super) fn query_absent_peers(&mut self) {
+        // A link takes one query at a time, so its QPs take turns.
+        self.busy.sort_unstable_by_key(|slot| self.qps[slot.index()].queried_at);
+        for index in 0..self.busy.len() {
+            let slot = self.busy[index];
+            let qp = &mut self.qps[slot.index()];
+            let (Phase::Connecting, Some(route)) = (qp.phase, &qp.route) else { continue };
+            if self.links.get(route.link).is_some_and(|link| link.query(route.peer)) {
+                qp.queried_at = Some(self.now);
+            }
+            self.attach(slot);
         }
     }
 

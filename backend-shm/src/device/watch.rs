@@ -178,6 +178,7 @@ impl Shm {
             self.links.resend_files();
             self.poll_links();
             self.scan();
+            self.query_absent_peers();
             self.release_stragglers();
             self.drop_idle_links();
             self.channels.reap();

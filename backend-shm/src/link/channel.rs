@@ -18,7 +18,7 @@ use super::{Link, Name};
 use crate::front::{Doorbells, Front};
 use crate::memory::Heap;
 use crate::ring::{Holder, Ring, Shape};
-use crate::segment::{Rights, Shared};
+use crate::segment::{Rights, Segment, Shared};
 
 /// A ring's state has these flags, then why its writer stopped, 24 bits of the serial of the
 /// writer's link, and its reader's QP number.
@@ -237,13 +237,11 @@ impl Incoming {
         holder: &mut Holder,
     ) -> io::Result<Option<Self>> {
         let (Some(peer), Some(serial)) = (&link.peer, link.heard) else { return Ok(None) };
-        let (file, (index, uses)) = (peer.memory.file(), split(writer));
-        let entry = file.word((offset_of!(Front, directory) + index * size_of::<u64>()) as u64);
+        let file = peer.memory.file();
+        let entry = directory_entry(file, writer).ok_or(Errno::CONNRESET)?;
         let (offset, offered) = (entry & !0xff, opened_for(reader) | on_link(serial));
         let is_offered = |state| state & !(CLOSE_REASON | WRITER_LEFT) == offered;
-        if entry != 0 && entry & 0xff != uses {
-            return Err(Errno::CONNRESET);
-        } else if offset == 0 || !is_offered(file.word(offset)) {
+        if offset == 0 || !is_offered(file.word(offset)) {
             return Ok(None);
         } else if !offset.is_multiple_of(rustix::param::page_size() as u64) {
             return Err(Errno::RANGE);
@@ -263,6 +261,18 @@ impl Incoming {
             self.ring.state().store(0, Release);
         }
     }
+}
+
+/// Whether the device that owns `file` has destroyed this QP, and has no ring left of it.
+pub fn is_given_back(file: &Segment, number: QpNumber) -> bool {
+    directory_entry(file, number).is_none()
+}
+
+/// A QP's entry in the directory of `file`, unless its number has been given back.
+fn directory_entry(file: &Segment, number: QpNumber) -> Option<u64> {
+    let (index, uses) = split(number);
+    let entry = file.word((offset_of!(Front, directory) + index * size_of::<u64>()) as u64);
+    (entry == 0 || entry & 0xff == uses).then_some(entry)
 }
 
 /// A number's index in the directory, and the count of that index's uses.

@@ -4,10 +4,14 @@
 //! `ulimit -n` of them. Peers that do not poll can hold that many. So a hello can go without its
 //! files, and the receiver then opens them through `/proc` and sends a receipt. If it answers with
 //! no receipt, the sender keeps trying to pass them.
+//!
+//! A device sends its files only to one that it has a QP for. Until then the caller cannot read its
+//! directory, so it sends a query to learn whether the QP that it waits for still exists.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
+use rclink::device::QpNumber;
 use rustix::io::{self, Errno};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -20,10 +24,14 @@ use crate::ring::Shape;
 use crate::segment::{Rights, Segment, Shared};
 
 /// Of all that is shared. A later layout goes only to a peer whose address offers it.
-pub const VERSION: u8 = 4;
+pub const VERSION: u8 = 5;
 
 pub const WAKEUP: u8 = 0;
 pub const RECEIPT: u8 = 1;
+/// The three bytes of a QP's number follow it.
+const QUERY: u8 = 2;
+pub const QP_EXISTS: u8 = 3;
+pub const QP_DESTROYED: u8 = 4;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -84,6 +92,9 @@ pub struct Greeting {
 pub enum Message {
     Wakeup,
     Receipt,
+    Query(QpNumber),
+    QpExists,
+    QpDestroyed,
     Hello(Greeting),
 }
 
@@ -117,6 +128,12 @@ impl Host {
             false => socket::send(socket, hello.as_bytes()),
         }
     }
+}
+
+/// Asks whether the other device still has this QP.
+pub fn send_query(socket: &OwnedFd, number: QpNumber) -> io::Result<()> {
+    let [low, middle, high, _] = number.get().to_le_bytes();
+    socket::send(socket, &[QUERY, low, middle, high])
 }
 
 /// Takes the next message, but not its files. Fails with `AGAIN` if there is none yet.
@@ -159,6 +176,12 @@ impl Hello {
             (0, _) => Err(Errno::PIPE),
             (1, WAKEUP) => Ok(Message::Wakeup),
             (1, RECEIPT) => Ok(Message::Receipt),
+            (4, QUERY) => {
+                let [_, low, middle, high, ..] = self.name;
+                Ok(Message::Query(QpNumber::new(u32::from_le_bytes([low, middle, high, 0]))))
+            }
+            (1, QP_EXISTS) => Ok(Message::QpExists),
+            (1, QP_DESTROYED) => Ok(Message::QpDestroyed),
             _ if len == size_of::<Self>() && self.version == VERSION.into() => {
                 let (name, user, serial) = (Name(self.name), self.user, Serial(self.serial));
                 Ok(Message::Hello(Greeting {

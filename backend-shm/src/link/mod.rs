@@ -395,7 +395,8 @@ impl Links {
     fn read(&mut self, id: LinkId) -> Option<Status> {
         let link = self.links.get_mut(id.0)?.as_mut().filter(|link| link.status == Status::Open)?;
         let was_unmapped = link.peer.is_none();
-        let status = link.read(&mut self.spares, self.kernel_copies, &mut self.has_news);
+        let host = self.host.as_ref()?;
+        let status = link.read(host, &mut self.spares, self.kernel_copies, &mut self.has_news);
         self.is_behind |= status.is_none();
         if was_unmapped {
             self.restock();

@@ -2,9 +2,11 @@
 
 use std::os::fd::OwnedFd;
 
+use rclink::device::QpNumber;
 use rustix::io::{self, Errno};
 
 use super::Address;
+use super::channel;
 use super::hello::{self, Greeting, Host, Message, Peer, Serial};
 use super::owner::{self, Owner};
 use super::socket::{self, Name};
@@ -26,6 +28,15 @@ pub struct Sent {
     pub serial: Serial,
     /// The other device has the files, or will find them in its socket.
     pub has_files: bool,
+}
+
+/// What this device has last asked of one that has not sent its hello.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Query {
+    None,
+    /// No other is sent meanwhile, so a peer that is away does not have its socket filled.
+    Unanswered(QpNumber),
+    Destroyed(QpNumber),
 }
 
 /// What the two processes said of themselves when they were last found to be one user. The numbers
@@ -50,6 +61,7 @@ pub struct Link {
     pub heard: Option<Serial>,
     /// From when its files have been mapped.
     pub peer: Option<Peer>,
+    query: Query,
     pub(super) socket: OwnedFd,
     /// The other end of the socket, if the device has called itself.
     pub(super) mirror: Option<OwnedFd>,
@@ -67,6 +79,7 @@ impl Link {
             sent: None,
             heard: None,
             peer: None,
+            query: Query::None,
             socket,
             mirror: None,
             pidfd: None,
@@ -84,6 +97,26 @@ impl Link {
             // If this fails, the other end is readable already, or gone.
             let _ = socket::send(&self.socket, &[hello::WAKEUP]);
         }
+    }
+
+    /// Asks whether the peer still has this QP, and returns whether the query was sent.
+    pub fn query(&mut self, number: QpNumber) -> bool {
+        let may_ask = self.heard.is_none() && !matches!(self.query, Query::Unanswered(_));
+        let is_sent = may_ask && hello::send_query(&self.socket, number).is_ok();
+        if is_sent {
+            self.query = Query::Unanswered(number);
+        }
+        is_sent
+    }
+
+    /// Whether the peer has answered that it has destroyed this QP. A number can be used again, so
+    /// each answer counts once.
+    pub fn take_destroyed(&mut self, number: QpNumber) -> bool {
+        let is_destroyed = self.query == Query::Destroyed(number);
+        if is_destroyed {
+            self.query = Query::None;
+        }
+        is_destroyed
     }
 
     /// Whether either device still waits for the files of one that has sent its hello.
@@ -125,10 +158,11 @@ impl Link {
         }
     }
 
-    /// Reads the socket, and sets `has_news` for anything but a wake-up. Returns the status that the
+    /// Reads the socket, and sets `has_news` for what concerns a QP. Returns the status that the
     /// link should have, or `None` if a hello must wait for descriptors or address space.
     pub(super) fn read(
         &mut self,
+        host: &Host,
         spares: &mut Spares,
         kernel_copies: bool,
         has_news: &mut bool,
@@ -144,6 +178,22 @@ impl Link {
             match message {
                 Ok(Message::Wakeup) => continue,
                 Ok(Message::Receipt) => self.sent.iter_mut().for_each(|sent| sent.has_files = true),
+                Ok(Message::Query(number)) => {
+                    let is_destroyed = channel::is_given_back(&host.heap.segment, number);
+                    let answer = if is_destroyed { hello::QP_DESTROYED } else { hello::QP_EXISTS };
+                    // If this fails, the caller has gone.
+                    let _ = socket::send(socket, &[answer]);
+                    continue;
+                }
+                Ok(Message::QpExists) => {
+                    self.query = Query::None;
+                    continue;
+                }
+                Ok(Message::QpDestroyed) => {
+                    if let Query::Unanswered(number) = self.query {
+                        self.query = Query::Destroyed(number);
+                    }
+                }
                 Ok(Message::Hello(greeting)) if greeting.name == self.name => self.take(greeting),
                 Err(Errno::AGAIN) => break,
                 Err(Errno::MFILE | Errno::NOMEM) => return None,

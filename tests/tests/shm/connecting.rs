@@ -7,7 +7,7 @@ use std::time::Duration;
 use rclink::device::DeviceOps;
 use rclink::prelude::*;
 use rclink::{Config, SetupErrorKind};
-use rclink_tests::{Drive, Pace, Rig, UNREACHABLE, backend, config};
+use rclink_tests::{Drive, Node, Pace, Rig, UNREACHABLE, backend, config};
 
 use crate::process::{Role, node};
 
@@ -76,6 +76,48 @@ fn an_idle_endpoint_fails_if_its_peer_is_destroyed_before_they_have_met() {
         }
         assert_eq!(a.seen.errors, [(ab, UNREACHABLE)]);
         assert_eq!(a.status(kept.0), Ok(()));
+    }
+}
+
+/// The peer never sends its files then. It has other endpoints that it has yet to connect, and those
+/// that wait for them must go on waiting.
+#[test]
+fn an_idle_endpoint_fails_if_its_peer_is_destroyed_and_the_ifaces_have_no_connection() {
+    for (has_peer_connected, is_destroyed_first) in [(false, false), (false, true), (true, true)] {
+        let rig = Rig::new(backend::Shm);
+        rig.clock.set_pace(Pace::Frozen);
+        let [mut a, mut b] = [(); 2].map(|()| rig.node(&Config::new()));
+        let [first, second, (ab, ba)] =
+            [(); 3].map(|()| (a.create_endpoint().unwrap(), b.create_endpoint().unwrap()));
+        let address = b.address(ba).unwrap();
+        if has_peer_connected {
+            b.connect(ba, &a.address(ab).unwrap()).unwrap();
+        }
+        if is_destroyed_first {
+            b.destroy_endpoint(ba).unwrap();
+        }
+        for (own, peer) in [first, second] {
+            a.connect(own, &b.address(peer).unwrap()).unwrap();
+        }
+        a.connect(ab, &address).unwrap();
+        let pass_minutes = |a: &mut Node, b: &mut Node| {
+            for _ in 0..10 {
+                a.pass(Duration::from_secs(20));
+                b.settle();
+            }
+        };
+        if !is_destroyed_first {
+            pass_minutes(&mut a, &mut b);
+            assert_eq!(a.seen.errors, []);
+            b.destroy_endpoint(ba).unwrap();
+        }
+        pass_minutes(&mut a, &mut b);
+        assert_eq!(a.seen.errors, [(ab, UNREACHABLE)]);
+
+        b.connect(first.1, &a.address(first.0).unwrap()).unwrap();
+        b.send(first.1, 7).unwrap();
+        pass_minutes(&mut a, &mut b);
+        assert_eq!(a.numbers(), [7]);
     }
 }
 
