@@ -35,9 +35,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         stream: &mut impl ByteStream,
         timeout: Duration,
     ) -> Result<Peer, ConnectError> {
-        let mut handshake = Handshake::client(&[], self.inspect(Worker::now) + timeout)?;
-        let stage = self.shake_hands(&mut handshake, stream).await?;
-        if let Stage::Connected(peer) = stage { Ok(peer) } else { Err(ConnectError::OutOfTurn) }
+        self.connect_on(Polled(stream), timeout).await
     }
 
     /// Accepts the worker that connects from the other end of `stream`.
@@ -46,14 +44,7 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         stream: &mut impl ByteStream,
         timeout: Duration,
     ) -> Result<Peer, ConnectError> {
-        let deadline = self.inspect(Worker::now) + timeout;
-        let mut handshake = Handshake::server(deadline);
-        loop {
-            match self.shake_hands(&mut handshake, stream).await? {
-                Stage::Connected(peer) => return Ok(peer),
-                _ => handshake.accept(&[], deadline)?,
-            }
-        }
+        self.accept_on(Polled(stream), timeout).await
     }
 
     /// Runs a handshake of the program's own, for its private data or to reject a client, until it
@@ -63,24 +54,75 @@ impl<I: IfaceOps, L: Lock> SharedWorker<I, L> {
         handshake: &mut Handshake,
         stream: &mut impl ByteStream,
     ) -> Result<Stage<Peer>, ConnectError> {
+        self.shake_hands_on(handshake, &mut Polled(stream)).await
+    }
+
+    pub(super) async fn connect_on(
+        &self,
+        mut stream: impl Exchange,
+        timeout: Duration,
+    ) -> Result<Peer, ConnectError> {
+        let mut handshake = Handshake::client(&[], self.inspect(Worker::now) + timeout)?;
+        let stage = self.shake_hands_on(&mut handshake, &mut stream).await?;
+        if let Stage::Connected(peer) = stage { Ok(peer) } else { Err(ConnectError::OutOfTurn) }
+    }
+
+    pub(super) async fn accept_on(
+        &self,
+        mut stream: impl Exchange,
+        timeout: Duration,
+    ) -> Result<Peer, ConnectError> {
+        let deadline = self.inspect(Worker::now) + timeout;
+        let mut handshake = Handshake::server(deadline);
+        loop {
+            match self.shake_hands_on(&mut handshake, &mut stream).await? {
+                Stage::Connected(peer) => return Ok(peer),
+                _ => handshake.accept(&[], deadline)?,
+            }
+        }
+    }
+
+    pub(super) async fn shake_hands_on(
+        &self,
+        handshake: &mut Handshake,
+        stream: &mut impl Exchange,
+    ) -> Result<Stage<Peer>, ConnectError> {
         let mut attempt = Attempt::new(self, handshake);
         loop {
             if let Poll::Ready(outcome) = attempt.advance() {
                 return outcome;
             }
             let mut alarm = pin!(attempt.alarm());
-            let handshake = &mut *attempt.handshake;
-            let news = poll_fn(|context| match exchange(handshake, stream, context) {
-                true => Poll::Ready(Ok(())),
-                false => alarm.as_mut().poll(context),
+            let mut exchange = pin!(stream.exchange(attempt.handshake));
+            let news = poll_fn(|context| match exchange.as_mut().poll(context) {
+                Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending => alarm.as_mut().poll(context),
             });
             news.await.map_err(|_| ConnectError::Disconnected)?;
         }
     }
 }
 
+/// Either kind of stream, as a handshake uses it.
+pub(super) trait Exchange {
+    /// Ends when some of the handshake's bytes have moved, or the stream has ended.
+    async fn exchange(&mut self, handshake: &mut Handshake);
+}
+
+struct Polled<'a, S>(&'a mut S);
+
+impl<S: ByteStream> Exchange for Polled<'_, S> {
+    async fn exchange(&mut self, handshake: &mut Handshake) {
+        poll_fn(|context| match write_and_read(handshake, self.0, context) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await;
+    }
+}
+
 /// Writes and reads once, and returns whether either got anywhere.
-fn exchange(
+fn write_and_read(
     handshake: &mut Handshake,
     stream: &mut impl ByteStream,
     context: &mut Context<'_>,
@@ -103,26 +145,26 @@ fn exchange(
 }
 
 /// A handshake that a future is running. It is given up if the future is dropped.
-pub(super) struct Attempt<'a, I: IfaceOps, L: Lock> {
+struct Attempt<'a, I: IfaceOps, L: Lock> {
     shared: &'a SharedWorker<I, L>,
-    pub handshake: &'a mut Handshake,
+    handshake: &'a mut Handshake,
     is_under_way: bool,
 }
 
 impl<'a, I: IfaceOps, L: Lock> Attempt<'a, I, L> {
-    pub const fn new(shared: &'a SharedWorker<I, L>, handshake: &'a mut Handshake) -> Self {
+    const fn new(shared: &'a SharedWorker<I, L>, handshake: &'a mut Handshake) -> Self {
         Self { shared, handshake, is_under_way: true }
     }
 
     /// Takes the handshake as far as it can go without the stream.
-    pub fn advance(&mut self) -> Poll<Result<Stage<Peer>, ConnectError>> {
+    fn advance(&mut self) -> Poll<Result<Stage<Peer>, ConnectError>> {
         let stage = self.shared.with(|worker| self.handshake.poll(worker, worker.now()));
         self.is_under_way = stage == Ok(Stage::Pending);
         if self.is_under_way { Poll::Pending } else { Poll::Ready(stage) }
     }
 
     /// Ends when the handshake must advance although no bytes have moved, or the worker has stopped.
-    pub fn alarm(&self) -> impl Future<Output = Result<(), Error>> + use<'a, I, L> {
+    fn alarm(&self) -> impl Future<Output = Result<(), Error>> + use<'a, I, L> {
         let deadline = self.handshake.next_deadline().unwrap_or(Instant::from_nanos(u64::MAX));
         self.shared.run(Sleep, deadline)
     }

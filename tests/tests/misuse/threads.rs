@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use rclink::task::{Local, SharedWorker};
+use rclink::task::{ByteStream, Local, SharedWorker};
 use rclink::{Access, Atomic, AtomicMode, Region, Shared};
 use rclink_host::loopback::worker_pair;
 use rclink_host::{allocate, allocate_for, connect_workers, open_worker};
@@ -24,6 +24,17 @@ const _: () = {
     sync::<Shared<Worker>>();
     sync::<(Buffer, Region)>();
 };
+
+/// It only has to compile: a task of a multi-threaded runtime can run the handshake.
+fn _the_handshake_is_send(
+    worker: &SharedWorker<Iface, Shared<()>>,
+    stream: &mut (impl ByteStream + Send),
+) {
+    let _: &dyn Send = &async {
+        _ = worker.connect_over(stream, PATIENCE).await;
+        _ = worker.accept_over(stream, PATIENCE).await;
+    };
+}
 
 /// Each side has a thread. Slices go there and back, and are rewritten as soon as they are free.
 fn echo<I: IfaceOps>(a: (rclink::Worker<I>, Peer), b: (rclink::Worker<I>, Peer), len: usize) {
