@@ -96,15 +96,15 @@ pub use worker::{
 const IS_MICROCONTROLLER: bool =
     cfg!(any(rclink_microcontroller, all(target_os = "none", target_pointer_width = "32")));
 
-/// Checks one of the crate's own invariants, which the host's tests and fuzzers thus exercise. A release
-/// build for bare metal must link with no panic, so there the caller goes on with a stand-in.
+/// A release build for bare metal must link with no panic.
+const CHECKS_INVARIANTS: bool = cfg!(any(not(target_os = "none"), debug_assertions));
+
+/// Checks one of the crate's own invariants, which the host's tests and fuzzers thus exercise. Where
+/// they are not checked, the caller goes on with a stand-in.
 #[inline(always)]
 #[track_caller]
 fn check_invariant(holds: bool) {
-    assert!(
-        holds || cfg!(all(target_os = "none", not(debug_assertions))),
-        "rclink's state is inconsistent"
-    );
+    assert!(holds || !CHECKS_INVARIANTS, "rclink's state is inconsistent");
 }
 
 /// The traits whose methods a program calls.

@@ -177,7 +177,7 @@ impl<T> Table<T> {
 
     #[inline]
     fn item(&self, index: usize) -> NonNull<T> {
-        let clamps = cfg!(all(target_os = "none", not(debug_assertions)));
+        let clamps = !crate::CHECKS_INVARIANTS;
         assert!(clamps || index < self.len, "a table's index is out of range");
         // SAFETY: either way the index is at most `last`, so it is within the table.
         unsafe { self.items.add(if clamps { index.min(self.last) } else { index }) }
