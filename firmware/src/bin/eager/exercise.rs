@@ -9,7 +9,8 @@ use rclink::{
     Tag, WorkerAddress,
 };
 
-use crate::{Cell, Worker, lend};
+use crate::Worker;
+use crate::setup::{Cell, lend};
 
 /// Two packets.
 const LEN: usize = 1024 + 64;

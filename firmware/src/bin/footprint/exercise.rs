@@ -12,7 +12,7 @@ use rclink::transport::{
 use rclink::{Access, Atomic, Buffer, Error, Region};
 use static_cell::ConstStaticCell;
 
-use crate::{Iface, lend};
+use crate::setup::{Iface, lend};
 
 /// Two packets.
 const LEN: usize = 1024 + 64;
