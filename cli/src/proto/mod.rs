@@ -40,7 +40,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Memory {
-    /// A slice, or a buffer that is not registered
+    /// A `Vec`, or a buffer that is not registered
     Plain,
     /// A registered buffer
     Registered,
@@ -63,7 +63,7 @@ impl Options {
     fn title(&self) -> String {
         let timing = if self.pipelined { "each operation of a stream" } else { "a lone operation" };
         let memory = match self.memory {
-            Memory::Plain => "a plain slice",
+            Memory::Plain => "memory that is not registered",
             Memory::Registered => "a registered buffer",
             Memory::Device => "the device's own memory",
         };
