@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::Duration;
 
 use rclink::transport::Interest;
 use rustix::fs::{self, SealFlags};
-use rustix::net::{self, RecvFlags};
+use rustix::net::{self, RecvFlags, SendFlags};
 
 use super::stranger::*;
 use crate::prelude::*;
@@ -18,7 +19,7 @@ fn a_greeting_has_72_bytes_and_two_sealed_files() {
         "????????????????????????????????  # the name
          ????????????????                  # where the name lies in the sender's memory
          00040000                          # lines in a ring
-         0400                              # version
+         0500                              # version
          ??00                              # whether it has the heavy barrier
          0100000000000000                  # the serial of the link
          ???????? ????????                 # the sender's descriptors of the files
@@ -45,6 +46,22 @@ fn a_greeting_has_72_bytes_and_two_sealed_files() {
         let named = std::fs::metadata(format!("/proc/self/fd/{descriptor}")).unwrap();
         assert_eq!([named.ino(), file.metadata().unwrap().ino()], [inode; 2]);
     }
+}
+
+#[test]
+fn a_query_is_answered_by_whether_its_qp_exists() {
+    let mut s = Stranger::new();
+    let third = s.node.create_endpoint().unwrap();
+    let ask = |s: &mut Stranger| {
+        net::send(&s.socket, &bytes("02 030000"), SendFlags::NOSIGNAL).unwrap();
+        s.node.pass(Duration::from_secs(1));
+        let mut answer = [0xff; 2];
+        let (len, _) = net::recv(&s.socket, &mut answer, RecvFlags::DONTWAIT).unwrap();
+        hex(&answer[..len])
+    };
+    assert_eq!(ask(&mut s), "03");
+    s.node.destroy_and_wait(third);
+    assert_eq!(ask(&mut s), "04");
 }
 
 #[test]

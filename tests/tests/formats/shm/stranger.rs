@@ -119,8 +119,8 @@ impl Stranger {
         Place(&ours.shared, DIRECTORY_AT + 3 * 8).write("0000100000000000");
         // Its ring is open, on its link 9, for the reader QP 2.
         Place(&ours.shared, RING_AT).write("01 00 090000 020000");
-        // No kernel copies, 1024 lines, version 4, no barrier, and link 9.
-        let own = format!("{name} 0000000000000000 00040000 0400 0000 0900000000000000");
+        // No kernel copies, 1024 lines, version 5, no barrier, and link 9.
+        let own = format!("{name} 0000000000000000 00040000 0500 0000 0900000000000000");
         let user = u64::from(rustix::process::geteuid().as_raw()).to_le_bytes();
         send(&socket, &[&bytes(&own)[..], &[0; 24], &user].concat(), &ours);
         let mut stranger =
@@ -160,7 +160,7 @@ fn address(qp_and_button: &str, name: &str) -> String {
          {qp_and_button}  # the button takes the place of the first PSN
          ?? 0000
          03 15            # shared memory, 21 bytes
-         04 {user} {name} # the version of all that is shared comes first"
+         05 {user} {name} # the version of all that is shared comes first"
     )
 }
 

@@ -83,6 +83,11 @@ pub fn call(name: Name) -> OwnedFd {
     socket
 }
 
+/// The victim may have hung up.
+pub fn say(socket: &OwnedFd, message: &[u8]) {
+    let _ = net::send(socket, message, SendFlags::NOSIGNAL);
+}
+
 pub fn greet(socket: &OwnedFd, greeting: &[u8], files: &[&Pages]) {
     let files = Vec::from_iter(files.iter().map(|pages| pages.0.as_fd()));
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(8))];

@@ -119,7 +119,7 @@ impl Stranger {
         // No mark lies at address 8, so the kernel never copies for the victim.
         greeting.extend(input.pick(&[0u64, 8]).to_ne_bytes());
         greeting.extend((input.near(LINES) as u32).to_ne_bytes());
-        greeting.extend([4, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
+        greeting.extend([5, input.below(2) as u16].map(u16::to_ne_bytes).as_flattened());
         // The link's serial. Then come descriptors and inodes, of which no file has 0.
         greeting.extend([1, 0, 0, 0].map(u64::to_ne_bytes).as_flattened());
         // The user is the victim's own, which lies before the name in its address.
@@ -235,13 +235,19 @@ impl Stranger {
     fn scribble(&mut self, input: &mut Input<'_>) {
         let ring = if input.one_in(2) { &self.incoming } else { &self.outgoing };
         let (at, near) = (input.below(256) as u64, ring.position + LINES - input.below(4) as u64);
-        match input.below(7) {
+        match input.below(8) {
             0 => ring.file.write(ring.start + at % 16, input.bytes(8)),
             1 => ring.file.write(ring.start + 1, &[input.below(7) as u8]),
             2 => ring.file.write(ring.start + at, input.bytes(16)),
             3 => ring.file.write(ring.line(near) + at, input.bytes(16)),
             4 => self.incoming.file.write(at, input.bytes(16)),
             5 => drop(self.sockets.pop()),
+            6 => {
+                // A wake-up, a receipt, a query or its answer, of the right length or not.
+                let message = [input.below(6) as u8, input.byte(), input.byte(), input.byte()];
+                let message = &message[..input.pick(&[1, 4, 2])];
+                self.sockets.iter().for_each(|socket| files::say(socket, message));
+            }
             _ => assert!(!self.victims_table.try_write(at, &[1]), "the keys can be forged"),
         }
     }
