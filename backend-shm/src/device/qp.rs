@@ -1,6 +1,7 @@
 //! The life of a QP: connecting, noticing that its peer has gone, and failing.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use rclink::device::{DeviceEvent, Path, Psn, QpIdentity, QpNumber, QpSlot};
 use rclink::{Fault, Instant, SetupError, SetupErrorKind};
@@ -10,9 +11,12 @@ use super::backlog::Queued;
 use super::loans::LongSends;
 use super::{Shm, parse_address};
 use crate::error::{failed, invalid};
-use crate::link::{CloseReason, Incoming, LinkId, Outgoing, Status};
+use crate::link::{CloseReason, Incoming, Link, LinkId, Outgoing, Status};
 use crate::ring::{BulkReader, Consumer, Doorbell, Holder, Producer, Ring};
 use crate::segment::Mapping;
+
+/// How often a connecting QP asks after its peer. Each query wakes that peer's program.
+const QUERY_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -209,7 +213,7 @@ impl Shm {
         let qp = &mut self.qps[slot.index()];
         let Some(route) = &mut qp.route else { return };
         let Some(link) = self.links.get(route.link) else { return };
-        if link.take_destroyed(route.peer) {
+        if link.reports_destroyed(route.peer) {
             return self.end(slot, Fault::Unreachable);
         }
         // Nothing may complete until the peer is sure to be able to read it.
@@ -246,10 +250,13 @@ impl Shm {
             let slot = self.busy[index];
             let qp = &mut self.qps[slot.index()];
             let (Phase::Connecting, Some(route)) = (qp.phase, &qp.route) else { continue };
-            if self.links.get(route.link).is_some_and(|link| link.query(route.peer)) {
+            let is_due = qp.queried_at.is_none_or(|time| self.now >= time + QUERY_PERIOD);
+            // Once the peer has sent its hello, its directory has the answer.
+            let ask = |link: &mut Link| link.heard.is_some() || link.query(route.peer);
+            if is_due && self.links.get(route.link).is_some_and(ask) {
                 qp.queried_at = Some(self.now);
+                self.attach(slot);
             }
-            self.attach(slot);
         }
     }
 

@@ -272,7 +272,7 @@ pub fn is_given_back(file: &Segment, number: QpNumber) -> bool {
 fn directory_entry(file: &Segment, number: QpNumber) -> Option<u64> {
     let (index, uses) = split(number);
     let entry = file.word((offset_of!(Front, directory) + index * size_of::<u64>()) as u64);
-    (entry == 0 || entry & 0xff == uses).then_some(entry)
+    (entry & 0xff == uses).then_some(entry)
 }
 
 /// A number's index in the directory, and the count of that index's uses.

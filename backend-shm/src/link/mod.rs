@@ -313,7 +313,7 @@ impl Links {
             }
             self.owes_files |= link.owes_files();
         }
-        link.users += 1;
+        link.add_user();
         Ok(())
     }
 

@@ -101,7 +101,7 @@ impl Link {
 
     /// Asks whether the peer still has this QP, and returns whether the query was sent.
     pub fn query(&mut self, number: QpNumber) -> bool {
-        let may_ask = self.heard.is_none() && !matches!(self.query, Query::Unanswered(_));
+        let may_ask = !matches!(self.query, Query::Unanswered(_));
         let is_sent = may_ask && hello::send_query(&self.socket, number).is_ok();
         if is_sent {
             self.query = Query::Unanswered(number);
@@ -109,14 +109,18 @@ impl Link {
         is_sent
     }
 
-    /// Whether the peer has answered that it has destroyed this QP. A number can be used again, so
-    /// each answer counts once.
-    pub fn take_destroyed(&mut self, number: QpNumber) -> bool {
-        let is_destroyed = self.query == Query::Destroyed(number);
-        if is_destroyed {
+    /// Whether the peer has answered that it has destroyed this QP.
+    pub fn reports_destroyed(&self, number: QpNumber) -> bool {
+        self.query == Query::Destroyed(number)
+    }
+
+    /// Counts a QP that joins the link. An earlier answer does not concern it, because the peer uses
+    /// its numbers again.
+    pub(super) fn add_user(&mut self) {
+        self.users += 1;
+        if let Query::Destroyed(_) = self.query {
             self.query = Query::None;
         }
-        is_destroyed
     }
 
     /// Whether either device still waits for the files of one that has sent its hello.

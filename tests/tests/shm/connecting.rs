@@ -121,6 +121,29 @@ fn an_idle_endpoint_fails_if_its_peer_is_destroyed_and_the_ifaces_have_no_connec
     }
 }
 
+/// A QP's number counts the uses of its index in eight bits.
+#[test]
+fn a_destroyed_peer_is_told_from_a_new_one_however_often_its_number_has_been_used() {
+    let rig = Rig::new(backend::Shm);
+    rig.clock.set_pace(Pace::Frozen);
+    let [mut a, mut b] = [(); 2].map(|()| rig.node(&Config::new()));
+    // It waits throughout, which keeps the link and what has been answered on it.
+    let kept = (a.create_endpoint().unwrap(), b.create_endpoint().unwrap());
+    a.connect(kept.0, &b.address(kept.1).unwrap()).unwrap();
+    for _ in 0..260 {
+        let (ab, ba) = (a.create_endpoint().unwrap(), b.create_endpoint().unwrap());
+        a.connect(ab, &b.address(ba).unwrap()).unwrap();
+        assert_eq!(a.status(ab), Ok(()));
+        b.destroy_endpoint(ba).unwrap();
+        for _ in 0..6 {
+            a.pass(Duration::from_secs(20));
+            b.pass(Duration::from_secs(1));
+        }
+        assert_eq!(std::mem::take(&mut a.seen.errors), [(ab, UNREACHABLE)]);
+        a.destroy_and_wait(ab);
+    }
+}
+
 /// The default keepalive posts a probe, which must not count as work.
 #[test]
 fn an_idle_endpoint_waits_for_a_peer_that_is_away_for_an_hour() {
