@@ -3,6 +3,7 @@
 //! Only devices within this process are used, so no address can lead anywhere else.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use rclink::device::{DeviceAddress, DeviceOps, LinkKind, RdmaAddress};
 use rclink::prelude::*;
@@ -120,7 +121,10 @@ fn raw<D: DeviceOps>(input: &mut Input<'_>, mut victim: Victim<D>) {
 }
 
 fn workers(input: &mut Input<'_>, fabric: &rclink_loopback::Fabric) {
-    let (config, mut guards) = (&bench::config(), Guards::default());
+    let (config, mut guards) = (&mut bench::config(), Guards::default());
+    // Forged credits make the other side end the connection. A send that waits for its answer learns
+    // of that from keepalive, which is on by default.
+    config.keepalive = Some(Duration::from_secs(1));
     let [mut a, mut b] =
         [(); 2].map(|()| bench::worker(bench::port(fabric, config), config).unwrap());
     let when_new = [&a, &b].map(bench::holdings);
