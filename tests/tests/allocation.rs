@@ -222,9 +222,10 @@ fn no_worker_operation_allocates(rig: &Rig) {
 #[test]
 fn a_full_socket_allocates_nothing() {
     const LEN: usize = 1 << 20;
+    static ONES: [u8; LEN] = [1; LEN];
     let mut p = Rig::new(Streams::new(SocketBuffers::TINY)).duo(&worker_config(|_| {}));
     let (_region, key) = p.b.region(&vec![0; LEN], AtomicMode::Cpu, Access::all());
-    let (bytes, mut room) = (&*vec![1; LEN].leak(), vec![0; LEN]);
+    let (bytes, mut room) = (&ONES[..], vec![0; LEN]);
     let after_setup = ALLOCATIONS.get();
 
     for len in [1000; 100].into_iter().chain([LEN]) {
