@@ -6,6 +6,7 @@ mod program;
 mod readme;
 mod services;
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::{fs, thread};
 
@@ -43,7 +44,10 @@ fn ranks_that_know_only_names_exchange_their_halos() {
 fn a_file_arrives_whole() {
     const PROGRAM: &str = env!("CARGO_BIN_EXE_file_transfer");
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let [from, to] = ["sent", "received"].map(|name| folder.join(name).display().to_string());
+    // Two guests can run this at once, in the same folder.
+    let run = RandomState::new().hash_one(0);
+    let path = |name| folder.join(format!("{name}-{run:x}")).display().to_string();
+    let [from, to] = ["sent", "received"].map(path);
     for len in [0, 1, (9 << 20) + 5] {
         let content: Vec<u8> = (0..=250).cycle().take(len).collect();
         fs::write(&from, &content).unwrap();
@@ -51,6 +55,7 @@ fn a_file_arrives_whole() {
         output_of(PROGRAM, &[&address, "send", &from]);
         assert!(receiver.succeeds() && fs::read(&to).unwrap() == content, "{len} bytes");
     }
+    fs::remove_file(from).and(fs::remove_file(to)).unwrap();
 }
 
 #[test]

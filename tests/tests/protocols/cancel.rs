@@ -130,7 +130,8 @@ fn a_send_canceled_at_any_moment_delivers_its_own_bytes_or_nothing(rig: &Rig) {
         let (mut p, bytes) = (protocol.duo(rig), pattern(0, protocol.typical_len()));
         let mut outcomes = Vec::new();
         // `b` posts its receive in one round and `a` cancels in another.
-        for (post_at, cancel_at) in (0..5).flat_map(|a| (0..4).map(move |b| (a, b))) {
+        let moments = (0..5).flat_map(|a| (0..4).map(move |b| (a, b)));
+        for (post_at, cancel_at) in moments.chain([(0, 4)]) {
             let (send, mut receive) = (p.a.offer(p.ab, label, &bytes), None);
             for round in 0..4 {
                 if round == post_at {
@@ -140,6 +141,11 @@ fn a_send_canceled_at_any_moment_delivers_its_own_bytes_or_nothing(rig: &Rig) {
                     p.a.cancel(send).unwrap();
                 }
                 p.poll();
+            }
+            // A slow device may move nothing within those rounds, so one cancel comes after all that.
+            if cancel_at == 4 {
+                p.drain();
+                p.a.cancel(send).unwrap();
             }
             let mut sent = p.on_a(send);
             sent.data.fill(0xee);
