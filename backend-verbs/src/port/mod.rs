@@ -112,6 +112,7 @@ impl Port {
         info.performance.numa_distance = self.numa_distance;
         info.features.set(Has::READ, self.read_depth() > 0);
         info.features.set(Has::NO_FENCE, self.quirks.fence_hangs);
+        info.features.set(Has::NO_QUEUED_BIND, self.quirks.repeats_binds);
         if self.has_atomics() {
             info.atomics64 = AtomicKinds::ADD | AtomicKinds::COMPARE_SWAP;
             info.features.set(Has::CPU_ATOMICS, self.limits.atomic_cap == IBV_ATOMIC_GLOB);

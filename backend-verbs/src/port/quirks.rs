@@ -12,6 +12,8 @@ const SOFT_ROCE: u32 = 0xff_ffff;
 pub struct Quirks {
     /// To retransmit a fenced work, it waits for reads and atomics that are behind it.
     pub fence_hangs: bool,
+    /// When it retransmits, it carries out again the binds behind the lost packet, and they fail.
+    pub repeats_binds: bool,
     /// A QP that ends in mid-message never reports the buffer that it took from a shared queue.
     pub loses_shared_receives: bool,
     /// Its driver reports memory windows, and its provider posts no binds.
@@ -27,6 +29,7 @@ impl Quirks {
     pub const fn of(vendor: u32) -> Self {
         Self {
             fence_hangs: vendor == SOFT_ROCE,
+            repeats_binds: vendor == SOFT_ROCE,
             loses_shared_receives: vendor == BROADCOM,
             cannot_bind: vendor == BROADCOM,
             send_entry_header: if vendor == MELLANOX { 192 } else { 64 },

@@ -235,6 +235,31 @@ fn memory_that_is_only_sent_is_registered_with_no_right_to_write() {
 }
 
 #[test]
+fn only_soft_roce_has_a_bind_wait_for_earlier_work() {
+    const SOFT_ROCE: u32 = 0xff_ffff;
+    let soft_roce = |nic: &mut Nic| {
+        mlx5(nic);
+        nic.limits.vendor_id = SOFT_ROCE;
+    };
+    let binds = || {
+        let is_bind = |it: &&_| matches!(it, &&ibv_send_wr { opcode: IBV_WR_BIND_MW, .. });
+        nic(|nic| nic.doorbells.iter().flatten().map(|it| &it.request).filter(is_bind).count())
+    };
+    for (model, binds_at_once) in [(mlx5 as fn(&mut Nic), 1), (soft_roce, 0)] {
+        let (_fake, mut memory) = (Fake::install(model), [MIB; 2].map(Memory::new));
+        let mut looped = Looped::new(|device| device);
+        let [data, room] = memory.each_mut().map(|memory| looped.registered(memory));
+        looped.worker.try_send(looped.to, Tag(0), &[0]).unwrap();
+        let send = looped.worker.start_send(looped.to, Tag(1), data).unwrap();
+        assert_eq!(binds(), binds_at_once);
+
+        let receive = looped.worker.start_receive(Tag(1), room).unwrap();
+        assert_eq!((looped.finish(receive).status, looped.finish(send).status), (Ok(()), Ok(())));
+        assert_eq!(binds(), 1);
+    }
+}
+
+#[test]
 fn a_window_has_the_bytes_of_its_send_alone_and_only_the_right_to_read() {
     let (_fake, mut memory) = (Fake::install(mlx5), Memory::new(MIB));
     let mut looped = Looped::new(|device| device);

@@ -41,6 +41,9 @@ flags! {
         /// It keeps within a peer's [`window`](super::RdmaAddress::window) by itself. For any other
         /// device the iface does that, by posting little at a time.
         const KEEPS_PEER_WINDOW = 1 << 13;
+        /// It must not be given a bind behind work that has not completed, so the iface holds the
+        /// bind back itself.
+        const NO_QUEUED_BIND = 1 << 14;
     }
 }
 

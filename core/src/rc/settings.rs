@@ -32,6 +32,8 @@ pub struct Settings {
     pub fences: bool,
     /// The device waits at a fence, so the iface need not.
     pub device_fences: bool,
+    /// The device takes a bind behind other work.
+    pub device_queues_binds: bool,
     /// Flush WRs are empty writes, not grants.
     pub flushes_by_write: bool,
     pub big_endian_replies: bool,
@@ -61,6 +63,7 @@ impl Settings {
             poll_always: config.tx_poll_always,
             fences: config.fence_mode != FenceMode::None,
             device_fences: !device.features.contains(DeviceFeatures::NO_FENCE),
+            device_queues_binds: !device.features.contains(DeviceFeatures::NO_QUEUED_BIND),
             flushes_by_write: config.flush_mode != FlushMode::Grant
                 && device.features.contains(DeviceFeatures::EMPTY_WRITE),
             big_endian_replies: device.features.contains(DeviceFeatures::BIG_ENDIAN_ATOMIC_REPLY),

@@ -37,6 +37,9 @@ impl<D: DeviceOps> RcIface<D> {
         is_awaited: bool,
     ) -> Result<Option<(RemoteKey, Option<Completion>)>, Error> {
         let slot = self.connected(to)?;
+        if !self.settings.device_queues_binds && self.connections[slot].outstanding() > 0 {
+            return Err(self.refuse(slot, Resource::SendQueue));
+        }
         let flags = self.admit(slot, Needs { completions: is_awaited.into(), ..Needs::ONE_WR })?;
         let Some(window) = self.registry.next_vacant() else { return Ok(None) };
         let wanted = Window::new(slot.into(), registration.into(), memory, access);

@@ -6,6 +6,7 @@ mod plot;
 mod side;
 mod tally;
 
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 use std::{env, thread};
@@ -28,26 +29,27 @@ use crate::usage::Usage;
 
 #[test]
 fn a_few_over_shm() {
-    endure(Ground::Shm, 40);
+    endure(Ground::Shm, 0..40);
 }
 
 #[test]
 #[ignore = "takes minutes; tools/endure runs it"]
 fn a_thousand_over_shm() {
-    endure(Ground::Shm, 1000);
+    endure(Ground::Shm, 0..1000);
 }
 
 #[test]
 #[ignore = "takes minutes, and needs two verbs devices; tools/endure runs it"]
 fn fifty_over_a_nic() {
-    endure(Ground::Verbs, 50);
+    endure(Ground::Verbs, 0..50);
 }
 
 mod verbs {
     #[test]
     #[ignore = "needs two verbs devices: rxe0 and rxe1, or RCLINK_TEST_DEVICES"]
     fn a_few() {
-        super::endure(super::Ground::Verbs, 4);
+        // In seed 29 the victim dies while the survivor binds windows for three messages.
+        super::endure(super::Ground::Verbs, 26..30);
     }
 }
 
@@ -82,21 +84,21 @@ impl Ground {
     }
 }
 
-fn endure(ground: Ground, kills: u64) {
+fn endure(ground: Ground, seeds: Range<u64>) {
     let victim = Role::new(|line| perish(ground, line));
     let bystander = Role::new(|line| stand_by(ground, line));
     let survivor = Role::new(|_| {
-        let first = env::var("RCLINK_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
+        let first: u64 = env::var("RCLINK_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
         let mut tally = Tally::default();
         for scheme in plot::SCHEMES {
             let mut survivor = Survivor::new(ground, scheme, bystander.spawn());
-            let plots = (first..first + kills).map(|seed| Plot::new(seed, ground.longest_fuse()));
+            let plots = seeds.clone().map(|seed| Plot::new(first + seed, ground.longest_fuse()));
             for plot in plots.filter(|plot| plot.scheme == scheme) {
                 let _culprit = Culprit(&plot);
                 tally.add(&plot, survivor.outlive(&plot, victim.spawn()));
             }
         }
-        eprint!("{kills} kills over {ground:?}\n{tally}");
+        eprint!("{} kills over {ground:?}\n{tally}", seeds.end - seeds.start);
     });
     survivor.spawn().join();
 }

@@ -195,10 +195,14 @@ impl<'a> Side<'a> {
     }
 
     fn until<T>(&mut self, mut look: impl FnMut(&mut Worker) -> Option<T>) -> T {
-        if self.part.manner == Manner::Sleeping {
-            return sleep_until(self.worker, look);
-        }
         let deadline = self.worker.now() + PATIENCE;
+        if self.part.manner == Manner::Sleeping {
+            // The bystander's keepalive makes events, so a lack of those would never show a hang.
+            return sleep_until(self.worker, |worker| {
+                assert!(worker.now() < deadline, "stuck: {}", worker.snapshot());
+                look(worker)
+            });
+        }
         loop {
             let events = self.worker.progress();
             if let Some(found) = look(self.worker) {
