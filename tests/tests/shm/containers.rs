@@ -128,7 +128,7 @@ fn a_process_that_cannot_tell_users_apart_maps_nothing_from_a_call() {
     let [mut blind, mut caller] = [AS_NOBODY, ""].map(|way| Program::open(&role, ALICE, way));
     let mut address = blind.order("create a peer");
     // The user follows the length of the device's address and the version.
-    let user = address.windows(6).position(|bytes| bytes == [21, 4, 255, 255, 255, 255]).unwrap();
+    let user = address.windows(6).position(|bytes| bytes == [21, 5, 255, 255, 255, 255]).unwrap();
     address[user + 2..][..4].copy_from_slice(&ALICE.to_le_bytes());
     caller.order("create a peer");
     assert_eq!(caller.connect(&address), Ok(()));
